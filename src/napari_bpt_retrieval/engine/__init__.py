@@ -1,0 +1,1 @@
+"""Indexing and search in plain Python: nothing here imports Qt or napari."""

@@ -1,0 +1,57 @@
+"""The one family of errors that a user can mend. Messages name the cause and the cure."""
+
+
+class RetrievalError(Exception):
+    """Something that the user can mend."""
+
+
+class SettingsError(RetrievalError):
+    """A setting is out of range, unknown, or at odds with another."""
+
+
+class ImageError(RetrievalError):
+    """An image cannot be read, is too large, or has ambiguous axes."""
+
+
+class QueryError(RetrievalError):
+    """The painted query cannot be searched."""
+
+
+class TooFineError(QueryError):
+    """A painted region is finer than the index resolves."""
+
+    def __init__(self, message: str, smallest_object: int = 0) -> None:
+        super().__init__(message)
+        self.smallest_object = smallest_object  # a setting that would resolve it
+
+
+class NoIndexError(RetrievalError):
+    """The folder has no index, or no images to make one from."""
+
+
+class DamagedIndexError(RetrievalError):
+    """An index file is damaged or cut off."""
+
+
+class IndexWriteError(RetrievalError):
+    """The index cannot be written: another writer, a full disk, or no permission."""
+
+
+class NewerFormatError(RetrievalError):
+    """An index or a saved search was written by a later release."""
+
+
+class StaleHitError(RetrievalError):
+    """A hit's file has changed or gone since it was indexed."""
+
+
+class ExportError(RetrievalError):
+    """An export or a saved search cannot be written or read."""
+
+
+class MissingExtraError(RetrievalError):
+    """An optional dependency or a model's weights are not there."""
+
+
+class StoppedError(RetrievalError):
+    """The user stopped the work."""
