@@ -1,0 +1,167 @@
+"""Creating an index, and bringing one up to date."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError
+from napari_bpt_retrieval.engine.index import resuming
+from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_files
+from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
+from napari_bpt_retrieval.engine.index.listing import Listing, list_images
+from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
+from napari_bpt_retrieval.engine.index.manifest import Skip
+from napari_bpt_retrieval.engine.index.runner import open_runner
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
+from napari_bpt_retrieval.engine.index.store import MemoryStore
+from napari_bpt_retrieval.engine.index.tasks import Job, Tasks
+from napari_bpt_retrieval.engine.index.writer import Writer
+from napari_bpt_retrieval.engine.methods import get_method
+
+
+def build_index(
+    folder: StrPath,
+    index_dir: StrPath | None = None,
+    settings: IndexSettings | None = None,
+    *,
+    method: str | None = None,
+    rebuild: bool = False,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+) -> Index:
+    """Index the images in `folder` and below it, doing only what is not yet done.
+
+    Parameters
+    ----------
+    index_dir
+        Left out, `.bpt-index` in the folder, or the user's cache if the folder is read-only.
+    settings, method
+        Left out, those of the existing index. `method` overrides `settings.method`.
+    rebuild
+        Discard the existing index, even a damaged one.
+    executor, workers
+        Where images are described, and how many at once. Left out, on a thread for each core.
+    progress
+        Called in the calling thread.
+    stop
+        When it is set, what is done is committed, and `StoppedError` is raised.
+    """
+    root = absolute(folder)
+    if not root.is_dir():
+        raise NoIndexError(f"{root} is not a folder. Give the folder that holds the images.")
+    existing = existing_index_dir(root) if index_dir is None else absolute(index_dir)
+    previous = resuming.read_previous(existing, rebuild) if existing else None
+    stored = previous.settings if previous else None
+    settings = _settle(settings, stored, method, root)
+    listing = list_images(root, settings.segmentations, stop)
+    if not listing.images:
+        raise _no_images(str(root), listing.skipped)
+    if existing and settings == stored and not rebuild and not os.access(existing, os.W_OK):
+        index = open_index(existing)
+        info = index.info()
+        if index.folder == root and not info.stale and not info.unindexed:
+            return index
+    places = resuming.candidate_dirs(root, existing) if index_dir is None else [absolute(index_dir)]
+    with contextlib.ExitStack() as stack:
+        runner = stack.enter_context(open_runner(executor, workers, stop))
+        place = resuming.lock_first_writable(stack, places)
+        writer, notices = resuming.resume(root, place, settings, rebuild)
+        unfinished = _catch_up(writer, root, listing, stop)
+        jobs = {path: Job(path, root / path, listed) for path, listed in listing.images.items()}
+        tasks = Tasks(settings, stop if executor is None else None)
+        indexer = Indexer(jobs, writer, tasks, runner, progress)
+        for notice in notices:
+            indexer.announce(notice)
+        indexer.run(unfinished)
+        return _snapshot(writer, root, place, indexer.notices)
+
+
+def index_arrays(
+    images: Mapping[str, Any],
+    settings: IndexSettings | None = None,
+    *,
+    workers: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+) -> Index:
+    """Index named arrays or Sources, such as open layers, in memory."""
+    settings = settings or IndexSettings()
+    if settings.segmentations is not None:
+        raise SettingsError("segmentations needs a folder of images; leave it out for arrays.")
+    writer = Writer(MemoryStore(), settings)
+    jobs = {name: Job(name, image) for name, image in images.items()}
+    with open_runner(None, workers, stop) as runner:
+        indexer = Indexer(jobs, writer, Tasks(settings, stop), runner, progress)
+        indexer.run(dict.fromkeys(jobs, ()))
+    return replace(_snapshot(writer, None, None, indexer.notices), arrays=dict(images))
+
+
+def _settle(
+    given: IndexSettings | None, stored: IndexSettings | None, method: str | None, root: Path
+) -> IndexSettings:
+    """The settings to build with, spelled so that equal meanings compare equal."""
+    settings = given or stored or IndexSettings()
+    if method is not None and method != settings.method:
+        settings = replace(settings, method=method, model=given.model if given else None)
+    get_method(settings.method, settings.model)  # refuses an unknown one before anything is written
+    if settings.model is not None and absolute(settings.model).is_dir():
+        settings = replace(settings, model=str(absolute(settings.model)))
+    if settings.segmentations is not None:
+        labels = absolute(root / settings.segmentations)
+        labels = labels if labels.is_dir() else absolute(settings.segmentations)
+        # Relative if it is inside the folder or beside it, so that they can move together.
+        nearby = labels.is_relative_to(root.parent)
+        spelled = Path(os.path.relpath(labels, root)) if nearby else labels
+        settings = replace(settings, segmentations=spelled.as_posix())
+    return settings
+
+
+def _catch_up(
+    writer: Writer, root: Path, listing: Listing, stop: threading.Event | None
+) -> dict[str, list[int]]:
+    """Apply removals and renames. Returns the unfinished files, with the items that each has."""
+    changes = find_changes(root, listing.images, indexed_files(writer.segments), stop)
+    writer.amend(changes.outdated, changes.updated)
+    writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {
+        path: skip
+        for path, skip in writer.skipped.items()
+        if path in listing.images and skip.stamps == listing.images[path].stamps
+    }
+    unfinished = {}
+    for path in listing.images.keys() - writer.skipped.keys():
+        file = changes.kept.get(path)
+        if file is None or len(file.numbers) < file.item_count:
+            unfinished[path] = file.numbers if file else []
+    return unfinished
+
+
+def _snapshot(
+    writer: Writer, folder: Path | None, index_dir: Path | None, notices: list[str]
+) -> Index:
+    skipped = {path: writer.skipped[path].reason for path in sorted(writer.skipped)}
+    if writer.space is None or not writer.segments:
+        raise _no_images(str(folder or "The collection"), skipped)
+    segments = tuple(writer.segments)
+    return Index(
+        folder, index_dir, writer.settings, writer.space, segments, skipped, tuple(notices)
+    )
+
+
+def _no_images(where: str, skipped: Mapping[str, str]) -> NoIndexError:
+    if not skipped:
+        return NoIndexError(
+            f"{where} holds no images. Give a folder with JPEG, PNG, TIFF or other image files."
+        )
+    first = min(skipped)
+    return NoIndexError(
+        f"{where} holds no images that can be indexed; {len(skipped)} were skipped. "
+        f"{first}: {skipped[first]}"
+    )

@@ -1,0 +1,70 @@
+"""Where a folder's index lives, and which folder an index belongs to."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, read_manifest
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+
+INDEX_DIR_NAME = ".bpt-index"
+
+StrPath = str | os.PathLike[str]
+
+
+def absolute(path: StrPath) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises)
+
+
+def default_index_dirs(folder: Path) -> tuple[Path, Path]:
+    """Inside the folder, and for a read-only folder in the user's cache."""
+    key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    cache = platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False)
+    return folder / INDEX_DIR_NAME, cache / "indexes" / key
+
+
+def existing_index_dir(folder: Path) -> Path | None:
+    """The most recently written of a folder's default indexes."""
+    written = {}
+    for index_dir in default_index_dirs(folder):
+        with contextlib.suppress(OSError):
+            written[index_dir] = (index_dir / MANIFEST_NAME).stat().st_mtime_ns
+    return max(written, key=written.__getitem__, default=None)
+
+
+def find_index(image_path: StrPath) -> Path | None:
+    """The nearest indexed folder that holds `image_path`."""
+    # Not resolved: a link inside an indexed folder belongs to that folder.
+    for folder in Path(os.path.abspath(image_path)).parents:  # noqa: PTH100
+        if existing_index_dir(absolute(folder)) is not None:
+            return folder
+    return None
+
+
+def stored_settings(folder: StrPath, index_dir: StrPath | None = None) -> IndexSettings | None:
+    """The settings of the folder's index, or None if it has no index."""
+    found = existing_index_dir(absolute(folder)) if index_dir is None else absolute(index_dir)
+    manifest = read_manifest(found) if found else None
+    return manifest.settings if manifest else None
+
+
+def routes_to(folder: Path, index_dir: Path) -> tuple[str, ...]:
+    """How a manifest names its folder, so that the two can move together or apart."""
+    if index_dir == folder / INDEX_DIR_NAME:
+        return ("..",)
+    if folder.drive != index_dir.drive:
+        return (folder.as_posix(),)
+    return Path(os.path.relpath(folder, index_dir)).as_posix(), folder.as_posix()
+
+
+def follow_routes(routes: tuple[str, ...], index_dir: Path, an_image: str) -> Path:
+    """The folder that `routes` lead to: for choice, one that holds a known image."""
+    folders = [absolute(index_dir / route) for route in routes]
+    return max(folders, key=lambda folder: (_exists(folder / an_image), _exists(folder)))
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path's raises where permission is denied)

@@ -1,0 +1,101 @@
+"""The manifest: the one file that says what an index holds."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from napari_bpt_retrieval.engine.errors import NewerFormatError
+from napari_bpt_retrieval.engine.images import Space
+from napari_bpt_retrieval.engine.index.columns import damaged
+from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, stored_path
+from napari_bpt_retrieval.engine.index.segment import SegmentEntry
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "bpt-index.json"
+
+
+class Skip(NamedTuple):
+    """Why a file is not in the index."""
+
+    reason: str
+    stamps: tuple[int, ...] | None = None  # if given, it is tried again only once these change
+
+
+@dataclass(frozen=True)
+class Manifest:
+    folders: tuple[str, ...]  # where the images are: from the index, and from the root
+    settings: IndexSettings
+    space: Space
+    segments: tuple[SegmentEntry, ...]
+    skipped: Mapping[str, Skip]
+
+    def to_bytes(self) -> bytes:
+        content = {
+            "folders": [stored_path(folder) for folder in self.folders],
+            "settings": _with_paths(self.settings.to_json(), stored_path),
+            "space": self.space.to_json(),
+            "segments": [_entry_to_json(entry) for entry in self.segments],
+            "skipped": {stored_path(path): self.skipped[path] for path in sorted(self.skipped)},
+        }
+        head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
+        return json.dumps(head | content).encode()
+
+
+def read_manifest(index_dir: Path) -> Manifest | None:
+    """The manifest in `index_dir`, or None if it has none."""
+    file = index_dir / MANIFEST_NAME
+    try:
+        content = json.loads(file.read_bytes())
+        version = content.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"The index in {index_dir} has format {version}, and this release reads format "
+                f"{FORMAT_VERSION}. Upgrade napari-bpt-retrieval, or choose another index_dir."
+            )
+        if content.pop("checksum") != _checksum(content):
+            raise ValueError("the checksum does not match")
+        return Manifest(
+            folders=tuple(map(local_path, content["folders"])),
+            settings=IndexSettings.from_json(_with_paths(content["settings"], local_path)),
+            space=Space.from_json(content["space"]),
+            segments=tuple(map(_entry_from_json, content["segments"])),
+            skipped={
+                local_path(path): Skip(reason, stamps and tuple(stamps))
+                for path, (reason, stamps) in content["skipped"].items()
+            },
+        )
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise damaged(file, f"cannot be read ({error.strerror})") from error
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise damaged(file, "is damaged or cut off") from error
+
+
+def _checksum(content: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())
+
+
+def _with_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:
+    paths = {name: respell(settings[name]) for name in ("segmentations", "model") if settings[name]}
+    return settings | paths
+
+
+def _entry_to_json(entry: SegmentEntry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "length": entry.length,
+        "size": entry.size,
+        "modified_ns": entry.modified_ns,
+        "removed": sorted(entry.removed),
+        "records": {str(index): entry.records[index].to_json() for index in sorted(entry.records)},
+    }
+
+
+def _entry_from_json(data: Mapping[str, Any]) -> SegmentEntry:
+    records = {int(index): FileRecord.from_json(each) for index, each in data["records"].items()}
+    return SegmentEntry(**{**data, "removed": frozenset(data["removed"]), "records": records})

@@ -1,0 +1,134 @@
+"""What the index remembers about files, and about the items that are cut from them."""
+
+import hashlib
+import os
+import stat
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import StoppedError
+from napari_bpt_retrieval.engine.images import Plane, Window
+
+_BLOCK_BYTES = 1 << 20
+
+
+class Stamp(NamedTuple):
+    """What a `stat` tells. While it is the same, so is the content."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int  # catches a file that was replaced by one of the same size and date
+
+
+class Fingerprint(NamedTuple):
+    """A file's stamp, and a digest that recognises it after a copy or a rename."""
+
+    stamp: Stamp
+    digest: str
+
+    def to_json(self) -> list[Any]:
+        return [*self.stamp, self.digest]
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> Self:
+        return cls(Stamp(*data[:3]), data[3])
+
+
+NO_FILE = Fingerprint(Stamp(0, 0, 0), "")
+
+
+class FileRecord(NamedTuple):
+    """An image file, and its segmentation, as they were when indexed."""
+
+    path: str
+    image: Fingerprint = NO_FILE
+    segmentation: Fingerprint = NO_FILE
+
+    def to_json(self) -> list[Any]:
+        return [stored_path(self.path), self.image.to_json(), self.segmentation.to_json()]
+
+    @classmethod
+    def from_json(cls, data: Sequence[Any]) -> Self:
+        path, image, segmentation = data
+        return cls(
+            local_path(path), Fingerprint.from_json(image), Fingerprint.from_json(segmentation)
+        )
+
+
+@dataclass(frozen=True)
+class Item:
+    """The unit that has one tree: a window on a plane of a file."""
+
+    record: FileRecord
+    plane: Plane
+    window: Window
+    image_shape: tuple[int, int]
+    working_shape: tuple[int, int]
+    smallest: float  # in full-size pixels
+    content_key: int  # a hash of the pixels, whatever the file's name or format
+    number: int  # its place among the file's items...
+    file_items: int  # ...and their count, by which a build resumes inside a file
+
+    @property
+    def path(self) -> str:
+        return self.record.path
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return self.record.image
+
+
+class Row(NamedTuple):
+    """An item with the arrays that its method made of it."""
+
+    item: Item
+    arrays: Mapping[str, NDArray[Any]]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+
+def stored_path(path: str) -> str:
+    """`path` as a UTF-8 system spells it, so that an index means the same under any locale."""
+    return os.fsencode(path).decode("utf-8", "surrogateescape")
+
+
+def local_path(stored: str) -> str:
+    return os.fsdecode(stored.encode("utf-8", "surrogateescape"))
+
+
+def take_stamp(path: str | Path) -> Stamp:
+    """The stamp of a file, or of all the files of a folder image such as OME-Zarr."""
+    status = os.stat(path)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
+    if not stat.S_ISDIR(status.st_mode):
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    stamps = [take_stamp(part) for part in _parts(Path(path))]
+    return Stamp(*(sum(values) for values in zip(NO_FILE.stamp, *stamps, strict=True)))
+
+
+def take_digest(path: Path, stop: threading.Event | None = None) -> str:
+    """A digest of the content of a file, or of a folder image."""
+    digest = hashlib.sha256()
+    for part in _parts(path) if path.is_dir() else [path]:
+        digest.update(os.fsencode(part.relative_to(path).as_posix()))
+        with part.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                if stop is not None and stop.is_set():
+                    raise StoppedError("Stopped.")
+                digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def _parts(folder: Path) -> list[Path]:
+    return sorted(
+        Path(parent, name)
+        for parent, _, names in os.walk(folder)
+        for name in names
+        if name != ".DS_Store"
+    )

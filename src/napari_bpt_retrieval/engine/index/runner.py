@@ -1,0 +1,80 @@
+"""Runs tasks on any executor, with a bounded amount of work in flight."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+
+MOST_THREADS = 6  # by default; each holds an image's working arrays, and together under 1 GB
+FOREIGN_WORKERS = 64  # assumed of a caller's executor, which does not tell its size
+_STOP_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Runner:
+    executor: Executor | None  # None runs tasks in the calling thread
+    workers: int
+    stop: threading.Event | None
+
+    def check_stop(self) -> None:
+        if self.stop is not None and self.stop.is_set():
+            raise StoppedError("Stopped.")
+
+    def run(
+        self, task: Callable[[Batch], Result], batches: Iterable[Batch]
+    ) -> Generator[tuple[Batch, Result]]:
+        """Each batch with its result, as they finish. Closing cancels what has not started."""
+        if self.executor is None:
+            for batch in batches:
+                self.check_stop()
+                yield batch, task(batch)
+            return
+        waiting = iter(batches)
+        running: dict[Future[Result], Batch] = {}
+        try:
+            while True:
+                self.check_stop()
+                for batch in islice(waiting, 2 * self.workers - len(running)):
+                    running[self.executor.submit(task, batch)] = batch
+                if not running:
+                    return
+                done, _ = wait(running, _STOP_POLL_SECONDS, FIRST_COMPLETED)
+                # Successes first, so that a failure loses no finished work.
+                for future in sorted(done, key=lambda each: each.exception() is not None):
+                    yield running.pop(future), future.result()
+        finally:
+            for future in running:
+                future.cancel()
+
+
+@contextlib.contextmanager
+def open_runner(
+    executor: Executor | None, workers: int | None, stop: threading.Event | None
+) -> Iterator[Runner]:
+    """A runner on the caller's executor, which is left running, or on threads of its own."""
+    if workers is not None and workers < 1:
+        raise SettingsError(f"workers is {workers}; give 1 or more.")
+    if executor is not None:
+        yield Runner(executor, workers or FOREIGN_WORKERS, stop)
+        return
+    threads = workers or min(_usable_cores(), MOST_THREADS)
+    if threads == 1:
+        yield Runner(None, 1, stop)
+        return
+    with ThreadPoolExecutor(threads, thread_name_prefix="bpt-index") as pool:
+        yield Runner(pool, threads, stop)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # honours a batch system's allocation
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,208 @@
+"""A segment: up to a few hundred items, in a file that is never rewritten."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, overload
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.index.columns import Columns, write_columns
+from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row, stored_path
+
+MOST_ITEMS = 256
+MOST_BYTES = 40 << 20
+
+_ITEM = "item."  # the prefix of the columns that are not the method's
+
+
+@dataclass(frozen=True)
+class SegmentEntry:
+    """What the manifest says about a segment: all that has changed since it was written."""
+
+    name: str
+    length: int  # items, removed ones included
+    size: int  # bytes
+    modified_ns: int = 0
+    removed: frozenset[int] = frozenset()
+    records: Mapping[int, FileRecord] = field(default_factory=dict)  # renamed or copied files
+
+
+class Segment:
+    """The items of one segment, with removals and renames applied.
+
+    Arrays are read-only views of the mapped file, with one row or more for every item, `live`
+    or not.
+    """
+
+    def __init__(self, columns: Columns, entry: SegmentEntry) -> None:
+        self.columns = columns
+        self.entry = entry
+        self.name = entry.name
+        self.live: NDArray[np.bool_] = np.ones(len(columns), dtype=bool)
+        self.live[list(entry.removed)] = False
+        self.live.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def __reduce__(self) -> tuple[Callable[..., "Segment"], tuple[Any, ...]]:
+        file = self.columns.file
+        if file is not None and file.exists():
+            return _from_file, (file, self.entry)
+        return _from_bytes, (self.columns.buffer.to_pybytes(), self.entry)
+
+    def array(self, name: str) -> NDArray[Any]:
+        """The arrays called `name` of all items, joined on axis 0."""
+        return self.columns[name][0]
+
+    def offsets(self, name: str) -> NDArray[np.int64]:
+        """Where each item starts in `array(name)`, and where the last one ends."""
+        return self.columns[name][1]
+
+    def item_array(self, index: int, name: str) -> NDArray[Any]:
+        values, offsets = self.columns[name]
+        return values[offsets[index] : offsets[index + 1]]
+
+    @property
+    def array_names(self) -> list[str]:
+        return [name for name in self.columns.names if not name.startswith(_ITEM)]
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return _Paths(self)
+
+    @property
+    def windows(self) -> NDArray[np.int64]:
+        return self.array(_ITEM + "window")
+
+    @property
+    def image_shapes(self) -> NDArray[np.int64]:
+        return self.array(_ITEM + "image_shape")
+
+    @property
+    def working_shapes(self) -> NDArray[np.int64]:
+        return self.array(_ITEM + "working_shape")
+
+    @property
+    def content_keys(self) -> NDArray[np.uint64]:
+        return self.array(_ITEM + "content_key")
+
+    @property
+    def numbers(self) -> NDArray[np.int64]:
+        """Each item's place among its file's items, and their count: (n, 2)."""
+        return self.array(_ITEM + "number")
+
+    @property
+    def image_count(self) -> int:
+        """The number of live planes, each counted at its top left tile."""
+        return int(np.count_nonzero(self.live & ~self.windows[:, :2].any(axis=1)))
+
+    def record(self, index: int) -> FileRecord:
+        return self.entry.records.get(index) or FileRecord.from_json(
+            json.loads(self.item_array(index, _ITEM + "file").tobytes())
+        )
+
+    def plane(self, index: int) -> tuple[int, ...]:
+        return tuple(self.item_array(index, _ITEM + "plane").tolist())
+
+    def item(self, index: int) -> Item:
+        number, file_items = self.numbers[index].tolist()
+        return Item(
+            record=self.record(index),
+            plane=self.plane(index),
+            window=tuple(self.windows[index].tolist()),
+            image_shape=tuple(self.image_shapes[index].tolist()),
+            working_shape=tuple(self.working_shapes[index].tolist()),
+            smallest=float(self.array(_ITEM + "smallest")[index]),
+            content_key=int(self.content_keys[index]),
+            number=number,
+            file_items=file_items,
+        )
+
+    def live_indices(self) -> list[int]:
+        return [int(index) for index in np.flatnonzero(self.live)]
+
+    def indices_of(self, path: str) -> list[int]:
+        """The live items of the file at `path`."""
+        candidates = np.flatnonzero(self.live & (self._path_keys == _path_key(path))).tolist()
+        return [index for index in candidates if self.record(index).path == path]
+
+    def live_rows(self) -> Iterator[Row]:
+        names = self.array_names
+        for index in self.live_indices():
+            yield Row(self.item(index), {name: self.item_array(index, name) for name in names})
+
+    def verify(self, *, items_only: bool = False) -> None:
+        """Check the columns now, rather than on first use."""
+        for name in self.columns.names:
+            if name.startswith(_ITEM) or not items_only:
+                self.array(name)
+
+    @cached_property
+    def _path_keys(self) -> NDArray[np.uint32]:
+        keys = self.array(_ITEM + "path_key").copy()
+        for index, record in self.entry.records.items():
+            keys[index] = _path_key(record.path)
+        return keys
+
+
+class _Paths(Sequence[str]):
+    """A segment's paths, decoded only when asked for."""
+
+    def __init__(self, segment: Segment) -> None:
+        self._segment = segment
+
+    def __len__(self) -> int:
+        return len(self._segment)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return self._segment.record(chosen).path
+
+
+def write_segment(sink: BinaryIO, rows: Sequence[Row]) -> None:
+    ordered = sorted(rows, key=lambda row: (row.item.path, row.item.number))
+    write_columns(sink, [{**_item_arrays(row.item), **row.arrays} for row in ordered])
+
+
+def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
+    arrays: dict[str, NDArray[Any]] = {
+        "file": np.frombuffer(json.dumps(item.record.to_json()).encode(), np.uint8),
+        "path_key": np.array([_path_key(item.path)], np.uint32),
+        "plane": np.array(item.plane, np.int64),
+        "window": np.array([item.window], np.int64),
+        "image_shape": np.array([item.image_shape], np.int64),
+        "working_shape": np.array([item.working_shape], np.int64),
+        "smallest": np.array([item.smallest], np.float64),
+        "content_key": np.array([item.content_key], np.uint64),
+        "number": np.array([(item.number, item.file_items)], np.int64),
+    }
+    return {_ITEM + name: array for name, array in arrays.items()}
+
+
+def _path_key(path: str) -> int:
+    return zlib.crc32(stored_path(path).encode("utf-8", "surrogateescape"))
+
+
+# An executor's worker meets the same segments in every search, and verifies each only once.
+_open_cached = lru_cache(maxsize=512)(Columns.open)
+
+
+def _from_file(file: Path, entry: SegmentEntry) -> Segment:
+    return Segment(_open_cached(file), entry)
+
+
+def _from_bytes(data: bytes, entry: SegmentEntry) -> Segment:
+    return Segment(Columns(pa.py_buffer(data)), entry)

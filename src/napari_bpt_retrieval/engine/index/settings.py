@@ -1,0 +1,85 @@
+"""What an index is built with. Changing any of it rebuilds the index."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral
+from os import fspath
+from typing import Any, Self
+
+from napari_bpt_retrieval.engine.errors import SettingsError
+
+FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
+
+
+def _setting(default: Any, label: str, help: str) -> Any:
+    return field(default=default, metadata={"label": label, "help": help})
+
+
+@dataclass(frozen=True)
+class IndexSettings:
+    """Settings that are fixed when a collection is indexed."""
+
+    method: str = _setting(
+        "default",
+        "Method",
+        "default needs no download, learned adds a pretrained model, classic is the papers'.",
+    )
+    smallest_object: int | None = _setting(
+        None,
+        "Smallest object",
+        "The smallest object to find, in pixels across. "
+        "Left out, it is 10 px or 1% of an image's longer side, whichever is more.",
+    )
+    channels: tuple[int | str, ...] | None = _setting(
+        None, "Channels", "The channels to index, by name or by number from 0. Left out, all."
+    )
+    axes: str | None = _setting(
+        None, "Axes", "The order of the axes in files that do not state it, such as ZCYX."
+    )
+    per_image_scaling: bool = _setting(
+        False,
+        "Scale each image",
+        "Stretch each image to its own intensity range, so that dim and bright look alike.",
+    )
+    segmentations: str | None = _setting(
+        None,
+        "Segmentations",
+        "A folder of label images named like the images. Each object becomes a searchable region.",
+    )
+    model: str | None = _setting(
+        None, "Model", "The learned method's model: a name on the model hub, or a folder."
+    )
+
+    def __post_init__(self) -> None:
+        if self.smallest_object is not None:
+            if not self.smallest_object >= FINEST_OBJECT:
+                raise SettingsError(
+                    f"smallest_object is {self.smallest_object}; "
+                    f"give {FINEST_OBJECT} pixels or more."
+                )
+            object.__setattr__(self, "smallest_object", int(self.smallest_object))
+        if self.channels is not None:
+            object.__setattr__(self, "channels", _checked_channels(self.channels))
+        for name in ("segmentations", "model"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, fspath(getattr(self, name)))
+
+    def differences(self, other: Self) -> list[str]:
+        """The names of the settings in which `other` differs."""
+        names = [setting.name for setting in fields(self)]
+        return [name for name in names if getattr(self, name) != getattr(other, name)]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**data)
+
+
+def _checked_channels(channels: Any) -> tuple[int | str, ...]:
+    listed = [channels] if isinstance(channels, str | Integral) else channels
+    chosen = tuple(int(each) if isinstance(each, Integral) else str(each) for each in listed)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise SettingsError("channels must name at least one channel, and each only once.")
+    return chosen

@@ -1,0 +1,171 @@
+"""An index as a reader sees it: one commit, which later builds leave as it is."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError
+from napari_bpt_retrieval.engine.images import Plane, Source, Space, open_source
+from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_files
+from napari_bpt_retrieval.engine.index.columns import Columns, damaged
+from napari_bpt_retrieval.engine.index.listing import Listing, list_images
+from napari_bpt_retrieval.engine.index.location import (
+    StrPath,
+    absolute,
+    existing_index_dir,
+    follow_routes,
+)
+from napari_bpt_retrieval.engine.index.manifest import Manifest, read_manifest
+from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
+from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+
+
+@dataclass(frozen=True)
+class IndexInfo:
+    """An index's size, and how it differs from its folder now."""
+
+    folder: Path | None
+    index_dir: Path | None
+    settings: IndexSettings
+    channels: tuple[str, ...]
+    file_count: int
+    image_count: int  # planes
+    item_count: int  # planes, or their tiles
+    segment_count: int
+    size_bytes: int
+    stale: tuple[str, ...]  # indexed, but changed, renamed or gone since
+    unindexed: tuple[str, ...]  # new or partly indexed; the next build takes them in
+    skipped: Mapping[str, str]  # path: reason
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Index:
+    """An immutable snapshot of an index.
+
+    It keeps working after a later build has merged or deleted its segment files.
+    """
+
+    folder: Path | None
+    index_dir: Path | None
+    settings: IndexSettings
+    space: Space
+    segments: tuple[Segment, ...]
+    skipped: Mapping[str, str]
+    notices: tuple[str, ...] = ()  # from the build that returned this snapshot
+    arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
+    _digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
+
+    @property
+    def image_count(self) -> int:
+        """The number of planes."""
+        return sum(segment.image_count for segment in self.segments)
+
+    def open_source(self, path: str) -> Source:
+        image = self.arrays[path] if self.folder is None else self.folder / path
+        return open_source(image, self.settings.axes)
+
+    def is_current(self, item: Item) -> bool:
+        """Whether the item's file is unchanged: one `stat`, unless it was copied or touched."""
+        if self.folder is None:
+            return True
+        file, indexed = self.folder / item.path, item.fingerprint
+        try:
+            stamp = take_stamp(file)
+            if stamp == indexed.stamp or stamp.size != indexed.stamp.size:
+                return stamp == indexed.stamp
+            if (item.path, stamp) not in self._digests:
+                self._digests[item.path, stamp] = take_digest(file)
+        except OSError:
+            return False
+        return self._digests[item.path, stamp] == indexed.digest
+
+    def items_of(self, path: str, plane: Plane = ()) -> list[tuple[Segment, int]]:
+        """The tiles of one plane, in reading order."""
+        found = [
+            (segment, index)
+            for segment in self.segments
+            for index in segment.indices_of(path)
+            if segment.plane(index) == tuple(plane)
+        ]
+        return sorted(found, key=lambda pair: pair[0].numbers[pair[1], 0])
+
+    def images(self) -> list[tuple[str, Plane]]:
+        return sorted(
+            {
+                (segment.record(index).path, segment.plane(index))
+                for segment in self.segments
+                for index in segment.live_indices()
+            }
+        )
+
+    def info(self) -> IndexInfo:
+        """Count the index, and compare it with the folder."""
+        files = indexed_files(self.segments)
+        stale: set[str] = set()
+        whole = {path for path, file in files.items() if len(file.numbers) == file.item_count}
+        unindexed: set[str] = set()
+        if self.folder is not None:
+            present = self.folder.is_dir()
+            listing = (
+                list_images(self.folder, self.settings.segmentations) if present else Listing()
+            )
+            changes = find_changes(self.folder, listing.images, files)
+            renamed = {path for path, record in changes.updated.items() if record.path != path}
+            stale = changes.outdated | renamed
+            unindexed = listing.images.keys() - whole - stale - self.skipped.keys()
+        return IndexInfo(
+            folder=self.folder,
+            index_dir=self.index_dir,
+            settings=self.settings,
+            channels=self.space.names,
+            file_count=len(files),
+            image_count=self.image_count,
+            item_count=sum(len(file.numbers) for file in files.values()),
+            segment_count=len(self.segments),
+            size_bytes=sum(segment.entry.size for segment in self.segments),
+            stale=tuple(sorted(stale)),
+            unindexed=tuple(sorted(unindexed)),
+            skipped=self.skipped,
+        )
+
+
+def open_index(path: StrPath) -> Index:
+    """Open an indexed folder, or its `index_dir`. Readers take no lock."""
+    place = absolute(path)
+    default_dir = existing_index_dir(place)
+    index_dir = default_dir or place
+    manifest = read_manifest(index_dir)
+    while manifest is not None:
+        try:
+            segments = tuple(open_segment(index_dir, entry) for entry in manifest.segments)
+            break
+        except DamagedIndexError:
+            # A writer may have merged a segment away since the manifest was read.
+            previous, manifest = manifest, read_manifest(index_dir)
+            if manifest is not None and manifest.segments == previous.segments:
+                raise
+    if manifest is None or not segments:
+        raise NoIndexError(
+            f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
+        )
+    folder = place if default_dir else indexed_folder(index_dir, manifest, segments)
+    skipped = {path: skip.reason for path, skip in manifest.skipped.items()}
+    return Index(folder, index_dir, manifest.settings, manifest.space, segments, skipped)
+
+
+def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
+    file = index_dir / entry.name
+    columns = Columns.open(file)
+    if columns.buffer.size != entry.size or len(columns) != entry.length:
+        raise damaged(file, "is damaged or cut off")
+    return Segment(columns, entry)
+
+
+def indexed_folder(index_dir: Path, manifest: Manifest, segments: Iterable[Segment]) -> Path:
+    paths = (segment.paths[index] for segment in segments for index in segment.live_indices())
+    return follow_routes(manifest.folders, index_dir, next(paths, ""))

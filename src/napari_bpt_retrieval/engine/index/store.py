@@ -1,0 +1,132 @@
+"""Where a writer keeps segments and the manifest: a locked directory, or memory."""
+
+import contextlib
+import io
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+import pyarrow as pa
+
+from napari_bpt_retrieval.engine.errors import IndexWriteError
+from napari_bpt_retrieval.engine.index.columns import Columns
+from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, Manifest
+from napari_bpt_retrieval.engine.index.records import Row
+from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, write_segment
+
+LOCK_NAME = "bpt-index.lock"
+
+# The only names that are ever deleted, so `index_dir` may hold anything else.
+_OUR_FILES = re.compile(r"bpt-[0-9a-f]{32}\.(arrow|tmp)")
+
+
+def new_name(extension: str = "arrow") -> str:
+    return f"bpt-{uuid.uuid4().hex}.{extension}"
+
+
+class MemoryStore:
+    """Keeps nothing on disk."""
+
+    def add(self, rows: Sequence[Row]) -> Segment:
+        sink = io.BytesIO()
+        write_segment(sink, rows)
+        buffer = pa.py_buffer(sink.getvalue())
+        return Segment(Columns(buffer), SegmentEntry(new_name(), len(rows), buffer.size))
+
+    def publish(self, manifest: Manifest) -> None:
+        """There are no other readers to tell."""
+
+
+class DirectoryStore:
+    """Writes so that a kill or a power cut at any moment leaves the last commit whole."""
+
+    def __init__(self, index_dir: Path, manifest: Manifest | None) -> None:
+        self.index_dir = index_dir
+        self._published = manifest.to_bytes() if manifest else None
+
+    def add(self, rows: Sequence[Row]) -> Segment:
+        file = self.index_dir / new_name()
+        with self._reporting_failure(file):
+            _write_synced(file, lambda sink: write_segment(sink, rows))
+            status = file.stat()
+        entry = SegmentEntry(file.name, len(rows), status.st_size, status.st_mtime_ns)
+        return Segment(Columns.open(file), entry)
+
+    def publish(self, manifest: Manifest) -> None:
+        """Swap the manifest in, then delete the files that it no longer names."""
+        content = manifest.to_bytes()
+        if content != self._published:
+            temporary = self.index_dir / new_name("tmp")
+            with self._reporting_failure(temporary):
+                _write_synced(temporary, lambda sink: sink.write(content))
+                _replace(temporary, self.index_dir / MANIFEST_NAME)
+            _sync_directory(self.index_dir)
+            self._published = content
+        self.sweep(manifest)
+
+    def sweep(self, manifest: Manifest) -> None:
+        named = {entry.name for entry in manifest.segments}
+        for file in self.index_dir.iterdir():
+            if file.name not in named and _OUR_FILES.fullmatch(file.name):
+                # Windows refuses while a reader has it mapped; a later sweep gets it.
+                with contextlib.suppress(OSError):
+                    file.unlink()
+
+    @contextlib.contextmanager
+    def _reporting_failure(self, file: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                file.unlink()
+            raise cannot_write(self.index_dir, error) from error
+
+
+def cannot_write(index_dir: Path, error: OSError) -> IndexWriteError:
+    return IndexWriteError(
+        f"The index in {index_dir} cannot be written: {error.strerror or error}. Mend that and "
+        "index again, which resumes, or give another index_dir (--index-dir)."
+    )
+
+
+def lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
+    """Create `index_dir` and take its lock, which the system frees if the process dies."""
+    index_dir.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(index_dir / LOCK_NAME).acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise IndexWriteError(
+            f"Another build is writing the index in {index_dir}. Wait for it, or stop it; "
+            "searching works meanwhile."
+        ) from error
+
+
+def _write_synced(file: Path, write: Callable[[BinaryIO], object]) -> None:
+    with file.open("xb") as sink:
+        write(sink)
+        sink.flush()
+        os.fsync(sink.fileno())
+
+
+def _replace(source: Path, target: Path) -> None:
+    """`os.replace`, which Windows refuses for the moment that a reader has the target open."""
+    for pause in (0.01, 0.05, 0.2, 1.0):
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
+
+
+def _sync_directory(directory: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows and some network drives cannot
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,175 @@
+"""The work that an executor does. Tasks read images, write nothing, and pickle both ways."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from napari_bpt_retrieval.engine import images
+from napari_bpt_retrieval.engine.errors import ImageError, RetrievalError, StoppedError
+from napari_bpt_retrieval.engine.images import Picture, PlaneInfo, Sample, Source, Space, Tile
+from napari_bpt_retrieval.engine.index.changes import take_record
+from napari_bpt_retrieval.engine.index.listing import Listed
+from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.methods import get_method
+
+Found = TypeVar("Found")
+
+Layout = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Some items of one image file, or of one array."""
+
+    path: str
+    image: Any  # a Path if `listed`, else whatever `open_source` takes
+    listed: Listed | None = None
+    record: FileRecord | None = None  # left out, the worker takes it
+    numbers: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Found]):
+    """What came of a job: what it found, or why its file is skipped."""
+
+    found: list[Found] = field(default_factory=list)
+    failure: str | None = None
+    lasting: bool = False  # whether the same file would fail again
+
+
+class Described(NamedTuple):
+    row: Row | None  # None for a misfit that was not to be clipped
+    misfit: str | None  # why the item needs another Space
+
+
+class _Part(NamedTuple):
+    info: PlaneInfo
+    tile: Tile
+    smallest: float
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Each public method takes a batch of jobs, and gives an outcome for each."""
+
+    settings: IndexSettings
+    stop: threading.Event | None = None  # only for threads: an Event does not pickle
+
+    def survey(self, jobs: Sequence[Job]) -> list[Outcome[Layout]]:
+        """The layout of each of a file's items, from its header alone."""
+
+        def layouts(job: Job) -> Iterator[Layout]:
+            if job.listed and images.is_export(job.image):
+                raise ImageError("This is an export of search results, not an image to search.")
+            with images.open_source(job.image, self.settings.axes) as source:
+                for info, _, _ in self._parts(source):
+                    yield info.colour, info.dtype, info.channel_names
+
+        return [_attempt(layouts, job) for job in jobs]
+
+    def sample(self, misfitting: Space | None, jobs: Sequence[Job]) -> list[Outcome[Sample]]:
+        """A summary of each item, or only of those that misfit a Space."""
+
+        def samples(job: Job) -> Iterator[Sample]:
+            for _, _, _, picture in self._read(job):
+                sample = images.sample(picture)
+                if misfitting is None or misfitting.misfit(sample):
+                    yield sample
+
+        return [_attempt(samples, job) for job in jobs]
+
+    def describe(self, space: Space, clip: bool, jobs: Sequence[Job]) -> list[Outcome[Described]]:
+        """The row of each item. One that misfits `space` gets a row only if `clip` is set."""
+        method = get_method(self.settings.method, self.settings.model)
+        method.prepare()
+
+        def described(job: Job) -> Iterator[Described]:
+            # The digest comes first, so that a file that changes meanwhile is found stale.
+            record = job.record or record_of(job)
+            segmentation = job.listed.segmentation if job.listed else None
+            for number, count, (info, tile, smallest), picture in self._read(job):
+                misfit = space.misfit(images.sample(picture))
+                if misfit and not clip:
+                    yield Described(None, misfit)
+                    return
+                scale = tile.working_shape[1] / (tile.window[3] - tile.window[1])
+                objects = _read_objects(segmentation, info, tile)
+                item = Item(
+                    record=record,
+                    plane=info.plane,
+                    window=tile.window,
+                    image_shape=info.shape,
+                    working_shape=tile.working_shape,
+                    smallest=smallest,
+                    content_key=_content_key(picture),
+                    number=number,
+                    file_items=count,
+                )
+                arrays = method.describe(picture, space, smallest * scale, objects)
+                yield Described(Row(item, arrays), misfit)
+
+        return [_attempt(described, job) for job in jobs]
+
+    def _parts(self, source: Source) -> list[_Part]:
+        @cache
+        def plan(shape: tuple[int, int]) -> list[tuple[Tile, float]]:
+            smallest = images.smallest_object_for(shape, self.settings.smallest_object)
+            return [(tile, smallest) for tile in images.plan_tiles(shape, smallest)]
+
+        return [_Part(info, *planned) for info in source.planes for planned in plan(info.shape)]
+
+    def _read(self, job: Job) -> Iterator[tuple[int, int, _Part, Picture]]:
+        with images.open_source(job.image, self.settings.axes) as source:
+            parts = self._parts(source)
+            for number in job.numbers:
+                if self.stop is not None and self.stop.is_set():
+                    raise StoppedError("Stopped.")
+                if number >= len(parts):
+                    raise ImageError("The file changed while it was indexed. Index again.")
+                info, tile, _ = parts[number]
+                picture = source.read(info.plane, tile.window, tile.working_shape)
+                yield number, len(parts), parts[number], picture
+
+
+def record_of(job: Job, stop: threading.Event | None = None) -> FileRecord:
+    if job.listed is None:
+        return FileRecord(job.path)
+    return take_record(job.path, job.image, job.listed, stop)
+
+
+def _read_objects(segmentation: Path | None, info: PlaneInfo, tile: Tile) -> Any:
+    if segmentation is None:
+        return None
+    return images.read_labels(segmentation, info, tile.window, tile.working_shape)
+
+
+def _content_key(picture: Picture) -> int:
+    values = np.ascontiguousarray(picture.values).reshape(-1).view(np.uint8)
+    return int.from_bytes(hashlib.sha256(values.data).digest()[:8], "little")
+
+
+def _attempt(work: Callable[[Job], Iterator[Found]], job: Job) -> Outcome[Found]:
+    """One bad file must not stop the others."""
+    try:
+        return Outcome(list(work(job)))
+    except StoppedError:
+        raise
+    except RetrievalError as error:
+        cause = error.__cause__
+        passing = isinstance(cause, MemoryError) or getattr(cause, "errno", None) is not None
+        return Outcome(failure=str(error), lasting=isinstance(error, ImageError) and not passing)
+    except OSError as error:
+        return Outcome(failure=f"The file cannot be read: {error.strerror or error}.")
+    except Exception as error:
+        logger.exception("Indexing %s failed", job.path)
+        return Outcome(failure=f"Indexing failed with {type(error).__name__}: {error}")

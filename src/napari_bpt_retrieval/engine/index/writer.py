@@ -1,0 +1,144 @@
+"""The one writer of an index: gathers described items, commits them, and merges segments."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from napari_bpt_retrieval.engine.images import Space
+from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip
+from napari_bpt_retrieval.engine.index.records import FileRecord, Row
+from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS, Segment
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore
+
+# Commits come quickly at first, so that there is something to search, and then thin out.
+FIRST_COMMIT_SECONDS = 1.0
+LONGEST_COMMIT_SECONDS = 30.0
+MOST_SMALL_SEGMENTS = 6
+MOST_REMOVED_SHARE = 1 / 16  # of a segment, before it is rewritten to reclaim the space
+
+
+class Writer:
+    """Nothing that is done to it is seen by readers before the next `commit`."""
+
+    def __init__(
+        self,
+        store: DirectoryStore | MemoryStore,
+        settings: IndexSettings,
+        folders: tuple[str, ...] = (),
+        space: Space | None = None,
+        segments: Iterable[Segment] = (),
+    ) -> None:
+        self.settings = settings
+        self.space = space
+        self.segments = list(segments)
+        self.skipped: dict[str, Skip] = {}
+        self.committed = sum(segment.image_count for segment in self.segments)
+        self._store = store
+        self._folders = folders
+        self._inherited = {segment.name for segment in self.segments}
+        self._pending: list[Row] = []
+        self._pending_bytes = 0
+        self._restarted = False
+        self._started = self._last_commit = time.monotonic()
+
+    def restart(self, space: Space) -> None:
+        """Begin again in `space`. Readers keep the old index until there is a new item."""
+        self.space = space
+        self.segments, self._pending, self._pending_bytes = [], [], 0
+        self._restarted = True
+        self._started = self._last_commit = time.monotonic()
+
+    def amend(self, removed: Collection[str], updated: Mapping[str, FileRecord]) -> None:
+        """Remove files, and give others new records, by their indexed paths."""
+        for place, segment in enumerate(self.segments if removed or updated else ()):
+            paths = {index: segment.record(index).path for index in segment.live_indices()}
+            gone = segment.entry.removed | {i for i, path in paths.items() if path in removed}
+            records = {i: updated[path] for i, path in paths.items() if path in updated}
+            entry = replace(
+                segment.entry, removed=gone, records={**segment.entry.records, **records}
+            )
+            self.segments[place] = Segment(segment.columns, entry)
+
+    def skip(self, path: str, skip: Skip) -> None:
+        """List a file as skipped, and take out any of its items that were described."""
+        self.skipped[path] = skip
+        self._pending = [row for row in self._pending if row.item.path != path]
+        for place, segment in enumerate(self.segments):
+            if indices := segment.indices_of(path):
+                entry = replace(segment.entry, removed=segment.entry.removed.union(indices))
+                self.segments[place] = Segment(segment.columns, entry)
+
+    def add(self, rows: Iterable[Row]) -> None:
+        """Gather rows, and commit when they fill a segment or have waited long enough."""
+        for row in rows:
+            self._pending.append(row)
+            self._pending_bytes += row.nbytes
+            if _is_full(len(self._pending), self._pending_bytes):
+                self.commit()
+        now = time.monotonic()
+        wait = min(max((now - self._started) / 5, FIRST_COMMIT_SECONDS), LONGEST_COMMIT_SECONDS)
+        if self._pending and now - self._last_commit >= wait:
+            self.commit()
+            if len(small := list(filter(_is_small, self.segments))) > MOST_SMALL_SEGMENTS:
+                self._merge(small)
+
+    def commit(self) -> None:
+        if self._pending:
+            self.segments.append(self._store.add(self._pending))
+            self._pending, self._pending_bytes = [], 0
+        self.segments = [segment for segment in self.segments if segment.live.any()]
+        if self.space is None or (self._restarted and not self.segments):
+            return
+        entries = tuple(segment.entry for segment in self.segments)
+        self._store.publish(
+            Manifest(self._folders, self.settings, self.space, entries, self.skipped)
+        )
+        self.committed = sum(segment.image_count for segment in self.segments)
+        self._restarted = False
+        self._last_commit = time.monotonic()
+
+    def finish(self) -> None:
+        """Commit, then merge small segments and reclaim the space of removed items."""
+        self.commit()
+        wasteful = list(filter(_is_wasteful, self.segments))
+        small = [each for each in self.segments if _is_small(each) and each not in wasteful]
+        if len(small) <= MOST_SMALL_SEGMENTS:
+            # Adding one image should not rewrite its neighbours every time.
+            small = [segment for segment in small if segment.name not in self._inherited]
+        if wasteful or len(small) > 1:
+            self._merge(wasteful + small)
+
+    def _merge(self, segments: list[Segment]) -> None:
+        """Rewrite `segments`, a segment's worth at a time so that little spare disk is needed."""
+        groups: list[list[Segment]] = [[]]
+        for segment in segments:
+            if groups[-1] and _is_full(*_live_size([*groups[-1], segment])):
+                groups.append([])
+            groups[-1].append(segment)
+        for group in groups:
+            if len(group) > 1 or _is_wasteful(group[0]):
+                merged = self._store.add([row for each in group for row in each.live_rows()])
+                self.segments = [each for each in self.segments if each not in group] + [merged]
+                self.commit()
+
+
+def _live_size(segments: list[Segment]) -> tuple[float, float]:
+    """Items and bytes."""
+    return (
+        sum(int(segment.live.sum()) for segment in segments),
+        sum(segment.entry.size * float(segment.live.mean()) for segment in segments),
+    )
+
+
+def _is_full(items: float, size: float) -> bool:
+    return items >= MOST_ITEMS or size >= MOST_BYTES
+
+
+def _is_small(segment: Segment) -> bool:
+    items, size = _live_size([segment])
+    return not _is_full(2 * items, 2 * size)
+
+
+def _is_wasteful(segment: Segment) -> bool:
+    return len(segment.entry.removed) >= MOST_REMOVED_SHARE * len(segment)
