@@ -1,0 +1,61 @@
+"""From files and arrays to upright 2-D planes with known channels, scale and intensity range."""
+
+from napari_bpt_retrieval.engine.images.axes import checked_axes
+from napari_bpt_retrieval.engine.images.display import to_display
+from napari_bpt_retrieval.engine.images.files import EXPORT_MARK, SUFFIXES, is_export, is_image
+from napari_bpt_retrieval.engine.images.labels import read_example, read_labels
+from napari_bpt_retrieval.engine.images.orientation import as_stored, upright
+from napari_bpt_retrieval.engine.images.picture import (
+    Picture,
+    Plane,
+    PlaneInfo,
+    Shape,
+    Window,
+    plane_name,
+)
+from napari_bpt_retrieval.engine.images.samples import Sample, sample
+from napari_bpt_retrieval.engine.images.source import (
+    Source,
+    array_source,
+    fitted_shape,
+    open_source,
+)
+from napari_bpt_retrieval.engine.images.space import Space
+from napari_bpt_retrieval.engine.images.tiles import (
+    TILE_OVERLAP,
+    WORKING_SMALLEST,
+    Tile,
+    plan_tiles,
+    smallest_object_for,
+)
+
+__all__ = [
+    "EXPORT_MARK",
+    "SUFFIXES",
+    "TILE_OVERLAP",
+    "WORKING_SMALLEST",
+    "Picture",
+    "Plane",
+    "PlaneInfo",
+    "Sample",
+    "Shape",
+    "Source",
+    "Space",
+    "Tile",
+    "Window",
+    "array_source",
+    "as_stored",
+    "checked_axes",
+    "fitted_shape",
+    "is_export",
+    "is_image",
+    "open_source",
+    "plan_tiles",
+    "plane_name",
+    "read_example",
+    "read_labels",
+    "sample",
+    "smallest_object_for",
+    "to_display",
+    "upright",
+]

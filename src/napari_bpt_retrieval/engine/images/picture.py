@@ -1,0 +1,69 @@
+"""What the rest of the engine knows of an image: its planes, and pixels read from one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Plane = tuple[int, ...]
+"""Indices along the axes that are neither channels nor space; () for a single image."""
+
+Window = tuple[int, int, int, int]
+"""Top, left, bottom and right (exclusive), in upright full-size pixels."""
+
+Shape = tuple[int, int]
+
+COLOUR_NAMES = ("red", "green", "blue")
+
+
+@dataclass(frozen=True)
+class PlaneInfo:
+    """One 2-D plane of an image, as its header describes it."""
+
+    plane: Plane
+    plane_axes: str  # one letter for each index of `plane`
+    shape: Shape  # upright
+    colour: bool  # stored as red, green and blue, which may yet be all alike
+    channel_names: tuple[str, ...]
+    dtype: str
+    pixel_size: tuple[float, float] | None  # height and width in µm
+    orientation: int  # EXIF, 1-8
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Upright pixels in the file's own units."""
+
+    values: NDArray[Any]  # (rows, columns, channels); float32 if resampled; 0 where not valid
+    valid: NDArray[np.bool_] | None  # False where transparent or not finite; None if all are valid
+    colour: bool
+    dtype: str  # the file's
+    channel_names: tuple[str, ...]
+    # For a window: a reduced copy of its whole plane, so that all its windows are scaled alike.
+    overview: "Callable[[], Picture] | None" = field(default=None, repr=False)
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape[0], self.values.shape[1]
+
+
+def default_channel_names(count: int) -> tuple[str, ...]:
+    """Names for channels that the file leaves unnamed."""
+    return ("grey",) if count == 1 else tuple(f"channel {i}" for i in range(count))
+
+
+def full_scale(dtype: DTypeLike) -> float:
+    """The value of white, by convention: the type's largest integer, or 1."""
+    kind = np.dtype(dtype)
+    return float(np.iinfo(kind).max) if kind.kind in "iu" else 1.0
+
+
+def plane_name(plane: Plane, plane_axes: str) -> str:
+    """A plane as people read it, such as "t=0 z=12"; empty for a single image."""
+    words = {"P": "series", "I": "page", "Q": "plane"}
+    return " ".join(
+        f"{words.get(axis, axis.lower())}={index}"
+        for axis, index in zip(plane_axes, plane, strict=True)
+    )

@@ -1,0 +1,139 @@
+"""One N-dimensional image as it is stored, with what its axes and values mean."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.picture import (
+    COLOUR_NAMES,
+    Plane,
+    Shape,
+    Window,
+    default_channel_names,
+)
+
+MAX_PLANE_PIXELS = 2_500_000_000
+"""The largest plane, in a format that can be read a window at a time."""
+
+MAX_DECODED_PIXELS = 150_000_000
+"""The most pixels decoded in one piece: a JPEG or a PNG, or one strip or tile of a TIFF."""
+
+Key = tuple[int | slice, ...]
+
+
+class Sliceable(Protocol):
+    """A NumPy, dask or zarr array, or a file that reads the part asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """A stored image. Nothing is read until `block` asks."""
+
+    levels: Sequence[Sliceable]  # full size first, then the pyramid
+    axes: str
+    colour: bool = False
+    alpha: bool = False  # the last stored channel is opacity
+    channel_names: Sequence[str] = ()
+    pixel_size: tuple[float, float] | None = None  # as stored
+    orientation: int = 1
+    decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # for palettes, inks and the like
+    decoded_dtype: str | None = None
+    notice: str | None = None
+    levels_are_drafts: bool = False  # the smaller levels are only good enough to look at
+    keeps_single_axes: bool = False  # count an axis of length 1 in the planes' indices
+
+    def __post_init__(self) -> None:
+        data = self.levels[0]
+        if np.dtype(data.dtype).kind not in "biuf":
+            raise ImageError(f"its values are of type {data.dtype}, not real numbers")
+        if 0 in data.shape:
+            raise ImageError("it has no pixels")
+        check_size(self.shape(), MAX_PLANE_PIXELS, "cut it into parts")
+
+    def shape(self, level: int = 0) -> Shape:
+        """Rows and columns, as stored."""
+        shape = self.levels[level].shape
+        return int(shape[self.axes.index("Y")]), int(shape[self.axes.index("X")])
+
+    @property
+    def dtype(self) -> str:
+        stored = np.dtype(self.levels[0].dtype)
+        return self.decoded_dtype or ("uint8" if stored.kind == "b" else stored.name)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The channels' names, without alpha."""
+        if self.colour:
+            return COLOUR_NAMES
+        axis = self._channel_axis
+        count = 1 if axis is None else self.levels[0].shape[axis] - self.alpha
+        names = tuple(self.channel_names)
+        usable = len(names) == len(set(names)) == count and all(names)
+        return names if usable else default_channel_names(count)
+
+    @property
+    def plane_positions(self) -> list[int]:
+        """Which axes a plane's indices run along."""
+        shape = self.levels[0].shape
+        others = [i for i, a in enumerate(self.axes) if a not in "YX" and i != self._channel_axis]
+        long = [i for i in others if shape[i] > 1]
+        return others if long and self.keeps_single_axes else long
+
+    def planes(self) -> Iterator[Plane]:
+        return np.ndindex(*(self.levels[0].shape[i] for i in self.plane_positions))
+
+    def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
+        """The stored values in a stored window, as (rows, columns, channels)."""
+        kept = {
+            self.axes.index("Y"): slice(window[0], window[2]),
+            self.axes.index("X"): slice(window[1], window[3]),
+        }
+        if self._channel_axis is not None:
+            kept[self._channel_axis] = slice(None)
+        indices = dict(zip(self.plane_positions, plane, strict=True))
+        key = tuple(kept.get(i, indices.get(i, 0)) for i in range(len(self.axes)))
+        block = np.asarray(self.levels[level][key])
+        block = block.transpose([sorted(kept).index(position) for position in kept])
+        return np.atleast_3d(block).astype(block.dtype.newbyteorder("="), copy=False)
+
+    def pixels(
+        self, plane: Plane, window: Window, level: int = 0
+    ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The values that `block` stands for, and which are valid if not all are."""
+        values = self.block(plane, window, level)
+        valid = None
+        if self.alpha:
+            values, valid = values[..., :-1], values[..., -1] > 0
+        if self.decode is not None:
+            values = self.decode(values)
+        if values.dtype.kind == "b":
+            values = np.where(values, np.uint8(255), np.uint8(0))
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            valid = finite.all(axis=2) if valid is None else valid & finite.all(axis=2)
+        if valid is None or valid.all():
+            return values, None
+        # Formats differ in what they keep under a transparent pixel.
+        return np.where(valid[..., None], values, 0), valid
+
+    @property
+    def _channel_axis(self) -> int | None:
+        return next((self.axes.index(axis) for axis in "SC" if axis in self.axes), None)
+
+
+def check_size(shape: Shape, limit: int, cure: str) -> None:
+    """Refuse an image from its header."""
+    if shape[0] * shape[1] > limit:
+        raise ImageError(
+            f"at {shape[1]} x {shape[0]} pixels it is too large (the limit is "
+            f"{limit // 1_000_000} megapixels); {cure}"
+        )

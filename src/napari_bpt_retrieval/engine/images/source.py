@@ -1,0 +1,227 @@
+"""Any image, file or array, as upright 2-D planes that are read a window at a time."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.arrays import array_raster, picture_raster
+from napari_bpt_retrieval.engine.images.axes import checked_axes
+from napari_bpt_retrieval.engine.images.files import file_rasters
+from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
+from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, Shape, Window
+from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
+from napari_bpt_retrieval.engine.images.resampling import AreaAverage
+
+_BAND_VALUES = 2**22
+_OVERVIEW_SIDE = 1000
+
+
+class Source:
+    """An open image. Threads may share it, and it holds no file open between reads.
+
+    Keep one for all the windows of a file: it remembers what it decoded last.
+    """
+
+    def __init__(self, rasters: Sequence[Raster], path: Path | None = None) -> None:
+        self.path = path
+        self.rasters = tuple(rasters)
+        self.planes: Sequence[PlaneInfo] = [
+            info for series, raster in enumerate(rasters) for info in self._infos(series, raster)
+        ]
+        self._by_plane = {info.plane: info for info in self.planes}
+        self._overviews: dict[Plane, Picture] = {}
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop the reduced copies that it keeps. It can still be read."""
+        self._overviews = {}
+
+    @property
+    def notice(self) -> str | None:
+        """What had to be guessed about the axes, and the setting that settles it."""
+        return next((raster.notice for raster in self.rasters if raster.notice), None)
+
+    def info(self, plane: Plane = ()) -> PlaneInfo:
+        if plane not in self._by_plane:
+            first, last = self.planes[0].plane, self.planes[-1].plane
+            raise ImageError(
+                f"{self._name} has no plane {plane}; choose one from {first} to {last}."
+            )
+        return self._by_plane[plane]
+
+    def read(
+        self,
+        plane: Plane = (),
+        window: Window | None = None,
+        shape: Shape | None = None,
+        *,
+        draft: bool = False,
+    ) -> Picture:
+        """Upright pixels of a plane, or of a window of it, area-averaged to `shape` if given.
+
+        With `draft`, a JPEG is decoded at reduced size, which is quicker and good for looking at.
+        """
+        plane = tuple(int(index) for index in plane)
+        info = self.info(plane)
+        whole = (0, 0, *info.shape)
+        window = whole if window is None else _checked_window(window, info.shape)
+        raster = self.rasters[plane[0] if len(self.rasters) > 1 else 0]
+        within = plane[1:] if len(self.rasters) > 1 else plane
+        stored = stored_window(window, info.shape, info.orientation)
+        with self._lock, explained(self._name):
+            if shape is None or tuple(shape) == _size(window):
+                values, valid = raster.pixels(within, stored)
+            else:
+                wanted = turned_shape((int(shape[0]), int(shape[1])), info.orientation)
+                values, valid = _resampled(raster, within, stored, wanted, draft)
+        return Picture(
+            np.ascontiguousarray(upright(values, info.orientation)),
+            None if valid is None else np.ascontiguousarray(upright(valid, info.orientation)),
+            info.colour,
+            info.dtype,
+            info.channel_names,
+            None if window == whole else functools.partial(self._overview, plane),
+        )
+
+    @property
+    def _name(self) -> str:
+        return "the array" if self.path is None else self.path.name
+
+    def _overview(self, plane: Plane) -> Picture:
+        with self._lock:
+            if plane not in self._overviews:
+                shape = fitted_shape(self.info(plane).shape, _OVERVIEW_SIDE)
+                self._overviews = {plane: self.read(plane, None, shape)}
+            return self._overviews[plane]
+
+    def _infos(self, series: int, raster: Raster) -> Iterator[PlaneInfo]:
+        several = len(self.rasters) > 1
+        size, shape = raster.pixel_size, raster.shape()
+        turned = turned_shape((0, 1), raster.orientation)
+        first = PlaneInfo(
+            plane=(),
+            plane_axes="P" * several + "".join(raster.axes[i] for i in raster.plane_positions),
+            shape=turned_shape(shape, raster.orientation),
+            colour=raster.colour,
+            channel_names=raster.names,
+            dtype=raster.dtype,
+            pixel_size=size and (size[turned[0]], size[turned[1]]),
+            orientation=raster.orientation,
+        )
+        return (replace(first, plane=(series,) * several + plane) for plane in raster.planes())
+
+
+def open_source(image: Any, axes: str | None = None) -> Source:
+    """Open a path, an array (NumPy, dask or zarr), a Picture or a Source; only headers are read.
+
+    `axes` says what the axes are, for an image that has as many; others are read as usual.
+    """
+    if isinstance(image, Source):
+        return image
+    if isinstance(image, Picture):
+        return Source([picture_raster(image)])
+    if isinstance(image, str | os.PathLike):
+        path, setting = Path(image).absolute(), checked_axes(axes) if axes else None
+        with explained(path.name):
+            return Source(file_rasters(path, setting), path)
+    return array_source([image], axes)
+
+
+def array_source(
+    levels: Sequence[Any],
+    axes: str | None = None,
+    *,
+    channel_names: Sequence[str] = (),
+    pixel_size: tuple[float, float] | None = None,
+    orientation: int = 1,
+) -> Source:
+    """Open an array, or the levels of a pyramid, with what a file's header would have said."""
+    setting = checked_axes(axes) if axes else None
+    with explained("the array"):
+        arrays: list[Sliceable] = [
+            level if isinstance(getattr(level, "dtype", None), np.dtype) else np.asarray(level)
+            for level in levels
+        ]
+        raster = replace(
+            array_raster(arrays, setting),
+            channel_names=channel_names,
+            pixel_size=pixel_size,
+            orientation=orientation,
+            keeps_single_axes=True,
+        )
+        return Source([raster])
+
+
+def fitted_shape(shape: Shape, side: int) -> Shape:
+    """`shape`, reduced if need be until its longer side is `side`."""
+    scale = min(1.0, side / max(shape))
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn whatever a decoder raises into an ImageError that names the image."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise ImageError(f"Cannot read {name}: there is no such file. Check the path.") from error
+    except (ImageError, PermissionError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ImageError(f"Cannot read {name}: {reason}.") from error
+    except Exception as error:  # decoders raise almost anything on a damaged file
+        detail = " ".join(str(error).split()) or type(error).__name__
+        raise ImageError(
+            f"Cannot read {name}: it is damaged, cut off or not an image ({detail})."
+        ) from error
+
+
+def _size(window: Window) -> Shape:
+    return window[2] - window[0], window[3] - window[1]
+
+
+def _checked_window(window: Window, shape: Shape) -> Window:
+    top, left, bottom, right = (int(edge) for edge in window)
+    if not (0 <= top < bottom <= shape[0] and 0 <= left < right <= shape[1]):
+        raise ImageError(f"The window {window} does not lie in an image of shape {shape}.")
+    return top, left, bottom, right
+
+
+def _resampled(
+    raster: Raster, plane: Plane, window: Window, shape: Shape, draft: bool
+) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
+    level, (top, left, bottom, right) = _coarsest_level(raster, window, shape, draft)
+    channels = len(raster.names)
+    average = AreaAverage((bottom - top, right - left), shape, channels)
+    step = max(1, _BAND_VALUES // ((right - left) * channels))
+    for row in range(top, bottom, step):
+        band = (row, left, min(row + step, bottom), right)
+        average.add(row - top, *raster.pixels(plane, band, level))
+    return average.result()
+
+
+def _coarsest_level(
+    raster: Raster, window: Window, shape: Shape, draft: bool
+) -> tuple[int, Window]:
+    """The smallest level of the pyramid that still has `shape` pixels in the window."""
+    usable = len(raster.levels) if draft or not raster.levels_are_drafts else 1
+    for level in range(usable - 1, 0, -1):
+        scales = np.tile(np.divide(raster.shape(level), raster.shape()), 2)
+        top, left, bottom, right = (int(edge) for edge in np.rint(scales * window))
+        if bottom - top >= shape[0] and right - left >= shape[1]:
+            return level, (top, left, bottom, right)
+    return 0, window

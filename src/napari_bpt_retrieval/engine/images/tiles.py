@@ -1,0 +1,53 @@
+"""How the smallest object to find sets the working resolution and the tiles."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from napari_bpt_retrieval.engine.images.picture import Shape, Window
+
+WORKING_SMALLEST = 10
+"""The smallest object is this many pixels across at working resolution."""
+
+TILE_OVERLAP = 160
+"""Working pixels that neighbouring tiles share: a target up to this size is whole in one."""
+
+_TILE_SIDE = 1024
+_LONGEST_UNCUT_SIDE = 1100
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A part of a plane that gets a tree of its own."""
+
+    window: Window
+    working_shape: Shape
+
+
+def smallest_object_for(shape: Shape, setting: int | None) -> float:
+    """The smallest object to find, in pixels across: by default 10, or 1% of the longer side."""
+    return max(WORKING_SMALLEST, max(shape) / 100) if setting is None else float(setting)
+
+
+def plan_tiles(shape: Shape, smallest: float) -> list[Tile]:
+    """Cut a plane into overlapping tiles on one working grid, row by row."""
+    scale = min(1.0, WORKING_SMALLEST / smallest)
+    return [
+        Tile((top, left, bottom, right), (rows, columns))
+        for top, bottom, rows in _spans(shape[0], scale)
+        for left, right, columns in _spans(shape[1], scale)
+    ]
+
+
+def _spans(length: int, scale: float) -> list[tuple[int, int, int]]:
+    """Each tile's start and stop in full-size pixels, and its length in working pixels."""
+    working = max(1, round(length * scale))
+    if working <= _LONGEST_UNCUT_SIDE:
+        return [(0, length, working)]
+    count = math.ceil((working - TILE_OVERLAP) / (_TILE_SIDE - TILE_OVERLAP))
+    starts = [round(i * (working - TILE_OVERLAP) / count) for i in range(count + 1)]
+    step = length / working
+    return [
+        (round(start * step), round((after + TILE_OVERLAP) * step), after + TILE_OVERLAP - start)
+        for start, after in itertools.pairwise(starts)
+    ]
