@@ -158,7 +158,8 @@ class Indexer:
         batches = self._batches(work, with_records=True)
         with closing(self._run(task, batches, _count(work), "Indexing")) as results:
             for job, described in results:
-                misfits |= {job.path: each.misfit for each in described if each.misfit}
+                if reason := next(filter(None, (each.misfit for each in described)), None):
+                    misfits[job.path] = reason
                 if misfits and not clip:
                     break
                 self._writer.add(each.row for each in described if each.row)
