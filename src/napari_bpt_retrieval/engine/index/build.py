@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.index.runner import open_runner
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
 from napari_bpt_retrieval.engine.index.store import MemoryStore
-from napari_bpt_retrieval.engine.index.tasks import Job, Tasks
+from napari_bpt_retrieval.engine.index.tasks import Job
 from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.methods import get_method
 
@@ -76,8 +76,7 @@ def build_index(
         writer, notices = resuming.resume(root, place, settings, rebuild)
         unfinished = _catch_up(writer, root, listing, stop)
         jobs = {path: Job(path, root / path, listed) for path, listed in listing.images.items()}
-        tasks = Tasks(settings, stop if executor is None else None)
-        indexer = Indexer(jobs, writer, tasks, runner, progress)
+        indexer = Indexer(jobs, writer, runner, progress)
         for notice in notices:
             indexer.announce(notice)
         indexer.run(unfinished)
@@ -99,7 +98,7 @@ def index_arrays(
     writer = Writer(MemoryStore(), settings)
     jobs = {name: Job(name, image) for name, image in images.items()}
     with open_runner(None, workers, stop) as runner:
-        indexer = Indexer(jobs, writer, Tasks(settings, stop), runner, progress)
+        indexer = Indexer(jobs, writer, runner, progress)
         indexer.run(dict.fromkeys(jobs, ()))
     return replace(_snapshot(writer, None, None, indexer.notices), arrays=dict(images))
 
@@ -151,7 +150,14 @@ def _snapshot(
         raise _no_images(str(folder or "The collection"), skipped)
     segments = tuple(writer.segments)
     return Index(
-        folder, index_dir, writer.settings, writer.space, segments, skipped, tuple(notices)
+        folder,
+        index_dir,
+        writer.settings,
+        writer.space,
+        segments,
+        skipped,
+        writer.guesses,
+        tuple(notices),
     )
 
 

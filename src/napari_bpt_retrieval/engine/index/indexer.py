@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from napari_bpt_retrieval.engine.errors import IndexWriteError
-from napari_bpt_retrieval.engine.images import Sample, Space
+from napari_bpt_retrieval.engine.errors import ImageError, IndexWriteError
+from napari_bpt_retrieval.engine.images import Sample, Space, open_source
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner
-from napari_bpt_retrieval.engine.index.tasks import Job, Layout, Outcome, Tasks, record_of
+from napari_bpt_retrieval.engine.index.tasks import Job, Layout, Misfit, Outcome, Tasks, record_of
 from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.methods import get_method
 
@@ -23,7 +23,7 @@ SURVEY_BATCH = 32  # files
 ITEM_BATCH = 4  # items
 # Sampled items are decoded twice. A range that turns out too narrow costs a second pass.
 SAMPLES_PER_LAYOUT = 128
-SAMPLES_PER_PHOTO_LAYOUT = 8  # 8-bit colour has a fixed range
+FIRST_SAMPLES_PER_LAYOUT = 8  # enough for 8-bit colour, which has a fixed range
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,13 @@ class Indexer:
         self,
         jobs: Mapping[str, Job],
         writer: Writer,
-        tasks: Tasks,
         runner: Runner,
         progress: Callable[[Progress], None] | None,
     ) -> None:
         self.notices: list[str] = []
-        self._jobs = dict(jobs)
+        self._jobs = jobs
         self._writer = writer
-        self._tasks = tasks
+        self._tasks = Tasks(writer.settings, runner.stop if runner.in_process else None)
         self._runner = runner
         self._progress = progress
         self._layouts: dict[str, list[Layout]] = {}  # of each item of the surveyed files
@@ -76,31 +75,21 @@ class Indexer:
         self._writer.finish()
 
     def _index(self, work: Work) -> None:
-        """At most two passes: the second is in a Space that was fitted to every misfit."""
+        """At most two passes: the second is in a Space that was fitted to every item."""
         writer = self._writer
         get_method(writer.settings.method, writer.settings.model).prepare()
         had_index = writer.space is not None
-        space = writer.space or self._fit([])
-        if space is None:
-            return
         if not had_index:
-            writer.restart(space)
-        misfits = self._describe(work, space, clip=False)
-        if not misfits:
+            self._restart(self._first_samples())
+        misfit = self._describe(work, check_fit=True)
+        if misfit is None:
             return
-        outliers = self._sample(work, "Checking intensity ranges", misfitting=space)
+        if had_index:
+            self.announce(f"Rebuilding the whole index for {misfit}.")
         self._survey(self._jobs)
-        refitted = self._fit(outliers) or space
-        if refitted.to_json() != space.to_json():
-            if had_index:
-                self.announce(f"Rebuilding the whole index, because of {_first(misfits)}")
-            writer.restart(refitted)
-            work = {path: self._numbers(path) for path in self._jobs}
-        if misfits := self._describe(work, refitted, clip=True):
-            self.announce(
-                f"{len(misfits)} files lie outside the collection's intensity range, and are "
-                f"clipped; per_image_scaling avoids that. The first is {_first(misfits)}"
-            )
+        everything = {path: self._numbers(path) for path in self._jobs}
+        self._restart(self._sample(everything))
+        self._describe(everything, check_fit=False)
 
     def _numbers(self, path: str) -> set[int]:
         return set() if path in self._writer.skipped else set(range(len(self._layouts[path])))
@@ -110,83 +99,96 @@ class Indexer:
         jobs = [self._jobs[path] for path in sorted(set(paths) - known)]
         batches = (jobs[at : at + SURVEY_BATCH] for at in range(0, len(jobs), SURVEY_BATCH))
         shared: dict[Layout, Layout] = {}  # one object for a million equal layouts
-        for job, layouts in self._run(self._tasks.survey, batches, len(jobs), "Reading headers"):
-            self._layouts[job.path] = [shared.setdefault(each, each) for each in layouts]
+        guesses = {}
+        for job, [survey] in self._run(self._tasks.survey, batches, len(jobs), "Reading headers"):
+            self._layouts[job.path] = [shared.setdefault(each, each) for each in survey.layouts]
+            if survey.guess and job.path not in self._writer.guesses:
+                guesses[job.path] = survey.guess
+        self._writer.guesses.update(guesses)
+        if guesses:
+            first = min(guesses)
+            self.announce(
+                f"The axes of {len(guesses)} file(s) were guessed. In {first}, {guesses[first]}."
+            )
 
-    def _fit(self, outliers: list[Sample]) -> Space | None:
-        """A Space for the surveyed files, or None if none of them can be read."""
-        samples = []
-        while not samples and (chosen := self._choose_samples()):
-            samples = self._sample(chosen, "Measuring intensity ranges")
-        if not samples:
-            return None
-        settings = self._writer.settings
-        return Space.fit(
-            samples + outliers,
-            colour_model=get_method(settings.method, settings.model).colour_model,
-            channels=settings.channels,
-            per_image=settings.per_image_scaling,
-        )
+    def _restart(self, samples: list[Sample]) -> None:
+        """Start anew in a Space that holds `samples`. With none, every file has been skipped."""
+        if samples:
+            settings = self._writer.settings
+            space = Space.fit(
+                samples,
+                colour_model=get_method(settings.method, settings.model).colour_model,
+                channels=settings.channels,
+                per_image=settings.per_image_scaling,
+            )
+            self._writer.restart(space)
 
-    def _choose_samples(self) -> Work:
-        """Items spread evenly over the sorted paths, for each layout."""
+    def _first_samples(self) -> list[Sample]:
+        samples: list[Sample] = []
+        while not samples and (chosen := self._spread(FIRST_SAMPLES_PER_LAYOUT)):
+            samples = self._sample(chosen)
+        photographs = all(sample.colour and sample.dtype == "uint8" for sample in samples)
+        if photographs and self._writer.settings.channels is None:
+            return samples
+        more = self._spread(SAMPLES_PER_LAYOUT)
+        return samples + self._sample({path: more[path] - chosen[path] for path in more})
+
+    def _spread(self, count: int) -> defaultdict[str, set[int]]:
+        """Up to `count` items of each layout, spread evenly over the sorted paths."""
         by_layout = defaultdict(list)
         for path in sorted(self._layouts.keys() - self._writer.skipped.keys()):
             for number, layout in enumerate(self._layouts[path]):
                 by_layout[layout].append((path, number))
-        chosen: Work = defaultdict(set)
-        for (colour, dtype, _), items in by_layout.items():
-            count = SAMPLES_PER_PHOTO_LAYOUT if colour and dtype == "uint8" else SAMPLES_PER_LAYOUT
+        chosen = defaultdict(set)
+        for items in by_layout.values():
             for step in range(count):
                 path, number = items[(2 * step + 1) * len(items) // (2 * count)]
                 chosen[path].add(number)
         return chosen
 
-    def _sample(self, work: Work, message: str, misfitting: Space | None = None) -> list[Sample]:
-        task = partial(self._tasks.sample, misfitting)
-        found = self._run(task, self._batches(work), _count(work), message)
-        ordered = sorted(found, key=lambda pair: (pair[0].path, pair[0].numbers))
-        return [sample for _, samples in ordered for sample in samples]
+    def _sample(self, work: Work) -> list[Sample]:
+        batches = self._batches(work, with_records=False)
+        found = self._run(self._tasks.sample, batches, _count(work), "Measuring intensity ranges")
+        return [sample for _, samples in found for sample in samples]
 
-    def _describe(self, work: Work, space: Space, *, clip: bool) -> dict[str, str]:
-        """Describe items, crossing them off `work`; without `clip`, only up to the first misfit.
-
-        Returns the reasons of misfits, by path.
-        """
-        misfits: dict[str, str] = {}
-        task = partial(self._tasks.describe, space, clip)
+    def _describe(self, work: Work, *, check_fit: bool) -> str | None:
+        """Describe `work`, up to the first item that misfits. Returns which, and why."""
+        if self._writer.space is None:
+            return None
+        task = partial(self._tasks.describe, self._writer.space, check_fit)
         batches = self._batches(work, with_records=True)
         with closing(self._run(task, batches, _count(work), "Indexing")) as results:
-            for job, described in results:
-                if reason := next(filter(None, (each.misfit for each in described)), None):
-                    misfits[job.path] = reason
-                if misfits and not clip:
-                    break
-                self._writer.add(each.row for each in described if each.row)
-                work[job.path] -= set(job.numbers)
-        return misfits
+            for job, found in results:
+                for each in found:
+                    if isinstance(each, Misfit):
+                        return f"{job.path}: {each.reason}"
+                    self._writer.add(each)
+        return None
 
-    def _batches(self, work: Work, *, with_records: bool = False) -> Iterator[list[Job]]:
+    def _batches(self, work: Work, *, with_records: bool) -> Iterator[list[Job]]:
         batch: list[Job] = []
         for path in sorted(work):
-            numbers = sorted(work[path])
-            if with_records and len(numbers) > ITEM_BATCH:
-                self._take_record(path)
+            job, numbers = self._jobs[path], sorted(work[path])
+            if len(numbers) > ITEM_BATCH:
+                job = self._shared(job, with_records)
             for start in range(0, len(numbers), ITEM_BATCH):
                 if path in self._writer.skipped:
                     break
-                batch.append(replace(self._jobs[path], numbers=numbers[start : start + ITEM_BATCH]))
+                batch.append(replace(job, numbers=numbers[start : start + ITEM_BATCH]))
                 if sum(len(job.numbers) for job in batch) >= ITEM_BATCH:
                     yield batch
                     batch = []
         if batch:
             yield batch
 
-    def _take_record(self, path: str) -> None:
-        """Digest a file that many batches share once, here, rather than in each."""
-        job = self._jobs[path]
-        with suppress(OSError):  # the worker meets it too, and reports it
-            self._jobs[path] = replace(job, record=job.record or record_of(job, self._runner.stop))
+    def _shared(self, job: Job, with_record: bool) -> Job:
+        """Digest and decode a file that spans many batches once, rather than in each."""
+        with suppress(OSError, ImageError):  # the worker meets it too, and reports it
+            if with_record:
+                job = replace(job, record=record_of(job, self._runner.stop))
+            if self._runner.in_process:
+                job = replace(job, source=open_source(job.image, self._writer.settings.axes))
+        return job
 
     def _run(
         self,
@@ -194,7 +196,7 @@ class Indexer:
         batches: Iterable[Sequence[Job]],
         total: int,
         message: str,
-    ) -> Generator[tuple[Job, list[Found]]]:
+    ) -> Generator[tuple[Job, list[Found]], None, None]:
         """What each job found. Reports progress, and skips the files of jobs that failed."""
         done = 0
         if total:
@@ -217,8 +219,3 @@ class Indexer:
 
 def _count(work: Work) -> int:
     return sum(map(len, work.values()))
-
-
-def _first(misfits: Mapping[str, str]) -> str:
-    path = min(misfits)
-    return f"{path}: {misfits[path]}"

@@ -32,6 +32,7 @@ class Manifest:
     space: Space
     segments: tuple[SegmentEntry, ...]
     skipped: Mapping[str, Skip]
+    guesses: Mapping[str, str]  # by path: what had to be guessed about the axes
 
     def to_bytes(self) -> bytes:
         content = {
@@ -40,6 +41,7 @@ class Manifest:
             "space": self.space.to_json(),
             "segments": [_entry_to_json(entry) for entry in self.segments],
             "skipped": {stored_path(path): self.skipped[path] for path in sorted(self.skipped)},
+            "guesses": {stored_path(path): self.guesses[path] for path in sorted(self.guesses)},
         }
         head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
         return json.dumps(head | content).encode()
@@ -67,6 +69,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
                 local_path(path): Skip(reason, stamps and tuple(stamps))
                 for path, (reason, stamps) in content["skipped"].items()
             },
+            guesses={local_path(path): guess for path, guess in content["guesses"].items()},
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

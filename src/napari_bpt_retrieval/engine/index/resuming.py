@@ -56,6 +56,7 @@ def resume(
         return Writer(directory, settings, routes), [notice]
     writer = Writer(directory, settings, routes, previous.space, segments)
     writer.skipped.update(previous.skipped)
+    writer.guesses.update(previous.guesses)
     if len(segments) == len(opened):
         return writer, []
     return writer, ["Part of the index was damaged or missing; its images are indexed again."]

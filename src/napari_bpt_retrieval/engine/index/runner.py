@@ -24,6 +24,7 @@ class Runner:
     executor: Executor | None  # None runs tasks in the calling thread
     workers: int
     stop: threading.Event | None
+    in_process: bool = True  # whether tasks can be given objects that do not pickle
 
     def check_stop(self) -> None:
         if self.stop is not None and self.stop.is_set():
@@ -31,7 +32,7 @@ class Runner:
 
     def run(
         self, task: Callable[[Batch], Result], batches: Iterable[Batch]
-    ) -> Generator[tuple[Batch, Result]]:
+    ) -> Generator[tuple[Batch, Result], None, None]:
         """Each batch with its result, as they finish. Closing cancels what has not started."""
         if self.executor is None:
             for batch in batches:
@@ -64,7 +65,7 @@ def open_runner(
     if workers is not None and workers < 1:
         raise SettingsError(f"workers is {workers}; give 1 or more.")
     if executor is not None:
-        yield Runner(executor, workers or FOREIGN_WORKERS, stop)
+        yield Runner(executor, workers or FOREIGN_WORKERS, stop, in_process=False)
         return
     threads = workers or min(_usable_cores(), MOST_THREADS)
     if threads == 1:

@@ -7,6 +7,7 @@ from os import fspath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.images import checked_axes
 
 FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
 
@@ -60,6 +61,8 @@ class IndexSettings:
             object.__setattr__(self, "smallest_object", int(self.smallest_object))
         if self.channels is not None:
             object.__setattr__(self, "channels", _checked_channels(self.channels))
+        if self.axes is not None:
+            object.__setattr__(self, "axes", checked_axes(self.axes))
         for name in ("segmentations", "model"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, fspath(getattr(self, name)))

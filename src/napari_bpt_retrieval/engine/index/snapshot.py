@@ -38,6 +38,7 @@ class IndexInfo:
     stale: tuple[str, ...]  # indexed, but changed, renamed or gone since
     unindexed: tuple[str, ...]  # new or partly indexed; the next build takes them in
     skipped: Mapping[str, str]  # path: reason
+    guesses: Mapping[str, str]  # path: what was guessed about its axes, and how to settle it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +54,7 @@ class Index:
     space: Space
     segments: tuple[Segment, ...]
     skipped: Mapping[str, str]
+    guesses: Mapping[str, str]
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
     _digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
@@ -131,6 +133,7 @@ class Index:
             stale=tuple(sorted(stale)),
             unindexed=tuple(sorted(unindexed)),
             skipped=self.skipped,
+            guesses=self.guesses,
         )
 
 
@@ -155,7 +158,9 @@ def open_index(path: StrPath) -> Index:
         )
     folder = place if default_dir else indexed_folder(index_dir, manifest, segments)
     skipped = {path: skip.reason for path, skip in manifest.skipped.items()}
-    return Index(folder, index_dir, manifest.settings, manifest.space, segments, skipped)
+    return Index(
+        folder, index_dir, manifest.settings, manifest.space, segments, skipped, manifest.guesses
+    )
 
 
 def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:

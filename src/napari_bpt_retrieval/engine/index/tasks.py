@@ -34,8 +34,10 @@ class Job:
     path: str
     image: Any  # a Path if `listed`, else whatever `open_source` takes
     listed: Listed | None = None
-    record: FileRecord | None = None  # left out, the worker takes it
     numbers: Sequence[int] = ()
+    # Shared by the many jobs of a large file; otherwise left to the worker.
+    record: FileRecord | None = None
+    source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,17 @@ class Outcome(Generic[Found]):
     lasting: bool = False  # whether the same file would fail again
 
 
-class Described(NamedTuple):
-    row: Row | None  # None for a misfit that was not to be clipped
-    misfit: str | None  # why the item needs another Space
+class Survey(NamedTuple):
+    """What a file's header tells."""
+
+    layouts: list[Layout]  # of each item
+    guess: str | None  # what had to be guessed about its axes
+
+
+class Misfit(NamedTuple):
+    """Why an item needs another Space."""
+
+    reason: str
 
 
 class _Part(NamedTuple):
@@ -65,45 +75,37 @@ class Tasks:
     settings: IndexSettings
     stop: threading.Event | None = None  # only for threads: an Event does not pickle
 
-    def survey(self, jobs: Sequence[Job]) -> list[Outcome[Layout]]:
-        """The layout of each of a file's items, from its header alone."""
-
-        def layouts(job: Job) -> Iterator[Layout]:
+    def survey(self, jobs: Sequence[Job]) -> list[Outcome[Survey]]:
+        def surveyed(job: Job) -> Iterator[Survey]:
             if job.listed and images.is_export(job.image):
                 raise ImageError("This is an export of search results, not an image to search.")
-            with images.open_source(job.image, self.settings.axes) as source:
-                for info, _, _ in self._parts(source):
-                    yield info.colour, info.dtype, info.channel_names
+            source = images.open_source(job.image, self.settings.axes)
+            infos = (part.info for part in self._parts(source))
+            yield Survey([(i.colour, i.dtype, i.channel_names) for i in infos], source.notice)
 
-        return [_attempt(layouts, job) for job in jobs]
+        return [_attempt(surveyed, job) for job in jobs]
 
-    def sample(self, misfitting: Space | None, jobs: Sequence[Job]) -> list[Outcome[Sample]]:
-        """A summary of each item, or only of those that misfit a Space."""
-
+    def sample(self, jobs: Sequence[Job]) -> list[Outcome[Sample]]:
         def samples(job: Job) -> Iterator[Sample]:
             for _, _, _, picture in self._read(job):
-                sample = images.sample(picture)
-                if misfitting is None or misfitting.misfit(sample):
-                    yield sample
+                yield images.sample(picture)
 
         return [_attempt(samples, job) for job in jobs]
 
-    def describe(self, space: Space, clip: bool, jobs: Sequence[Job]) -> list[Outcome[Described]]:
-        """The row of each item. One that misfits `space` gets a row only if `clip` is set."""
+    def describe(
+        self, space: Space, check_fit: bool, jobs: Sequence[Job]
+    ) -> list[Outcome[Row | Misfit]]:
         method = get_method(self.settings.method, self.settings.model)
         method.prepare()
 
-        def described(job: Job) -> Iterator[Described]:
+        def described(job: Job) -> Iterator[Row | Misfit]:
             # The digest comes first, so that a file that changes meanwhile is found stale.
             record = job.record or record_of(job)
             segmentation = job.listed.segmentation if job.listed else None
             for number, count, (info, tile, smallest), picture in self._read(job):
-                misfit = space.misfit(images.sample(picture))
-                if misfit and not clip:
-                    yield Described(None, misfit)
+                if check_fit and (reason := space.misfit(images.sample(picture))):
+                    yield Misfit(reason)
                     return
-                scale = tile.working_shape[1] / (tile.window[3] - tile.window[1])
-                objects = _read_objects(segmentation, info, tile)
                 item = Item(
                     record=record,
                     plane=info.plane,
@@ -111,12 +113,13 @@ class Tasks:
                     image_shape=info.shape,
                     working_shape=tile.working_shape,
                     smallest=smallest,
-                    content_key=_content_key(picture),
+                    content_key=_content_key(space.as_read(picture)),
                     number=number,
                     file_items=count,
                 )
-                arrays = method.describe(picture, space, smallest * scale, objects)
-                yield Described(Row(item, arrays), misfit)
+                working_smallest = min(smallest, images.WORKING_SMALLEST)
+                objects = _read_objects(segmentation, info, tile)
+                yield Row(item, method.describe(picture, space, working_smallest, objects))
 
         return [_attempt(described, job) for job in jobs]
 
@@ -129,16 +132,16 @@ class Tasks:
         return [_Part(info, *planned) for info in source.planes for planned in plan(info.shape)]
 
     def _read(self, job: Job) -> Iterator[tuple[int, int, _Part, Picture]]:
-        with images.open_source(job.image, self.settings.axes) as source:
-            parts = self._parts(source)
-            for number in job.numbers:
-                if self.stop is not None and self.stop.is_set():
-                    raise StoppedError("Stopped.")
-                if number >= len(parts):
-                    raise ImageError("The file changed while it was indexed. Index again.")
-                info, tile, _ = parts[number]
-                picture = source.read(info.plane, tile.window, tile.working_shape)
-                yield number, len(parts), parts[number], picture
+        source = images.open_source(job.source or job.image, self.settings.axes)
+        parts = self._parts(source)
+        for number in job.numbers:
+            if self.stop is not None and self.stop.is_set():
+                raise StoppedError("Stopped.")
+            if number >= len(parts):
+                raise ImageError("The file changed while it was indexed. Index again.")
+            info, tile, _ = parts[number]
+            picture = source.read(info.plane, tile.window, tile.working_shape)
+            yield number, len(parts), parts[number], picture
 
 
 def record_of(job: Job, stop: threading.Event | None = None) -> FileRecord:

@@ -33,6 +33,7 @@ class Writer:
         self.space = space
         self.segments = list(segments)
         self.skipped: dict[str, Skip] = {}
+        self.guesses: dict[str, str] = {}
         self.committed = sum(segment.image_count for segment in self.segments)
         self._store = store
         self._folders = folders
@@ -51,6 +52,11 @@ class Writer:
 
     def amend(self, removed: Collection[str], updated: Mapping[str, FileRecord]) -> None:
         """Remove files, and give others new records, by their indexed paths."""
+        self.guesses = {
+            updated[path].path if path in updated else path: guess
+            for path, guess in self.guesses.items()
+            if path not in removed
+        }
         for place, segment in enumerate(self.segments if removed or updated else ()):
             paths = {index: segment.record(index).path for index in segment.live_indices()}
             gone = segment.entry.removed | {i for i, path in paths.items() if path in removed}
@@ -63,22 +69,20 @@ class Writer:
     def skip(self, path: str, skip: Skip) -> None:
         """List a file as skipped, and take out any of its items that were described."""
         self.skipped[path] = skip
+        self.guesses.pop(path, None)
         self._pending = [row for row in self._pending if row.item.path != path]
         for place, segment in enumerate(self.segments):
             if indices := segment.indices_of(path):
                 entry = replace(segment.entry, removed=segment.entry.removed.union(indices))
                 self.segments[place] = Segment(segment.columns, entry)
 
-    def add(self, rows: Iterable[Row]) -> None:
-        """Gather rows, and commit when they fill a segment or have waited long enough."""
-        for row in rows:
-            self._pending.append(row)
-            self._pending_bytes += row.nbytes
-            if _is_full(len(self._pending), self._pending_bytes):
-                self.commit()
+    def add(self, row: Row) -> None:
+        """Gather a row, and commit when they fill a segment or have waited long enough."""
+        self._pending.append(row)
+        self._pending_bytes += row.nbytes
         now = time.monotonic()
         wait = min(max((now - self._started) / 5, FIRST_COMMIT_SECONDS), LONGEST_COMMIT_SECONDS)
-        if self._pending and now - self._last_commit >= wait:
+        if now - self._last_commit >= wait or _is_full(len(self._pending), self._pending_bytes):
             self.commit()
             if len(small := list(filter(_is_small, self.segments))) > MOST_SMALL_SEGMENTS:
                 self._merge(small)
@@ -92,7 +96,7 @@ class Writer:
             return
         entries = tuple(segment.entry for segment in self.segments)
         self._store.publish(
-            Manifest(self._folders, self.settings, self.space, entries, self.skipped)
+            Manifest(self._folders, self.settings, self.space, entries, self.skipped, self.guesses)
         )
         self.committed = sum(segment.image_count for segment in self.segments)
         self._restarted = False
