@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_file
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
 from napari_bpt_retrieval.engine.index.listing import Listing, list_images
 from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
-from napari_bpt_retrieval.engine.index.manifest import Skip
+from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
@@ -132,7 +132,7 @@ def _catch_up(
     writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {
         path: skip
         for path, skip in writer.skipped.items()
-        if path in listing.images and skip.stamps == listing.images[path].stamps
+        if skip.lasting and path in listing.images and skip.stamps == listing.images[path].stamps
     }
     unfinished = {}
     for path in listing.images.keys() - writer.skipped.keys():
@@ -145,9 +145,8 @@ def _catch_up(
 def _snapshot(
     writer: Writer, folder: Path | None, index_dir: Path | None, notices: list[str]
 ) -> Index:
-    skipped = {path: writer.skipped[path].reason for path in sorted(writer.skipped)}
     if writer.space is None or not writer.segments:
-        raise _no_images(str(folder or "The collection"), skipped)
+        raise _no_images(str(folder or "The collection"), skip_reasons(writer.skipped))
     segments = tuple(writer.segments)
     return Index(
         folder,
@@ -155,7 +154,7 @@ def _snapshot(
         writer.settings,
         writer.space,
         segments,
-        skipped,
+        writer.skipped,
         writer.guesses,
         tuple(notices),
     )

@@ -205,8 +205,8 @@ class Indexer:
             for batch, outcomes in results:
                 for job, outcome in zip(batch, outcomes, strict=True):
                     if outcome.failure is not None:
-                        stamps = job.listed.stamps if job.listed and outcome.lasting else None
-                        self._writer.skip(job.path, Skip(outcome.failure, stamps))
+                        stamps = job.listed.stamps if job.listed else ()
+                        self._writer.skip(job.path, Skip(outcome.failure, stamps, outcome.lasting))
                     elif job.path not in self._writer.skipped:
                         yield job, outcome.found
                     done += len(job.numbers) or 1

@@ -22,7 +22,12 @@ class Skip(NamedTuple):
     """Why a file is not in the index."""
 
     reason: str
-    stamps: tuple[int, ...] | None = None  # if given, it is tried again only once these change
+    stamps: tuple[int, ...] = ()  # of the file and its segmentation when it was tried
+    lasting: bool = False  # whether it is pointless to try again while those are the same
+
+
+def skip_reasons(skips: Mapping[str, Skip]) -> dict[str, str]:
+    return {path: skips[path].reason for path in sorted(skips)}
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,8 @@ def read_manifest(index_dir: Path) -> Manifest | None:
             space=Space.from_json(content["space"]),
             segments=tuple(map(_entry_from_json, content["segments"])),
             skipped={
-                local_path(path): Skip(reason, stamps and tuple(stamps))
-                for path, (reason, stamps) in content["skipped"].items()
+                local_path(path): Skip(reason, tuple(stamps), lasting)
+                for path, (reason, stamps, lasting) in content["skipped"].items()
             },
             guesses={local_path(path): guess for path, guess in content["guesses"].items()},
         )

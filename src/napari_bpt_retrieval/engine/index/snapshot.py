@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.index.location import (
     existing_index_dir,
     follow_routes,
 )
-from napari_bpt_retrieval.engine.index.manifest import Manifest, read_manifest
+from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest, skip_reasons
 from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
@@ -53,7 +53,7 @@ class Index:
     settings: IndexSettings
     space: Space
     segments: tuple[Segment, ...]
-    skipped: Mapping[str, str]
+    skips: Mapping[str, Skip]
     guesses: Mapping[str, str]
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
@@ -61,6 +61,11 @@ class Index:
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
+
+    @property
+    def skipped(self) -> Mapping[str, str]:
+        """Why files were left out, by path."""
+        return skip_reasons(self.skips)
 
     @property
     def image_count(self) -> int:
@@ -119,7 +124,11 @@ class Index:
             changes = find_changes(self.folder, listing.images, files)
             renamed = {path for path, record in changes.updated.items() if record.path != path}
             stale = changes.outdated | renamed
-            unindexed = listing.images.keys() - whole - stale - self.skipped.keys()
+            unindexed = {
+                path
+                for path in listing.images.keys() - whole - stale
+                if path not in self.skips or self.skips[path].stamps != listing.images[path].stamps
+            }
         return IndexInfo(
             folder=self.folder,
             index_dir=self.index_dir,
@@ -157,9 +166,14 @@ def open_index(path: StrPath) -> Index:
             f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
         )
     folder = place if default_dir else indexed_folder(index_dir, manifest, segments)
-    skipped = {path: skip.reason for path, skip in manifest.skipped.items()}
     return Index(
-        folder, index_dir, manifest.settings, manifest.space, segments, skipped, manifest.guesses
+        folder,
+        index_dir,
+        manifest.settings,
+        manifest.space,
+        segments,
+        manifest.skipped,
+        manifest.guesses,
     )
 
 
