@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import ambiguity, guessed_axes, setting_applies
+from napari_bpt_retrieval.engine.images.axes import (
+    ambiguity,
+    colour_doubt,
+    guessed_axes,
+    setting_applies,
+)
 from napari_bpt_retrieval.engine.images.picture import Picture, full_scale
 from napari_bpt_retrieval.engine.images.raster import Key, Raster, Sliceable
 
@@ -56,8 +61,9 @@ def described_raster(levels: Sequence[Sliceable], axes: str) -> Raster:
 
 def picture_raster(picture: Picture) -> Raster:
     values, valid = picture.values, picture.valid
+    opaque = np.array(full_scale(values.dtype), values.dtype)
     return Raster(
-        [values if valid is None else np.dstack([values, valid])],
+        [values if valid is None else np.dstack([values, valid * opaque])],
         "YXC",
         colour=picture.colour,
         alpha=valid is not None,
@@ -70,10 +76,10 @@ def npy_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     mapped = np.lib.format.open_memmap(path, mode="r")
     data = MappedFile(path, mapped.offset, mapped.shape, mapped.dtype, np.isfortran(mapped))
     raster = array_raster([data], setting)
-    if raw:
-        return [replace(raster, notice=None)]
-    if raster.notice and len(data.shape) == 3 and data.shape[0] <= _LIKELY_CHANNELS:
+    if not raw and raster.notice and len(data.shape) == 3 and data.shape[0] <= _LIKELY_CHANNELS:
         raise ImageError(raster.notice)
+    if raster.colour and raster.dtype != "uint8" and raster.axes != setting:
+        return [replace(raster, notice=colour_doubt(raster.axes, read_as_colour=True))]
     return [raster]
 
 

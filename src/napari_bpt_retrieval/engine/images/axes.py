@@ -64,3 +64,13 @@ def ambiguity(axes: str, shape: Sequence[int]) -> str | None:
                 f"set axes to {before}Z{after} or {before}C{after}"
             )
     return None
+
+
+def colour_doubt(axes: str, *, read_as_colour: bool) -> str:
+    """A sentence on an S axis that may not hold colours."""
+    axes = re.sub(f"[{UNKNOWN_AXES}]", "T", axes)
+    return (
+        f"it may hold colours or channels, and was read as "
+        f"{'colours' if read_as_colour else 'channels'}; set axes to {axes} for colours or "
+        f"{axes.replace('S', 'C')} for channels"
+    )

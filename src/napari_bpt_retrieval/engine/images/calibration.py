@@ -13,9 +13,12 @@ _MICROMETRES = {
 }
 
 
+def micrometres(length: float, unit: object) -> float:
+    """The length in µm, or 0 if the unit is not one of length."""
+    return length * _MICROMETRES.get(str(unit).lower(), 0.0)
+
+
 def pixel_size(height: float, width: float, unit: object) -> tuple[float, float] | None:
     """A pixel's height and width in µm, or None if the file's figures are not lengths."""
-    factor = _MICROMETRES.get(str(unit).lower())
-    if factor is None or not (0 < height < math.inf and 0 < width < math.inf):
-        return None
-    return height * factor, width * factor
+    size = micrometres(height, unit), micrometres(width, unit)
+    return size if all(0 < side < math.inf for side in size) else None

@@ -1,6 +1,7 @@
 """From sRGB to one channel of lightness and two of chroma."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,19 @@ def to_yuv(rgb: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.stack([luma, (blue - luma) / 1.772, (red - luma) / 1.402])
 
 
-def to_lab(rgb: NDArray[np.float32]) -> NDArray[np.float32]:
+def to_lab(rgb: NDArray[Any]) -> NDArray[np.float32]:
     """Lightness and CIELAB's a and b (D65, in hundreds), as (3, rows, columns).
 
-    Lightness is the sRGB grey of equal L*, so a grey keeps its value. `rgb` must lie in 0..1.
+    `rgb` is uint8, or lies in 0..1. Lightness is the sRGB grey of equal L*, so a grey keeps its
+    value.
     """
+    if rgb.dtype == np.uint8:
+        codes = np.multiply(rgb, _CODES // 255, dtype=np.uint16, order="C")
+    else:
+        codes = np.rint(rgb * _CODES).astype(np.uint16, order="C")
     lab = np.empty((3, *rgb.shape[:2]), np.float32)
-    _fill_lab(np.ascontiguousarray(rgb).reshape(-1, 3), *_tables(), lab.reshape(3, -1))
+    linear, root, grey = _tables()
+    _fill_lab(codes.reshape(-1, 3), linear, root, grey, lab.reshape(3, -1))
     return lab
 
 
@@ -42,12 +49,14 @@ def _tables() -> tuple[NDArray[np.float32], ...]:
 def _interpolated(table: NDArray[np.float32], light: np.float32) -> np.float32:
     position = light * np.float32(_STEPS)
     step = np.uint32(position)
-    return np.float32(table[step] + (position - np.float32(step)) * (table[step + 1] - table[step]))
+    return np.float32(
+        table[step] + (position - np.float32(step)) * (table[step + np.uint32(1)] - table[step])
+    )
 
 
 @kernel
 def _fill_lab(
-    rgb: NDArray[np.float32],
+    rgb: NDArray[np.uint16],
     linear: NDArray[np.float32],
     root: NDArray[np.float32],
     grey: NDArray[np.float32],
@@ -56,11 +65,9 @@ def _fill_lab(
     f = np.float32
     for i in range(rgb.shape[0]):
         if rgb[i, 0] == rgb[i, 1] and rgb[i, 1] == rgb[i, 2]:
-            lab[0, i], lab[1, i], lab[2, i] = rgb[i, 0], 0.0, 0.0
+            lab[0, i], lab[1, i], lab[2, i] = f(rgb[i, 0]) / f(_CODES), 0.0, 0.0
             continue
-        red = linear[np.uint32(rgb[i, 0] * f(_CODES) + f(0.5))]
-        green = linear[np.uint32(rgb[i, 1] * f(_CODES) + f(0.5))]
-        blue = linear[np.uint32(rgb[i, 2] * f(_CODES) + f(0.5))]
+        red, green, blue = linear[rgb[i, 0]], linear[rgb[i, 1]], linear[rgb[i, 2]]
         # XYZ over the white point's, so each row adds up to 1.
         x = f(0.433953) * red + f(0.376219) * green + f(0.189828) * blue
         y = f(0.212671) * red + f(0.715160) * green + f(0.072169) * blue

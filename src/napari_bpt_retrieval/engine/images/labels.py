@@ -20,6 +20,7 @@ from napari_bpt_retrieval.engine.images.resampling import nearest_indices
 from napari_bpt_retrieval.engine.images.source import Source, explained, open_source
 
 _BAND_PIXELS = 2**22
+_FIRST_COLOUR = 2**16  # above every grey
 
 
 def read_example(
@@ -35,8 +36,8 @@ def read_example(
         painted = painted[..., 0]
     if not painted.any():
         raise QueryError("The query is empty. Paint at least one region, with a label above 0.")
-    if painted.ndim == 2 and len(source.planes) > 1 and source.notice and source.path is None:
-        source = _as_channels(source, image)
+    if painted.ndim == 2 and source.notice and source.path is None:
+        source = _as_channels(source)
     plane, flat = _painted_plane(source, painted)
     info = source.info(plane)
     orientation = _orientation_to_fit(flat.shape, info)
@@ -84,7 +85,7 @@ def _is_path(value: object) -> bool:
 
 def _whole_file(path: Path) -> NDArray[Any]:
     with explained(path.name):
-        rasters = file_rasters(path, None, raw=True)
+        rasters = [_as_stack(raster) for raster in file_rasters(path, None, raw=True)]
         raster = rasters[0]
         window = (0, 0, *raster.shape())
         planes = [
@@ -95,9 +96,18 @@ def _whole_file(path: Path) -> NDArray[Any]:
         leading = [len(rasters)] * (len(rasters) > 1)
         leading += [raster.levels[0].shape[i] for i in raster.plane_positions]
         labels = np.stack(planes).reshape(*leading, *planes[0].shape)
-    if raster.colour and labels.max() > 255:  # number the colours, as a palette would
+    if raster.colour and labels.max() >= _FIRST_COLOUR:  # number them, as a palette would
         return np.searchsorted(np.union1d(labels, [0]), labels)
     return labels
+
+
+def _as_stack(raster: Raster) -> Raster:
+    """Writers tag a short stack as colours or channels, which labels do not have."""
+    if raster.axes[-2:] != "YX":
+        return raster
+    return Raster(
+        raster.levels, "Q" * (len(raster.axes) - 2) + "YX", orientation=raster.orientation
+    )
 
 
 def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
@@ -105,9 +115,10 @@ def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     if raster.alpha:
         block = np.where(block[..., -1:] > 0, block[..., :-1], 0)
     if not raster.colour:
-        return block.max(axis=2) if block.shape[2] > 1 else block[..., 0]
+        return np.asarray(block.max(axis=2))
     red, green, blue = np.moveaxis(block.astype(np.int32), 2, 0)
-    return np.where((red == green) & (green == blue), red, 256 + (red << 16 | green << 8 | blue))
+    packed = _FIRST_COLOUR + (red << 16 | green << 8 | blue)
+    return np.asarray(np.where((red == green) & (green == blue), red, packed))
 
 
 def _whole_numbers(labels: NDArray[Any]) -> NDArray[np.integer[Any]]:
@@ -127,10 +138,10 @@ def _whole_numbers(labels: NDArray[Any]) -> NDArray[np.integer[Any]]:
     return labels.astype(np.int32) if labels.dtype.kind == "f" else labels
 
 
-def _as_channels(source: Source, image: Any) -> Source:
+def _as_channels(source: Source) -> Source:
     """One flat mask over a bare stack says that the stack's planes are channels."""
     raster = source.rasters[0]
-    if isinstance(image, Source) or len(raster.axes) != 3:
+    if raster.axes != "QYX":
         return source
     return Source([replace(raster, axes="CYX", notice=None)])
 
@@ -141,8 +152,8 @@ def _painted_plane(source: Source, painted: NDArray[Any]) -> tuple[Plane, NDArra
     raster = source.rasters[0]
     # napari shows channels as a slider, so its labels have that axis too.
     stored = tuple(raster.levels[0].shape)
-    if painted.shape == stored and "C" in raster.axes and len(source.rasters) == 1:
-        painted = painted.max(axis=raster.axes.index("C"))
+    if painted.shape == stored and raster.channel_axis is not None and len(source.rasters) == 1:
+        painted = painted.max(axis=raster.channel_axis)
     leading = [length for length in painted.shape[:-2] if length > 1]
     if leading != [length for length in lengths if length > 1]:
         if not lengths:
@@ -167,10 +178,8 @@ def _matching_plane(rasters: list[Raster], info: PlaneInfo) -> tuple[Raster, Pla
     wanted = info.plane
     if len(rasters) > 1 and wanted and wanted[0] < len(rasters):
         rasters, wanted = [rasters[wanted[0]]], wanted[1:]
-    raster = rasters[0]
+    raster = _as_stack(rasters[0]) if wanted else rasters[0]
     shape = raster.levels[0].shape
-    if wanted and not raster.plane_positions and raster.axes in ("SYX", "CYX"):
-        raster = Raster(raster.levels, "ZYX")  # a short stack that its writer took for colours
     lengths = [shape[i] for i in raster.plane_positions]
     if len(lengths) != len(wanted) or any(i >= n for i, n in zip(wanted, lengths, strict=True)):
         raise ImageError("it does not have the same planes as its image")

@@ -57,7 +57,7 @@ def default_channel_names(count: int) -> tuple[str, ...]:
 def full_scale(dtype: DTypeLike) -> float:
     """The value of white, by convention: the type's largest integer, or 1."""
     kind = np.dtype(dtype)
-    return float(np.iinfo(kind).max) if kind.kind in "iu" else 1.0
+    return float(np.iinfo(kind.name).max) if kind.kind in "iu" else 1.0
 
 
 def plane_name(plane: Plane, plane_axes: str) -> str:

@@ -99,9 +99,11 @@ class _Frames:
             import imagecodecs  # Pillow cuts 16-bit colour to 8 bits
 
             return np.asarray(imagecodecs.png_decode(self._path.read_bytes()))
-        image = self._animation or open_header(io.BytesIO(self._path.read_bytes()))
+        image = self._animation  # frames build on each other, so carry on from the last
+        if image is None or image.tell() > frame:
+            image = open_header(io.BytesIO(self._path.read_bytes()))
         if self.shape[0] > 1:
-            self._animation = image  # frames build on each other, so carry on from the last
+            self._animation = image
             image.seek(frame)
         if self._reduction > 1:
             image.draft(None, (image.width // self._reduction, image.height // self._reduction))

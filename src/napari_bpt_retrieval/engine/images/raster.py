@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.images.picture import (
     Shape,
     Window,
     default_channel_names,
+    full_scale,
 )
 
 MAX_PLANE_PIXELS = 2_500_000_000
@@ -75,7 +76,7 @@ class Raster:
         """The channels' names, without alpha."""
         if self.colour:
             return COLOUR_NAMES
-        axis = self._channel_axis
+        axis = self.channel_axis
         count = 1 if axis is None else self.levels[0].shape[axis] - self.alpha
         names = tuple(self.channel_names)
         usable = len(names) == len(set(names)) == count and all(names)
@@ -85,9 +86,15 @@ class Raster:
     def plane_positions(self) -> list[int]:
         """Which axes a plane's indices run along."""
         shape = self.levels[0].shape
-        others = [i for i, a in enumerate(self.axes) if a not in "YX" and i != self._channel_axis]
+        others = [i for i, a in enumerate(self.axes) if a not in "YX" and i != self.channel_axis]
         long = [i for i in others if shape[i] > 1]
         return others if long and self.keeps_single_axes else long
+
+    def chunk_rows(self, level: int) -> int:
+        """How many rows a dask or zarr array decodes to give one."""
+        data = self.levels[level]
+        chunk = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
+        return int(chunk[self.axes.index("Y")]) if chunk else 1
 
     def planes(self) -> Iterator[Plane]:
         return np.ndindex(*(self.levels[0].shape[i] for i in self.plane_positions))
@@ -98,8 +105,8 @@ class Raster:
             self.axes.index("Y"): slice(window[0], window[2]),
             self.axes.index("X"): slice(window[1], window[3]),
         }
-        if self._channel_axis is not None:
-            kept[self._channel_axis] = slice(None)
+        if self.channel_axis is not None:
+            kept[self.channel_axis] = slice(None)
         indices = dict(zip(self.plane_positions, plane, strict=True))
         key = tuple(kept.get(i, indices.get(i, 0)) for i in range(len(self.axes)))
         block = np.asarray(self.levels[level][key])
@@ -113,7 +120,7 @@ class Raster:
         values = self.block(plane, window, level)
         valid = None
         if self.alpha:
-            values, valid = values[..., :-1], values[..., -1] > 0
+            values, valid = values[..., :-1], _is_opaque(values[..., -1])
         if self.decode is not None:
             values = self.decode(values)
         if values.dtype.kind == "b":
@@ -126,8 +133,13 @@ class Raster:
         return np.where(valid[..., None], values, 0), valid
 
     @property
-    def _channel_axis(self) -> int | None:
+    def channel_axis(self) -> int | None:
         return next((self.axes.index(axis) for axis in "SC" if axis in self.axes), None)
+
+
+def _is_opaque(alpha: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where at least half of a pixel shows; a drop shadow is no part of its object."""
+    return alpha > full_scale(alpha.dtype) // 2 if alpha.dtype.kind in "iu" else alpha >= 0.5
 
 
 def check_size(shape: Shape, limit: int, cure: str) -> None:

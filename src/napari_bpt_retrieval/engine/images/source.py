@@ -208,6 +208,7 @@ def _resampled(
     channels = len(raster.names)
     average = AreaAverage((bottom - top, right - left), shape, channels)
     step = max(1, _BAND_VALUES // ((right - left) * channels))
+    step = min(max(step, raster.chunk_rows(level)), 16 * step)
     for row in range(top, bottom, step):
         band = (row, left, min(row + step, bottom), right)
         average.add(row - top, *raster.pixels(plane, band, level))

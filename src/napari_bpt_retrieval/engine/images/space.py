@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.images.samples import (
     without_false_colour,
 )
 
-_COLOUR_MODELS = {"lab": (("lightness", "a", "b"), to_lab), "yuv": (("Y", "U", "V"), to_yuv)}
+_COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
 _RGB = "rgb"  # the key of the one range that red, green and blue share
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 _TOLERANCE = 0.25  # of a range: values further out than this need a new one
@@ -82,7 +82,7 @@ class Space:
     @property
     def names(self) -> tuple[str, ...]:
         names = tuple(self.layout[place] for place in self._places)
-        return _COLOUR_MODELS[self.colour_model][0] + names[1:] if self.colour else names
+        return _COLOUR_FEATURES[self.colour_model] + names[1:] if self.colour else names
 
     @property
     def signed(self) -> tuple[bool, ...]:
@@ -92,16 +92,15 @@ class Space:
     def features(self, picture: Picture) -> NDArray[np.float32]:
         """The picture's features, as (len(names), rows, columns)."""
         picture = self.as_read(picture)
-        scaled = self.scaled(picture)
         count = len(self.names)
         if picture.colour:
-            converted = _COLOUR_MODELS[self.colour_model][1](scaled)
+            converted = self._from_rgb(picture)
             if count == 3 and self.colour:
                 return converted
             filled = dict(enumerate(converted[: 3 if self.colour else 1]))
         else:
             unsigned = [i for i, signed in enumerate(self.signed) if not signed]
-            filled = dict(zip(unsigned, np.moveaxis(scaled, 2, 0), strict=True))
+            filled = dict(zip(unsigned, np.moveaxis(self.scaled(picture), 2, 0), strict=True))
         features = np.zeros((count, *picture.shape), np.float32)
         for i, feature in filled.items():
             features[i] = feature
@@ -186,11 +185,17 @@ class Space:
         fields: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
         }
-        return cls(**(fields | {"ranges": ranges}))
+        return replace(cls(**fields), ranges=ranges)
 
     @property
     def _places(self) -> Sequence[int]:
         return range(len(self.layout)) if self.chosen is None else self.chosen
+
+    def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
+        if self.colour_model == "yuv":
+            return to_yuv(self.scaled(picture))
+        plain = picture.values.dtype == np.uint8 and not self.per_image
+        return to_lab(picture.values if plain else self.scaled(picture))
 
     def _own_ranges(self, sample: Sample) -> dict[str, Range]:
         if not sample.ranges:
@@ -242,18 +247,14 @@ def _colour_range(values: Range, dtype: str) -> Range:
     low, high = values
     if dtype == "uint8":
         return 0.0, 255.0
-    white = next(
-        (white for white in _WHITES if _holds((0.0, white), values) and high < 1.1 * white), None
-    )
+    white = next((white for white in _WHITES if -0.1 * white < low and high < 1.1 * white), None)
     # A narrow band far from black is an offset, not a grey picture.
     return values if white is None or high - low < min(low, white) / 4 else (0.0, white)
 
 
 def _unit(values: NDArray[Any], limits: Range) -> NDArray[np.float32]:
     low, high = limits
-    exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-    scaled = values.astype(exact)
-    if low:
-        scaled -= exact(low)
+    exact: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    scaled = np.subtract(values, exact(low), dtype=exact)
     scaled /= exact(high - low) or 1
     return np.asarray(np.clip(scaled, 0, 1, out=scaled), np.float32)

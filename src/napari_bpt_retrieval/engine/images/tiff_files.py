@@ -12,8 +12,13 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import ambiguity, guessed_axes, setting_applies
-from napari_bpt_retrieval.engine.images.calibration import pixel_size
+from napari_bpt_retrieval.engine.images.axes import (
+    ambiguity,
+    colour_doubt,
+    guessed_axes,
+    setting_applies,
+)
+from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.orientation import known_orientation
 from napari_bpt_retrieval.engine.images.picture import full_scale
 from napari_bpt_retrieval.engine.images.raster import Raster
@@ -94,17 +99,13 @@ def _samples(series: Any) -> tuple[bool, bool, str | None]:
     rgb = page.photometric == PHOTOMETRIC.RGB or (page.photometric == PHOTOMETRIC.YCBCR and jpeg)
     if not rgb or page.samplesperpixel != 3 + alpha:
         return False, alpha, None
-    if series.dtype != np.uint8 and series.parent.is_imagej:  # its colour is always 8-bit
+    deep, planar = series.dtype != np.uint8, page.axes == "SYX"
+    if deep and series.parent.is_imagej:  # its colour images are always 8-bit
         return False, False, None
-    if series.dtype != np.uint8 and series.kind == "shaped" and page.axes == "SYX":
-        # This is how tifffile stores any three or four planes unless it is told otherwise.
-        axes = series.axes.replace("Q", "T")
-        doubt = (
-            f"its {page.samplesperpixel} planes are tagged as colours but were read as channels; "
-            f"set axes to {axes} for colour, {axes.replace('S', 'C')} for channels or "
-            f"{axes.replace('S', 'Z')} for a stack"
-        )
-        return False, False, doubt
+    if series.kind == "shaped" and (deep or planar):
+        # tifffile tags any axis of length 3 or 4 as colours unless it is told otherwise.
+        colour = deep + planar + alpha == 1
+        return colour, False, colour_doubt(series.axes, read_as_colour=colour)
     return True, alpha, None
 
 
@@ -155,8 +156,12 @@ def _tagged_pixel_size(series: Any) -> tuple[float, float] | None:
 
 
 def _with_ome(raster: Raster, pixels: ElementTree.Element) -> Raster:
-    width = float(pixels.get("PhysicalSizeX", 0))
-    height = float(pixels.get("PhysicalSizeY", width))
-    size = pixel_size(height, width, pixels.get("PhysicalSizeXUnit", "µm"))
+    height, width = (
+        micrometres(
+            float(pixels.get(f"PhysicalSize{axis}", 0)), pixels.get(f"PhysicalSize{axis}Unit", "µm")
+        )
+        for axis in "YX"
+    )
+    size = pixel_size(height or width, width, "µm")
     names = [channel.get("Name", "") for channel in pixels.iterfind("{*}Channel")]
     return replace(raster, channel_names=names, pixel_size=size or raster.pixel_size)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,7 +82,8 @@ class _SegmentedSeries(_Series):
         split = len(self.shape) - page.ndim
         numbers = np.arange(math.prod(self.shape[:split])).reshape(self.shape[:split])[key[:split]]
         within = dict(zip(page.axes, key[split:], strict=True))
-        rows, columns = range(page.imagelength)[within["Y"]], range(page.imagewidth)[within["X"]]
+        rows = range(page.imagelength)[cast("slice", within["Y"])]
+        columns = range(page.imagewidth)[cast("slice", within["X"])]
         windows = [self._window(int(number), rows, columns) for number in numbers.flat]
         rest = tuple(slice(None) if axis in "YX" else within[axis] for axis in page.axes)
         lengths = {"Y": len(rows), "X": len(columns), "S": page.samplesperpixel}
