@@ -1,0 +1,24 @@
+"""Keeping the work: masks and measurements for other programs, sheets, and saved searches."""
+
+from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, label_colour
+from napari_bpt_retrieval.engine.export.exporting import FORMATS, checked_formats, export_hits
+from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
+from napari_bpt_retrieval.engine.export.sheets import contact_sheet, sheet_html
+from napari_bpt_retrieval.engine.export.tables import measurements
+from napari_bpt_retrieval.engine.export.thumbnails import thumbnail
+
+__all__ = [
+    "FORMATS",
+    "LABEL_COLOURS",
+    "SUFFIX",
+    "SavedSearch",
+    "checked_formats",
+    "contact_sheet",
+    "export_hits",
+    "label_colour",
+    "load_search",
+    "measurements",
+    "save_search",
+    "sheet_html",
+    "thumbnail",
+]

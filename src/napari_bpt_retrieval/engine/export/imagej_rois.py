@@ -1,0 +1,50 @@
+"""ROI sets for ImageJ's ROI Manager: a ROI for each region of each hit."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.export.colours import label_colour
+from napari_bpt_retrieval.engine.export.outlines import Ring, polygons
+from napari_bpt_retrieval.engine.export.placing import ImageHits
+
+_MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # the steps of a Java path
+_SHORT = 2**15  # a polygon's coordinates are 16-bit
+
+
+def write_rois(path: Path, image: ImageHits) -> None:
+    import roifile
+
+    rois = []
+    for placed in image.hits:
+        z, t = image.depth_and_time(placed.plane)
+        for label, mask in placed.regions():
+            roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
+            roi.name = f"hit-{placed.id}-region-{label}"
+            roi.stroke_color = bytes([255, *label_colour(label)])
+            if placed.plane:
+                roi.z_position, roi.t_position = z + 1, t + 1
+            rois.append(roi)
+    roifile.roiwrite(path, rois, mode="w")
+
+
+def _roi(rings: list[Ring]) -> Any:
+    from roifile import ROI_TYPE, ImagejRoi
+
+    corners = np.concatenate(rings)
+    (left, top), (right, bottom) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    roi = ImagejRoi(left=left, top=top, right=right, bottom=bottom)
+    if len(rings) == 1 and max(right, bottom, len(corners)) < _SHORT:
+        roi.roitype, roi.n_coordinates = ROI_TYPE.TRACED, len(corners)
+        roi.integer_coordinates = (corners - (left, top)).astype(np.int32)
+        return roi
+    # ImageJ fills a composite by the even-odd rule, which leaves its holes open.
+    path: list[int] = []
+    for ring in rings:
+        steps = np.insert(ring, 0, _LINE_TO, axis=1)
+        steps[0, 0] = _MOVE_TO
+        path += [*steps.ravel().tolist(), _CLOSE]
+    roi.roitype, roi.shape_roi_size = ROI_TYPE.RECT, len(path)
+    roi.multi_coordinates = np.array(path, np.float32)
+    return roi

@@ -1,0 +1,132 @@
+"""Hits grouped by image, on the pixel grid that the image's file stores.
+
+napari, ImageJ and most readers show a file's pixels without turning them by its EXIF tag, so
+that is the grid that a mask in a file has to fit.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.images import Plane, PlaneInfo, Shape, Window, as_stored
+from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape
+from napari_bpt_retrieval.engine.search import Hit
+
+_UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedHit:
+    id: int  # from 1, in the order given
+    hit: Hit
+    plane: Plane  # within its series
+    box: Window  # as stored
+    orientation: int
+
+    def crop(self) -> NDArray[Any]:
+        return as_stored(self.hit.crop(), self.orientation)
+
+    def regions(self) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+        """Each query label that the hit has, and its mask within `box`."""
+        crop = self.crop()
+        for label in np.unique(crop[crop > 0]):
+            yield int(label), crop == label
+
+
+@dataclass(frozen=True, eq=False)
+class ImageHits:
+    """The hits in one file, or in one series of a file that has several."""
+
+    path: str
+    name: str  # of its exported files, without a suffix
+    series: int | None
+    shape: Shape  # as stored
+    plane_axes: str
+    plane_counts: tuple[int, ...]
+    orientation: int
+    pixel_size: tuple[float, float] | None  # as stored
+    hits: list[PlacedHit]
+
+    def depth_and_time(self, plane: Plane) -> tuple[int, int]:
+        """A plane's z and t, for programs that know no other axes. The others count as z."""
+        z = t = 0
+        for axis, index, count in zip(self.plane_axes, plane, self.plane_counts, strict=True):
+            z, t = (z, t * count + index) if axis == "T" else (z * count + index, t)
+        return z, t
+
+
+def by_file(hits: Sequence[Hit]) -> dict[str, list[tuple[int, Hit]]]:
+    """The hits in each file, with their IDs."""
+    grouped = defaultdict(list)
+    for number, hit in enumerate(hits, start=1):
+        grouped[hit.path.as_posix()].append((number, hit))
+    return grouped
+
+
+def place_hits(hits: Sequence[Hit]) -> list[ImageHits]:
+    files = by_file(hits)
+    images = []
+    for (path, numbered), name in zip(files.items(), _file_names(list(files)), strict=True):
+        planes = numbered[0][1].open_source().planes
+        if not planes[0].plane_axes.startswith("P"):
+            images.append(_image_hits(path, name, None, planes[-1], numbered))
+            continue
+        last_of_series = {info.plane[0]: info for info in planes}
+        for series in sorted({hit.plane[0] for _, hit in numbered}):
+            own = [(number, hit) for number, hit in numbered if hit.plane[0] == series]
+            last = last_of_series[series]
+            images.append(_image_hits(path, f"{name}-series{series}", series, last, own))
+    return images
+
+
+def readable(path: str) -> str:
+    """A file name as its owner spelled it, whatever the locale, and fit to be written as UTF-8."""
+    try:
+        return os.fsencode(path).decode("utf-8", "backslashreplace")
+    except UnicodeEncodeError:  # not a file's name, but a layer's
+        return path
+
+
+def _image_hits(
+    path: str, name: str, series: int | None, last: PlaneInfo, numbered: list[tuple[int, Hit]]
+) -> ImageHits:
+    skip, turn, size = int(series is not None), last.orientation, last.pixel_size
+    order = turned_shape((0, 1), turn)
+    return ImageHits(
+        path=path,
+        name=name,
+        series=series,
+        shape=turned_shape(last.shape, turn),
+        plane_axes=last.plane_axes[skip:],
+        plane_counts=tuple(index + 1 for index in last.plane[skip:]),
+        orientation=turn,
+        pixel_size=size and (size[order[0]], size[order[1]]),
+        hits=[
+            PlacedHit(number, hit, hit.plane[skip:], stored_window(hit.box, last.shape, turn), turn)
+            for number, hit in numbered
+        ],
+    )
+
+
+def _file_names(paths: list[str]) -> list[str]:
+    """Each image's path without its suffix, made distinct even on a disk that ignores case."""
+    safe = [
+        "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in path.split("/") if part) or "_"
+        for path in paths
+    ]
+    stems = [name.removesuffix(PurePosixPath(name).suffix) for name in safe]
+    counts = Counter(stem.casefold() for stem in stems)
+    names: dict[str, str] = {}
+    for whole, stem in zip(safe, stems, strict=True):
+        name = stem if counts[stem.casefold()] == 1 else whole
+        while name.casefold() in names:
+            name += "_"
+        names[name.casefold()] = name
+    return list(names.values())

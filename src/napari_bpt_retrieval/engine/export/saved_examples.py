@@ -1,0 +1,110 @@
+"""An example inside a saved search: its paint, and the pixels under and around it."""
+
+import contextlib
+import io
+import json
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.export.thumbnails import painted_box
+from napari_bpt_retrieval.engine.images import Picture, Shape, Window, open_source
+from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
+from napari_bpt_retrieval.engine.search import Example, QueryImage
+
+_MOST_VALUES_KEPT_WHOLE = 2**24
+_LEAST_MARGIN = 512
+
+# The dock saves at every mark, and compressing the pixels is nearly all of the work.
+_packed: "weakref.WeakKeyDictionary[Example, bytes]" = weakref.WeakKeyDictionary()
+
+
+def pack_example(example: Example) -> bytes:
+    """The example as the bytes of a `.npz` file."""
+    if example not in _packed:
+        source, plane = example.image.source, example.image.plane
+        info = source.info(plane)
+        box = painted_box(example.labels)
+        window = _kept_window(box, info.shape, len(info.channel_names))
+        picture = source.read(plane, window)
+        header = {
+            "path": source.path and str(source.path),
+            "plane": plane,
+            "shape": info.shape,
+            "window": window,
+            "box": box,
+            "colour": picture.colour,
+            "dtype": picture.dtype,
+            "channel_names": picture.channel_names,
+        }
+        arrays: dict[str, Any] = {} if picture.valid is None else {"valid": picture.valid}
+        labels = example.labels[_slices(box)]
+        packed = io.BytesIO()
+        np.savez_compressed(
+            packed, header=json.dumps(header), values=picture.values, labels=labels, **arrays
+        )
+        _packed[example] = packed.getvalue()
+    return _packed[example]
+
+
+def unpack_example(data: bytes, axes: str | None) -> Example:
+    """The example, on its own file if that still has the same pixels, else on the saved ones."""
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        header = json.loads(str(arrays["header"]))
+        values, valid, labels = arrays["values"], arrays.get("valid"), arrays["labels"]
+    shape, window = tuple(header["shape"]), tuple(header["window"])
+    if shape[0] * shape[1] > MAX_PLANE_PIXELS:
+        raise ValueError("the example is larger than any image")
+    image = _unchanged_file(header, values, axes) or QueryImage(
+        Picture(
+            _in_place(values, window, shape),
+            None if valid is None else _in_place(valid, window, shape),
+            header["colour"],
+            header["dtype"],
+            tuple(header["channel_names"]),
+        )
+    )
+    example = Example(image, _in_place(labels, tuple(header["box"]), shape))
+    _packed[example] = data
+    return example
+
+
+def _kept_window(box: Window, shape: Shape, channels: int) -> Window:
+    if shape[0] * shape[1] * channels <= _MOST_VALUES_KEPT_WHOLE:
+        return (0, 0, *shape)
+    top, left, bottom, right = box
+    margin = max(_LEAST_MARGIN, (bottom - top) // 2, (right - left) // 2)
+    return (
+        max(0, top - margin),
+        max(0, left - margin),
+        min(shape[0], bottom + margin),
+        min(shape[1], right + margin),
+    )
+
+
+def _unchanged_file(
+    header: dict[str, Any], values: NDArray[Any], axes: str | None
+) -> QueryImage | None:
+    path, plane = header["path"], tuple(header["plane"])
+    if path is not None:
+        with contextlib.suppress(ImageError):
+            source = open_source(Path(path), axes)
+            if list(source.info(plane).shape) == header["shape"] and np.array_equal(
+                source.read(plane, tuple(header["window"])).values, values
+            ):
+                return QueryImage(source, plane)
+    return None
+
+
+def _in_place(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
+    whole = np.zeros((*shape, *part.shape[2:]), part.dtype)  # untouched pages take no memory
+    whole[_slices(window)] = part
+    return whole
+
+
+def _slices(window: Window) -> tuple[slice, slice]:
+    return slice(window[0], window[2]), slice(window[1], window[3])

@@ -1,0 +1,102 @@
+"""Contact sheets: as a picture, and as HTML for a notebook."""
+
+import base64
+import html
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from napari_bpt_retrieval.engine.errors import RetrievalError
+from napari_bpt_retrieval.engine.export.placing import readable
+from napari_bpt_retrieval.engine.export.tables import verdict
+from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
+from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.search import Example, Hit
+
+HITS_PER_SHEET = 100
+
+_SIZE, _GAP, _LINE = 176, 10, 16
+_MOST_COLUMNS = 10
+_HITS_IN_A_NOTEBOOK = 60
+_INKS = {"accepted": "#5fd068", "rejected": "#ff6b6b", "unmarked": "#f0f0f0"}
+_FAINT_INK = "#a8acb4"
+
+
+class _Cell(NamedTuple):
+    picture: NDArray[np.uint8]
+    title: str
+    name: str
+    ink: str = _INKS["unmarked"]
+
+
+def contact_sheet(
+    hits: Sequence[Hit], example: Example | None = None, *, first_id: int = 1
+) -> NDArray[np.uint8]:
+    """Captioned thumbnails of the query, if given, and of the hits, as an RGB picture."""
+    cells = _cells(hits, example, first_id)
+    columns = max(1, min(len(cells), _MOST_COLUMNS, math.ceil(math.sqrt(2 * len(cells)))))
+    width, height = _SIZE + _GAP, _SIZE + 2 * _LINE + _GAP + 4
+    rows = math.ceil(len(cells) / columns)
+    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), BACKGROUND)
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for number, cell in enumerate(cells):
+        x, y = _GAP + number % columns * width, _GAP + number // columns * height
+        sheet.paste(Image.fromarray(cell.picture), (x, y))
+        name = " ".join(cell.name.split())
+        while font.getlength(name) > _SIZE:  # the end of a path says the most
+            name = "..." + name[4:]
+        draw.text((x, y + _SIZE + 3), cell.title, cell.ink, font)
+        draw.text((x, y + _SIZE + 3 + _LINE), name, _FAINT_INK, font)
+    return np.asarray(sheet)
+
+
+def write_sheet(path: Path, hits: Sequence[Hit], example: Example | None, first_id: int) -> None:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", EXPORT_MARK)
+    Image.fromarray(contact_sheet(hits, example, first_id=first_id)).save(path, pnginfo=text)
+
+
+def sheet_html(hits: Sequence[Hit], example: Example | None = None) -> str:
+    """The first hits as a self-contained piece of HTML."""
+    shown = list(hits)[:_HITS_IN_A_NOTEBOOK]
+    try:
+        figures = "".join(map(_figure, _cells(shown, example, 1)))
+    except RetrievalError as error:  # a notebook would show a traceback in place of the results
+        return f"<p>{html.escape(str(error))}</p>"
+    summary = f"{len(hits)} hit{'' if len(hits) == 1 else 's'}"
+    summary += f"; the first {len(shown)} are shown" * (len(shown) < len(hits))
+    return f'<p>{summary}</p><div style="display:flex;flex-wrap:wrap;gap:8px">{figures}</div>'
+
+
+def _cells(hits: Sequence[Hit], example: Example | None, first_id: int) -> list[_Cell]:
+    cells = []
+    if example is not None:
+        picture = example_thumbnail(example, _SIZE, hits[0].space if hits else None)
+        path = example.image.source.path
+        cells.append(_Cell(picture, "Query", readable(path.name) if path else ""))
+    for number, hit in enumerate(hits, start=first_id):
+        missing = sum(region.missing for region in hit.regions)
+        notes = [verdict(hit)] * bool(hit.grade) + [f"{missing} missing"] * bool(missing)
+        title = f"#{number}   {hit.distance:.3f}   {', '.join(notes)}"
+        name = readable(hit.path.as_posix()) + (f" {list(hit.plane)}" if hit.plane else "")
+        cells.append(_Cell(thumbnail(hit, _SIZE), title, name, _INKS[verdict(hit)]))
+    return cells
+
+
+def _figure(cell: _Cell) -> str:
+    encoded = io.BytesIO()
+    Image.fromarray(cell.picture).save(encoded, "JPEG", quality=88, subsampling=0)
+    # "tex2jax_ignore" and its later name keep a notebook from reading $...$ in a name as maths.
+    return (
+        f'<figure class="tex2jax_ignore mathjax_ignore" style="margin:0;width:{_SIZE}px;'
+        'font-size:12px;overflow-wrap:anywhere">'
+        f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}">'
+        f"<figcaption><b>{html.escape(cell.title)}</b><br>{html.escape(cell.name)}</figcaption>"
+        "</figure>"
+    )

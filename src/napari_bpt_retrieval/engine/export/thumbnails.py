@@ -1,0 +1,101 @@
+"""A square picture of a hit or an example, with its regions outlined."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from napari_bpt_retrieval.engine.export.colours import Colour, label_colour
+from napari_bpt_retrieval.engine.images import (
+    Plane,
+    Shape,
+    Source,
+    Space,
+    Window,
+    fitted_shape,
+    to_display,
+)
+from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.search import Example, Hit
+
+BACKGROUND: Colour = (32, 34, 40)
+
+_CONTEXT = 1.4  # the window's side over the object's
+_LEAST_WINDOW = 32
+_TOO_DARK = 64
+
+
+def thumbnail(
+    hit: Hit, size: int, colours: Mapping[int, Colour] | None = None
+) -> NDArray[np.uint8]:
+    """The hit and its surroundings as (size, size, 3), outlined in its labels' colours."""
+    return _drawn(hit.open_source(), hit.plane, hit.box, hit.crop(), hit.space, size, colours or {})
+
+
+def example_thumbnail(example: Example, size: int, space: Space | None) -> NDArray[np.uint8]:
+    box = painted_box(example.labels)
+    crop = example.labels[box[0] : box[2], box[1] : box[3]]
+    return _drawn(example.image.source, example.image.plane, box, crop, space, size, {})
+
+
+def painted_box(labels: NDArray[Any]) -> Window:
+    rows, columns = (np.flatnonzero(labels.any(axis=axis)) for axis in (1, 0))
+    return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
+
+
+def _drawn(
+    source: Source,
+    plane: Plane,
+    box: Window,
+    crop: NDArray[Any],
+    space: Space | None,
+    size: int,
+    colours: Mapping[int, Colour],
+) -> NDArray[np.uint8]:
+    top, left, bottom, right = window = _window_around(box, source.info(plane).shape)
+    extent = bottom - top, right - left
+    picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
+    rgb = to_display(picture, space)
+    if space is not None and rgb.max() < _TOO_DARK:  # a dim image among bright ones
+        rgb = to_display(replace(picture, overview=None), replace(space, per_image=True, ranges={}))
+    rows, columns = (max(1, round(length * size / max(extent))) for length in extent)
+    shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BICUBIC))
+    # Index -1 and the crop's length both fall on its border of zeros.
+    at_row = np.clip(nearest_indices(extent[0], rows) + top - box[0], -1, crop.shape[0])
+    at_column = np.clip(nearest_indices(extent[1], columns) + left - box[1], -1, crop.shape[1])
+    labels = np.pad(crop, (0, 1))[np.ix_(at_row, at_column)]
+    _outline(shown, labels, 1 + size // 120, colours)
+    square = np.full((size, size, 3), BACKGROUND, np.uint8)
+    row, column = (size - rows) // 2, (size - columns) // 2
+    square[row : row + rows, column : column + columns] = shown
+    return square
+
+
+def _window_around(box: Window, shape: Shape) -> Window:
+    """A square around the box, moved and cut as far as the image's edges require."""
+    side = max(_LEAST_WINDOW, round(_CONTEXT * max(box[2] - box[0], box[3] - box[1])))
+    rows, columns = min(side, shape[0]), min(side, shape[1])
+    top = min(max(0, (box[0] + box[2] - rows) // 2), shape[0] - rows)
+    left = min(max(0, (box[1] + box[3] - columns) // 2), shape[1] - columns)
+    return top, left, top + rows, left + columns
+
+
+def _outline(
+    rgb: NDArray[np.uint8], labels: NDArray[Any], width: int, colours: Mapping[int, Colour]
+) -> None:
+    painted = labels > 0
+    rgb[~painted & ~_inside(~painted, beyond=True)] //= 3  # a dark rim shows on any ground
+    for label in np.unique(labels[painted]).tolist():
+        core = region = labels == label
+        for _ in range(width):
+            core = _inside(core, beyond=False)
+        rgb[region & ~core] = colours.get(label) or label_colour(label)
+
+
+def _inside(mask: NDArray[np.bool_], *, beyond: bool) -> NDArray[np.bool_]:
+    """The pixels whose four neighbours are all in the mask."""
+    padded = np.pad(mask, 1, constant_values=beyond)
+    return mask & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
