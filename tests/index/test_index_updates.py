@@ -118,6 +118,16 @@ def test_a_copied_folder_works_at_once_and_needs_no_work(folder, tmp_path):
     assert build_counting(copy)[1] == 0
 
 
+def test_many_renames_are_moved_out_of_the_manifest(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_NEW_RECORDS", 2)
+    for file in sorted(folder.glob("*.png")):
+        file.rename(file.with_stem(f"day 1 {file.stem}"))
+    index, described = build_counting(folder)
+    assert described == 0
+    assert "day 1" not in (index.index_dir / "bpt-index.json").read_text()
+    assert_like_fresh(index, tmp_path)
+
+
 @pytest.mark.parametrize("moved", ["both", "index", "images"])
 def test_an_index_elsewhere_follows_a_move(tmp_path, moved):
     images, index_dir = make_folder(tmp_path / "old" / "images", 2), tmp_path / "old" / "index"

@@ -6,10 +6,16 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
+from napari_bpt_retrieval.engine.errors import (
+    IndexWriteError,
+    RetrievalError,
+    SettingsError,
+    StoppedError,
+)
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
@@ -45,16 +51,35 @@ class Runner:
             while True:
                 self.check_stop()
                 for batch in islice(waiting, 2 * self.workers - len(running)):
-                    running[self.executor.submit(task, batch)] = batch
+                    with self._explaining_failure():
+                        # One callable, because dask would take the arguments apart.
+                        running[self.executor.submit(partial(task, batch))] = batch
                 if not running:
                     return
                 done, _ = wait(running, _STOP_POLL_SECONDS, FIRST_COMPLETED)
-                # Successes first, so that a failure loses no finished work.
-                for future in sorted(done, key=lambda each: each.exception() is not None):
-                    yield running.pop(future), future.result()
+                for future in sorted(done, key=_has_failed):  # a failure loses no finished work
+                    with self._explaining_failure():
+                        result = future.result()
+                    yield running.pop(future), result
         finally:
             for future in running:
                 future.cancel()
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each executor has its own errors for lost workers
+            if self.in_process or isinstance(error, RetrievalError):
+                raise
+            raise IndexWriteError(
+                f"The executor failed ({type(error).__name__}: {error}). What was done is kept: "
+                "check the workers, and index again to resume."
+            ) from error
+
+
+def _has_failed(future: Future[Result]) -> bool:
+    return future.cancelled() or future.exception() is not None
 
 
 @contextlib.contextmanager

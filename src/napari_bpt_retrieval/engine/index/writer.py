@@ -16,6 +16,7 @@ FIRST_COMMIT_SECONDS = 1.0
 LONGEST_COMMIT_SECONDS = 30.0
 MOST_SMALL_SEGMENTS = 6
 MOST_REMOVED_SHARE = 1 / 16  # of a segment, before it is rewritten to reclaim the space
+MOST_NEW_RECORDS = 5000  # of renamed or copied items in the manifest, which every reader parses
 
 
 class Writer:
@@ -106,6 +107,8 @@ class Writer:
         """Commit, then merge small segments and reclaim the space of removed items."""
         self.commit()
         wasteful = list(filter(_is_wasteful, self.segments))
+        if sum(len(segment.entry.records) for segment in self.segments) > MOST_NEW_RECORDS:
+            wasteful = [each for each in self.segments if each.entry.records or each in wasteful]
         small = [each for each in self.segments if _is_small(each) and each not in wasteful]
         if len(small) <= MOST_SMALL_SEGMENTS:
             # Adding one image should not rewrite its neighbours every time.
@@ -121,7 +124,7 @@ class Writer:
                 groups.append([])
             groups[-1].append(segment)
         for group in groups:
-            if len(group) > 1 or _is_wasteful(group[0]):
+            if len(group) > 1 or group[0].entry.removed or group[0].entry.records:
                 merged = self._store.add([row for each in group for row in each.live_rows()])
                 self.segments = [each for each in self.segments if each not in group] + [merged]
                 self.commit()

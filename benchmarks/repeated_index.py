@@ -1,0 +1,47 @@
+"""Make a very large index out of a real one, to time opening and searching it.
+
+    python benchmarks/repeated_index.py INDEXED_FOLDER OUT_DIR TIMES
+
+OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are hard links, so
+it takes no more disk or page cache than the original, and must be on the same file system.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from napari_bpt_retrieval.engine.index import Index, open_index
+from napari_bpt_retrieval.engine.index.location import INDEX_DIR_NAME, routes_to
+from napari_bpt_retrieval.engine.index.manifest import Manifest
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, new_name
+
+
+def repeat_index(index: Index, out_dir: Path, times: int) -> Index:
+    """An index that holds every image of `index` under `times` names."""
+    index_dir = out_dir / INDEX_DIR_NAME
+    index_dir.mkdir(parents=True)
+    entries = []
+    for copy in (f"copy-{number:04}" for number in range(times)):
+        (out_dir / copy).symlink_to(index.folder)
+        for segment in index.segments:
+            records = {place: segment.record(place) for place in segment.live_indices()}
+            renamed = {i: each._replace(path=f"{copy}/{each.path}") for i, each in records.items()}
+            entries.append(replace(segment.entry, name=new_name(), records=renamed))
+            (index_dir / entries[-1].name).hardlink_to(index.index_dir / segment.name)
+    routes = routes_to(out_dir, index_dir)
+    manifest = Manifest(routes, index.settings, index.space, tuple(entries), {}, {})
+    DirectoryStore(index_dir, None).publish(manifest)
+    return open_index(out_dir)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("indexed_folder")
+    parser.add_argument("out_dir", type=Path)
+    parser.add_argument("times", type=int)
+    arguments = parser.parse_args()
+    print(repeat_index(open_index(arguments.indexed_folder), arguments.out_dir, arguments.times))
+
+
+if __name__ == "__main__":
+    main()
