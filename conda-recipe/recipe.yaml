@@ -1,0 +1,62 @@
+# For conda-forge's staged-recipes. docs/release.md says what to fill in.
+context:
+  version: "0.1.0"
+
+package:
+  name: napari-bpt-retrieval
+  version: ${{ version }}
+
+source:
+  # Replace this line with the published sdist's `url:` and `sha256:`.
+  path: ..
+
+build:
+  number: 0
+  noarch: python
+  script: python -m pip install . --no-deps --no-build-isolation -vv
+  python:
+    entry_points:
+      - bpt-retrieval = napari_bpt_retrieval.cli:main
+
+requirements:
+  host:
+    - python 3.11.*
+    - hatchling >=1.27
+    - pip
+  run:
+    - python >=3.11
+    - filelock >=3.16
+    - imagecodecs >=2025.3.30
+    - magicgui >=0.10.1
+    - napari >=0.10
+    - numba >=0.61
+    - numpy >=2.0
+    - pandas >=2.2.2
+    - pillow >=11.0
+    - platformdirs >=4.3
+    - psygnal >=0.14.2
+    - pyarrow >=18
+    - qtpy >=2.4
+    - roifile >=2025.2.20
+    - scikit-image >=0.25
+    - scipy >=1.14
+    - superqt >=0.7.8
+    - tifffile >=2025.5.21
+    - tqdm >=4.66
+    - typer >=0.16
+
+tests:
+  - python:
+      imports:
+        - napari_bpt_retrieval
+      pip_check: true
+      python_version: 3.11.*
+  - script:
+      - bpt-retrieval --help
+      - npe2 validate napari-bpt-retrieval
+
+about:
+  summary: Paint a thing in one image, and get it back, with masks, from a whole collection
+  license: BSD-3-Clause
+  license_file: LICENSE
+  # Add `homepage:` here, and `extra: {recipe-maintainers: [...]}` below.

@@ -1,0 +1,59 @@
+"""What is said twice about the package agrees, and the engine stands alone."""
+
+import importlib.metadata
+import tomllib
+from pathlib import Path
+
+import yaml
+from index_helpers import python_command, run
+from npe2 import PluginManifest
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+QT_BINDINGS = ("PyQt5", "PyQt6", "PySide2", "PySide6")
+
+
+def read_yaml(name):
+    return yaml.safe_load((ROOT / name).read_text(encoding="utf-8"))
+
+
+def test_indexing_and_searching_load_no_qt_and_no_napari():
+    code = """
+        import pkgutil, sys
+        import numpy as np
+        from napari_bpt_retrieval import Collection, cli, engine
+        for module in pkgutil.walk_packages(engine.__path__, engine.__name__ + "."):
+            __import__(module.name)
+        labels = np.pad(np.ones((24, 24), np.uint8), 20)
+        assert Collection.from_arrays({"square": labels * 200}).search(labels * 200, labels)
+        print(*{name.partition(".")[0] for name in sys.modules})
+    """
+    loaded = set(run(python_command(code)).split())
+    assert "numba" in loaded
+    assert not loaded & {*QT_BINDINGS, "magicgui", "napari", "qtpy", "superqt", "vispy"}
+
+
+def test_napari_finds_the_manifest_that_is_at_the_root():
+    installed = PluginManifest.from_distribution(PROJECT["name"])
+    assert installed.contributions == PluginManifest.from_file(ROOT / "napari.yaml").contributions
+    assert "Framework :: napari" in installed.package_metadata.classifier
+    installed.validate_imports()
+
+
+def test_the_base_set_leaves_the_qt_binding_to_the_user():
+    requirements = " ".join(PROJECT["dependencies"]).lower()
+    assert not any(name.lower() in requirements for name in (*QT_BINDINGS, "napari["))
+
+
+def test_the_version_is_the_same_everywhere():
+    version = PROJECT["version"]
+    assert importlib.metadata.version(PROJECT["name"]) == version
+    assert read_yaml("CITATION.cff")["version"] == version
+    assert read_yaml("conda-recipe/recipe.yaml")["context"]["version"] == version
+    assert f"\n## {version} " in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+
+
+def test_the_conda_recipe_has_the_same_dependencies():
+    recipe = read_yaml("conda-recipe/recipe.yaml")["requirements"]["run"]
+    declared = [f"python{PROJECT['requires-python']}", *PROJECT["dependencies"]]
+    assert [line.replace(" ", "") for line in recipe] == declared
