@@ -44,8 +44,10 @@ use_environment() {
         return
     fi
     say "Installing into $environment, which takes a few minutes"
-    python=$(find_python)
-    "$python" -m venv --clear "$environment"
+    if ! grep -qsF "$environment" "$environment/pyvenv.cfg"; then
+        python=$(find_python)
+        "$python" -m venv --clear "$environment"
+    fi
     activate "$environment"
     python -m pip install --quiet --upgrade 'pip>=25.1' # for dependency groups
     python -m pip install --quiet --no-compile "$@"
