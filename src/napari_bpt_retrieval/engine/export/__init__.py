@@ -2,6 +2,7 @@
 
 from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, label_colour
 from napari_bpt_retrieval.engine.export.exporting import FORMATS, checked_formats, export_hits
+from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
 from napari_bpt_retrieval.engine.export.sheets import contact_sheet, sheet_html
 from napari_bpt_retrieval.engine.export.tables import measurements
@@ -18,6 +19,7 @@ __all__ = [
     "label_colour",
     "load_search",
     "measurements",
+    "readable",
     "save_search",
     "sheet_html",
     "thumbnail",
