@@ -6,7 +6,7 @@ from image_files import disc, noise, write, write_turned
 from PIL import Image
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
-from napari_bpt_retrieval.engine.images import as_stored, open_source, read_example, read_labels
+from napari_bpt_retrieval.engine.images import LabelFile, as_stored, open_source, read_example
 
 IMAGE = noise(40, 56, 3)
 LABELS = (disc((40, 56), (12, 12), 6) + 2 * disc((40, 56), (28, 40), 8)).astype(np.uint8)
@@ -89,13 +89,15 @@ def test_labels_may_fit_the_upright_or_the_stored_picture(tmp_path, orientation)
     stored = write(tmp_path / "stored.png", as_stored(LABELS, orientation))
     for labels in (tagged, stored, write(tmp_path / "upright.png", LABELS)):
         np.testing.assert_array_equal(read_example(path, labels)[2], LABELS)
-        np.testing.assert_array_equal(read_labels(labels, info, (4, 8, 30, 50)), LABELS[4:30, 8:50])
+        np.testing.assert_array_equal(
+            LabelFile(labels).read(info, (4, 8, 30, 50)), LABELS[4:30, 8:50]
+        )
 
 
 def test_a_segmentation_is_resized_by_nearest_pixel(tmp_path):
     labels = noise(2400, 2400, dtype=np.uint16)  # more than one band
     info = open_source(labels).planes[0]
-    read = read_labels(write(tmp_path / "m.tif", labels), info, (0, 300, 2400, 2400), (800, 700))
+    read = LabelFile(write(tmp_path / "m.tif", labels)).read(info, (0, 300, 2400, 2400), (800, 700))
     assert read.dtype == np.int32
     np.testing.assert_array_equal(read, labels[1::3, 301::3])
 
@@ -106,7 +108,7 @@ def test_a_short_stack_of_labels_is_planes_whatever_its_tags(tmp_path, options):
     stack = painted_in(2, 3).astype(np.uint16)
     options = {"planarconfig": "separate"} | options if "photometric" in options else options
     np.testing.assert_array_equal(
-        read_labels(write(tmp_path / "m.tif", stack, **options), info), LABELS
+        LabelFile(write(tmp_path / "m.tif", stack, **options)).read(info), LABELS
     )
 
 
@@ -116,4 +118,4 @@ def test_a_short_stack_of_labels_is_planes_whatever_its_tags(tmp_path, options):
 )
 def test_a_segmentation_that_does_not_fit_is_named(tmp_path, labels, message):
     with pytest.raises(ImageError, match=f"m.tif: .*{message}"):
-        read_labels(write(tmp_path / "m.tif", labels), open_source(IMAGE).planes[0])
+        LabelFile(write(tmp_path / "m.tif", labels)).read(open_source(IMAGE).planes[0])

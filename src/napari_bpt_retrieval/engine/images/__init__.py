@@ -2,8 +2,9 @@
 
 from napari_bpt_retrieval.engine.images.axes import checked_axes
 from napari_bpt_retrieval.engine.images.display import to_display
+from napari_bpt_retrieval.engine.images.examples import read_example
 from napari_bpt_retrieval.engine.images.files import EXPORT_MARK, SUFFIXES, is_export, is_image
-from napari_bpt_retrieval.engine.images.labels import read_example, read_labels
+from napari_bpt_retrieval.engine.images.label_files import LabelFile
 from napari_bpt_retrieval.engine.images.orientation import as_stored, upright
 from napari_bpt_retrieval.engine.images.picture import (
     Picture,
@@ -34,6 +35,7 @@ __all__ = [
     "SUFFIXES",
     "TILE_OVERLAP",
     "WORKING_SMALLEST",
+    "LabelFile",
     "Picture",
     "Plane",
     "PlaneInfo",
@@ -53,7 +55,6 @@ __all__ = [
     "plan_tiles",
     "plane_name",
     "read_example",
-    "read_labels",
     "sample",
     "smallest_object_for",
     "to_display",

@@ -90,6 +90,10 @@ class Raster:
         long = [i for i in others if shape[i] > 1]
         return others if long and self.keeps_single_axes else long
 
+    @property
+    def plane_counts(self) -> tuple[int, ...]:
+        return tuple(self.levels[0].shape[i] for i in self.plane_positions)
+
     def chunk_rows(self, level: int) -> int:
         """How many rows a dask or zarr array decodes to give one."""
         data = self.levels[level]
@@ -97,7 +101,7 @@ class Raster:
         return int(chunk[self.axes.index("Y")]) if chunk else 1
 
     def planes(self) -> Iterator[Plane]:
-        return np.ndindex(*(self.levels[0].shape[i] for i in self.plane_positions))
+        return np.ndindex(*self.plane_counts)
 
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""

@@ -1,0 +1,119 @@
+"""Label images in files: a segmentation, or the mask of a query.
+
+Labels are taken as upright. Only those that fit nothing but the stored pixels are turned.
+"""
+
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.files import file_rasters
+from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
+from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo, Shape, Window
+from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.source import explained
+
+_BAND_PIXELS = 2**22
+_FIRST_COLOUR = 2**16  # above every grey
+
+
+class LabelFile:
+    """An open label image. As with a Source, keep one for all its windows; threads may share it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._name = Path(path).name
+        self._lock = threading.Lock()
+        with explained(self._name):
+            self._rasters = [_as_stack(each) for each in file_rasters(Path(path), None, raw=True)]
+
+    def read(
+        self, info: PlaneInfo, window: Window | None = None, shape: Shape | None = None
+    ) -> NDArray[np.int32]:
+        """A window of the labels of the plane `info`, resized to `shape` by nearest pixel."""
+        with self._lock, explained(self._name):
+            raster, plane = self._matching(info.plane)
+            turn = raster.orientation
+            if turn == 1 or turned_shape(raster.shape(), turn) != info.shape:
+                turn = orientation_to_fit(raster.shape(), info)
+            if not turn:
+                raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
+            stored = stored_window(window or (0, 0, *info.shape), info.shape, turn)
+            labels = _nearest(raster, plane, stored, shape and turned_shape(shape, turn))
+            if not are_labels(labels):
+                raise ImageError("its values are not labels, which are whole numbers from 0")
+        return np.ascontiguousarray(upright(labels, turn), np.int32)
+
+    def whole(self) -> NDArray[Any]:
+        """All of it, with an axis for each of its planes' indices."""
+        first = self._rasters[0]
+        window = (0, 0, *first.shape())
+        with self._lock, explained(self._name):
+            planes = [
+                upright(_label_values(raster.block(plane, window), raster), raster.orientation)
+                for raster in self._rasters
+                for plane in raster.planes()
+            ]
+            series = [len(self._rasters)] if len(self._rasters) > 1 else []
+            labels = np.stack(planes).reshape(*series, *first.plane_counts, *planes[0].shape)
+        if first.colour and labels.max() >= _FIRST_COLOUR:  # number them, as a palette would
+            return np.searchsorted(np.union1d(labels, [0]), labels)
+        return labels
+
+    def _matching(self, plane: Plane) -> tuple[Raster, Plane]:
+        raster = self._rasters[0]
+        if len(self._rasters) > 1 and plane and plane[0] < len(self._rasters):
+            raster, plane = self._rasters[plane[0]], plane[1:]
+        counts = raster.plane_counts
+        if len(counts) != len(plane) or any(i >= n for i, n in zip(plane, counts, strict=True)):
+            raise ImageError("it does not have the same planes as its image")
+        return raster, plane
+
+
+def are_labels(values: NDArray[Any]) -> bool:
+    kind = values.dtype.kind
+    whole = kind in "biu" or (kind == "f" and np.array_equal(values, np.floor(values)))
+    return whole and values.min(initial=0) >= 0 and float(values.max(initial=0)) < 2**31
+
+
+def orientation_to_fit(shape: tuple[int, ...], info: PlaneInfo) -> int:
+    """The orientation that turns labels of `shape` onto the upright plane, or 0 if none does."""
+    if shape == info.shape:
+        return 1
+    return info.orientation if shape == turned_shape(info.shape, info.orientation) else 0
+
+
+def _as_stack(raster: Raster) -> Raster:
+    """Writers tag a short stack as colours or channels, which labels do not have."""
+    if raster.axes[-2:] != "YX":
+        return raster
+    return Raster(raster.levels, "YX".rjust(len(raster.axes), "Q"), orientation=raster.orientation)
+
+
+def _nearest(raster: Raster, plane: Plane, window: Window, shape: Shape | None) -> NDArray[Any]:
+    top, left, bottom, right = window
+    shape = shape or (bottom - top, right - left)
+    rows = top + nearest_indices(bottom - top, shape[0])
+    columns = nearest_indices(right - left, shape[1])
+    band_of_row = (rows - top) // max(1, _BAND_PIXELS // (right - left))
+    bands = []
+    for wanted in np.split(rows, np.flatnonzero(np.diff(band_of_row)) + 1):
+        block = raster.block(plane, (int(wanted[0]), left, int(wanted[-1]) + 1, right))
+        bands.append(_label_values(block[wanted - wanted[0]][:, columns], raster))
+    return np.concatenate(bands)
+
+
+def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+    """One number a pixel: its value, or its colour's. Transparent pixels are background."""
+    if raster.alpha:
+        block = np.where(block[..., -1:] > 0, block[..., :-1], 0)
+    if not raster.colour:
+        return np.asarray(block.max(axis=2))
+    red, green, blue = np.moveaxis(block.astype(np.int32), 2, 0)
+    packed = _FIRST_COLOUR + (red << 16 | green << 8 | blue)
+    return np.asarray(np.where((red == green) & (green == blue), red, packed))
