@@ -115,6 +115,16 @@ def test_links_are_followed_once_and_loops_end(tmp_path):
     assert "broken.png" in index.skipped
 
 
+@posix_only
+def test_the_default_index_dir_may_be_a_link_to_another_disk(tmp_path):
+    folder = make_folder(tmp_path / "photos", 1)
+    (tmp_path / "fast").mkdir()
+    (folder / ".bpt-index").symlink_to(tmp_path / "fast")
+    build_index(folder)
+    assert build_counting(folder)[1] == 0
+    assert open_index(folder).folder == folder
+
+
 def test_a_zarr_folder_is_one_image_and_its_changes_are_noticed(tmp_path):
     zarr = pytest.importorskip("zarr")
     array = zarr.create_array(tmp_path / "a.zarr", data=discs(0)[..., 0], chunks=(32, 32))

@@ -145,6 +145,16 @@ def test_added_changed_and_removed_segmentations_are_noticed(tmp_path):
     assert [after[key] == before[key] for key in sorted(before)] == [True, False, False, False]
 
 
+def test_segmentations_move_with_the_folder_beside_them(tmp_path, monkeypatch):
+    make_folder(tmp_path / "old" / "images", 1)
+    save(tmp_path / "old" / "masks" / "000.png", square(20))
+    monkeypatch.chdir(tmp_path)
+    build_index("old/images", settings=IndexSettings(segmentations="old/masks"))
+    (tmp_path / "old").rename(tmp_path / "new")
+    index, described = build_counting("new/images")
+    assert (described, index.settings.segmentations) == (0, "../masks")
+
+
 def test_segmentations_that_do_not_fit_are_reported(tmp_path):
     folder, masks = make_folder(tmp_path / "images", 2), tmp_path / "masks"
     settings = IndexSettings(segmentations=masks)

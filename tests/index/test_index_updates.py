@@ -198,6 +198,16 @@ def test_stop_keeps_what_is_done_and_the_next_build_resumes(tmp_path):
     assert_like_fresh(index, tmp_path)
 
 
+def test_ctrl_c_keeps_what_is_done(tmp_path):
+    def interrupt(report):
+        if report.message == "Indexing" and report.done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build_index(make_folder(tmp_path, 12), progress=interrupt)
+    assert build_counting(tmp_path)[1] == 9
+
+
 def test_a_build_resumes_inside_a_stack(tmp_path):
     (folder := tmp_path / "stacks").mkdir()
     planes = np.stack([discs(seed)[..., 0] for seed in range(10)])

@@ -114,8 +114,10 @@ def _settle(
     if settings.model is not None and absolute(settings.model).is_dir():
         settings = replace(settings, model=str(absolute(settings.model)))
     if settings.segmentations is not None:
-        labels = absolute(root / settings.segmentations)
-        labels = labels if labels.is_dir() else absolute(settings.segmentations)
+        # Users name it from where they are; the index names it from the folder.
+        labels = absolute(settings.segmentations)
+        if not labels.is_dir() or (stored and stored.segmentations == settings.segmentations):
+            labels = absolute(root / settings.segmentations)
         # Relative if it is inside the folder or beside it, so that they can move together.
         nearby = labels.is_relative_to(root.parent)
         spelled = Path(os.path.relpath(labels, root)) if nearby else labels

@@ -11,7 +11,7 @@ from napari_bpt_retrieval.engine.index.records import FileRecord, Fingerprint, t
 from napari_bpt_retrieval.engine.index.segment import Segment
 
 
-@dataclass
+@dataclass(slots=True)
 class IndexedFile:
     record: FileRecord
     item_count: int

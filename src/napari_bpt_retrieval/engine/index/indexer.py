@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.methods import get_method
 
 Found = TypeVar("Found")
-Work = dict[str, set[int]]  # the numbers of items, by path
+Work = Mapping[str, Collection[int]]  # the numbers of items, by path
 
 SURVEY_BATCH = 32  # files
 ITEM_BATCH = 4  # items
@@ -65,14 +65,14 @@ class Indexer:
         """Index the `unfinished` files, leaving out the item numbers given for each."""
         try:
             self._survey(unfinished)
-            work = {path: self._numbers(path) - set(done) for path, done in unfinished.items()}
+            work = {path: self._numbers(path, done) for path, done in unfinished.items()}
             if any(work.values()):
                 self._index(work)
         except BaseException:
             with suppress(IndexWriteError):
                 self._writer.commit()
             raise
-        self._writer.finish()
+        self._writer.finish(self._runner.check_stop)
 
     def _index(self, work: Work) -> None:
         """At most two passes: the second is in a Space that was fitted to every item."""
@@ -91,8 +91,9 @@ class Indexer:
         self._restart(self._sample(everything))
         self._describe(everything, check_fit=False)
 
-    def _numbers(self, path: str) -> set[int]:
-        return set() if path in self._writer.skipped else set(range(len(self._layouts[path])))
+    def _numbers(self, path: str, done: Collection[int] = ()) -> Collection[int]:
+        numbers = range(0 if path in self._writer.skipped else len(self._layouts[path]))
+        return set(numbers).difference(done) if done else numbers  # a range takes less memory
 
     def _survey(self, paths: Iterable[str]) -> None:
         known = self._layouts.keys() | self._writer.skipped.keys()

@@ -62,7 +62,8 @@ def routes_to(folder: Path, index_dir: Path) -> tuple[str, ...]:
 
 def follow_routes(routes: tuple[str, ...], index_dir: Path, an_image: str) -> Path:
     """The folder that `routes` lead to: for choice, one that holds a known image."""
-    folders = [absolute(index_dir / route) for route in routes]
+    # Normalised first, because the index_dir may be a link to another disk.
+    folders = [absolute(os.path.normpath(index_dir / route)) for route in routes]
     return max(folders, key=lambda folder: (_exists(folder / an_image), _exists(folder)))
 
 

@@ -1,8 +1,9 @@
 """What an index is built with. Changing any of it rebuilds the index."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from numbers import Integral
+from numbers import Integral, Real
 from os import fspath
 from typing import Any, Self
 
@@ -53,10 +54,10 @@ class IndexSettings:
 
     def __post_init__(self) -> None:
         if self.smallest_object is not None:
-            if not self.smallest_object >= FINEST_OBJECT:
+            size: Any = self.smallest_object
+            if not (isinstance(size, Real) and FINEST_OBJECT <= float(size) < math.inf):
                 raise SettingsError(
-                    f"smallest_object is {self.smallest_object}; "
-                    f"give {FINEST_OBJECT} pixels or more."
+                    f"smallest_object is {size!r}; give {FINEST_OBJECT} pixels or more."
                 )
             object.__setattr__(self, "smallest_object", int(self.smallest_object))
         if self.channels is not None:

@@ -149,8 +149,7 @@ class Index:
 def open_index(path: StrPath) -> Index:
     """Open an indexed folder, or its `index_dir`. Readers take no lock."""
     place = absolute(path)
-    default_dir = existing_index_dir(place)
-    index_dir = default_dir or place
+    index_dir = existing_index_dir(place) or place
     manifest = read_manifest(index_dir)
     while manifest is not None:
         try:
@@ -165,9 +164,8 @@ def open_index(path: StrPath) -> Index:
         raise NoIndexError(
             f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
         )
-    folder = place if default_dir else indexed_folder(index_dir, manifest, segments)
     return Index(
-        folder,
+        indexed_folder(index_dir, manifest, segments),
         index_dir,
         manifest.settings,
         manifest.space,

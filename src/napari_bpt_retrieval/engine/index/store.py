@@ -99,6 +99,8 @@ def lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
     index_dir.mkdir(parents=True, exist_ok=True)
     try:
         return filelock.FileLock(index_dir / LOCK_NAME).acquire(timeout=0)
+    except NotImplementedError as error:
+        raise OSError("its file system has no locks") from error
     except filelock.Timeout as error:
         raise IndexWriteError(
             f"Another build is writing the index in {index_dir}. Wait for it, or stop it; "

@@ -27,7 +27,7 @@ Layout = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Job:
     """Some items of one image file, or of one array."""
 
@@ -153,7 +153,7 @@ def record_of(job: Job, stop: threading.Event | None = None) -> FileRecord:
 def _read_objects(segmentation: Path | None, info: PlaneInfo, tile: Tile) -> Any:
     if segmentation is None:
         return None
-    return images.read_labels(segmentation, info, tile.window, tile.working_shape)
+    return images.LabelFile(segmentation).read(info, tile.window, tile.working_shape)
 
 
 def _content_key(picture: Picture) -> int:

@@ -1,7 +1,7 @@
 """The one writer of an index: gathers described items, commits them, and merges segments."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from napari_bpt_retrieval.engine.images import Space
@@ -86,12 +86,14 @@ class Writer:
         if now - self._last_commit >= wait or _is_full(len(self._pending), self._pending_bytes):
             self.commit()
             if len(small := list(filter(_is_small, self.segments))) > MOST_SMALL_SEGMENTS:
-                self._merge(small)
+                for group in _grouped(small):
+                    self._merge(group)
 
     def commit(self) -> None:
         if self._pending:
-            self.segments.append(self._store.add(self._pending))
-            self._pending, self._pending_bytes = [], 0
+            segments = [*self.segments, self._store.add(self._pending)]
+            # In one statement, so that Ctrl+C cannot leave the rows in both.
+            self.segments, self._pending, self._pending_bytes = segments, [], 0
         self.segments = [segment for segment in self.segments if segment.live.any()]
         if self.space is None or (self._restarted and not self.segments):
             return
@@ -103,9 +105,16 @@ class Writer:
         self._restarted = False
         self._last_commit = time.monotonic()
 
-    def finish(self) -> None:
+    def finish(self, check_stop: Callable[[], None]) -> None:
         """Commit, then merge small segments and reclaim the space of removed items."""
         self.commit()
+        groups = _grouped(self._untidy())
+        while groups:
+            check_stop()
+            self._merge(groups.pop())
+        self.commit()  # Windows can delete the merged files only now that nothing maps them
+
+    def _untidy(self) -> list[Segment]:
         wasteful = list(filter(_is_wasteful, self.segments))
         if sum(len(segment.entry.records) for segment in self.segments) > MOST_NEW_RECORDS:
             wasteful = [each for each in self.segments if each.entry.records or each in wasteful]
@@ -113,21 +122,23 @@ class Writer:
         if len(small) <= MOST_SMALL_SEGMENTS:
             # Adding one image should not rewrite its neighbours every time.
             small = [segment for segment in small if segment.name not in self._inherited]
-        if wasteful or len(small) > 1:
-            self._merge(wasteful + small)
+        return wasteful + small
 
-    def _merge(self, segments: list[Segment]) -> None:
-        """Rewrite `segments`, a segment's worth at a time so that little spare disk is needed."""
-        groups: list[list[Segment]] = [[]]
-        for segment in segments:
-            if groups[-1] and _is_full(*_live_size([*groups[-1], segment])):
-                groups.append([])
-            groups[-1].append(segment)
-        for group in groups:
-            if len(group) > 1 or group[0].entry.removed or group[0].entry.records:
-                merged = self._store.add([row for each in group for row in each.live_rows()])
-                self.segments = [each for each in self.segments if each not in group] + [merged]
-                self.commit()
+    def _merge(self, group: list[Segment]) -> None:
+        if len(group) > 1 or group[0].entry.removed or group[0].entry.records:
+            merged = self._store.add([row for each in group for row in each.live_rows()])
+            self.segments = [each for each in self.segments if each not in group] + [merged]
+            self.commit()
+
+
+def _grouped(segments: list[Segment]) -> list[list[Segment]]:
+    """A segment's worth in each group, so that merging needs little memory or spare disk."""
+    groups: list[list[Segment]] = []
+    for segment in segments:
+        if not groups or _is_full(*_live_size([*groups[-1], segment])):
+            groups.append([])
+        groups[-1].append(segment)
+    return groups
 
 
 def _live_size(segments: list[Segment]) -> tuple[float, float]:
