@@ -1,6 +1,6 @@
 """Keeping the work: masks and measurements for other programs, sheets, and saved searches."""
 
-from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, label_colour
+from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, Colour, label_colour
 from napari_bpt_retrieval.engine.export.exporting import FORMATS, checked_formats, export_hits
 from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
@@ -12,6 +12,7 @@ __all__ = [
     "FORMATS",
     "LABEL_COLOURS",
     "SUFFIX",
+    "Colour",
     "SavedSearch",
     "checked_formats",
     "contact_sheet",

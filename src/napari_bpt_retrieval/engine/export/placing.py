@@ -15,8 +15,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.images import Plane, PlaneInfo, Shape, Window, as_stored
-from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape
+from napari_bpt_retrieval.engine.images import (
+    Plane,
+    PlaneInfo,
+    Shape,
+    Window,
+    as_stored,
+    stored_window,
+    turned_shape,
+)
 from napari_bpt_retrieval.engine.search import Hit
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')

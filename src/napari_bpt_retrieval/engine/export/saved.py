@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.errors import (
     RetrievalError,
 )
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
-from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images import open_source, slices_of
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import (
     Stamp,
@@ -93,7 +93,7 @@ class SavedSearch:
             if whole and _digest(file) == self.digests.get(mark.path, ""):
                 source = open_source(file, self.index_settings.axes)
                 labels = np.zeros(source.info(mark.plane).shape, mark.crop.dtype)
-                labels[mark.box[0] : mark.box[2], mark.box[1] : mark.box[3]] = mark.crop
+                labels[slices_of(mark.box)] = mark.crop
                 examples.append(Example(QueryImage(source, mark.plane), labels))
         return examples
 

@@ -11,8 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.export.thumbnails import painted_box
-from napari_bpt_retrieval.engine.images import Picture, Shape, Window, open_source
+from napari_bpt_retrieval.engine.images import (
+    Picture,
+    Shape,
+    Window,
+    bounding_box,
+    open_source,
+    slices_of,
+)
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
 from napari_bpt_retrieval.engine.search import Example, QueryImage
 
@@ -28,7 +34,7 @@ def pack_example(example: Example) -> bytes:
     if example not in _packed:
         source, plane = example.image.source, example.image.plane
         info = source.info(plane)
-        box = painted_box(example.labels)
+        box = bounding_box(example.labels)
         window = _kept_window(box, info.shape, len(info.channel_names))
         picture = source.read(plane, window)
         header = {
@@ -42,7 +48,7 @@ def pack_example(example: Example) -> bytes:
             "channel_names": picture.channel_names,
         }
         arrays: dict[str, Any] = {} if picture.valid is None else {"valid": picture.valid}
-        labels = example.labels[_slices(box)]
+        labels = example.labels[slices_of(box)]
         packed = io.BytesIO()
         np.savez_compressed(
             packed, header=json.dumps(header), values=picture.values, labels=labels, **arrays
@@ -102,9 +108,5 @@ def _unchanged_file(
 
 def _in_place(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
     whole = np.zeros((*shape, *part.shape[2:]), part.dtype)  # untouched pages take no memory
-    whole[_slices(window)] = part
+    whole[slices_of(window)] = part
     return whole
-
-
-def _slices(window: Window) -> tuple[slice, slice]:
-    return slice(window[0], window[2]), slice(window[1], window[3])

@@ -11,12 +11,15 @@ from PIL import Image
 from napari_bpt_retrieval.engine.export.colours import Colour, label_colour
 from napari_bpt_retrieval.engine.images import (
     Plane,
-    Shape,
     Source,
     Space,
     Window,
+    bounding_box,
     fitted_shape,
+    size_of,
+    slices_of,
     to_display,
+    window_around,
 )
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
 from napari_bpt_retrieval.engine.search import Example, Hit
@@ -36,14 +39,9 @@ def thumbnail(
 
 
 def example_thumbnail(example: Example, size: int, space: Space | None) -> NDArray[np.uint8]:
-    box = painted_box(example.labels)
-    crop = example.labels[box[0] : box[2], box[1] : box[3]]
+    box = bounding_box(example.labels)
+    crop = example.labels[slices_of(box)]
     return _drawn(example.image.source, example.image.plane, box, crop, space, size, {})
-
-
-def painted_box(labels: NDArray[Any]) -> Window:
-    rows, columns = (np.flatnonzero(labels.any(axis=axis)) for axis in (1, 0))
-    return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 
 def _drawn(
@@ -55,8 +53,9 @@ def _drawn(
     size: int,
     colours: Mapping[int, Colour],
 ) -> NDArray[np.uint8]:
-    top, left, bottom, right = window = _window_around(box, source.info(plane).shape)
-    extent = bottom - top, right - left
+    side = max(_LEAST_WINDOW, round(_CONTEXT * max(size_of(box))))
+    window = window_around(box, source.info(plane).shape, side)
+    (top, left), extent = window[:2], size_of(window)
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)
     if space is not None and rgb.max() < _TOO_DARK:  # a dim image among bright ones
@@ -72,15 +71,6 @@ def _drawn(
     row, column = (size - rows) // 2, (size - columns) // 2
     square[row : row + rows, column : column + columns] = shown
     return square
-
-
-def _window_around(box: Window, shape: Shape) -> Window:
-    """A square around the box, moved and cut as far as the image's edges require."""
-    side = max(_LEAST_WINDOW, round(_CONTEXT * max(box[2] - box[0], box[3] - box[1])))
-    rows, columns = min(side, shape[0]), min(side, shape[1])
-    top = min(max(0, (box[0] + box[2] - rows) // 2), shape[0] - rows)
-    left = min(max(0, (box[1] + box[3] - columns) // 2), shape[1] - columns)
-    return top, left, top + rows, left + columns
 
 
 def _outline(

@@ -5,7 +5,12 @@ from napari_bpt_retrieval.engine.images.display import to_display
 from napari_bpt_retrieval.engine.images.examples import read_example
 from napari_bpt_retrieval.engine.images.files import EXPORT_MARK, SUFFIXES, is_export, is_image
 from napari_bpt_retrieval.engine.images.label_files import LabelFile
-from napari_bpt_retrieval.engine.images.orientation import as_stored, upright
+from napari_bpt_retrieval.engine.images.orientation import (
+    as_stored,
+    stored_window,
+    turned_shape,
+    upright,
+)
 from napari_bpt_retrieval.engine.images.picture import (
     Picture,
     Plane,
@@ -18,7 +23,6 @@ from napari_bpt_retrieval.engine.images.samples import Sample, sample
 from napari_bpt_retrieval.engine.images.source import (
     Source,
     array_source,
-    fitted_shape,
     open_source,
 )
 from napari_bpt_retrieval.engine.images.space import Space
@@ -28,6 +32,13 @@ from napari_bpt_retrieval.engine.images.tiles import (
     Tile,
     plan_tiles,
     smallest_object_for,
+)
+from napari_bpt_retrieval.engine.images.windows import (
+    bounding_box,
+    fitted_shape,
+    size_of,
+    slices_of,
+    window_around,
 )
 
 __all__ = [
@@ -47,6 +58,7 @@ __all__ = [
     "Window",
     "array_source",
     "as_stored",
+    "bounding_box",
     "checked_axes",
     "fitted_shape",
     "is_export",
@@ -56,7 +68,12 @@ __all__ = [
     "plane_name",
     "read_example",
     "sample",
+    "size_of",
+    "slices_of",
     "smallest_object_for",
+    "stored_window",
     "to_display",
+    "turned_shape",
     "upright",
+    "window_around",
 ]

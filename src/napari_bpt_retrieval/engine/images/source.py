@@ -20,6 +20,7 @@ from napari_bpt_retrieval.engine.images.orientation import stored_window, turned
 from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, Shape, Window
 from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
 from napari_bpt_retrieval.engine.images.resampling import AreaAverage
+from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_VALUES = 2**22
 _OVERVIEW_SIDE = 1000
@@ -84,7 +85,7 @@ class Source:
         within = plane[1:] if len(self.rasters) > 1 else plane
         stored = stored_window(window, info.shape, info.orientation)
         with self._lock, explained(self._name):
-            if shape is None or tuple(shape) == _size(window):
+            if shape is None or tuple(shape) == size_of(window):
                 values, valid = raster.pixels(within, stored)
             else:
                 wanted = turned_shape((int(shape[0]), int(shape[1])), info.orientation)
@@ -167,12 +168,6 @@ def array_source(
         return Source([raster])
 
 
-def fitted_shape(shape: Shape, side: int) -> Shape:
-    """`shape`, reduced if need be until its longer side is `side`."""
-    scale = min(1.0, side / max(shape))
-    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
-
-
 @contextlib.contextmanager
 def explained(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an ImageError that names the image."""
@@ -188,10 +183,6 @@ def explained(name: str) -> Iterator[None]:
         raise ImageError(
             f"Cannot read {name}: it is damaged, cut off or not an image ({detail})."
         ) from error
-
-
-def _size(window: Window) -> Shape:
-    return window[2] - window[0], window[3] - window[1]
 
 
 def _checked_window(window: Window, shape: Shape) -> Window:
