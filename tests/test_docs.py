@@ -6,7 +6,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from napari_bpt_retrieval.demo import make_demo
 
@@ -28,11 +27,8 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 @pytest.fixture(scope="module")
 def demo_files(tmp_path_factory):
-    demo = make_demo(tmp_path_factory.mktemp("demo"))
-    folder = tmp_path_factory.mktemp("examples")
-    shutil.copytree(demo.folder, folder / "photos")
-    Image.fromarray(demo.image).save(folder / "query.png")
-    Image.fromarray(demo.labels.astype("uint8")).save(folder / "query-labels.png")
+    folder = tmp_path_factory.mktemp("demo")
+    make_demo(folder)
     return folder
 
 

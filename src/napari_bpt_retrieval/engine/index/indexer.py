@@ -12,7 +12,15 @@ from napari_bpt_retrieval.engine.errors import ImageError, IndexWriteError
 from napari_bpt_retrieval.engine.images import Sample, Space, open_source
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner
-from napari_bpt_retrieval.engine.index.tasks import Job, Layout, Misfit, Outcome, Tasks, record_of
+from napari_bpt_retrieval.engine.index.tasks import (
+    Job,
+    Layout,
+    Misfit,
+    Outcome,
+    Tasks,
+    labels_of,
+    record_of,
+)
 from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.methods import get_method
 
@@ -188,7 +196,8 @@ class Indexer:
             if with_record:
                 job = replace(job, record=record_of(job, self._runner.stop))
             if self._runner.in_process:
-                job = replace(job, source=open_source(job.image, self._writer.settings.axes))
+                source = open_source(job.image, self._writer.settings.axes)
+                job = replace(job, source=source, labels=labels_of(job))
         return job
 
     def _run(

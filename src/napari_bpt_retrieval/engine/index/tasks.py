@@ -6,14 +6,21 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from napari_bpt_retrieval.engine import images
 from napari_bpt_retrieval.engine.errors import ImageError, RetrievalError, StoppedError
-from napari_bpt_retrieval.engine.images import Picture, PlaneInfo, Sample, Source, Space, Tile
+from napari_bpt_retrieval.engine.images import (
+    LabelFile,
+    Picture,
+    PlaneInfo,
+    Sample,
+    Source,
+    Space,
+    Tile,
+)
 from napari_bpt_retrieval.engine.index.changes import take_record
 from napari_bpt_retrieval.engine.index.listing import Listed
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row
@@ -38,6 +45,7 @@ class Job:
     # Shared by the many jobs of a large file; otherwise left to the worker.
     record: FileRecord | None = None
     source: Source | None = None
+    labels: LabelFile | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,7 @@ class Tasks:
         def described(job: Job) -> Iterator[Row | Misfit]:
             # The digest comes first, so that a file that changes meanwhile is found stale.
             record = job.record or record_of(job)
-            segmentation = job.listed.segmentation if job.listed else None
+            labels = job.labels or labels_of(job)
             for number, count, (info, tile, smallest), picture in self._read(job):
                 if check_fit and (reason := space.misfit(images.sample(picture))):
                     yield Misfit(reason)
@@ -118,8 +126,16 @@ class Tasks:
                     file_items=count,
                 )
                 working_smallest = min(smallest, images.WORKING_SMALLEST)
-                objects = _read_objects(segmentation, info, tile)
-                yield Row(item, method.describe(picture, space, working_smallest, objects))
+                objects = labels.read(info, tile.window, tile.working_shape) if labels else None
+                arrays = method.describe(
+                    picture,
+                    space,
+                    working_smallest,
+                    objects,
+                    window=tile.window,
+                    image_shape=info.shape,
+                )
+                yield Row(item, arrays)
 
         return [_attempt(described, job) for job in jobs]
 
@@ -150,10 +166,8 @@ def record_of(job: Job, stop: threading.Event | None = None) -> FileRecord:
     return take_record(job.path, job.image, job.listed, stop)
 
 
-def _read_objects(segmentation: Path | None, info: PlaneInfo, tile: Tile) -> Any:
-    if segmentation is None:
-        return None
-    return images.LabelFile(segmentation).read(info, tile.window, tile.working_shape)
+def labels_of(job: Job) -> LabelFile | None:
+    return LabelFile(job.listed.segmentation) if job.listed and job.listed.segmentation else None
 
 
 def _content_key(picture: Picture) -> int:
