@@ -1,0 +1,110 @@
+"""What a descriptor is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+Probe = TypeVar("Probe")
+
+
+@dataclass(frozen=True, eq=False)
+class Specimen:
+    """A region that shows what to find, or what not to: a painted one, or a marked hit."""
+
+    block: Block
+    item: int
+    node: int  # numbered through the block
+    leaves: NDArray[np.bool_]  # those of the item that its mask covers
+    grade: float = 1.0  # from -1, rejected, to 1, accepted
+
+    @classmethod
+    def of_node(cls, block: Block, node: int) -> "Specimen":
+        item = int(block.items_of(np.array([node]))[0])
+        leaves = np.zeros(block.leaf_starts[item + 1] - block.leaf_starts[item], bool)
+        leaves[slice(*block.spans[node])] = True
+        return cls(block, item, node, leaves)
+
+    def row(self, name: str) -> Any:
+        """Its node's row of a per-node array."""
+        return self.block.per_node(name)[self.node]
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The settings that descriptors heed."""
+
+    signed: tuple[bool, ...]  # which channels are chroma
+    channel_weights: tuple[float, ...]  # their mean is 1
+    mirrored: bool = False
+    size_range: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Descriptor(ABC, Generic[Probe]):
+    """One way in which regions are alike.
+
+    It describes every node of a scene, makes a probe from a query region, and measures the
+    distance from that probe to nodes. Its slider, its feedback weight and its export column
+    follow from `name`.
+    """
+
+    name: ClassVar[str]
+    label: ClassVar[str]
+    tooltip: ClassVar[str]
+    # Distances are divided by a scale measured on the collection, unless this states one.
+    fixed_scale: ClassVar[float | None] = None
+    smallest_scale: ClassVar[float] = 1e-6  # for collections in which most regions are alike
+
+    weight: float
+
+    def prepare(self) -> None:  # noqa: B027 (most have nothing to load)
+        """Load whatever `describe` needs."""
+
+    @abstractmethod
+    def describe(self, scene: Scene) -> Arrays:
+        """Return the arrays to store for a scene."""
+
+    @abstractmethod
+    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Probe:
+        """Return what to compare nodes with, moved by the marks if it can be."""
+
+    @abstractmethod
+    def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
+        """Return the distance, 0 or more, to each of `nodes`."""
+
+    def add_bounds(  # noqa: B027 (0 is always a bound)
+        self, probe: Probe, block: Block, factor: float, totals: Floats
+    ) -> None:
+        """Add `factor` times a cheap lower bound on every node's distance to `totals`."""
+
+    def leaf_evidence(self, probe: Probe, block: Block, item: int) -> Doubles | None:
+        """Score an item's leaves from 0, background, to 1, object, if it can tell them apart."""
+        return None
+
+
+class ItemwiseDescriptor(Descriptor[Probe]):
+    """One whose distances come from a pass over an item's leaves, for all its nodes at once."""
+
+    @abstractmethod
+    def fill(self, probe: Probe, block: Block, items: Longs, distances: Floats) -> None:
+        """Write the distances of all nodes of `items` into `distances`."""
+
+    def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
+        distances = np.empty(block.n_nodes, np.float32)
+        self.fill(probe, block, np.unique(block.items_of(nodes)), distances)
+        return distances[nodes]
+
+    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
+        distances = np.empty(block.n_nodes, np.float32)
+        self.fill(probe, block, np.arange(block.n_items, dtype=np.int64), distances)
+        totals += np.float32(factor) * distances

@@ -1,0 +1,143 @@
+"""The stored arrays of some items, checked so that kernels can index with them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
+
+Longs = NDArray[np.int64]
+
+
+class Columns(Protocol):
+    """Arrays of several items, joined on axis 0; an index's segment is one."""
+
+    def array(self, name: str) -> NDArray[Any]: ...
+
+    def offsets(self, name: str) -> Longs: ...
+
+
+class JoinedArrays:
+    """Columns in memory, joined on first use."""
+
+    def __init__(self, items: Sequence[Arrays]) -> None:
+        self._items = items
+        self._joined: Arrays = {}
+
+    def array(self, name: str) -> NDArray[Any]:
+        if name not in self._joined:
+            joined = np.concatenate([item[name] for item in self._items])
+            joined.flags.writeable = False  # as a segment's are, so that kernels compile once
+            self._joined[name] = joined
+        return self._joined[name]
+
+    def offsets(self, name: str) -> Longs:
+        return np.cumsum([0, *(len(item[name]) for item in self._items)], dtype=np.int64)
+
+
+class Block:
+    """Nodes and leaves are numbered through all items; spans and edges within each item."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self._checked: Arrays = {}
+
+    @cached_property
+    def node_starts(self) -> Longs:
+        return np.array(self.columns.offsets("node.span"))
+
+    @cached_property
+    def leaf_starts(self) -> Longs:
+        return np.array(self.columns.offsets("leaf.extent"))
+
+    @property
+    def n_items(self) -> int:
+        return len(self.node_starts) - 1
+
+    @property
+    def n_nodes(self) -> int:
+        return int(self.node_starts[-1])
+
+    @cached_property
+    def spans(self) -> NDArray[np.uint16]:
+        """Each node's range of leaves."""
+        spans = self.per_node("node.span", 2)
+        require(_spans_fit(spans, self.node_starts, self.leaf_starts))
+        return spans
+
+    def per_node(self, name: str, width: int | None = None) -> NDArray[Any]:
+        """An array with one row for each node."""
+        return self._aligned(name, self.node_starts, width)
+
+    def per_leaf(self, name: str, width: int | None = None) -> NDArray[Any]:
+        """An array with one row for each leaf."""
+        return self._aligned(name, self.leaf_starts, width)
+
+    def of_item(self, name: str, item: int) -> NDArray[Any]:
+        offsets = self.columns.offsets(name)
+        return self.columns.array(name)[offsets[item] : offsets[item + 1]]
+
+    def items_of(self, nodes: Longs) -> Longs:
+        return np.searchsorted(self.node_starts, nodes, side="right") - 1
+
+    def item_spans(self, item: int) -> NDArray[np.uint16]:
+        return self.spans[self.node_starts[item] : self.node_starts[item + 1]]
+
+    def leaf_areas(self, item: int) -> Doubles:
+        return self.of_item("leaf.extent", item)[:, 0].astype(np.float64)
+
+    def leaf_rows(self, name: str, item: int) -> NDArray[Any]:
+        """The rows of a per-node array that describe an item's leaves, which come first."""
+        first, count = self.node_starts[item], self.leaf_starts[item + 1] - self.leaf_starts[item]
+        return self.per_node(name)[first : first + count]
+
+    def leaf_edges(self, item: int) -> Ints:
+        """Rows of (leaf, leaf, boundary length, contrast)."""
+        edges = self.of_item("leaf.edges", item).astype(np.int32)
+        require(edges[:, :2].max(initial=-1) < self.leaf_starts[item + 1] - self.leaf_starts[item])
+        return edges
+
+    def leaf_map(self, item: int, shape: tuple[int, int]) -> NDArray[np.uint16]:
+        """Each working pixel's leaf plus 1, and 0 where the image is transparent."""
+        packed = self.of_item("leaf.map", item)
+        pixels = pa.decompress(pa.py_buffer(packed), 2 * shape[0] * shape[1], "zstd")
+        return np.frombuffer(pixels, "<u2").reshape(shape)
+
+    def node_totals(self, item: int, leaf_values: Doubles) -> Doubles:
+        """Total one value per leaf under each node of an item."""
+        running, spans = np.concatenate([[0], np.cumsum(leaf_values)]), self.item_spans(item)
+        return np.asarray(running[spans[:, 1]] - running[spans[:, 0]], np.float64)
+
+    def _aligned(self, name: str, starts: Longs, width: int | None) -> NDArray[Any]:
+        if name not in self._checked:
+            require(np.array_equal(self.columns.offsets(name), starts))
+            self._checked[name] = self.columns.array(name)
+        require(width is None or self._checked[name].shape[1:] == (width,))
+        return self._checked[name]
+
+
+def require(sound: bool | np.bool_) -> None:
+    """Refuse stored arrays that are at odds with each other."""
+    if not sound:
+        raise DamagedIndexError(
+            "The index is damaged: its arrays do not fit together. "
+            "Rebuild it with `bpt-retrieval index FOLDER --rebuild`."
+        )
+
+
+@kernel
+def _spans_fit(spans: NDArray[np.uint16], node_starts: Longs, leaf_starts: Longs) -> bool:
+    sound = len(node_starts) == len(leaf_starts)
+    for item in range(len(node_starts) - 1 if sound else 0):
+        n_leaves = leaf_starts[item + 1] - leaf_starts[item]
+        sound &= n_leaves <= node_starts[item + 1] - node_starts[item]
+        for node in range(node_starts[item], node_starts[item + 1]):
+            sound &= (spans[node, 0] < spans[node, 1]) & (spans[node, 1] <= n_leaves)
+    return sound

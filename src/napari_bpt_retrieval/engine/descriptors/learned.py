@@ -1,0 +1,188 @@
+"""A pretrained model's patch features, pooled over regions.
+
+Patches are stored, not nodes: 4 bits a feature, after a fixed rotation that evens out their
+spread. A dot product with a node's mean is a sum over its leaves, and so over patches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.descriptors import dinov2
+from napari_bpt_retrieval.engine.descriptors.base import ItemwiseDescriptor, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
+from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
+from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.tree import Pixels, Scene
+from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+Codes = NDArray[np.uint8]
+Links = NDArray[np.uint16]  # rows of (leaf, patch, pixels in both)
+
+_STEP = 0.335  # standard deviations: the best even step for 16 levels of a normal variable
+_PENALTY = 0.003
+_COVERAGE_WEIGHT = 0.35
+_REPULSION = 0.15
+# A query's image is described twice, as it is and with its paint; the model runs once.
+_recent_codes: WeakKeyDictionary[Pixels, Codes] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class _Directions:
+    mean: Doubles  # of the region, of length 1
+    telling: Doubles  # with `offset`, scores the object 1 and its background 0
+    offset: float
+
+
+@dataclass(frozen=True)
+class Learned(ItemwiseDescriptor[_Directions]):
+    """The angle to the query's mean feature, plus how badly a node covers what is like the query.
+
+    The second part is 1 less the node's soft IoU with its image's `leaf_evidence`.
+    """
+
+    name, label = "learned", "Learned look"
+    tooltip = "What a pretrained network (DINOv2) sees in the region."
+    smallest_scale = 0.3
+
+    model: str = dinov2.DEFAULT_MODEL
+
+    def prepare(self) -> None:
+        dinov2.load_model(self.model)
+
+    def describe(self, scene: Scene) -> Arrays:
+        pixels, labels = scene.pixels, scene.leaves.partition.labels
+        if pixels not in _recent_codes:
+            _recent_codes[pixels] = _encode(dinov2.patch_features(self.model, pixels.rgb()))
+        rows, columns, width = _recent_codes[pixels].shape
+        codes = _recent_codes[pixels].reshape(-1, width)
+        patch_row = np.arange(labels.shape[0]) * rows // labels.shape[0]
+        patch_column = np.arange(labels.shape[1]) * columns // labels.shape[1]
+        pairs = labels.astype(np.int64) * len(codes) + patch_row[:, None] * columns + patch_column
+        pairs, counts = np.unique(pairs[labels >= 0], return_counts=True)
+        links = np.column_stack([*np.divmod(pairs, len(codes)), counts]).astype(np.uint16)
+        means = scene.node_means(_leaf_features(codes, links, scene.tree.n_leaves))
+        lengths = np.linalg.norm(means, axis=1).astype(np.float32)
+        return {"learned.codes": codes, "learned.links": links, "learned.length": lengths}
+
+    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> _Directions:
+        means, lessons = [], []
+        for specimen in (example, *marks):
+            block, item, inside = specimen.block, specimen.item, specimen.leaves
+            codes, links = (block.of_item(f"learned.{name}", item) for name in ("codes", "links"))
+            features, area = _leaf_features(codes, links, len(inside)), block.leaf_areas(item)
+            means.append(_unit((area * inside) @ features))
+            if specimen.grade > 0:  # a rejected mask often lies on the right thing
+                sides = [area * side / max(area @ side, 1) for side in (inside, ~inside)]
+                lessons.append((features, specimen.grade * sides[0], specimen.grade * sides[1]))
+        grades = np.array([1.0, *(mark.grade for mark in marks)])
+        liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)
+        mean = liked @ np.array(means) / liked.sum()
+        mean += _REPULSION * disliked @ (mean - np.array(means)) / (disliked.sum() + 3)
+        return _Directions(_unit(mean), *fit_ridge(lessons, _PENALTY))
+
+    def fill(self, probe: _Directions, block: Block, items: Longs, distances: Floats) -> None:
+        self._run(probe, block, items, distances)
+
+    def leaf_evidence(self, probe: _Directions, block: Block, item: int) -> Doubles:
+        return self._run(probe, block, np.array([item], np.int64), np.empty(block.n_nodes, "f4"))
+
+    def _run(self, probe: _Directions, block: Block, items: Longs, distances: Floats) -> Doubles:
+        codes, links = (block.columns.array(f"learned.{name}") for name in ("codes", "links"))
+        require(2 * codes.shape[1] == len(probe.mean) and links.shape[1] == 3)
+        directions = np.stack([probe.mean, probe.telling])
+        # Whole numbers, because only their sums may be reordered into vector instructions.
+        units = np.maximum(abs(directions).max(axis=1), 1e-12) / 2000
+        whole = np.rint(directions / units[:, None]).astype(np.int16)
+        gains = units * _STEP / np.sqrt(len(probe.mean))
+        offsets = np.array([0, probe.offset]) - 7.5 * whole.sum(axis=1) * gains
+        evidence = _score_items(
+            codes, np.array(block.columns.offsets("learned.codes")), links,
+            np.array(block.columns.offsets("learned.links")), whole, gains, offsets,
+            block.per_node("learned.length"), block.spans, block.node_starts, block.leaf_starts,
+            items, distances,
+        )  # fmt: skip
+        return evidence
+
+
+def _unit(vector: Doubles) -> Doubles:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+
+@cache
+def _signs(count: int) -> Floats:
+    # Squares modulo a prime look random, and unlike a generator's stream can never change.
+    return np.array([1 - 2 * (pow(i + 2, 5003, 10007) != 1) for i in range(count)], np.float32)
+
+
+def _encode(features: Floats) -> Codes:
+    from scipy.fft import dct
+
+    count = features.shape[-1]
+    even = dct(features * _signs(count), norm="ortho") * np.sqrt(count)
+    levels = np.clip(np.floor(even / _STEP) + 8, 0, 15).astype(np.uint8)
+    return np.asarray(levels[..., : count // 2] | levels[..., count // 2 :] << 4, np.uint8)
+
+
+def _leaf_features(codes: Codes, links: Links, n_leaves: int) -> Floats:
+    from scipy.sparse import csr_array
+
+    require((links[:, :2] < (n_leaves, len(codes))).all())
+    patches = np.hstack([codes & 15, codes >> 4]).astype(np.float32) - np.float32(7.5)
+    leaf, patch, pixels = links.T.astype(np.int64)
+    shares = pixels / np.bincount(leaf, pixels, n_leaves)[leaf] * _STEP / patches.shape[1] ** 0.5
+    pooling = csr_array((shares.astype(np.float32), (leaf, patch)), shape=(n_leaves, len(codes)))
+    return np.asarray(pooling @ patches, np.float32)
+
+
+@kernel
+def _score_items(
+    codes: Codes, code_starts: Longs, links: Links, link_starts: Longs,
+    directions: NDArray[np.int16], gains: Doubles, offsets: Doubles, lengths: Floats,
+    spans: NDArray[np.uint16], node_starts: Longs, leaf_starts: Longs, items: Longs,
+    distances: Floats,
+) -> Doubles:  # fmt: skip
+    # Returns the last item's leaf evidence.
+    half, evidence = codes.shape[1], np.empty(0)
+    for item in items:
+        n_patches = code_starts[item + 1] - code_starts[item]
+        dots = np.empty((n_patches, 2))
+        for patch in range(n_patches):
+            row = codes[code_starts[item] + patch]
+            for which in range(2):
+                low, high = directions[which, :half], directions[which, half:]
+                total = np.int32(0)
+                for i in range(half):
+                    total = np.int32(total + np.int16(row[i] & 15) * np.int32(low[i]))
+                    total = np.int32(total + np.int16(row[i] >> 4) * np.int32(high[i]))
+                dots[patch, which] = total * gains[which] + offsets[which]
+        n_leaves = leaf_starts[item + 1] - leaf_starts[item]
+        sums = np.zeros((n_leaves + 1, 3))  # pixels, and both dot products; then running totals
+        for link in range(link_starts[item], link_starts[item + 1]):
+            leaf, patch, pixels = links[link, 0], links[link, 1], links[link, 2]
+            if leaf < n_leaves and patch < n_patches:
+                sums[leaf + 1, 0] += pixels
+                sums[leaf + 1, 1] += pixels * dots[patch, 0]
+                sums[leaf + 1, 2] += pixels * dots[patch, 1]
+        evidence, peak = np.empty(n_leaves), 0.3
+        for leaf in range(n_leaves):
+            evidence[leaf] = sums[leaf + 1, 2] / sums[leaf + 1, 0]
+            peak = max(peak, min(evidence[leaf], 1.0))
+        for leaf in range(n_leaves):
+            belief = min(max(2.5 * evidence[leaf] / peak - 1, 0.0), 1.0)
+            sums[leaf + 1, 2] = belief * sums[leaf + 1, 0]
+            for column in range(3):
+                sums[leaf + 1, column] += sums[leaf, column]
+        for node in range(node_starts[item], node_starts[item + 1]):
+            start, stop = spans[node, 0], spans[node, 1]
+            area, covered = sums[stop, 0] - sums[start, 0], sums[stop, 2] - sums[start, 2]
+            cosine = (sums[stop, 1] - sums[start, 1]) / (area * lengths[node])
+            overlap = min(covered / (area + sums[n_leaves, 2] - covered), 1.0)
+            distances[node] = np.sqrt(max(1 - cosine, 0.0)) + _COVERAGE_WEIGHT * (1 - overlap)
+    return evidence

@@ -1,0 +1,60 @@
+"""Shape from moments, so that holes count: a ring is not a disc. Turning it changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.descriptors.base import Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.descriptors.vector import Ball, VectorDescriptor
+from napari_bpt_retrieval.engine.tree import Scene, moments
+from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+_GOOD_MATCH = 0.3  # the most that an outline of which too little is seen can cost
+_CUT_FROM, _CUT_TO = 0.05, 0.25  # shares of the outline: over these, shape fades out
+
+
+@dataclass(frozen=True, eq=False)
+class _Outline(Ball):
+    unseen: int = 0
+
+
+class Shape(VectorDescriptor):
+    name, label = "shape", "Shape"
+    tooltip = "Elongation, holes, symmetry and raggedness, at any rotation."
+    step = 1 / 90
+    smallest_scale = 0.25
+
+    def features(self, scene: Scene) -> Doubles:
+        m = scene.moments.T
+        spread, fourth = m[moments.C11], m[moments.C22] + 0.1
+        elongation = np.hypot(m[moments.C20_REAL], m[moments.C20_IMAGINARY]) / spread
+        filling = scene.area / (2 * np.pi * spread * np.sqrt(1 - np.minimum(elongation, 0.999) ** 2))
+        compactness = 4 * np.sqrt(scene.area) / (scene.inner_outline + scene.cut_outline)
+        higher = [
+            m[moments.C21] / spread**1.5,
+            m[moments.C30] / spread**1.5,
+            np.log(fourth / spread**2),
+            m[moments.C31] / fourth,
+            m[moments.C40] / fourth,
+        ]
+        plain = [0.5 * elongation, 1.3 * np.minimum(filling, 1.05), 0.9 * compactness]
+        return np.column_stack([*plain, *(0.6 * value for value in higher)])
+
+    def describe(self, scene: Scene) -> Arrays:
+        cut = scene.cut_outline / (scene.cut_outline + scene.inner_outline)
+        unseen = np.interp(cut, [_CUT_FROM, _CUT_TO], [0, 255])
+        return super().describe(scene) | {"shape.unseen": unseen.astype(np.uint8)}
+
+    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
+        ball = super().probe(example, marks, matching)
+        return _Outline(ball.centre, ball.weights, unseen=int(example.row("shape.unseen")))
+
+    def distances(self, probe: Ball, block: Block, nodes: Longs) -> Floats:
+        assert isinstance(probe, _Outline)
+        distances = super().distances(probe, block, nodes)
+        unseen = np.maximum(block.per_node("shape.unseen")[nodes], probe.unseen) / np.float32(255)
+        return np.asarray(distances - unseen * np.maximum(distances - _GOOD_MATCH, 0), np.float32)

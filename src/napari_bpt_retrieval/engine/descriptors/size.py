@@ -1,0 +1,65 @@
+"""Size, in full-size pixels: as the papers compare it, and on a log scale with a range."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.descriptors.vector import Ball, VectorDescriptor
+from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.moments import C11
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+
+class LogSize(VectorDescriptor):
+    """The log of the ratio of widths, where a width is the root of the area."""
+
+    name, label = "size", "Size"
+    tooltip = "How close the region's area is to the query's."
+    step = 1 / 28
+    smallest_scale = 0.4
+
+    def features(self, scene: Scene) -> Doubles:
+        return np.log(scene.area * scene.pixels.step.prod())[:, None] / 2 - 5.5
+
+    def head_width(self, signed: tuple[bool, ...]) -> int:
+        return 1
+
+    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
+        if matching.size_range is None:
+            return super().probe(example, marks, matching)
+        ball, (low, high) = super().probe(example, (), matching), np.log(matching.size_range)
+        centre = ball.centre + np.float32((low + high) / 2 / self.step)
+        return Ball(centre, ball.weights, float(high - low) / 2)
+
+
+class PrincipalSize(Descriptor[tuple[float, float]]):
+    """Eq. 6.1 on the root of λ1 + λ2. The probe is the range of sizes that cost nothing."""
+
+    name, label = "size", "Size"
+    tooltip = "The larger size over the smaller, less 1 (ω_size)."
+
+    def describe(self, scene: Scene) -> Arrays:
+        squared = scene.moments[:, C11] * scene.pixels.step.prod()
+        return {self.name: np.sqrt(squared).astype(np.float32)}
+
+    def probe(
+        self, example: Specimen, marks: Sequence[Specimen], matching: Matching
+    ) -> tuple[float, float]:
+        size, (low, high) = float(example.row(self.name)), matching.size_range or (1, 1)
+        return low * size, high * size
+
+    def distances(self, probe: tuple[float, float], block: Block, nodes: Longs) -> Floats:
+        return self._errors(probe, block.per_node(self.name)[nodes])
+
+    def add_bounds(
+        self, probe: tuple[float, float], block: Block, factor: float, totals: Floats
+    ) -> None:
+        totals += np.float32(factor) * self._errors(probe, block.per_node(self.name))
+
+    def _errors(self, probe: tuple[float, float], sizes: Floats) -> Floats:
+        ratio = np.maximum(np.float32(probe[0]) / sizes, sizes / np.float32(probe[1]))
+        return np.asarray(np.maximum(ratio - 1, 0), np.float32)

@@ -1,0 +1,81 @@
+"""The arrays that every method stores for an item: its tree, geometry, leaf graph and leaf map."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images import TILE_OVERLAP
+from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW
+from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
+
+Arrays = dict[str, NDArray[Any]]
+
+# The bits of a node's "kind".
+SEARCHABLE, SEGMENTED = 1, 2
+MOST_LEAVES = 2**16 - 1
+CONTRAST_STEP = 1 / 64
+LOOK_STEP = 1 / 200
+
+
+def describe_structure(scene: Scene) -> Arrays:
+    """Return the arrays that are no descriptor's."""
+    leaves, graph = scene.leaves, scene.leaves.graph
+    if scene.tree.n_leaves > MOST_LEAVES:
+        raise ImageError(
+            f"It falls into more than {MOST_LEAVES} separate pieces or segmented objects. "
+            "Raise smallest_object, or fill its transparent pixels."
+        )
+    leaf_map = (leaves.partition.labels + 1).astype("<u2")
+    contrast = np.minimum(graph.contrast / graph.length / CONTRAST_STEP, 255)
+    edges = np.column_stack([graph.ends, np.minimum(graph.length, 2**16 - 1), np.rint(contrast)])
+    geometry = np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
+    return {
+        "node.span": scene.tree.spans.astype(np.uint16),
+        "node.geometry": geometry.astype(np.float32),  # row, column and size, in working pixels
+        "node.kind": _kinds(scene),
+        "leaf.extent": np.column_stack([leaves.area, graph.border]).astype(np.float32),
+        "leaf.look": _looks(scene),
+        "leaf.edges": edges.astype(np.uint16),
+        "leaf.map": np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8),
+    }
+
+
+def _kinds(scene: Scene) -> NDArray[np.uint8]:
+    large_enough = scene.area >= scene.smallest**2 / 3
+    segmented = np.zeros(len(scene.tree), bool)
+    if scene.object_of_leaf is not None and scene.tree.n_leaves:
+        owner, (start, stop) = scene.object_of_leaf, scene.tree.spans.T
+        counts = np.unique(owner, return_inverse=True, return_counts=True)
+        whole = stop - start == counts[2][counts[1]][start]
+        segmented = whole & (owner[start] > 0) & (owner[start] == owner[stop - 1])
+    # What a tile's edge cuts off is whole in the next tile, if it is no wider than their overlap.
+    pixels, centre = scene.pixels, scene.moments[:, [ROW, COLUMN]]
+    reach = TILE_OVERLAP / 2 - 4
+    inner_start = np.greater(pixels.window[:2], 0)
+    inner_end = np.less(pixels.window[2:], pixels.image_shape)
+    far_side = np.subtract(pixels.channels.shape[1:], centre)
+    near_seam = ((inner_start & (centre < reach)) | (inner_end & (far_side < reach))).any(axis=1)
+    kept = ~(near_seam & (scene.cut_outline > 0))
+    kinds = SEARCHABLE * (large_enough | segmented) + SEGMENTED * segmented
+    return np.asarray(kinds * kept, np.uint8)
+
+
+def _looks(scene: Scene) -> NDArray[np.int16]:
+    """What mask refinement compares leaves by: mean values, then slopes and coherence."""
+    signed = scene.pixels.signed
+    textures = scene.leaves.textures.reshape(-1, signed.count(False), TEXTURE_LEVELS, 4)
+    slopes, coherence = 0.1 * np.log(textures[..., 0] + 0.02), 0.15 * textures[:, :, :2, 3]
+    grain = np.concatenate([slopes, coherence], axis=2)
+    means = scene.leaves.means * np.where(signed, 2.5, 1)
+    looks = np.hstack([means, grain.reshape(len(means), grain.shape[1] * grain.shape[2])])
+    return np.rint(looks / LOOK_STEP).astype(np.int16)
+
+
+def look_channels(signed: tuple[bool, ...]) -> NDArray[np.intp]:
+    """The channel that each column of "leaf.look" comes from."""
+    unsigned = np.flatnonzero(np.logical_not(signed))
+    return np.concatenate([np.arange(len(signed)), unsigned.repeat(TEXTURE_LEVELS + 2)])

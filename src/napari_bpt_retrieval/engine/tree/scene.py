@@ -1,0 +1,186 @@
+"""An image with its leaves and tree: what a descriptor describes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.tree.filters import (
+    Floats,
+    gradient_magnitude,
+    smooth,
+    texture_maps,
+)
+from napari_bpt_retrieval.engine.tree.moments import central_moments, raw_moments
+from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, Partition, RegionGraph
+from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
+
+HISTOGRAM_BINS = 12
+TEXTURE_LEVELS = 3
+_FINE_BINS = 128
+_CHROMA_REACH = 0.8
+_CHROMA_GAIN = 2.0  # hue marks objects better than shading does
+
+
+def _soft_bins(signed: bool) -> Floats:
+    """Spread fine bins over overlapping ones, which are narrower near black and near grey."""
+    middles = (np.arange(_FINE_BINS) + 0.5) / _FINE_BINS
+    bent = np.arcsinh((2 * middles - 1) * _CHROMA_REACH / 0.1) if signed else middles**0.75
+    centres, step = np.linspace(bent[0], bent[-1], HISTOGRAM_BINS, retstep=True)
+    weights = np.exp(-0.5 * ((bent[:, None] - centres) / (0.7 * step)) ** 2)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """An image at working resolution, and the maps computed from it."""
+
+    channels: Floats  # (channels, rows, columns), 0 to 1, or about -1 to 1 where signed
+    signed: tuple[bool, ...]  # True for chroma
+    valid: NDArray[np.bool_] | None
+    window: tuple[int, int, int, int]  # the part of the full-size image that it shows
+    image_shape: tuple[int, int]
+    rgb: Callable[[], NDArray[np.uint8]]  # as people see it, for a pretrained model
+
+    @property
+    def step(self) -> Doubles:
+        """The height and width of a working pixel, in full-size pixels."""
+        return np.subtract(self.window[2:], self.window[:2]) / np.array(self.channels.shape[1:])
+
+    @cached_property
+    def balanced(self) -> Floats:
+        """The channels as boundaries are looked for in them."""
+        gain = np.where(self.signed, _CHROMA_GAIN, 1).astype(np.float32)
+        return self.channels * gain[:, None, None]
+
+    @cached_property
+    def gradient(self) -> Floats:
+        """The gradient's length, after smoothing with σ = 1.2."""
+        return gradient_magnitude(smooth(self.balanced, 3))
+
+    @cached_property
+    def edges(self) -> Floats:
+        """The gradient over its local mean, so that faint outlines count and texture does not."""
+        n_rows, n_columns = self.gradient.shape
+        local = smooth(np.ascontiguousarray(self.gradient[None, ::2, ::2]), 8)[0]
+        inverse = (1 / (local + np.float32(0.01))).repeat(2, axis=1).repeat(2, axis=0)
+        return np.asarray(self.gradient * inverse[:n_rows, :n_columns], np.float32)
+
+    @cached_property
+    def textures(self) -> list[list[Floats]]:
+        """`texture_maps` of each channel but chroma."""
+        return [
+            texture_maps(channel, TEXTURE_LEVELS)
+            for channel, signed in zip(self.channels, self.signed, strict=True)
+            if not signed
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """The finest regions of an image, and their averages."""
+
+    partition: Partition
+    graph: RegionGraph
+    area: Doubles  # (n_leaves,)
+    means: Doubles  # (n_leaves, channels)
+    histograms: Doubles  # (n_leaves, channels * HISTOGRAM_BINS); each channel sums to 1
+    textures: Doubles  # (n_leaves, unsigned channels * TEXTURE_LEVELS * 4)
+
+    @classmethod
+    def measure(cls, pixels: Pixels, partition: Partition) -> "Leaves":
+        """Average `pixels` over each region of `partition`."""
+        histograms = []
+        for channel, signed in zip(pixels.channels, pixels.signed, strict=True):
+            low, high = (-_CHROMA_REACH, _CHROMA_REACH) if signed else (0.0, 1.0)
+            counts = partition.histograms(channel, low, high, _FINE_BINS)
+            histograms.append(np.einsum("lf,fb->lb", counts, _soft_bins(signed)))
+        textures = [
+            partition.sums(responses, level)
+            for pyramid in pixels.textures
+            for level, responses in enumerate(pyramid)
+        ]
+        area = partition.area
+        return cls(
+            partition,
+            partition.graph(pixels.edges),
+            area,
+            partition.means(pixels.channels),
+            np.hstack(histograms) / area[:, None],
+            np.hstack([np.zeros((len(area), 0)), *textures]) / area[:, None],
+        )
+
+    def renumber(self, new_number: NDArray[np.int32]) -> "Leaves":
+        """Give leaf i the number new_number[i]."""
+        old = np.argsort(new_number)
+        graph = self.graph
+        return Leaves(
+            self.partition.relabel(new_number),
+            RegionGraph(new_number[graph.ends], graph.length, graph.contrast, graph.border[old]),
+            self.area[old],
+            self.means[old],
+            self.histograms[old],
+            self.textures[old],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Leaves in depth-first order, and the tree over them."""
+
+    pixels: Pixels
+    leaves: Leaves
+    tree: PartitionTree
+    smallest: float  # the smallest object to find, in working pixels across
+    object_of_leaf: Ints | None = None  # from a segmentation; 0 outside its objects
+
+    @cached_property
+    def area(self) -> Doubles:
+        """Pixels per node."""
+        return self.tree.sums(self.leaves.area[:, None])[:, 0]
+
+    @cached_property
+    def moments(self) -> Doubles:
+        """Each node's centroid and central moments, as `central_moments` lays them out."""
+        return central_moments(self.tree.sums(raw_moments(self.leaves.partition)))
+
+    @cached_property
+    def inner_outline(self) -> Doubles:
+        """The length of each node's outline against other leaves."""
+        return self.outline_sums(self.leaves.graph.length)
+
+    @cached_property
+    def cut_outline(self) -> Doubles:
+        """The length of each node's outline on the image's edge or on a gap."""
+        return self.tree.sums(self.leaves.graph.border[:, None])[:, 0]
+
+    @cached_property
+    def histograms(self) -> Doubles:
+        """Each node's histograms."""
+        return self.node_means(self.leaves.histograms)
+
+    @cached_property
+    def outside_histograms(self) -> Doubles:
+        """The histograms of the leaves around each node."""
+        return np.maximum(self.outside_means(self.leaves.histograms), 0)
+
+    def outline_sums(self, edge_values: Doubles) -> Doubles:
+        """Total one value per edge of the leaf graph along each node's outline."""
+        ones = np.ones((self.tree.n_leaves, 1))
+        return self.tree.outline_sums(self.leaves.graph.ends, edge_values, ones)[:, 0]
+
+    def node_means(self, leaf_values: NDArray[np.floating]) -> Doubles:
+        """Average (n_leaves, k) values over each node's pixels."""
+        return self.tree.sums(leaf_values * self.leaves.area[:, None]) / self.area[:, None]
+
+    def outside_means(self, leaf_values: Doubles) -> Doubles:
+        """Average (n_leaves, k) values over the leaves around each node; a root gets its own."""
+        graph, length = self.leaves.graph, self.inner_outline[:, None]
+        sums = self.tree.outline_sums(graph.ends, graph.length, leaf_values)
+        means = sums / np.maximum(length, 1)
+        for root in np.flatnonzero(length == 0):
+            inside = slice(*self.tree.spans[root])
+            means[root] = np.average(leaf_values[inside], 0, self.leaves.area[inside])
+        return means
