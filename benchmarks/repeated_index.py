@@ -1,9 +1,10 @@
-"""Make a very large index out of a real one, to time opening and searching it.
+"""Make a very large index out of a real one, to time searching it.
 
     python benchmarks/repeated_index.py INDEXED_FOLDER OUT_DIR TIMES
 
 OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are hard links, so
-it takes no more disk or page cache than the original, and must be on the same file system.
+it takes no more disk or page cache than the original, and must be on the same file system. It
+opens far more slowly than a real index, because its manifest renames every item.
 """
 
 import argparse

@@ -22,6 +22,7 @@ from index_helpers import (
 import napari_bpt_retrieval
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, IndexWriteError, NewerFormatError
 from napari_bpt_retrieval.engine.index import build_index, open_index, snapshot
+from napari_bpt_retrieval.engine.methods import Method
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and paths")
 
@@ -105,6 +106,21 @@ def test_a_second_writer_in_the_same_process_is_refused(folder):
 
     assert build_index(folder, progress=intrude).image_count == 4
     assert refusals
+
+
+def test_a_fault_skips_one_file_but_many_in_a_row_end_the_build(folder, monkeypatch, caplog):
+    def fail(*arguments, **options):
+        raise MemoryError("out of memory")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Method, "describe", fail)
+        make_folder(folder, 4)
+        assert "out of memory" in build_index(folder).skipped["003.png"]
+        assert "Traceback" in caplog.text
+        make_folder(folder, 30)
+        with pytest.raises(IndexWriteError, match=r"in a row.*out of memory"):
+            build_index(folder)
+    assert build_counting(folder)[1] == 27
 
 
 @linux_only

@@ -29,6 +29,7 @@ Work = Mapping[str, Collection[int]]  # the numbers of items, by path
 
 SURVEY_BATCH = 32  # files
 ITEM_BATCH = 4  # items
+MOST_FAULTS_IN_A_ROW = 16  # such as running out of GPU memory, which every file would meet
 # Sampled items are decoded twice. A range that turns out too narrow costs a second pass.
 SAMPLES_PER_LAYOUT = 128
 FIRST_SAMPLES_PER_LAYOUT = 8  # enough for 8-bit colour, which has a fixed range
@@ -208,12 +209,18 @@ class Indexer:
         message: str,
     ) -> Generator[tuple[Job, list[Found]], None, None]:
         """What each job found. Reports progress, and skips the files of jobs that failed."""
-        done = 0
+        done = faults = 0
         if total:
             self._report(done, total, message)
         with closing(self._runner.run(task, batches)) as results:
             for batch, outcomes in results:
                 for job, outcome in zip(batch, outcomes, strict=True):
+                    faults = faults + 1 if outcome.unforeseen else 0
+                    if faults == MOST_FAULTS_IN_A_ROW:
+                        raise IndexWriteError(
+                            f"Gave up after {faults} failures in a row; what was done is kept. "
+                            f"{job.path}: {outcome.failure}"
+                        )
                     if outcome.failure is not None:
                         stamps = job.listed.stamps if job.listed else ()
                         self._writer.skip(job.path, Skip(outcome.failure, stamps, outcome.lasting))

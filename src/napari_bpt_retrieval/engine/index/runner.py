@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.errors import (
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
-MOST_THREADS = 6  # by default; each holds an image's working arrays, and together under 1 GB
+MOST_THREADS = 4  # by default, because each needs over 100 MB for a tile
 FOREIGN_WORKERS = 64  # assumed of a caller's executor, which does not tell its size
 _STOP_POLL_SECONDS = 0.05
 

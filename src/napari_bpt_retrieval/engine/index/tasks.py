@@ -55,6 +55,7 @@ class Outcome(Generic[Found]):
     found: list[Found] = field(default_factory=list)
     failure: str | None = None
     lasting: bool = False  # whether the same file would fail again
+    unforeseen: bool = False  # whether the fault may be ours or the machine's, not the file's
 
 
 class Survey(NamedTuple):
@@ -189,4 +190,6 @@ def _attempt(work: Callable[[Job], Iterator[Found]], job: Job) -> Outcome[Found]
         return Outcome(failure=f"The file cannot be read: {error.strerror or error}.")
     except Exception as error:
         logger.exception("Indexing %s failed", job.path)
-        return Outcome(failure=f"Indexing failed with {type(error).__name__}: {error}")
+        return Outcome(
+            failure=f"Indexing failed with {type(error).__name__}: {error}", unforeseen=True
+        )
