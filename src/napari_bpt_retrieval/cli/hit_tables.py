@@ -1,0 +1,64 @@
+"""Hits as a table or as JSON."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_bpt_retrieval import Hit
+from napari_bpt_retrieval.cli.console import show_table
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.index.records import local_path, stored_path
+
+
+def show_hits(hits: Sequence[Hit]) -> None:
+    columns = {
+        "id": [str(number) for number in range(1, len(hits) + 1)],
+        "distance": [f"{hit.distance:.4f}" for hit in hits],
+        "file": [hit.path.as_posix() for hit in hits],
+        "plane": [" ".join(map(str, hit.plane)) for hit in hits],
+        "rows": [f"{hit.box[0]}:{hit.box[2]}" for hit in hits],
+        "columns": [f"{hit.box[1]}:{hit.box[3]}" for hit in hits],
+        "missing labels": [
+            " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
+        ],
+        "mark": ["accepted" * (hit.grade > 0) for hit in hits],
+    }
+    used = [[title, *cells] for title, cells in columns.items() if any(cells)]
+    show_table(list(zip(*used, strict=True)) or [["No hits."]])
+
+
+def show_hits_as_json(hits: Sequence[Hit]) -> None:
+    print(json.dumps([_as_json(number, hit) for number, hit in enumerate(hits, start=1)], indent=2))
+
+
+def images_in(file: Path) -> frozenset[tuple[str, Plane]]:
+    """The images of the hits that `show_hits_as_json` printed."""
+    try:
+        hits = json.loads(file.read_bytes())
+        return frozenset((local_path(hit["path"]), tuple(hit["plane"])) for hit in hits)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SettingsError(
+            f"Cannot read hits from {file}. Give --within the output of an earlier --json."
+        ) from error
+
+
+def _as_json(number: int, hit: Hit) -> dict[str, Any]:
+    return {
+        "id": number,
+        "path": stored_path(hit.path.as_posix()),
+        "plane": list(hit.plane),
+        "distance": float(hit.distance),
+        "box": [int(edge) for edge in hit.box],
+        "grade": float(hit.grade),
+        "regions": [
+            {
+                "label": int(region.label),
+                "missing": bool(region.missing),
+                "distance": float(region.distance),
+                "terms": {name: float(value) for name, value in region.terms.items()},
+            }
+            for region in hit.regions
+        ],
+    }

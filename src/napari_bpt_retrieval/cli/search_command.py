@@ -1,0 +1,198 @@
+"""`bpt-retrieval search`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from napari_bpt_retrieval import Collection, Hit, Results, SearchSettings
+from napari_bpt_retrieval.cli import options
+from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
+from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
+from napari_bpt_retrieval.cli.index_commands import open_collection
+from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
+from napari_bpt_retrieval.engine import export
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.search import Example, Mark, Request
+
+_TOP = 20
+_USUAL_FORMATS = ("labels", "csv", "sheet")
+
+_option = partial(options.setting_option, SearchSettings)
+_Texts = list[str] | None
+
+
+def search(
+    folder: Folder,
+    query: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="IMAGE MASK...",
+            show_default=False,
+            help="An image and its label image, more such pairs, or one saved search.",
+        ),
+    ],
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"How many hits; {_TOP} otherwise.")
+    ] = None,
+    per_image: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At most this many hits in an image.")
+    ] = None,
+    cutoff: Annotated[
+        float | None, typer.Option(min=0, metavar="DISTANCE", help="All the hits this near.")
+    ] = None,
+    within: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Only the images of an earlier --json.")
+    ] = None,
+    weight: Annotated[_Texts, _option("weights", metavar="[LABEL:]NAME=WEIGHT")] = None,
+    lock: Annotated[_Texts, _option("locked", metavar="NAME")] = None,
+    channel_weight: Annotated[_Texts, _option("channel_weights", metavar="NAME=WEIGHT")] = None,
+    missing_cost: Annotated[_Texts, _option("missing_cost", metavar="[LABEL=]COST")] = None,
+    required: Annotated[_Texts, _option("required", metavar="LABEL")] = None,
+    structure_weight: Annotated[float | None, _option("structure_weight", metavar="0..1")] = None,
+    relative_position_weight: Annotated[
+        float | None, _option("relative_position_weight", metavar="0..1")
+    ] = None,
+    rotations: Annotated[int | None, _option("rotations", metavar="N")] = None,
+    mirrored: Annotated[bool | None, _option("mirrored")] = None,
+    size_range: Annotated[
+        tuple[float, float] | None, _option("size_range", metavar="LEAST MOST")
+    ] = None,
+    exact_paint: Annotated[bool | None, _option("exact_paint")] = None,
+    reading: Annotated[int | None, _option("reading", metavar="N")] = None,
+    pieces_are_examples: Annotated[bool | None, _option("pieces_are_examples")] = None,
+    objects_only: Annotated[bool | None, _option("objects_only")] = None,
+    index_dir: IndexDir = None,
+    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Export the hits into this folder.")
+    ] = None,
+    formats: Annotated[
+        _Texts,
+        typer.Option(
+            "--format",
+            metavar="A,B",
+            help=f"What --out writes: all, or some of {', '.join(export.FORMATS)}. "
+            f"Left out, {', '.join(_USUAL_FORMATS)}.",
+        ),
+    ] = None,
+    accepted: Annotated[
+        bool, typer.Option("--accepted", help="Only the hits accepted in the saved search.")
+    ] = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Save the search ({export.SUFFIX}).")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --out and --save replace earlier ones.")
+    ] = False,
+) -> None:
+    """Find what is painted in MASK throughout an indexed folder.
+
+    Each value of MASK above 0 is a region. Options override a saved search's settings.
+    """
+    chosen_formats = _formats(formats, out)
+    collection = open_collection(folder, index_dir)
+    request, pending = _request(collection, query)
+    before = request.settings
+    settings = replace(
+        before,
+        **options.merged_weights(weight, before.weights, before.label_weights),
+        **options.merged_missing_costs(missing_cost, before.label_missing_costs),
+        **given(
+            locked=lock and frozenset(listed(lock)),
+            channel_weights=channel_weight
+            and {
+                **before.channel_weights,
+                **options.numbers_by_name("--channel-weight", channel_weight),
+            },
+            required=required
+            and frozenset(options.label_number("--required", text) for text in listed(required)),
+            structure_weight=structure_weight,
+            relative_position_weight=relative_position_weight,
+            rotations=rotations,
+            mirrored=mirrored,
+            size_range=size_range,
+            exact_paint=exact_paint,
+            reading=reading,
+            pieces_are_examples=pieces_are_examples,
+            objects_only=objects_only,
+        ),
+    )
+    limits = given(per_image=per_image, cutoff=cutoff, within=within and images_in(within))
+    request = replace(request, settings=settings, **limits)
+    if top is not None or request.cutoff is not None:
+        request = replace(request, top=top)
+    with stop_on_interrupt() as stop, progress_bar() as progress:
+        results = collection.run(request, stop=stop)
+        marks = {mark.key: mark for mark in (*request.marks, *pending)}
+        hits = _reviewed(results, marks, accepted_only=accepted)
+        if save is not None:
+            path = save if save.suffix == export.SUFFIX else Path(f"{save}{export.SUFFIX}")
+            export.save_search(
+                path,
+                results.request,
+                collection.folder,
+                collection.settings,
+                pending_marks=pending,
+                overwrite=overwrite,
+            )
+            tell(f"Saved the search as {path}")
+        if out is not None:
+            export.export_hits(
+                hits,
+                out,
+                formats=chosen_formats,
+                images=results.searched_images,
+                example=request.examples[0],
+                overwrite=overwrite,
+                progress=progress,
+                stop=stop,
+            )
+            tell(f"Exported {counted(len(hits), 'hit')} to {out}")
+    (show_hits_as_json if as_json else show_hits)(hits)
+    _tell_caveats(results)
+
+
+def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
+    if texts is None:
+        return _USUAL_FORMATS
+    if out is None:
+        raise SettingsError("--format needs --out, the folder to export to.")
+    return export.FORMATS if "all" in listed(texts) else export.checked_formats(listed(texts))
+
+
+def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[Mark, ...]]:
+    """The request that the arguments stand for, and any marks that it has not learned from."""
+    if len(query) == 1 and query[0].suffix.lower() == export.SUFFIX:
+        saved = export.load_search(query[0])
+        pending = saved.marks_in(collection.index, saved.pending_marks)
+        return saved.request_for(collection.index), pending
+    if len(query) % 2:
+        raise QueryError(
+            f"{query[-1]} has no mask. Give IMAGE MASK pairs, or one {export.SUFFIX} file."
+        )
+    examples = tuple(
+        Example.of(image, mask, collection.index)
+        for image, mask in zip(query[::2], query[1::2], strict=True)
+    )
+    return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
+
+
+def _reviewed(results: Results, marks: dict[object, Mark], *, accepted_only: bool) -> list[Hit]:
+    """The accepted hits with their own masks, then those that have no mark."""
+    accepted = results.hits_for(list(marks.values()))
+    if accepted_only and not accepted:
+        raise QueryError("--accepted needs a saved search with hits accepted in this folder.")
+    return accepted + [hit for hit in results if not accepted_only and hit.key not in marks]
+
+
+def _tell_caveats(results: Results) -> None:
+    if results.stale:
+        tell(
+            f"{counted(len(results.stale), 'file')} changed since indexing and had to be left "
+            "out. `bpt-retrieval index` brings the index up to date."
+        )
+    if not results.proven:
+        tell("These are the best layouts found within the step limit, not proven the best.")

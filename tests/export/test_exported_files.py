@@ -1,0 +1,312 @@
+"""Each export, read back by a reader that did not write it."""
+
+import csv
+import json
+import struct
+import threading
+import zipfile
+
+import imageio.v3 as iio
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+import tifffile
+from image_files import disc, noise, write, write_turned
+from painted_scenes import SHAPE, objects, scene
+from PIL import Image, ImageOps, ImageSequence
+
+from napari_bpt_retrieval import Collection, RetrievalError
+from napari_bpt_retrieval.engine.errors import ExportError, StaleHitError, StoppedError
+from napari_bpt_retrieval.engine.export import (
+    contact_sheet,
+    export_hits,
+    label_colour,
+    sheet_html,
+    thumbnail,
+)
+from napari_bpt_retrieval.engine.images import as_stored
+from napari_bpt_retrieval.engine.search import Mark
+
+# pycocotools' decoder predates NumPy 2.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+
+def masks_to_export():
+    """A ring with an island, a square that touches it, and a speckle of every awkward corner."""
+    ring, square, speckle = np.zeros((3, *SHAPE), np.uint8)
+    ring[disc(SHAPE, (30, 30), 20) & ~disc(SHAPE, (30, 30), 11)] = 1
+    ring[disc(SHAPE, (30, 30), 5)] = 2
+    square[20:44, 51:70] = 1
+    speckle[:, 100:] = noise(SHAPE[0], 28) % 5 // 2  # from edge to edge
+    return ring, square, speckle
+
+
+def marked_hits(folder, marks):
+    results = Collection.build(folder).search(scene(0), objects(0))
+    hits = {hit.key: hit for hit in results.hits_for(marks)}
+    return [hits[mark.key] for mark in marks], results
+
+
+@pytest.fixture(scope="module", params=[1, 3, 6, 7], ids="orientation {}".format)
+def exported(request, tmp_path_factory):
+    """An export of three hits on one photo, and their masks on its stored pixels."""
+    root = tmp_path_factory.mktemp("export")
+    (root / "photos/day 1").mkdir(parents=True)
+    write_turned(root / "photos/day 1/a.jpg", scene(0), request.param)
+    write(root / "photos/empty.png", scene(1))
+    masks = masks_to_export()
+    marks = [Mark.from_mask("day 1/a.jpg", (), mask) for mask in masks]
+    hits, results = marked_hits(root / "photos", marks)
+    export_hits(hits, root / "out", images=results.searched_images)
+    return root, [as_stored(mask, request.param) for mask in masks]
+
+
+def regions_of(masks):
+    return {
+        (number, label): mask == label
+        for number, mask in enumerate(masks, start=1)
+        for label in (1, 2)
+        if (mask == label).any()
+    }
+
+
+def assert_same_regions(read, masks):
+    expected = regions_of(masks)
+    assert read.keys() == expected.keys()
+    for key, mask in expected.items():
+        np.testing.assert_array_equal(read[key], mask)
+
+
+def pixels_in(geometry, shape):
+    rows, columns = np.indices(shape)
+    return shapely.contains_xy(geometry, columns + 0.5, rows + 0.5)
+
+
+def test_label_tiffs_fit_the_photo_whether_or_not_a_viewer_turns_it(exported):
+    root, masks = exported
+    ids, labels = (iio.imread(root / f"out/{kind}/day 1/a.tif") for kind in ("labels", "regions"))
+    assert ids.shape == iio.imread(root / "photos/day 1/a.jpg").shape[:2]
+    np.testing.assert_array_equal(ids, sum(n * (mask > 0) for n, mask in enumerate(masks, 1)))
+    np.testing.assert_array_equal(labels, sum(masks))
+    with Image.open(root / "out/regions/day 1/a.tif") as image:
+        np.testing.assert_array_equal(ImageOps.exif_transpose(image), sum(masks_to_export()))
+
+
+def test_geojson_is_valid_and_exact(exported):
+    root, masks = exported
+    read = {}
+    for feature in json.loads((root / "out/geojson/day 1/a.geojson").read_text())["features"]:
+        geometry, numbers = shapely.geometry.shape(feature["geometry"]), feature["properties"]
+        inside = pixels_in(geometry, masks[0].shape)
+        assert geometry.is_valid, shapely.is_valid_reason(geometry)
+        assert geometry.area == inside.sum()
+        read[numbers["measurements"]["id"], numbers["measurements"]["label"]] = inside
+    assert_same_regions(read, masks)
+
+
+def imagej_rings(data):
+    """The outlines in a `.roi` file, by the layout that ImageJ's RoiDecoder documents."""
+    magic, _, kind, top, left, _, _, count = struct.unpack_from(">4shBxhhhhH", data)
+    assert magic == b"Iout"
+    if not (floats := struct.unpack_from(">i", data, 36)[0]):
+        assert kind == 8  # traced
+        return [np.frombuffer(data, ">i2", 2 * count, 64).reshape(2, -1).T + np.array([left, top])]
+    rings, steps = [], iter(np.frombuffer(data, ">f4", floats, 64))
+    for step in steps:
+        rings += [[]] if step == 0 else []
+        if step != 4:
+            rings[-1].append((next(steps), next(steps)))
+    return rings
+
+
+def test_imagej_rois_are_exact(exported):
+    root, masks = exported
+    read = {}
+    with zipfile.ZipFile(root / "out/rois/day 1/a.zip") as archive:
+        for name in archive.namelist():
+            _, number, _, label = name.removesuffix(".roi").split("-")
+            rings = map(shapely.Polygon, imagej_rings(archive.read(name)))
+            crossings = sum(pixels_in(ring, masks[0].shape) for ring in rings)
+            read[int(number), int(label)] = crossings % 2 == 1
+    assert_same_regions(read, masks)
+
+
+def test_coco_is_exact(exported):
+    from pycocotools import coco, mask
+
+    root, masks = exported
+    data = coco.COCO(root / "out/coco.json")
+    assert [image["file_name"] for image in data.imgs.values()] == ["day 1/a.jpg"]
+    for each in data.anns.values():
+        assert each["bbox"] == mask.toBbox(data.annToRLE(each)).tolist()
+        assert each["area"] == mask.area(data.annToRLE(each))
+    read = {(a["hit_id"], a["category_id"]): data.annToMask(a) for a in data.anns.values()}
+    assert_same_regions(read, masks)
+
+
+def test_tables_have_every_hit_region_and_image(exported):
+    root, masks = exported
+    hits, regions, counts = (
+        pd.read_csv(root / f"out/{name}.csv") for name in ("hits", "regions", "counts")
+    )
+    assert hits["id"].tolist() == [1, 2, 3]
+    assert set(hits["verdict"]) == {"accepted"}
+    assert hits["area_px"].tolist() == [(mask > 0).sum() for mask in masks]
+    assert hits.loc[1, ["top", "left", "bottom", "right"]].tolist() == [20, 51, 44, 70]
+    assert hits["area_um2"].isna().all()
+    areas = regions.set_index(["id", "label"])["area_px"].to_dict()
+    assert areas == {key: mask.sum() for key, mask in regions_of(masks).items()}
+    assert counts[["file", "count"]].to_numpy().tolist() == [["day 1/a.jpg", 3], ["empty.png", 0]]
+
+
+def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
+    stack = noise(2, 3, 2, *SHAPE, dtype=np.uint16) // 16 + 33_000
+    metadata = {"axes": "TZCYX", "Channel": {"Name": ["DAPI", "GFP"]}}
+    metadata |= {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25}
+    write(tmp_path / "a.ome.tif", stack, metadata=metadata)
+    ring = masks_to_export()[0] == 1
+    results = Collection.build(tmp_path).search(stack[0, 0], ring)
+    hits = results.hits_for([Mark.from_mask("a.ome.tif", (1, 2), ring.astype(np.uint8))])
+    export_hits(hits, tmp_path / "out", images=results.searched_images)
+
+    (row,) = pd.read_csv(tmp_path / "out/hits.csv").to_dict("records")
+    gfp = stack[1, 2, 1][ring]
+    assert (row["plane"], row["area_um2"]) == ("1 2", ring.sum() * 0.125)
+    assert (row["min_GFP"], row["max_GFP"], row["sum_GFP"]) == (gfp.min(), gfp.max(), gfp.sum())
+    assert row["mean_DAPI"] == pytest.approx(stack[1, 2, 0][ring].mean())
+    assert (row["centre_row"], row["centre_column"]) == (30, 30)
+    assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [0, 0, 0, 0, 0, 1]
+    with Image.open(tmp_path / "out/labels/a.ome.tif") as image:
+        pages = np.stack([np.asarray(page) for page in ImageSequence.Iterator(image)])
+    np.testing.assert_array_equal(pages, [ring * (page == 5) for page in range(6)])
+    assert tifffile.imread(tmp_path / "out/labels/a.ome.tif").shape == (2, 3, *SHAPE)
+    (feature,) = json.loads((tmp_path / "out/geojson/a.ome.geojson").read_text())["features"]
+    assert feature["geometry"]["plane"] == {"c": -1, "z": 2, "t": 1}
+    assert not (tmp_path / "out/regions.csv").exists()
+
+
+def test_a_mask_across_strips_is_whole(tmp_path):
+    mask = disc((1500, 1500), (700, 600), 200).astype(np.uint8)
+    write(tmp_path / "a.png", mask * 200)
+    results = Collection.build(tmp_path).search(mask * 200, mask)
+    export_hits(results.hits_for([Mark.from_mask("a.png", (), mask)]), tmp_path / "out")
+    with Image.open(tmp_path / "out/labels/a.tif") as image:
+        np.testing.assert_array_equal(image, mask)
+
+
+@pytest.fixture
+def results(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number, name in enumerate(["a.png", "A.tif", "=SUM(1).png", "клетка & $x$.png"]):
+        write(tmp_path / "photos" / name, scene(number))
+    return Collection.build(tmp_path / "photos").search(scene(0), objects(0) == 1, top=4)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_names_stay_text_and_apart(results, tmp_path):
+    export_hits(results, tmp_path / "out")
+    with (tmp_path / "out/hits.csv").open(encoding="utf-8-sig", newline="") as file:
+        names = [row["file"] for row in csv.DictReader(file)]
+    assert sorted(names) == ["./=SUM(1).png", "A.tif", "a.png", "клетка & $x$.png"]
+    written = {path.name.casefold() for path in (tmp_path / "out/labels").iterdir()}
+    assert written == {"a.png.tif", "a.tif.tif", "=sum(1).tif", "клетка & $x$.tif"}
+
+
+def test_a_layers_name_is_text_and_stays_inside_the_folder(tmp_path):
+    layers = {"../<b>up</b>": scene(0)}
+    results = Collection.from_arrays(layers).search(scene(0), objects(0) == 1, top=1)
+    assert "&lt;b&gt;up" in sheet_html(results)
+    assert "<b>up" not in sheet_html(results)
+    export_hits(results, tmp_path / "deep/out", formats=["labels"])
+    assert all(
+        path.resolve().is_relative_to(tmp_path / "deep/out/labels")
+        for path in tmp_path.rglob("*.tif")
+    )
+
+
+def test_nothing_is_overwritten_unasked(results, tmp_path):
+    export_hits(results[:2], tmp_path / "out", formats=["labels"])
+    before = contents(tmp_path / "out")
+    for hits in (results[:2], results[2:]):  # other files would reuse the IDs
+        with pytest.raises(ExportError, match="already exists"):
+            export_hits(hits, tmp_path / "out", formats=["labels"])
+    assert contents(tmp_path / "out") == before
+
+
+def test_overwriting_replaces_the_earlier_export_and_nothing_else(results, tmp_path):
+    dropped, edited = export_hits(results[:2], tmp_path / "out", formats=["geojson"])
+    edited.write_text("corrected by hand")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    (written,) = export_hits(results[3:], tmp_path / "out", formats=["geojson"], overwrite=True)
+    assert (written.exists(), dropped.exists()) == (True, False)
+    assert edited.read_text() == "corrected by hand"
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+def test_a_users_image_is_never_overwritten(results, tmp_path):
+    (tmp_path / "out").mkdir()
+    write(tmp_path / "out/contact-sheet.png", scene(0))
+    before = contents(tmp_path / "out")
+    with pytest.raises(ExportError, match="not from an export"):
+        export_hits(results, tmp_path / "out", overwrite=True)
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("place", ["photos", "photos/hits"])
+def test_exports_are_never_indexed(results, tmp_path, place):
+    export_hits(results, tmp_path / place)
+    assert len(Collection.build(tmp_path / "photos")) == 4
+
+
+def test_a_failed_export_writes_nothing(results, tmp_path):
+    stop = threading.Event()
+    with pytest.raises(StoppedError):
+        export_hits(results, tmp_path / "out", progress=lambda _: stop.set(), stop=stop)
+    write(tmp_path / "photos" / results[2].path, scene(0)[::2])
+    with pytest.raises(StaleHitError):
+        export_hits(results, tmp_path / "out")
+    assert contents(tmp_path / "out") == {}
+    assert "changed" in sheet_html(results)
+
+
+def test_bad_requests_are_explained(results, tmp_path):
+    with pytest.raises(RetrievalError, match=r"Cannot export pdf. Choose from labels"):
+        export_hits(results, tmp_path / "out", formats=["pdf"])
+    with pytest.raises(ExportError, match="Choose another folder"):
+        export_hits(results, tmp_path / "photos/a.png")
+
+
+def test_no_hits_still_give_counts(results, tmp_path):
+    export_hits([], tmp_path / "out", images=results.searched_images)
+    assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [0] * 4
+    assert pd.read_csv(tmp_path / "out/hits.csv").empty
+
+
+def test_a_thumbnail_outlines_the_hit_in_its_labels_colour(results):
+    picture = thumbnail(results[0], 100)
+    distances = np.hypot(*(np.argwhere((picture == label_colour(1)).all(axis=2)) - 49.5).T)
+    assert picture.shape == (100, 100, 3)
+    assert len(distances) > 150
+    assert 30 < distances.min() <= distances.max() < 39  # a disc across 1/1.4 of the picture
+    assert (thumbnail(results[0], 100, {1: (1, 2, 3)}) == (1, 2, 3)).all(axis=2).sum() > 150
+
+
+def test_sheets_show_the_query_and_every_hit(results):
+    from scipy import ndimage
+
+    sheet = contact_sheet(results, results.request.examples[0])
+    outlined = (sheet == label_colour(1)).all(axis=2)
+    assert ndimage.label(outlined, np.ones((3, 3)))[1] == 5
+    assert results._repr_html_().count("<img") == 5
+
+
+def test_the_dataframe_explains_each_distance(results):
+    table = results.to_dataframe()
+    assert table["file"].tolist() == [hit.path.as_posix() for hit in results]
+    np.testing.assert_allclose(
+        table.filter(like="distance_").sum(axis=1), table["distance"], atol=1e-5
+    )

@@ -1,0 +1,143 @@
+"""A saved search comes back as it was, on any index of its folder, and runs on others."""
+
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from image_files import disc, write, write_turned
+from painted_scenes import iou, objects, scene
+
+from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
+from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError
+from napari_bpt_retrieval.engine.export import load_search, save_search
+from napari_bpt_retrieval.engine.search import Example, Mark
+
+SETTINGS = SearchSettings(label_missing_costs={1: 0.4}, required={1}, size_range=(0.5, 2))
+EDITED = (objects(2) == 1).astype(np.uint8) * (np.arange(128) < 100)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number in range(4):
+        write(tmp_path / f"photos/{number}.png", scene(number))
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def results(photos, tmp_path):
+    query = write_turned(tmp_path / "query.png", scene(0), 6)
+    found = Collection.build(photos).search(query, objects(0) == 1, top=6, settings=SETTINGS)
+    by_name = {hit.path.name: hit for hit in reversed(found)}
+    edited = Mark.from_mask("2.png", (), EDITED, grade=0.5)
+    refined = found.refine([by_name["1.png"]], [by_name["3.png"]], marks=[edited])
+    refined.save(tmp_path / "a.bptsearch")
+    return refined
+
+
+def run_saved(tmp_path, collection):
+    return collection.run(load_search(tmp_path / "a.bptsearch").request_for(collection.index))
+
+
+def summary(results):
+    return [(h.path, h.grade, round(h.distance, 6), h.box, h.crop().tobytes()) for h in results]
+
+
+def test_it_gives_the_same_results_after_a_rebuild_without_its_query_file(
+    results, photos, tmp_path
+):
+    saved = load_search(tmp_path / "a.bptsearch")
+    assert saved.request.settings == results.settings
+    assert saved.request.examples[0].image.source.path == tmp_path / "query.png"
+    expected = summary(results)
+    (tmp_path / "query.png").unlink()
+    assert summary(run_saved(tmp_path, Collection.build(photos, rebuild=True))) == expected
+
+
+def test_a_changed_query_file_is_not_used(results, photos, tmp_path):
+    write(tmp_path / "query.png", scene(3))
+    assert summary(run_saved(tmp_path, Collection.open(photos))) == summary(results)
+
+
+@pytest.mark.parametrize("settings", [{"smallest_object": 14}, {"method": "classic"}])
+def test_marks_keep_their_masks_on_an_index_with_other_trees(results, photos, tmp_path, settings):
+    again = run_saved(tmp_path, Collection.build(photos, settings=IndexSettings(**settings)))
+    accepted = {hit.path.name: hit for hit in again.accepted}
+    assert {name: hit.grade for name, hit in accepted.items()} == {"1.png": 1, "2.png": 0.5}
+    np.testing.assert_array_equal(accepted["2.png"].mask(), EDITED)
+
+
+def test_it_follows_a_moved_folder(results, photos, tmp_path):
+    expected = summary(results)
+    assert (
+        summary(run_saved(tmp_path, Collection.open(shutil.move(photos, tmp_path / "b"))))
+        == expected
+    )
+
+
+def test_a_mark_is_not_laid_on_a_file_that_has_changed(results, photos, tmp_path):
+    write(photos / "2.png", scene(0))
+    assert [hit.path.name for hit in run_saved(tmp_path, Collection.build(photos)).accepted] == [
+        "1.png"
+    ]
+
+
+def test_on_another_folder_accepted_marks_are_examples_not_hits(results, tmp_path):
+    (tmp_path / "other").mkdir()
+    for number in range(4):  # the same names on other pictures
+        write(tmp_path / f"other/{number}.png", scene(3 - number))
+    again = run_saved(tmp_path, Collection.build(tmp_path / "other"))
+    assert (len(again.request.examples), again.accepted) == (3, [])
+    for hit in again[:4]:
+        assert iou(hit.mask(), objects(3 - int(hit.path.stem)) == 1) > 0.9
+
+
+def test_pending_marks_and_limits_are_kept(results, photos, tmp_path):
+    request = replace(results.request, top=None, cutoff=0.25, within=frozenset({("1.png", ())}))
+    pending = [Mark.from_mask("0.png", (), EDITED, grade=-0.5)]
+    save_search(tmp_path / "b.bptsearch", request, photos, IndexSettings(), pending_marks=pending)
+    saved = load_search(tmp_path / "b.bptsearch")
+    for name in ("top", "per_image", "cutoff", "within", "scales"):
+        assert getattr(saved.request, name) == getattr(request, name)
+    assert [(mark.key, mark.grade) for mark in saved.pending_marks] == [(pending[0].key, -0.5)]
+
+
+def test_of_a_huge_query_only_the_paints_surroundings_are_kept(results, photos, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (4200, 4200), np.uint8)
+    labels = disc(pixels.shape, (3000, 100), 50)
+    request = replace(results.request, examples=(Example.of(pixels, labels),))
+    save_search(tmp_path / "b.bptsearch", request, photos, IndexSettings())
+    (example,) = load_search(tmp_path / "b.bptsearch").request.examples
+    assert (tmp_path / "b.bptsearch").stat().st_size < pixels.nbytes / 10
+    np.testing.assert_array_equal(example.labels, labels)
+    kept = example.image.source.read((), (2500, 0, 3500, 600)).values
+    np.testing.assert_array_equal(kept[..., 0], pixels[2500:3500, :600])
+
+
+def test_it_is_not_overwritten_unasked_and_leaves_no_litter(results, tmp_path):
+    before = sorted(tmp_path.iterdir())
+    with pytest.raises(ExportError, match="already exists"):
+        results.save(tmp_path / "a.bptsearch")
+    with pytest.raises(ExportError, match="Cannot save"):
+        results.save(tmp_path / "nowhere/a.bptsearch")
+    results.save(tmp_path / "a.bptsearch", overwrite=True)
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_damaged_and_newer_files_are_explained(results, tmp_path):
+    path = tmp_path / "a.bptsearch"
+    data = path.read_bytes()
+    middle = len(data) // 2
+    for damaged in (b"", data[:middle], data[:middle] + bytes(64) + data[middle + 64 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(ExportError, match="damaged"):
+            load_search(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("search.json", json.dumps({"version": 2}))
+    with pytest.raises(NewerFormatError, match="later release"):
+        load_search(path)
+    with pytest.raises(ExportError, match="Cannot open"):
+        load_search(tmp_path / "gone.bptsearch")
