@@ -1,0 +1,1 @@
+"""The napari plugin: a Qt-free model, the layers that show it, and the dock."""

@@ -1,0 +1,44 @@
+"""The manifest's sample data and reader."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_demo
+from napari_bpt_retrieval.engine.errors import RetrievalError
+from napari_bpt_retrieval.engine.export import SUFFIX
+from napari_bpt_retrieval.engine.images import read_example
+from napari_bpt_retrieval.plugin.layers.new_queries import query_style
+from napari_bpt_retrieval.plugin.layers.roles import tag
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+
+def sample_query() -> list[LayerData]:
+    """A painted query. The dock takes it up, with the folder of photos that goes with it."""
+    return demo_layers(make_demo(default_demo_folder()))
+
+
+def demo_layers(demo: Demo) -> list[LayerData]:
+    source, plane, labels = read_example(demo.image, demo.labels)
+    paint = {"name": "query", "metadata": tag("query", folder=str(demo.folder)), **query_style()}
+    return [
+        (source.read(plane).values, {"name": "example", "rgb": True}, "image"),
+        (labels.astype("uint8"), paint, "labels"),
+    ]
+
+
+def get_reader(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:
+    return _open_search if isinstance(path, str) and path.lower().endswith(SUFFIX) else None
+
+
+def _open_search(path: str) -> list[tuple[None]]:
+    from napari import current_viewer
+
+    from napari_bpt_retrieval.plugin.launch import open_dock
+
+    viewer = current_viewer()
+    if viewer is None:
+        raise RetrievalError("A saved search opens in a napari window. Open one first.")
+    open_dock(viewer).session.open_search(Path(path).absolute())
+    return [(None,)]  # napari's sign for "read, and no layers to add": the dock adds them

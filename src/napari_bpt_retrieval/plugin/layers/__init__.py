@@ -1,0 +1,1 @@
+"""Keeps napari's layers and the model in step. No Qt."""

@@ -1,0 +1,155 @@
+"""The viewer's images: which layers belong together, and what their pixels are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+
+from napari_bpt_retrieval.engine.images import Picture
+from napari_bpt_retrieval.plugin.layers.placement import free_spot, world_matrix
+from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
+from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
+from napari_bpt_retrieval.plugin.model.session import Session
+
+#: An image: one layer, or a layer for each channel.
+Group = tuple[Image, ...]
+
+
+class ImageLayers:
+    """Also keeps the library told of the open images, which it searches if it has no folder."""
+
+    def __init__(self, viewer: ViewerModel, session: Session) -> None:
+        self._viewer, self._session = viewer, session
+        self._pixels: dict[Group, tuple[list[Any], LayerPixels]] = {}
+        # A layer keeps the name by which it was first searched, since marks go by that name.
+        self._names: dict[Image, str] = {}
+
+    def groups(self) -> list[Group]:
+        """The images from bottom to top, without the preview."""
+        groups: list[Group] = []
+        for layer in self._viewer.layers:
+            if not isinstance(layer, Image) or role_of(layer) == "preview":
+                continue
+            if groups and _is_channel_of(layer, groups[-1][0]):
+                groups[-1] += (layer,)
+            else:
+                groups.append((layer,))
+        return groups
+
+    def group_of(self, layer: Layer | None) -> Group | None:
+        return next((group for group in self.groups() if layer in group), None)
+
+    def under(self, layer: Layer | None) -> Group | None:
+        """The image that `layer` is, or is drawn on; failing that, the topmost one on show."""
+        groups, layers = self.groups(), self._viewer.layers
+        if layer is None or layer not in layers:
+            return max(reversed(groups), key=_is_visible, default=None)
+
+        def suitability(group: Group) -> tuple[bool, ...]:
+            below = layers.index(group[0]) <= layers.index(layer)
+            same_place = np.allclose(group[0].extent.world[:, -2:], layer.extent.world[:, -2:])
+            return layer in group, same_place and below, same_place, below, _is_visible(group)
+
+        return max(reversed(groups), key=suitability, default=None)
+
+    def named(self, name: str) -> Group | None:
+        return self.group_of(next((k for k, v in self._names.items() if v == name), None))
+
+    def pixels(self, group: Group) -> LayerPixels:
+        """The same object for as long as the layers hold the same arrays."""
+        arrays = [layer.data for layer in group]
+        known = self._pixels.get(group)
+        if known is None or any(new is not old for new, old in zip(arrays, known[0], strict=True)):
+            self._pixels[group] = known = arrays, _pixels_of(group)
+        return known[1]
+
+    def position(self, layer: Layer, world: Sequence[float] | None = None) -> Position:
+        """The layer's slice at a point of the world; by default, the slice on show."""
+        indices = layer.world_to_data(self._viewer.dims.point if world is None else world)[:-2]
+        last = np.subtract(levels_of(layer)[0].shape[: layer.ndim - 2], 1)
+        return tuple(np.clip(np.rint(indices), 0, last).astype(int).tolist())
+
+    def show(self, picture: Picture, name: str) -> Group:
+        """Add the engine's reading of an image, in its own values, clear of all other layers."""
+        # Without the overview, which holds an open source, the layer can be duplicated.
+        picture = replace(picture, overview=None)
+        values, names = picture.values, picture.channel_names
+        others = [layer for layer in self._viewer.layers if role_of(layer) != "preview"]
+        common = {"metadata": tag("image", picture=picture), **free_spot(others, picture.shape)}
+        if picture.colour or len(names) == 1:
+            data = values if picture.colour else values[..., 0]
+            return (self._viewer.add_image(data, name=name, rgb=picture.colour, **common),)
+        # With a channel axis, napari takes a sequence to hold one value a channel.
+        each = {key: [value] * len(names) for key, value in common.items()}
+        titles = [f"{name} {channel}" for channel in names]
+        return tuple(self._viewer.add_image(values, channel_axis=2, name=titles, **each))
+
+    def publish(self) -> None:
+        groups = self.groups()
+        self._pixels = {group: known for group, known in self._pixels.items() if group in groups}
+        self._names = {k: name for k, name in self._names.items() if k in self._viewer.layers}
+        users = [group for group in groups if role_of(group[0]) is None]
+        if self._session.searcher.request is None:
+            self._names.clear()
+        for first, *_ in users:
+            name = first.name
+            while first not in self._names and name in self._names.values():
+                name += "+"
+            self._names.setdefault(first, name)
+        self._session.library.set_layers(
+            {self._names[group[0]]: self.pixels(group) for group in users}
+        )
+
+
+def levels_of(layer: Layer) -> list[Any]:
+    """The layer's arrays from fine to coarse; `np.asarray` on a pyramid would give the coarsest."""
+    return list(layer.data) if layer.multiscale else [layer.data]
+
+
+def _is_visible(group: Group) -> bool:
+    return any(layer.visible for layer in group)
+
+
+def _is_channel_of(layer: Image, first: Image) -> bool:
+    """napari shows channels as like layers that blend, whichever way they were split."""
+    return bool(
+        layer.blending in ("additive", "minimum")
+        and not (layer.rgb or first.rgb)
+        and role_of(layer) == role_of(first)
+        and layer.source.path == first.source.path
+        and np.array_equal(layer.level_shapes, first.level_shapes)
+        and np.allclose(world_matrix(layer), world_matrix(first))
+    )
+
+
+def _pixels_of(group: Group) -> LayerPixels:
+    first, source = group[0], group[0].source
+    picture = detail(first, "picture")
+    if picture is not None and not all(
+        isinstance(layer.data, np.ndarray) and np.may_share_memory(layer.data, picture.values)
+        for layer in group
+    ):
+        picture = None
+    is_split_rgb = [layer.colormap.name for layer in group] == ["red", "green", "blue"]
+    is_plain_file = len(group) == 1 and source.reader_plugin == "napari" and source.path
+    return LayerPixels(
+        layers=[levels_of(layer) for layer in group],
+        rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
+        names=tuple(layer.name for layer in group) if len(group) > 1 else (),
+        pixel_size=_pixel_size(first),
+        file=Path(source.path).absolute()
+        if is_plain_file and isinstance(first.data, np.ndarray)
+        else None,
+        picture=picture,
+    )
+
+
+def _pixel_size(layer: Image) -> tuple[float, float] | None:
+    sizes = [scale * unit for scale, unit in zip(layer.scale[-2:], layer.units[-2:], strict=True)]
+    if not all(size.is_compatible_with("um") for size in sizes):
+        return None
+    return abs(float(sizes[0].m_as("um"))), abs(float(sizes[1].m_as("um")))

@@ -1,0 +1,136 @@
+"""A Labels layer that holds one example of the query."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+
+from napari_bpt_retrieval.engine.export import Colour, label_colour
+from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers, levels_of
+from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_matrix
+from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
+from napari_bpt_retrieval.plugin.model.canvas import Canvas, Position
+from napari_bpt_retrieval.plugin.model.drafts import Paint, Painting
+from napari_bpt_retrieval.plugin.model.picker import Mask
+
+
+class PaintedLayer:
+    """Reads the paint off `labels` and onto the grid of `image`, whatever their transforms."""
+
+    def __init__(self, labels: Labels, image: Image, images: ImageLayers) -> None:
+        self.labels, self.image = labels, image
+        self._images = images
+        self._canvas: Canvas | None = None
+        self._slice = self._first_painted_slice()
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the dock made the layer. It never draws in one of the user's."""
+        return role_of(self.labels) == "query"
+
+    @property
+    def is_sketch(self) -> bool:
+        return bool(detail(self.labels, "sketch"))
+
+    def follow_image(self) -> None:
+        matrix = plane_matrix(self.image)
+        if self.is_ours and not np.allclose(matrix, plane_matrix(self.labels), atol=0):
+            for name, value in as_arguments(matrix).items():
+                setattr(self.labels, name, value)
+        if self.is_ours and self.labels.units != self.image.units[-2:]:
+            self.labels.units = self.image.units[-2:]
+
+    def canvas(self, group: Group, position: Position | None = None) -> Canvas:
+        pixels = self._images.pixels(group)
+        position = self._images.position(self.image) if position is None else position
+        known = self._canvas
+        if known is None or (known.pixels, known.position) != (pixels, position):
+            self._canvas = known = Canvas(pixels, position)
+        return known
+
+    def read(self, group: Group, before: Painting | None) -> Painting:
+        """The painting as it stands; `before` itself if nothing has changed."""
+        paint = self._paint(self._images.pixels(group).shape[-2:])
+        same_paint = before is not None and np.array_equal(paint, before.paint)
+        values = np.unique(paint[paint > 0]).tolist()
+        shown = {value: self.colour(value) for value in values}
+        colours = {value: label_colour(value) for value in values} if self.is_ours else shown
+        if self.is_sketch:
+            now = Painting(None, paint, colours, shown)
+        else:
+            # Flat paint shows on every slice. It belongs to the one on which it last changed.
+            position = before.canvas.position if same_paint and before and before.canvas else None
+            if self.labels.ndim > 2:
+                world = self.labels.data_to_world((*self._slice, 0, 0))
+                position = self._images.position(self.image, world)
+            now = Painting(self.canvas(group, position), paint, colours)
+        if before and same_paint and _but_for_paint(before) == _but_for_paint(now):
+            return before
+        return now
+
+    def pixel_at(self, world: Any) -> tuple[int, int] | None:
+        row, column = np.rint(self.labels.world_to_data(world)[-2:]).astype(int).tolist()
+        height, width = self.labels.data.shape[-2:]
+        return (row, column) if 0 <= row < height and 0 <= column < width else None
+
+    def brush(self, label: int) -> Callable[[Mask], None]:
+        """A function that paints a mask in place of the last that it painted, as one undo step."""
+        layer = self.labels
+        where: tuple[Any, ...] = (np.zeros(0, int),) * 2
+        under = np.zeros(0, layer.data.dtype)
+
+        def paint(mask: Mask) -> None:
+            nonlocal where, under
+            with layer.block_history():
+                still = layer.data[where] == label
+                layer.data_setitem(tuple(axis[still] for axis in where), under[still])
+                where = np.nonzero(_sparing_parts(mask, layer.data))
+                under = layer.data[where]
+                layer.data_setitem(where, label)
+
+        return paint
+
+    def colour(self, value: int) -> Colour:
+        rgba = self.labels.colormap.map(value)
+        red, green, blue = np.rint(255 * rgba[:3]).astype(int).tolist()
+        if not rgba[3]:  # the layer shows only its selected label
+            return label_colour(value)
+        return red, green, blue
+
+    def _first_painted_slice(self) -> Position:
+        data, position = levels_of(self.labels)[0], self._images.position(self.labels)
+        if position and isinstance(data, np.ndarray) and not data[position].any():
+            painted = np.argwhere(data.any(axis=(-2, -1)))
+            return tuple(painted[0].tolist()) if len(painted) else position
+        return position
+
+    def _paint(self, shape: tuple[int, ...]) -> Paint:
+        data, on_show = levels_of(self.labels)[0], self._images.position(self.labels)
+        paint = np.array(data[on_show])
+        if paint.any() or len(on_show) != len(self._slice):
+            self._slice = on_show
+        elif on_show != self._slice:
+            paint = np.array(data[self._slice])
+        onto_labels = np.linalg.solve(plane_matrix(self.labels), plane_matrix(self.image))
+        if paint.shape == shape and np.allclose(onto_labels, np.eye(3), atol=1e-6):
+            return paint
+        from scipy.ndimage import affine_transform
+
+        moved: Paint = affine_transform(
+            paint, onto_labels, output_shape=shape, order=0, mode="grid-constant"
+        )
+        return moved
+
+
+def _but_for_paint(painting: Painting) -> object:
+    return painting.canvas, painting.colours, painting.fills
+
+
+def _sparing_parts(mask: Mask, paint: Paint) -> Mask:
+    """The mask less the regions that it would swallow, like a nucleus picked before its cell."""
+    values, covered = np.unique(paint[mask], return_counts=True)
+    for value, count in zip(values, covered, strict=True):
+        if value and count > np.count_nonzero(part := paint == value) / 2:
+            mask = mask & ~part
+    return mask

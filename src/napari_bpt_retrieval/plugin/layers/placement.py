@@ -1,0 +1,86 @@
+"""Where layers lie. Every transform is a homogeneous matrix from pixels to the world."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from napari.layers import Layer
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.images import Window, size_of
+
+Matrix = NDArray[np.float64]
+#: Two corners in the world's last two axes: [[top, left], [bottom, right]].
+Rectangle = NDArray[np.float64]
+
+GAP = 0.03  # between images, as a share of their size
+
+
+def world_matrix(layer: Layer, offset: Sequence[float] | None = None) -> Matrix:
+    """The matrix of a grid like the layer's that starts at its pixel `offset`."""
+    start = np.zeros(layer.ndim) if offset is None else np.asarray(offset, float)
+    origin = np.asarray(layer.data_to_world(start))
+    matrix = np.eye(layer.ndim + 1)
+    matrix[:-1, -1] = origin
+    for axis, step in enumerate(np.eye(layer.ndim)):
+        matrix[:-1, axis] = np.asarray(layer.data_to_world(start + step)) - origin
+    return matrix
+
+
+def plane_matrix(layer: Layer, position: Sequence[int] = ()) -> Matrix:
+    """The matrix of one of the layer's planes, in the world's last two axes."""
+    leading = position or (0,) * (layer.ndim - 2)
+    return world_matrix(layer, (*leading, 0, 0))[-3:, -3:]
+
+
+def spanning(corner: Any, size: Any, shape: Sequence[int]) -> Matrix:
+    """The matrix under which pixels of `shape` fill `size` from the outer `corner` on."""
+    step = np.divide(size, shape)
+    matrix = np.diag([*step, 1.0])
+    matrix[:2, 2] = corner + step / 2
+    return matrix
+
+
+def window_matrix(window: Window, shape: Sequence[int]) -> Matrix:
+    """From a resampled window's pixels to those of its image."""
+    return spanning(np.subtract(window[:2], 0.5), size_of(window), shape)
+
+
+def as_arguments(matrix: Matrix) -> dict[str, Any]:
+    """A layer's arguments: scale and translation if they suffice, as other plugins read those."""
+    linear, ndim = matrix[:-1, :-1], len(matrix) - 1
+    scale = np.diag(linear).copy()
+    if np.allclose(linear, np.diag(scale), atol=0) and (scale > 0).all():
+        return {"scale": scale, "translate": matrix[:-1, -1], "affine": np.eye(ndim + 1)}
+    return {"scale": np.ones(ndim), "translate": np.zeros(ndim), "affine": matrix}
+
+
+def rectangle_of(layers: Sequence[Layer]) -> Rectangle:
+    corners = []
+    for layer in layers:
+        half = np.abs(plane_matrix(layer)[:2, :2]).sum(axis=1) / 2
+        world = layer.extent.world[:, -2:]
+        corners += [world[0] - half, world[1] + half]
+    return np.array([np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)])
+
+
+def beside(anchor: Rectangle, shape: Sequence[int], canvas: Sequence[int]) -> Matrix:
+    """A place right of `anchor`, or under it if both then show larger on `canvas`."""
+    size = anchor[1] - anchor[0]
+    zooms = [np.min(np.divide(canvas, size * doubled)) for doubled in ((2, 1), (1, 2))]
+    along = 0 if zooms[0] > 1.15 * zooms[1] else 1
+    room = size.copy()
+    room[along] = max(size[along], 0.75 * size[1 - along])
+    fitted = np.multiply(shape, np.min(room / shape))
+    corner = anchor[0] + (size - fitted) / 2
+    corner[along] = anchor[1, along] + GAP * size.max()
+    return spanning(corner, fitted, shape)
+
+
+def free_spot(layers: Sequence[Layer], shape: Sequence[int]) -> dict[str, Any]:
+    """Arguments that put a new image clear of `layers`, with room for a preview beside it."""
+    solid = [layer for layer in layers if np.isfinite(layer.extent.world).all()]
+    if not solid:
+        return {}
+    top, left = rectangle_of(solid)[0]
+    return {"translate": (top, left - 2.1 * max(shape)), "units": solid[0].units[-2:]}

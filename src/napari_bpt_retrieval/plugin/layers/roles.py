@@ -1,0 +1,56 @@
+"""How the dock's own layers are told from the user's, under any name."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+from napari.utils import CyclicLabelColormap
+
+from napari_bpt_retrieval.engine.export import Colour
+
+KEY = "bpt-retrieval"
+Role = Literal["query", "outline", "preview", "kept", "image"]
+
+
+def tag(role: Role, **details: Any) -> dict[str, Any]:
+    """A layer's `metadata`."""
+    return {KEY: {"role": role, **details}}
+
+
+def detail(layer: Layer, name: str) -> Any:
+    return layer.metadata.get(KEY, {}).get(name)
+
+
+def role_of(layer: Layer) -> Role | None:
+    role: Role | None = detail(layer, "role")
+    return role
+
+
+def colormap(colours: Mapping[int, Colour]) -> CyclicLabelColormap:
+    """A cyclic map, because the first direct one freezes napari for seconds while it compiles."""
+    rgba = np.ones((max(colours, default=1) + 1, 4))
+    for value, colour in colours.items():
+        rgba[value, :3] = np.divide(colour, 255)
+    return CyclicLabelColormap(colors=rgba)
+
+
+@contextmanager
+def selection_kept(viewer: ViewerModel) -> Iterator[None]:
+    """napari selects each layer that is added, which would take away the user's brush."""
+    selected = list(viewer.layers.selection)
+    yield
+    if remaining := [layer for layer in selected if layer in viewer.layers]:
+        viewer.layers.selection.select_only(remaining[0])
+        viewer.layers.selection.update(remaining)
+
+
+def raise_above_images(viewer: ViewerModel, layer: Layer) -> None:
+    """Move the layer up if an image that was added later would hide it."""
+    layers = viewer.layers
+    above = layers[layers.index(layer) + 1 :]
+    if any(isinstance(each, Image) and role_of(each) != "preview" for each in above):
+        with selection_kept(viewer):
+            layers.move(layers.index(layer), len(layers))

@@ -1,0 +1,177 @@
+"""One viewer's side of the dock: its layers, its mouse and its keys, wired to a session."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Labels, Layer
+from napari.utils.events import Event
+from psygnal import Signal
+
+from napari_bpt_retrieval.plugin.layers.images import ImageLayers
+from napari_bpt_retrieval.plugin.layers.kept import KeptLayers
+from napari_bpt_retrieval.plugin.layers.new_queries import NewQueries
+from napari_bpt_retrieval.plugin.layers.preview import Preview
+from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
+from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
+from napari_bpt_retrieval.plugin.model.session import Session
+
+_TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine", "units")
+#: Undo and redo announce themselves only as `set_data`.
+_PAINT = ("paint", "set_data", "colormap")
+_CLICK_SLACK = 4  # screen pixels that the mouse may move in a click
+LIKELY = 0.5  # the grade of a mark made with Shift
+
+
+class Workspace:
+    #: Layers have come, gone or been renamed.
+    layers_changed = Signal()
+
+    def __init__(self, viewer: ViewerModel, session: Session) -> None:
+        self.viewer, self.session = viewer, session
+        self.images = ImageLayers(viewer, session)
+        self.query = QueryLayers(viewer, session, self.images)
+        self.new = NewQueries(viewer, session, self.images, self.query)
+        self.preview = Preview(viewer, session, self.query)
+        self.kept = KeptLayers(viewer, session, self.images)
+        review = session.review
+        self.keys: dict[str, Callable[[], object]] = {
+            "A": lambda: review.mark_and_advance(1),
+            "R": lambda: review.mark_and_advance(-1),
+            "Shift+A": lambda: review.mark_and_advance(LIKELY),
+            "Shift+R": lambda: review.mark_and_advance(-LIKELY),
+            "U": review.undo,
+            "J": lambda: review.step(1),
+            "K": lambda: review.step(-1),
+            "Shift+J": lambda: review.step_image(1),
+            "Shift+K": lambda: review.step_image(-1),
+            "I": lambda: review.set_all_in_image(not review.all_in_image),
+            "G": lambda: session.picker.resize(1),
+            "S": lambda: session.picker.resize(-1),
+            "N": session.query.next_reading,
+            "Q": self.back_to_query,
+        }
+        self._edited: list[Labels] = []
+        self._arrived: list[Layer] = []
+        self._keymap_before = dict(viewer.keymap)
+        for key, action in self.keys.items():
+            viewer.bind_key(key, lambda _, action=action: action(), overwrite=True)
+        self._bound = {
+            k: v for k, v in viewer.keymap.items() if self._keymap_before.get(k) is not v
+        }
+        viewer.mouse_drag_callbacks.append(self._on_mouse)
+        for emitter, callback in self._viewer_events():
+            emitter.connect(callback)
+        for layer in viewer.layers:
+            self._watch(layer)
+
+    def search(self) -> None:
+        self.sync()
+        self.query.use_likeliest()
+        self.session.searcher.search()
+
+    def back_to_query(self) -> None:
+        if painted := self.query.active:
+            self.viewer.layers.selection.active = painted.labels
+            self.viewer.fit_to_view(layers=[painted.image])
+
+    def sync(self) -> None:
+        """Tell the model what has happened in the viewer."""
+        edited, self._edited = self._edited, []
+        arrived, self._arrived = self._arrived, []
+        self.images.publish()
+        self.query.sync()
+        self.kept.sync(edited)
+        for layer in arrived:
+            if layer in self.viewer.layers:
+                self._welcome(layer)
+        self.layers_changed.emit()
+
+    def close(self, *, remove_layers: bool) -> None:
+        """Let go of the viewer. The query's paint and the kept layers are the user's, and stay."""
+        if self.session.jobs.closed:
+            return
+        self.session.close()
+        for emitter, callback in self._viewer_events():
+            emitter.disconnect(callback)
+        for layer in self.viewer.layers:
+            self._unwatch(layer)
+        self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
+        for key, ours in self._bound.items():
+            if self.viewer.keymap.get(key) is ours:
+                self.viewer.bind_key(key, self._keymap_before.get(key), overwrite=True)
+        if remove_layers:
+            self.preview.close()
+            self.query.close()
+
+    def _viewer_events(self) -> list[tuple[Any, Callable[[Event], None]]]:
+        layers = self.viewer.layers
+        return [
+            (layers.events.inserted, self._on_inserted),
+            (layers.events.removed, self._on_removed),
+            (layers.events.moved, self._on_change),
+            (layers.selection.events.active, self._on_selection),
+        ]
+
+    def _layer_events(self, layer: Layer) -> list[tuple[Any, Callable[[Event], None]]]:
+        if role_of(layer) in ("preview", "outline") or not isinstance(layer, Image | Labels):
+            return []
+        own = ("blending",) if isinstance(layer, Image) else _PAINT
+        events = [
+            (layer.events[name], self._on_change) for name in ("data", "name", *_TRANSFORMS, *own)
+        ]
+        if isinstance(layer, Labels):
+            events.append((layer.events.selected_label, self._on_selection))
+        return events
+
+    def _watch(self, layer: Layer) -> None:
+        for emitter, callback in self._layer_events(layer):
+            emitter.connect(callback)
+        self._arrived.append(layer)
+        self.session.jobs.later(self.sync)
+
+    def _unwatch(self, layer: Layer) -> None:
+        for emitter, callback in self._layer_events(layer):
+            emitter.disconnect(callback)
+
+    def _welcome(self, layer: Layer) -> None:
+        library = self.session.library
+        if isinstance(layer, Image) and layer.source.path:
+            library.offer_collection_of(Path(layer.source.path))
+        # The sample data comes as a painted query that knows its folder.
+        if (folder := detail(layer, "folder")) and not self.query.painted:
+            self.query.use(layer)
+            if library.folder is None:
+                library.choose(Path(folder))
+
+    def _on_inserted(self, event: Event) -> None:
+        self._watch(event.value)
+
+    def _on_removed(self, event: Event) -> None:
+        self._unwatch(event.value)
+        self.session.jobs.later(self.sync)
+
+    def _on_change(self, event: Event) -> None:
+        if isinstance(event.source, Labels) and event.source not in self._edited:
+            self._edited.append(event.source)
+        # Not now: napari announces some painting before it changes the pixels.
+        self.session.jobs.later(self.sync)
+
+    def _on_selection(self, _: Event) -> None:
+        self.query.follow_selection()
+
+    def _on_mouse(self, _: ViewerModel, event: Any) -> Iterator[None]:
+        pressed_at, world = np.array(event.pos), tuple(event.position)
+        is_click = event.button == 1 and not event.modifiers and self.viewer.dims.ndisplay == 2
+        yield
+        while event.type == "mouse_move":
+            is_click &= np.abs(event.pos - pressed_at).max() <= _CLICK_SLACK
+            yield
+        if is_click:
+            self.click(world)
+
+    def click(self, world: Any) -> None:
+        if not self.preview.click(world):
+            self.query.click(world)

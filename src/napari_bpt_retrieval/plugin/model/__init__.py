@@ -1,0 +1,1 @@
+"""What the dock knows and does, with no Qt and no napari."""

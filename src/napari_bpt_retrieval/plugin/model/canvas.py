@@ -1,0 +1,191 @@
+"""From what napari holds for an image to the pixels that the engine should see."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError, QueryError
+from napari_bpt_retrieval.engine.images import (
+    Picture,
+    Plane,
+    Source,
+    array_source,
+    as_stored,
+    open_source,
+)
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.search import QueryImage
+
+#: Indices along a layer's slider axes.
+Position = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A source, and how it relates to the layer that shows it."""
+
+    source: Source
+    #: The lengths of the layer's slider axes, with 1 for an axis that holds channels.
+    sliders: tuple[int, ...] = ()
+    #: Whether the layer's rows and columns are the image's at all.
+    fits: bool = True
+    #: Whether napari shows it sideways, or in false colours.
+    misshown: bool = False
+
+    @property
+    def orientation(self) -> int:
+        return self.source.planes[0].orientation
+
+    def plane_at(self, position: Position) -> Plane:
+        if not self.sliders or not self.fits:
+            return self.source.planes[0].plane
+        number = np.ravel_multi_index(position, self.sliders, mode="clip")
+        return self.source.planes[int(number)].plane
+
+    def position_of(self, plane: Plane) -> Position:
+        number = [info.plane for info in self.source.planes].index(plane)
+        return tuple(map(int, np.unravel_index(number, self.sliders, order="C")))
+
+
+@dataclass(frozen=True, eq=False)
+class LayerPixels:
+    """One image layer, or several that are the channels of one image. Safe in a worker."""
+
+    #: For each layer, its levels from fine to coarse. They may be lazy.
+    layers: Sequence[Sequence[Any]]
+    #: The one layer has a last axis of colours, or the three layers are red, green and blue.
+    rgb: bool = False
+    names: tuple[str, ...] = ()
+    pixel_size: tuple[float, float] | None = None
+    #: The file, if napari's own reader made the layer. That reader ignores what values mean.
+    file: Path | None = None
+    #: The engine's own reading, if the dock made the layers.
+    picture: Picture | None = None
+    _views: dict[tuple[str | None, int], View] = field(default_factory=dict, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The slider axes, then rows and columns."""
+        shape = tuple(self.layers[0][0].shape)
+        return shape[:-1] if self.rgb and len(self.layers) == 1 else shape
+
+    def view(self, axes: str | None = None, channels: int = 0) -> View:
+        """`axes` is the index's setting, and `channels` how many all of its images have."""
+        if (axes, channels) not in self._views:
+            if self.picture is not None:
+                view = View(open_source(self.picture))
+            else:
+                view = self._file_view(axes) or self._array_view(axes, channels)
+            self._views[axes, channels] = view
+        return self._views[axes, channels]
+
+    def _file_view(self, axes: str | None) -> View | None:
+        data = self.layers[0][0]
+        if self.file is None or not _still_holds(self.file, data):
+            return None
+        try:
+            source = open_source(self.file, axes)
+        except ImageError:
+            return None
+        info, raster = source.planes[0], source.rasters[0]
+        fits = as_stored(np.broadcast_to(0, info.shape), info.orientation).shape == self.shape[-2:]
+        sliders = self.shape[:-2]
+        if len(raster.axes) == data.ndim:
+            sliders = _without_channels(sliders, raster.axes)
+        inks = self.rgb and data.shape[-1] == 4 and not raster.alpha
+        misshown = not fits or info.orientation != 1 or info.colour != self.rgb or inks
+        return View(source, sliders, fits and np.prod(sliders) <= len(source.planes), misshown)
+
+    def _array_view(self, setting: str | None, channels: int) -> View:
+        sliders = self.shape[:-2]
+        axes = ("T" * len(sliders) + "Z")[1:] + "YX"
+        if len(self.layers) > 1:
+            levels = [_Channels(level) for level in zip(*self.layers, strict=True)]
+            all_axes = ("S" if self.rgb else "C") + axes
+        else:
+            levels = list(self.layers[0])
+            if setting and not self.rgb and len(setting) == len(axes) and setting[-2:] == "YX":
+                axes = setting
+            elif channels > 1 and channels in sliders and not self.rgb:
+                last = len(sliders) - 1 - sliders[::-1].index(channels)
+                axes = f"{axes[:last]}C{axes[last + 1 :]}"
+            all_axes = axes + "S" * self.rgb
+        source = array_source(
+            levels, all_axes, channel_names=self.names, pixel_size=self.pixel_size
+        )
+        return View(source, _without_channels(sliders, axes))
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    image: QueryImage
+    view: View | None = None
+
+    @property
+    def orientation(self) -> int:
+        return self.view.orientation if self.view else 1
+
+    def check_fit(self) -> None:
+        if self.view and not self.view.fits:
+            raise QueryError(
+                "napari has mixed up this file's rows, columns and channels, so paint cannot fit "
+                "it. Use New query ▸ On an image file."
+            )
+
+
+class Canvas:
+    """The plane that an example is painted on. It keeps the engine's analysis of that plane."""
+
+    def __init__(self, pixels: LayerPixels, position: Position = ()) -> None:
+        self.pixels, self.position = pixels, position
+        self._lock = threading.Lock()
+        self._opened: tuple[object, Opened] | None = None
+
+    def open(self, index: Index | None) -> Opened:
+        with self._lock:
+            if self._opened is None or self._opened[0] != recipe_of(index):
+                view = self.pixels.view() if index is None else self._view_for(index)
+                image = QueryImage(view.source, view.plane_at(self.position), index)
+                self._opened = recipe_of(index), Opened(image, view)
+            return self._opened[1]
+
+    def _view_for(self, index: Index) -> View:
+        counts = index.space.channel_counts
+        return self.pixels.view(index.settings.axes, counts[0] if len(counts) == 1 else 0)
+
+
+def recipe_of(index: Index | None) -> object:
+    """All that a query's analysis takes from an index; it stays the same as images are added."""
+    return None if index is None else (index.settings, index.space)
+
+
+class _Channels:
+    """Arrays of one shape along a new first axis, none of them copied or computed."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self._arrays = arrays
+        self.shape = (len(arrays), *arrays[0].shape)
+        self.dtype = np.result_type(*(array.dtype for array in arrays))
+
+    def __getitem__(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        return np.asarray(np.stack([np.asarray(each[key[1:]]) for each in self._arrays])[key[0]])
+
+
+def _without_channels(sliders: tuple[int, ...], axes: str) -> tuple[int, ...]:
+    return tuple(1 if axis in "CS" else length for length, axis in zip(sliders, axes, strict=False))
+
+
+def _still_holds(file: Path, data: Any) -> bool:
+    """Whether the layer is as napari read it, so that the file may stand in for it."""
+    import imageio.v3 as iio
+
+    try:
+        read = np.load(file) if file.suffix.lower() == ".npy" else iio.imread(file)
+    except Exception:  # decoders raise almost anything on a file that has changed since
+        return False
+    return np.array_equal(read, data, equal_nan=True)

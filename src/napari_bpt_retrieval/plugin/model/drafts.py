@@ -1,0 +1,105 @@
+"""One painted example, and what the engine reads into it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval import SearchSettings, sketch, suggest_smallest_object
+from napari_bpt_retrieval.engine.export import Colour
+from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.search import Example, QueryImage
+from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened
+
+Paint = NDArray[np.integer]
+
+
+@dataclass(frozen=True, eq=False)
+class Painting:
+    """An example as it stands in napari: `paint` lies on the image's grid, as shown.
+
+    A sketch has no canvas, but `fills`: the colour that each label stands for.
+    """
+
+    canvas: Canvas | None
+    paint: Paint
+    colours: Mapping[int, Colour]
+    fills: Mapping[int, Colour] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One thing that the paint may mean."""
+
+    example: Example
+    shown: Paint
+    is_exact: bool
+    sizes: Mapping[int, int]
+    has_pieces: bool
+    needed_detail: int
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    opened: Opened | None
+    readings: Sequence[Reading] = ()
+    sketch_settings: SearchSettings | None = None
+
+
+@dataclass(eq=False)
+class Draft:
+    painting: Painting
+    #: None while the painting waits for its turn, or if it cannot be read.
+    analysis: Analysis | None = None
+    waiting: bool = True
+    #: The reading that the user chose.
+    choice: int | None = None
+    #: Labels that began with a click. The user has seen their outline, so it stands.
+    picked: set[int] = field(default_factory=set)
+
+    @property
+    def readings(self) -> Sequence[Reading]:
+        return self.analysis.readings if self.analysis else ()
+
+    def position(self, exact: bool) -> int:
+        """Which of the readings is in use."""
+        readings = self.readings
+        if exact or (self.choice is None and self.picked >= self.painting.colours.keys()):
+            return next((i for i, reading in enumerate(readings) if reading.is_exact), 0)
+        return (self.choice or 0) % max(1, len(readings))
+
+    def reading(self, exact: bool) -> Reading | None:
+        return self.readings[self.position(exact)] if self.readings else None
+
+
+def analyse(painting: Painting, index: Index | None) -> Analysis:
+    if painting.canvas is None:
+        if not painting.colours:
+            return Analysis(None)
+        pixels, settings = sketch(painting.paint, painting.fills)
+        opened = Opened(QueryImage(pixels, (), index))
+        return Analysis(opened, [_reading(opened, painting.paint, painting.paint)], settings)
+    opened = painting.canvas.open(index)
+    if not painting.colours:
+        opened.image.view((0, 0, 1, 1))  # so that the first click is answered at once
+        return Analysis(opened)
+    opened.check_fit()
+    paint = upright(painting.paint, opened.orientation)
+    readings = [_reading(opened, labels, paint) for labels in opened.image.readings(paint)]
+    return Analysis(opened, readings)
+
+
+def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
+    from skimage.measure import label
+
+    values, counts = np.unique(labels[labels > 0], return_counts=True)
+    return Reading(
+        example=Example(opened.image, labels),
+        shown=as_stored(labels, opened.orientation),
+        is_exact=np.array_equal(labels, paint),
+        sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
+        has_pieces=label(labels[slices_of(bounding_box(labels))]).max() > len(values),
+        needed_detail=suggest_smallest_object(labels),
+    )

@@ -1,0 +1,138 @@
+"""Hits drawn into one label image that the user may edit, kept in step with the marks."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from napari_bpt_retrieval import Hit
+from napari_bpt_retrieval.engine.images import Window, size_of
+from napari_bpt_retrieval.engine.search import ImageKey, Mark
+from napari_bpt_retrieval.plugin.model.drafts import Paint
+from napari_bpt_retrieval.plugin.model.hit_lists import same_object
+from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.stamping import stamp
+
+Boxes = list[tuple[slice, slice] | None]
+
+
+@dataclass(eq=False)
+class _Object:
+    #: For each of its values in the label image, the query's label.
+    regions: dict[int, int]
+    #: The mask that it stands for now, and all that it has stood for.
+    mark: Mark | None
+    versions: dict[Hashable, Mark]
+    #: The key of what the label image last showed of it; another hit may cover a part.
+    seen: Hashable = None
+    distance: float = float("nan")
+
+
+class KeptMasks:
+    """Each region of each hit has a value of its own, so that touching objects stay apart."""
+
+    def __init__(self, image: ImageKey, window: Window, marks: Marks) -> None:
+        self.image, self.window, self.shape = image, window, size_of(window)
+        self._marks = marks
+        self._objects: list[_Object] = []
+
+    def value_of(self, hit: Hit | None) -> int:
+        owners = [each for each in self._objects if hit and hit.key in each.versions]
+        return min(owners[0].regions) if owners else 1
+
+    def add(self, labels: Paint, hits: Iterable[Hit]) -> None:
+        known = {key for each in self._objects for key in each.versions}
+        for mark in (hit.mark() for hit in hits if hit.key not in known):
+            first = max((max(each.regions) for each in self._objects), default=0) + 1
+            regions = dict(enumerate(np.unique(mark.crop[mark.crop > 0]).tolist(), first))
+            self._objects.append(_Object(regions, mark, {mark.key: mark}))
+            self._draw(labels, self._objects[-1], mark)
+        self._note_what_shows(labels)
+
+    def read_edits(self, labels: Paint, new_region: int) -> None:
+        """An edited mask is accepted, an erased one rejected, and a new value is a new object."""
+        boxes = _boxes(labels)
+        known = {value for each in self._objects for value in each.regions}
+        self._objects += [
+            _Object({value: new_region}, None, {})
+            for value, box in enumerate(boxes, 1)
+            if box and value not in known
+        ]
+        add, remove = [], []
+        for each in self._objects:
+            now = self._read(labels, boxes, each.regions)
+            if (now and now.key) == each.seen:
+                continue
+            before, each.seen = each.mark, now and now.key
+            grade = self._marks.grade_of(before.key) if before else 0
+            remove += list(each.versions)
+            original = next(iter(each.versions.values()), None)
+            if original and not (now and same_object(original, now)):
+                add.append(replace(original, grade=-1.0))  # or else the search would list it again
+            if now:
+                each.versions[now.key] = now
+                add.append(replace(now, grade=grade if grade > 0 else 1.0))
+            each.mark = now
+        self._marks.change(add, remove)
+
+    def follow_marks(self, labels: Paint) -> bool:
+        """Draw again what an undone mark has brought back, and tell whether there was any."""
+        redrawn = False
+        for each in self._objects:
+            accepted = [m for key, m in each.versions.items() if self._marks.grade_of(key) > 0]
+            if accepted and (each.mark is None or self._marks.grade_of(each.mark.key) <= 0):
+                labels[np.isin(labels, list(each.regions))] = 0
+                self._draw(labels, each, accepted[-1])
+                redrawn = True
+        if redrawn:
+            self._note_what_shows(labels)
+        return redrawn
+
+    def table(self, listed: Iterable[Hit]) -> dict[str, list[Any]]:
+        distances = {hit.key: hit.distance for hit in listed}
+        names = ("label", "hit", "region", "file", "distance", "verdict")
+        rows = []
+        for number, each in enumerate(self._objects, 1):
+            if each.mark is not None:
+                each.distance = distances.get(each.mark.key, each.distance)
+                grade = self._marks.grade_of(each.mark.key)
+                verdict = "accepted" if grade > 0 else "rejected" if grade else "unmarked"
+                rows += [
+                    (value, number, region, self.image[0], each.distance, verdict)
+                    for value, region in each.regions.items()
+                ]
+        return {name: [row[column] for row in rows] for column, name in enumerate(names)}
+
+    def _draw(self, labels: Paint, target: _Object, mark: Mark) -> None:
+        values = np.zeros(mark.crop.shape, labels.dtype)
+        for value, region in target.regions.items():
+            values[mark.crop == region] = value
+        stamp(labels, self.window, values, mark.box)
+        target.mark = mark
+
+    def _note_what_shows(self, labels: Paint) -> None:
+        boxes = _boxes(labels)
+        for each in self._objects:
+            shown = self._read(labels, boxes, each.regions)
+            each.seen = shown and shown.key
+
+    def _read(self, labels: Paint, boxes: Boxes, regions: Mapping[int, int]) -> Mark | None:
+        found = [box for value in regions if value <= len(boxes) and (box := boxes[value - 1])]
+        if not found:
+            return None
+        top, left = (min(box[axis].start for box in found) for axis in (0, 1))
+        bottom, right = (max(box[axis].stop for box in found) for axis in (0, 1))
+        crop = np.zeros((bottom - top, right - left), np.int32)
+        for value, region in regions.items():
+            crop[labels[top:bottom, left:right] == value] = region
+        row, column = self.window[:2]
+        box = (top + row, left + column, bottom + row, right + column)
+        return Mark(*self.image, box, crop, 1.0)
+
+
+def _boxes(labels: Paint) -> Boxes:
+    from scipy.ndimage import find_objects
+
+    boxes: Boxes = find_objects(labels)
+    return boxes

@@ -1,0 +1,280 @@
+"""The collection that the dock searches: a folder, or the open layers."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from psygnal import Signal
+
+from napari_bpt_retrieval import Collection, warm_up
+from napari_bpt_retrieval.engine.errors import (
+    DamagedIndexError,
+    ImageError,
+    NoIndexError,
+    RetrievalError,
+    StaleHitError,
+    TooFineError,
+)
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.index import (
+    Index,
+    IndexSettings,
+    Progress,
+    find_index,
+    stored_settings,
+)
+from napari_bpt_retrieval.engine.index.listing import list_images
+from napari_bpt_retrieval.engine.methods import Method, get_method
+from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
+from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
+from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
+
+
+@dataclass(frozen=True)
+class Glance:
+    """What can be told of a folder before it is indexed."""
+
+    stored: IndexSettings | None
+    first_image: Path | None
+    channels: tuple[str, ...] = ()
+    #: The first image has several channels that are not colours.
+    needs_choice: bool = False
+
+
+def _glance_at(folder: Path, job: Job) -> Glance:
+    if not folder.is_dir():
+        raise NoIndexError(f"{folder} is not a folder. Choose the folder that holds the images.")
+    stored = stored_settings(folder)
+    for path in sorted(list_images(folder, None, job.stop).images):
+        with suppress(ImageError):
+            plane = open_source(folder / path, stored and stored.axes).planes[0]
+            names = plane.channel_names
+            return Glance(stored, folder / path, names, len(names) > 1 and not plane.colour)
+    return Glance(stored, None)
+
+
+class Library:
+    changed = Signal()
+    progressed = Signal()
+    #: A new folder waits for the user to choose its channels.
+    needs_channels = Signal()
+    #: Results made so far are void. The argument tells whether the images are other ones, too.
+    dropped = Signal(bool)
+    #: The user asked for the same images to be indexed anew.
+    rebuilding = Signal()
+    #: Indexing has failed or was stopped.
+    interrupted = Signal()
+
+    def __init__(self, jobs: Jobs, notices: Notices) -> None:
+        self.folder: Path | None = None
+        self.settings = IndexSettings()
+        self.collection: Collection | None = None
+        self.glance: Glance | None = None
+        self.progress: Progress | None = None
+        self.layers: Mapping[str, LayerPixels] = {}
+        #: The detail that the painted query needs, if that is finer than the default.
+        self.wanted_detail: Callable[[], int | None] = lambda: None
+        self._indexed_layers: Mapping[str, LayerPixels] = {}
+        self._notices = notices
+        self._lane = jobs.lane(self._failed)
+        self._compiler = jobs.lane(partial(notices.error, "index"))
+
+    @property
+    def index(self) -> Index | None:
+        return None if self.collection is None else self.collection.index
+
+    @property
+    def method(self) -> Method:
+        return get_method(self.settings.method, self.settings.model)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels to choose from, as the first image has them."""
+        if self.folder is not None:
+            return self.glance.channels if self.glance else ()
+        return next((pixels.names for pixels in self.layers.values() if pixels.names), ())
+
+    @property
+    def busy(self) -> bool:
+        return self._lane.busy
+
+    @property
+    def ready(self) -> bool:
+        """Whether a search can run now."""
+        current = self.folder is not None or self.layers == self._indexed_layers
+        return current and self.collection is not None
+
+    @property
+    def compiling(self) -> bool:
+        return self._compiler.busy
+
+    def compile(self) -> None:
+        self._compiler.start(lambda _: warm_up())
+
+    def choose(self, folder: Path | None, settings: IndexSettings | None = None) -> None:
+        """Search `folder` from now on, or with None the open layers.
+
+        A folder that has an index keeps that index's settings.
+        """
+        folder = folder and Path(folder).expanduser().resolve()
+        if folder != self.folder:
+            self.settings = settings or (IndexSettings() if self.folder else self.settings)
+            self.folder, self.glance = folder, None
+            self._drop(other_images=True)
+        self._notices.clear("offer", "index")
+        if folder is not None:
+            self._lane.start(partial(_glance_at, folder), self._glanced, self._stopped)
+        self.changed.emit()
+
+    def offer_collection_of(self, image: Path) -> None:
+        folder = find_index(image)
+        if folder is not None and folder.resolve() != self.folder:
+            text = f"{image.name} belongs to the indexed folder {folder.name}."
+            self._notices.tell("offer", text, Offer("Use it", partial(self.choose, folder)))
+
+    def set_layers(self, layers: Mapping[str, LayerPixels]) -> None:
+        if layers != self.layers:
+            self.layers = layers
+            if self.folder is None and not self._indexed_layers.items() <= layers.items():
+                self._drop(other_images=False)
+            self.changed.emit()
+
+    def prepare(self) -> None:
+        """Start whatever indexing a search has to wait for."""
+        if self.folder is None and self.layers != self._indexed_layers:
+            self._drop(other_images=False)
+        if self.collection is None and not self.busy:
+            self.build()
+
+    def configure(self, settings: IndexSettings) -> None:
+        """Index anew with other settings; with nothing to index yet, keep them for later."""
+        self.settings = settings
+        if self.folder is not None or self.collection is not None:
+            self._drop(other_images=False)
+            self.rebuilding.emit()
+            self.build()
+        self.changed.emit()
+
+    def build(self, *, rebuild: bool = False) -> None:
+        """Create the index, or bring it up to date."""
+        if rebuild:
+            self._drop(other_images=False)
+            self.rebuilding.emit()
+        is_new = self.folder is None or (self.glance is not None and self.glance.stored is None)
+        if is_new and self.collection is None and self.settings.smallest_object is None:
+            self.settings = replace(self.settings, smallest_object=self.wanted_detail())
+        self._notices.clear("index", "rebuilt", "stale", "detail")
+        if self.folder is not None:
+            reuse = not rebuild and self.glance is not None and self.glance.stored == self.settings
+            # With no glance, the settings that the folder's index has are not known here.
+            settings = self.settings if self.glance or self.settings != IndexSettings() else None
+            work = partial(self._index_folder, self.folder, settings, rebuild, reuse)
+        elif self.layers:
+            self._indexed_layers = self.layers
+            work = partial(self._index_layers, self.layers, self.settings)
+        else:
+            self._failed(
+                NoIndexError("There is nothing to search. Choose a folder, or open images.")
+            )
+            return
+        self._lane.start(work, self._built, self._stopped)
+        self.changed.emit()
+
+    def stop(self) -> None:
+        self._lane.stop()
+
+    def report(self, topic: str, error: RetrievalError) -> None:
+        """Show an error, with a button where indexing cures it."""
+        offer = None
+        if isinstance(error, TooFineError) and error.smallest_object != self.settings.smallest_object:
+            offer = self.finer_offer(error.smallest_object)
+        elif isinstance(error, DamagedIndexError):
+            offer = Offer("Rebuild", partial(self.build, rebuild=True))
+        elif isinstance(error, StaleHitError):
+            offer = Offer("Update index", self.build)
+        self._notices.error(topic, error, offer)
+
+    def finer_offer(self, smallest_object: int) -> Offer:
+        return Offer(
+            f"Index at {smallest_object} px",
+            lambda: self.configure(replace(self.settings, smallest_object=smallest_object)),
+        )
+
+    def _index_folder(
+        self, folder: Path, settings: IndexSettings | None, rebuild: bool, reuse: bool, job: Job
+    ) -> Collection:
+        searchable = 0
+
+        def publish() -> None:
+            job.post(partial(self._use, Collection.open(folder)))
+
+        def report(progress: Progress) -> None:
+            nonlocal searchable
+            job.post(partial(self._show, progress))
+            if progress.committed not in (0, searchable):
+                searchable = progress.committed
+                publish()
+
+        if reuse:
+            with suppress(NoIndexError):  # an index with no images yet: the build will tell
+                publish()
+        return Collection.build(
+            folder, settings=settings, rebuild=rebuild, progress=report, stop=job.stop
+        )
+
+    def _index_layers(
+        self, layers: Mapping[str, LayerPixels], settings: IndexSettings, job: Job
+    ) -> Collection:
+        return Collection.from_arrays(
+            {name: pixels.view(settings.axes).source for name, pixels in layers.items()},
+            settings,
+            progress=lambda progress: job.post(partial(self._show, progress)),
+            stop=job.stop,
+        )
+
+    def _glanced(self, glance: Glance) -> None:
+        self.glance = glance
+        self.settings = glance.stored or self.settings
+        if glance.needs_choice and glance.stored is None and self.settings.channels is None:
+            text = f"These images have {len(glance.channels)} channels. Choose the ones to index."
+            self._notices.tell("index", text, Offer("Index all", self.build))
+            self.needs_channels.emit()
+            self.changed.emit()
+        else:
+            self.build()
+
+    def _show(self, progress: Progress) -> None:
+        self.progress = progress
+        self.progressed.emit()
+
+    def _use(self, collection: Collection) -> None:
+        self.collection, self.settings = collection, collection.settings
+        self.glance = self.glance and replace(self.glance, stored=self.settings)
+        self.changed.emit()
+
+    def _built(self, collection: Collection) -> None:
+        self.progress = None
+        if collection.index.notices:
+            self._notices.tell("rebuilt", " ".join(collection.index.notices))
+        self._use(collection)
+
+    def _stopped(self) -> None:
+        self.progress = None
+        done = counted(0 if self.collection is None else len(self.collection), "image")
+        text = f"Indexing stopped; {done} can be searched."
+        self._notices.tell("index", text, Offer("Resume", self.build))
+        self.interrupted.emit()
+        self.changed.emit()
+
+    def _failed(self, error: RetrievalError) -> None:
+        self.progress = None
+        self.report("index", error)
+        self.interrupted.emit()
+        self.changed.emit()
+
+    def _drop(self, *, other_images: bool) -> None:
+        self._lane.cancel()
+        self.collection, self.progress, self._indexed_layers = None, None, {}
+        self.dropped.emit(other_images)

@@ -1,0 +1,92 @@
+"""The index's settings. They take effect on Apply, since any change indexes all images anew."""
+
+from functools import partial
+
+from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit, SpinBox
+
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.images import checked_axes
+from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.methods import METHOD_NAMES
+from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.views.forms import Form
+from napari_bpt_retrieval.plugin.views.parts import button, described
+
+describe = partial(described, IndexSettings)
+
+
+class IndexForm(Form):
+    def __init__(self, session: Session, channels: tuple[str, ...]) -> None:
+        super().__init__()
+        self._library, self._notices = library, _ = session.library, session.notices
+        self._channels = channels
+        self.apply = button("Apply", self._apply, "Index anew with these settings.")
+        self.update_index = button("Update", library.build, "Take in new and changed files.")
+        self.rebuild = button(
+            "Rebuild", partial(library.build, rebuild=True), "Discard the index, and make it again."
+        )
+        self.add_wide(self.apply, self.update_index, self.rebuild)
+        for position, name in enumerate(channels if len(channels) > 1 else ()):
+            box = CheckBox(text=name.replace("&", "&&"), tooltip=describe("channels")["tooltip"])
+            self.add_wide(
+                self.tie(
+                    f"channel {position}", box, partial(self._is_chosen, position), None
+                ).native
+            )
+        smallest = SpinBox(min=0, max=100_000, **describe("smallest_object"))
+        smallest.native.setSpecialValueText("automatic")
+        for name, widget, empty in (
+            ("method", ComboBox(choices=METHOD_NAMES, **describe("method")), ""),
+            ("smallest_object", smallest, 0),
+            ("axes", LineEdit(**describe("axes")), ""),
+            ("model", LineEdit(**describe("model")), ""),
+        ):
+            self.add_row(self.tie(name, widget, partial(self._setting, name, empty), None))
+        self._segmentations = FileEdit(mode="d", **describe("segmentations"))
+        self._segmentations.choose_btn.text = "…"
+        self._segmentations.line_edit.min_width = 60
+        self.tie(
+            "segmentations",
+            self._segmentations.line_edit,
+            partial(self._setting, "segmentations", ""),
+            None,
+        )
+        self.add_row(self._segmentations)
+        scaling = CheckBox(**describe("per_image_scaling"))
+        self.tie(
+            "per_image_scaling", scaling, partial(self._setting, "per_image_scaling", False), None
+        )
+        self.add_wide(scaling.native)
+        self._shown: IndexSettings | None = None
+
+    def refresh(self) -> None:
+        if self._shown != self._library.settings:  # else the user's unapplied edits would go
+            self._shown = self._library.settings
+            super().refresh()
+
+    def _setting(self, name: str, empty: object) -> object:
+        return getattr(self._library.settings, name) or empty
+
+    def _is_chosen(self, position: int) -> bool:
+        chosen = self._library.settings.channels
+        names = {str(each).casefold() for each in chosen or ()}
+        return chosen is None or position in chosen or self._channels[position].casefold() in names
+
+    def _apply(self) -> None:
+        value = {name: widget.value for name, widget in self.widgets.items()}
+        ticks = [on for name, on in value.items() if name.startswith("channel ")]
+        chosen = None if all(ticks) else tuple(i for i, on in enumerate(ticks) if on)
+        try:
+            settings = IndexSettings(
+                method=value["method"],
+                smallest_object=value["smallest_object"] or None,
+                channels=chosen if ticks else self._library.settings.channels,
+                axes=checked_axes(value["axes"].strip()) if value["axes"].strip() else None,
+                per_image_scaling=value["per_image_scaling"],
+                segmentations=value["segmentations"].strip() or None,
+                model=(value["method"] == "learned" and value["model"].strip()) or None,
+            )
+        except SettingsError as error:
+            self._notices.error("index", error)
+        else:
+            self._library.configure(settings)

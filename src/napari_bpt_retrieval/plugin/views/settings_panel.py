@@ -1,0 +1,65 @@
+"""The tabs of settings, which fold away to leave the room to the hits."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget
+
+from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.views.forms import Form
+from napari_bpt_retrieval.plugin.views.index_form import IndexForm
+from napari_bpt_retrieval.plugin.views.search_forms import ChannelsForm, LayoutForm, WeightsForm
+
+TITLES = ("Weights", "Layout", "Channels", "Index")
+
+
+class SettingsPanel(QTabWidget):
+    """A form is made when it is first seen, and anew when the method or the channels change."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._forms: dict[str, tuple[object, Form]] = {}
+        self._pages = {title: QScrollArea() for title in TITLES}
+        for title, page in self._pages.items():
+            page.setWidgetResizable(True)
+            page.setFrameShape(QFrame.Shape.NoFrame)
+            self.addTab(page, title)
+        self.setStyleSheet("QTabWidget::pane { padding: 0; margin: 0; }")
+        self.setMinimumHeight(110)
+        self.setMaximumHeight(290)
+        self.hide()
+        self.currentChanged.connect(self._refresh)
+        for signal in (session.tuning.changed, session.query.changed, session.library.changed):
+            signal.connect(self._refresh)
+
+    def open_at(self, title: str | None = None) -> Form:
+        self.show()
+        if title is not None:
+            self.setCurrentWidget(self._pages[title])
+        self._refresh()
+        return self._forms[TITLES[self.currentIndex()]][1]
+
+    def _refresh(self, *_: object) -> None:
+        if self.isHidden():
+            return
+        session, library = self._session, self._session.library
+        method, weighable = library.method, library.index.space.names if library.index else ()
+        self.setTabEnabled(TITLES.index("Channels"), len(weighable) > 1)
+        makers: dict[str, tuple[object, Callable[[], Form]]] = {
+            "Weights": (method.name, partial(WeightsForm, session, method)),
+            "Layout": (method.name, partial(LayoutForm, session, method)),
+            "Channels": (weighable, partial(ChannelsForm, session, weighable)),
+            "Index": (library.channels, partial(IndexForm, session, library.channels)),
+        }
+        title = TITLES[self.currentIndex()]
+        basis, make = makers[title]
+        if title not in self._forms or self._forms[title][0] != basis:
+            page, form = self._pages[title], make()
+            # Not at once: one of the old form's own buttons may have led here.
+            if old := page.takeWidget():
+                old.setParent(page)
+                old.deleteLater()
+            page.setWidget(form)
+            self._forms[title] = basis, form
+        self._forms[title][1].refresh()

@@ -1,0 +1,39 @@
+"""Closes napari while the dock indexes, searches and saves. Run by test_dock_window.py."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import QTimer
+
+from napari_bpt_retrieval.plugin.launch import open_dock
+from napari_bpt_retrieval.plugin.model import archive
+
+photos, user_data = map(Path, sys.argv[1:])
+archive.user_data_path = lambda *_, **__: user_data
+viewer = napari.Viewer()
+dock = open_dock(viewer)
+session = dock.session
+session.library.choose(photos)
+viewer.open(photos / "a.png", plugin="napari")
+dock.query.new.click()
+dock.workspace.click((40, 40))
+dock.search.click()
+
+
+def close_once_there_are_hits():
+    if session.stage.scene is None:
+        QTimer.singleShot(50, close_once_there_are_hits)
+        return
+    for number in range(200):
+        shutil.copy(photos / "b.png", photos / f"copy {number}.png")
+    session.library.build()
+    dock.results.accept.click()
+    dock.results.refine.click()
+    print("closed while busy" if session.library.busy and session.searcher.busy else "idle")
+    dock.window().close()
+
+
+close_once_there_are_hits()
+napari.run()

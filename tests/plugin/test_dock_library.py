@@ -1,0 +1,167 @@
+"""Choosing and indexing a collection, with no display."""
+
+import threading
+from dataclasses import replace
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+import tifffile
+from plugin import scenes
+from plugin.scenes import errors, is_disc, settle
+
+from napari_bpt_retrieval import Collection
+from napari_bpt_retrieval.engine.index import Progress, stored_settings
+
+
+def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path):
+    folder = scenes.write_photos(tmp_path / "new")
+    (folder / "broken.png").write_bytes(b"not an image")
+    session.library.choose(folder)
+    paint()
+    session.searcher.search()
+    settle(session)
+    assert all(map(is_disc, session.review.rows[: scenes.DISC_COUNT]))
+    assert list(session.library.index.skipped) == ["broken.png"]
+
+
+@pytest.mark.parametrize(("name", "told"), [("absent", "not a folder"), ("", "no images")])
+def test_a_folder_that_cannot_be_searched_is_explained(session, paint, tmp_path, name, told):
+    session.library.choose(tmp_path / name)
+    paint()
+    session.searcher.search()
+    settle(session)
+    assert told in errors(session)[0]
+    assert not session.searcher.busy
+
+
+def test_searching_with_no_paint_or_no_images_is_explained(session, paint):
+    session.searcher.search()
+    assert "Nothing is painted" in errors(session)[0]
+    paint()
+    session.searcher.search()
+    settle(session)
+    assert ["Choose a folder" in text for text in errors(session)] == [True]
+
+
+def test_search_works_on_what_is_indexed_so_far(session, paint, tmp_path, monkeypatch):
+    folder, build, go_on = tmp_path / "growing", Collection.build, threading.Event()
+    folder.mkdir()
+    iio.imwrite(folder / "a.png", scenes.photo(scenes.DISCS["a.png"]))
+
+    def build_in_two_parts(folder, *, progress, **options):
+        build(folder, **options)
+        progress(Progress(1, 5, "Indexing", committed=1))
+        assert go_on.wait(300)
+        return build(scenes.write_photos(folder), **options)
+
+    monkeypatch.setattr(Collection, "build", build_in_two_parts)
+    session.library.choose(folder)
+    paint()
+    session.searcher.search()
+    while not session.review.rows:
+        session.jobs.deliver(wait=0.05)
+    assert session.library.busy
+    assert session.review.images == [("a.png", ())]
+    session.review.mark_and_advance(1)
+    go_on.set()
+    settle(session)
+    session.notices.accept("partial")
+    settle(session)
+    assert len(session.review.images) == len(scenes.DISCS)
+    assert session.marks.accepted_count == 1
+
+
+def test_stop_offers_to_resume(session, tmp_path):
+    session.library.choose(scenes.write_photos(tmp_path / "new"))
+    while session.library.glance is None:
+        session.jobs.deliver(wait=0.05)
+    session.library.stop()
+    settle(session)
+    assert "stopped" in session.notices.get("index").text
+    session.notices.accept("index")
+    settle(session)
+    assert len(session.library.collection) == len(scenes.DISCS)
+
+
+def test_channels_are_chosen_before_indexing(session, tmp_path):
+    for seed, discs in enumerate(scenes.DISCS.values()):
+        metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP"]}}
+        pixels = scenes.fluorescence(discs, seed)
+        tifffile.imwrite(tmp_path / f"{seed}.ome.tif", pixels, metadata=metadata)
+    library = session.library
+    library.choose(tmp_path)
+    settle(session)
+    assert library.channels == ("DAPI", "GFP")
+    assert stored_settings(tmp_path) is None
+    library.configure(replace(library.settings, channels=(1,)))
+    settle(session)
+    assert library.index.space.names == ("GFP",)
+
+
+def test_a_damaged_index_offers_a_rebuild(session, photos):
+    next((photos / ".bpt-index").glob("*.json")).write_text("{")
+    session.library.choose(photos)
+    settle(session)
+    assert session.notices.get("index").offer.label == "Rebuild"
+    session.notices.accept("index")
+    settle(session)
+    assert len(session.library.collection) == len(scenes.DISCS)
+
+
+def test_a_rebuild_for_a_new_kind_of_image_is_announced(session, photos):
+    tifffile.imwrite(photos / "deep.tif", scenes.fluorescence([])[1] * 10)
+    session.library.choose(photos)
+    settle(session)
+    assert "deep.tif" in session.notices.get("rebuilt").text
+
+
+def test_a_changed_file_is_never_shown_with_its_old_mask(searched, photos):
+    hit = searched.review.rows[1]
+    iio.imwrite(photos / hit.path, scenes.photo([], seed=50))
+    searched.review.select(hit)
+    settle(searched)
+    assert searched.stage.scene is None
+    assert searched.notices.get("stale").offer.label == "Update index"
+
+
+def test_another_folder_starts_afresh_and_keeps_the_marks_on_disk(searched, tmp_path):
+    searched.review.mark_and_advance(1)
+    searched.searcher.refine()
+    searched.library.choose(scenes.write_photos(tmp_path / "other"))
+    settle(searched)
+    assert (searched.review.rows, searched.stage.scene, len(searched.marks)) == ((), None, 0)
+    assert "1 mark" in searched.notices.get("reopen").text
+
+
+@pytest.fixture
+def large_folder(tmp_path):
+    """One image whose default detail is 24 px, with a disc of 21 px."""
+    mask = scenes.disc(40, 1200, 10, (80, 2400))
+    image = np.where(mask[..., None], scenes.RED, 150).astype(np.uint8)
+    iio.imwrite(tmp_path / "wide.png", image)
+    return tmp_path, image, mask
+
+
+def test_a_query_painted_before_indexing_sets_the_detail(session, paint, large_folder):
+    folder, image, mask = large_folder
+    paint(mask, image)
+    settle(session)
+    session.library.choose(folder)
+    settle(session)
+    assert stored_settings(folder).smallest_object <= 11
+
+
+def test_a_query_too_fine_for_the_index_is_cured_in_one_click(session, paint, large_folder):
+    folder, image, mask = large_folder
+    session.library.choose(folder)
+    settle(session)
+    paint(mask, image)
+    session.searcher.search()
+    settle(session)
+    offers = [notice for notice in session.notices if notice.offer]
+    assert len(offers) == 1
+    session.notices.accept(offers[0].topic)
+    settle(session)
+    assert scenes.iou(session.review.rows[0].mask(), mask) > 0.8
+    assert {notice.topic for notice in session.notices} <= {"rebuilt"}

@@ -1,0 +1,263 @@
+"""Reading the query from layers of every kind, on a viewer with no window."""
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+from napari.layers.utils.stack_utils import split_rgb
+from PIL import Image
+from plugin import scenes
+from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, settle
+
+from napari_bpt_retrieval.engine.images import as_stored
+
+DISC = scenes.disc(*QUERY_DISC)
+
+
+def click(workspace, point):
+    workspace.click(workspace.query.active.labels.data_to_world(point))
+    settle(workspace.session)
+
+
+def pick_disc(workspace, point=QUERY_DISC[:2]):
+    workspace.new.on_selected_image()
+    settle(workspace.session)
+    click(workspace, point)
+    assert not errors(workspace.session)
+    return workspace.session.query.examples[0]
+
+
+def pixels_of(example):
+    return example.image.source.read(example.image.plane).values
+
+
+def outline_centre(viewer):
+    outline = viewer.layers["query outline"]
+    return outline.data_to_world(np.argwhere(outline.data).mean(axis=0))
+
+
+def test_four_actions_search_a_folder(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.new.on_selected_image()
+    settle(session)
+    workspace.click(workspace.query.active.labels.data_to_world(scenes.DISCS["a.png"][0][:2]))
+    workspace.search()  # before the pick has come back
+    settle(session)
+    assert all(map(is_disc, session.review.rows[:DISC_COUNT]))
+
+
+def test_a_pick_grows_shrinks_and_can_be_undone(workspace, session):
+    workspace.viewer.add_image(scenes.query_photo())
+    pick_disc(workspace)
+    labels = workspace.query.active.labels
+    assert iou(labels.data, DISC) > 0.9
+    picked = labels.data.copy()
+    workspace.keys["G"]()
+    settle(session)
+    assert labels.data.sum() > picked.sum()
+    assert np.array_equal(session.query.examples[0].labels, labels.data)
+    workspace.keys["S"]()
+    settle(session)
+    assert np.array_equal(labels.data, picked)
+    for _ in range(3):
+        labels.undo()
+    settle(session)
+    assert not session.query.examples
+    assert not workspace.viewer.layers["query outline"].visible
+
+
+def test_regions_and_examples(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.viewer.add_image(scenes.query_photo())
+    pick_disc(workspace)
+    workspace.query.select_region(2)
+    click(workspace, (90, 130))
+    assert iou(session.query.examples[0].labels == 2, scenes.square()) > 0.9
+    workspace.viewer.add_image(scenes.photo([(60, 60, 14)]))
+    workspace.new.add_example()
+    click(workspace, (60, 60))
+    workspace.query.select_region(2)
+    click(workspace, (90, 130))
+    workspace.search()
+    settle(session)
+    first, second = session.review.results.request.examples
+    assert iou(first.labels == 1, DISC) > 0.9
+    assert iou(second.labels == 1, scenes.disc(60, 60, 14)) > 0.9
+    assert iou(session.review.selected.mask() == 2, scenes.square()) > 0.85
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        {"scale": (0.5, 2), "translate": (100, -30)},
+        {"rotate": 30, "translate": (5, 5)},
+        {"scale": (-1, 1)},
+        {"scale": (0.2, 0.2), "units": "um"},
+    ],
+)
+def test_transformed_layers(workspace, transform):
+    image = workspace.viewer.add_image(scenes.query_photo(), **transform)
+    workspace.new.on_selected_image()
+    workspace.click(image.data_to_world(QUERY_DISC[:2]))
+    settle(workspace.session)
+    assert iou(workspace.session.query.examples[0].labels, DISC) > 0.9
+    image.translate = (7, 9)
+    settle(workspace.session)
+    assert iou(workspace.session.query.examples[0].labels, DISC) > 0.9
+    centre = image.world_to_data(outline_centre(workspace.viewer))
+    assert centre == pytest.approx(QUERY_DISC[:2], abs=0.5)
+
+
+def test_the_users_own_labels_on_another_grid_are_read_and_never_drawn_in(
+    workspace, session, photos
+):
+    session.library.choose(photos)
+    workspace.viewer.add_image(scenes.query_photo(), translate=(10, 20))
+    coarse = DISC[::2, ::2].astype(np.int32) * 7
+    labels = workspace.viewer.add_labels(coarse.copy(), scale=(2, 2), translate=(10, 20))
+    workspace.search()
+    click(workspace, (45, 65))
+    assert iou(session.review.results.request.examples[0].labels == 7, DISC) > 0.85
+    assert np.array_equal(labels.data, coarse)
+    assert set(np.unique(session.review.selected.crop())) == {0, 7}
+
+
+def test_channels_split_into_layers(workspace):
+    pixels = scenes.fluorescence([QUERY_DISC])
+    workspace.viewer.add_image(pixels, channel_axis=0)
+    assert np.array_equal(pixels_of(pick_disc(workspace)), np.moveaxis(pixels, 0, 2))
+
+
+def test_split_rgb_is_colour_again(workspace):
+    viewer = workspace.viewer
+    viewer.layers.extend(split_rgb(viewer.add_image(scenes.query_photo())))
+    example = pick_disc(workspace)
+    assert np.array_equal(pixels_of(example), scenes.query_photo())
+    assert example.image.source.info(example.image.plane).colour
+
+
+def test_a_lazy_pyramid_is_read_at_full_size(workspace):
+    fine = da.from_array(scenes.query_photo(), chunks=40)
+    workspace.viewer.add_image([fine, fine[::2, ::2]], multiscale=True, rgb=True)
+    example = pick_disc(workspace)
+    assert np.array_equal(pixels_of(example), scenes.query_photo())
+    assert iou(example.labels, DISC) > 0.9
+
+
+@pytest.fixture
+def stack():
+    discs = [[], [(80, 40, 15)], [], [QUERY_DISC], []]
+    return np.stack([scenes.fluorescence(each, seed)[0] for seed, each in enumerate(discs)])
+
+
+def test_the_query_stays_on_the_slice_where_it_was_painted(workspace, stack):
+    workspace.viewer.add_image(stack, scale=(5, 1, 1))
+    workspace.new.on_selected_image()
+    workspace.viewer.dims.set_current_step(0, 3)
+    click(workspace, QUERY_DISC[:2])
+    workspace.viewer.dims.set_current_step(0, 0)
+    settle(workspace.session)
+    assert np.array_equal(pixels_of(workspace.session.query.examples[0])[..., 0], stack[3])
+
+
+def test_one_open_stack_is_the_collection_and_kept_hits_land_on_it(workspace, session, stack):
+    viewer = workspace.viewer
+    image = viewer.add_image(stack, scale=(5, 2, 2), translate=(10, 30, 40))
+    paint = np.zeros(stack.shape, np.uint8)
+    paint[3] = DISC
+    viewer.add_labels(paint, scale=image.scale, translate=image.translate)
+    workspace.search()
+    settle(session)
+    assert [hit.plane for hit in session.review.rows[:2]] == [(3,), (1,)]
+    session.review.step(1)
+    workspace.kept.keep()
+    settle(session)
+    kept = viewer.layers.selection.active
+    centre = kept.data_to_world(np.argwhere(kept.data).mean(axis=0))
+    assert image.world_to_data(centre) == pytest.approx((1, 80, 40), abs=0.6)
+    assert viewer.dims.current_step[0] == 1
+
+
+def test_a_photo_that_napari_shows_unrotated(workspace, session, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(as_stored(scenes.query_photo(), 6)).save(tmp_path / "turned.png", exif=exif)
+    (image,) = workspace.viewer.open(tmp_path / "turned.png", plugin="napari")
+    shown_disc = as_stored(DISC, 6)
+    centre = np.argwhere(shown_disc).mean(axis=0)
+    example = pick_disc(workspace, centre)
+    assert np.array_equal(pixels_of(example), scenes.query_photo())
+    assert iou(example.labels, DISC) > 0.9
+    assert iou(workspace.query.active.labels.data, shown_disc) > 0.9
+    assert outline_centre(workspace.viewer) == pytest.approx(centre, abs=0.5)
+    workspace.search()
+    settle(session)
+    workspace.kept.keep()
+    settle(session)
+    assert iou(workspace.viewer.layers.selection.active.data, shown_disc) > 0.85
+    image.data = 255 - image.data  # now the file no longer says what the layer holds
+    settle(session)
+    assert np.array_equal(pixels_of(session.query.examples[0]), image.data)
+
+
+def test_channels_that_napari_shows_as_a_slider(workspace, tmp_path):
+    pixels = np.stack([scenes.fluorescence(discs) for discs in ([], [QUERY_DISC])])
+    tifffile.imwrite(tmp_path / "cells.tif", pixels, imagej=True, metadata={"axes": "ZCYX"})
+    workspace.viewer.open(tmp_path / "cells.tif", plugin="napari")
+    workspace.viewer.dims.current_step = (1, 0, 0, 0)
+    assert np.array_equal(pixels_of(pick_disc(workspace)), np.moveaxis(pixels[1], 0, 2))
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "inks.tif"), ("LA", "clear.png")])
+def test_a_file_that_napari_shows_wrongly_is_shown_right_in_one_click(
+    workspace, session, tmp_path, mode, name
+):
+    Image.fromarray(scenes.query_photo()).convert(mode).save(tmp_path / name)
+    workspace.viewer.open(tmp_path / name, plugin="napari")
+    workspace.new.on_selected_image()
+    settle(session)
+    session.notices.accept("shown")
+    settle(session)
+    click(workspace, QUERY_DISC[:2])
+    (example,) = session.query.examples
+    assert iou(example.labels, DISC) > 0.9
+
+
+def test_a_sketch_finds_its_colour(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.new.sketch()
+    labels = workspace.query.active.labels
+    labels.paint_polygon([(100, 100), (100, 190), (190, 190), (190, 100)], 1)
+    workspace.query.set_fill(1, scenes.BLUE)
+    workspace.search()
+    settle(session)
+    assert iou(session.review.selected.mask(), scenes.square()) > 0.8
+    workspace.query.set_fill(1, scenes.RED)
+    workspace.search()
+    settle(session)
+    assert is_disc(session.review.selected)
+
+
+def test_the_whole_image_and_then_a_hit_as_the_query(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.viewer.open(photos / "b.png", plugin="napari")
+    workspace.new.whole_image()
+    settle(session)
+    assert session.review.selected.path.name == "b.png"
+    pick_disc(workspace, scenes.DISCS["b.png"][0][:2])
+    workspace.search()
+    settle(session)
+    hit = next(hit for hit in session.review.rows if hit.path.name == "c.png")
+    session.review.select(hit)
+    workspace.new.from_hit()
+    settle(session)
+    assert np.array_equal(session.review.results.request.examples[0].labels, hit.mask())
+    assert session.review.selected.path == hit.path
+
+
+def test_an_image_from_an_indexed_folder_offers_that_collection(workspace, session, photos):
+    workspace.viewer.open(photos / "sub" / "e.png", plugin="napari")
+    settle(session)
+    session.notices.accept("offer")
+    settle(session)
+    assert session.library.collection.folder == photos
