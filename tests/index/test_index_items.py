@@ -171,7 +171,12 @@ def test_segmentations_that_do_not_fit_are_reported(tmp_path):
 
 def test_cellpose_output_is_never_taken_for_an_image(tmp_path):
     make_folder(tmp_path, 1)
-    save(tmp_path / "000_cp_masks.png", square(20))
+    outputs = ["000_cp_masks.png", "000_masks.tif", "000_seg.npy"]
+    for name in *outputs[:2], "venetian_masks.png":
+        save(tmp_path / name, square(20))
+    np.save(tmp_path / outputs[2], {"masks": square(20)})
     index = build_index(tmp_path)
-    assert paths(index) == ["000.png"]
-    assert "segmentations" in index.skipped["000_cp_masks.png"]
+    assert paths(index) == ["000.png", "venetian_masks.png"]
+    assert list(index.skipped) == outputs
+    assert "segmentations" in index.skipped[outputs[0]]
+    assert "Cellpose" in index.skipped[outputs[2]]

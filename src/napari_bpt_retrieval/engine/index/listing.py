@@ -129,13 +129,22 @@ def _key(path: str, suffix: str = "") -> str:
 
 
 def _skip_cellpose_output(listing: Listing) -> None:
-    for path in [path for path in listing.images if CELLPOSE_SUFFIX in path]:
-        if _suffix(path) == CELLPOSE_SUFFIX:
-            del listing.images[path]
-            listing.skipped[path] = (
-                "This is a Cellpose segmentation, not an image. "
+    """Cellpose writes beside the images. A plain `_masks` counts only if its image is there."""
+    suspects = [path for path in listing.images if "_masks" in path or path.endswith("_seg.npy")]
+    keys = set(map(_key, listing.images)) if suspects else set()
+    for path in suspects:
+        suffix = _suffix(path)
+        if path.endswith("_seg.npy"):
+            reason = "This is Cellpose's own pickled format. Save its masks as PNG or TIFF."
+        elif suffix == CELLPOSE_SUFFIX or (suffix and _key(path, suffix) in keys):
+            reason = (
+                "This is a segmentation, not an image. "
                 "To use its objects, give its folder as the segmentations setting."
             )
+        else:
+            continue
+        del listing.images[path]
+        listing.skipped[path] = reason
 
 
 def _pair(listing: Listing, label_folder: Path, labels: dict[str, Listed]) -> None:
