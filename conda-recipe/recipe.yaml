@@ -27,6 +27,7 @@ requirements:
     - python >=3.11
     - filelock >=3.16
     - imagecodecs >=2025.3.30
+    - imageio >=2.36
     - magicgui >=0.10.1
     - napari >=0.10
     - numba >=0.61
@@ -40,7 +41,6 @@ requirements:
     - roifile >=2025.2.20
     - scikit-image >=0.25
     - scipy >=1.14
-    - superqt >=0.7.8
     - tifffile >=2025.5.21
     - tqdm >=4.66
     - typer >=0.16

@@ -1,7 +1,11 @@
 """What is said twice about the package agrees, and the engine stands alone."""
 
+import ast
 import importlib.metadata
+import re
+import sys
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import yaml
@@ -38,6 +42,24 @@ def test_napari_finds_the_manifest_that_is_at_the_root():
     assert installed.contributions == PluginManifest.from_file(ROOT / "napari.yaml").contributions
     assert "Framework :: napari" in installed.package_metadata.classifier
     installed.validate_imports()
+
+
+def imported_modules(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+def test_the_source_imports_just_what_is_declared():
+    modules = chain.from_iterable(map(imported_modules, ROOT.glob("src/**/*.py")))
+    packages = {module.partition(".")[0] for module in modules}
+    packages -= {*sys.stdlib_module_names, "napari_bpt_retrieval"}
+    distributions = {"PIL": "pillow", "skimage": "scikit-image"}
+    requirements = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    assert {distributions.get(package, package) for package in packages} == declared
 
 
 def test_the_base_set_leaves_the_qt_binding_to_the_user():
