@@ -17,6 +17,7 @@ from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
 from napari_bpt_retrieval.engine.descriptors.position import Position
 from napari_bpt_retrieval.engine.descriptors.shape import Shape
 from napari_bpt_retrieval.engine.descriptors.size import LogSize, PrincipalSize
+from napari_bpt_retrieval.engine.descriptors.structure import describe_looks
 from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
@@ -69,7 +70,7 @@ class Method:
         return self.describe_scene(grow_scene(pixels, self.tree, smallest, objects))
 
     def describe_scene(self, scene: Scene) -> Arrays:
-        arrays = describe_structure(scene)
+        arrays = describe_structure(scene) | (describe_looks(scene) if self.refines_masks else {})
         for descriptor in self.descriptors:
             arrays |= descriptor.describe(scene)
         return arrays
@@ -125,3 +126,8 @@ def get_method(name: str, model: str | None = None) -> Method:
     if name not in METHOD_NAMES:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHOD_NAMES)}.")
     return CLASSIC if name == "classic" else DEFAULT
+
+
+DESCRIPTOR_NAMES = frozenset(
+    descriptor.name for name in METHOD_NAMES for descriptor in get_method(name).descriptors
+)

@@ -29,7 +29,7 @@ class Contour(Descriptor[_Contour]):
         partition, n_nodes = scene.leaves.partition, len(scene.tree)
         peaks, circularity = np.zeros((n_nodes, css.MOST_PEAKS, 2), np.float32), np.ones(n_nodes)
         first_run = np.unique(partition.runs[:, 0], return_index=True)[1]
-        for node, (start, stop) in enumerate(scene.tree.spans.tolist()):
+        for node, (start, stop) in list(enumerate(scene.tree.spans.tolist()))[scene.first_wanted :]:
             _, row, column, _ = partition.runs[first_run[start:stop].min()].tolist()
             contour = css.outer_contour(partition.labels, start, stop, (row, column))
             peaks[node], circularity[node] = css.contour_shape(contour)

@@ -71,7 +71,9 @@ class Learned(ItemwiseDescriptor[_Directions]):
         lengths = np.linalg.norm(means, axis=1).astype(np.float32)
         return {"learned.codes": codes, "learned.links": links, "learned.length": lengths}
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> _Directions:
+    def probe(
+        self, example: Specimen, marks: Sequence[Specimen], matching: Matching
+    ) -> _Directions:
         means, lessons = [], []
         for specimen in (example, *marks):
             block, item, inside = specimen.block, specimen.item, specimen.leaves

@@ -23,7 +23,9 @@ def fit_ridge(lessons: Iterable[Lesson], penalty: float) -> tuple[Doubles, float
     positive, negative = positive / positive.sum(), negative / negative.sum()
     inside, outside = positive @ features, negative @ features
     centred = (features - (inside + outside) / 2) * np.sqrt((positive + negative) / 2)[:, None]
-    direction = np.linalg.solve(centred.T @ centred + penalty * np.eye(n_features), inside - outside)
+    direction = np.linalg.solve(
+        centred.T @ centred + penalty * np.eye(n_features), inside - outside
+    )
     gap = direction @ (inside - outside)
     if gap < 1e-6:
         return np.zeros(n_features), 0.5

@@ -32,7 +32,9 @@ class Shape(VectorDescriptor):
         m = scene.moments.T
         spread, fourth = m[moments.C11], m[moments.C22] + 0.1
         elongation = np.hypot(m[moments.C20_REAL], m[moments.C20_IMAGINARY]) / spread
-        filling = scene.area / (2 * np.pi * spread * np.sqrt(1 - np.minimum(elongation, 0.999) ** 2))
+        filling = scene.area / (
+            2 * np.pi * spread * np.sqrt(1 - np.minimum(elongation, 0.999) ** 2)
+        )
         compactness = 4 * np.sqrt(scene.area) / (scene.inner_outline + scene.cut_outline)
         higher = [
             m[moments.C21] / spread**1.5,

@@ -38,7 +38,6 @@ def describe_structure(scene: Scene) -> Arrays:
         "node.geometry": geometry.astype(np.float32),  # row, column and size, in working pixels
         "node.kind": _kinds(scene),
         "leaf.extent": np.column_stack([leaves.area, graph.border]).astype(np.float32),
-        "leaf.look": _looks(scene),
         "leaf.edges": edges.astype(np.uint16),
         "leaf.map": np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8),
     }
@@ -64,15 +63,15 @@ def _kinds(scene: Scene) -> NDArray[np.uint8]:
     return np.asarray(kinds * kept, np.uint8)
 
 
-def _looks(scene: Scene) -> NDArray[np.int16]:
-    """What mask refinement compares leaves by: mean values, then slopes and coherence."""
+def describe_looks(scene: Scene) -> Arrays:
+    """Return what mask refinement compares leaves by: mean values, then slopes and coherence."""
     signed = scene.pixels.signed
     textures = scene.leaves.textures.reshape(-1, signed.count(False), TEXTURE_LEVELS, 4)
     slopes, coherence = 0.1 * np.log(textures[..., 0] + 0.02), 0.15 * textures[:, :, :2, 3]
     grain = np.concatenate([slopes, coherence], axis=2)
     means = scene.leaves.means * np.where(signed, 2.5, 1)
     looks = np.hstack([means, grain.reshape(len(means), grain.shape[1] * grain.shape[2])])
-    return np.rint(looks / LOOK_STEP).astype(np.int16)
+    return {"leaf.look": np.rint(looks / LOOK_STEP).astype(np.int16)}
 
 
 def look_channels(signed: tuple[bool, ...]) -> NDArray[np.intp]:

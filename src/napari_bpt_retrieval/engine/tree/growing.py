@@ -45,7 +45,7 @@ def grow_scene(
         n_leaves += len(np.unique(owner))
     means = basins.means(pixels.balanced if recipe.textured else pixels.channels)
     coarse = merge_regions(graph, basins.area, means, recipe.leaf_criterion, until=n_leaves)
-    leaves = Leaves.measure(pixels, basins.relabel(coarse.roots_of_leaves()))
+    leaves = Leaves(pixels, basins.relabel(coarse.roots_of_leaves()))
     groups = None if objects is None else leaves.partition.values(objects)
     tree = merge_regions(
         leaves.graph,
@@ -56,7 +56,7 @@ def grow_scene(
     )
     tree, new_number = tree.in_leaf_order()
     groups = None if groups is None else groups[np.argsort(new_number)]
-    return Scene(pixels, leaves.renumber(new_number), tree, smallest, groups)
+    return Scene(leaves.renumber(new_number), tree, smallest, groups)
 
 
 def painted_scene(scene: Scene, regions: NDArray[np.integer], n_regions: int) -> Scene:
@@ -66,8 +66,8 @@ def painted_scene(scene: Scene, regions: NDArray[np.integer], n_regions: int) ->
     parent = np.arange(pieces.count + n_regions, dtype=np.int32)
     parent[: pieces.count][owner > 0] = pieces.count + owner[owner > 0] - 1
     tree, new_number = PartitionTree(parent, pieces.count).in_leaf_order()
-    leaves = Leaves.measure(scene.pixels, pieces.relabel(new_number))
-    return Scene(scene.pixels, leaves, tree, scene.smallest)
+    leaves = Leaves(scene.pixels, pieces.relabel(new_number))
+    return Scene(leaves, tree, scene.smallest, first_wanted=pieces.count)
 
 
 def _appearance(leaves: Leaves, signed: tuple[bool, ...]) -> Doubles:

@@ -82,7 +82,9 @@ def _raise(base: float, exponent: float) -> float:
 
 
 @kernel
-def _cost(regions: Doubles, a: int, b: int, length: float, contrast: float, power: Doubles) -> float:
+def _cost(
+    regions: Doubles, a: int, b: int, length: float, contrast: float, power: Doubles
+) -> float:
     squared = 0.0
     for column in range(_MEANS, regions.shape[1]):
         squared += (regions[a, column] - regions[b, column]) ** 2
@@ -111,7 +113,12 @@ def _sink(keys: Doubles, heap: Ints, size: int, slot: int) -> None:
 
 @kernel
 def _merge(
-    owner: Ints, edges: Doubles, regions: Doubles, power: Doubles, until: int, parent: NDArray[np.int32]
+    owner: Ints,
+    edges: Doubles,
+    regions: Doubles,
+    power: Doubles,
+    until: int,
+    parent: NDArray[np.int32],
 ) -> int:
     # Edge e has the halves 2e and 2e + 1, each linked into its owner's list. The heap holds
     # regions, keyed by their cheapest edge when last looked at. Only a merge changes a cost, and

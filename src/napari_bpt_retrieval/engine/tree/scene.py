@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +24,14 @@ _CHROMA_REACH = 0.8
 _CHROMA_GAIN = 2.0  # hue marks objects better than shading does
 
 
+@cache
 def _soft_bins(signed: bool) -> Floats:
     """Spread fine bins over overlapping ones, which are narrower near black and near grey."""
     middles = (np.arange(_FINE_BINS) + 0.5) / _FINE_BINS
     bent = np.arcsinh((2 * middles - 1) * _CHROMA_REACH / 0.1) if signed else middles**0.75
     centres, step = np.linspace(bent[0], bent[-1], HISTOGRAM_BINS, retstep=True)
     weights = np.exp(-0.5 * ((bent[:, None] - centres) / (0.7 * step)) ** 2)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+    return np.ascontiguousarray(weights.T / weights.sum(axis=1), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,61 +81,68 @@ class Pixels:
 
 @dataclass(frozen=True, eq=False)
 class Leaves:
-    """The finest regions of an image, and their averages."""
+    """The finest regions of an image, and their averages, measured when first asked for."""
 
+    pixels: Pixels
     partition: Partition
-    graph: RegionGraph
-    area: Doubles  # (n_leaves,)
-    means: Doubles  # (n_leaves, channels)
-    histograms: Doubles  # (n_leaves, channels * HISTOGRAM_BINS); each channel sums to 1
-    textures: Doubles  # (n_leaves, unsigned channels * TEXTURE_LEVELS * 4)
 
-    @classmethod
-    def measure(cls, pixels: Pixels, partition: Partition) -> "Leaves":
-        """Average `pixels` over each region of `partition`."""
+    @property
+    def area(self) -> Doubles:
+        return self.partition.area
+
+    @cached_property
+    def graph(self) -> RegionGraph:
+        return self.partition.graph(self.pixels.edges)
+
+    @cached_property
+    def means(self) -> Doubles:
+        """(n_leaves, channels)"""
+        return self.partition.means(self.pixels.channels)
+
+    @cached_property
+    def histograms(self) -> Doubles:
+        """(n_leaves, channels * HISTOGRAM_BINS); each channel sums to 1."""
         histograms = []
-        for channel, signed in zip(pixels.channels, pixels.signed, strict=True):
+        for channel, signed in zip(self.pixels.channels, self.pixels.signed, strict=True):
             low, high = (-_CHROMA_REACH, _CHROMA_REACH) if signed else (0.0, 1.0)
-            counts = partition.histograms(channel, low, high, _FINE_BINS)
-            histograms.append(np.einsum("lf,fb->lb", counts, _soft_bins(signed)))
-        textures = [
-            partition.sums(responses, level)
-            for pyramid in pixels.textures
+            counts = self.partition.histograms(channel, low, high, _FINE_BINS)
+            histograms.append(np.einsum("lf,bf->lb", counts, _soft_bins(signed)))
+        return np.hstack(histograms) / self.area[:, None]
+
+    @cached_property
+    def textures(self) -> Doubles:
+        """(n_leaves, unsigned channels * TEXTURE_LEVELS * 4)"""
+        sums = [
+            self.partition.sums(responses, level)
+            for pyramid in self.pixels.textures
             for level, responses in enumerate(pyramid)
         ]
-        area = partition.area
-        return cls(
-            partition,
-            partition.graph(pixels.edges),
-            area,
-            partition.means(pixels.channels),
-            np.hstack(histograms) / area[:, None],
-            np.hstack([np.zeros((len(area), 0)), *textures]) / area[:, None],
-        )
+        return np.hstack(sums) / self.area[:, None]
 
-    def renumber(self, new_number: NDArray[np.int32]) -> "Leaves":
-        """Give leaf i the number new_number[i]."""
-        old = np.argsort(new_number)
-        graph = self.graph
-        return Leaves(
-            self.partition.relabel(new_number),
-            RegionGraph(new_number[graph.ends], graph.length, graph.contrast, graph.border[old]),
-            self.area[old],
-            self.means[old],
-            self.histograms[old],
-            self.textures[old],
-        )
+    def renumber(self, new_number: Ints) -> "Leaves":
+        """Give leaf i the number new_number[i], keeping what has been measured."""
+        old, graph = np.argsort(new_number), self.graph
+        leaves = Leaves(self.pixels, self.partition.relabel(new_number))
+        measured = {"means", "histograms", "textures"} & vars(self).keys()
+        vars(leaves).update({name: getattr(self, name)[old] for name in measured})
+        ends, border = new_number[graph.ends], graph.border[old]
+        vars(leaves)["graph"] = RegionGraph(ends, graph.length, graph.contrast, border)
+        return leaves
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
     """Leaves in depth-first order, and the tree over them."""
 
-    pixels: Pixels
     leaves: Leaves
     tree: PartitionTree
     smallest: float  # the smallest object to find, in working pixels across
     object_of_leaf: Ints | None = None  # from a segmentation; 0 outside its objects
+    first_wanted: int = 0  # a descriptor may skip dear work for the nodes before this one
+
+    @property
+    def pixels(self) -> Pixels:
+        return self.leaves.pixels
 
     @cached_property
     def area(self) -> Doubles:

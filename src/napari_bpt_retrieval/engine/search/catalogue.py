@@ -1,0 +1,74 @@
+"""An index snapshot, with what searches of it share."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.descriptors import Block
+from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.index import Index, Item
+from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.scales import NodeSample
+from napari_bpt_retrieval.engine.search.scan import working_image_shapes
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+ImageKey = tuple[str, Plane]
+
+
+class Catalogue:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.method = get_method(index.settings.method, index.settings.model)
+        self.blocks = tuple(Block(segment) for segment in index.segments)
+        self.sample = NodeSample(index.segments)
+        self.leaf_map = lru_cache(maxsize=16)(Block.leaf_map)
+
+    def tiles_of(self, path: str, plane: Plane) -> list["Tile"]:
+        segments, found = self.index.segments, self.index.items_of(path, plane)
+        return [Tile(self, segments.index(segment), item) for segment, item in found]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One item of the index: an image, or a part of a large one."""
+
+    catalogue: Catalogue
+    segment: int
+    item: int
+
+    @property
+    def block(self) -> Block:
+        return self.catalogue.blocks[self.segment]
+
+    @cached_property
+    def record(self) -> Item:
+        return self.catalogue.index.segments[self.segment].item(self.item)
+
+    @property
+    def image(self) -> ImageKey:
+        return self.record.path, self.record.plane
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.record.window, self.record.working_shape)
+
+    @property
+    def is_whole_image(self) -> bool:
+        return self.record.window == (0, 0, *self.record.image_shape)
+
+    @property
+    def working_image_shape(self) -> Doubles:
+        shape: Doubles = working_image_shapes(self.catalogue.index.segments[self.segment])[
+            self.item
+        ]
+        return shape
+
+    @cached_property
+    def leaf_areas(self) -> Doubles:
+        return self.block.leaf_areas(self.item)
+
+    def leaf_map(self) -> NDArray[np.uint16]:
+        return self.catalogue.leaf_map(self.block, self.item, self.record.working_shape)

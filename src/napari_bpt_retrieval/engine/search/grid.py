@@ -1,0 +1,110 @@
+"""A window of an image at working resolution, and masks on their way in and out of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from napari_bpt_retrieval.engine.images import Shape, Window, bounding_box, size_of, slices_of
+from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.tree.filters import smooth
+
+Labels = NDArray[np.integer[Any]]
+_OVER_HALF = 130  # of 255; with rounding, two masks still cannot both reach it
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """Labels in a box of a full-size image; 0 everywhere else."""
+
+    box: Window
+    labels: Labels
+
+    @classmethod
+    def around(cls, labels: Labels, top: int = 0, left: int = 0) -> "Patch":
+        """Cut `labels`, whose first pixel lies at (top, left), down to what is not 0."""
+        box = bounding_box(labels) if labels.any() else (0, 0, 1, 1)
+        moved = box[0] + top, box[1] + left, box[2] + top, box[3] + left
+        return cls(moved, np.array(labels[slices_of(box)]))
+
+    def within(self, window: Window) -> Labels:
+        """Return the labels of any window."""
+        labels = np.zeros(size_of(window), self.labels.dtype)
+        if shared := intersection(window, self.box):
+            labels[_local(shared, window)] = self.labels[_local(shared, self.box)]
+        return labels
+
+
+def intersection(one: Window, other: Window) -> Window | None:
+    top, left = max(one[0], other[0]), max(one[1], other[1])
+    bottom, right = min(one[2], other[2]), min(one[3], other[3])
+    return (top, left, bottom, right) if top < bottom and left < right else None
+
+
+def _local(part: Window, whole: Window) -> tuple[slice, slice]:
+    top, left = whole[:2]
+    return slices_of((part[0] - top, part[1] - left, part[2] - top, part[3] - left))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The working pixels that cover a window."""
+
+    window: Window
+    shape: Shape
+
+    @property
+    def step(self) -> NDArray[np.float64]:
+        """The height and width of a working pixel, in full-size pixels."""
+        return np.asarray(np.divide(size_of(self.window), self.shape), np.float64)
+
+    def reduce(self, patch: Patch) -> Labels:
+        """Return the label under the middle of each working pixel."""
+        if size_of(self.window) == self.shape:
+            return patch.within(self.window)
+        places, inside = [], []
+        for axis in (0, 1):
+            middles = nearest_indices(size_of(self.window)[axis], self.shape[axis])
+            middles = middles + self.window[axis] - patch.box[axis]
+            inside.append(np.flatnonzero((middles >= 0) & (middles < patch.labels.shape[axis])))
+            places.append(middles[inside[-1]])
+        labels = np.zeros(self.shape, patch.labels.dtype)
+        labels[np.ix_(*inside)] = patch.labels[np.ix_(*places)]
+        return labels
+
+    def touched(self, patch: Patch) -> Labels:
+        """Like `reduce`, but a stroke thinner than a working pixel is kept."""
+        labels = self.reduce(patch)
+        if size_of(self.window) != self.shape:
+            rows, columns = np.nonzero(patch.labels)
+            cells = self.cells(np.column_stack([rows, columns]) + patch.box[:2])
+            empty = labels[cells] == 0
+            labels[cells[0][empty], cells[1][empty]] = patch.labels[rows[empty], columns[empty]]
+        return labels
+
+    def cells(self, points: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the rows and columns of the working pixels that hold full-size (n, 2) points."""
+        cells = ((points + 0.5 - self.window[:2]) / self.step).astype(np.intp)
+        rows, columns = np.clip(cells, 0, np.subtract(self.shape, 1)).T
+        return rows, columns
+
+    def enlarge(self, labels: Labels) -> Patch:
+        """Draw working labels at full size, with smooth edges."""
+        if size_of(self.window) == self.shape or not labels.any():
+            return Patch.around(labels, *self.window[:2])
+        box = np.reshape(bounding_box(labels), (2, 2))
+        low, high = np.maximum(box[0] - 3, 0), np.minimum(box[1] + 3, self.shape)
+        start = np.ceil(low * self.step - 1e-6).astype(int)
+        stop = np.floor(high * self.step + 1e-6).astype(int)
+        corners = np.clip(np.array([start, stop]) / self.step - low, 0, high - low)
+        part = labels[low[0] : high[0], low[1] : high[1]]
+        drawn = np.zeros(stop - start, labels.dtype)
+        for value in np.unique(part[part > 0]):
+            inside = (part == value).astype(np.float32)
+            soft = Image.fromarray((80 * inside + 175 * smooth(inside[None])[0]).astype(np.uint8))
+            area = tuple(corners[:, ::-1].ravel().tolist())
+            large = soft.resize(drawn.shape[::-1], Image.Resampling.BILINEAR, area)
+            drawn[np.asarray(large) >= _OVER_HALF] = value
+        return Patch.around(drawn, *(start + self.window[:2]).tolist())

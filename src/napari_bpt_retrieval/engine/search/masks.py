@@ -1,0 +1,91 @@
+"""The masks of one tile's hits, refined in rank order and only when they are needed."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.descriptors.structure import SEGMENTED
+from napari_bpt_retrieval.engine.search.catalogue import Tile
+from napari_bpt_retrieval.engine.search.grid import Patch
+from napari_bpt_retrieval.engine.search.layout import MISSING
+from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.plan import Target
+from napari_bpt_retrieval.engine.search.refinement import MaskModel, Refiner
+
+
+class TileMasks:
+    """Hands a tile's leaves out to its targets, best first.
+
+    `models` holds one for each query region, or none if nodes are taken as they are.
+    """
+
+    def __init__(
+        self, tile: Tile, labels: Sequence[int], models: Sequence[MaskModel], disjoint: bool
+    ) -> None:
+        self.tile, self._labels, self._models, self._disjoint = tile, labels, models, disjoint
+        self._taken: Mask | None = None
+        self._waiting: Target | None = None
+        self._leaves: dict[Target, list[Mask]] = {}
+        self._refiners: dict[int, Refiner] = {}
+        self._lock = threading.RLock()
+
+    def reserve(self, leaves: Mask) -> None:
+        """Keep leaves from all later targets."""
+        self._taken = leaves if self._taken is None else self._taken | leaves
+
+    def is_absorbed(self, target: Target) -> bool:
+        """Whether better hits hold half of the target, or all of one of its regions."""
+        self._settle_waiting()
+        if self._taken is None:
+            return False
+        areas = self.tile.leaf_areas
+        seeds = [seed for seed in self._seeds(target) if seed.any()]
+        free = [areas @ (seed & ~self._taken) for seed in seeds]
+        return bool(min(free) == 0 or 2 * sum(free) <= sum(areas @ seed for seed in seeds))
+
+    def admit(self, target: Target) -> None:
+        """Make the target a hit. Its leaves are only worked out if a later one might want them."""
+        self._settle_waiting()
+        self._waiting = target
+
+    def leaves(self, target: Target) -> list[Mask]:
+        """Return each region's leaves."""
+        with self._lock:
+            if target not in self._leaves:
+                self._leaves[target] = self._refined(target)
+            return self._leaves[target]
+
+    def draw(self, target: Target) -> Patch:
+        table = np.zeros(len(self.tile.leaf_areas) + 1, np.min_scalar_type(max(self._labels)))
+        for label, leaves in zip(self._labels, self.leaves(target), strict=True):
+            table[1:][leaves] = label
+        return self.tile.grid.enlarge(table.take(self.tile.leaf_map(), mode="clip"))
+
+    def release(self) -> None:
+        """Drop what only further targets would need."""
+        self._refiners = {}
+
+    def _settle_waiting(self) -> None:
+        if self._waiting is not None and self._disjoint:
+            self.reserve(np.any(self.leaves(self._waiting), axis=0))
+        self._waiting = None
+
+    def _seeds(self, target: Target) -> list[Mask]:
+        seeds = np.zeros((len(target.nodes), len(self.tile.leaf_areas)), bool)
+        for seed, node in zip(seeds, target.nodes, strict=True):
+            if node != MISSING:
+                seed[slice(*self.tile.block.spans[node])] = True
+        return list(seeds)
+
+    def _refined(self, target: Target) -> list[Mask]:
+        block, masks = self.tile.block, self._seeds(target)
+        taken = np.zeros_like(masks[0]) if self._taken is None else self._taken
+        masks = [seed & ~taken for seed in masks]
+        for place, (model, node) in enumerate(zip(self._models, target.nodes, strict=False)):
+            if node != MISSING and not block.per_node("node.kind")[node] & SEGMENTED:
+                if place not in self._refiners:
+                    self._refiners[place] = Refiner(model, block, self.tile.item)
+                free = ~(taken | np.any(masks, axis=0))
+                masks[place] = self._refiners[place].refine(node, masks[place], free)
+        return masks

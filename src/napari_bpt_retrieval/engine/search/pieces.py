@@ -1,0 +1,107 @@
+"""From painted labels to query regions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import QueryError, TooFineError
+from napari_bpt_retrieval.engine.images import bounding_box, size_of, slices_of
+from napari_bpt_retrieval.engine.index.settings import FINEST_OBJECT
+from napari_bpt_retrieval.engine.search.grid import Labels, Patch
+from napari_bpt_retrieval.engine.tree.partition import Ints
+
+MOST_REGIONS = 8
+MOST_EXAMPLES = 64  # of one label
+_MINOR_PIECE = 1 / 5  # of its label's largest
+
+
+def label_values(labels: Labels) -> list[int]:
+    """Return the labels that are painted, or refuse none and too many."""
+    values: list[int] = np.unique(labels[labels > 0]).tolist()
+    if not values:
+        raise QueryError("The query is empty. Paint at least one region, with a label above 0.")
+    if len(values) > MOST_REGIONS:
+        raise too_many_regions(len(values))
+    return values
+
+
+def too_many_regions(count: int) -> QueryError:
+    return QueryError(
+        f"The query has {count} regions, and at most {MOST_REGIONS} can be searched. Erase or join "
+        "some, or take the pieces of one label as examples (pieces_are_examples)."
+    )
+
+
+def connected_pieces(mask: NDArray[np.bool_]) -> tuple[Ints, NDArray[np.intp]]:
+    """Number a mask's 8-connected pieces from 1; also return their areas, from piece 1 on."""
+    from scipy import ndimage
+
+    pieces = ndimage.label(mask, np.ones((3, 3), bool))[0]
+    return pieces, np.bincount(pieces[mask])[1:]
+
+
+def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]]:
+    """Number the regions from 1, by label and largest first; also return each one's label.
+
+    A piece too small to search, or under a fifth of its label's largest, joins the nearest one.
+    """
+    from scipy import ndimage
+
+    regions, owners = np.zeros(labels.shape, np.int32), list[int]()
+    box = slices_of(bounding_box(labels))
+    for value in label_values(labels[box]):
+        mask = labels[box] == value
+        pieces, areas = connected_pieces(mask)
+        order = np.argsort(-areas, kind="stable")
+        n_major = max(1, int((areas >= max(smallest**2 / 3, _MINOR_PIECE * areas.max())).sum()))
+        number = np.zeros(len(areas) + 1, np.int32)
+        number[1 + order[:n_major]] = len(owners) + 1 + np.arange(n_major)
+        if n_major == 1:
+            number[1:] = len(owners) + 1
+        elif n_major < len(areas):
+            major = number[pieces]
+            gap, nearest = ndimage.distance_transform_edt(major == 0, return_indices=True)
+            minor = 1 + order[n_major:]
+            closest = tuple(np.transpose(ndimage.minimum_position(gap, pieces, minor)))
+            number[minor] = major[tuple(nearest[:, closest[0], closest[1]])]
+        regions[box][mask] = number[pieces[mask]]
+        owners += [value] * n_major
+    return regions, owners
+
+
+def _largest_pieces(labels: Labels) -> dict[int, NDArray[np.bool_]]:
+    largest = {}
+    for value in label_values(labels):
+        pieces, areas = connected_pieces(Patch.around(labels == value).labels)
+        largest[value] = pieces == 1 + areas.argmax()
+    return largest
+
+
+def _detail_for(piece: NDArray[np.bool_]) -> int:
+    return max(FINEST_OBJECT, int(np.sqrt(piece.sum() / np.pi)))
+
+
+def suggest_smallest_object(labels: Any) -> int:
+    """Return the `smallest_object` that suits a painted query: half its narrowest region's width."""
+    return min(map(_detail_for, _largest_pieces(Patch.around(np.asarray(labels)).labels).values()))
+
+
+def is_too_fine(piece: NDArray[np.bool_], smallest: float) -> bool:
+    """Whether an index that finds objects `smallest` pixels across cannot hold this one."""
+    longer_side = max(size_of(bounding_box(piece)))
+    return bool(piece.sum() < smallest**2 / 3 or longer_side < 0.8 * smallest)
+
+
+def check_detail(labels: Labels, smallest: float) -> None:
+    """Refuse full-size labels with a region that the index does not resolve."""
+    for value, piece in _largest_pieces(labels).items():
+        if is_too_fine(piece, smallest):
+            needed = _detail_for(piece)
+            cure = f"Index with smallest_object={needed} (--smallest-object), or paint"
+            raise TooFineError(
+                f"Region {value} is about {2 * np.sqrt(piece.sum() / np.pi):.0f} px across, finer "
+                f"than this index's smallest_object of {smallest:.0f} px. "
+                f"{cure if needed < smallest else 'Paint'} a larger region.",
+                needed,
+            )

@@ -1,0 +1,172 @@
+"""The image that a query is painted on, analysed as the index analyses its own."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine import images
+from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays
+from napari_bpt_retrieval.engine.errors import QueryError
+from napari_bpt_retrieval.engine.images import Plane, Space, Window
+from napari_bpt_retrieval.engine.index import Index, IndexSettings
+from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
+from napari_bpt_retrieval.engine.search import reading
+from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
+from napari_bpt_retrieval.engine.search.pieces import label_values
+from napari_bpt_retrieval.engine.tree import Scene, grow_scene
+
+_MARGIN = 60  # working pixels around the paint that a tile must hold, to serve as its view
+_WIDEST_VIEW = 1100
+_KEPT_VIEWS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The part of a query's image that is analysed: all of it, unless it is very large."""
+
+    grid: Grid
+    scene: Scene
+    method: Method
+
+    @cached_property
+    def block(self) -> Block:
+        """Its own tree's nodes, described."""
+        return Block(JoinedArrays([self.method.describe_scene(self.scene)]))
+
+
+class Picks(NamedTuple):
+    """The nested regions under a point, from small to large, and the most object-like one."""
+
+    masks: Sequence[NDArray[np.bool_]]
+    best: int
+
+
+class QueryImage:
+    """One plane of an image. It keeps its analysis, so later queries on it are quicker."""
+
+    def __init__(self, image: Any, plane: Plane = (), index: Index | None = None) -> None:
+        self._settings = index.settings if index else IndexSettings()
+        self._space = index.space if index else None
+        self.source = images.open_source(image, self._settings.axes)
+        self.plane = tuple(plane)
+        self.shape = self.source.info(self.plane).shape
+        self.smallest = images.smallest_object_for(self.shape, self._settings.smallest_object)
+        self.method = get_method(self._settings.method, self._settings.model)
+        self._views: dict[Grid, View] = {}
+        self._lock = threading.Lock()
+
+    def suits(self, index: Index) -> bool:
+        """Whether it is analysed as the images of `index` are."""
+        return (self._settings, self._space) == (index.settings, index.space)
+
+    def view(self, box: Window) -> View:
+        """Return an analysed view that holds `box`."""
+        grid = self._grid_for(box)
+        with self._lock:
+            if grid not in self._views:
+                kept = list(self._views.items())[1 - _KEPT_VIEWS :]
+                self._views = dict([*kept, (grid, self._analyse(grid))])
+            return self._views[grid]
+
+    def readings(self, labels: Labels) -> list[Labels]:
+        """Return what rough paint may mean, likeliest first. The paint itself is among them."""
+        paint = self.patch_of(labels)
+        found = list(self.read_paint(paint))
+        return [labels if patch is paint else patch.within((0, 0, *self.shape)) for patch in found]
+
+    def read_paint(self, paint: Patch) -> reading.Readings:
+        view = self.view(paint.box)
+        if not self.method.reads_paint:
+            return iter([paint])
+        return reading.read_paint(paint, view.scene, view.grid, self.source, self.plane)
+
+    def patch_of(self, labels: Labels) -> Patch:
+        """Check that `labels` is a query on this image, and cut it down to its paint."""
+        if np.shape(labels) != self.shape:
+            raise QueryError(
+                f"The labels have shape {np.shape(labels)}, but the image has {self.shape}. "
+                "Paint them on this image, at its full size."
+            )
+        paint = Patch.around(np.asarray(labels))
+        label_values(paint.labels)
+        return paint
+
+    def pick(self, point: Sequence[float]) -> Picks:
+        """Return the regions under a (row, column)."""
+        row, column = (round(place) for place in point)
+        if not (0 <= row < self.shape[0] and 0 <= column < self.shape[1]):
+            raise QueryError("That point lies outside the image. Click on the object.")
+        view = self.view((row, column, row + 1, column + 1))
+        leaf = int(
+            view.scene.leaves.partition.labels[view.grid.cells(np.array([[row, column]]))][0]
+        )
+        if leaf < 0:
+            raise QueryError("That point is transparent. Click on the object.")
+        nodes, best = reading.nodes_under(view.scene, leaf)
+        return Picks(_NodeMasks(view, nodes, self.shape), best)
+
+    def _grid_for(self, box: Window) -> Grid:
+        tiles = images.plan_tiles(self.shape, self.smallest)
+        step = max(1.0, self.smallest / images.WORKING_SMALLEST)
+        pad = round(_MARGIN * step)
+        roomy = box[0] - pad, box[1] - pad, box[2] + pad, box[3] + pad
+        needed = intersection(roomy, (0, 0, *self.shape)) or box
+        for tile in tiles:
+            if intersection(tile.window, needed) == needed:
+                return Grid(tile.window, tile.working_shape)
+        window = images.window_around(needed, self.shape, max(*images.size_of(needed), 8 * pad))
+        rows, columns = images.size_of(window)
+        step = max(step, max(rows, columns) / _WIDEST_VIEW)
+        return Grid(window, (max(1, round(rows / step)), max(1, round(columns / step))))
+
+    def _analyse(self, grid: Grid) -> View:
+        picture = self.source.read(self.plane, grid.window, grid.shape)
+        space = self._space or Space.fit([images.sample(picture)])
+        space.check_query(picture)
+        pixels = pixels_of(picture, space, grid.window, self.shape)
+        smallest = min(self.smallest, images.WORKING_SMALLEST)
+        return View(grid, grow_scene(pixels, self.method.tree, smallest), self.method)
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """An image, and the labels painted on it: full-size and upright."""
+
+    image: QueryImage
+    labels: Labels
+    described: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, image: Any, labels: Any, index: Index | None = None) -> Self:
+        """Open an image and its labels, each an array or a path."""
+        if isinstance(image, QueryImage):
+            return cls(image, np.array(labels))
+        source, plane, painted = images.read_example(image, labels, index and index.settings.axes)
+        # A copy, because the caller may paint on while results still refer to this.
+        patch = Patch.around(painted)
+        return cls(QueryImage(source, plane, index), patch.within((0, 0, *painted.shape)))
+
+
+class _NodeMasks(Sequence[NDArray[np.bool_]]):
+    def __init__(self, view: View, nodes: Sequence[int], shape: tuple[int, int]) -> None:
+        self._view, self._nodes, self._shape = view, nodes, shape
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    @overload
+    def __getitem__(self, place: int) -> NDArray[np.bool_]: ...
+    @overload
+    def __getitem__(self, place: slice) -> Sequence[NDArray[np.bool_]]: ...
+    def __getitem__(self, place: int | slice) -> NDArray[np.bool_] | Sequence[NDArray[np.bool_]]:
+        if isinstance(place, slice):
+            return _NodeMasks(self._view, self._nodes[place], self._shape)
+        scene = self._view.scene
+        (start, stop), leaves = scene.tree.spans[self._nodes[place]], scene.leaves.partition.labels
+        patch = self._view.grid.enlarge(((leaves >= start) & (leaves < stop)).view(np.uint8))
+        return patch.within((0, 0, *self._shape)).view(bool)

@@ -1,0 +1,190 @@
+"""From the cheapest targets to the list of hits.
+
+A target is left out if its file has changed, its image has enough hits, a better hit has
+absorbed it, or it copies a rejected one. If that leaves too few, the scan is run deeper.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, Tile
+from napari_bpt_retrieval.engine.search.grid import Patch, intersection
+from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.masks import TileMasks
+from napari_bpt_retrieval.engine.search.placing import NEAR_COPY, Footprint, PlacedMark
+from napari_bpt_retrieval.engine.search.plan import Plan, Target
+from napari_bpt_retrieval.engine.search.refinement import MaskModel
+from napari_bpt_retrieval.engine.search.request import MOST_HITS, Request
+from napari_bpt_retrieval.engine.search.scan import Found, Scope, check_stop, scan
+
+_MOST_TARGETS_PER_TILE = 40_000
+_SAME_OBJECT = 0.3  # of a mask: more of it in a better one, across a seam, makes it a double
+
+
+class Ranking(NamedTuple):
+    hits: list[Hit]
+    proven: bool
+    stale: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Ranker:
+    catalogue: Catalogue
+    plan: Plan
+    models: Sequence[MaskModel]
+    marks: Sequence[PlacedMark]
+    request: Request
+    stop: threading.Event | None = None
+
+    def rank(self, count: int | None, executor: Executor | None = None) -> Ranking:
+        """Return the best `count` hits that are not marked, or all within the cut-off."""
+        request, goal = self.request, min(MOST_HITS + 1, MOST_HITS + 1 if count is None else count)
+        threshold = np.inf if request.cutoff is None else request.cutoff
+        per_image = min(request.per_image or _MOST_TARGETS_PER_TILE, _MOST_TARGETS_PER_TILE)
+        certain = per_image == 1 or not self.models  # then no target is absorbed
+        spare, stale = 1.0 if certain else 1.3, set[ImageKey]()
+        while goal > 0:
+            wanted = int(spare * goal) + 3 * len(self.marks)
+            scopes = self._scopes(min(int(np.ceil(spare * per_image)), wanted), stale)
+            blocks = self.catalogue.blocks
+            found, proven = scan(self.plan, scopes, blocks, wanted, threshold, executor, self.stop)
+            picker = _Picker(self, scopes)
+            picker.take(found, goal)
+            stale |= picker.stale
+            if len(picker.hits) > MOST_HITS:
+                raise SettingsError(
+                    f"There are more than {MOST_HITS:,} hits. Lower top or the cut-off."
+                )
+            if (len(picker.hits) == goal or len(found) < wanted) and not picker.is_starved():
+                return Ranking(picker.hits, proven, tuple(sorted({path for path, _ in stale})))
+            spare *= 3
+        return Ranking([], True, ())
+
+    def _scopes(self, depth: int, stale: set[ImageKey]) -> list[Scope]:
+        catalogue, within = self.catalogue, self.request.within
+        segments, depth = catalogue.index.segments, min(depth, _MOST_TARGETS_PER_TILE)
+        limits = [segment.live * np.int64(depth if within is None else 0) for segment in segments]
+        for image in (*(within or ()), *stale):
+            for tile in catalogue.tiles_of(*image):
+                limits[tile.segment][tile.item] = 0 if image in stale else depth
+        banned: list[defaultdict[int, list[int]]] = [defaultdict(list) for _ in segments]
+        accepted = Counter(placed.tile.image for placed in self.marks if placed.mark.grade > 0)
+        for placed in self.marks:
+            liked = placed.mark.grade > 0
+            for footprint in placed.footprints:
+                tile = footprint.tile
+                if accepted[tile.image] >= (self.request.per_image or np.inf):
+                    limits[tile.segment][tile.item] = 0
+                elif limits[tile.segment][tile.item]:  # room for near copies to drop out
+                    limits[tile.segment][tile.item] += 3
+                if liked or catalogue.method.learns_from_rejections:
+                    for place, region in enumerate(self.plan.regions):
+                        nodes = footprint.barred_nodes(region.label, liked)
+                        banned[tile.segment][place] += nodes.tolist()
+        return [
+            Scope(
+                segment, limit, {place: np.array(nodes, np.int64) for place, nodes in bans.items()}
+            )
+            for segment, limit, bans in zip(segments, limits, banned, strict=True)
+        ]
+
+
+class _Picker:
+    def __init__(self, ranker: Ranker, scopes: Sequence[Scope]) -> None:
+        self._ranker, self._scopes = ranker, scopes
+        self.hits: list[Hit] = []
+        self.stale: set[ImageKey] = set()
+        self._masks: dict[Tile, TileMasks] = {}
+        self._looked_at: Counter[Tile] = Counter()
+        self._counts: Counter[ImageKey] = Counter()
+        # Masks that leaves cannot keep apart: accepted ones, and hits in a tiled image.
+        self._drawn: defaultdict[ImageKey, list[Patch]] = defaultdict(list)
+        self._rejected: defaultdict[Tile, list[Footprint]] = defaultdict(list)
+        for placed in ranker.marks:
+            if placed.mark.grade > 0:
+                self._counts[placed.tile.image] += 1
+                self._drawn[placed.tile.image].append(placed.mark.patch)
+            for footprint in placed.footprints:
+                if placed.mark.grade > 0:
+                    self._masks_of(footprint.tile).reserve(footprint.leaves)
+                else:
+                    self._rejected[footprint.tile].append(footprint)
+
+    def take(self, found: Sequence[Found], goal: int) -> None:
+        catalogue = self._ranker.catalogue
+        masks = [self._masks_of(Tile(catalogue, f.segment, f.target.item)) for f in found]
+        # Stable, so that a tile's own targets stay in order where costs tie.
+        order = sorted(
+            range(len(found)),
+            key=lambda i: (found[i].cost, masks[i].tile.image, masks[i].tile.record.window),
+        )
+        remaining = Counter(each.tile for each in masks)
+        for place in order:
+            if len(self.hits) == goal:
+                break
+            check_stop(self._ranker.stop)
+            self._consider(masks[place], found[place].target, found[place].cost)
+            remaining[masks[place].tile] -= 1
+            if remaining[masks[place].tile] == 0:
+                masks[place].release()
+
+    def is_starved(self) -> bool:
+        """Whether an image that could use more hits has run out of the targets that it was given."""
+        return any(
+            _MOST_TARGETS_PER_TILE > count >= self._scopes[tile.segment].limits[tile.item]
+            and self._has_room(tile.image)
+            and tile.image not in self.stale
+            and count > self._counts[tile.image]
+            for tile, count in self._looked_at.items()
+        )
+
+    def _has_room(self, image: ImageKey) -> bool:
+        return self._counts[image] < (self._ranker.request.per_image or np.inf)
+
+    def _masks_of(self, tile: Tile) -> TileMasks:
+        if tile not in self._masks:
+            ranker = self._ranker
+            labels = [region.label for region in ranker.plan.regions]
+            self._masks[tile] = TileMasks(tile, labels, ranker.models, ranker.plan.layout.disjoint)
+        return self._masks[tile]
+
+    def _consider(self, masks: TileMasks, target: Target, cost: float) -> None:
+        tile, ranker = masks.tile, self._ranker
+        self._looked_at[tile] += 1
+        if self._looked_at[tile] == 1 and not ranker.catalogue.index.is_current(tile.record):
+            self.stale.add(tile.image)
+        if tile.image in self.stale or not self._has_room(tile.image) or masks.is_absorbed(target):
+            return
+        same = NEAR_COPY if ranker.catalogue.method.learns_from_rejections else 0.97
+        for rejected in self._rejected.get(tile, ()):
+            if rejected.overlap(np.any(masks.leaves(target), axis=0)) >= same:
+                return
+        draw = partial(masks.draw, target)
+        if tile.image in self._drawn or not tile.is_whole_image:
+            if (patch := _without(draw(), self._drawn[tile.image])) is None:
+                return
+            if not tile.is_whole_image:
+                self._drawn[tile.image].append(patch)
+            draw = partial(Patch, patch.box, patch.labels)
+        masks.admit(target)
+        self._counts[tile.image] += 1
+        self.hits.append(Hit(tile, ranker.plan, target, cost, draw))
+
+
+def _without(patch: Patch, better: Sequence[Patch]) -> Patch | None:
+    """Take the pixels of better masks from a patch; None if it is mostly one of them again."""
+    labels = patch.labels.copy()
+    for other in better:
+        if intersection(patch.box, other.box):
+            labels[other.within(patch.box) > 0] = 0
+    if np.count_nonzero(labels) <= (1 - _SAME_OBJECT) * np.count_nonzero(patch.labels):
+        return None
+    return Patch.around(labels, *patch.box[:2])

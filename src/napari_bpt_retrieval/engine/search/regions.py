@@ -1,0 +1,117 @@
+"""A query's regions, described like nodes of the index."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Specimen
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.search import pieces
+from napari_bpt_retrieval.engine.search.query_image import Example, QueryImage, View
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
+from napari_bpt_retrieval.engine.tree import painted_scene
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One painted region of one example."""
+
+    label: int
+    specimen: Specimen
+    view: View
+    mask: NDArray[np.bool_]  # in the view's working pixels
+    label_mask: NDArray[np.bool_]  # with the label's other pieces
+
+    @cached_property
+    def cover(self) -> tuple[Doubles, Doubles]:
+        """The pixels of `mask`, and of `label_mask`, in each leaf of the view's own tree."""
+        partition = self.view.scene.leaves.partition
+        sums = partition.sums(np.array([self.mask, self.label_mask], np.float32))
+        return sums[:, 0], sums[:, 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A region of the query. A node is as near to it as to the nearest of its `pieces`."""
+
+    label: int
+    pieces: tuple[Piece, ...]  # the first is the one in the layout
+
+
+def query_regions(
+    examples: Sequence[Example], settings: SearchSettings, index: Index
+) -> list[Region]:
+    """Take the regions from the first example, and further examples of them from the others."""
+    if not examples:
+        raise QueryError("The query is empty. Give an image and its labels.")
+    first = _pieces(examples[0], settings.exact_paint, settings.reading, index)
+    labels = list(dict.fromkeys(piece.label for piece in first))
+    further: dict[int, list[Piece]] = {label: [] for label in labels}
+    for example in examples[1:]:
+        found = _pieces(example, settings.exact_paint, 0, index)
+        alone = len(labels) == 1 == len({piece.label for piece in found})
+        for piece in found:
+            if not alone and piece.label not in labels:
+                raise QueryError(
+                    f"A further example has the label {piece.label}, which the first lacks. "
+                    "Paint the same part with the same label in every example."
+                )
+            further[labels[0] if alone else piece.label].append(piece)
+    groups = [[piece] for piece in first]
+    if settings.pieces_are_examples:
+        groups = [[piece for piece in first if piece.label == label] for label in labels]
+    if len(groups) > pieces.MOST_REGIONS:
+        raise pieces.too_many_regions(len(groups))
+    regions = [Region(group[0].label, (*group, *further[group[0].label])) for group in groups]
+    if (most := max(len(region.pieces) for region in regions)) > pieces.MOST_EXAMPLES:
+        raise QueryError(
+            f"A label has {most} examples, and at most {pieces.MOST_EXAMPLES} can be searched. "
+            "Leave some out, and accept hits instead."
+        )
+    return regions
+
+
+def _pieces(example: Example, exact: bool, reading: int, index: Index) -> list[Piece]:
+    """Describe an example, or recall that from a search with other weights."""
+    key = None if exact else reading
+    known = example.described.get(key)
+    if known is None or not known[0].suits(index):
+        image = example.image
+        image = image if image.suits(index) else QueryImage(image.source, image.plane, index)
+        known = example.described[key] = image, _describe(image, example, key)
+    found: list[Piece] = known[1]
+    return found
+
+
+def _describe(image: QueryImage, example: Example, reading: int | None) -> list[Piece]:
+    paint = image.patch_of(example.labels)
+    if reading is not None:
+        readings = list(itertools.islice(image.read_paint(paint), reading + 1))
+        if len(readings) <= reading:
+            raise SettingsError(f"This paint has {len(readings)} reading(s), numbered from 0.")
+        paint = readings[reading]
+    pieces.check_detail(paint.labels, image.smallest)
+    view = image.view(paint.box)
+    labels = view.grid.reduce(paint)
+    if view.scene.pixels.valid is not None:
+        labels = labels * view.scene.pixels.valid
+    if lost := set(pieces.label_values(paint.labels)) - set(np.unique(labels[labels > 0]).tolist()):
+        raise QueryError(
+            f"Region {min(lost)} lies on transparent pixels, or is too thin to search. "
+            "Paint it wider, on the picture."
+        )
+    regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
+    if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
+        raise pieces.too_many_regions(len(owners))
+    scene = painted_scene(view.scene, regions, len(owners))
+    block = Block(JoinedArrays([image.method.describe_scene(scene)]))
+    return [
+        Piece(label, Specimen.of_node(block, node), view, regions == number, labels == label)
+        for number, (node, label) in enumerate(enumerate(owners, scene.tree.n_leaves), 1)
+    ]

@@ -1,0 +1,73 @@
+"""Distance normalisation (6.5.4): what each descriptor's distances are divided by."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.descriptors import Block, Descriptor, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.block import JoinedArrays, Longs
+from napari_bpt_retrieval.engine.descriptors.structure import SEARCHABLE
+from napari_bpt_retrieval.engine.index import Segment
+
+_SAMPLED_ITEMS = 32
+_SAMPLED_NODES = 2048
+_PAIRED_NODES = 48, 256
+
+
+class NodeSample:
+    """Nodes of the images with the lowest content hashes: the same in any order of indexing."""
+
+    def __init__(self, segments: Sequence[Segment]) -> None:
+        self._segments = segments
+        self._spreads: dict[tuple[str, Matching], float] = {}
+
+    @cached_property
+    def _block(self) -> Block:
+        lowest: dict[int, tuple[Segment, int]] = {}
+        for segment in self._segments:
+            live = np.flatnonzero(segment.live)
+            keys, firsts = np.unique(segment.content_keys[live], return_index=True)
+            for key, item in zip(
+                keys[:_SAMPLED_ITEMS].tolist(), live[firsts].tolist(), strict=False
+            ):
+                lowest[key] = segment, item
+        chosen = [lowest[key] for key in sorted(lowest)[:_SAMPLED_ITEMS]]
+        return Block(JoinedArrays([_ItemArrays(*place) for place in chosen]))
+
+    @cached_property
+    def _nodes(self) -> Longs:
+        searchable = np.flatnonzero(self._block.per_node("node.kind") & SEARCHABLE)
+        return _spread_out(searchable, _SAMPLED_NODES)
+
+    def median(self, descriptor: Descriptor[Any], probes: Sequence[Any]) -> float:
+        """Return the median distance from the probes to the sample."""
+        distances = [descriptor.distances(probe, self._block, self._nodes) for probe in probes]
+        return float(np.median(distances)) if len(self._nodes) else 0.0
+
+    def spread(self, descriptor: Descriptor[Any], matching: Matching) -> float:
+        """Return 6σ of the distances between sampled nodes."""
+        key = descriptor.name, matching
+        if key not in self._spreads:
+            some, others = (_spread_out(self._nodes, count) for count in _PAIRED_NODES)
+            probes = [
+                descriptor.probe(Specimen.of_node(self._block, n), (), matching) for n in some
+            ]
+            distances = [descriptor.distances(probe, self._block, others) for probe in probes]
+            self._spreads[key] = 6 * float(np.std(distances)) if distances else 0.0
+        return self._spreads[key]
+
+
+def _spread_out(nodes: Longs, count: int) -> Longs:
+    return nodes if len(nodes) <= count else nodes[np.arange(count) * len(nodes) // count]
+
+
+class _ItemArrays(dict[str, Any]):
+    """An item's arrays, fetched when asked for, since fetching verifies a whole column."""
+
+    def __init__(self, segment: Segment, item: int) -> None:
+        self._segment, self._item = segment, item
+
+    def __missing__(self, name: str) -> Any:
+        return self._segment.item_array(self._item, name)

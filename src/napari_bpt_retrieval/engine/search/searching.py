@@ -1,0 +1,119 @@
+"""One search, from a Request to its hits."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+
+from napari_bpt_retrieval.engine.search import feedback
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.grid import Patch
+from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.placing import PlacedMark, place_mark
+from napari_bpt_retrieval.engine.search.planning import Planner
+from napari_bpt_retrieval.engine.search.ranking import Ranker, Ranking
+from napari_bpt_retrieval.engine.search.refinement import MaskModel
+from napari_bpt_retrieval.engine.search.regions import query_regions
+from napari_bpt_retrieval.engine.search.request import Request
+from napari_bpt_retrieval.engine.search.scan import check_stop
+
+
+class Search:
+    """A request, made ready for one snapshot of an index."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        request: Request,
+        stop: threading.Event | None = None,
+        earlier: "Search | None" = None,
+    ) -> None:
+        check_stop(stop)
+        self.catalogue, index = catalogue, catalogue.index
+        regions = query_regions(request.examples, request.settings, index)
+        self._planner = Planner(
+            index,
+            catalogue.method,
+            catalogue.sample,
+            regions,
+            request.settings,
+            request.scales or {},
+        )
+        self._pieces = [region.pieces[0] for region in regions]
+        same_query = earlier is not None and earlier._pieces == self._pieces
+        self._places: dict[Mark, PlacedMark | None] = (
+            dict(earlier._places) if earlier and same_query else {}
+        )
+        marks = tuple({mark.key: mark for mark in request.marks}.values())
+        self.marks = self._place(marks, stop)
+        self.unplaced_marks = tuple(mark for mark in marks if self._places[mark] is None)
+        self._taught = [
+            [found for placed in self.marks if (found := placed.specimens[place])]
+            for place in range(len(regions))
+        ]
+        self.plan = self._planner.plan(self._taught)
+        self.request = replace(request, marks=marks, scales=self._planner.scales)
+
+    def rank(self, executor: Executor | None, stop: threading.Event | None) -> Ranking:
+        """Return the accepted hits, and after them the best of the rest."""
+        planner, models = self._planner, []
+        if planner.method.refines_masks and not planner.settings.objects_only:
+            # By appearance alone, so that costs mean the same at any ω_struct.
+            costs = (
+                planner.without_structure(self._taught) if planner.structure_weight else self.plan
+            )
+            models = [
+                MaskModel(region, cost, [s for s in taught if s.grade > 0], planner.matching)
+                for region, cost, taught in zip(
+                    planner.regions, costs.regions, self._taught, strict=True
+                )
+            ]
+        accepted = self.hits_for(self.request.marks)
+        accepted.sort(key=lambda hit: (-hit.grade, hit.distance))
+        ranker = Ranker(self.catalogue, self.plan, models, self.marks, self.request, stop)
+        top = self.request.top
+        ranking = ranker.rank(None if top is None else top - len(accepted), executor)
+        return ranking._replace(hits=accepted + ranking.hits)
+
+    def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
+        """Return the accepted marks as hits that carry the marks' own masks."""
+        return [self._hit(placed) for placed in self._place(m for m in marks if m.grade > 0)]
+
+    def suggested_cutoff(self) -> float | None:
+        distances = [self._hit(placed).distance for placed in self.marks]
+        return feedback.suggest_cutoff(distances, [placed.mark.grade for placed in self.marks])
+
+    def taught_by(self, marks: Iterable[Mark], stop: threading.Event | None = None) -> Request:
+        """Return the request with further marks, and with the weights that all of them teach."""
+        known = {mark.key: mark for mark in self.request.marks}
+        merged = known | {mark.key: mark for mark in marks}
+        placed = self._place(merged.values(), stop)
+        new = [
+            p for p in placed if p.mark.key not in known or known[p.mark.key].grade != p.mark.grade
+        ]
+        settings = self.request.settings
+        if new:
+            news = len(new) / len(placed)
+            settings = feedback.learned_settings(self._planner, self.plan, placed, news)
+        return replace(self.request, marks=tuple(merged.values()), settings=settings)
+
+    def _place(
+        self, marks: Iterable[Mark], stop: threading.Event | None = None
+    ) -> list[PlacedMark]:
+        placed = []
+        for mark in marks:
+            check_stop(stop)
+            if mark not in self._places:
+                self._places[mark] = place_mark(mark, self.catalogue, self._planner.regions)
+            if (found := self._places[mark]) is not None:
+                placed.append(found)
+        return placed
+
+    def _hit(self, placed: PlacedMark) -> Hit:
+        tile, mark = placed.tile, placed.mark
+        target = self.plan.best_fit(tile.block, placed.target, tile.working_image_shape)
+        matches = self.plan.explain(tile.block, target, tile.working_image_shape)
+        draw = partial(Patch, mark.box, mark.crop)
+        return Hit(tile, self.plan, target, sum(m.distance for m in matches), draw, mark.grade)

@@ -1,0 +1,185 @@
+"""What the user can set for one search. Widgets, options and saved searches follow from it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Self
+
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.methods import DESCRIPTOR_NAMES, Method
+
+MOST_ROTATIONS = 72
+
+
+def _about(label: str, help: str) -> dict[str, str]:
+    return {"label": label, "help": help}
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """Settings of one search. What is left out takes the method's default."""
+
+    weights: Mapping[str, float] = field(
+        default_factory=dict,
+        metadata=_about("Weights", "How much each descriptor counts (ω). Only ratios matter."),
+    )
+    label_weights: Mapping[int, Mapping[str, float]] = field(
+        default_factory=dict,
+        metadata=_about("Weights by label", "Weights for the regions of one label (ω_ij)."),
+    )
+    missing_cost: float | None = field(
+        default=None,
+        metadata=_about(
+            "Cost if missing", "A part that fits worse than this is reported missing (ξ)."
+        ),
+    )
+    label_missing_costs: Mapping[int, float] = field(
+        default_factory=dict,
+        metadata=_about("Cost if missing, by label", "ξ for the regions of one label."),
+    )
+    required: frozenset[int] = field(
+        default=frozenset(),
+        metadata=_about("Required", "Labels whose regions may not be missing from a hit."),
+    )
+    structure_weight: float | None = field(
+        default=None,
+        metadata=_about("Layout", "How much layout counts against appearance, 0 to 1 (ω_struct)."),
+    )
+    relative_position_weight: float = field(
+        default=0.5,
+        metadata=_about(
+            "Position in layout",
+            "Within layout, how much positions count against sizes, 0 to 1 (ω_relpos).",
+        ),
+    )
+    locked: frozenset[str] = field(
+        default=frozenset(),
+        metadata=_about("Locked out", "Descriptors that weigh 0, whatever feedback learns."),
+    )
+    rotations: int = field(
+        default=1,
+        metadata=_about(
+            "Rotations", "Try the layout at this many even angles: 1 is upright, 24 is every 15°."
+        ),
+    )
+    mirrored: bool = field(
+        default=False, metadata=_about("Mirrored", "Also match mirrored layouts and outlines.")
+    )
+    size_range: tuple[float, float] | None = field(
+        default=None,
+        metadata=_about(
+            "Size range",
+            "Sizes to find, as multiples of the query's width. Replaces the size weight.",
+        ),
+    )
+    channel_weights: Mapping[str, float] = field(
+        default_factory=dict,
+        metadata=_about("Channel weights", "How much each channel counts; 1 if left out."),
+    )
+    exact_paint: bool = field(
+        default=False,
+        metadata=_about("Exact paint", "Search the paint as it is, not the object that it marks."),
+    )
+    reading: int = field(
+        default=0,
+        metadata=_about("Reading", "Which reading of rough paint to search; 0 is the likeliest."),
+    )
+    pieces_are_examples: bool = field(
+        default=False,
+        metadata=_about(
+            "Pieces are examples",
+            "Take separate pieces of one label as examples of one thing, not as parts of a layout.",
+        ),
+    )
+    objects_only: bool = field(
+        default=False,
+        metadata=_about("Segmented objects only", "Search only the segmentations' objects."),
+    )
+
+    def __post_init__(self) -> None:
+        # Copies, so that a caller's later edits cannot change a search that has been run.
+        cleaned = {
+            "weights": _amounts(self.weights, "weight"),
+            "label_weights": {
+                int(label): _amounts(weights, "weight")
+                for label, weights in self.label_weights.items()
+            },
+            "missing_cost": self.missing_cost and _amount(self.missing_cost, "missing_cost"),
+            "label_missing_costs": {
+                int(label): _amount(cost, "missing_cost")
+                for label, cost in self.label_missing_costs.items()
+            },
+            "required": frozenset(int(label) for label in self.required),
+            "structure_weight": self.structure_weight
+            and _amount(self.structure_weight, "structure_weight", 1),
+            "relative_position_weight": _amount(
+                self.relative_position_weight, "relative_position_weight", 1
+            ),
+            "locked": frozenset([self.locked] if isinstance(self.locked, str) else self.locked),
+            "rotations": _count(self.rotations, "rotations", 1, MOST_ROTATIONS),
+            "size_range": None if self.size_range is None else _size_range(self.size_range),
+            "channel_weights": _amounts(self.channel_weights, "channel weight"),
+            "reading": _count(self.reading, "reading", 0, 99),
+        }
+        for name, value in cleaned.items():
+            object.__setattr__(self, name, value)
+
+    def weights_for(self, label: int, method: Method) -> dict[str, float]:
+        """Return one label's weight for each of the method's descriptors; they sum to 1."""
+        defaults = {descriptor.name: descriptor.weight for descriptor in method.descriptors}
+        weights = defaults | dict(self.weights) | dict(self.label_weights.get(label, {}))
+        if unknown := (weights.keys() | self.locked) - DESCRIPTOR_NAMES:
+            raise SettingsError(
+                f"The {method.name} method has no descriptor called {min(unknown)!r}. "
+                f"Choose from {', '.join(defaults)}."
+            )
+        # Another method's descriptors are passed over, so that settings carry between indexes.
+        weights = {name: 0.0 if name in self.locked else weights[name] for name in defaults}
+        total = sum(weights.values())
+        if total == 0:
+            raise SettingsError(f"All weights of label {label} are zero. Raise at least one.")
+        return {name: weight / total for name, weight in weights.items()}
+
+    def missing_cost_for(self, label: int, method: Method) -> float:
+        """Return one label's ξ, whether it is required or not."""
+        shared = method.missing_cost if self.missing_cost is None else self.missing_cost
+        return self.label_missing_costs.get(label, shared)
+
+    def structure_weight_for(self, method: Method) -> float:
+        """Return ω_struct."""
+        return method.structure_weight if self.structure_weight is None else self.structure_weight
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the settings as JSON types, but for the labels that key its objects."""
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        return values | {"required": sorted(self.required), "locked": sorted(self.locked)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Read what `to_json` wrote."""
+        return cls(**data)
+
+
+def _amount(value: Any, name: str, most: float = math.inf) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most):
+        allowed = "a number of 0 or more" if most == math.inf else f"a number from 0 to {most}"
+        raise SettingsError(f"{name} is {value!r}; give {allowed}.")
+    return float(value)
+
+
+def _amounts(values: Mapping[str, float], kind: str) -> dict[str, float]:
+    return {name: _amount(value, f"The {kind} of {name}") for name, value in values.items()}
+
+
+def _count(value: Any, name: str, least: int, most: int) -> int:
+    if value not in range(least, most + 1):
+        raise SettingsError(f"{name} is {value!r}; give a whole number from {least} to {most}.")
+    return int(value)
+
+
+def _size_range(limits: Any) -> tuple[float, float]:
+    sizes = [_amount(limit, "A limit of size_range") for limit in limits]
+    if len(sizes) != 2 or not 0 < sizes[0] <= sizes[1]:
+        raise SettingsError(f"size_range is {limits!r}; give a low and a high, such as (0.5, 2).")
+    return sizes[0], sizes[1]
