@@ -70,11 +70,13 @@ def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]
     return regions, owners
 
 
-def _largest_pieces(labels: Labels) -> dict[int, NDArray[np.bool_]]:
+def largest_pieces(paint: Patch) -> dict[int, Patch]:
+    """Return each label's largest piece."""
     largest = {}
-    for value in label_values(labels):
-        pieces, areas = connected_pieces(Patch.around(labels == value).labels)
-        largest[value] = pieces == 1 + areas.argmax()
+    for value in label_values(paint.labels):
+        own = Patch.around((paint.labels == value).view(np.uint8), *paint.box[:2])
+        pieces, areas = connected_pieces(own.labels > 0)
+        largest[value] = Patch.around((pieces == 1 + areas.argmax()).view(np.uint8), *own.box[:2])
     return largest
 
 
@@ -84,7 +86,8 @@ def _detail_for(piece: NDArray[np.bool_]) -> int:
 
 def suggest_smallest_object(labels: Any) -> int:
     """Return the `smallest_object` that suits a painted query: half its narrowest region's width."""
-    return min(map(_detail_for, _largest_pieces(Patch.around(np.asarray(labels)).labels).values()))
+    largest = largest_pieces(Patch.around(np.asarray(labels)))
+    return min(_detail_for(piece.labels > 0) for piece in largest.values())
 
 
 def is_too_fine(piece: NDArray[np.bool_], smallest: float) -> bool:
@@ -93,9 +96,10 @@ def is_too_fine(piece: NDArray[np.bool_], smallest: float) -> bool:
     return bool(piece.sum() < smallest**2 / 3 or longer_side < 0.8 * smallest)
 
 
-def check_detail(labels: Labels, smallest: float) -> None:
+def check_detail(paint: Patch, smallest: float) -> None:
     """Refuse full-size labels with a region that the index does not resolve."""
-    for value, piece in _largest_pieces(labels).items():
+    for value, largest in largest_pieces(paint).items():
+        piece = largest.labels > 0
         if is_too_fine(piece, smallest):
             needed = _detail_for(piece)
             cure = f"Index with smallest_object={needed} (--smallest-object), or paint"

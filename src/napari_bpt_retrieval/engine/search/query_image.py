@@ -1,9 +1,9 @@
 """The image that a query is painted on, analysed as the index analyses its own."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -17,6 +17,7 @@ from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
 from napari_bpt_retrieval.engine.search import reading
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
+from napari_bpt_retrieval.engine.search.guesses import Guesser
 from napari_bpt_retrieval.engine.search.pieces import label_values
 from napari_bpt_retrieval.engine.tree import Scene, grow_scene
 
@@ -79,11 +80,13 @@ class QueryImage:
         found = list(self.read_paint(paint))
         return [labels if patch is paint else patch.within((0, 0, *self.shape)) for patch in found]
 
-    def read_paint(self, paint: Patch) -> reading.Readings:
+    def read_paint(self, paint: Patch) -> Iterator[Patch]:
         view = self.view(paint.box)
         if not self.method.reads_paint:
             return iter([paint])
-        return reading.read_paint(paint, view.scene, view.grid, self.source, self.plane)
+        return reading.read_paint(
+            paint, view.scene, view.grid, partial(self.source.read, self.plane)
+        )
 
     def patch_of(self, labels: Labels) -> Patch:
         """Check that `labels` is a query on this image, and cut it down to its paint."""
@@ -107,8 +110,8 @@ class QueryImage:
         )
         if leaf < 0:
             raise QueryError("That point is transparent. Click on the object.")
-        nodes, best = reading.nodes_under(view.scene, leaf)
-        return Picks(_NodeMasks(view, nodes, self.shape), best)
+        nodes, scores = Guesser(view.scene).nodes_under(leaf)
+        return Picks(_NodeMasks(view, nodes.tolist(), self.shape), int(scores.argmax()))
 
     def _grid_for(self, box: Window) -> Grid:
         tiles = images.plan_tiles(self.shape, self.smallest)

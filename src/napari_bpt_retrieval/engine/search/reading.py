@@ -1,16 +1,117 @@
-from collections.abc import Iterator
+"""Reading paint as the object that was meant.
+
+Paint whose outline follows an edge is taken as it is. Other paint is an inner blob, a loose
+outline, a stroke or a click, and each of its pieces is replaced by a guess.
+"""
+
+from collections.abc import Callable, Iterator
+
 import numpy as np
-from napari_bpt_retrieval.engine.search.grid import Patch
-from napari_bpt_retrieval.engine.descriptors.wholeness import fragment_scores
 
-Readings = Iterator[Patch]
+from napari_bpt_retrieval.engine.images import Picture, Window
+from napari_bpt_retrieval.engine.search import pieces
+from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
+from napari_bpt_retrieval.engine.search.guesses import Guesser
+from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.tree import Scene
+
+_MOST_GUESSES = 4
+_SAME_GUESS = 0.8  # IoU
 
 
-def read_paint(paint, scene, grid, source, plane):
-    yield paint
+def read_paint(
+    paint: Patch, scene: Scene, grid: Grid, read: Callable[[Window], Picture]
+) -> Iterator[Patch]:
+    """Yield what `paint` may mean, likeliest first; `paint` itself is one of them.
+
+    `read` gives the image's pixels at full size.
+    """
+    labels, values = grid.touched(paint), pieces.label_values(paint.labels)
+    if scene.pixels.valid is not None:
+        labels = labels * scene.pixels.valid
+    smallest = scene.smallest * float(grid.step.max())
+    careful = set()
+    for value, piece in pieces.largest_pieces(paint).items():
+        if not (labels == value).any():
+            careful.add(value)
+        elif pieces.is_too_fine(piece.labels > 0, smallest):
+            # Only the full-size pixels can tell a dab on a large thing from a tiny thing.
+            if _is_speck(piece, smallest, grid.window, read):
+                careful.add(value)
+        elif edge_profile(labels == value, scene.pixels).follows_edge:
+            careful.add(value)
+    if len(careful) == len(values):
+        yield paint
+    kept = set() if len(careful) == len(values) else careful
+    for guess in _guessed(labels, [v for v in values if v not in kept], scene):
+        yield _with_kept(grid.enlarge(guess), paint, kept | (set(values) - _in(guess)))
+    if len(careful) < len(values):
+        yield paint
 
 
-def nodes_under(scene, leaf):
-    spans = scene.tree.spans
-    nodes = np.flatnonzero((spans[:, 0] <= leaf) & (leaf < spans[:, 1]))
-    return nodes.tolist(), int(np.argmin(fragment_scores(scene)[nodes]))
+def _in(labels: Labels) -> set[int]:
+    return set(np.unique(labels[labels > 0]).tolist())
+
+
+def _with_kept(drawn: Patch, paint: Patch, kept: set[int]) -> Patch:
+    """Lay the labels that stay as they were painted over those that were guessed."""
+    if not kept:
+        return drawn
+    boxes = np.array([drawn.box, paint.box])
+    top, left, bottom, right = (
+        *boxes[:, :2].min(axis=0).tolist(),
+        *boxes[:, 2:].max(axis=0).tolist(),
+    )
+    labels, painted = (patch.within((top, left, bottom, right)) for patch in (drawn, paint))
+    return Patch.around(np.where(np.isin(painted, list(kept)), painted, labels), top, left)
+
+
+def _guessed(labels: Labels, rough: list[int], scene: Scene) -> Iterator[Labels]:
+    """Yield working labels in which every rough piece has its best guess, its second, and so on."""
+    partition, areas, guesser = scene.leaves.partition, scene.leaves.area, Guesser(scene)
+    if not labels.any():
+        return
+    regions, owners = pieces.split_into_regions(labels, 0)
+    if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
+        raise pieces.too_many_regions(len(owners))
+    options: list[tuple[int, list[Mask]]] = []
+    for value in rough:
+        others = partition.means(((labels > 0) & (labels != value))[None].astype(np.float32))
+        for number in np.flatnonzero(np.equal(owners, value)) + 1:
+            distinct: list[Mask] = []
+            for guess in guesser.guesses(regions == number, others[:, 0] > 0.5):
+                overlaps = (areas @ (guess & old) / (areas @ (guess | old)) for old in distinct)
+                if len(distinct) < _MOST_GUESSES and all(iou < _SAME_GUESS for iou in overlaps):
+                    distinct.append(guess)
+            options += [(value, distinct)] * bool(distinct)
+    for turn in range(max((len(guesses) for _, guesses in options), default=0)):
+        chosen = [(value, guesses[min(turn, len(guesses) - 1)]) for value, guesses in options]
+        table = np.zeros(partition.count + 1, labels.dtype)
+        # Small over large, so that a click on a nucleus and one on its cell give both parts.
+        for value, guess in sorted(chosen, key=lambda pair: -(areas @ pair[1])):
+            table[:-1][guess] = value
+        yield table.take(partition.labels)
+
+
+def _is_speck(
+    piece: Patch, smallest: float, bounds: Window, read: Callable[[Window], Picture]
+) -> bool:
+    """Whether small paint lies on a thing of its own, too small for the index."""
+    from scipy import ndimage
+
+    (top, left, bottom, right), pad = piece.box, int(0.7 * smallest) + 1
+    window = intersection((top - pad, left - pad, bottom + pad, right + pad), bounds) or piece.box
+    values, paint = read(window).values.astype(np.float64), piece.within(window) > 0
+    away = ndimage.distance_transform_edt(~paint)
+    if paint.all():
+        return False
+    radius = np.sqrt(paint.sum() / np.pi)
+    inside, ring = values[paint], values[(away > 0) & (away <= radius + 1)]
+    step = np.linalg.norm(inside.mean(axis=0) - ring.mean(axis=0))
+    if radius >= 1.5 and step > 1.5 * np.sqrt(inside.var(axis=0).sum() + ring.var(axis=0).sum()):
+        return True  # outlined with care
+    rim = away >= min(0.5 * smallest, away.max())
+    oddness = np.linalg.norm(values - np.median(values[rim], axis=0), axis=2)
+    odd = oddness > max(5 * np.percentile(oddness[rim], 95), 0.3 * oddness.max())
+    return bool(odd[paint].mean() > 0.3 and odd.sum() > 2 and pieces.is_too_fine(odd, smallest))

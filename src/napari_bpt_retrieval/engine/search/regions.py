@@ -96,7 +96,7 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
         if len(readings) <= reading:
             raise SettingsError(f"This paint has {len(readings)} reading(s), numbered from 0.")
         paint = readings[reading]
-    pieces.check_detail(paint.labels, image.smallest)
+    pieces.check_detail(paint, image.smallest)
     view = image.view(paint.box)
     labels = view.grid.reduce(paint)
     if view.scene.pixels.valid is not None:
