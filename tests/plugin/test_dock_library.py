@@ -117,12 +117,19 @@ def test_a_rebuild_for_a_new_kind_of_image_is_announced(session, photos):
 
 
 def test_a_changed_file_is_never_shown_with_its_old_mask(searched, photos):
-    hit = searched.review.rows[1]
+    first = searched.review.rows[0]
+    hit = next(hit for hit in searched.review.rows if hit.path != first.path)
+    searched.marks.change([hit.mark(), first.mark()])
     iio.imwrite(photos / hit.path, scenes.photo([], seed=50))
     searched.review.select(hit)
     settle(searched)
     assert searched.stage.scene is None
-    assert searched.notices.get("stale").offer.label == "Update index"
+    for topic in ("stale", "partial"):
+        searched.notices.accept(topic)
+        settle(searched)
+    assert len(searched.marks) == 1
+    assert "1 mark" in searched.notices.get("lost marks").text
+    assert hit.key not in [each.key for each in searched.review.rows]
 
 
 def test_another_folder_starts_afresh_and_keeps_the_marks_on_disk(searched, tmp_path):

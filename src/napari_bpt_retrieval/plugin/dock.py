@@ -82,9 +82,14 @@ class SearchDock(QScrollArea):
             super().keyPressEvent(event)
 
     def event(self, event: QEvent | None) -> bool:
+        kind = None if event is None or event.spontaneous() else event.type()
         # All that napari does to a dock that the user closes is to take it out of the window.
-        if event is not None and event.type() == QEvent.Type.ParentChange and self.parent() is None:
+        if kind == QEvent.Type.ParentChange and self.parent() is None:
             self.workspace.close(remove_layers=True)
+        elif kind == QEvent.Type.Hide:
+            self.workspace.controls.detach()
+        elif kind == QEvent.Type.Show and not self.session.jobs.closed:
+            self.workspace.controls.attach()
         return super().event(event)
 
     def _deliver(self) -> None:

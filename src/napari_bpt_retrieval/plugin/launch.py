@@ -12,7 +12,8 @@ def open_dock(viewer: napari.Viewer) -> SearchDock:
     """The viewer's dock, which is opened or brought into view if need be."""
     for widget in viewer.window.dock_widgets.values():
         if isinstance(widget, SearchDock):
-            widget.parent().show()
+            if holder := widget.parentWidget():
+                holder.show()
             return widget
     dock: SearchDock = viewer.window.add_plugin_dock_widget("napari-bpt-retrieval")[1]
     return dock

@@ -13,7 +13,7 @@ from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.engine.export import label_colour
 from napari_bpt_retrieval.engine.images import stored_window, turned_shape, upright
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
-from napari_bpt_retrieval.plugin.layers.placement import as_arguments, world_matrix
+from napari_bpt_retrieval.plugin.layers.placement import as_arguments, frame, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import colormap, tag
 from napari_bpt_retrieval.plugin.model.hit_lists import image_of
 from napari_bpt_retrieval.plugin.model.kept_masks import KeptMasks
@@ -46,7 +46,7 @@ class KeptLayers:
         """Keep the selected hit and the accepted ones in its image, or all that are on show."""
         review, grade_of = self._session.review, self._session.marks.grade_of
         if review.shows_whole_image:
-            hits = [hit for hit in review.in_image if grade_of(hit.key) >= 0]
+            hits = [hit for hit in review.on_show if grade_of(hit.key) >= 0]
         else:
             hits = [
                 hit
@@ -74,7 +74,7 @@ class KeptLayers:
         kept.layer.refresh()
         kept.layer.selected_label = kept.masks.value_of(self._session.review.selected)
         self._viewer.layers.selection.active = kept.layer
-        self._viewer.fit_to_view(layers=[kept.layer])
+        frame(self._viewer, [kept.layer])
 
     def _new_layer(self, excerpt: Excerpt) -> _Kept:
         """On the searched layer if that is open, and else on a copy of the image."""

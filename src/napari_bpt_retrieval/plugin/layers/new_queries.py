@@ -11,7 +11,13 @@ from napari.components import ViewerModel
 from napari_bpt_retrieval.engine.export import LABEL_COLOURS
 from napari_bpt_retrieval.engine.images import Picture, open_source, upright, window_around
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
-from napari_bpt_retrieval.plugin.layers.placement import as_arguments, free_spot, plane_matrix
+from napari_bpt_retrieval.plugin.layers.placement import (
+    as_arguments,
+    frame,
+    free_spot,
+    plane_matrix,
+    shows_last_two_axes,
+)
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import colormap, role_of, tag
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
@@ -92,7 +98,7 @@ class NewQueries:
             **free_spot(others, SKETCH_SHAPE),
         )
         self._add_layer((canvas,), sketch=True)
-        self._viewer.fit_to_view(layers=[canvas])
+        frame(self._viewer, [canvas])
 
     def add_example(self) -> None:
         """A further example on the selected image, or on the image in the preview."""
@@ -108,8 +114,7 @@ class NewQueries:
         return layer is not None and layer.visible and role_of(layer) == "preview"
 
     def _paintable_image(self) -> Group | None:
-        dims = self._viewer.dims
-        if set(dims.displayed) != {dims.ndim - 2, dims.ndim - 1}:
+        if not shows_last_two_axes(self._viewer):
             problem = "A query lies on an image's last two axes. Show those, in 2D."
             self._session.notices.error("query", problem)
             return None
@@ -137,7 +142,7 @@ class NewQueries:
     def _add_picture(self, picture: Picture, path: str, paint: Paint | None = None) -> None:
         group = self._images.show(picture, Path(path).stem)
         self._add_layer(group, paint)
-        self._viewer.fit_to_view(layers=group)
+        frame(self._viewer, group)
 
     def _add_layer(self, group: Group, paint: Paint | None = None, *, sketch: bool = False) -> None:
         image, shape = group[0], self._images.pixels(group).shape[-2:]

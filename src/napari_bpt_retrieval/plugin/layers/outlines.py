@@ -72,7 +72,7 @@ class Outlines:
             box, shape = bounding_box(reading.shown), reading.shown.shape
             window = window_around(box, shape, max(size_of(box)) + 8)
             small = np.zeros(fitted_shape(size_of(window), LONGEST_SIDE), reading.shown.dtype)
-            stamp(small, window, reading.shown, (0, 0, *shape))
+            stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))
             labels = sorted(reading.sizes)
             layer.data = np.searchsorted([0, *labels], small).astype(np.uint8)
             layer.affine = matrix @ window_matrix(window, small.shape)

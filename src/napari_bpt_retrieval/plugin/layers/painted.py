@@ -84,10 +84,13 @@ class PaintedLayer:
             nonlocal where, under
             with layer.block_history():
                 still = layer.data[where] == label
-                layer.data_setitem(tuple(axis[still] for axis in where), under[still])
+                layer.data_setitem(
+                    tuple(axis[still] for axis in where), under[still], refresh=False
+                )
                 where = np.nonzero(_sparing_parts(mask, layer.data))
                 under = layer.data[where]
-                layer.data_setitem(where, label)
+                layer.data_setitem(where, label, refresh=False)
+            layer.refresh()
 
         return paint
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from napari.components import ViewerModel
 from napari.layers import Layer
 from numpy.typing import NDArray
 
@@ -62,6 +63,20 @@ def rectangle_of(layers: Sequence[Layer]) -> Rectangle:
         world = layer.extent.world[:, -2:]
         corners += [world[0] - half, world[1] + half]
     return np.array([np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)])
+
+
+def frame(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
+    """Fill the canvas with `layers`. napari's `fit_to_view` fails on flat ones beside a stack."""
+    dims, corners = viewer.dims, rectangle_of(layers)
+    if shows_last_two_axes(viewer):
+        corners = corners[:, np.subtract(dims.displayed, dims.ndim - 2)]
+        viewer.scene.camera.center = (0, *corners.mean(axis=0))
+        zooms = np.divide(viewer.canvas.viewbox_size(viewer.layers), corners[1] - corners[0])
+        viewer.scene.camera.zoom = (1 - GAP) * zooms.min()
+
+
+def shows_last_two_axes(viewer: ViewerModel) -> bool:
+    return set(viewer.dims.displayed) == {viewer.dims.ndim - 2, viewer.dims.ndim - 1}
 
 
 def beside(anchor: Rectangle, shape: Sequence[int], canvas: Sequence[int]) -> Matrix:

@@ -6,7 +6,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
-from napari_bpt_retrieval.plugin.layers.placement import beside, rectangle_of
+from napari_bpt_retrieval.plugin.layers.placement import beside, frame, rectangle_of
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import (
     colormap,
@@ -28,11 +28,13 @@ class Preview:
 
     def click(self, world: Any) -> bool:
         """Pass a click on to the review, if it falls on the preview."""
-        if self._shown is None or self.image not in self._layers() or not self.image.visible:
+        if self._shown is None or self.image is None or self.image not in self._layers():
             return False
         position = self.image.world_to_data(world)
-        if np.any(position < -0.5) or np.any(
-            position >= np.subtract(self._shown.labels.shape, 0.5)
+        if (
+            not self.image.visible
+            or np.any(position < -0.5)
+            or np.any(position >= np.subtract(self._shown.labels.shape, 0.5))
         ):
             return False
         self._session.click_result(*self._shown.source_pixel(*position))
@@ -46,7 +48,7 @@ class Preview:
         pair = (self.image, self.regions)
         return [layer for layer in pair if layer is not None and layer in self._viewer.layers]
 
-    def _show(self, frame: bool) -> None:
+    def _show(self, asked: bool) -> None:
         scene, before = self._session.stage.scene, self._shown
         self._shown = scene
         if scene is None:
@@ -77,9 +79,9 @@ class Preview:
                 layer.units = anchor[0].units[-2:]
             layer.visible = True
             raise_above_images(self._viewer, layer)
-        if frame:
+        if asked:
             alone = self._session.review.by_image
-            self._viewer.fit_to_view(layers=[self.image, *([] if alone else anchor)], margin=0.03)
+            frame(self._viewer, [self.image, *([] if alone else anchor)])
 
     def _add_missing(self, scene: Scene, anchor: list[Image]) -> None:
         present, layers = self._layers(), self._viewer.layers

@@ -124,8 +124,10 @@ class QueryLayers:
     def _forget(self) -> None:
         painted, self.painted = self.painted, {}
         for each in painted.values():
-            if each.is_ours:
+            if each.is_ours and each.labels.data.any():
                 each.labels.visible = False
+            elif each.is_ours and each.labels in self._viewer.layers:
+                self._viewer.layers.remove(each.labels)
 
     def _show(self) -> None:
         if self.active and self.active.labels.selected_label not in (0, self._query.label):

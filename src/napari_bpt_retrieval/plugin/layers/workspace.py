@@ -1,18 +1,19 @@
 """One viewer's side of the dock: its layers, its mouse and its keys, wired to a session."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 from napari.utils.events import Event
 from psygnal import Signal
 
+from napari_bpt_retrieval.plugin.layers.controls import Controls
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
 from napari_bpt_retrieval.plugin.layers.kept import KeptLayers
 from napari_bpt_retrieval.plugin.layers.new_queries import NewQueries
+from napari_bpt_retrieval.plugin.layers.placement import frame
 from napari_bpt_retrieval.plugin.layers.preview import Preview
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
@@ -21,7 +22,6 @@ from napari_bpt_retrieval.plugin.model.session import Session
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine", "units")
 #: Undo and redo announce themselves only as `set_data`.
 _PAINT = ("paint", "set_data", "colormap")
-_CLICK_SLACK = 4  # screen pixels that the mouse may move in a click
 LIKELY = 0.5  # the grade of a mark made with Shift
 
 
@@ -55,13 +55,8 @@ class Workspace:
         }
         self._edited: list[Labels] = []
         self._arrived: list[Layer] = []
-        self._keymap_before = dict(viewer.keymap)
-        for key, action in self.keys.items():
-            viewer.bind_key(key, lambda _, action=action: action(), overwrite=True)
-        self._bound = {
-            k: v for k, v in viewer.keymap.items() if self._keymap_before.get(k) is not v
-        }
-        viewer.mouse_drag_callbacks.append(self._on_mouse)
+        self.controls = Controls(viewer, self.keys, self.click)
+        self.controls.attach()
         for emitter, callback in self._viewer_events():
             emitter.connect(callback)
         for layer in viewer.layers:
@@ -72,10 +67,14 @@ class Workspace:
         self.query.use_likeliest()
         self.session.searcher.search()
 
+    def click(self, world: Any) -> None:
+        if not self.preview.click(world):
+            self.query.click(world)
+
     def back_to_query(self) -> None:
         if painted := self.query.active:
             self.viewer.layers.selection.active = painted.labels
-            self.viewer.fit_to_view(layers=[painted.image])
+            frame(self.viewer, [painted.image])
 
     def sync(self) -> None:
         """Tell the model what has happened in the viewer."""
@@ -98,10 +97,7 @@ class Workspace:
             emitter.disconnect(callback)
         for layer in self.viewer.layers:
             self._unwatch(layer)
-        self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
-        for key, ours in self._bound.items():
-            if self.viewer.keymap.get(key) is ours:
-                self.viewer.bind_key(key, self._keymap_before.get(key), overwrite=True)
+        self.controls.detach()
         if remove_layers:
             self.preview.close()
             self.query.close()
@@ -119,7 +115,7 @@ class Workspace:
         if role_of(layer) in ("preview", "outline") or not isinstance(layer, Image | Labels):
             return []
         own = ("blending",) if isinstance(layer, Image) else _PAINT
-        events = [
+        events: list[tuple[Any, Callable[[Event], None]]] = [
             (layer.events[name], self._on_change) for name in ("data", "name", *_TRANSFORMS, *own)
         ]
         if isinstance(layer, Labels):
@@ -161,17 +157,3 @@ class Workspace:
 
     def _on_selection(self, _: Event) -> None:
         self.query.follow_selection()
-
-    def _on_mouse(self, _: ViewerModel, event: Any) -> Iterator[None]:
-        pressed_at, world = np.array(event.pos), tuple(event.position)
-        is_click = event.button == 1 and not event.modifiers and self.viewer.dims.ndisplay == 2
-        yield
-        while event.type == "mouse_move":
-            is_click &= np.abs(event.pos - pressed_at).max() <= _CLICK_SLACK
-            yield
-        if is_click:
-            self.click(world)
-
-    def click(self, world: Any) -> None:
-        if not self.preview.click(world):
-            self.query.click(world)

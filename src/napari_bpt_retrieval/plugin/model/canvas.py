@@ -1,5 +1,6 @@
 """From what napari holds for an image to the pixels that the engine should see."""
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,8 @@ from napari_bpt_retrieval.engine.images import (
     Plane,
     Source,
     array_source,
-    as_stored,
     open_source,
+    turned_shape,
 )
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import QueryImage
@@ -93,13 +94,13 @@ class LayerPixels:
         except ImageError:
             return None
         info, raster = source.planes[0], source.rasters[0]
-        fits = as_stored(np.broadcast_to(0, info.shape), info.orientation).shape == self.shape[-2:]
+        fits = turned_shape(info.shape, info.orientation) == self.shape[-2:]
         sliders = self.shape[:-2]
         if len(raster.axes) == data.ndim:
             sliders = _without_channels(sliders, raster.axes)
         inks = self.rgb and data.shape[-1] == 4 and not raster.alpha
         misshown = not fits or info.orientation != 1 or info.colour != self.rgb or inks
-        return View(source, sliders, fits and np.prod(sliders) <= len(source.planes), misshown)
+        return View(source, sliders, fits and math.prod(sliders) <= len(source.planes), misshown)
 
     def _array_view(self, setting: str | None, channels: int) -> View:
         sliders = self.shape[:-2]

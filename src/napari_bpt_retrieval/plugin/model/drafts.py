@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.export import Colour
 from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import Example, QueryImage
+from napari_bpt_retrieval.engine.search.pieces import connected_pieces
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened
 
 Paint = NDArray[np.integer]
@@ -92,14 +93,13 @@ def analyse(painting: Painting, index: Index | None) -> Analysis:
 
 
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
-    from skimage.measure import label
-
-    values, counts = np.unique(labels[labels > 0], return_counts=True)
+    painted = labels[slices_of(bounding_box(labels))]
+    values, counts = np.unique(painted[painted > 0], return_counts=True)
     return Reading(
         example=Example(opened.image, labels),
         shown=as_stored(labels, opened.orientation),
         is_exact=np.array_equal(labels, paint),
         sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
-        has_pieces=label(labels[slices_of(bounding_box(labels))]).max() > len(values),
+        has_pieces=any(len(connected_pieces(painted == value)[1]) > 1 for value in values),
         needed_detail=suggest_smallest_object(labels),
     )

@@ -1,6 +1,5 @@
 """Lists of hits that agree with the marks, also with those made since the search ran."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from threading import Event
 
@@ -31,6 +30,11 @@ def same_object(first: Mark, second: Mark) -> bool:
     return bool(np.count_nonzero(one & other) > needed / 2)
 
 
+def _drawn(hits: list[Hit]) -> list[Hit]:
+    """Draw the masks now, so that the main thread never has to."""
+    return list({hit.key: hit for hit in hits}.values())
+
+
 class HitLists:
     """The views of one set of results. Slow, and remembers what it has found: for workers."""
 
@@ -49,14 +53,14 @@ class HitLists:
 
     @property
     def reach(self) -> float:
-        """The distance of the farthest hit that is loaded."""
-        return max((hit.distance for hit in self.results), default=0.0)
+        """The distance of the farthest hit that the search found by itself."""
+        return max((hit.distance for hit in self.results if not hit.grade), default=0.0)
 
     def ranked(self, marks: Sequence[Mark]) -> list[Hit]:
-        return self._merge(self.results, marks)
+        return _drawn(self._merge(self.results, marks))
 
     def accepted(self, marks: Sequence[Mark]) -> list[Hit]:
-        return self.results.hits_for(marks)
+        return sorted(self.results.hits_for(marks), key=lambda hit: hit.distance)
 
     def within(self, cutoff: float, marks: Sequence[Mark], stop: Event) -> list[Hit]:
         """All that is accepted, and all within the cut-off that is not rejected."""
@@ -64,12 +68,8 @@ class HitLists:
         if known is None or known[0] < cutoff:
             known = cutoff, self.results.rerun(top=None, cutoff=cutoff, stop=stop)
             self._within = known
-        grades = {mark.key: mark.grade for mark in marks}
-        return [
-            hit
-            for hit in self._merge([hit for hit in known[1] if hit.distance <= cutoff], marks)
-            if grades.get(hit.key, 0) >= 0
-        ]
+        near = [hit for hit in known[1] if hit.distance <= cutoff]
+        return self._merge(near, marks, with_rejected=False)
 
     def in_image(
         self, image: ImageKey, cutoff: float | None, marks: Sequence[Mark], stop: Event
@@ -82,26 +82,35 @@ class HitLists:
                 top=None, per_image=None, cutoff=limit, within=frozenset([image]), stop=stop
             )
             self._in_image = known = (image, limit), [h for h in found if image_of(h) == image]
-        return self._merge(known[1], [mark for mark in marks if (mark.path, mark.plane) == image])
+        own = [mark for mark in marks if (mark.path, mark.plane) == image]
+        return _drawn(self._merge(known[1], own))
 
-    def _merge(self, hits: Sequence[Hit], marks: Sequence[Mark]) -> list[Hit]:
+    def _merge(
+        self, hits: Sequence[Hit], marks: Sequence[Mark], *, with_rejected: bool = True
+    ) -> list[Hit]:
         """Put accepted masks in the place of their near copies, and drop those of rejected ones.
 
         An accepted mask with no such place, like a missed object, comes first.
         """
-        listed = {hit.key for hit in hits}
-        marked = {mark.key for mark in marks}
-        unlisted = defaultdict(list)
+        grades = {mark.key: mark.grade for mark in marks}
+        # A key needs the hit's pixels, so only hits in marked images are asked for theirs.
+        unlisted: dict[ImageKey, dict[Hashable, Mark]] = {}
         for mark in marks:
-            if mark.key not in listed:
-                unlisted[mark.path, mark.plane].append(mark)
-        merged: dict[Hashable, Hit] = {}
+            unlisted.setdefault((mark.path, mark.plane), {})[mark.key] = mark
         for hit in hits:
-            rivals = () if hit.key in marked else unlisted.get(image_of(hit), ())
-            twins = [mark for mark in rivals if same_object(hit.mark(), mark)]
-            merged.update((each.key, each) for each in (self._hits_for(twins) if twins else [hit]))
-        added = [mark for group in unlisted.values() for mark in group if mark.key not in merged]
-        return [*self._hits_for(added), *merged.values()]
+            if image_of(hit) in unlisted:
+                unlisted[image_of(hit)].pop(hit.key, None)
+        homeless = {key: mark for group in unlisted.values() for key, mark in group.items()}
+        merged: list[Hit] = []
+        for hit in hits:
+            rivals = unlisted.get(image_of(hit))
+            if rivals is not None and hit.key in grades:
+                merged += [hit] if with_rejected or grades[hit.key] > 0 else []
+            elif twins := [m for m in (rivals or {}).values() if same_object(hit.mark(), m)]:
+                merged += self._hits_for([m for m in twins if homeless.pop(m.key, None)])
+            else:
+                merged.append(hit)
+        return [*self._hits_for(list(homeless.values())), *merged]
 
     def _hits_for(self, marks: Sequence[Mark]) -> list[Hit]:
         accepted = [mark for mark in marks if mark.grade > 0]

@@ -101,6 +101,7 @@ class Lane:
         done: Callable[[T], object] | None,
         stopped: Reply | None,
     ) -> None:
+        outcome: Reply | None
         try:
             result = work(job)
             outcome = done and partial(done, result)

@@ -127,8 +127,7 @@ class KeptMasks:
         for value, region in regions.items():
             crop[labels[top:bottom, left:right] == value] = region
         row, column = self.window[:2]
-        box = (top + row, left + column, bottom + row, right + column)
-        return Mark(*self.image, box, crop, 1.0)
+        return Mark(*self.image, (top + row, left + column, bottom + row, right + column), crop)
 
 
 def _boxes(labels: Paint) -> Boxes:

@@ -49,7 +49,7 @@ def _glance_at(folder: Path, job: Job) -> Glance:
     stored = stored_settings(folder)
     for path in sorted(list_images(folder, None, job.stop).images):
         with suppress(ImageError):
-            plane = open_source(folder / path, stored and stored.axes).planes[0]
+            plane = open_source(folder / path, stored.axes if stored else None).planes[0]
             names = plane.channel_names
             return Glance(stored, folder / path, names, len(names) > 1 and not plane.colour)
     return Glance(stored, None)
@@ -188,7 +188,10 @@ class Library:
     def report(self, topic: str, error: RetrievalError) -> None:
         """Show an error, with a button where indexing cures it."""
         offer = None
-        if isinstance(error, TooFineError) and error.smallest_object != self.settings.smallest_object:
+        if (
+            isinstance(error, TooFineError)
+            and error.smallest_object != self.settings.smallest_object
+        ):
             offer = self.finer_offer(error.smallest_object)
         elif isinstance(error, DamagedIndexError):
             offer = Offer("Rebuild", partial(self.build, rebuild=True))

@@ -52,6 +52,13 @@ class Review:
         return self.by_image or self.all_in_image
 
     @property
+    def on_show(self) -> Sequence[Hit]:
+        """The hits that the preview draws."""
+        others = self.in_image if self.shows_whole_image else ()
+        unlisted = self.selected is not None and _position(others, self.selected.key) is None
+        return [*others, self.selected] if self.selected and unlisted else others
+
+    @property
     def row(self) -> int | None:
         return _position(self.rows, self.selected.key) if self.selected else None
 
@@ -127,7 +134,7 @@ class Review:
         self.changed.emit()
 
     def hit_at(self, row: int, column: int) -> Hit | None:
-        for hit in self.in_image:
+        for hit in self.on_show:
             top, left, bottom, right = hit.box
             inside = top <= row < bottom and left <= column < right
             if inside and hit.mark().crop[row - top, column - left]:

@@ -96,8 +96,7 @@ class Stage:
             self._show(None)
             return
         self._frame |= asked
-        selected = [review.selected] if review.selected else []
-        hits = (review.in_image if review.shows_whole_image else ()) or selected
+        hits = review.on_show
         cast = _Cast(
             review.results.index_snapshot,
             review.image,
@@ -106,7 +105,7 @@ class Stage:
             tuple((hit.key, review.marks.grade_of(hit.key)) for hit in hits),
         )
         if cast != self._cast or asked:
-            self._cast, backdrop = cast, self.scene and self.scene.backdrop
+            self._cast, backdrop = cast, self.scene.backdrop if self.scene else None
             self._lane.start(lambda _: _compose(cast, hits, colours, backdrop), self._show)
 
     def _show(self, scene: Scene | None) -> None:
@@ -132,7 +131,7 @@ def read_picture(
     index: Index, image: ImageKey, window: Window, shape: tuple[int, int] | None = None
 ) -> Picture:
     with index.open_source(image[0]) as source:
-        return source.read(image[1], window, shape)
+        return source.read(image[1], window, shape, draft=shape is not None)
 
 
 def _compose(

@@ -148,6 +148,8 @@ class Searcher:
         if self._query.colours and not self._library.ready:
             self._library.prepare()
             return
+        if self._reopened and self._library.busy:
+            return  # a mark is taken over only if its image is in the index
         self.waiting = False
         if not self._query.colours:
             problem = "Nothing is painted. Press New query, then click or paint the object."
@@ -158,10 +160,12 @@ class Searcher:
 
     def _begin(self) -> None:
         self._collection = collection = self._library.collection
+        assert collection is not None
+        self._tell_lost(self._marks.drop_outdated(collection.index))
         saved, self._reopened = self._reopened, None
         examples, self._painted = self._painted, self._query.examples
         self._labels = tuple(self._query.colours)
-        if saved is not None and collection is not None:
+        if saved is not None:
             self._begin_saved(saved, collection)
         elif self.request is not None and examples == self._painted:
             # The same query keeps its scales, so that the cut-off still means the same.
@@ -184,10 +188,18 @@ class Searcher:
                 within=request.within,
             )
             self._marks.start_over((*request.marks, *pending))
+            self._tell_lost(len(saved.request.marks) + len(saved.pending_marks) - len(self._marks))
             self._review.set_cutoff(request.cutoff if request.scales else None)
             self._run()
 
         self._lane.start(lambda _: saved.request_for(collection.index), run)
+
+    def _tell_lost(self, count: int) -> None:
+        if count:
+            text = (
+                f"Left out, as their images have changed or are not here: {counted(count, 'mark')}."
+            )
+            self._notices.tell("lost marks", text)
 
     def _fresh_request(self) -> Request:
         return Request(
@@ -256,6 +268,7 @@ class Searcher:
         results = lists.results
         self.request = results.request
         self._notices.clear("search", "stale", "unproven")
+        self._marks.made_on(results.index_snapshot)
         if not results.proven:
             text = "These are the best hits found, not proven: the layout has too many fits."
             self._notices.tell("unproven", text)

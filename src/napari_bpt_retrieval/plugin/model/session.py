@@ -75,7 +75,7 @@ class Session:
         """Get ready in the background, and offer the last search if it had marks."""
         self.library.compile()
         if last := next(iter(autosaves()), None):
-            self._offer_to_reopen(last, "The marks of your last search were saved.")
+            self._offer_to_reopen(last, "Your last search was saved, with its marks.")
 
     def close(self) -> None:
         self.jobs.close()
@@ -200,6 +200,7 @@ class Session:
         self.searcher.start_over()
         self.search_ended.emit()
         self.marks.start_over()
+        self.notices.clear("reopen", "lost marks")
         if saved and count:
             self._offer_to_reopen(
                 saved, f"The last search was saved with {counted(count, 'mark')}."

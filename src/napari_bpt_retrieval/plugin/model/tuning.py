@@ -58,6 +58,9 @@ class Tuning:
         costs = {**self.settings.label_missing_costs, **dict.fromkeys(labels, value)}
         self.edit(label_missing_costs=costs)
 
+    def channel_weight(self, channel: str) -> float:
+        return self.settings.channel_weights.get(channel, 1.0)
+
     def set_channel_weight(self, channel: str, value: float) -> None:
         self.edit(channel_weights={**self.settings.channel_weights, channel: value})
 

@@ -27,13 +27,12 @@ class CollectionBar(QWidget):
         self.progress.setMaximumHeight(18)
         self.stop = button("Stop", library.stop, "Stop indexing. What is done can be searched.")
         self.skipped = button("", self._list_skipped, "List the files that could not be indexed.")
+        state = row(self.status, self.progress)
         stack(
             self,
             row(self.folder, self.browse, stretch=self.folder),
-            row(self.status, self.progress, self.skipped, self.stop),
+            row(state, self.skipped, self.stop, stretch=state),
         )
-        for widget in (self.status, self.progress):
-            widget.parentWidget().layout().setStretchFactor(widget, 1)
         for signal in (library.changed, library.progressed, session.jobs.changed):
             signal.connect(self._refresh)
         self._refresh()

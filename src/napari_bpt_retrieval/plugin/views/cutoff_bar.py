@@ -28,7 +28,7 @@ class CutoffBar(QWidget):
                 "All hits within the cut-off, loaded or not, plus the accepted, less the rejected."
             )
         )
-        self.count.setMinimumWidth(self.fontMetrics().horizontalAdvance("000 ≤ 0.000"))
+        self.count.setMinimumWidth(self.fontMetrics().horizontalAdvance("000 hits ≤ 0.000"))
         self.suggest = button(
             "Suggest", self._suggest, "The cut-off that best parted your marks at the last Refine."
         )
@@ -54,7 +54,7 @@ class CutoffBar(QWidget):
         self.on.setChecked(cutoff is not None)
         self.suggest.setEnabled(bool(review.lists and review.lists.suggested_cutoff))
         count = "…" if review.count_within is None else f"{review.count_within:,}"
-        self.count.setText("" if cutoff is None else f"{count} ≤ {cutoff:.3f}")
+        self.count.setText("" if cutoff is None else f"{count} hits ≤ {cutoff:.3f}")
         if review.lists and not self.slider.isSliderDown():
             self._span = HEADROOM * max(review.lists.reach, cutoff or 0) or 1.0
             self.slider.setValue(STEPS if cutoff is None else round(cutoff / self._span * STEPS))

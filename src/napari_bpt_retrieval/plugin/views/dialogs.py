@@ -4,7 +4,8 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from magicgui.widgets import CheckBox, Container, FileEdit, RadioButtons
+from magicgui.types import FileDialogMode
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, Widget
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
@@ -85,15 +86,14 @@ class ExportDialog(QDialog):
         if review.cutoff is not None:
             total = "" if review.count_within is None else f" ({review.count_within:,})"
             choices.append((f"All within the cut-off{total}", True))
-        self.which = RadioButtons(
+        self.which = ComboBox(
             choices=choices, value=choices[0 if accepted else -1][1], label="Hits"
         )
-        self.folder = FileEdit(
-            mode="d", value=_unused_folder(session.library.folder), label="Folder"
-        )
+        self.folder = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Folder")
+        self.folder.value = _unused_folder(session.library.folder)
         self.formats = {name: CheckBox(text=_FORMAT_TITLES[name], value=True) for name in FORMATS}
         self.overwrite = CheckBox(text="Replace files that exist")
-        self._form = Container()
+        self._form = Container[Widget]()
         self._form.extend([self.which, self.folder, *self.formats.values(), self.overwrite])
         self._buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
         self._buttons.addButton("Export", QDialogButtonBox.ButtonRole.AcceptRole)
@@ -108,7 +108,7 @@ class ExportDialog(QDialog):
 
     def _export(self) -> None:
         self._archive.export(
-            Path(self.folder.value).expanduser().absolute(),
+            Path(self.folder.line_edit.value).expanduser().absolute(),
             [name for name, box in self.formats.items() if box.value],
             within_cutoff=self.which.value,
             overwrite=self.overwrite.value,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
-from qtpy.QtGui import QColor, QFont, QImage, QKeyEvent, QPainter, QPen
-from qtpy.QtWidgets import QListView, QStyledItemDelegate, QStyleOptionViewItem
+from qtpy.QtGui import QColor, QFont, QImage, QKeyEvent, QPainter, QPaintEvent, QPen, QResizeEvent
+from qtpy.QtWidgets import QListView, QScrollBar, QStyledItemDelegate, QStyleOptionViewItem
 
 from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.plugin.model.scene import ACCEPTED, REJECTED
@@ -15,6 +15,7 @@ from napari_bpt_retrieval.plugin.views.parts import tooltip
 
 PICTURE, MARGIN, LINE = 70, 3, 12
 CELL = QSize(PICTURE + 2 * MARGIN, PICTURE + 2 * MARGIN + 2 * LINE)
+FIRST_STEPS = "Choose a folder, or open images.\nPress New query.\nClick the object.\nPress Search."
 _HIGHLIGHT = QColor(60, 120, 220)
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
@@ -39,13 +40,25 @@ class HitGrid(QListView):
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.setMinimumSize(CELL.width() * 4 + 20, CELL.height() + 4)
-        self.verticalScrollBar().actionTriggered.connect(self._on_scrolled)
+        self._bar = QScrollBar()
+        self.setVerticalScrollBar(self._bar)
+        self._bar.actionTriggered.connect(self._on_scrolled)
         session.review.changed.connect(self._refresh)
         session.marks.changed.connect(self._repaint)
         session.thumbnails.arrived.connect(self._repaint)
 
     def sizeHint(self) -> QSize:
         return self.minimumSize()
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        super().resizeEvent(event)
+        self.scrollTo(self.currentIndex())
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        super().paintEvent(event)
+        if not self._rows.hits and (viewport := self.viewport()):
+            text = FIRST_STEPS if self._review.lists is None else "No hits"
+            QPainter(viewport).drawText(viewport.rect(), _CENTRED, text)
 
     def keyPressEvent(self, event: QKeyEvent | None) -> None:
         if event is not None and event.text().isalpha():
@@ -59,12 +72,13 @@ class HitGrid(QListView):
             self._review.select(self._rows.hits[current.row()])
 
     def _on_scrolled(self, _: int) -> None:
-        bar = self.verticalScrollBar()
+        bar = self._bar
         if bar.sliderPosition() >= bar.maximum() - CELL.height() and not self._review.by_image:
             self._session.searcher.more()
 
     def _repaint(self) -> None:
-        self.viewport().update()
+        if viewport := self.viewport():
+            viewport.update()
 
     def _refresh(self) -> None:
         self._redrawing = True

@@ -2,7 +2,11 @@
 
 from functools import partial
 
-from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit, SpinBox
+from magicgui.types import FileDialogMode
+from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
+from qtpy.QtCore import QRegularExpression
+from qtpy.QtGui import QRegularExpressionValidator
+from qtpy.QtWidgets import QLabel
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import checked_axes
@@ -18,7 +22,8 @@ describe = partial(described, IndexSettings)
 class IndexForm(Form):
     def __init__(self, session: Session, channels: tuple[str, ...]) -> None:
         super().__init__()
-        self._library, self._notices = library, _ = session.library, session.notices
+        library = self._library = session.library
+        self._notices = session.notices
         self._channels = channels
         self.apply = button("Apply", self._apply, "Index anew with these settings.")
         self.update_index = button("Update", library.build, "Take in new and changed files.")
@@ -28,34 +33,32 @@ class IndexForm(Form):
         self.add_wide(self.apply, self.update_index, self.rebuild)
         for position, name in enumerate(channels if len(channels) > 1 else ()):
             box = CheckBox(text=name.replace("&", "&&"), tooltip=describe("channels")["tooltip"])
-            self.add_wide(
-                self.tie(
-                    f"channel {position}", box, partial(self._is_chosen, position), None
-                ).native
-            )
-        smallest = SpinBox(min=0, max=100_000, **describe("smallest_object"))
-        smallest.native.setSpecialValueText("automatic")
-        for name, widget, empty in (
-            ("method", ComboBox(choices=METHOD_NAMES, **describe("method")), ""),
-            ("smallest_object", smallest, 0),
-            ("axes", LineEdit(**describe("axes")), ""),
-            ("model", LineEdit(**describe("model")), ""),
+            self.tie(f"channel {position}", box, partial(self._is_chosen, position), None)
+            self.add_row(box, QLabel("" if position else describe("channels")["label"]))
+        smallest = LineEdit(**describe("smallest_object"))
+        smallest.native.setPlaceholderText("automatic")
+        smallest.native.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,6}")))
+        for name, widget in (
+            ("method", ComboBox(choices=METHOD_NAMES, **describe("method"))),
+            ("smallest_object", smallest),
+            ("axes", LineEdit(**describe("axes"))),
+            ("model", LineEdit(**describe("model"))),
         ):
-            self.add_row(self.tie(name, widget, partial(self._setting, name, empty), None))
-        self._segmentations = FileEdit(mode="d", **describe("segmentations"))
+            self.add_row(self.tie(name, widget, partial(self._text, name), None))
+        self._segmentations = FileEdit(
+            mode=FileDialogMode.EXISTING_DIRECTORY, **describe("segmentations")
+        )
         self._segmentations.choose_btn.text = "…"
         self._segmentations.line_edit.min_width = 60
         self.tie(
             "segmentations",
             self._segmentations.line_edit,
-            partial(self._setting, "segmentations", ""),
+            partial(self._text, "segmentations"),
             None,
         )
         self.add_row(self._segmentations)
         scaling = CheckBox(**describe("per_image_scaling"))
-        self.tie(
-            "per_image_scaling", scaling, partial(self._setting, "per_image_scaling", False), None
-        )
+        self.tie("per_image_scaling", scaling, lambda: library.settings.per_image_scaling, None)
         self.add_wide(scaling.native)
         self._shown: IndexSettings | None = None
 
@@ -64,8 +67,8 @@ class IndexForm(Form):
             self._shown = self._library.settings
             super().refresh()
 
-    def _setting(self, name: str, empty: object) -> object:
-        return getattr(self._library.settings, name) or empty
+    def _text(self, name: str) -> str:
+        return str(getattr(self._library.settings, name) or "")
 
     def _is_chosen(self, position: int) -> bool:
         chosen = self._library.settings.channels
@@ -79,7 +82,7 @@ class IndexForm(Form):
         try:
             settings = IndexSettings(
                 method=value["method"],
-                smallest_object=value["smallest_object"] or None,
+                smallest_object=int(value["smallest_object"]) if value["smallest_object"] else None,
                 channels=chosen if ticks else self._library.settings.channels,
                 axes=checked_axes(value["axes"].strip()) if value["axes"].strip() else None,
                 per_image_scaling=value["per_image_scaling"],

@@ -27,7 +27,7 @@ def tooltip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>".replace("\n", "<br>")
 
 
-def described(settings: Any, name: str) -> dict[str, str]:
+def described(settings: Any, name: str) -> dict[str, Any]:
     """magicgui's arguments for a field of one of the engine's settings classes."""
     metadata = next(field.metadata for field in fields(settings) if field.name == name)
     return {"label": metadata["label"], "tooltip": tooltip(metadata["help"])}
@@ -44,7 +44,8 @@ def menu_button(text: str, actions: Mapping[str, Action], tip: str) -> QPushButt
     widget = QPushButton(text)
     menu = QMenu(widget)
     for title, action in actions.items():
-        menu.addAction(title).triggered.connect(lambda *_, action=action: action())
+        if entry := menu.addAction(title):
+            entry.triggered.connect(lambda *_, action=action: action())
     # Not `setMenu`, whose arrow napari's theme draws over the text.
     widget.clicked.connect(lambda *_: menu.popup(widget.mapToGlobal(widget.rect().bottomLeft())))
     widget.setToolTip(tooltip(tip))
@@ -57,6 +58,16 @@ def switch(text: str, action: Callable[[bool], object], tip: str) -> QCheckBox:
     widget.clicked.connect(lambda *_: action(widget.isChecked()))
     widget.setToolTip(tooltip(tip))
     return widget
+
+
+def enable(enabled: bool, *widgets: QWidget) -> None:
+    for widget in widgets:
+        widget.setEnabled(enabled)
+
+
+def reveal(visible: bool, *widgets: QWidget) -> None:
+    for widget in widgets:
+        widget.setVisible(visible)
 
 
 def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:

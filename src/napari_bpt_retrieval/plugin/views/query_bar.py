@@ -15,6 +15,7 @@ from napari_bpt_retrieval.plugin.views.parts import (
     button,
     described,
     menu_button,
+    reveal,
     row,
     stack,
     switch,
@@ -23,8 +24,8 @@ from napari_bpt_retrieval.plugin.views.parts import (
 
 MOST_CHIPS = 9  # one more than a query may have, so that the one too many shows
 CHIPS_A_ROW = 3
-_CHIP_STYLE = "QPushButton { border: 1px solid transparent; text-align: left; padding: 2px 4px; }"
-_CHIP_STYLE += "QPushButton:checked { border: 1px solid rgb(70, 140, 230); font-weight: bold; }"
+_CHIP_STYLE = "QPushButton { border: 1px solid transparent; text-align: left; padding: 2px; }"
+_CHIP_STYLE += "QPushButton:checked { border: 1px solid rgb(70, 140, 230); }"
 
 
 class QueryBar(QWidget):
@@ -133,8 +134,7 @@ class QueryBar(QWidget):
         self.reading.setText(f"Reading {position}/{count}" if count else "Reading")
         self.reading.setEnabled(count > 1)
         self.exact.setChecked(query.exact)
-        for widget in (self.reading, self.exact):
-            widget.setVisible(not is_sketch)
+        reveal(not is_sketch, self.reading, self.exact)
         self.fill.setVisible(is_sketch)
         self.add_region.setEnabled(draft is not None)
         self.add_example.setEnabled(draft is not None and not is_sketch)

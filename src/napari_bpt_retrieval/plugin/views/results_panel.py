@@ -15,7 +15,9 @@ from napari_bpt_retrieval.plugin.views.hit_grid import HitGrid, caption
 from napari_bpt_retrieval.plugin.views.parts import (
     Line,
     button,
+    enable,
     menu_button,
+    reveal,
     row,
     stack,
     switch,
@@ -131,14 +133,10 @@ class ResultsPanel(QWidget):
         self.all_in_image.setEnabled(not review.by_image)
         self.by_image.setChecked(review.by_image)
         self.narrowed.setChecked(session.searcher.is_narrowed)
-        for widget in (self.previous_image, self.next_image):
-            widget.setVisible(review.by_image)
-        for widget in (self.more, self.narrowed):
-            widget.setVisible(not review.by_image)
-        for widget in (self.by_image, self.narrowed):
-            widget.setEnabled(lists is not None)
-        for widget in (self.accept, self.reject, self.grade):
-            widget.setEnabled(hit is not None)
+        reveal(review.by_image, self.previous_image, self.next_image)
+        reveal(not review.by_image, self.more, self.narrowed)
+        enable(lists is not None, self.by_image, self.narrowed)
+        enable(hit is not None, self.accept, self.reject, self.grade)
         self.more.setEnabled(lists is not None and not lists.exhausted)
         self.keep.setEnabled(review.image is not None)
         self.export.setEnabled(lists is not None and not session.archive.exporting)

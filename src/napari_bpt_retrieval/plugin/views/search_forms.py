@@ -23,7 +23,8 @@ class WeightsForm(Form):
 
     def __init__(self, session: Session, method: Method) -> None:
         super().__init__()
-        self._query, tuning = session.query, session.tuning
+        self._query, self._method = session.query, method
+        self._tuning = tuning = session.tuning
         self.title = Line()
         self.together = switch("All regions", lambda _: None, "Move a slider for every region.")
         self.add_wide(self.title, self.together)
@@ -36,14 +37,14 @@ class WeightsForm(Form):
             self.tie(
                 f"use {name}",
                 use,
-                lambda name=name: name not in tuning.settings.locked,
-                lambda on, name=name: tuning.set_locked(name, not on),
+                partial(self._is_used, name),
+                partial(self._set_used, name),
             )
             weight = self.tie(
                 name,
                 slider(tooltip=tooltip(descriptor.tooltip)),
-                lambda name=name: tuning.weights(self._query.label, method)[name],
-                lambda value, name=name: tuning.set_weight(name, value, self._labels(), method),
+                partial(self._weight, name),
+                partial(self._set_weight, name),
             )
             self.add_row(weight, use.native)
         self.add_row(
@@ -61,13 +62,24 @@ class WeightsForm(Form):
             lambda on: tuning.set_required(self._query.label, on),
         )
         self.add_wide(required.native)
-        self._names = [descriptor.name for descriptor in method.descriptors]
 
     def refresh(self) -> None:
         super().refresh()
         self.title.say(f"Region {self._query.label}")
-        for name in self._names:
+        for name in (descriptor.name for descriptor in self._method.descriptors):
             self.widgets[name].enabled = self.widgets[f"use {name}"].value
+
+    def _is_used(self, name: str) -> bool:
+        return name not in self._tuning.settings.locked
+
+    def _set_used(self, name: str, used: bool) -> None:
+        self._tuning.set_locked(name, not used)
+
+    def _weight(self, name: str) -> float:
+        return self._tuning.weights(self._query.label, self._method)[name]
+
+    def _set_weight(self, name: str, value: float) -> None:
+        self._tuning.set_weight(name, value, self._labels(), self._method)
 
     def _labels(self) -> Iterable[int]:
         return {self._query.label, *(self._query.colours if self.together.isChecked() else ())}
@@ -142,7 +154,7 @@ class ChannelsForm(Form):
             weight = self.tie(
                 name,
                 slider(2, label=name, tooltip=describe("channel_weights")["tooltip"]),
-                lambda name=name: tuning.settings.channel_weights.get(name, 1.0),
+                partial(tuning.channel_weight, name),
                 partial(tuning.set_channel_weight, name),
             )
             self.add_row(weight)
