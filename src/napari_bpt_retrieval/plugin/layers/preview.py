@@ -63,21 +63,21 @@ class Preview:
         matrix = beside(rectangle, shape, self._viewer.canvas.size)
         self._add_missing(scene, anchor)
         assert self.image is not None and self.regions is not None
-        # Hidden layers are not drawn again after each of these changes.
-        self.regions.visible = False
+        # napari redraws after each assignment, even of the same value.
         if self.image.data is not scene.backdrop.pixels:
-            self.image.visible = False
             self.image.data = scene.backdrop.pixels
         self.regions.data, self.regions.editable = scene.labels, False
         if before is None or before.colours != scene.colours:
             self.regions.colormap = colormap(scene.colours)
-        self.regions.contour = 1 if max(shape) < 400 else 2 + max(shape) // 1000
+        if self.regions.contour != (width := 1 if max(shape) < 400 else 2 + max(shape) // 1000):
+            self.regions.contour = width
         for layer in (self.image, self.regions):
             if not np.array_equal(layer.affine.affine_matrix, matrix):
                 layer.affine = matrix
             if anchor and layer.units != anchor[0].units[-2:]:
                 layer.units = anchor[0].units[-2:]
-            layer.visible = True
+            if not layer.visible:
+                layer.visible = True
             raise_above_images(self._viewer, layer)
         if asked:
             alone = self._session.review.by_image

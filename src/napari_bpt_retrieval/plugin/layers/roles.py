@@ -50,7 +50,7 @@ def selection_kept(viewer: ViewerModel) -> Iterator[None]:
 def raise_above_images(viewer: ViewerModel, layer: Layer) -> None:
     """Move the layer up if an image that was added later would hide it."""
     layers = viewer.layers
-    above = layers[layers.index(layer) + 1 :]
+    above = list(layers)[layers.index(layer) + 1 :]
     if any(isinstance(each, Image) and role_of(each) != "preview" for each in above):
         with selection_kept(viewer):
             layers.move(layers.index(layer), len(layers))

@@ -1,5 +1,6 @@
 """The collection that the dock searches: a folder, or the open layers."""
 
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,6 +31,8 @@ from napari_bpt_retrieval.engine.methods import Method, get_method
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
 from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
+
+PROGRESS_INTERVAL = 0.25  # seconds; each step of the progress bar redraws napari's whole window
 
 
 @dataclass(frozen=True)
@@ -208,14 +211,14 @@ class Library:
     def _index_folder(
         self, folder: Path, settings: IndexSettings | None, rebuild: bool, reuse: bool, job: Job
     ) -> Collection:
-        searchable = 0
+        searchable, show = 0, self._progress_reporter(job)
 
         def publish() -> None:
             job.post(partial(self._use, Collection.open(folder)))
 
         def report(progress: Progress) -> None:
             nonlocal searchable
-            job.post(partial(self._show, progress))
+            show(progress)
             if progress.committed not in (0, searchable):
                 searchable = progress.committed
                 publish()
@@ -233,9 +236,20 @@ class Library:
         return Collection.from_arrays(
             {name: pixels.view(settings.axes).source for name, pixels in layers.items()},
             settings,
-            progress=lambda progress: job.post(partial(self._show, progress)),
+            progress=self._progress_reporter(job),
             stop=job.stop,
         )
+
+    def _progress_reporter(self, job: Job) -> Callable[[Progress], None]:
+        due = 0.0
+
+        def report(progress: Progress) -> None:
+            nonlocal due
+            if progress.total == 0 or time.monotonic() >= due:
+                due = time.monotonic() + PROGRESS_INTERVAL
+                job.post(partial(self._show, progress))
+
+        return report
 
     def _glanced(self, glance: Glance) -> None:
         self.glance = glance
