@@ -314,4 +314,4 @@ def test_segmented_objects_are_regions_with_their_own_outlines(tmp_path, zoom):
     for hit in [*only, collection.search(*query)[0]]:
         labels = masks[hit.path.name]
         best = max(iou(hit.mask(), labels == value) for value in (7, 100, 200))
-        assert best == 1 if zoom == 1 else best > 0.97
+        assert best >= (1 if zoom == 1 else 0.97), hit
