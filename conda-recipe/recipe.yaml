@@ -43,7 +43,7 @@ requirements:
     - scipy >=1.14
     - tifffile >=2025.5.21
     - tqdm >=4.66
-    - typer >=0.16
+    - typer >=0.26
 
 tests:
   - python:
