@@ -244,7 +244,7 @@ def index_and_search(path, nucleus, method):
     start = time.perf_counter()
     best = collection.search(path, labels)[0]
     figures |= {"search_seconds": round(time.perf_counter() - start, 1), "peak_mb": peak_mb()}
-    top, left, bottom, right = best.box
+    top, left, bottom, right = np.mod(best.box, 2048)  # any repeat of the nucleus is right
     shared = (best.crop() & labels[top:bottom, left:right]).sum()
     info = collection.info()
     return figures | {

@@ -153,6 +153,13 @@ def test_index_options_change_only_their_own_setting(run):
     assert stored_settings("photos") == IndexSettings()
 
 
+def test_a_damaged_index_is_rebuilt_with_new_settings(run):
+    Path("photos/.bpt-index/bpt-index.json").write_text("{")
+    assert "--rebuild" in run("index photos --smallest-object 12", 2).err
+    run("index photos --smallest-object 12 --rebuild")
+    assert stored_settings("photos").smallest_object == 12
+
+
 def test_segmentations_are_found_from_the_working_directory(run):
     Path("masks").mkdir()
     write(Path("masks/1_masks.png"), objects(1))
@@ -260,21 +267,14 @@ class TestOnPosix:
         assert r"a\x1b[2J\nb.png" in run(QUERY).out
 
     def test_ctrl_c_stops_indexing_and_the_next_run_carries_on(self, run, monkeypatch):
-        from napari_bpt_retrieval.cli import index_commands
-
-        def interrupted(*arguments, progress, **options):
-            return build(
-                *arguments,
-                progress=lambda _: (
-                    signal.raise_signal(signal.SIGINT) if not options["stop"].is_set() else None
-                ),
-                **options,
-            )
+        def interrupted(*arguments, **options):
+            signal.raise_signal(signal.SIGINT)
+            return build(*arguments, **options)
 
         build = Collection.build
         write(Path("photos/4.png"), np.flip(scene(0)))
         with monkeypatch.context() as patch:
-            patch.setattr(index_commands.Collection, "build", interrupted)
+            patch.setattr(Collection, "build", interrupted)
             assert "carries on" in run("index photos", 130).err
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         assert "5 images" in run("index photos").out

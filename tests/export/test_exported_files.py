@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.export import (
     sheet_html,
     thumbnail,
 )
-from napari_bpt_retrieval.engine.images import as_stored
+from napari_bpt_retrieval.engine.images import as_stored, is_export
 from napari_bpt_retrieval.engine.search import Mark
 
 # pycocotools' decoder predates NumPy 2.
@@ -177,13 +177,29 @@ def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
     assert row["mean_DAPI"] == pytest.approx(stack[1, 2, 0][ring].mean())
     assert (row["centre_row"], row["centre_column"]) == (30, 30)
     assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [0, 0, 0, 0, 0, 1]
-    with Image.open(tmp_path / "out/labels/a.ome.tif") as image:
+    with Image.open(tmp_path / "out/labels/a.tif") as image:
         pages = np.stack([np.asarray(page) for page in ImageSequence.Iterator(image)])
     np.testing.assert_array_equal(pages, [ring * (page == 5) for page in range(6)])
-    assert tifffile.imread(tmp_path / "out/labels/a.ome.tif").shape == (2, 3, *SHAPE)
-    (feature,) = json.loads((tmp_path / "out/geojson/a.ome.geojson").read_text())["features"]
+    assert tifffile.imread(tmp_path / "out/labels/a.tif").shape == (2, 3, *SHAPE)
+    (feature,) = json.loads((tmp_path / "out/geojson/a.geojson").read_text())["features"]
     assert feature["geometry"]["plane"] == {"c": -1, "z": 2, "t": 1}
     assert not (tmp_path / "out/regions.csv").exists()
+    assert is_export(tmp_path / "out/labels/a.tif")
+
+
+def test_each_series_of_a_file_gets_masks_of_its_own_size(tmp_path):
+    masks = [masks_to_export()[0], disc((60, 70), (30, 30), 12).astype(np.uint8)]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for mask in masks:
+            file.write(mask * 100)
+    results = Collection.build(tmp_path).search(masks[1] * 100, masks[1])
+    hits = results.hits_for(
+        [Mark.from_mask("a.tif", (n,), mask > 0) for n, mask in enumerate(masks)]
+    )
+    export_hits(hits, tmp_path / "out")
+    for series, mask in enumerate(masks):
+        written = iio.imread(tmp_path / f"out/labels/a-series{series}.tif")
+        np.testing.assert_array_equal(written, (mask > 0) * (series + 1))
 
 
 def test_a_mask_across_strips_is_whole(tmp_path):

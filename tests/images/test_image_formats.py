@@ -217,6 +217,25 @@ def test_a_cut_off_file_is_an_image_error(tmp_path, name, options, share):
         read(path)
 
 
+@pytest.mark.parametrize(
+    "options", [{"imagej": True}, {"ome": True}, {}, {"metadata": None, "compression": "zlib"}]
+)
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+def test_a_cut_off_stack_is_not_taken_for_a_shorter_one(tmp_path, options, share):
+    path = write(tmp_path / "a.tif", noise(6, 40, 56), **options)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ImageError, match="cut off"):
+        source = open_source(path)
+        source.read(source.planes[-1].plane)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("exif", [b"junk in place of a directory", b"II*\0\xff\xff\0\0"])
+def test_unreadable_exif_does_not_cost_the_picture(tmp_path, name, exif):
+    assert read(write(tmp_path / name, RGB, exif=b"Exif\0\0" + exif)).shape == (40, 56)
+
+
 def test_other_things_are_refused_by_name(tmp_path):
     (tmp_path / "notes.png").write_text("not a picture")
     np.save(tmp_path / "objects.npy", np.array([{"masks": 1}]))

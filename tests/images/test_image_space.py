@@ -171,6 +171,8 @@ def test_channels_that_are_not_there_are_named():
         fit(picture, channels=(2, 3)).features(read(noise(20, 30)))
     with pytest.raises(QueryError, match=r"has 1 channel.*have 4"):
         fit(picture).check_query(read(noise(20, 30)))
+    with pytest.raises(QueryError, match=r"has 3 channel.*have 2"):
+        fit(read(noise(2, 20, 30), "CYX")).check_query(read(RGB))
 
 
 def mixed_pictures():

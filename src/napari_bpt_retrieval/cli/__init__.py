@@ -1,6 +1,7 @@
 """The `bpt-retrieval` command."""
 
 import io
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console may lack a file name's script
             stream.reconfigure(errors="backslashreplace")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # bad files are listed by name
     try:
         app(arguments, prog_name="bpt-retrieval")
     except StoppedError as error:

@@ -27,7 +27,7 @@ from napari_bpt_retrieval.cli.options import (
     listed,
     setting_option,
 )
-from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
+from napari_bpt_retrieval.engine.errors import DamagedIndexError, SettingsError, StoppedError
 from napari_bpt_retrieval.engine.index import IndexInfo, cluster_executor, stored_settings
 
 _FILES_LISTED = 10
@@ -72,8 +72,10 @@ def index(
     )
     settings = None
     if changes or defaults:
-        stored = None if defaults else stored_settings(folder, index_dir)
-        settings = replace(stored or IndexSettings(), **changes)
+        settings = IndexSettings() if defaults else _stored(folder, index_dir, rebuild)
+        if method not in (None, settings.method):  # whose model this is not
+            settings = replace(settings, model=None)
+        settings = replace(settings, **changes)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(cluster_executor(scheduler)) if scheduler else None
         options = {"rebuild": rebuild, "workers": workers, "executor": executor}
@@ -119,6 +121,12 @@ def open_collection(folder: Path, index_dir: Path | None) -> Collection:
             "Give the two that belong together, or index the folder again."
         )
     return collection
+
+
+def _stored(folder: Path, index_dir: Path | None, rebuild: bool) -> IndexSettings:
+    with contextlib.suppress(DamagedIndexError) if rebuild else contextlib.nullcontext():
+        return stored_settings(folder, index_dir) or IndexSettings()
+    return IndexSettings()
 
 
 def _segmentation_folder(path: Path) -> Path:

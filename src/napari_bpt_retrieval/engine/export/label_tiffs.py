@@ -39,6 +39,7 @@ def _write(path: Path, image: ImageHits, *, ids: bool) -> None:
         shape=(*image.plane_counts, *image.shape),
         dtype=dtype,
         byteorder="<",
+        ome=False,  # or a name would decide
         photometric="minisblack",
         compression="zlib",
         rowsperstrip=strip_rows,

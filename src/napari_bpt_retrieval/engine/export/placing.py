@@ -128,7 +128,7 @@ def _file_names(paths: list[str]) -> list[str]:
         "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in path.split("/") if part) or "_"
         for path in paths
     ]
-    stems = [name.removesuffix(PurePosixPath(name).suffix) for name in safe]
+    stems = [name.removesuffix(PurePosixPath(name).suffix).removesuffix(".ome") for name in safe]
     counts = Counter(stem.casefold() for stem in stems)
     names: dict[str, str] = {}
     for whole, stem in zip(safe, stems, strict=True):

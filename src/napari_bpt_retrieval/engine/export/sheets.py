@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export.placing import readable
+from napari_bpt_retrieval.engine.export.placing import by_file, readable
 from napari_bpt_retrieval.engine.export.tables import verdict
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
 from napari_bpt_retrieval.engine.images import EXPORT_MARK
@@ -80,12 +80,16 @@ def _cells(hits: Sequence[Hit], example: Example | None, first_id: int) -> list[
         picture = example_thumbnail(example, _SIZE, hits[0].space if hits else None)
         path = example.image.source.path
         cells.append(_Cell(picture, "Query", readable(path.name) if path else ""))
+    pictures = {}
+    for numbered in by_file(hits).values():
+        source = numbered[0][1].open_source()
+        pictures |= {hit: thumbnail(hit, _SIZE, source=source) for _, hit in numbered}
     for number, hit in enumerate(hits, start=first_id):
         missing = sum(region.missing for region in hit.regions)
         notes = [verdict(hit)] * bool(hit.grade) + [f"{missing} missing"] * bool(missing)
         title = f"#{number}   {hit.distance:.3f}   {', '.join(notes)}"
         name = readable(hit.path.as_posix()) + (f" {list(hit.plane)}" if hit.plane else "")
-        cells.append(_Cell(thumbnail(hit, _SIZE), title, name, _INKS[verdict(hit)]))
+        cells.append(_Cell(pictures[hit], title, name, _INKS[verdict(hit)]))
     return cells
 
 

@@ -32,10 +32,14 @@ _TOO_DARK = 64
 
 
 def thumbnail(
-    hit: Hit, size: int, colours: Mapping[int, Colour] | None = None
+    hit: Hit, size: int, colours: Mapping[int, Colour] | None = None, source: Source | None = None
 ) -> NDArray[np.uint8]:
-    """The hit and its surroundings as (size, size, 3), outlined in its labels' colours."""
-    return _drawn(hit.open_source(), hit.plane, hit.box, hit.crop(), hit.space, size, colours or {})
+    """The hit and its surroundings as (size, size, 3), outlined in its labels' colours.
+
+    Give the hits of one file the same `source`, so that it is decoded once.
+    """
+    source = source or hit.open_source()
+    return _drawn(source, hit.plane, hit.box, hit.crop(), hit.space, size, colours or {})
 
 
 def example_thumbnail(example: Example, size: int, space: Space | None) -> NDArray[np.uint8]:

@@ -27,10 +27,11 @@ class LabelFile:
     """An open label image. As with a Source, keep one for all its windows; threads may share it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._name = Path(path).name
+        path = Path(path).expanduser()
+        self._name = path.name
         self._lock = threading.Lock()
         with explained(self._name):
-            self._rasters = [_as_stack(each) for each in file_rasters(Path(path), None, raw=True)]
+            self._rasters = [_as_stack(each) for each in file_rasters(path, None, raw=True)]
 
     def read(
         self, info: PlaneInfo, window: Window | None = None, shape: Shape | None = None

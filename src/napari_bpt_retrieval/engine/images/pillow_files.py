@@ -1,6 +1,8 @@
 """JPEG, PNG, WebP, BMP and GIF files, which decode whole."""
 
+import contextlib
 import io
+import struct
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,8 +51,10 @@ def pillow_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         frames = _Frames(path, header, raw)
         reductions = _JPEG_REDUCTIONS if header.format == "JPEG" else ()
         drafts = [_Frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
-        # The PNG class's own getexif decodes the pixels.
-        orientation = Image.Image.getexif(header).get(ExifTags.Base.Orientation)
+        orientation = None
+        with contextlib.suppress(SyntaxError, struct.error):  # viewers ignore a broken tag too
+            # The PNG class's own getexif decodes the pixels.
+            orientation = Image.Image.getexif(header).get(ExifTags.Base.Orientation)
     return [
         Raster(
             [frames, *drafts],

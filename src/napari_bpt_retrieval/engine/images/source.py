@@ -137,7 +137,7 @@ def open_source(image: Any, axes: str | None = None) -> Source:
     if isinstance(image, Picture):
         return Source([picture_raster(image)])
     if isinstance(image, str | os.PathLike):
-        path, setting = Path(image).absolute(), checked_axes(axes) if axes else None
+        path, setting = Path(image).expanduser().absolute(), checked_axes(axes) if axes else None
         with explained(path.name):
             return Source(file_rasters(path, setting), path)
     return array_source([image], axes)

@@ -139,8 +139,8 @@ class Space:
         """Refuse a query whose channels cannot be told apart from those that it lacks."""
         picture = self.as_read(picture)
         count = len(picture.channel_names)
-        fits = count in (*self.channel_counts, len(self._places))
-        if not (fits or picture.colour or (count == 1 and self.colour)):
+        photographs = (picture.colour or count == 1) and (self.colour or len(self.layout) == 1)
+        if not (photographs or count in (*self.channel_counts, len(self._places))):
             counts = " or ".join(map(str, self.channel_counts))
             raise QueryError(
                 f"The query image has {count} channel(s), but the collection's have {counts}. "

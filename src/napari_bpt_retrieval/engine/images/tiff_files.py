@@ -1,6 +1,7 @@
 """What the tags and the OME or ImageJ metadata of a TIFF say about its axes and values."""
 
 import functools
+import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,10 +39,22 @@ def tiff_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         pyramids = _pyramids(file)
         if not pyramids:
             raise ImageError("it holds no image")
+        if _is_cut_off(file):
+            raise ImageError("it is cut off")
         rasters = [_raster(path, levels, setting, raw) for levels in pyramids]
         if len(described) == len(rasters):
             return [_with_ome(*pair) for pair in zip(rasters, described, strict=True)]
         return rasters
+
+
+def _is_cut_off(file: tifffile.TiffFile) -> bool:
+    """Whether the last page points to one past the end; tifffile only logs that, and reads on."""
+    handle, layout = file.filehandle, file.tiff
+    handle.seek(file.pages.next_page_offset or 0)
+    pointer = handle.read(layout.offsetsize)
+    return len(pointer) < layout.offsetsize or bool(
+        struct.unpack(layout.offsetformat, pointer)[0] >= handle.size
+    )
 
 
 def _spans_files(ome: ElementTree.Element) -> bool:
