@@ -99,6 +99,18 @@ def test_channels_are_chosen_before_indexing(session, tmp_path):
     assert library.index.space.names == ("GFP",)
 
 
+def test_a_segmentations_objects_can_be_searched_alone(searched, tmp_path):
+    halves = np.zeros(scenes.SHAPE, np.uint8)
+    halves[24:40, 24:57], halves[40:57, 24:57] = 1, 2
+    (tmp_path / "masks").mkdir()
+    iio.imwrite(tmp_path / "masks" / "a.png", halves)
+    library = searched.library
+    library.configure(replace(library.settings, segmentations=tmp_path / "masks"))
+    searched.tuning.edit(objects_only=True)
+    settle(searched)
+    assert sorted(hit.box for hit in searched.review.rows) == [(24, 24, 40, 57), (40, 24, 57, 57)]
+
+
 def test_a_damaged_index_offers_a_rebuild(session, photos):
     next((photos / ".bpt-index").glob("*.json")).write_text("{")
     session.library.choose(photos)

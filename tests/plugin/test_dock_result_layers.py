@@ -86,6 +86,7 @@ def test_edits_to_a_kept_mask_are_what_gets_exported(found, session, tmp_path, w
     files = exported_labels(session, tmp_path / "out", within_cutoff=within_cutoff)
     assert np.array_equal(files["a"] > 0, kept.data > 0)
     assert len(np.unique(files["a"])) == 3
+    assert session.review.grade == 1
     assert len(files) == (4 if within_cutoff else 1)
 
 

@@ -7,6 +7,7 @@ import pytest
 from plugin import scenes
 from plugin.scenes import DISC_COUNT, errors, is_disc, settle
 
+from napari_bpt_retrieval.engine.search import layout
 from napari_bpt_retrieval.plugin.model import searcher
 
 
@@ -96,6 +97,16 @@ def test_undoing_a_learned_rejection_brings_the_hit_back(searched):
         hit.path == rejected.path and scenes.iou(hit.mask(), rejected.mask()) > 0.85
         for hit in searched.review.rows
     )
+
+
+def test_hits_that_are_not_proven_say_so(searched, paint, monkeypatch):
+    assert searched.notices.get("unproven") is None
+    monkeypatch.setattr(layout, "MOST_STEPS", 1)
+    searched.query.start_over()
+    paint(scenes.disc(*scenes.QUERY_DISC) + 2 * scenes.square())
+    searched.searcher.search()
+    settle(searched)
+    assert "not proven" in searched.notices.get("unproven").text
 
 
 def test_best_per_image_and_search_within_these(searched):

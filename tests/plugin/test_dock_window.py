@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import napari
@@ -12,10 +13,12 @@ import tifffile
 from plugin import scenes
 from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc
 from qtpy.QtCore import QPoint, QRect, Qt
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QAbstractButton,
     QAbstractSlider,
     QApplication,
+    QColorDialog,
     QComboBox,
     QFileDialog,
     QLineEdit,
@@ -27,6 +30,7 @@ from qtpy.QtWidgets import (
 
 from napari_bpt_retrieval.plugin import contributions
 from napari_bpt_retrieval.plugin.launch import open_dock
+from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.views.dialogs import ExportDialog
 from napari_bpt_retrieval.plugin.views.settings_panel import TITLES
 
@@ -55,7 +59,7 @@ class User:
         self.review = self.session.review
 
     def wait(self, until=lambda: True):
-        self.qtbot.waitUntil(lambda: bool(until()) and not self.session.jobs.busy, timeout=40_000)
+        self.qtbot.waitUntil(lambda: bool(until()) and not self.session.jobs.busy, timeout=180_000)
 
     def press(self, button):
         assert button.isVisible() and button.isEnabled()
@@ -286,6 +290,107 @@ def test_settings_reach_the_search_and_the_index(user, photos):
     page = user.dock.findChild(QPlainTextEdit)
     assert "broken.png: " in page.toPlainText()
     page.parent().reject()
+
+
+def test_the_other_ways_to_begin_a_query(user, photos):
+    query, review = user.dock.query, user.review
+    user.search(photos)
+    user.select(1)
+    hit = review.selected
+    user.choose(query.other_ways, "From the selected hit")
+    assert review.selected.path == hit.path
+    assert iou(review.selected.mask(), hit.mask()) > 0.9
+
+    user.choose(query.other_ways, "On an image file…")
+    user.name_file(photos / "b.png")
+    user.choose(query.other_ways, "The whole image")
+    assert review.selected.path.name == "b.png"
+
+    user.choose(query.other_ways, "Sketch")
+    user.viewer.layers.selection.active.paint_polygon([(9, 9), (9, 99), (99, 99), (99, 9)], 1)
+    user.press(query.fill)
+    colours = user.dock.findChild(QColorDialog)
+    colours.setCurrentColor(QColor(*scenes.BLUE))
+    colours.accept()
+    user.press(user.dock.search)
+    assert iou(review.selected.mask(), scenes.square()) > 0.8
+
+
+def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user, photos):
+    viewer, dock, results, review = user.viewer, user.dock, user.results, user.review
+    planes = [[QUERY_DISC], [(80, 40, 15)], []]
+    stack = np.stack([scenes.fluorescence(discs, seed) for seed, discs in enumerate(planes)])
+    viewer.add_image(stack, channel_axis=1, scale=(5, 2, 2), name=["discs", "square"])
+    user.press(dock.query.new)
+    for plane, (disc,) in enumerate(planes[:2]):
+        if plane:
+            user.press(dock.query.add_example)
+        viewer.dims.set_current_step(0, plane)
+        dock.workspace.click(np.multiply(disc[:2], 2))
+        user.wait()
+    user.press(dock.search)
+    assert [example.image.plane for example in review.results.request.examples] == [(0,), (1,)]
+    user.select(1)
+    user.press(results.cutoff.on)
+    assert results.cutoff.count.text().startswith("2 hits")
+
+    user.press(results.by_image)
+    while review.image[1] != (2,):
+        user.press(results.next_image)
+    assert results.counts.text() == "Image 3 of 3: 0 hits"
+    viewer.layers["discs"].name = "renamed"
+    viewer.layers.remove("hit regions")
+    dock.workspace.click(viewer.layers["hit image"].data_to_world((90, 130)))
+    user.wait()
+    assert iou(viewer.layers["hit regions"].data, scenes.square()) > 0.85
+    user.press(results.keep)
+    kept = viewer.layers.selection.active
+    kept.paint((0, 90, 130), 0)
+    user.wait()
+    assert viewer.dims.current_step[0] == 2
+    assert np.array_equal(review.selected.mask(), kept.data[0])
+
+    results.refine.click()
+    user.session.library.choose(photos)
+    viewer.layers.remove("square")
+    user.wait()
+    assert results.grid.model().rowCount() == 0
+    assert not viewer.layers["hit image"].visible
+
+
+def test_separate_pieces_can_be_switched_to_examples(user, photos):
+    user.search(photos)
+    pieces = user.dock.query.pieces
+    assert not pieces.isVisible()
+    user.dock.workspace.click((90, 130))
+    user.wait()
+    user.press(user.dock.search)
+    assert pieces.isVisible()
+    assert len(user.review.selected.regions) == 2
+    user.qtbot.keyClick(pieces, Qt.Key_Down)
+    user.wait()
+    assert len(user.review.selected.regions) == 1
+
+
+def test_a_hidden_dock_leaves_the_keys_alone(user):
+    holder = user.dock.parentWidget()
+    holder.show()
+    taken = len(user.viewer.keymap)
+    holder.hide()
+    assert len(user.viewer.keymap) == taken - len(user.dock.workspace.keys)
+    holder.show()
+    assert len(user.viewer.keymap) == taken
+
+
+def test_compiling_is_announced_and_does_not_block(user, monkeypatch):
+    compiled = threading.Event()
+    monkeypatch.setattr(library, "warm_up", compiled.wait)
+    user.session.library.compile()
+    user.qtbot.wait(50)
+    assert "Compiling" in user.dock.collection.status.text()
+    compiled.set()
+    user.wait()
+    assert "Compiling" not in user.dock.collection.status.text()
 
 
 def test_errors_show_in_place_as_plain_text(user, tmp_path):

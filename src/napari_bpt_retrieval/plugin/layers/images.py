@@ -1,5 +1,6 @@
 """The viewer's images: which layers belong together, and what their pixels are."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -96,7 +97,7 @@ class ImageLayers:
         if self._session.searcher.request is None:
             self._names.clear()
         for first, *_ in users:
-            name = first.name
+            name = re.sub(r"[/\\]|^\.*$", "_", first.name)  # hits name their image by a path
             while first not in self._names and name in self._names.values():
                 name += "+"
             self._names.setdefault(first, name)

@@ -61,7 +61,8 @@ class KeptLayers:
         self._kept = [kept for kept in self._kept if kept.layer in self._viewer.layers]
         for kept in self._kept:
             if kept.layer in edited and kept.plane().shape == kept.masks.shape:
-                kept.masks.read_edits(kept.plane(), self._session.label_for_missed())
+                for mark in kept.masks.read_edits(kept.plane(), self._session.label_for_missed()):
+                    self._session.review.select_when_listed(mark.key)
         self._show_features()
 
     def _add(self, excerpt: Excerpt, hits: Sequence[Hit]) -> None:

@@ -69,7 +69,7 @@ class Preview:
         self.regions.data, self.regions.editable = scene.labels, False
         if before is None or before.colours != scene.colours:
             self.regions.colormap = colormap(scene.colours)
-        if self.regions.contour != (width := 1 if max(shape) < 400 else 2 + max(shape) // 1000):
+        if self.regions.contour != (width := min(3, 1 + max(shape) // 350)):
             self.regions.contour = width
         for layer in (self.image, self.regions):
             if not np.array_equal(layer.affine.affine_matrix, matrix):

@@ -31,8 +31,10 @@ def same_object(first: Mark, second: Mark) -> bool:
 
 
 def _drawn(hits: list[Hit]) -> list[Hit]:
-    """Draw the masks now, so that the main thread never has to."""
-    return list({hit.key: hit for hit in hits}.values())
+    """Draw and explain the hits now; they keep both, so the main thread never waits for them."""
+    for hit in hits:
+        _ = hit.key, hit.regions
+    return hits
 
 
 class HitLists:

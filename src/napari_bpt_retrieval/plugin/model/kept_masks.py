@@ -50,8 +50,8 @@ class KeptMasks:
             self._draw(labels, self._objects[-1], mark)
         self._note_what_shows(labels)
 
-    def read_edits(self, labels: Paint, new_region: int) -> None:
-        """An edited mask is accepted, an erased one rejected, and a new value is a new object."""
+    def read_edits(self, labels: Paint, new_region: int) -> list[Mark]:
+        """Accept edited masks and new values, reject erased masks, and return the accepted."""
         boxes = _boxes(labels)
         known = {value for each in self._objects for value in each.regions}
         self._objects += [
@@ -75,6 +75,7 @@ class KeptMasks:
                 add.append(replace(now, grade=grade if grade > 0 else 1.0))
             each.mark = now
         self._marks.change(add, remove)
+        return [mark for mark in add if mark.grade > 0]
 
     def follow_marks(self, labels: Paint) -> bool:
         """Draw again what an undone mark has brought back, and tell whether there was any."""

@@ -197,16 +197,23 @@ class Library:
         ):
             offer = self.finer_offer(error.smallest_object)
         elif isinstance(error, DamagedIndexError):
-            offer = Offer("Rebuild", partial(self.build, rebuild=True))
+            offer = self._rebuild_offer()
         elif isinstance(error, StaleHitError):
             offer = Offer("Update index", self.build)
         self._notices.error(topic, error, offer)
+
+    def offer_rebuild(self) -> None:
+        text = "Discard the index, and index every image again?"
+        self._notices.tell("index", text, self._rebuild_offer())
 
     def finer_offer(self, smallest_object: int) -> Offer:
         return Offer(
             f"Index at {smallest_object} px",
             lambda: self.configure(replace(self.settings, smallest_object=smallest_object)),
         )
+
+    def _rebuild_offer(self) -> Offer:
+        return Offer("Rebuild", partial(self.build, rebuild=True))
 
     def _index_folder(
         self, folder: Path, settings: IndexSettings | None, rebuild: bool, reuse: bool, job: Job

@@ -88,7 +88,7 @@ class Review:
             self.running_out.emit()
 
     def select_when_listed(self, key: Hashable) -> None:
-        """Follow a mark that is about to be made, without moving the camera."""
+        """Go to a new mark as soon as it is in the lists, without moving the camera."""
         self._wanted = key
 
     def step(self, rows: int) -> None:

@@ -31,8 +31,9 @@ ACCEPTED: Colour = (30, 190, 80)
 REJECTED: Colour = (230, 50, 50)
 SELECTED: Colour = (255, 255, 255)
 
-#: The preview has at most this many pixels a side, so that it swaps quickly.
-LONGEST_SIDE = 1600
+#: The preview has at most this many pixels a side, so that it swaps quickly: for one hit, and
+#: for all in an image, where the user zooms in to look for missed ones.
+LONGEST_SIDE, LONGEST_WHOLE_SIDE = 900, 2048
 #: A small hit is shown with this many times its own extent, and this many pixels at least.
 CONTEXT, LEAST_CONTEXT = 5, 192
 #: As many colours as napari's label maps hold.
@@ -45,6 +46,10 @@ class Backdrop:
     image: ImageKey
     window: Window
     pixels: NDArray[np.uint8]
+
+    def shows(self, index: Index, image: ImageKey, window: Window, size: tuple[int, int]) -> bool:
+        own = self.index, self.image, self.window, self.pixels.shape[:2]
+        return own == (index, image, window, size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +145,9 @@ def _compose(
     shape = image_shape(cast.index, cast.image)
     window = (0, 0, *shape) if cast.whole else _context(hits[0].box, shape)
     view = cast.index, cast.image, window
-    if backdrop is None or (backdrop.index, backdrop.image, backdrop.window) != view:
-        picture = read_picture(*view, fitted_shape(size_of(window), LONGEST_SIDE))
+    size = fitted_shape(size_of(window), LONGEST_WHOLE_SIDE if cast.whole else LONGEST_SIDE)
+    if backdrop is None or not backdrop.shows(*view, size):
+        picture = read_picture(*view, size)
         backdrop = Backdrop(*view, to_display(picture, cast.index.space))
     labels = np.zeros(backdrop.pixels.shape[:2], np.uint16)
     palette: dict[int, Colour] = {}

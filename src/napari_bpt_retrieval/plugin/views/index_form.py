@@ -28,7 +28,7 @@ class IndexForm(Form):
         self.apply = button("Apply", self._apply, "Index anew with these settings.")
         self.update_index = button("Update", library.build, "Take in new and changed files.")
         self.rebuild = button(
-            "Rebuild", partial(library.build, rebuild=True), "Discard the index, and make it again."
+            "Rebuild", library.offer_rebuild, "Discard the index, and make it again."
         )
         self.add_wide(self.apply, self.update_index, self.rebuild)
         for position, name in enumerate(channels if len(channels) > 1 else ()):

@@ -158,7 +158,7 @@ class QueryBar(QWidget):
             size = reading.sizes.get(label, 0) if reading else None
             required = "!" if label in self._tuning.settings.required else ""
             chip.setIcon(QIcon(swatch))
-            chip.setText(f"{label}{required}: " + ("…" if size is None else f"{size:,} px"))
+            chip.setText(f"{label}{required}: " + ("…" if size is None else _area(size)))
             chip.setChecked(label == query.label)
 
     def _hint(self) -> str:
@@ -173,3 +173,7 @@ class QueryBar(QWidget):
         facts = [f"{len(self._query.drafts)} examples"] * (len(self._query.drafts) > 1)
         facts += [f"painted on slice {', '.join(map(str, position))}"] * bool(position)
         return "; ".join(facts).capitalize()
+
+
+def _area(pixels: int) -> str:
+    return f"{pixels:,} px" if pixels < 100_000 else f"{pixels / 1e6:.2f} Mpx"

@@ -18,12 +18,19 @@ class WhyBars(QWidget):
         super().__init__()
         self._session = session
         self.rows: list[tuple[int, dict[str, float]]] = []
+        self._columns: list[str] = []
         session.review.moved.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
-        hit = self._session.review.selected
-        titles = {each.name: each.label for each in self._session.library.method.descriptors}
+        review, hit = self._session.review, self._session.review.selected
+        descriptors = review.lists.results.method.descriptors if review.lists else ()
+        titles = {each.name: each.label for each in descriptors}
+        # The columns are the terms of all listed hits, so that they stay put from hit to hit.
+        regions = [region for each in (*review.rows, *review.on_show) for region in each.regions]
+        used = {name for region in regions for name, value in region.terms.items() if value > 0}
+        order = [*titles, *sorted(used - titles.keys())]
+        self._columns = [titles.get(name, name) for name in order if name in used]
         self.rows = [
             (region.label, {titles.get(name, name): value for name, value in region.terms.items()})
             for region in (hit.regions if hit else ())
@@ -38,13 +45,13 @@ class WhyBars(QWidget):
         self.update()
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
-        names = list(dict.fromkeys(n for _, terms in self.rows for n, v in terms.items() if v > 0))
-        if not names:
+        names = self._columns
+        if not (names and self.rows):
             return
         lists, colours = self._session.review.lists, self._session.query.colours
         # One scale for all hits, so that a good match has short bars.
         longest = max(value for _, terms in self.rows for value in terms.values())
-        scale = max(longest, lists.reach / 2 / len(self.rows) if lists else 0)
+        scale = max(longest, lists.reach / 2 / len(self.rows) if lists else 0) or 1
         painter = QPainter(self)
         font = painter.font()
         font.setPixelSize(HEADER - 4)
