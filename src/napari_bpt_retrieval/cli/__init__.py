@@ -1,5 +1,6 @@
 """The `bpt-retrieval` command."""
 
+import gc
 import io
 import logging
 import sys
@@ -31,6 +32,8 @@ for command in (index, search, info, demo):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit."""
+    if arguments is None:  # our own process: sweeping its imports costs a sixth of a search
+        gc.freeze()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console may lack a file name's script
             stream.reconfigure(errors="backslashreplace")
