@@ -80,7 +80,7 @@ def _cells(hits: Sequence[Hit], example: Example | None, first_id: int) -> list[
         picture = example_thumbnail(example, _SIZE, hits[0].space if hits else None)
         path = example.image.source.path
         cells.append(_Cell(picture, "Query", readable(path.name) if path else ""))
-    pictures = {}
+    pictures: dict[Hit, NDArray[np.uint8]] = {}
     for numbered in by_file(hits).values():
         source = numbered[0][1].open_source()
         pictures |= {hit: thumbnail(hit, _SIZE, source=source) for _, hit in numbered}
