@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
 from napari_bpt_retrieval.engine.descriptors.position import Position
 from napari_bpt_retrieval.engine.descriptors.shape import Shape
 from napari_bpt_retrieval.engine.descriptors.size import LogSize, PrincipalSize
-from napari_bpt_retrieval.engine.descriptors.structure import describe_looks
+from napari_bpt_retrieval.engine.descriptors.structure import describe_leaf_map, describe_looks
 from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
@@ -67,7 +67,8 @@ class Method:
         """
         image_shape = image_shape or picture.shape
         pixels = pixels_of(picture, space, window or (0, 0, *image_shape), image_shape)
-        return self.describe_scene(grow_scene(pixels, self.tree, smallest, objects))
+        scene = grow_scene(pixels, self.tree, smallest, objects)
+        return self.describe_scene(scene) | describe_leaf_map(scene)
 
     def describe_scene(self, scene: Scene) -> Arrays:
         arrays = describe_structure(scene) | (describe_looks(scene) if self.refines_masks else {})
@@ -106,10 +107,10 @@ DEFAULT = Method(
     descriptors=(
         Wholeness(2.5),
         LogSize(2.5),
-        Texture(3.5),
+        Texture(4),
         Colour(2.5),
-        Surroundings(2.2),
-        Shape(2),
+        Surroundings(2.5),
+        Shape(1.8),
         Position(0),
         Orientation(0),
     ),
@@ -121,7 +122,7 @@ DEFAULT = Method(
 def get_method(name: str, model: str | None = None) -> Method:
     """Return the method called `name`. `model` names the learned method's weights."""
     if name == "learned":
-        descriptors = (*DEFAULT.descriptors, Learned(28, model or DEFAULT_MODEL))
+        descriptors = (*DEFAULT.descriptors, Learned(38, model or DEFAULT_MODEL))
         return replace(DEFAULT, name=name, descriptors=descriptors)
     if name not in METHOD_NAMES:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHOD_NAMES)}.")

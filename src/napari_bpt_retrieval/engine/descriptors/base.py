@@ -26,6 +26,8 @@ class Specimen:
     node: int  # numbered through the block
     leaves: NDArray[np.bool_]  # those of the item that its mask covers
     grade: float = 1.0  # from -1, rejected, to 1, accepted
+    # For paint: the nodes of its own image's tree that are most like it, graded by their share.
+    kin: tuple["Specimen", ...] = ()
 
     @classmethod
     def of_node(cls, block: Block, node: int) -> "Specimen":
@@ -33,6 +35,11 @@ class Specimen:
         leaves = np.zeros(block.leaf_starts[item + 1] - block.leaf_starts[item], bool)
         leaves[slice(*block.spans[node])] = True
         return cls(block, item, node, leaves)
+
+    def typical_row(self, name: str) -> Doubles:
+        """Its row, blended with its kin's, since what is searched is nodes and not outlines."""
+        own = self.row(name).astype(np.float64)
+        return np.asarray(own + sum(node.grade * (node.row(name) - own) for node in self.kin))
 
     def row(self, name: str) -> Any:
         """Its node's row of a per-node array."""
@@ -86,6 +93,10 @@ class Descriptor(ABC, Generic[Probe]):
         self, probe: Probe, block: Block, factor: float, totals: Floats
     ) -> None:
         """Add `factor` times a cheap lower bound on every node's distance to `totals`."""
+
+    def gaps(self, probe: Probe, block: Block, nodes: Longs) -> Floats | None:
+        """Return how far the nodes' distances lie above their bounds, if that is quick to tell."""
+        return None
 
     def leaf_evidence(self, probe: Probe, block: Block, item: int) -> Doubles | None:
         """Score an item's leaves from 0, background, to 1, object, if it can tell them apart."""

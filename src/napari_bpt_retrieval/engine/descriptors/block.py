@@ -115,6 +115,18 @@ class Block:
         running, spans = np.concatenate([[0], np.cumsum(leaf_values)]), self.item_spans(item)
         return np.asarray(running[spans[:, 1]] - running[spans[:, 0]], np.float64)
 
+    def leaves_under(
+        self, item: int, chosen: NDArray[np.bool_], apart_from: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
+        """Return the leaves of those `chosen` nodes of an item that hold no leaf of `apart_from`."""
+        start, stop = self.item_spans(item)[chosen].T
+        running = np.concatenate([[0], np.cumsum(apart_from)])
+        clear, count = running[start] == running[stop], len(running)
+        steps = np.bincount(start[clear], minlength=count) - np.bincount(
+            stop[clear], minlength=count
+        )
+        return np.cumsum(steps)[:-1] > 0
+
     def _aligned(self, name: str, starts: Longs, width: int | None) -> NDArray[Any]:
         if name not in self._checked:
             require(np.array_equal(self.columns.offsets(name), starts))

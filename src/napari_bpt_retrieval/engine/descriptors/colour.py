@@ -8,7 +8,7 @@ from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 from napari_bpt_retrieval.engine.tree.scene import HISTOGRAM_BINS
 
-_WAVES = (2, 1, 3, 4, 0, 5, 6, 7)  # cosines over the bins, by how much they tell regions apart
+_WAVES = 6  # cosines over the bins; the constant one and the higher ones hardly vary
 _LIGHTNESS_WEIGHT = 0.5  # beside chroma; light changes more than hue does
 
 
@@ -17,10 +17,11 @@ def histogram_features(histograms: Doubles, n_waves: int) -> Doubles:
 
     The transform keeps distances, and smooth histograms need few coefficients.
     """
-    waves = np.array(_WAVES[:n_waves])
+    waves = np.arange(1, n_waves + 1)
     basis = np.cos(np.pi * (np.arange(HISTOGRAM_BINS)[:, None] + 0.5) * waves / HISTOGRAM_BINS)
     roots = np.sqrt(histograms).reshape(-1, histograms.shape[1] // HISTOGRAM_BINS, HISTOGRAM_BINS)
-    features = np.einsum("ncb,bw->nwc", roots, basis / np.linalg.norm(basis, axis=0))
+    unit = np.ascontiguousarray((basis / np.linalg.norm(basis, axis=0)).T)
+    features = np.einsum("ncb,wb->nwc", roots, unit)
     return np.asarray(features.reshape(len(roots), n_waves * roots.shape[1]), np.float64)
 
 
@@ -38,10 +39,10 @@ class Colour(VectorDescriptor):
     smallest_scale = 0.15
 
     def features(self, scene: Scene) -> Doubles:
-        return histogram_features(scene.histograms, len(_WAVES))
+        return histogram_features(scene.histograms, _WAVES)
 
     def head_width(self, signed: tuple[bool, ...]) -> int:
         return 4 * len(signed)
 
     def feature_weights(self, matching: Matching) -> Doubles:
-        return np.tile(channel_emphasis(matching), len(_WAVES))
+        return np.tile(channel_emphasis(matching), _WAVES)

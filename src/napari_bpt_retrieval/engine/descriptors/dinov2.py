@@ -46,15 +46,19 @@ def _load(name: str) -> Any:
     return model.to("cuda" if torch.cuda.is_available() else apple).eval()
 
 
+def patch_grid(shape: tuple[int, ...], n_features: int) -> tuple[int, int]:
+    """Return the rows and columns of patches for an image; it is resized to fit them."""
+    most = _FEATURE_BUDGET // n_features
+    side = max((shape[0] * shape[1] / most) ** 0.5, _FINEST_PATCH)
+    return max(int(shape[0] / side), 1), max(int(shape[1] / side), 1)
+
+
 def patch_features(name: str, rgb: NDArray[np.uint8]) -> Floats:
     """Return unit vectors on a grid that covers the whole image: (rows, columns, features)."""
     model = load_model(name)
     import torch
 
-    height, width = rgb.shape[:2]
-    most = _FEATURE_BUDGET // model.config.hidden_size
-    side = max((height * width / most) ** 0.5, _FINEST_PATCH)
-    rows, columns = max(int(height / side), 1), max(int(width / side), 1)
+    rows, columns = patch_grid(rgb.shape[:2], model.config.hidden_size)
     values = (rgb / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
     with torch.inference_mode():
         image = torch.from_numpy(values.astype(np.float32)).permute(2, 0, 1)[None]

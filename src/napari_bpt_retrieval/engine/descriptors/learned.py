@@ -132,15 +132,20 @@ def _encode(features: Floats) -> Codes:
     return np.asarray(levels[..., : count // 2] | levels[..., count // 2 :] << 4, np.uint8)
 
 
+def decode(codes: Codes) -> Floats:
+    """Return stored patches' features, still rotated, which changes no angle."""
+    levels = np.hstack([codes & 15, codes >> 4]).astype(np.float32) - np.float32(7.5)
+    return np.asarray(levels * np.float32(_STEP / levels.shape[1] ** 0.5), np.float32)
+
+
 def _leaf_features(codes: Codes, links: Links, n_leaves: int) -> Floats:
     from scipy.sparse import csr_array
 
     require((links[:, :2] < (n_leaves, len(codes))).all())
-    patches = np.hstack([codes & 15, codes >> 4]).astype(np.float32) - np.float32(7.5)
     leaf, patch, pixels = links.T.astype(np.int64)
-    shares = pixels / np.bincount(leaf, pixels, n_leaves)[leaf] * _STEP / patches.shape[1] ** 0.5
+    shares = pixels / np.bincount(leaf, pixels, n_leaves)[leaf]
     pooling = csr_array((shares.astype(np.float32), (leaf, patch)), shape=(n_leaves, len(codes)))
-    return np.asarray(pooling @ patches, np.float32)
+    return np.asarray(pooling @ decode(codes), np.float32)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Size, in full-size pixels: as the papers compare it, and on a log scale with a range."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class LogSize(VectorDescriptor):
         return 1
 
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
+        example = replace(example, kin=())  # the size is the paint's
         if matching.size_range is None:
             return super().probe(example, marks, matching)
         ball, (low, high) = super().probe(example, (), matching), np.log(matching.size_range)

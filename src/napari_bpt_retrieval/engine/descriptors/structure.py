@@ -29,7 +29,6 @@ def describe_structure(scene: Scene) -> Arrays:
             f"It falls into more than {MOST_LEAVES} separate pieces or segmented objects. "
             "Raise smallest_object, or fill its transparent pixels."
         )
-    leaf_map = (leaves.partition.labels + 1).astype("<u2")
     contrast = np.minimum(graph.contrast / graph.length / CONTRAST_STEP, 255)
     edges = np.column_stack([graph.ends, np.minimum(graph.length, 2**16 - 1), np.rint(contrast)])
     geometry = np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
@@ -39,8 +38,13 @@ def describe_structure(scene: Scene) -> Arrays:
         "node.kind": _kinds(scene),
         "leaf.extent": np.column_stack([leaves.area, graph.border]).astype(np.float32),
         "leaf.edges": edges.astype(np.uint16),
-        "leaf.map": np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8),
     }
+
+
+def describe_leaf_map(scene: Scene) -> Arrays:
+    """Return what masks are drawn from: each pixel's leaf plus 1, compressed."""
+    leaf_map = (scene.leaves.partition.labels + 1).astype("<u2")
+    return {"leaf.map": np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8)}
 
 
 def _kinds(scene: Scene) -> NDArray[np.uint8]:

@@ -8,7 +8,7 @@ from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
-_WAVES = 6
+_WAVES = 5
 
 
 class Surroundings(VectorDescriptor):
@@ -24,7 +24,7 @@ class Surroundings(VectorDescriptor):
         return np.hstack([direction, histogram_features(scene.outside_histograms, _WAVES)])
 
     def head_width(self, signed: tuple[bool, ...]) -> int:
-        return len(signed)
+        return len(signed) + 1
 
     def feature_weights(self, matching: Matching) -> Doubles:
         return np.tile(matching.channel_weights, 1 + _WAVES)

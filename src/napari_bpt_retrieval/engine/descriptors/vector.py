@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.tree import Scene
@@ -61,7 +61,7 @@ class VectorDescriptor(Descriptor[Ball]):
         return {self.name: rows, f"{self.name}.head": head}
 
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        centre = example.row(self.name).astype(np.float64)
+        centre = example.typical_row(self.name)
         weights = np.ones_like(centre) * self.feature_weights(matching) * self.step**2
         if marks:
             rows = np.array([mark.row(self.name) for mark in marks], np.float64)
@@ -70,19 +70,32 @@ class VectorDescriptor(Descriptor[Ball]):
         return Ball(centre.astype(np.float32), weights.astype(np.float32))
 
     def distances(self, probe: Ball, block: Block, nodes: Longs) -> Floats:
-        distances = np.empty(len(nodes), np.float32)
-        rows = block.per_node(self.name, len(probe.centre))
-        _row_distances(rows, nodes, probe.centre, probe.weights, probe.radius, distances)
-        return distances
+        return self._measure(probe, block, nodes, 0)
+
+    def gaps(self, probe: Ball, block: Block, nodes: Longs) -> Floats | None:
+        if not self._has_head:
+            return self.distances(probe, block, nodes)
+        width = block.per_node(f"{self.name}.head").shape[1]
+        return None if width == len(probe.centre) else self._measure(probe, block, nodes, width)
 
     def add_bounds(self, probe: Ball, block: Block, factor: float, totals: Floats) -> None:
-        if type(self).head_width is not VectorDescriptor.head_width:
+        if self._has_head:
             head = block.per_node(f"{self.name}.head")
-            width = min(head.shape[1], len(probe.centre))
+            require(head.shape[1] <= len(probe.centre))
             _add_head_distances(
-                head.reshape(-1), head.shape[1], block.node_starts, probe.centre[:width],
-                probe.weights[:width] * np.float32(factor**2), probe.radius * factor, totals,
+                head.reshape(-1), head.shape[1], block.node_starts, probe.centre,
+                np.sqrt(probe.weights) * np.float32(factor), probe.radius * factor, totals,
             )  # fmt: skip
+
+    @property
+    def _has_head(self) -> bool:
+        return self.head_width((False,)) > 0
+
+    def _measure(self, probe: Ball, block: Block, nodes: Longs, less_head: int) -> Floats:
+        distances = np.empty(len(nodes), np.float32)
+        rows = block.per_node(self.name, len(probe.centre))
+        _row_distances(rows, nodes, probe.centre, probe.weights, probe.radius, less_head, distances)
+        return distances
 
 
 def _learn(example: Doubles, rows: Doubles, grades: Doubles) -> tuple[Doubles, Doubles]:
@@ -103,19 +116,22 @@ def _learn(example: Doubles, rows: Doubles, grades: Doubles) -> tuple[Doubles, D
 
 @kernel
 def _row_distances(
-    rows: Bytes, nodes: Longs, centre: Floats, weights: Floats, radius: float, distances: Floats
-) -> None:
+    rows: Bytes, nodes: Longs, centre: Floats, weights: Floats, radius: float, less_head: int,
+    distances: Floats,
+) -> None:  # fmt: skip
+    slack, zero = np.float32(radius), np.float32(0)
     for place in range(len(nodes)):
-        row, total = rows[nodes[place]], np.float32(0)
+        node, total, head = np.uint64(nodes[place]), zero, zero
         for feature in range(len(centre)):
-            difference = np.float32(row[feature]) - centre[feature]
+            head = total if feature == less_head else head
+            difference = np.float32(rows[node, feature]) - centre[feature]
             total += weights[feature] * difference * difference
-        distances[place] = max(np.sqrt(total) - np.float32(radius), np.float32(0))
+        distances[place] = max(np.sqrt(total) - slack, zero) - max(np.sqrt(head) - slack, zero)
 
 
 @kernel
 def _add_head_distances(
-    head: Bytes, width: int, starts: Longs, centre: Floats, weights: Floats, radius: float,
+    head: Bytes, width: int, starts: Longs, centre: Floats, gains: Floats, radius: float,
     totals: Floats,
 ) -> None:  # fmt: skip
     widest = 0
@@ -124,13 +140,26 @@ def _add_head_distances(
     squares, slack, zero = np.zeros(widest, np.float32), np.float32(radius), np.float32(0)
     for item in range(len(starts) - 1):
         first, count = starts[item], starts[item + 1] - starts[item]
-        for feature in range(len(centre)):
-            values = head[first * width + feature * count :]
-            middle, weight = centre[feature], weights[feature]
-            for node in range(count):
-                difference = np.float32(values[node]) - middle
-                squares[node] += weight * difference * difference
         out = totals[first:]
+        if width == 1:
+            values, middle, gain = head[first:], centre[0], gains[0]
+            for node in range(count):
+                out[node] += max(abs(np.float32(values[node]) - middle) * gain - slack, zero)
+            continue
+        for a in range(0, width, 4):  # four features a pass; past the last, they count for nothing
+            b, c, d = min(a + 1, width - 1), min(a + 2, width - 1), min(a + 3, width - 1)
+            at_a, at_b = head[first * width + a * count :], head[first * width + b * count :]
+            at_c, at_d = head[first * width + c * count :], head[first * width + d * count :]
+            mid_a, mid_b, mid_c, mid_d = centre[a], centre[b], centre[c], centre[d]
+            gain_a, gain_b = gains[a], gains[b] if b > a else zero
+            gain_c, gain_d = gains[c] if c > b else zero, gains[d] if d > c else zero
+            kept = np.float32(a > 0)
+            for node in range(count):
+                one = (np.float32(at_a[node]) - mid_a) * gain_a
+                two = (np.float32(at_b[node]) - mid_b) * gain_b
+                three = (np.float32(at_c[node]) - mid_c) * gain_c
+                four = (np.float32(at_d[node]) - mid_d) * gain_d
+                four_squares = (one * one + two * two) + (three * three + four * four)
+                squares[node] = kept * squares[node] + four_squares
         for node in range(count):
             out[node] += max(np.sqrt(squares[node]) - slack, zero)
-            squares[node] = zero

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors import Block
+from napari_bpt_retrieval.engine.descriptors.block import Longs
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import Index, Item
+from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.scales import NodeSample
-from napari_bpt_retrieval.engine.search.scan import working_image_shapes
+from napari_bpt_retrieval.engine.search.segment_scan import working_image_shapes
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 ImageKey = tuple[str, Plane]
@@ -70,5 +72,24 @@ class Tile:
     def leaf_areas(self) -> Doubles:
         return self.block.leaf_areas(self.item)
 
+    @cached_property
+    def leaf_boxes(self) -> Longs:
+        """Each leaf's top, left, bottom and right, in working pixels."""
+        boxes = np.tile(np.array([*self.record.working_shape, 0, 0]), (len(self.leaf_areas) + 1, 1))
+        _widen_boxes(self.leaf_map(), boxes)
+        return boxes[1:]
+
     def leaf_map(self) -> NDArray[np.uint16]:
         return self.catalogue.leaf_map(self.block, self.item, self.record.working_shape)
+
+
+@kernel
+def _widen_boxes(leaf_map: NDArray[np.uint16], boxes: Longs) -> None:
+    for row in range(leaf_map.shape[0]):
+        for column in range(leaf_map.shape[1]):
+            leaf = min(leaf_map[row, column], len(boxes) - 1)
+            boxes[leaf, 0], boxes[leaf, 2] = min(boxes[leaf, 0], row), row + 1
+            boxes[leaf, 1], boxes[leaf, 3] = (
+                min(boxes[leaf, 1], column),
+                max(boxes[leaf, 3], column + 1),
+            )

@@ -123,7 +123,11 @@ def _with_structure(
 ) -> SearchSettings:
     """Learn ω_struct and ω_relpos by Eq. 6.13, leaving out references and missing regions."""
     rows = []
-    looks = planner.without_structure().regions if len(planner.regions) > 1 else ()
+    looks = (
+        planner.with_settings(replace(planner.settings, structure_weight=0)).plan().regions
+        if len(planner.regions) > 1
+        else ()
+    )
     for placed in marks:
         if placed.mark.grade > 0 and looks:
             block, shape = placed.tile.block, placed.tile.working_image_shape

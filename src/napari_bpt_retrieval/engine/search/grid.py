@@ -90,16 +90,17 @@ class Grid:
         rows, columns = np.clip(cells, 0, np.subtract(self.shape, 1)).T
         return rows, columns
 
-    def enlarge(self, labels: Labels) -> Patch:
-        """Draw working labels at full size, with smooth edges."""
+    def enlarge(self, labels: Labels, top: int = 0, left: int = 0) -> Patch:
+        """Draw working labels, which start at (top, left), at full size and with smooth edges."""
         if size_of(self.window) == self.shape or not labels.any():
-            return Patch.around(labels, *self.window[:2])
-        box = np.reshape(bounding_box(labels), (2, 2))
-        low, high = np.maximum(box[0] - 3, 0), np.minimum(box[1] + 3, self.shape)
+            return Patch.around(labels, self.window[0] + top, self.window[1] + left)
+        working = Patch.around(labels, top, left)
+        low = np.maximum(np.subtract(working.box[:2], 3), 0)
+        high = np.minimum(np.add(working.box[2:], 3), self.shape)
         start = np.ceil(low * self.step - 1e-6).astype(int)
         stop = np.floor(high * self.step + 1e-6).astype(int)
         corners = np.clip(np.array([start, stop]) / self.step - low, 0, high - low)
-        part = labels[low[0] : high[0], low[1] : high[1]]
+        part = working.within((low[0], low[1], high[0], high[1]))
         drawn = np.zeros(stop - start, labels.dtype)
         for value in np.unique(part[part > 0]):
             inside = (part == value).astype(np.float32)

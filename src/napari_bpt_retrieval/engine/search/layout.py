@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 Longs = NDArray[np.int64]
 
@@ -103,6 +104,8 @@ def match_layout(
     )  # fmt: skip
 
 
+_LANES = 64
+_ROUNDING = 1e-4  # room for single precision
 _IMAGE, _UNPROVEN, _ENOUGH, _DISJOINT, _LIMIT = range(5)
 _POSITION, _SIZE, _EXTENT, _PER_ROW, _PER_COLUMN = range(5)
 
@@ -191,6 +194,60 @@ def _assign(
 
 
 @kernel
+def _reference_bound(
+    table: Doubles, query: Doubles, weights: Doubles, reference: int, posed: bool, lanes: Floats,
+    n_rows: Longs, lowest: Doubles, limit: float, scratch: Floats, bits: Ints, steps: Longs,
+) -> float:  # fmt: skip
+    # `_narrow`'s bound, a little lower, in vector instructions; it rules out most references.
+    # lanes[region] holds COST, ROW, COLUMN and SIZE as rows. `bits` is `scratch` seen as integers,
+    # because the least of floats does not vectorise.
+    own, k = int(table[reference, REGION]), len(query)
+    scale = table[reference, SIZE] / query[own, SIZE]
+    per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
+    if weights[_EXTENT] > 0:
+        per_row = per_column = 1 / (weights[_EXTENT] * scale)
+    if not posed:
+        per_row = per_column = min(per_row, per_column)
+    row_gain = np.float32(weights[_POSITION] * per_row)
+    column_gain, size_gain = np.float32(weights[_POSITION] * per_column), np.float32(weights[_SIZE])
+    bound, looks = table[reference, COST] - lowest[own], 0
+    for region in range(k):
+        bound += lowest[region]
+    for region in range(k):
+        if region == own or bound >= limit:
+            continue
+        bound -= lowest[region]
+        down = scale * (query[region, ROW] - query[own, ROW])
+        across = scale * (query[region, COLUMN] - query[own, COLUMN])
+        radius = np.float32(0 if posed else np.sqrt(down**2 + across**2) * row_gain)
+        at_row = np.float32(table[reference, ROW] + posed * down)
+        at_column = np.float32(table[reference, COLUMN] + posed * across)
+        size = np.float32(scale * query[region, SIZE])
+        least = min(query[region, COST], limit - bound + 2 * _ROUNDING)
+        for first in range(0, n_rows[region], _LANES):
+            if lanes[region, COST, first] >= least:
+                break
+            looks += 1
+            for lane in range(_LANES):
+                at = np.uint64(first + lane)
+                y = (lanes[region, ROW, at] - at_row) * row_gain
+                x = (lanes[region, COLUMN, at] - at_column) * column_gain
+                other = lanes[region, SIZE, at]
+                misfit = size_gain * abs(size - other) / (size if size < other else other)
+                scratch[lane] = (
+                    lanes[region, COST, at] + misfit + abs(np.sqrt(y * y + x * x) - radius)
+                )
+            smallest = bits[0]
+            for lane in range(_LANES):
+                smallest = min(smallest, bits[lane])
+            bits[0] = smallest
+            least = min(least, scratch[0])
+        bound += max(least - _ROUNDING, lowest[region])
+    steps[0] -= looks // 4
+    return float(bound)
+
+
+@kernel
 def _narrow(
     table: Doubles, query: Doubles, weights: Doubles, reference: int, pose: Doubles, posed: bool,
     rows: Longs, n_rows: Longs, lowest: Doubles, limit: float, options: Longs, costs: Doubles,
@@ -259,7 +316,8 @@ def _match_images(
     costs, least = np.empty((k, widest)), np.empty((3, k))
     work, sums = np.empty((3, k), np.int64), np.empty((2, k + 1))
     bounds, steps = np.empty(widest), np.zeros(1, np.int64)
-    count, used = 0, 0
+    lanes, scratch = np.empty((k, 4, widest + _LANES), np.float32), np.empty(_LANES, np.float32)
+    bits, free, lowest, count, used = scratch.view(np.int32), counts[0], least[0], 0, 0
     while state[_IMAGE] < len(limits) and count < state[_ENOUGH] and used < _STEPS_PER_CALL:
         image = state[_IMAGE]
         state[_IMAGE] += 1
@@ -275,8 +333,14 @@ def _match_images(
                 if bounds[row - first] < np.inf:
                     region = int(table[row, REGION])
                     rows[0, region, counts[0, region]] = row
+                    for column in range(4):
+                        lanes[region, column, counts[0, region]] = table[row, column]
                     counts[0, region] += 1
                     least[0, region] = min(least[0, region], table[row, COST])
+            for region in range(k):
+                for place in range(counts[0, region], counts[0, region] + _LANES):
+                    for column in range(4):
+                        lanes[region, column, place] = np.inf if column == COST else 1
             earlier = found[count if state[_DISJOINT] else first_target : count]
             steps[0] = max(steps[0], min(state[_LIMIT], _STEPS_PER_TARGET))
             best, before = threshold, steps[0]
@@ -289,6 +353,13 @@ def _match_images(
                     continue
                 # Looking a little past the best spares the next targets this reference.
                 limit = best if count == first_target else min(1.2 * best, threshold)
+                bound = _reference_bound(
+                    table, query, weights, reference, len(poses) == 1, lanes, free, lowest, limit,
+                    scratch, bits, steps,
+                )  # fmt: skip
+                if bound >= limit:
+                    bounds[reference - first] = min(bound * (1 - 1e-12), 1e300)
+                    continue
                 bound = _narrow(
                     table, query, weights, reference, poses[0], len(poses) == 1, rows[0], counts[0],
                     least[0], limit, rows[1], costs, counts[1], least[1], steps,

@@ -10,8 +10,9 @@ from napari_bpt_retrieval.engine.search.catalogue import Tile
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.plan import Target
-from napari_bpt_retrieval.engine.search.refinement import MaskModel, Refiner
+from napari_bpt_retrieval.engine.search.refinement import Refiner
 
 
 class TileMasks:
@@ -60,7 +61,13 @@ class TileMasks:
         table = np.zeros(len(self.tile.leaf_areas) + 1, np.min_scalar_type(max(self._labels)))
         for label, leaves in zip(self._labels, self.leaves(target), strict=True):
             table[1:][leaves] = label
-        return self.tile.grid.enlarge(table.take(self.tile.leaf_map(), mode="clip"))
+        boxes = self.tile.leaf_boxes[table[1:] > 0]
+        (top, left), (bottom, right) = (
+            boxes[:, :2].min(axis=0).tolist(),
+            boxes[:, 2:].max(axis=0).tolist(),
+        )
+        labels = table.take(self.tile.leaf_map()[top:bottom, left:right], mode="clip")
+        return self.tile.grid.enlarge(labels, top, left)
 
     def release(self) -> None:
         """Drop what only further targets would need."""
@@ -83,7 +90,9 @@ class TileMasks:
         taken = np.zeros_like(masks[0]) if self._taken is None else self._taken
         masks = [seed & ~taken for seed in masks]
         for place, (model, node) in enumerate(zip(self._models, target.nodes, strict=False)):
-            if node != MISSING and not block.per_node("node.kind")[node] & SEGMENTED:
+            if node != MISSING and not (
+                block.per_node("node.kind")[node] & SEGMENTED or model.is_crowded
+            ):
                 if place not in self._refiners:
                     self._refiners[place] = Refiner(model, block, self.tile.item)
                 free = ~(taken | np.any(masks, axis=0))

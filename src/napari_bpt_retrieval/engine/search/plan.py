@@ -1,6 +1,6 @@
 """A query made ready to scan: probes, weights and layout. It holds no pixels, and pickles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,9 @@ from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 SLACK = 1e-4  # bounds and distances round differently; pruning leaves this much room
+
+
+_FEW = 256  # nodes; pricing them outright is quicker than sifting them
 
 
 class Term(NamedTuple):
@@ -33,32 +36,36 @@ class RegionCost:
     label: int
     examples: tuple[tuple[Term, ...], ...]
 
-    def bounds(self, block: Block, barred: Floats) -> Floats:
-        """Return a lower bound on each node's cost; `barred` is infinite for nodes to skip."""
+    def bounds(self, block: Block, barred: Callable[[], Floats]) -> Floats:
+        """Return a lower bound on each node's cost; `barred` makes 0s, infinite for nodes to skip."""
         least = None
         for terms in self.examples:
-            totals = barred.copy()
+            totals = barred()
             for descriptor, probe, factor in terms:
                 descriptor.add_bounds(probe, block, factor, totals)
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
         return least
 
-    def costs(self, block: Block, nodes: Longs, ceilings: Floats | None = None) -> Floats:
-        """Return the nodes' costs. One that is over its ceiling may come back as infinite."""
-        least = np.full(len(nodes), np.inf, np.float32)
-        for terms in self.examples:
-            places, totals = np.arange(len(nodes)), np.zeros(len(nodes), np.float32)
-            for done, term in enumerate(terms):
-                if ceilings is not None and done >= len(terms) // 2:
-                    hopeful = totals <= ceilings[places]
-                    places, totals = places[hopeful], totals[hopeful]
-                totals += term.costs(block, nodes[places])
-            least[places] = np.minimum(least[places], totals)
-        return least
+    def hopeful(self, block: Block, nodes: Longs, spare: Floats) -> Longs:
+        """Return those places in `nodes` whose cost may lie within `spare` of their bound."""
+        places = np.arange(len(nodes))
+        # With several examples, a bound may be any one's, so nothing can be added to it.
+        for descriptor, probe, factor in self.examples[0][::-1] * (len(self.examples) == 1):
+            if len(places) > _FEW and (gaps := descriptor.gaps(probe, block, nodes)) is not None:
+                spare = spare - np.float32(factor) * gaps
+                kept = np.flatnonzero(spare >= 0)
+                places, nodes, spare = places[kept], nodes[kept], spare[kept]
+        return places
 
-    def item_costs(self, block: Block, item: int) -> Floats:
-        return self.costs(block, np.arange(block.node_starts[item], block.node_starts[item + 1]))
+    def costs(self, block: Block, nodes: Longs) -> Floats:
+        least = np.full(len(nodes), np.inf, np.float32)
+        for terms in self.examples if len(nodes) else ():
+            totals = np.zeros(len(nodes), np.float32)
+            for term in terms:
+                totals += term.costs(block, nodes)
+            np.minimum(least, totals, out=least)
+        return least
 
     def parts(self, block: Block, node: int) -> dict[str, float]:
         """Return what each descriptor adds to a node's cost."""

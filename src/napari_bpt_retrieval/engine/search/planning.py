@@ -90,10 +90,8 @@ class Planner:
         kind = SEGMENTED if settings.objects_only else SEARCHABLE
         return Plan(costs, self._layout(missing), missing, kind)
 
-    def without_structure(self, marks: Sequence[Sequence[Specimen]] = ()) -> Plan:
-        """Make the plan at ω_struct 0, where a region's cost is S_single."""
-        settings = replace(self.settings, structure_weight=0)
-        return replace(self, settings=settings, known_scales=self.scales).plan(marks)
+    def with_settings(self, settings: SearchSettings) -> "Planner":
+        return replace(self, settings=settings, known_scales=self.scales)
 
     def _cost(self, region: Region, marks: Sequence[Specimen]) -> RegionCost:
         weights = self.settings.weights_for(region.label, self.method)

@@ -4,9 +4,10 @@ A target is left out if its file has changed, its image has enough hits, a bette
 absorbed it, or it copies a rejected one. If that leaves too few, the scan is run deeper.
 """
 
+import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -18,14 +19,16 @@ from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, Tile
 from napari_bpt_retrieval.engine.search.grid import Patch, intersection
 from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masks import TileMasks
 from napari_bpt_retrieval.engine.search.placing import NEAR_COPY, Footprint, PlacedMark
 from napari_bpt_retrieval.engine.search.plan import Plan, Target
-from napari_bpt_retrieval.engine.search.refinement import MaskModel
 from napari_bpt_retrieval.engine.search.request import MOST_HITS, Request
-from napari_bpt_retrieval.engine.search.scan import Found, Scope, check_stop, scan
+from napari_bpt_retrieval.engine.search.scan import scan
+from napari_bpt_retrieval.engine.search.segment_scan import Found, Scope, check_stop
 
 _MOST_TARGETS_PER_TILE = 40_000
+_SQUARE = 128
 _SAME_OBJECT = 0.3  # of a mask: more of it in a better one, across a seam, makes it a double
 
 
@@ -106,12 +109,12 @@ class _Picker:
         self._looked_at: Counter[Tile] = Counter()
         self._counts: Counter[ImageKey] = Counter()
         # Masks that leaves cannot keep apart: accepted ones, and hits in a tiled image.
-        self._drawn: defaultdict[ImageKey, list[Patch]] = defaultdict(list)
+        self._drawn: defaultdict[ImageKey, _Claims] = defaultdict(_Claims)
         self._rejected: defaultdict[Tile, list[Footprint]] = defaultdict(list)
         for placed in ranker.marks:
             if placed.mark.grade > 0:
                 self._counts[placed.tile.image] += 1
-                self._drawn[placed.tile.image].append(placed.mark.patch)
+                self._drawn[placed.tile.image].add(placed.mark.patch)
             for footprint in placed.footprints:
                 if placed.mark.grade > 0:
                     self._masks_of(footprint.tile).reserve(footprint.leaves)
@@ -169,22 +172,36 @@ class _Picker:
                 return
         draw = partial(masks.draw, target)
         if tile.image in self._drawn or not tile.is_whole_image:
-            if (patch := _without(draw(), self._drawn[tile.image])) is None:
+            if (patch := self._drawn[tile.image].rest_of(draw())) is None:
                 return
             if not tile.is_whole_image:
-                self._drawn[tile.image].append(patch)
+                self._drawn[tile.image].add(patch)
             draw = partial(Patch, patch.box, patch.labels)
         masks.admit(target)
         self._counts[tile.image] += 1
         self.hits.append(Hit(tile, ranker.plan, target, cost, draw))
 
 
-def _without(patch: Patch, better: Sequence[Patch]) -> Patch | None:
-    """Take the pixels of better masks from a patch; None if it is mostly one of them again."""
-    labels = patch.labels.copy()
-    for other in better:
-        if intersection(patch.box, other.box):
-            labels[other.within(patch.box) > 0] = 0
-    if np.count_nonzero(labels) <= (1 - _SAME_OBJECT) * np.count_nonzero(patch.labels):
-        return None
-    return Patch.around(labels, *patch.box[:2])
+class _Claims:
+    """The masks that one image has given out, filed by the squares that they touch."""
+
+    def __init__(self) -> None:
+        self._by_square: defaultdict[tuple[int, ...], list[Patch]] = defaultdict(list)
+
+    def add(self, patch: Patch) -> None:
+        for square in self._squares(patch):
+            self._by_square[square].append(patch)
+
+    def rest_of(self, patch: Patch) -> Patch | None:
+        """Take claimed pixels from a patch; None if it is one of those masks again."""
+        labels = patch.labels.copy()
+        for other in {other for at in self._squares(patch) for other in self._by_square[at]}:
+            if intersection(patch.box, other.box):
+                labels[other.within(patch.box) > 0] = 0
+        if np.count_nonzero(labels) <= (1 - _SAME_OBJECT) * np.count_nonzero(patch.labels):
+            return None
+        return Patch.around(labels, *patch.box[:2])
+
+    def _squares(self, patch: Patch) -> Iterator[tuple[int, ...]]:
+        top, left, bottom, right = (edge // _SQUARE for edge in patch.box)
+        return itertools.product(range(top, bottom + 1), range(left, right + 1))

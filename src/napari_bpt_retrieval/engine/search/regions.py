@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,14 @@ from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Specime
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import pieces
+from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query_image import Example, QueryImage, View
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.tree import painted_scene
 from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+_LEAST_KINSHIP = 0.25  # IoU
+_KIN_SHARE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +33,21 @@ class Piece:
     label_mask: NDArray[np.bool_]  # with the label's other pieces
 
     @cached_property
-    def cover(self) -> tuple[Doubles, Doubles]:
-        """The pixels of `mask`, and of `label_mask`, in each leaf of the view's own tree."""
-        partition = self.view.scene.leaves.partition
-        sums = partition.sums(np.array([self.mask, self.label_mask], np.float32))
-        return sums[:, 0], sums[:, 1]
+    def cover(self) -> Doubles:
+        """Its pixels in each leaf of the view's own tree."""
+        return self.view.scene.leaves.partition.sums(self.mask[None].astype(np.float32))[:, 0]
+
+    @cached_property
+    def overlaps(self) -> Doubles:
+        """Its IoU with each node of the view's own tree."""
+        shared = self.view.scene.tree.sums(self.cover[:, None])[:, 0]
+        return np.asarray(shared / (self.view.scene.area + self.cover.sum() - shared), np.float64)
+
+    @cached_property
+    def leaves(self) -> NDArray[np.bool_]:
+        """The leaves of the view's own tree that its label has a good part of."""
+        shares = self.view.scene.leaves.partition.means(self.label_mask[None].astype(np.float32))
+        return shares[:, 0] > 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +125,24 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
         raise pieces.too_many_regions(len(owners))
     scene = painted_scene(view.scene, regions, len(owners))
     block = Block(JoinedArrays([image.method.describe_scene(scene)]))
-    return [
-        Piece(label, Specimen.of_node(block, node), view, regions == number, labels == label)
-        for number, (node, label) in enumerate(enumerate(owners, scene.tree.n_leaves), 1)
-    ]
+    found = []
+    for number, label in enumerate(owners, 1):
+        specimen = Specimen.of_node(block, scene.tree.n_leaves + number - 1)
+        piece = Piece(label, specimen, view, regions == number, labels == label)
+        if image.method.refines_masks:
+            piece = replace(piece, specimen=replace(specimen, kin=_kin(piece)))
+        found.append(piece)
+    return found
+
+
+def _kin(piece: Piece) -> tuple[Specimen, ...]:
+    """Return the nodes that the piece's own tree has for it, unless it outlines no real thing."""
+    best = piece.overlaps.max()
+    if best < _LEAST_KINSHIP or not edge_profile(piece.mask, piece.view.scene.pixels).follows_edge:
+        return ()
+    nodes = np.flatnonzero(piece.overlaps > 0.7 * best)
+    shares = piece.overlaps[nodes] ** 8
+    return tuple(
+        replace(Specimen.of_node(piece.view.block, node), grade=_KIN_SHARE * share / shares.sum())
+        for node, share in zip(nodes, shares, strict=True)
+    )

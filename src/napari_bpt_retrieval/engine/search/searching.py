@@ -6,18 +6,20 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
+from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.search import feedback
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.placing import PlacedMark, place_mark
 from napari_bpt_retrieval.engine.search.planning import Planner
 from napari_bpt_retrieval.engine.search.ranking import Ranker, Ranking
-from napari_bpt_retrieval.engine.search.refinement import MaskModel
 from napari_bpt_retrieval.engine.search.regions import query_regions
 from napari_bpt_retrieval.engine.search.request import Request
-from napari_bpt_retrieval.engine.search.scan import check_stop
+from napari_bpt_retrieval.engine.search.segment_scan import check_stop
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 
 class Search:
@@ -58,21 +60,11 @@ class Search:
 
     def rank(self, executor: Executor | None, stop: threading.Event | None) -> Ranking:
         """Return the accepted hits, and after them the best of the rest."""
-        planner, models = self._planner, []
-        if planner.method.refines_masks and not planner.settings.objects_only:
-            # By appearance alone, so that costs mean the same at any ω_struct.
-            costs = (
-                planner.without_structure(self._taught) if planner.structure_weight else self.plan
-            )
-            models = [
-                MaskModel(region, cost, [s for s in taught if s.grade > 0], planner.matching)
-                for region, cost, taught in zip(
-                    planner.regions, costs.regions, self._taught, strict=True
-                )
-            ]
         accepted = self.hits_for(self.request.marks)
         accepted.sort(key=lambda hit: (-hit.grade, hit.distance))
-        ranker = Ranker(self.catalogue, self.plan, models, self.marks, self.request, stop)
+        ranker = Ranker(
+            self.catalogue, self.plan, self._mask_models(), self.marks, self.request, stop
+        )
         top = self.request.top
         ranking = ranker.rank(None if top is None else top - len(accepted), executor)
         return ranking._replace(hits=accepted + ranking.hits)
@@ -98,6 +90,20 @@ class Search:
             news = len(new) / len(placed)
             settings = feedback.learned_settings(self._planner, self.plan, placed, news)
         return replace(self.request, marks=tuple(merged.values()), settings=settings)
+
+    def _mask_models(self) -> list[MaskModel]:
+        planner = self._planner
+        if not planner.method.refines_masks or planner.settings.objects_only:
+            return []
+        plain = SearchSettings(
+            structure_weight=0,
+            locked=frozenset({Learned.name}),
+            channel_weights=planner.settings.channel_weights,
+        )
+        costs = self.plan.regions, planner.with_settings(plain).plan(self._taught).regions
+        accepted = [[mark for mark in taught if mark.grade > 0] for taught in self._taught]
+        parts = zip(planner.regions, *costs, accepted, strict=True)
+        return [MaskModel(*part, planner.matching) for part in parts]
 
     def _place(
         self, marks: Iterable[Mark], stop: threading.Event | None = None
