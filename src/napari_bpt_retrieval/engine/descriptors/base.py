@@ -74,7 +74,7 @@ class Descriptor(ABC, Generic[Probe]):
 
     weight: float
 
-    def prepare(self) -> None:  # noqa: B027 (most have nothing to load)
+    def prepare(self) -> None:
         """Load whatever `describe` needs."""
 
     @abstractmethod
@@ -89,10 +89,13 @@ class Descriptor(ABC, Generic[Probe]):
     def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
         """Return the distance, 0 or more, to each of `nodes`."""
 
-    def add_bounds(  # noqa: B027 (0 is always a bound)
-        self, probe: Probe, block: Block, factor: float, totals: Floats
+    def add_bounds(
+        self, probe: Probe, block: Block, factor: float, totals: Floats, ceiling: float
     ) -> None:
-        """Add `factor` times a cheap lower bound on every node's distance to `totals`."""
+        """Add `factor` times a cheap lower bound on every node's distance to `totals`.
+
+        Totals that are already over `ceiling` may be left as they are.
+        """
 
     def gaps(self, probe: Probe, block: Block, nodes: Longs) -> Floats | None:
         """Return how far the nodes' distances lie above their bounds, if that is quick to tell."""
@@ -115,7 +118,9 @@ class ItemwiseDescriptor(Descriptor[Probe]):
         self.fill(probe, block, np.unique(block.items_of(nodes)), distances)
         return distances[nodes]
 
-    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
+    def add_bounds(
+        self, probe: Probe, block: Block, factor: float, totals: Floats, ceiling: float
+    ) -> None:
         distances = np.empty(block.n_nodes, np.float32)
         self.fill(probe, block, np.arange(block.n_items, dtype=np.int64), distances)
         totals += np.float32(factor) * distances

@@ -118,7 +118,7 @@ class Block:
     def leaves_under(
         self, item: int, chosen: NDArray[np.bool_], apart_from: NDArray[np.bool_]
     ) -> NDArray[np.bool_]:
-        """Return the leaves of those `chosen` nodes of an item that hold no leaf of `apart_from`."""
+        """Return the leaves of those `chosen` nodes that hold no leaf of `apart_from`."""
         start, stop = self.item_spans(item)[chosen].T
         running = np.concatenate([[0], np.cumsum(apart_from)])
         clear, count = running[start] == running[stop], len(running)

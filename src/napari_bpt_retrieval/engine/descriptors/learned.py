@@ -81,7 +81,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
             features, area = _leaf_features(codes, links, len(inside)), block.leaf_areas(item)
             means.append(_unit((area * inside) @ features))
             if specimen.grade > 0:  # a rejected mask often lies on the right thing
-                sides = [area * side / max(area @ side, 1) for side in (inside, ~inside)]
+                sides = [area * side / max(float(area @ side), 1) for side in (inside, ~inside)]
                 lessons.append((features, specimen.grade * sides[0], specimen.grade * sides[1]))
         grades = np.array([1.0, *(mark.grade for mark in marks)])
         liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)

@@ -24,7 +24,7 @@ class LogSize(VectorDescriptor):
     smallest_scale = 0.4
 
     def features(self, scene: Scene) -> Doubles:
-        return np.log(scene.area * scene.pixels.step.prod())[:, None] / 2 - 5.5
+        return np.log(scene.area * float(scene.pixels.step.prod()))[:, None] / 2 - 5.5
 
     def head_width(self, signed: tuple[bool, ...]) -> int:
         return 1
@@ -58,7 +58,12 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
         return self._errors(probe, block.per_node(self.name)[nodes])
 
     def add_bounds(
-        self, probe: tuple[float, float], block: Block, factor: float, totals: Floats
+        self,
+        probe: tuple[float, float],
+        block: Block,
+        factor: float,
+        totals: Floats,
+        ceiling: float,
     ) -> None:
         totals += np.float32(factor) * self._errors(probe, block.per_node(self.name))
 

@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 Bytes = NDArray[np.int8]
 
+_LANES = 64
 _EXAMPLE_WEIGHT = 1.0  # of the painted example, against an accepted hit's 1
 _REPULSION = 0.15
 _DOUBT = 3.0  # marks' worth of belief that a feature's spread is the descriptor's average
@@ -33,7 +34,7 @@ class Ball:
 
 
 class VectorDescriptor(Descriptor[Ball]):
-    """The first `head_width` features are stored again, feature by feature, for the scan.
+    """The first `head_width` features are stored again for the scan, 64 nodes side by side.
 
     Their part of the distance is its lower bound, so the most telling features come first.
     """
@@ -56,9 +57,10 @@ class VectorDescriptor(Descriptor[Ball]):
         width = self.head_width(scene.pixels.signed)
         if width == 0:
             return {self.name: rows}
-        # Transposed within the item, but shaped like the rows, so that it joins up like them.
-        head = np.ascontiguousarray(rows[:, :width].T).reshape(len(rows), width)
-        return {self.name: rows, f"{self.name}.head": head}
+        head = np.zeros((-(-len(rows) // _LANES) * _LANES, width), np.int8)
+        head[: len(rows)] = rows[:, :width]
+        tiles = head.reshape(-1, _LANES, width).transpose(0, 2, 1)
+        return {self.name: rows, f"{self.name}.head": np.ascontiguousarray(tiles)}
 
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
         centre = example.typical_row(self.name)
@@ -75,17 +77,20 @@ class VectorDescriptor(Descriptor[Ball]):
     def gaps(self, probe: Ball, block: Block, nodes: Longs) -> Floats | None:
         if not self._has_head:
             return self.distances(probe, block, nodes)
-        width = block.per_node(f"{self.name}.head").shape[1]
+        width = block.columns.array(f"{self.name}.head").shape[1]
         return None if width == len(probe.centre) else self._measure(probe, block, nodes, width)
 
-    def add_bounds(self, probe: Ball, block: Block, factor: float, totals: Floats) -> None:
+    def add_bounds(
+        self, probe: Ball, block: Block, factor: float, totals: Floats, ceiling: float
+    ) -> None:
         if self._has_head:
-            head = block.per_node(f"{self.name}.head")
-            require(head.shape[1] <= len(probe.centre))
-            _add_head_distances(
+            head = block.columns.array(f"{self.name}.head")
+            require(head.shape[1] <= len(probe.centre) and head.shape[2] == _LANES)
+            sound = _add_head_distances(
                 head.reshape(-1), head.shape[1], block.node_starts, probe.centre,
-                np.sqrt(probe.weights) * np.float32(factor), probe.radius * factor, totals,
+                np.sqrt(probe.weights) * np.float32(factor), probe.radius * factor, ceiling, totals,
             )  # fmt: skip
+            require(sound)
 
     @property
     def _has_head(self) -> bool:
@@ -121,45 +126,50 @@ def _row_distances(
 ) -> None:  # fmt: skip
     slack, zero = np.float32(radius), np.float32(0)
     for place in range(len(nodes)):
-        node, total, head = np.uint64(nodes[place]), zero, zero
-        for feature in range(len(centre)):
-            head = total if feature == less_head else head
+        node, head, tail = np.uint64(nodes[place]), zero, zero
+        for feature in range(np.uint64(less_head)):
             difference = np.float32(rows[node, feature]) - centre[feature]
-            total += weights[feature] * difference * difference
-        distances[place] = max(np.sqrt(total) - slack, zero) - max(np.sqrt(head) - slack, zero)
+            head += weights[feature] * difference * difference
+        for feature in range(np.uint64(less_head), np.uint64(len(centre))):
+            difference = np.float32(rows[node, feature]) - centre[feature]
+            tail += weights[feature] * difference * difference
+        distances[place] = max(np.sqrt(head + tail) - slack, zero) - max(
+            np.sqrt(head) - slack, zero
+        )
 
 
 @kernel
 def _add_head_distances(
     head: Bytes, width: int, starts: Longs, centre: Floats, gains: Floats, radius: float,
-    totals: Floats,
-) -> None:  # fmt: skip
-    widest = 0
+    ceiling: float, totals: Floats,
+) -> bool:  # fmt: skip
+    # Unsigned indices spare numba its check for negative ones, which would stop vectorising.
+    squares, slack, zero = np.zeros(_LANES, np.float32), np.float32(radius), np.float32(0)
+    lanes, top, end = np.uint64(_LANES), np.float32(ceiling), 0
     for item in range(len(starts) - 1):
-        widest = max(widest, starts[item + 1] - starts[item])
-    squares, slack, zero = np.zeros(widest, np.float32), np.float32(radius), np.float32(0)
-    for item in range(len(starts) - 1):
-        first, count = starts[item], starts[item + 1] - starts[item]
-        out = totals[first:]
-        if width == 1:
-            values, middle, gain = head[first:], centre[0], gains[0]
-            for node in range(count):
-                out[node] += max(abs(np.float32(values[node]) - middle) * gain - slack, zero)
-            continue
-        for a in range(0, width, 4):  # four features a pass; past the last, they count for nothing
-            b, c, d = min(a + 1, width - 1), min(a + 2, width - 1), min(a + 3, width - 1)
-            at_a, at_b = head[first * width + a * count :], head[first * width + b * count :]
-            at_c, at_d = head[first * width + c * count :], head[first * width + d * count :]
-            mid_a, mid_b, mid_c, mid_d = centre[a], centre[b], centre[c], centre[d]
-            gain_a, gain_b = gains[a], gains[b] if b > a else zero
-            gain_c, gain_d = gains[c] if c > b else zero, gains[d] if d > c else zero
-            kept = np.float32(a > 0)
-            for node in range(count):
-                one = (np.float32(at_a[node]) - mid_a) * gain_a
-                two = (np.float32(at_b[node]) - mid_b) * gain_b
-                three = (np.float32(at_c[node]) - mid_c) * gain_c
-                four = (np.float32(at_d[node]) - mid_d) * gain_d
-                four_squares = (one * one + two * two) + (three * three + four * four)
-                squares[node] = kept * squares[node] + four_squares
-        for node in range(count):
-            out[node] += max(np.sqrt(squares[node]) - slack, zero)
+        for first in range(starts[item], starts[item + 1], _LANES):
+            end += width * _LANES
+            if end > len(head):
+                return False
+            at, count = np.uint64(first), np.uint64(min(_LANES, starts[item + 1] - first))
+            if width > 1 and count == lanes:
+                hopeful = np.int32(0)
+                for lane in range(lanes):
+                    hopeful = np.int32(hopeful + np.int32(totals[at + lane] <= top))
+                if hopeful == 0:
+                    continue
+            for feature in range(width):
+                values = np.uint64(end - (width - feature) * _LANES)
+                middle, gain = centre[feature], gains[feature]
+                for lane in range(lanes):
+                    difference = (np.float32(head[values + lane]) - middle) * gain
+                    squares[lane] += difference * difference
+            if count == lanes:  # a loop of fixed length is much quicker
+                for lane in range(lanes):
+                    totals[at + lane] += max(np.sqrt(squares[lane]) - slack, zero)
+            else:
+                for lane in range(count):
+                    totals[at + lane] += max(np.sqrt(squares[lane]) - slack, zero)
+            for lane in range(lanes):
+                squares[lane] = zero
+    return end == len(head)

@@ -122,7 +122,7 @@ class Tasks:
                     image_shape=info.shape,
                     working_shape=tile.working_shape,
                     smallest=smallest,
-                    content_key=_content_key(space.as_read(picture)),
+                    content_key=content_key(space.as_read(picture)),
                     number=number,
                     file_items=count,
                 )
@@ -171,7 +171,8 @@ def labels_of(job: Job) -> LabelFile | None:
     return LabelFile(job.listed.segmentation) if job.listed and job.listed.segmentation else None
 
 
-def _content_key(picture: Picture) -> int:
+def content_key(picture: Picture) -> int:
+    """A hash of the pixels, whatever the file's name or format."""
     values = np.ascontiguousarray(picture.values).reshape(-1).view(np.uint8)
     return int.from_bytes(hashlib.sha256(values.data).digest()[:8], "little")
 

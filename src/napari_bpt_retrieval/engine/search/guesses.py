@@ -109,7 +109,8 @@ class Guesser:
         made += [self._snapped(depth + growth * radius, growth * radius) for growth in _GROWTH]
         shared = scene.tree.sums(cover[:, None])[:, 0]
         for share in _PAINTED_SHARES:
-            made.append(self.leaves_of(np.flatnonzero(shared >= share * scene.area)).any(axis=0))
+            painted_nodes = np.flatnonzero(shared >= share * scene.area)
+            made.append(self.leaves_of(painted_nodes).sum(axis=0) > 0)
         sources += [1.6] * len(_GROWTH) + [0.0] * len(_PAINTED_SHARES)
         overlap = shared / (scene.area + painted - shared) * (shared >= 0.25 * painted)
         nodes = np.argsort(-overlap, kind="stable")[: min(_MOST_NODES, np.count_nonzero(overlap))]

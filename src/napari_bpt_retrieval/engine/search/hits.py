@@ -33,13 +33,12 @@ class Hit:
     def __init__(
         self,
         tile: Tile,
-        plan: Plan,
-        target: Target,
         distance: float,
+        explain: Callable[[], Sequence[RegionMatch]],
         draw: Callable[[], Patch],
         grade: float = 0.0,
     ) -> None:
-        self._tile, self._plan, self._target, self._draw = tile, plan, target, draw
+        self._tile, self._explain, self._draw = tile, explain, draw
         self.path = Path(tile.record.path)
         self.plane: Plane = tile.record.plane
         self.image_shape: Shape = tile.record.image_shape
@@ -68,7 +67,7 @@ class Hit:
     @cached_property
     def regions(self) -> Sequence[RegionMatch]:
         """Each query region's match, or that it is missing. Their distances add up to the hit's."""
-        return self._plan.explain(self._tile.block, self._target, self._tile.working_image_shape)
+        return self._explain()
 
     def crop(self) -> Labels:
         """Return the mask within `box`."""
@@ -108,3 +107,7 @@ class Hit:
                 f"{self.path.as_posix()} has changed or gone since it was indexed. "
                 "Index the folder again."
             )
+
+
+def explain_target(plan: Plan, tile: Tile, target: Target) -> Sequence[RegionMatch]:
+    return plan.explain(tile.block, target, tile.working_image_shape)

@@ -13,6 +13,8 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Window, size_of
 from napari_bpt_retrieval.engine.search.grid import Labels, Patch
 
+NEAR_COPY = 0.5  # the IoU from which a mask counts as a rejected one again
+
 
 @dataclass(frozen=True, eq=False)
 class Mark:
@@ -47,6 +49,13 @@ class Mark:
     @property
     def patch(self) -> Patch:
         return Patch(self.box, self.crop)
+
+    def clashes(self, other: "Mark") -> bool:
+        """Whether a verdict in the same image shares pixels if accepted, or half of them if not."""
+        mine = self.crop > 0
+        shared = np.count_nonzero(other.patch.within(self.box)[mine])
+        either = np.count_nonzero(mine) + np.count_nonzero(other.crop) - shared
+        return bool(shared > 0 if other.grade > 0 else shared >= NEAR_COPY * either)
 
     @cached_property
     def key(self) -> Hashable:

@@ -32,7 +32,7 @@ class _Lesson(NamedTuple):
     def shares(self) -> list[Doubles]:
         """Return each leaf's share of the object, and of the background."""
         areas = self.block.leaf_areas(self.item)
-        return [areas * side / max(areas @ side, 1) for side in (self.inside, self.outside)]
+        return [areas * side / max(float(areas @ side), 1) for side in (self.inside, self.outside)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors.structure import SEGMENTED
 from napari_bpt_retrieval.engine.search.catalogue import Tile
@@ -27,7 +28,7 @@ class TileMasks:
         self.tile, self._labels, self._models, self._disjoint = tile, labels, models, disjoint
         self._taken: Mask | None = None
         self._waiting: Target | None = None
-        self._leaves: dict[Target, list[Mask]] = {}
+        self._leaves: dict[Target, NDArray[np.uint8]] = {}  # packed: a count can have many
         self._refiners: dict[int, Refiner] = {}
         self._lock = threading.RLock()
 
@@ -54,8 +55,9 @@ class TileMasks:
         """Return each region's leaves."""
         with self._lock:
             if target not in self._leaves:
-                self._leaves[target] = self._refined(target)
-            return self._leaves[target]
+                self._leaves[target] = np.packbits(self._refined(target), axis=1)
+        count = len(self.tile.leaf_areas)
+        return list(np.unpackbits(self._leaves[target], axis=1, count=count).view(bool))
 
     def draw(self, target: Target) -> Patch:
         table = np.zeros(len(self.tile.leaf_areas) + 1, np.min_scalar_type(max(self._labels)))

@@ -85,7 +85,7 @@ def _detail_for(piece: NDArray[np.bool_]) -> int:
 
 
 def suggest_smallest_object(labels: Any) -> int:
-    """Return the `smallest_object` that suits a painted query: half its narrowest region's width."""
+    """Return the `smallest_object` that suits a query: half its narrowest region's width."""
     largest = largest_pieces(Patch.around(np.asarray(labels)))
     return min(_detail_for(piece.labels > 0) for piece in largest.values())
 

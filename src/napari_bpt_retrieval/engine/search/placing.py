@@ -12,12 +12,10 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
 from napari_bpt_retrieval.engine.search.grid import intersection
 from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
-from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.marks import NEAR_COPY, Mark
 from napari_bpt_retrieval.engine.search.plan import Target
 from napari_bpt_retrieval.engine.search.regions import Region
 from napari_bpt_retrieval.engine.tree.partition import Doubles
-
-NEAR_COPY = 0.5  # the IoU from which a mask counts as a rejected one again
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +41,8 @@ class Footprint:
     def node_overlaps(self, cover: Doubles) -> Doubles:
         block, item = self.tile.block, self.tile.item
         shared = block.node_totals(item, cover)
-        return shared / (block.node_totals(item, self.tile.leaf_areas) + cover.sum() - shared)
+        either = block.node_totals(item, self.tile.leaf_areas) + float(cover.sum()) - shared
+        return shared / either
 
     def barred_nodes(self, label: int, accepted: bool) -> Longs:
         """Return the nodes that lie mostly in an accepted mask, or nearly copy a rejected one."""
@@ -52,7 +51,7 @@ class Footprint:
             barred = block.node_totals(item, 2 * self.total - self.tile.leaf_areas) > 0
         else:
             barred = self.node_overlaps(self.cover.get(label, 0 * self.total)) >= NEAR_COPY
-        return np.flatnonzero(barred) + block.node_starts[item]
+        return np.flatnonzero(barred).astype(np.int64) + int(block.node_starts[item])
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ def place_mark(mark: Mark, catalogue: Catalogue, regions: Sequence[Region]) -> P
     if intersection(mark.box, (0, 0, *tiles[0].record.image_shape)) != mark.box:
         return None
     labels = {region.label for region in regions}
-    footprints = [found for tile in tiles if (found := _footprint(mark, tile, labels)).cover]
+    footprints = [each for tile in tiles if (each := _footprint(mark, tile, labels)).cover]
     if not footprints:
         return None
     footprints.sort(key=lambda footprint: -footprint.total.sum())

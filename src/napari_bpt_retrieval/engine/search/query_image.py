@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -14,6 +15,7 @@ from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Space, Window
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
+from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
 from napari_bpt_retrieval.engine.search import reading
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
@@ -33,6 +35,8 @@ class View:
     grid: Grid
     scene: Scene
     method: Method
+    content_key: np.uint64
+    origin: tuple[Path | None, Plane]
 
     @cached_property
     def block(self) -> Block:
@@ -133,7 +137,9 @@ class QueryImage:
         space.check_query(picture)
         pixels = pixels_of(picture, space, grid.window, self.shape)
         smallest = min(self.smallest, images.WORKING_SMALLEST)
-        return View(grid, grow_scene(pixels, self.method.tree, smallest), self.method)
+        scene = grow_scene(pixels, self.method.tree, smallest)
+        key = np.uint64(content_key(space.as_read(picture)))
+        return View(grid, scene, self.method, key, (self.source.path, self.plane))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,10 +155,11 @@ class Example:
         """Open an image and its labels, each an array or a path."""
         if isinstance(image, QueryImage):
             return cls(image, np.array(labels))
-        source, plane, painted = images.read_example(image, labels, index and index.settings.axes)
+        axes = index.settings.axes if index else None
+        source, plane, painted = images.read_example(image, labels, axes)
         # A copy, because the caller may paint on while results still refer to this.
-        patch = Patch.around(painted)
-        return cls(QueryImage(source, plane, index), patch.within((0, 0, *painted.shape)))
+        opened = QueryImage(source, plane, index)
+        return cls(opened, Patch.around(painted).within((0, 0, *opened.shape)))
 
 
 class _NodeMasks(Sequence[NDArray[np.bool_]]):

@@ -18,10 +18,11 @@ import numpy as np
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, Tile
 from napari_bpt_retrieval.engine.search.grid import Patch, intersection
-from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.hits import Hit, explain_target
+from napari_bpt_retrieval.engine.search.marks import NEAR_COPY
 from napari_bpt_retrieval.engine.search.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masks import TileMasks
-from napari_bpt_retrieval.engine.search.placing import NEAR_COPY, Footprint, PlacedMark
+from napari_bpt_retrieval.engine.search.placing import Footprint, PlacedMark
 from napari_bpt_retrieval.engine.search.plan import Plan, Target
 from napari_bpt_retrieval.engine.search.request import MOST_HITS, Request
 from napari_bpt_retrieval.engine.search.scan import scan
@@ -140,7 +141,7 @@ class _Picker:
                 masks[place].release()
 
     def is_starved(self) -> bool:
-        """Whether an image that could use more hits has run out of the targets that it was given."""
+        """Whether an image that could use more hits has run out of the targets that it got."""
         return any(
             _MOST_TARGETS_PER_TILE > count >= self._scopes[tile.segment].limits[tile.item]
             and self._has_room(tile.image)
@@ -179,7 +180,8 @@ class _Picker:
             draw = partial(Patch, patch.box, patch.labels)
         masks.admit(target)
         self._counts[tile.image] += 1
-        self.hits.append(Hit(tile, ranker.plan, target, cost, draw))
+        explain = partial(explain_target, ranker.plan, tile, target)
+        self.hits.append(Hit(tile, cost, explain, draw))
 
 
 class _Claims:

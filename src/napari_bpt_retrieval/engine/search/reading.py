@@ -58,11 +58,8 @@ def _with_kept(drawn: Patch, paint: Patch, kept: set[int]) -> Patch:
     """Lay the labels that stay as they were painted over those that were guessed."""
     if not kept:
         return drawn
-    boxes = np.array([drawn.box, paint.box])
-    top, left, bottom, right = (
-        *boxes[:, :2].min(axis=0).tolist(),
-        *boxes[:, 2:].max(axis=0).tolist(),
-    )
+    top, left = map(min, drawn.box[:2], paint.box[:2])
+    bottom, right = map(max, drawn.box[2:], paint.box[2:])
     labels, painted = (patch.within((top, left, bottom, right)) for patch in (drawn, paint))
     return Patch.around(np.where(np.isin(painted, list(kept)), painted, labels), top, left)
 

@@ -54,7 +54,7 @@ class Refiner:
         bonus = _IN_SEED if self._scores is None else _IN_SEED_WITH_SCORES
         odds += np.where(seed, bonus + trust, _SEED_TOO_SMALL * shortfall - trust)
         if (scores := self._scores) is not None:
-            inside, outside = (areas * s @ scores / max(areas @ s, 1) for s in (seed, ~seed))
+            inside, outside = (areas * s @ scores / max(float(areas @ s), 1) for s in (seed, ~seed))
             relative = (scores - outside) / max(inside - outside, 0.1)
             odds += _SCORE * np.clip(scores - 0.5, -1, 1)
             odds += _RELATIVE_SCORE * np.clip(relative - 0.5, -1, 1)

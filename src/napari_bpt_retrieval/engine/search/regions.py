@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Specime
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import pieces
+from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query_image import Example, QueryImage, View
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
@@ -31,6 +32,7 @@ class Piece:
     view: View
     mask: NDArray[np.bool_]  # in the view's working pixels
     label_mask: NDArray[np.bool_]  # with the label's other pieces
+    paint: Patch  # of its whole example, at full size
 
     @cached_property
     def cover(self) -> Doubles:
@@ -120,6 +122,8 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
             f"Region {min(lost)} lies on transparent pixels, or is too thin to search. "
             "Paint it wider, on the picture."
         )
+    if view.scene.pixels.valid is not None:
+        paint = view.grid.enlarge(labels)
     regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
@@ -128,7 +132,7 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
     found = []
     for number, label in enumerate(owners, 1):
         specimen = Specimen.of_node(block, scene.tree.n_leaves + number - 1)
-        piece = Piece(label, specimen, view, regions == number, labels == label)
+        piece = Piece(label, specimen, view, regions == number, labels == label, paint)
         if image.method.refines_masks:
             piece = replace(piece, specimen=replace(specimen, kin=_kin(piece)))
         found.append(piece)
@@ -144,5 +148,5 @@ def _kin(piece: Piece) -> tuple[Specimen, ...]:
     shares = piece.overlaps[nodes] ** 8
     return tuple(
         replace(Specimen.of_node(piece.view.block, node), grade=_KIN_SHARE * share / shares.sum())
-        for node, share in zip(nodes, shares, strict=True)
+        for node, share in zip(nodes.tolist(), shares, strict=True)
     )

@@ -4,16 +4,18 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
+
+import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.search import feedback
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
-from napari_bpt_retrieval.engine.search.grid import Patch
-from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.hits import Hit, explain_target
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.own_paint import own_marks
 from napari_bpt_retrieval.engine.search.placing import PlacedMark, place_mark
+from napari_bpt_retrieval.engine.search.plan import RegionMatch
 from napari_bpt_retrieval.engine.search.planning import Planner
 from napari_bpt_retrieval.engine.search.ranking import Ranker, Ranking
 from napari_bpt_retrieval.engine.search.regions import query_regions
@@ -59,15 +61,18 @@ class Search:
         self.request = replace(request, marks=marks, scales=self._planner.scales)
 
     def rank(self, executor: Executor | None, stop: threading.Event | None) -> Ranking:
-        """Return the accepted hits, and after them the best of the rest."""
-        accepted = self.hits_for(self.request.marks)
-        accepted.sort(key=lambda hit: (-hit.grade, hit.distance))
-        ranker = Ranker(
-            self.catalogue, self.plan, self._mask_models(), self.marks, self.request, stop
-        )
-        top = self.request.top
-        ranking = ranker.rank(None if top is None else top - len(accepted), executor)
-        return ranking._replace(hits=accepted + ranking.hits)
+        """Return the accepted hits, then the painted things themselves, then the best others."""
+        request = self.request
+        first = [
+            self._hit(each) for each in self.marks if each.mark.grade > 0 and self._covers(each)
+        ]
+        first.sort(key=lambda hit: (-hit.grade, hit.distance))
+        own = self._own_paint(None if request.top is None else request.top - len(first))
+        first += map(self._own_hit, own)
+        marks = [*self.marks, *own]
+        ranker = Ranker(self.catalogue, self.plan, self._mask_models(), marks, request, stop)
+        ranking = ranker.rank(None if request.top is None else request.top - len(first), executor)
+        return ranking._replace(hits=first + ranking.hits)
 
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted marks as hits that carry the marks' own masks."""
@@ -117,9 +122,33 @@ class Search:
                 placed.append(found)
         return placed
 
+    def _covers(self, placed: PlacedMark) -> bool:
+        return self.request.within is None or placed.tile.image in self.request.within
+
+    def _own_paint(self, room: int | None) -> list[PlacedMark]:
+        """Place the examples' paint, unless it has a verdict already or its image is full."""
+        own: list[PlacedMark] = []
+        for mark in own_marks(self.catalogue, self._planner.regions, self.request.settings):
+            if room is not None and len(own) >= room:
+                break
+            image = mark.path, mark.plane
+            others = [each.mark for each in (*self.marks, *own) if each.tile.image == image]
+            listed = sum(other.grade > 0 for other in others)
+            if listed < (self.request.per_image or np.inf) and not any(map(mark.clashes, others)):
+                placed = place_mark(mark, self.catalogue, self._planner.regions)
+                own += [placed] if placed and self._covers(placed) else []
+        return own
+
     def _hit(self, placed: PlacedMark) -> Hit:
         tile, mark = placed.tile, placed.mark
         target = self.plan.best_fit(tile.block, placed.target, tile.working_image_shape)
-        matches = self.plan.explain(tile.block, target, tile.working_image_shape)
-        draw = partial(Patch, mark.box, mark.crop)
-        return Hit(tile, self.plan, target, sum(m.distance for m in matches), draw, mark.grade)
+        matches = explain_target(self.plan, tile, target)
+        distance = sum(match.distance for match in matches)
+        return Hit(tile, distance, lambda: matches, lambda: mark.patch, mark.grade)
+
+    def _own_hit(self, placed: PlacedMark) -> Hit:
+        def explain() -> list[RegionMatch]:
+            matches = self._hit(placed).regions
+            return [replace(match, terms=dict.fromkeys(match.terms, 0.0)) for match in matches]
+
+        return Hit(placed.tile, 0.0, explain, lambda: placed.mark.patch)

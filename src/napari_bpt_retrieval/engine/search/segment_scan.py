@@ -80,10 +80,10 @@ def scan_segment(
     stop: threading.Event | None = None,
 ) -> Scan:
     """Find the `wanted` cheapest targets of segment `number` that cost `threshold` at most."""
-    matcher = _Matcher(plan, block or Block(scope.segment), scope, stop)
+    matcher = _Matcher(plan, block or Block(scope.segment), scope, threshold, stop)
     if threshold == np.inf and np.count_nonzero(scope.limits) >= wanted:
-        threshold = matcher.first_threshold(wanted)
-    found, matcher.threshold = list[Found](), threshold
+        matcher.threshold = matcher.first_threshold(wanted)
+    found = list[Found]()
     for batch in matcher.targets(matcher.candidates(), scope.limits, wanted):
         found += [Found(cost, number, target) for cost, target in batch]
         found, matcher.threshold = cheapest(found, wanted, matcher.threshold)
@@ -92,14 +92,15 @@ def scan_segment(
 
 class _Matcher:
     def __init__(
-        self, plan: Plan, block: Block, scope: Scope, stop: threading.Event | None
+        self, plan: Plan, block: Block, scope: Scope, threshold: float, stop: threading.Event | None
     ) -> None:
         self._plan, self._block, self._scope, self._stop = plan, block, scope, stop
-        self.threshold, self.proven = np.inf, True
+        self.threshold, self.proven = threshold, True
+        ceiling = threshold * (1.01 if len(plan.regions) == 1 else 1.3)
         self._bounds = []
         for place, region in enumerate(plan.regions):
             check_stop(stop)
-            self._bounds.append(region.bounds(block, self._barred))
+            self._bounds.append(region.bounds(block, self._barred, ceiling))
             if place in scope.banned:
                 self._bounds[place][scope.banned[place]] = np.inf
 
@@ -122,7 +123,9 @@ class _Matcher:
         if count == 1 or level == np.inf:
             return low
         # Exact costs up to that level tell what each region must cost at least in each item.
-        least = np.minimum(level, self._plan.layout.regions[:, :1]).repeat(n_items, axis=1)
+        least: Doubles = np.repeat(
+            self._plan.layout.regions[:, :1].clip(max=level), n_items, axis=1
+        )
         for place, priced in enumerate(low):
             np.minimum.at(least[place], priced.items, priced.costs.astype(np.float64))
         spare = count * self.threshold * (1 + SLACK) - least.sum(axis=0)

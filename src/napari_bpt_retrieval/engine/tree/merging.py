@@ -83,7 +83,7 @@ def _raise(base: float, exponent: float) -> float:
 
 @kernel
 def _cost(
-    regions: Doubles, a: int, b: int, length: float, contrast: float, power: Doubles
+    regions: Doubles, a: np.int64, b: np.int64, length: float, contrast: float, power: Doubles
 ) -> float:
     squared = 0.0
     for column in range(_MEANS, regions.shape[1]):

@@ -170,23 +170,20 @@ def _find_runs(labels: Ints, runs: Ints) -> int:
 
 @kernel
 def _add_runs(runs: Ints, image: Floats, level: int, sums: Doubles) -> None:
-    n_channels, _, n_columns = image.shape
-    # Running totals of a row: a run then costs one subtraction, whatever its length.
-    totals = np.zeros((n_columns + 2, n_channels))
-    y, cell = -1, 1 << level
-    for run in range(len(runs)):
-        if runs[run, 1] >> level != y:
-            y = runs[run, 1] >> level
-            for x in range(n_columns):
-                for channel in range(n_channels):
-                    totals[x + 1, channel] = totals[x, channel] + image[channel, y, x]
-        region, start, end = runs[run, 0], runs[run, 2] >> level, runs[run, 3] >> level
-        into_start, into_end = runs[run, 2] & (cell - 1), runs[run, 3] & (cell - 1)
-        for channel in range(n_channels):
-            first, last = totals[start, channel], totals[end, channel]
-            before = first * cell + into_start * (totals[start + 1, channel] - first)
-            upto = last * cell + into_end * (totals[end + 1, channel] - last)
-            sums[region, channel] += upto - before
+    last, shift = len(image) - 1, np.uint64(level)
+    for a in range(0, len(image), 4):  # four channels at once: one sum alone is a chain of waits
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        for run in range(len(runs)):
+            region, y = np.uint64(runs[run, 0]), np.uint64(runs[run, 1]) >> shift
+            one = two = three = four = np.float32(0)
+            for column in range(np.uint64(runs[run, 2]), np.uint64(runs[run, 3])):
+                x = column >> shift
+                one, two = one + image[a, y, x], two + image[b, y, x]
+                three, four = three + image[c, y, x], four + image[d, y, x]
+            sums[region, a] += one
+            sums[region, b] += two if b > a else 0
+            sums[region, c] += three if c > b else 0
+            sums[region, d] += four if d > c else 0
 
 
 @kernel

@@ -48,7 +48,8 @@ class Pixels:
     @property
     def step(self) -> Doubles:
         """The height and width of a working pixel, in full-size pixels."""
-        return np.subtract(self.window[2:], self.window[:2]) / np.array(self.channels.shape[1:])
+        sides = np.subtract(self.window[2:], self.window[:2])
+        return np.asarray(sides / self.channels.shape[1:], np.float64)
 
     @cached_property
     def balanced(self) -> Floats:
@@ -107,7 +108,7 @@ class Leaves:
             low, high = (-_CHROMA_REACH, _CHROMA_REACH) if signed else (0.0, 1.0)
             counts = self.partition.histograms(channel, low, high, _FINE_BINS)
             histograms.append(np.einsum("lf,bf->lb", counts, _soft_bins(signed)))
-        return np.hstack(histograms) / self.area[:, None]
+        return np.asarray(np.hstack(histograms) / self.area[:, None], np.float64)
 
     @cached_property
     def textures(self) -> Doubles:

@@ -1,0 +1,73 @@
+"""Find all white cells, and all platelets, of the BCCD smears from one example.
+
+python benchmarks/blood_cells.py DATA [--method M] [--cache DIR]
+
+A query is the ellipse in one box; 20 evenly spaced boxes of each class are asked. A hit is right
+when its box has an IoU of 0.5 or more with a box of that class that no better hit has taken. The
+query's own image never counts. "centred" only asks that the hit's box has its middle in such a box
+and is no larger than twice it, since the platelets' boxes are much wider than the platelets.
+"""
+
+import csv
+from collections import defaultdict
+
+import numpy as np
+from judged import arguments, report
+from quality import average_precision
+from skimage.draw import ellipse
+
+from napari_bpt_retrieval import Collection
+
+QUERIES, HITS = 20, 300
+
+
+def area(box):
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def overlaps(found, box):
+    shared = area((*np.maximum(found[:2], box[:2]), *np.minimum(found[2:], box[2:])))
+    return shared / (area(found) + area(box) - shared) >= 0.5
+
+
+def is_centred(found, box):
+    row, column = (found[0] + found[2]) / 2, (found[1] + found[3]) / 2
+    return box[0] <= row < box[2] and box[1] <= column < box[3] and area(found) <= 2 * area(box)
+
+
+def score(hits, boxes, own, is_right):
+    left = [(name, box) for name, box in boxes if name != own]
+    total, right = len(left), []
+    for hit in hits:
+        if str(hit.path) != own:
+            fits = [e for e in left if e[0] == str(hit.path) and is_right(hit.box, e[1])]
+            right.append(bool(fits))
+            if fits:
+                left.remove(fits[0])
+    return average_precision(right, total)
+
+
+def main() -> None:
+    with arguments(__doc__) as args:
+        folder, classes = args.data / "bccd", defaultdict(list)
+        with (folder / "boxes.csv").open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):  # 1-based and inclusive
+                box = int(row["ymin"]) - 1, int(row["xmin"]) - 1, int(row["ymax"]), int(row["xmax"])
+                classes[row["class"]].append((row["image"], box))
+        index_dir = args.cache / f"bccd-{args.method}"
+        collection = Collection.build(folder / "images", index_dir, args.method)
+        for kind in ("WBC", "Platelets"):
+            boxes, scores = classes[kind], []
+            for place in np.linspace(0, len(boxes) - 1, QUERIES).astype(int):
+                own, (top, left, bottom, right) = boxes[place]
+                image = collection.query_image(folder / "images" / own)
+                labels = np.zeros(image.shape, np.uint8)
+                middle = (top + bottom - 1) / 2, (left + right - 1) / 2
+                labels[ellipse(*middle, (bottom - top) / 2, (right - left) / 2, image.shape)] = 1
+                hits = collection.search(image, labels, top=HITS)
+                scores.append([score(hits, boxes, own, rule) for rule in (overlaps, is_centred)])
+            report(kind=kind, **dict(zip(("ap", "centred"), np.mean(scores, axis=0), strict=True)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+"""Time indexing and search against peers in the same process.
+
+python benchmarks/speed.py IMAGES_DIR... [--images N] [--cache DIR]
+
+The collection is N distinct 512x288 JPEGs: seeded crops, scales and colour shifts of the given
+images. Queries are objects in further such pictures, which are not in the collection. Each time is
+a median with its 95th percentile, on one thread unless said. The last line is JSON.
+
+--learned also times that method, on N_LEARNED images. --repeat also searches the index linked
+that many times over.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import faiss
+import higra
+import imageio.v3 as iio
+import numpy as np
+from repeated_index import repeat_index
+from skimage.segmentation import slic
+from speed_inputs import make_pictures, make_queries
+
+from napari_bpt_retrieval import Collection, SearchSettings, warm_up
+from napari_bpt_retrieval.engine.search import Example, Request
+
+N_TIMED, N_CLASSIC, N_LEARNED = 200, 250, 256
+RATIOS = {}
+
+
+def seconds(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def timed(what, action, cases):
+    """Print and return the median time of `action` over `cases`, after one run to warm up."""
+    action(cases[0])
+    times = [seconds(action, case) for case in cases]
+    median, slow = np.percentile(times, [50, 95])
+    print(f"{what:<48}{1000 * median:>10.1f} ms{1000 * slow:>10.1f} ms", flush=True)
+    return median
+
+
+def higra_tree(file):
+    image = iio.imread(file)
+    pixels = higra.get_4_adjacency_graph(image.shape[:2])
+    graph = higra.make_region_adjacency_graph_from_labelisation(pixels, slic(image, 400))
+    means = higra.rag_accumulate_on_vertices(graph, higra.Accumulators.mean, image.astype(float))
+    higra.binary_partition_tree_ward_linkage(graph, means, higra.attribute_vertex_area(graph))
+
+
+def linked(files, folder):
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        if not (folder / file.name).exists():
+            (folder / file.name).hardlink_to(file)
+    return folder
+
+
+def time_indexing(files, work):
+    folder = linked(files[:N_TIMED], work / "timed")
+    peer = timed("slic + Higra's tree, an image", higra_tree, files[:20])
+
+    def build(method, workers):
+        Collection.build(folder, method=method, rebuild=True, workers=workers)
+
+    one = timed(f"indexing {N_TIMED} images", lambda _: build("default", 1), range(3))
+    two = timed("  on two threads", lambda _: build("default", 2), range(3))
+    classic = timed("  by the classic method", lambda _: build("classic", 1), range(1))
+    RATIOS["index_vs_higra"] = one / N_TIMED / peer
+    RATIOS["two_thread_speedup"] = one / two
+    RATIOS["classic_index_vs_higra"] = classic / N_TIMED / peer
+
+
+def time_faiss(n_images):
+    rng, flat = np.random.default_rng(0), faiss.IndexFlatL2(64)
+    flat.add(np.resize(rng.random((80_000, 64), np.float32), (800 * n_images, 64)))
+    vectors = rng.random((10, 1, 64), np.float32)
+    return timed("FAISS IndexFlatL2, top 20", lambda vector: flat.search(vector, 20), vectors)
+
+
+def searcher(collection, **settings):
+    def search(query):
+        results = collection.search(*query, settings=SearchSettings(**settings))
+        if not results.proven:
+            raise RuntimeError("a search reached the limit on steps")
+        return results
+
+    return search
+
+
+def read_scanned_columns(collection):
+    for segment in collection.index.segments:
+        for name in segment.array_names:
+            if name.endswith(".head") or name == "node.kind":
+                values = segment.array(name).reshape(-1).view(np.uint8)
+                values[: len(values) // 8 * 8].view(np.uint64).sum()
+
+
+def time_search(collection, queries):
+    peer, search = time_faiss(len(collection)), searcher(collection)
+    one = timed("search, one region", search, queries[1])
+    RATIOS["search_vs_faiss"] = one / peer
+    reading = timed("reading the scanned columns", read_scanned_columns, [collection] * 5)
+    RATIOS["search_vs_reading"] = one / reading
+    for key, count, settings in [
+        ("three_regions_vs_faiss", 3, {}),
+        ("three_regions_24_rotations_vs_faiss", 3, {"rotations": 24}),
+        ("structure_half_vs_faiss", 3, {"structure_weight": 0.5}),
+        ("structure_one_vs_faiss", 3, {"structure_weight": 1}),
+        ("eight_regions_vs_faiss", 8, {}),
+    ]:
+        cases = queries[count][: 2 if "one" in key or count == 8 else None]
+        what = f"search, {count} regions {settings or ''}"
+        RATIOS[key] = timed(what, searcher(collection, **settings), cases) / peer
+    found = [search(query) for query in queries[1]]
+    refine = timed("feedback, ten marks", lambda r: r.refine(r[:10:2], r[1:10:2]), found)
+    RATIOS["refine_vs_search"] = refine / one
+    hits = [hit for query in queries[1] for hit in search(query)[:1]]
+    RATIOS["first_mask_ms"] = 1000 * timed("a search's first mask", lambda hit: hit.mask(), hits)
+    return one
+
+
+def time_command_line(folder, query, work):
+    iio.imwrite(work / "query.png", query[0])
+    iio.imwrite(work / "labels.png", query[1])
+    command = [Path(sys.executable).with_name("bpt-retrieval"), "search", folder, "--json"]
+    command += [work / "query.png", work / "labels.png"]
+
+    def run(arguments, **variables):
+        subprocess.run(arguments, check=True, capture_output=True, env=os.environ | variables)
+
+    RATIOS["open_s"] = timed("opening the index", Collection.open, [folder] * 5)
+    RATIOS["command_s"] = timed("bpt-retrieval search, in all", run, [command] * 3)
+    compiling = [sys.executable, "-c", "import napari_bpt_retrieval as b; b.warm_up()"]
+    with tempfile.TemporaryDirectory() as empty:
+        RATIOS["first_run_s"] = seconds(lambda: run(compiling, NUMBA_CACHE_DIR=empty))
+
+
+def time_learned(files, queries, work):
+    """The network's pass over the query's image is timed apart: it does not grow with N."""
+    folder, times = linked(files[:N_LEARNED], work / "learned"), {}
+    for method in ("default", "learned"):
+        collection = Collection.build(folder, work / f"{method}-index", method)
+        times[method] = timed(f"{method}, {N_LEARNED} images", searcher(collection), queries)
+        many = Collection(repeat_index(collection.index, work / f"many-{method}", 40))
+        times[method, "many"] = timed("  linked 40 times", searcher(many), queries)
+        requests = [Request((Example.of(*query, many.index),)) for query in queries]
+        for request in requests:
+            many.run(request)
+        times[method, "again"] = timed("  its query already described", many.run, requests)
+        shutil.rmtree(work / f"many-{method}")
+    RATIOS["learned_vs_default"] = times["learned", "many"] / times["default", "many"]
+    RATIOS["learned_described_vs_default"] = times["learned", "again"] / times["default", "many"]
+
+
+def private_memory_mb():
+    """Resident memory outside the page cache, on Linux."""
+    lines = Path("/proc/self/status").read_text().splitlines() if sys.platform == "linux" else []
+    return next((int(line.split()[1]) / 1024 for line in lines if "RssAnon" in line), np.nan)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--images", type=int, default=10_000)
+    parser.add_argument("--cache", type=Path, help="keep the pictures and their index here")
+    parser.add_argument("--learned", action="store_true")
+    parser.add_argument("--repeat", type=int)
+    args = parser.parse_args()
+    sources = sorted(f for d in args.folders for f in d.rglob("*") if f.suffix in (".jpg", ".png"))
+    with tempfile.TemporaryDirectory() as scratch:
+        work = args.cache or Path(scratch)
+        warm_up()
+        files = make_pictures(sources, work / "all", args.images)
+        collection = Collection.build(work / "all")
+        RATIOS["memory_after_indexing_mb"] = private_memory_mb()
+        RATIOS["kb_per_image"] = collection.info().size_bytes / len(collection) / 1000
+        queries = {n: make_queries(sources, collection, n, 20 if n == 1 else 8) for n in (1, 3, 8)}
+        print(f"{len(collection)} images{'median':>47}{'95%':>13}")
+        time_indexing(files, work)
+        whole = time_search(collection, queries)
+        RATIOS["memory_after_search_mb"] = private_memory_mb()
+        tenth = Collection.build(linked(files[: len(files) // 10], work / "tenth"))
+        RATIOS["growth_from_a_tenth"] = whole / timed(
+            "a tenth of them", searcher(tenth), queries[1]
+        )
+        classic = Collection.build(linked(files[:N_CLASSIC], work / "classic"), method="classic")
+        what = f"classic search, {len(classic)} images"
+        RATIOS["classic_search_ms"] = 1000 * timed(what, searcher(classic), queries[1])
+        time_command_line(work / "all", queries[1][0], work)
+        if args.repeat:
+            many = Collection(repeat_index(collection.index, work / "many", args.repeat))
+            RATIOS["repeated_s"] = timed(f"{len(many)} images, linked", searcher(many), queries[1])
+            RATIOS["memory_after_repeated_mb"] = private_memory_mb()
+            shutil.rmtree(work / "many")
+        if args.learned:
+            time_learned(files, queries[1][:6], work)
+    print(json.dumps({key: round(float(value), 3) for key, value in RATIOS.items()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Distinct pictures and queries, made from real images, for the speed benchmark."""
+
+import itertools
+
+import numpy as np
+from PIL import Image
+
+from napari_bpt_retrieval.engine.search.pieces import connected_pieces
+
+ROWS, COLUMNS = 288, 512
+
+
+def picture(sources, seed):
+    """Return a crop of one of the sources, scaled, perhaps mirrored, and shifted in colour."""
+    rng = np.random.default_rng(seed)
+    with Image.open(sources[rng.integers(len(sources))]) as source:
+        width = min(source.width, source.height * COLUMNS / ROWS) * rng.uniform(0.7, 1)
+        height = width * ROWS / COLUMNS
+        left, top = rng.uniform(0, [source.width - width, source.height - height])
+        box = left, top, left + width, top + height
+        image = source.convert("RGB").resize((COLUMNS, ROWS), Image.Resampling.BICUBIC, box)
+    curves = 255 * np.linspace(0, 1, 256) ** (
+        rng.uniform(0.8, 1.25) * rng.uniform(0.93, 1.07, (3, 1))
+    )
+    image = image.point(curves.astype(int).ravel().tolist())
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image
+
+
+def make_pictures(sources, folder, count):
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{number:06}.jpg" for number in range(count)]
+    for number, file in enumerate(files):
+        if not file.exists():
+            picture(sources, number).save(file, quality=92)
+    return files
+
+
+def make_queries(sources, collection, n_regions, count):
+    """Return (image, labels) pairs: the objects that clicks near the middle of new pictures pick."""
+    queries = []
+    for seed in itertools.count(10**7 * n_regions):
+        image, rng = np.asarray(picture(sources, seed)), np.random.default_rng(seed)
+        opened, labels = collection.query_image(image), np.zeros((ROWS, COLUMNS), np.uint8)
+        for point in rng.uniform(0.2, 0.8, (40, 2)) * (ROWS, COLUMNS):
+            picks = opened.pick(point)
+            mask = picks.masks[picks.best]
+            fits = 400 < mask.sum() < 0.3 * mask.size / n_regions and not labels[mask].any()
+            if fits and len(connected_pieces(mask)[1]) == 1:
+                labels[mask] = labels.max() + 1
+            if labels.max() == n_regions:
+                queries.append((image, labels))
+                break
+        if len(queries) == count:
+            return queries

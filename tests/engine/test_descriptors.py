@@ -1,0 +1,119 @@
+import itertools
+
+import numpy as np
+import pytest
+from drawn import GREY_MATCHING, box, disc, distance, mottled, pixels_of, specimen_of
+
+from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.leaf_colour import LeafColour, bin_similarity
+from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
+from napari_bpt_retrieval.engine.descriptors.position import Position
+from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
+from napari_bpt_retrieval.engine.descriptors.shape import Shape
+from napari_bpt_retrieval.engine.descriptors.size import LogSize, PrincipalSize
+from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.methods import CLASSIC, DEFAULT
+from napari_bpt_retrieval.engine.tree import grow_scene
+
+THREE = Matching((False,) * 3, (1.0,) * 3)
+EVERY = [(method, each) for method in (CLASSIC, DEFAULT) for each in method.descriptors]
+
+
+def scenes(method):
+    pictures = [mottled(seed, (60, 70 + seed), 3) for seed in range(3)]
+    return [grow_scene(pixels_of(each), method.tree, 6) for each in pictures]
+
+
+@pytest.fixture(scope="module")
+def blocks():
+    return {
+        method.name: Block(JoinedArrays([method.describe_scene(each) for each in scenes(method)]))
+        for method in (CLASSIC, DEFAULT)
+    }
+
+
+@pytest.mark.parametrize(("method", "descriptor"), EVERY, ids=lambda each: each.name)
+def test_bounds_lie_under_distances_and_a_node_is_at_0_from_itself(blocks, method, descriptor):
+    block = blocks[method.name]
+    nodes = np.arange(block.n_nodes)
+    for node in (5, 150, block.n_nodes - 9):
+        probe = descriptor.probe(Specimen.of_node(block, node), (), THREE)
+        distances, bounds = descriptor.distances(probe, block, nodes), np.zeros(len(nodes), "f4")
+        descriptor.add_bounds(probe, block, 2.0, bounds, np.inf)
+        assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
+        assert distances.max() > 0.05
+        if (gaps := descriptor.gaps(probe, block, nodes)) is not None:
+            assert bounds / 2 + gaps == pytest.approx(distances, abs=1e-5)
+        if descriptor.name != "wholeness":  # a prior, not a likeness
+            assert distances[node] == pytest.approx(0, abs=1e-6)
+
+
+def test_the_similarity_of_bins_has_the_thesis_values():
+    assert bin_similarity(np.array([14, 46])) == pytest.approx([0.5, 0.1], abs=0.005)
+
+
+def test_leaf_colour_is_the_quadratic_form_over_all_4096_bins(blocks):
+    scene, block = scenes(CLASSIC)[0], blocks["classic"]
+    bins = (scene.leaves.means * 255 // 16).astype(int) @ [256, 16, 1]
+    histograms = np.array(
+        [np.bincount(bins[a:b], scene.leaves.area[a:b], 4096) for a, b in scene.tree.spans]
+    )
+    differences = histograms / scene.area[:, None] - histograms[170] / scene.area[170]
+    used = np.unique(bins)
+    colours = 16 * np.array(list(itertools.product(range(16), repeat=3)))[used]
+    similarity = np.exp(-np.linalg.norm(colours[:, None] - colours, axis=2) / 20)
+    wanted = np.einsum("ni,ij,nj->n", differences[:, used], similarity, differences[:, used])
+    probe = LeafColour(1).probe(Specimen.of_node(block, 170), (), THREE)
+    found = LeafColour(1).distances(probe, block, np.arange(len(wanted)))
+    assert found == pytest.approx(wanted, abs=1e-6)
+
+
+def test_sizes_and_positions_follow_equations_6_1_and_6_2():
+    small, large = (specimen_of(disc(*at), "classic") for at in (((30, 40), 12), ((78, 88), 30)))
+    assert distance(PrincipalSize(1), small, large) == pytest.approx(1.5, abs=0.05)
+    assert distance(Position(1), small, large) == pytest.approx(0.5, abs=0.005)
+
+
+def test_a_size_range_is_free_inside_and_rises_outside():
+    query, double, triple = (specimen_of(disc((60, 80), radius)) for radius in (15, 30, 45))
+    ranged = Matching((False,), (1.0,), size_range=(1.5, 2.2))
+    found = [distance(LogSize(1), query, each, ranged) for each in (query, double, triple)]
+    assert found == pytest.approx([np.log(1.5), 0, np.log(3 / 2.2)], abs=0.04)
+
+
+def test_orientation_ignores_round_regions():
+    flat, tall = specimen_of(box((60, 80), 6, 40)), specimen_of(box((60, 80), 40, 6))
+    assert distance(Orientation(1), flat, tall) > 1.8
+    assert distance(Orientation(1), *(specimen_of(disc((60, 80), r)) for r in (20, 31))) < 0.02
+    assert distance(Shape(1), flat, tall) < 0.02
+
+
+def test_a_ring_is_not_a_disc_but_a_disc_cut_by_the_border_is():
+    whole = disc((60, 80), 30)
+    query, ring = specimen_of(whole), specimen_of(whole & ~disc((60, 80), 22))
+    at_border = specimen_of(disc((0, 80), 30))
+    in_the_open = specimen_of(np.roll(disc((0, 80), 30), 40, axis=0))
+    assert distance(Shape(1), query, ring) > 0.8
+    assert distance(Shape(1), query, at_border) < 0.6 * distance(Shape(1), query, in_the_open)
+
+
+def test_ridge_scores_the_object_1_and_the_background_0():
+    features = np.random.default_rng(0).normal(size=(80, 5))
+    inside = (np.arange(80) < 10).astype(float)
+    features[:10, 2] += 4
+    direction, offset = fit_ridge([(features, inside, 1 - inside)], 0.01)
+    scores = features @ direction + offset
+    assert (scores[:10].mean(), scores[10:].mean()) == pytest.approx((1, 0), abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["node.span", "leaf.edges", "colour", "colour.head"])
+def test_arrays_at_odds_are_refused_before_a_kernel_reads_past_them(name):
+    arrays = DEFAULT.describe_scene(grow_scene(pixels_of(mottled(0)), DEFAULT.tree, 10))
+    colour = DEFAULT.descriptors[0]
+    probe = colour.probe(Specimen.of_node(Block(JoinedArrays([arrays])), 0), (), GREY_MATCHING)
+    spoilt = arrays[name][:-1] if "colour" in name else arrays[name] + np.uint16(9000)
+    block = Block(JoinedArrays([arrays | {name: spoilt}]))
+    with pytest.raises(DamagedIndexError, match="Rebuild"):
+        block.leaf_edges(0), block.spans
+        colour.add_bounds(probe, block, 1.0, np.zeros(block.n_nodes, "f4"), np.inf)
+        colour.distances(probe, block, np.array([0]))

@@ -1,0 +1,132 @@
+"""Branch and bound against brute force, and against the papers' greedy search."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from napari_bpt_retrieval.engine.search import layout as module
+from napari_bpt_retrieval.engine.search.layout import MISSING, Layout, match_layout, poses_for
+
+SHAPE = np.array([80.0, 120.0])
+
+
+def random_case(seed, n_regions, n_leaves=4):
+    """Return a layout, and a table with every node of a random tree for every region."""
+    rng = np.random.default_rng(seed)
+    spans = [(leaf, leaf + 1) for leaf in range(n_leaves)]
+    tops = list(spans)
+    while len(tops) > 1:
+        at = rng.integers(len(tops) - 1)
+        tops[at : at + 2] = [(tops[at][0], tops[at + 1][1])]
+        spans.append(tops[at])
+    places = rng.uniform((0, 0, 3), (80, 120, 12), (len(spans), 3))
+    structure, position = rng.choice([0, 0.1, 0.5, 1]), rng.random()
+    rows = [
+        ((1 - structure) * rng.random(), *places[node], *span, region)
+        for region in range(n_regions)
+        for node, span in enumerate(spans)
+    ]
+    missing = rng.choice([0.15, 0.4, 0.8, np.inf], n_regions)
+    regions = np.column_stack([missing, rng.uniform((0, 0, 3), (60, 60, 12), (n_regions, 3))])
+    poses = poses_for(*[(1, False), (3, False), (2, True)][rng.integers(3)])
+    weights = structure * position, structure * (1 - position)
+    layout = Layout(regions, poses, *weights, rng.choice([0.0, 30.0]), bool(rng.integers(2)))
+    return layout, np.array(sorted(rows, key=lambda row: row[0]))
+
+
+def meet(table, one, other):
+    return table[one, 4] < table[other, 5] and table[other, 4] < table[one, 5]
+
+
+def overall(layout, table, row, reference, pose):
+    """Eq. 6.7 to 6.10, written out plainly."""
+    query, own = layout.regions[int(table[row, 6])], layout.regions[int(table[reference, 6])]
+    scale = table[reference, 3] / own[3]
+    ideal = table[reference, 1:3] + scale * pose @ (query[1:3] - own[1:3])
+    unit = layout.extent * scale if layout.extent else SHAPE
+    sizes = table[row, 3], scale * query[3]
+    position, size = np.hypot(*(table[row, 1:3] - ideal) / unit), max(sizes) / min(sizes) - 1
+    return table[row, 0] + layout.position_weight * position + layout.size_weight * size
+
+
+def every_target(layout, table):
+    """Return each possible target's cost by Eq. 6.12, at its best reference and pose."""
+    k, targets = len(layout.regions), {}
+    options = [[*np.flatnonzero(table[:, 6] == region), MISSING] for region in range(k)]
+    for chosen in itertools.product(*options):
+        rows = [row for row in chosen if row != MISSING]
+        if any(meet(table, *pair) for pair in itertools.combinations(rows, 2)):
+            continue
+        absent = sum(layout.regions[j, 0] for j in range(k) if chosen[j] == MISSING)
+        for reference, pose in itertools.product(rows, layout.poses):
+            costs = {row: overall(layout, table, row, reference, pose) for row in rows}
+            if all(r == reference or costs[r] < layout.regions[int(table[r, 6]), 0] for r in rows):
+                cost = (sum(costs.values()) + absent) / k
+                targets[chosen] = min(cost, targets.get(chosen, np.inf))
+    return targets
+
+
+def allows(layout, table, earlier, later):
+    if layout.disjoint:
+        return not any(meet(table, a, b) for a in earlier for b in later if MISSING not in (a, b))
+    pairs = zip(earlier, later, strict=True)
+    return not all(a == b or (MISSING not in (a, b) and meet(table, a, b)) for a, b in pairs)
+
+
+def greedy_cost(layout, table, reference):
+    """The third stage of 6.6.6: take pairs in order of their cost."""
+    chosen = {int(table[reference, 6]): (reference, table[reference, 0])}
+    costs = [overall(layout, table, row, reference, layout.poses[0]) for row in range(len(table))]
+    for row in np.argsort(costs, kind="stable"):
+        region = int(table[row, 6])
+        free = not any(meet(table, row, other) for other, _ in chosen.values())
+        if region not in chosen and free and costs[row] < layout.regions[region, 0]:
+            chosen[region] = row, costs[row]
+    return np.mean([chosen.get(j, (0, xi))[1] for j, xi in enumerate(layout.regions[:, 0])])
+
+
+def run(layout, table, limit, threshold=np.inf):
+    starts, limits = np.array([0, len(table)]), np.array([limit])
+    return match_layout(layout, table, starts, SHAPE[None], limits, threshold)
+
+
+@pytest.mark.parametrize("n_regions", [1, 2, 3, 4])
+def test_each_target_is_the_cheapest_that_the_earlier_ones_allow(n_regions):
+    n_missing = 0
+    for seed in range(40):
+        layout, table = random_case(seed, n_regions, n_leaves=4 if n_regions == 4 else 5)
+        threshold = [np.inf, 0.35][seed % 2]
+        left = {t: cost for t, cost in every_target(layout, table).items() if cost < threshold}
+        found = run(layout, table, 6, threshold)
+        assert found.proven
+        for chosen, cost in zip(map(tuple, found.candidates), found.costs, strict=True):
+            assert cost == pytest.approx(min(left.values()), abs=1e-9)
+            assert cost == pytest.approx(left[chosen], abs=1e-9)
+            left = {t: cost for t, cost in left.items() if allows(layout, table, chosen, t)}
+        assert len(found.costs) == 6 or not left
+        n_missing += (found.candidates == MISSING).sum()
+    assert (n_missing > 0) == (n_regions > 1)
+
+
+def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():
+    gaps = []
+    for seed in range(40):
+        layout, table = random_case(seed, 3, n_leaves=40)
+        greedy = min(greedy_cost(layout, table, reference) for reference in range(3))
+        gaps.append(greedy - run(layout, table, 1).costs[0])
+    assert min(gaps) > -1e-9
+    assert max(gaps) > 0.01
+
+
+def test_past_the_limit_on_steps_the_answer_is_no_worse_than_greedy_and_says_so(monkeypatch):
+    monkeypatch.setattr(module, "MOST_STEPS", 500)
+    layout, table = random_case(1, 8, n_leaves=30)
+    regions = np.column_stack([np.full(8, 0.8), layout.regions[:, 1:]])
+    layout = Layout(regions, poses_for(1, False), 0, 0, 0, True)
+    table[:, 0] = 0.1 + table[:, 4] / 100 + (table[:, 5] - table[:, 4]) / 10  # alike for all
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    found = run(layout, table, 2)
+    assert not found.proven
+    assert len(found.costs) == 2
+    assert found.costs[0] <= greedy_cost(layout, table, 0) + 1e-9
