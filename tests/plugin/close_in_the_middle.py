@@ -23,7 +23,7 @@ dock.search.click()
 
 
 def close_once_there_are_hits():
-    if session.stage.scene is None:
+    if session.stage.scene is None and session.jobs.busy:
         QTimer.singleShot(50, close_once_there_are_hits)
         return
     for number in range(200):
@@ -31,7 +31,8 @@ def close_once_there_are_hits():
     session.library.build()
     dock.results.accept.click()
     dock.results.refine.click()
-    print("closed while busy" if session.library.busy and session.searcher.busy else "idle")
+    busy = session.library.busy and session.searcher.busy
+    print("closed while busy" if busy else list(session.notices))
     dock.window().close()
 
 

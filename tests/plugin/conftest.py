@@ -4,7 +4,7 @@ import shutil
 import pytest
 from plugin import scenes
 
-from napari_bpt_retrieval import Collection
+from napari_bpt_retrieval import Collection, warm_up
 from napari_bpt_retrieval.plugin.model import archive
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, LayerPixels
 from napari_bpt_retrieval.plugin.model.drafts import Painting
@@ -16,6 +16,12 @@ os.environ["NAPARI_CONFIG"] = ""  # the tests' windows leave the user's settings
 @pytest.fixture(autouse=True)
 def own_autosaves(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "user_data_path", lambda *_, **__: tmp_path / "user data")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """Not in the dock's background: numba and napari both swap the process's warning filters."""
+    warm_up()
 
 
 @pytest.fixture(scope="session")

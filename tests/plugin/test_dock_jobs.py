@@ -67,6 +67,7 @@ def test_a_users_error_is_handed_over_and_our_own_is_raised(jobs):
     with pytest.raises(ZeroDivisionError):
         finish(jobs)
     assert not jobs.busy
+    assert "ZeroDivisionError" in str(told[-1])
 
 
 def test_closing_stops_searches_but_lets_saving_finish(jobs):

@@ -121,6 +121,7 @@ def test_paint_search_select_accept_reject_refine_keep_export(user, photos, tmp_
     user.press(dock.search)
     assert dock.query.chips[0].text().endswith(" px")
     assert all(map(is_disc, review.rows[:DISC_COUNT]))
+    assert all(hit.key in user.session.thumbnails.by_key for hit in review.rows)
 
     user.select(2)
     accepted = review.rows[2]
@@ -437,7 +438,7 @@ def test_the_sample_is_a_query_with_its_folder(user, tmp_path, monkeypatch):
 def test_closing_the_viewer_in_the_middle_of_work_exits_cleanly(photos, tmp_path):
     script = Path(__file__).with_name("close_in_the_middle.py")
     done = subprocess.run(
-        [sys.executable, script, photos, tmp_path], capture_output=True, text=True, timeout=600
+        [sys.executable, script, photos, tmp_path], capture_output=True, text=True, timeout=300
     )
     assert (done.returncode, done.stdout.strip()) == (0, "closed while busy"), done.stderr
     assert "Traceback" not in done.stderr

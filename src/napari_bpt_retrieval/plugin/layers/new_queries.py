@@ -23,7 +23,6 @@ from napari_bpt_retrieval.plugin.layers.roles import colormap, role_of, tag
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
 from napari_bpt_retrieval.plugin.model.notices import Offer
 from napari_bpt_retrieval.plugin.model.session import LONGEST_EXCERPT, Excerpt, Session
-from napari_bpt_retrieval.plugin.model.stamping import stamp
 
 SKETCH_SHAPE = (360, 480)
 
@@ -80,8 +79,7 @@ class NewQueries:
             return
 
         def begin(excerpt: Excerpt) -> None:
-            paint = np.zeros(excerpt.picture.shape, hit.mark().crop.dtype)
-            stamp(paint, excerpt.window, hit.mark().crop, hit.box)
+            paint = hit.mark().patch.within(excerpt.window)
             self._begin_on(excerpt.picture, excerpt.image[0], paint)
             self._search_exactly()
 

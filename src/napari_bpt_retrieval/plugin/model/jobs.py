@@ -110,8 +110,13 @@ class Lane:
         except RetrievalError as error:
             outcome = partial(self._on_error, error)
         except Exception as error:
-            outcome = partial(_raise, error)
+            outcome = partial(self._fault, error)
         job.post(partial(self._finish, outcome))
+
+    def _fault(self, error: Exception) -> None:
+        """End whatever waits for the job, and let napari report the traceback."""
+        self._on_error(RetrievalError(f"This failed unexpectedly: {error!r}"))
+        raise error
 
     def _finish(self, outcome: Reply | None) -> None:
         self._set_busy(False)
@@ -173,11 +178,6 @@ class Jobs:
     def join(self) -> None:
         for lane in self._lanes:
             lane.join()
-
-
-def _raise(error: Exception) -> None:
-    """A fault of ours surfaces on the main thread, where napari reports it."""
-    raise error
 
 
 _all_jobs: WeakSet[Jobs] = WeakSet()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,50 +12,24 @@ from psygnal import Signal
 from napari_bpt_retrieval import Collection, warm_up
 from napari_bpt_retrieval.engine.errors import (
     DamagedIndexError,
-    ImageError,
     NoIndexError,
     RetrievalError,
     StaleHitError,
     TooFineError,
 )
-from napari_bpt_retrieval.engine.images import open_source
 from napari_bpt_retrieval.engine.index import (
     Index,
     IndexSettings,
     Progress,
     find_index,
-    stored_settings,
 )
-from napari_bpt_retrieval.engine.index.listing import list_images
 from napari_bpt_retrieval.engine.methods import Method, get_method
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
+from napari_bpt_retrieval.plugin.model.glance import Glance, glance_at
 from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
 
 PROGRESS_INTERVAL = 0.25  # seconds; each step of the progress bar redraws napari's whole window
-
-
-@dataclass(frozen=True)
-class Glance:
-    """What can be told of a folder before it is indexed."""
-
-    stored: IndexSettings | None
-    first_image: Path | None
-    channels: tuple[str, ...] = ()
-    #: The first image has several channels that are not colours.
-    needs_choice: bool = False
-
-
-def _glance_at(folder: Path, job: Job) -> Glance:
-    if not folder.is_dir():
-        raise NoIndexError(f"{folder} is not a folder. Choose the folder that holds the images.")
-    stored = stored_settings(folder)
-    for path in sorted(list_images(folder, None, job.stop).images):
-        with suppress(ImageError):
-            plane = open_source(folder / path, stored.axes if stored else None).planes[0]
-            names = plane.channel_names
-            return Glance(stored, folder / path, names, len(names) > 1 and not plane.colour)
-    return Glance(stored, None)
 
 
 class Library:
@@ -128,7 +102,7 @@ class Library:
             self._drop(other_images=True)
         self._notices.clear("offer", "index")
         if folder is not None:
-            self._lane.start(partial(_glance_at, folder), self._glanced, self._stopped)
+            self._lane.start(partial(glance_at, folder), self._glanced, self._stopped)
         self.changed.emit()
 
     def offer_collection_of(self, image: Path) -> None:
@@ -149,7 +123,7 @@ class Library:
         if self.folder is None and self.layers != self._indexed_layers:
             self._drop(other_images=False)
         if self.collection is None and not self.busy:
-            self.build()
+            self._resume()
 
     def configure(self, settings: IndexSettings) -> None:
         """Index anew with other settings; with nothing to index yet, keep them for later."""
@@ -212,6 +186,12 @@ class Library:
             lambda: self.configure(replace(self.settings, smallest_object=smallest_object)),
         )
 
+    def _resume(self) -> None:
+        if self.folder is not None and self.glance is None:
+            self.choose(self.folder)  # its index may have other settings than those in hand
+        else:
+            self.build()
+
     def _rebuild_offer(self) -> Offer:
         return Offer("Rebuild", partial(self.build, rebuild=True))
 
@@ -252,7 +232,9 @@ class Library:
 
         def report(progress: Progress) -> None:
             nonlocal due
-            if progress.total == 0 or time.monotonic() >= due:
+            if progress.total == 0:  # a notice, such as why everything is indexed again
+                job.post(partial(self._notices.tell, "rebuilt", progress.message))
+            elif time.monotonic() >= due:
                 due = time.monotonic() + PROGRESS_INTERVAL
                 job.post(partial(self._show, progress))
 
@@ -288,7 +270,7 @@ class Library:
         self.progress = None
         done = counted(0 if self.collection is None else len(self.collection), "image")
         text = f"Indexing stopped; {done} can be searched."
-        self._notices.tell("index", text, Offer("Resume", self.build))
+        self._notices.tell("index", text, Offer("Resume", self._resume))
         self.interrupted.emit()
         self.changed.emit()
 

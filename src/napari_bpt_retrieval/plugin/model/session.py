@@ -10,9 +10,14 @@ import numpy as np
 from psygnal import Signal
 
 from napari_bpt_retrieval.engine.export import SavedSearch, load_search
-from napari_bpt_retrieval.engine.images import Picture, Window, slices_of, window_around
+from napari_bpt_retrieval.engine.images import (
+    Picture,
+    Window,
+    window_around,
+)
 from napari_bpt_retrieval.engine.index import Index, stored_settings
 from napari_bpt_retrieval.engine.search import ImageKey, Mark, QueryImage
+from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.plugin.model.archive import Archive, autosaves
 from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
@@ -110,18 +115,25 @@ class Session:
                 "pick", text, Offer("Show all", partial(review.set_all_in_image, True))
             )
             return
-        if hit := review.hit_at(row, column):
+        hit = review.hit_at(row, column)
+        if hit and self.marks.grade_of(hit.key) >= 0:
             review.select(hit)
             return
         index, image = review.results.index_snapshot, review.image
-        taken = [hit for hit in review.in_image if self.marks.grade_of(hit.key) > 0]
+        taken = [m for m in self.marks.all if (m.path, m.plane) == image and m.grade > 0]
         added: list[Hashable] = []
 
         def add(mask: Mask) -> None:
-            labels = np.where(mask, np.int32(label), np.int32(0))
-            for hit in taken:
-                labels[slices_of(hit.box)][hit.mark().crop > 0] = 0
-            mark = Mark.from_mask(*image, labels)
+            if added and review.image != image:
+                return  # G and S must not change a mask that is no longer on show
+            patch = Patch.around(mask.view(np.uint8))
+            free = patch.labels > 0
+            for other in taken:
+                free = free & (other.patch.within(patch.box) == 0)
+            if not free.any():
+                return
+            patch = Patch.around(free * np.int32(label), *patch.box[:2])
+            mark = Mark(*image, patch.box, patch.labels)
             review.select_when_listed(mark.key)
             self.marks.change(add=[mark], remove=added)
             added[:] = [mark.key]

@@ -1,7 +1,9 @@
 """The listed hits' thumbnails, drawn in the background."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +24,7 @@ class Thumbnails:
     arrived = Signal()
 
     def __init__(self, jobs: Jobs, query: Query, review: Review, on_error: OnError) -> None:
-        #: None for a hit whose file cannot be read any more.
-        self.by_key: dict[Hashable, NDArray[np.uint8] | None] = {}
+        self.by_key: dict[Hashable, NDArray[np.uint8]] = {}
         self._query, self._review = query, review
         self._lane = jobs.lane(on_error)
         self._listed: list[Hashable] = []
@@ -46,15 +47,20 @@ class Thumbnails:
         )
 
     def _draw(self, hits: Sequence[Hit], colours: Mapping[int, Colour], job: Job) -> None:
+        by_file: dict[Path, list[Hit]] = {}
         for hit in hits:
-            if job.stop.is_set():
-                return
-            try:
-                pixels = thumbnail(hit, SIDE, colours)
-            except RetrievalError:
-                pixels = None
-            job.post(partial(self._store, hit.key, pixels))
+            by_file.setdefault(hit.path, []).append(hit)
+        for own in by_file.values():
+            # A changed file's hits stay blank. Selecting one says why.
+            with suppress(RetrievalError):
+                source = own[0].open_source()  # which decodes the file once for all its hits
+                for hit in own:
+                    if job.stop.is_set():
+                        return
+                    job.post(
+                        partial(self._store, hit.key, thumbnail(hit, SIDE, colours, source=source))
+                    )
 
-    def _store(self, key: Hashable, pixels: NDArray[np.uint8] | None) -> None:
+    def _store(self, key: Hashable, pixels: NDArray[np.uint8]) -> None:
         self.by_key[key] = pixels
         self.arrived.emit()

@@ -56,7 +56,7 @@ class CollectionBar(QWidget):
         if library.folder != self._shown_folder:
             self._shown_folder = library.folder
             self.folder.setText(str(library.folder or ""))
-        counting = progress is not None and progress.total > 0 and not library.compiling
+        counting = progress is not None and not library.compiling
         if progress and counting:
             self.progress.setMaximum(progress.total)
             self.progress.setValue(progress.done)
@@ -75,7 +75,7 @@ class CollectionBar(QWidget):
         if library.compiling:
             return COMPILING
         if library.busy:
-            return library.progress.message if library.progress else "Looking at the images…"
+            return "Looking at the images…"
         if index is not None and library.ready:
             return f"{counted(index.image_count, 'image')} indexed, {index.settings.method} method"
         if library.folder is None:
