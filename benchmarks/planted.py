@@ -3,8 +3,13 @@
 python benchmarks/planted.py DATA [--method M] [--cache DIR]
 
 Each of three seeded objects is planted in 40 images, turned by any angle and scaled 0.5 to 2
-times; a quarter of the copies lack one part. In 20 decoys each part is moved by one to two of its
-diameters. 20 images are left alone. The only setting is rotations=24.
+times; a quarter of the copies lack one part. 20 images are left alone. The only setting is
+rotations=24.
+
+In 20 decoys each part is moved by one to three of its diameters, in any direction. That often
+leaves two parts as far apart as before, which at some rotation is a true copy that lacks a part.
+So the benchmark is run again with "strict" decoys, where no two parts keep their distance to
+within a diameter.
 """
 
 import imageio.v3 as iio
@@ -32,11 +37,11 @@ class Thing:
         self.colours = 255 * hsv2rgb(np.column_stack([hues, *rng.uniform(0.55, 0.9, (2, 3))]))
         self.grain = ndimage.gaussian_filter(rng.normal(0, 40, (64, 64)), 1.5)
 
-    def plant(self, image, rng, scale, angle, parts=(0, 1, 2), moved=False):
+    def plant(self, image, rng, scale, angle, parts=(0, 1, 2), moved=None):
         """Return the image with the thing on it, and the thing's labels."""
         cos, sin = np.cos(angle), np.sin(angle)
         turn = np.array([[cos, -sin], [sin, cos]])
-        places = self._scattered(rng, scale) if moved else self.places
+        places = self._scattered(rng, scale, moved == "strict") if moved else self.places
         room = max(SIDE / 2 - scale * (np.hypot(*places.T).max() + 24), 0)
         centre = SIDE / 2 + rng.uniform(-room, room, 2)
         points = (np.moveaxis(np.mgrid[:SIDE, :SIDE], 0, 2) - centre) @ turn / scale
@@ -53,17 +58,19 @@ class Thing:
             image[inside], labels[inside] = self.colours[part] + grain[:, None], part + 1
         return np.clip(image, 0, 255).astype(np.uint8), labels
 
-    def _scattered(self, rng, scale):
+    def _scattered(self, rng, scale, strict):
+        before = np.hypot(*(self.places - np.roll(self.places, 1, axis=0)).T)
+        touching = self.radii + np.roll(self.radii, 1)
         while True:
-            angles, lengths = rng.uniform(0, 2 * np.pi, 3), 2 * self.radii * rng.uniform(1, 2, 3)
+            angles, lengths = rng.uniform(0, 2 * np.pi, 3), 2 * self.radii * rng.uniform(1, 3, 3)
             places = self.places + (lengths * [np.cos(angles), np.sin(angles)]).T
             gaps = np.hypot(*(places - np.roll(places, 1, axis=0)).T)
             fits = scale * (np.hypot(*places.T).max() + 24) < SIDE / 2
-            if fits and (gaps > 1.4 * (self.radii + np.roll(self.radii, 1))).all():
+            if fits and (gaps > (before + touching if strict else 1.4 * touching)).all():
                 return places
 
 
-def plant_all(files, seed):
+def plant_all(files, seed, decoys):
     """Return the images by name, the labels of the copies among them, and the query."""
     rng = np.random.default_rng(seed)
     thing, images, truth = Thing(rng), {}, {}
@@ -79,7 +86,7 @@ def plant_all(files, seed):
             name = f"copy {number}"
             images[name], truth[name] = thing.plant(image, rng, scale, angle, parts)
         elif number < COPIES + DECOYS:
-            images[f"decoy {number}"] = thing.plant(image, rng, scale, angle, moved=True)[0]
+            images[f"decoy {number}"] = thing.plant(image, rng, scale, angle, moved=decoys)[0]
         else:
             images[f"plain {number}"] = image
     return images, truth, thing.plant(first, rng, 1, 0)
@@ -99,20 +106,22 @@ def outcomes(results, truth):
 def main() -> None:
     with arguments(__doc__) as args:
         files = sorted(f for name in ("davis", "msrc") for f in (args.data / name).glob("images/*"))
-        rows = []
-        for seed in range(3):
-            images, truth, query = plant_all(files, seed)
-            collection = Collection.from_arrays(images, IndexSettings(method=args.method))
-            results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))
-            assert results.proven
-            rows += outcomes(results, truth)
-    whole, wins, right_parts = np.array(rows).T
-    report(
-        outrank_every_decoy=wins.mean(),
-        whole_copies_outrank=wins[whole].mean(),
-        removed_part_reported=right_parts[~whole].mean(),
-        whole_copies_complete=right_parts[whole].mean(),
-    )
+        for decoys in ("any", "strict"):
+            rows = []
+            for seed in range(3):
+                images, truth, query = plant_all(files, seed, decoys)
+                collection = Collection.from_arrays(images, IndexSettings(method=args.method))
+                results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))
+                assert results.proven
+                rows += outcomes(results, truth)
+            whole, wins, right_parts = np.array(rows).T
+            report(
+                decoys=decoys,
+                outrank_every_decoy=wins.mean(),
+                whole_copies_outrank=wins[whole].mean(),
+                removed_part_reported=right_parts[~whole].mean(),
+                whole_copies_complete=right_parts[whole].mean(),
+            )
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_bounds_lie_under_distances_and_a_node_is_at_0_from_itself(blocks, metho
     for node in (5, 150, block.n_nodes - 9):
         probe = descriptor.probe(Specimen.of_node(block, node), (), THREE)
         distances, bounds = descriptor.distances(probe, block, nodes), np.zeros(len(nodes), "f4")
-        descriptor.add_bounds(probe, block, 2.0, bounds, np.inf)
+        descriptor.add_bounds(probe, block, 2.0, bounds)
         assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
         assert distances.max() > 0.05
         if (gaps := descriptor.gaps(probe, block, nodes)) is not None:
@@ -115,5 +115,5 @@ def test_arrays_at_odds_are_refused_before_a_kernel_reads_past_them(name):
     block = Block(JoinedArrays([arrays | {name: spoilt}]))
     with pytest.raises(DamagedIndexError, match="Rebuild"):
         block.leaf_edges(0), block.spans
-        colour.add_bounds(probe, block, 1.0, np.zeros(block.n_nodes, "f4"), np.inf)
+        colour.add_bounds(probe, block, 1.0, np.zeros(block.n_nodes, "f4"))
         colour.distances(probe, block, np.array([0]))

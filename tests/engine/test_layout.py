@@ -47,6 +47,7 @@ def overall(layout, table, row, reference, pose):
     unit = layout.extent * scale if layout.extent else SHAPE
     sizes = table[row, 3], scale * query[3]
     position, size = np.hypot(*(table[row, 1:3] - ideal) / unit), max(sizes) / min(sizes) - 1
+    position **= 2 if layout.extent else 1
     return table[row, 0] + layout.position_weight * position + layout.size_weight * size
 
 

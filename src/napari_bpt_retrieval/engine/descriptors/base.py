@@ -72,6 +72,8 @@ class Descriptor(ABC, Generic[Probe]):
     fixed_scale: ClassVar[float | None] = None
     smallest_scale: ClassVar[float] = 1e-6  # for collections in which most regions are alike
 
+    counts_more_when_rare: ClassVar[bool] = False
+
     weight: float
 
     def prepare(self) -> None:
@@ -89,13 +91,8 @@ class Descriptor(ABC, Generic[Probe]):
     def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
         """Return the distance, 0 or more, to each of `nodes`."""
 
-    def add_bounds(
-        self, probe: Probe, block: Block, factor: float, totals: Floats, ceiling: float
-    ) -> None:
-        """Add `factor` times a cheap lower bound on every node's distance to `totals`.
-
-        Totals that are already over `ceiling` may be left as they are.
-        """
+    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
+        """Add `factor` times a cheap lower bound on every node's distance to `totals`."""
 
     def gaps(self, probe: Probe, block: Block, nodes: Longs) -> Floats | None:
         """Return how far the nodes' distances lie above their bounds, if that is quick to tell."""
@@ -118,9 +115,7 @@ class ItemwiseDescriptor(Descriptor[Probe]):
         self.fill(probe, block, np.unique(block.items_of(nodes)), distances)
         return distances[nodes]
 
-    def add_bounds(
-        self, probe: Probe, block: Block, factor: float, totals: Floats, ceiling: float
-    ) -> None:
+    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
         distances = np.empty(block.n_nodes, np.float32)
         self.fill(probe, block, np.arange(block.n_items, dtype=np.int64), distances)
         totals += np.float32(factor) * distances

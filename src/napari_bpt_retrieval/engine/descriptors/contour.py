@@ -47,9 +47,7 @@ class Contour(Descriptor[_Contour]):
         matching = css.css_costs(probe.peaks, _peaks(block), nodes, probe.mirrored)
         return matching + _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2)[nodes])
 
-    def add_bounds(
-        self, probe: _Contour, block: Block, factor: float, totals: Floats, ceiling: float
-    ) -> None:
+    def add_bounds(self, probe: _Contour, block: Block, factor: float, totals: Floats) -> None:
         errors = _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2))
         totals += np.float32(factor) * (errors + css.height_bounds(probe.peaks, _peaks(block)))
 

@@ -63,7 +63,6 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
         block: Block,
         factor: float,
         totals: Floats,
-        ceiling: float,
     ) -> None:
         totals += np.float32(factor) * self._errors(probe, block.per_node(self.name))
 

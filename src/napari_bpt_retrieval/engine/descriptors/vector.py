@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import kernel, prefetch
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
@@ -20,8 +20,8 @@ Bytes = NDArray[np.int8]
 
 _LANES = 64
 _EXAMPLE_WEIGHT = 1.0  # of the painted example, against an accepted hit's 1
-_REPULSION = 0.15
-_DOUBT = 3.0  # marks' worth of belief that a feature's spread is the descriptor's average
+_REPULSION = 0.3
+_DOUBT = 2.0  # marks' worth of belief that a feature's spread is the descriptor's average
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +80,13 @@ class VectorDescriptor(Descriptor[Ball]):
         width = block.columns.array(f"{self.name}.head").shape[1]
         return None if width == len(probe.centre) else self._measure(probe, block, nodes, width)
 
-    def add_bounds(
-        self, probe: Ball, block: Block, factor: float, totals: Floats, ceiling: float
-    ) -> None:
+    def add_bounds(self, probe: Ball, block: Block, factor: float, totals: Floats) -> None:
         if self._has_head:
             head = block.columns.array(f"{self.name}.head")
             require(head.shape[1] <= len(probe.centre) and head.shape[2] == _LANES)
             sound = _add_head_distances(
                 head.reshape(-1), head.shape[1], block.node_starts, probe.centre,
-                np.sqrt(probe.weights) * np.float32(factor), probe.radius * factor, ceiling, totals,
+                np.sqrt(probe.weights) * np.float32(factor), probe.radius * factor, totals,
             )  # fmt: skip
             require(sound)
 
@@ -126,6 +124,7 @@ def _row_distances(
 ) -> None:  # fmt: skip
     slack, zero = np.float32(radius), np.float32(0)
     for place in range(len(nodes)):
+        prefetch(rows, nodes[min(place + 16, len(nodes) - 1)] * rows.shape[1])
         node, head, tail = np.uint64(nodes[place]), zero, zero
         for feature in range(np.uint64(less_head)):
             difference = np.float32(rows[node, feature]) - centre[feature]
@@ -141,26 +140,21 @@ def _row_distances(
 @kernel
 def _add_head_distances(
     head: Bytes, width: int, starts: Longs, centre: Floats, gains: Floats, radius: float,
-    ceiling: float, totals: Floats,
+    totals: Floats,
 ) -> bool:  # fmt: skip
     # Unsigned indices spare numba its check for negative ones, which would stop vectorising.
     squares, slack, zero = np.zeros(_LANES, np.float32), np.float32(radius), np.float32(0)
-    lanes, top, end = np.uint64(_LANES), np.float32(ceiling), 0
+    lanes, end = np.uint64(_LANES), 0
     for item in range(len(starts) - 1):
         for first in range(starts[item], starts[item + 1], _LANES):
             end += width * _LANES
             if end > len(head):
                 return False
             at, count = np.uint64(first), np.uint64(min(_LANES, starts[item + 1] - first))
-            if width > 1 and count == lanes:
-                hopeful = np.int32(0)
-                for lane in range(lanes):
-                    hopeful = np.int32(hopeful + np.int32(totals[at + lane] <= top))
-                if hopeful == 0:
-                    continue
             for feature in range(width):
                 values = np.uint64(end - (width - feature) * _LANES)
                 middle, gain = centre[feature], gains[feature]
+                prefetch(head, end + 2048 + feature * _LANES)
                 for lane in range(lanes):
                     difference = (np.float32(head[values + lane]) - middle) * gain
                     squares[lane] += difference * difference

@@ -15,7 +15,8 @@ from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FLOOR = 1e-6  # Eq. 6.13 divides by zero on a perfect match
-F = dict(power=1.0, doubt=3.0, typical=1.0, dormant=0.05, rej=0.5, floor=0.1)
+_AWAKENING = 0.05  # the weight that a descriptor at 0 gets for a gain of 2
+_DOUBT = 3.0  # marks' worth of belief that all descriptors do equally well
 
 
 def inverse_square_weights(distances: Doubles) -> Doubles:
@@ -59,7 +60,7 @@ def suggest_cutoff(distances: Sequence[float], grades: Sequence[float]) -> float
         return None
     order = np.argsort(distances)
     ranked, graded = np.take(distances, order), np.take(grades, order)
-    # The query has moved towards the accepted hits, so others like them lie somewhat further out.
+    # The query has moved towards the accepted hits, so others like them lie further out.
     steps = np.concatenate(
         [[0.95 * ranked[0]], (ranked[:-1] + ranked[1:]) / 2, [1.25 * ranked[-1]]]
     )
@@ -70,7 +71,7 @@ def suggest_cutoff(distances: Sequence[float], grades: Sequence[float]) -> float
 def _distances(
     planner: Planner, label: int, marks: Sequence[PlacedMark]
 ) -> tuple[Doubles, Doubles]:
-    """Return the normalised (marks, descriptors) distances to a label's examples, and the grades."""
+    """Return normalised (marks, descriptors) distances to a label's examples, and the grades."""
     rows, grades = [], []
     descriptors, weights = (
         planner.method.descriptors,
@@ -98,23 +99,13 @@ def _distances(
 def _contrasted(weights: Doubles, distances: Doubles, grades: Doubles, news: float) -> Doubles:
     """Raise the weights on which accepted hits are near and rejected ones are far."""
     liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)
-    squares = distances**2 + F["floor"] ** 2
-    # Each side starts from a few marks' worth of the other's, so that one mark moves little.
-    overall = np.abs(grades) @ squares / np.abs(grades).sum()
-    usual = weights @ overall
-    near = (
-        liked @ squares
-        + F["doubt"] * usual * F["typical"]
-        + F["doubt"] * (1 - F["typical"]) * overall
-    ) / (liked.sum() + F["doubt"])
-    far = (
-        disliked @ squares
-        + F["doubt"] * usual * F["typical"]
-        + F["doubt"] * (1 - F["typical"]) * overall
-    ) / (disliked.sum() + F["doubt"])
-    gain = (far ** F["rej"] / near) ** (F["power"] / 2)
+    squares = distances**2 + 0.1**2
+    # Each side starts from a few marks' worth of an average descriptor, so one mark moves little.
+    usual = _DOUBT * weights @ np.average(squares, 0, np.abs(grades))
+    near, far = ((side @ squares + usual) / (side.sum() + _DOUBT) for side in (liked, disliked))
+    gain = (far / near) ** 0.75
     gain = (gain / (weights @ gain)) ** news
-    dormant = F["dormant"] * np.maximum(gain - 1, 0) * (liked.sum() >= 2)
+    dormant = _AWAKENING * np.maximum(gain - 1, 0) * (liked.sum() >= 2)
     return np.asarray(np.where(weights > 0, weights * gain, dormant), np.float64)
 
 

@@ -37,7 +37,9 @@ class Layout:
     poses: Doubles  # (n, 2, 2): the rotations and reflections to try
     position_weight: float  # ω_struct · ω_relpos
     size_weight: float  # ω_struct · (1 - ω_relpos)
-    extent: float  # position errors count in the scaled query's extent; if 0, in image sides
+    # A position error is the square of a distance in this unit, scaled with the query: parts may
+    # shift a little, but not far. If 0, it is the papers' distance in the image's sides.
+    extent: float
     disjoint: bool  # whether further targets share no pixel, or only are no repeats (6.6.7)
 
     def errors(
@@ -50,7 +52,8 @@ class Layout:
         miss = places[:, :2] - places[reference, :2] - scale * offsets
         ratio = places[:, 2] / (scale * query[:, 2])
         unit = self.extent * scale if self.extent else image_shape
-        return np.hypot(*(miss / unit).T), np.maximum(ratio, 1 / ratio) - 1
+        error = np.hypot(*(miss / unit).T)
+        return error**2 if self.extent else error, np.maximum(ratio, 1 / ratio) - 1
 
 
 def poses_for(rotations: int, mirrored: bool) -> Doubles:
@@ -208,8 +211,12 @@ def _reference_bound(
         per_row = per_column = 1 / (weights[_EXTENT] * scale)
     if not posed:
         per_row = per_column = min(per_row, per_column)
-    row_gain = np.float32(weights[_POSITION] * per_row)
-    column_gain, size_gain = np.float32(weights[_POSITION] * per_column), np.float32(weights[_SIZE])
+    row_gain, column_gain = np.float32(per_row), np.float32(per_column)
+    size_gain, squared = np.float32(weights[_SIZE]), weights[_EXTENT] > 0
+    linear, square = (
+        np.float32(weights[_POSITION] * (not squared)),
+        np.float32(weights[_POSITION] * squared),
+    )
     bound, looks = table[reference, COST] - lowest[own], 0
     for region in range(k):
         bound += lowest[region]
@@ -234,9 +241,8 @@ def _reference_bound(
                 x = (lanes[region, COLUMN, at] - at_column) * column_gain
                 other = lanes[region, SIZE, at]
                 misfit = size_gain * abs(size - other) / (size if size < other else other)
-                scratch[lane] = (
-                    lanes[region, COST, at] + misfit + abs(np.sqrt(y * y + x * x) - radius)
-                )
+                error = abs(np.sqrt(y * y + x * x) - radius)
+                scratch[lane] = lanes[region, COST, at] + misfit + error * (linear + square * error)
             smallest = bits[0]
             for lane in range(_LANES):
                 smallest = min(smallest, bits[lane])
@@ -292,7 +298,7 @@ def _narrow(
                 error = np.sqrt(((y - down) * per_row) ** 2 + ((x - across) * per_column) ** 2)
             else:
                 error = abs(np.sqrt(y * y + x * x) - radius) * min(per_row, per_column) * (1 - 1e-9)
-            cost += weights[_POSITION] * error
+            cost += weights[_POSITION] * (error * error if weights[_EXTENT] > 0 else error)
             if cost < ceiling and not _meet(table, row, reference):
                 options[region, counts[region]], costs[region, counts[region]] = row, cost
                 counts[region] += 1

@@ -36,13 +36,13 @@ class RegionCost:
     label: int
     examples: tuple[tuple[Term, ...], ...]
 
-    def bounds(self, block: Block, barred: Callable[[], Floats], ceiling: float) -> Floats:
+    def bounds(self, block: Block, barred: Callable[[], Floats]) -> Floats:
         """Return a lower bound on each node's cost, starting from `barred`: 0, or ∞ to skip it."""
         least = None
         for terms in self.examples:
             totals = barred()
-            for descriptor, probe, factor in reversed(terms):  # methods list the cheapest last
-                descriptor.add_bounds(probe, block, factor, totals, ceiling)
+            for descriptor, probe, factor in terms:
+                descriptor.add_bounds(probe, block, factor, totals)
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
         return least

@@ -57,7 +57,7 @@ class Planner:
                     scale = descriptor.fixed_scale
                 elif self.method.median_scales:
                     probes = [descriptor.probe(specimen, (), plain) for specimen in painted]
-                    scale = self.sample.median(descriptor, probes)
+                    scale = self.sample.typical(descriptor, probes)
                 else:
                     scale = self.sample.spread(descriptor, plain)
                 scales[key] = max(scale, descriptor.smallest_scale)
@@ -127,7 +127,8 @@ class Planner:
         position_weight = structure * settings.relative_position_weight
         turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
         offsets = places[:, :2] - places[:, :2].mean(axis=0)
-        extent = np.sqrt(np.mean((offsets**2).sum(axis=1) + places[:, 2] ** 2))
+        # Mostly the parts' own width: a ring's middle can shift far more than a dot's.
+        extent = 2 * places[:, 2].mean() + 0.15 * np.sqrt((offsets**2).sum(axis=1).mean())
         return Layout(
             np.column_stack([np.where(required, np.inf, missing_costs), places]),
             poses_for(*turned),

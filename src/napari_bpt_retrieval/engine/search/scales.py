@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.index import Segment
 
 _SAMPLED_ITEMS = 32
 _SAMPLED_NODES = 2048
+_USUAL_NEARNESS = 0.4  # the 2nd percentile of colour distances over their median
 _PAIRED_NODES = 48, 256
 
 
@@ -41,10 +42,16 @@ class NodeSample:
         searchable = np.flatnonzero(self._block.per_node("node.kind") & SEARCHABLE)
         return _spread_out(searchable, _SAMPLED_NODES)
 
-    def median(self, descriptor: Descriptor[Any], probes: Sequence[Any]) -> float:
+    def typical(self, descriptor: Descriptor[Any], probes: Sequence[Any]) -> float:
         """Return the median distance from the probes to the sample."""
+        if len(self._nodes) == 0:
+            return 0.0
         distances = [descriptor.distances(probe, self._block, self._nodes) for probe in probes]
-        return float(np.median(distances)) if len(self._nodes) else 0.0
+        near, median = np.percentile(distances, [2, 50])
+        if not descriptor.counts_more_when_rare or median == 0:
+            return float(median)
+        # Where even the nearest nodes are far, a match says much more.
+        return float(median / np.clip((near / median / _USUAL_NEARNESS) ** 1.3, 0.7, 2.2))
 
     def spread(self, descriptor: Descriptor[Any], matching: Matching) -> float:
         """Return 6σ of the distances between sampled nodes."""

@@ -96,11 +96,10 @@ class _Matcher:
     ) -> None:
         self._plan, self._block, self._scope, self._stop = plan, block, scope, stop
         self.threshold, self.proven = threshold, True
-        ceiling = threshold * (1.01 if len(plan.regions) == 1 else 1.3)
         self._bounds = []
         for place, region in enumerate(plan.regions):
             check_stop(stop)
-            self._bounds.append(region.bounds(block, self._barred, ceiling))
+            self._bounds.append(region.bounds(block, self._barred))
             if place in scope.banned:
                 self._bounds[place][scope.banned[place]] = np.inf
 

@@ -49,7 +49,8 @@ class Partition:
     @cached_property
     def runs(self) -> Ints:
         """Each horizontal run of one region as (region, row, first column, end column)."""
-        runs = np.empty((self.labels.size, 4), np.int32)
+        most = np.count_nonzero(self.labels[:, 1:] != self.labels[:, :-1]) + len(self.labels)
+        runs = np.empty((most + 1, 4), np.int32)
         return runs[: _find_runs(self.labels, runs)]
 
     def sums(self, image: Floats, level: int = 0) -> Doubles:
@@ -91,7 +92,8 @@ class Partition:
 
     def graph(self, gradient: Floats) -> RegionGraph:
         """Measure the boundaries between 4-adjacent regions."""
-        most = 2 * self.labels.size
+        # An edge begins at the end of a run, or where a run meets one in the next row.
+        most = 3 * len(self.runs)
         ends, links = np.empty((most, 2), np.int32), np.empty(most, np.int32)
         measures, border = np.empty((most, 2)), np.zeros(self.count)
         heads = np.full(self.count, -1, np.int32)
