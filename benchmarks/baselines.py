@@ -47,11 +47,14 @@ def pasted(paint, corner, shape):
 
 def template_hits(images, query, finds_all):
     box, hits = slices_of(bounding_box(query.painted)), []
+    part, painted = images[query.own][box], query.painted[box]
     templates = [
-        [cv2.resize(part, None, fx=scale, fy=scale, interpolation=how) for part, how in pair]
-        for pair in [((images[query.own][box], cv2.INTER_AREA), (query.painted[box], cv2.INTER_NEAREST))]
+        (
+            cv2.resize(part, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA),
+            cv2.resize(painted, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST),
+        )
         for scale in ((1,) if finds_all else (0.7, 1, 1.4))
-    ]  # fmt: skip
+    ]
     for name, image in images.items():
         own = []
         for template, paint in templates:

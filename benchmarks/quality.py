@@ -1,6 +1,6 @@
 """Score retrieval quality on public images with ground-truth masks.
 
-    python benchmarks/quality.py DATA/tasks/*.json --data DATA [--method default|classic|learned] [--feedback]
+    python benchmarks/quality.py DATA/tasks/*.json --data DATA [--method M] [--feedback]
 
 It uses only the public API, with default search settings. The query's own
 image never counts. An image is relevant when it holds every kind of thing in the query.
@@ -39,17 +39,17 @@ class Truth:
 
     def __init__(self, folder, task):
         self.folder = folder
+        self.mask = functools.cache(self._read_mask)
         self.kind = {}
         self.labels = {name: defaultdict(list) for name in task["images"]}
-        with open(folder / "objects.csv", encoding="utf-8", newline="") as file:
+        with (folder / "objects.csv").open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 if row["image"] in self.labels:
                     kind = tuple(row[column] for column in task["kind_columns"])
                     self.kind[row["image"], int(row["label"])] = kind
                     self.labels[row["image"]][kind].append(int(row["label"]))
 
-    @functools.cache
-    def mask(self, name):
+    def _read_mask(self, name):
         labels = iio.imread(self.folder / "masks" / f"{Path(name).stem}.png")
         return labels, np.bincount(labels.ravel())
 
@@ -112,8 +112,8 @@ def score_feedback(results, truth, kinds, own):
     if before is None:
         return {}
     refined = results.refine(
-        accepted=[hit for hit, ok in zip(marked, right) if ok],
-        rejected=[hit for hit, ok in zip(marked, right) if not ok],
+        accepted=[hit for hit, ok in zip(marked, right, strict=True) if ok],
+        rejected=[hit for hit, ok in zip(marked, right, strict=True) if not ok],
     )
     return {"before": before["mask_ap"], "after": score_one(refined, truth, kinds, skip)["mask_ap"]}
 

@@ -36,7 +36,7 @@ def make_pictures(sources, folder, count):
 
 
 def make_queries(sources, collection, n_regions, count):
-    """Return (image, labels) pairs: the objects that clicks near the middle of new pictures pick."""
+    """Return (image, labels) pairs: the objects that clicks in new pictures pick."""
     queries = []
     for seed in itertools.count(10**7 * n_regions):
         image, rng = np.asarray(picture(sources, seed)), np.random.default_rng(seed)

@@ -64,4 +64,4 @@ def _llvm_prefetch(typing_context: Any, array: Any, byte: Any) -> Any:
 
 @overload(prefetch, inline="always")
 def _compiled_prefetch(array, byte):  # type: ignore[no-untyped-def]
-    return lambda array, byte: _llvm_prefetch(array, byte)
+    return lambda array, byte: _llvm_prefetch(array, byte)  # type: ignore[call-arg]

@@ -114,7 +114,7 @@ DEFAULT = Method(
         Position(0),
         Orientation(0),
     ),
-    missing_cost=0.56,
+    missing_cost=0.63,
     structure_weight=0.25,
 )
 

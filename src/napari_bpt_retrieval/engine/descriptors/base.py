@@ -73,6 +73,8 @@ class Descriptor(ABC, Generic[Probe]):
     smallest_scale: ClassVar[float] = 1e-6  # for collections in which most regions are alike
 
     counts_more_when_rare: ClassVar[bool] = False
+    # Multiplies the weight for a part of a layout, whose look depends more on what lies beside it.
+    gain_in_layout: ClassVar[float] = 1.0
 
     weight: float
 

@@ -16,6 +16,7 @@ class Texture(VectorDescriptor):
     tooltip = "How rough, spotty and striped the region is, at three scales."
     step = 1 / 22
     smallest_scale = 0.8
+    gain_in_layout = 0.6
 
     def features(self, scene: Scene) -> Doubles:
         n_nodes, n_channels = len(scene.tree), scene.pixels.signed.count(False)

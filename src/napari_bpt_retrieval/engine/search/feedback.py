@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.descriptors import Specimen
 from napari_bpt_retrieval.engine.search.placing import PlacedMark
 from napari_bpt_retrieval.engine.search.plan import Plan, RegionCost, Term
 from napari_bpt_retrieval.engine.search.planning import Planner
@@ -15,8 +16,8 @@ from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FLOOR = 1e-6  # Eq. 6.13 divides by zero on a perfect match
-_AWAKENING = 0.05  # the weight that a descriptor at 0 gets for a gain of 2
-_DOUBT = 3.0  # marks' worth of belief that all descriptors do equally well
+_AWAKENING = 0.05  # the weight that a descriptor at 0 can get in one round
+_DOUBT = 2.0  # marks' worth of belief that all descriptors do equally well
 
 
 def inverse_square_weights(distances: Doubles) -> Doubles:
@@ -73,27 +74,26 @@ def _distances(
 ) -> tuple[Doubles, Doubles]:
     """Return normalised (marks, descriptors) distances to a label's examples, and the grades."""
     rows, grades = [], []
-    descriptors, weights = (
-        planner.method.descriptors,
-        planner.settings.weights_for(label, planner.method),
-    )
+    weights = planner.settings.weights_for(label, planner.method)
     for place, region in enumerate(planner.regions):
         specimens = [found for placed in marks if (found := placed.specimens[place])]
         if region.label != label or not specimens:
             continue
-        each_example = [
-            RegionCost(label, (tuple(
-                Term(d, d.probe(piece.specimen, (), planner.matching), 1 / planner.scale(label, d.name))
-                for d in descriptors
-            ),))
-            for piece in region.pieces
-        ]  # fmt: skip
+        each_example = [_unweighted(planner, label, piece.specimen) for piece in region.pieces]
         for specimen in specimens:
             parts = [cost.parts(specimen.block, specimen.node) for cost in each_example]
             nearest = min(parts, key=lambda part: sum(part[name] * weights[name] for name in part))
             rows.append(list(nearest.values()))
             grades.append(specimen.grade)
     return np.array(rows), np.array(grades)
+
+
+def _unweighted(planner: Planner, label: int, example: Specimen) -> RegionCost:
+    terms = tuple(
+        Term(each, each.probe(example, (), planner.matching), 1 / planner.scale(label, each.name))
+        for each in planner.method.descriptors
+    )
+    return RegionCost(label, (terms,))
 
 
 def _contrasted(weights: Doubles, distances: Doubles, grades: Doubles, news: float) -> Doubles:
@@ -105,7 +105,7 @@ def _contrasted(weights: Doubles, distances: Doubles, grades: Doubles, news: flo
     near, far = ((side @ squares + usual) / (side.sum() + _DOUBT) for side in (liked, disliked))
     gain = (far / near) ** 0.75
     gain = (gain / (weights @ gain)) ** news
-    dormant = _AWAKENING * np.maximum(gain - 1, 0) * (liked.sum() >= 2)
+    dormant = _AWAKENING * np.clip(gain - 1, 0, 1) * (liked.sum() >= 2)
     return np.asarray(np.where(weights > 0, weights * gain, dormant), np.float64)
 
 

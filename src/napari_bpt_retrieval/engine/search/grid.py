@@ -78,10 +78,15 @@ class Grid:
         """Like `reduce`, but a stroke thinner than a working pixel is kept."""
         labels = self.reduce(patch)
         if size_of(self.window) != self.shape:
-            rows, columns = np.nonzero(patch.labels)
-            cells = self.cells(np.column_stack([rows, columns]) + patch.box[:2])
-            empty = labels[cells] == 0
-            labels[cells[0][empty], cells[1][empty]] = patch.labels[rows[empty], columns[empty]]
+            highest, cells = patch.labels, []
+            for axis in (0, 1):
+                along = np.arange(highest.shape[axis]) + patch.box[axis]
+                cell = self.cells(np.column_stack([along, along]))[axis]
+                kept, firsts = np.unique(cell, return_index=True)
+                highest = np.maximum.reduceat(highest, firsts, axis)
+                cells.append(kept)
+            own = labels[np.ix_(*cells)]
+            labels[np.ix_(*cells)] = np.where(own > 0, own, highest)
         return labels
 
     def cells(self, points: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -18,7 +18,8 @@ _MINOR_PIECE = 1 / 5  # of its label's largest
 
 def label_values(labels: Labels) -> list[int]:
     """Return the labels that are painted, or refuse none and too many."""
-    values: list[int] = np.unique(labels[labels > 0]).tolist()
+    run_starts = np.append(labels[:, 0], labels[:, 1:][labels[:, 1:] != labels[:, :-1]])
+    values: list[int] = np.unique(run_starts[run_starts > 0]).tolist()
     if not values:
         raise QueryError("The query is empty. Paint at least one region, with a label above 0.")
     if len(values) > MOST_REGIONS:
@@ -37,8 +38,10 @@ def connected_pieces(mask: NDArray[np.bool_]) -> tuple[Ints, NDArray[np.intp]]:
     """Number a mask's 8-connected pieces from 1; also return their areas, from piece 1 on."""
     from scipy import ndimage
 
-    pieces = ndimage.label(mask, np.ones((3, 3), bool))[0]
-    return pieces, np.bincount(pieces[mask])[1:]
+    pieces, count = ndimage.label(mask, np.ones((3, 3), bool))
+    return pieces, np.array([np.count_nonzero(mask)]) if count == 1 else np.bincount(pieces[mask])[
+        1:
+    ]
 
 
 def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]]:
@@ -75,8 +78,10 @@ def largest_pieces(paint: Patch) -> dict[int, Patch]:
     largest = {}
     for value in label_values(paint.labels):
         own = Patch.around((paint.labels == value).view(np.uint8), *paint.box[:2])
-        pieces, areas = connected_pieces(own.labels > 0)
-        largest[value] = Patch.around((pieces == 1 + areas.argmax()).view(np.uint8), *own.box[:2])
+        pieces, areas = connected_pieces(own.labels.view(bool))
+        if len(areas) > 1:
+            own = Patch.around((pieces == 1 + areas.argmax()).view(np.uint8), *own.box[:2])
+        largest[value] = own
     return largest
 
 

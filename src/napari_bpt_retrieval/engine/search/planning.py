@@ -95,6 +95,9 @@ class Planner:
 
     def _cost(self, region: Region, marks: Sequence[Specimen]) -> RegionCost:
         weights = self.settings.weights_for(region.label, self.method)
+        if len(self.regions) > 1:
+            gained = {d.name: weights[d.name] * d.gain_in_layout for d in self.method.descriptors}
+            weights = {name: weight / sum(gained.values()) for name, weight in gained.items()}
         factors = {
             name: weight / self.scale(region.label, name) for name, weight in weights.items()
         }

@@ -55,7 +55,7 @@ class Refiner:
         odds += np.where(seed, bonus + trust, _SEED_TOO_SMALL * shortfall - trust)
         if (scores := self._scores) is not None:
             inside, outside = (areas * s @ scores / max(float(areas @ s), 1) for s in (seed, ~seed))
-            relative = (scores - outside) / max(inside - outside, 0.1)
+            relative = (scores - outside) / max(float(inside - outside), 0.1)
             odds += _SCORE * np.clip(scores - 0.5, -1, 1)
             odds += _RELATIVE_SCORE * np.clip(relative - 0.5, -1, 1)
         # Two objects that touch stay two.

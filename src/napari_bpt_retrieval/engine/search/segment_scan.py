@@ -7,7 +7,7 @@ threshold are priced exactly, and only those go on to the layout.
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,9 +131,9 @@ class _Matcher:
         found = []
         for place, priced in enumerate(low):
             ceilings = np.where(spare >= 0, least[place] + spare, -1)
-            kept = priced.costs <= _roomy(ceilings)[priced.items]
+            kept = np.flatnonzero(priced.costs <= _roomy(ceilings)[priced.items])
             high = self._priced(place, level, np.where(ceilings > level, ceilings, -1))
-            parts = zip(priced, high, strict=True)
+            parts: Iterator[tuple[Any, Any]] = zip(priced, high, strict=True)
             found.append(_Priced(*(np.concatenate([one[kept], other]) for one, other in parts)))
         return found
 
