@@ -9,7 +9,7 @@ from napari_bpt_retrieval.engine.search.feedback import inverse_square_weights, 
 SPOT = disc((60, 80), 16)
 QUERY = picture((SPOT, RED), seed=99), labelled(SPOT)
 # Discs of any colour, and red bars: the user may be after either.
-COLOURS = [(200, 60, 160), (230, 150, 30), (60, 60, 200), (240, 240, 240), (30, 30, 30)]
+COLOURS = [(200, 60, 160), (230, 150, 30), (60, 60, 200), (150, 60, 220), (220, 110, 110)]
 IMAGES = {f"disc {n}": picture((disc((50, 70), 16), c), seed=n) for n, c in enumerate(COLOURS)}
 IMAGES |= {f"bar {n}": picture((box((60, 80), 7 + n, 30), RED), seed=n) for n in range(5)}
 

@@ -122,7 +122,7 @@ class Tasks:
                     image_shape=info.shape,
                     working_shape=tile.working_shape,
                     smallest=smallest,
-                    content_key=content_key(space.as_read(picture)),
+                    content_key=content_key(picture, space),
                     number=number,
                     file_items=count,
                 )
@@ -171,9 +171,10 @@ def labels_of(job: Job) -> LabelFile | None:
     return LabelFile(job.listed.segmentation) if job.listed and job.listed.segmentation else None
 
 
-def content_key(picture: Picture) -> int:
-    """A hash of the pixels, whatever the file's name or format."""
-    values = np.ascontiguousarray(picture.values).reshape(-1).view(np.uint8)
+def content_key(picture: Picture, space: Space) -> int:
+    """A hash of what is searched in a picture, whatever its file, value type or other channels."""
+    levels = space.scaled(space.as_read(picture)) * np.float32(65535) + np.float32(0.5)
+    values = levels.astype("<u2", order="C").reshape(-1).view(np.uint8)
     return int.from_bytes(hashlib.sha256(values.data).digest()[:8], "little")
 
 

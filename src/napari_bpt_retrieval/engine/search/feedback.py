@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FLOOR = 1e-6  # Eq. 6.13 divides by zero on a perfect match
 _AWAKENING = 0.05  # the weight that a descriptor at 0 can get in one round
-_DOUBT = 2.0  # marks' worth of belief that all descriptors do equally well
+_DOUBT = 3.0  # marks' worth of belief that all descriptors do equally well
 
 
 def inverse_square_weights(distances: Doubles) -> Doubles:

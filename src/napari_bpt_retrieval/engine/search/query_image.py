@@ -138,7 +138,7 @@ class QueryImage:
         pixels = pixels_of(picture, space, grid.window, self.shape)
         smallest = min(self.smallest, images.WORKING_SMALLEST)
         scene = grow_scene(pixels, self.method.tree, smallest)
-        key = np.uint64(content_key(space.as_read(picture)))
+        key = np.uint64(content_key(picture, space))
         return View(grid, scene, self.method, key, (self.source.path, self.plane))
 
 
