@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
@@ -73,23 +74,36 @@ def zoo_objects(folder):
 def zoo(data, scratch, method):
     folder = data / "zoo/images"
     collection = Collection.build(folder, scratch / "index", method)
-    overlaps, first = {}, 0
+    scores = {"file": {}, "altered_copy": {}}
     for source, plane, painted in zoo_objects(folder):
         name = source.path.name
-        labels = np.zeros((*(n + 1 for n in source.planes[-1].plane), *painted.shape), np.uint8)
-        labels[plane] = painted
-        results = collection.search(folder / name, labels, top=len(collection), per_image=1)
-        own = next(hit for hit in results if (hit.path.name, hit.plane) == (name, plane))
-        found = own.mask() > 0
-        overlaps[name] = round(float((found & painted).sum() / (found | painted).sum()), 2)
-        first += own.distance <= results[0].distance  # the same picture in two formats ties
+        # A search knows an indexed picture and lists its paint as it is. With one pixel changed
+        # it does not, and must find the object as it would anywhere else.
+        copy = source.read(plane)
+        copy = replace(copy, values=copy.values.copy())
+        pixel = tuple(np.argwhere(painted)[0])
+        darkest, brightest = copy.values.min(), copy.values.max()
+        is_dark = copy.values[pixel].mean() < darkest / 2 + brightest / 2
+        copy.values[pixel] = brightest if is_dark else darkest
+        images = collection.query_image(folder / name, plane), collection.query_image(copy)
+        for kind, image in zip(scores, images, strict=True):
+            results = collection.search(image, painted.astype(np.uint8), len(collection), 1)
+            own = next(hit for hit in results if (hit.path.name, hit.plane) == (name, plane))
+            found = own.mask() > 0
+            first = own.distance <= results[0].distance  # the same picture in two formats ties
+            scores[kind][name] = first, (found & painted).sum() / (found | painted).sum()
     return {
         "files": len(list(folder.iterdir())),
         "indexed": collection.info().file_count,
-        "painted": len(overlaps),
-        "found_first": int(first),
-        "iou_0.8_or_more": sum(iou >= 0.8 for iou in overlaps.values()),
-        "iou": overlaps,
+        "painted": len(scores["file"]),
+        **{
+            kind: {
+                "found_first": sum(first for first, _ in each.values()),
+                "iou_0.8_or_more": sum(int(iou >= 0.8) for _, iou in each.values()),
+                "iou": {name: round(float(iou), 2) for name, (_, iou) in each.items()},
+            }
+            for kind, each in scores.items()
+        },
     }
 
 

@@ -46,7 +46,8 @@ def test_marks_turn_the_search_towards_what_is_wanted(results, wanted, other, ra
     assert refined[2].mask()[55, 75]
     assert weights(refined)[raised] > weights(results)[raised]
     within = refined.rerun(top=None, cutoff=refined.suggested_cutoff)
-    assert len(of_kind(within, wanted)) >= 3
+    assert refined.suggested_cutoff > max(hit.distance for hit in refined.accepted)
+    assert not of_kind(within, other)
 
 
 def test_accepted_hits_stay_on_top_and_rejected_ones_never_return(results):

@@ -61,9 +61,8 @@ def suggest_cutoff(distances: Sequence[float], grades: Sequence[float]) -> float
         return None
     order = np.argsort(distances)
     ranked, graded = np.take(distances, order), np.take(grades, order)
-    # The query has moved towards the accepted hits, so others like them lie further out.
     steps = np.concatenate(
-        [[0.95 * ranked[0]], (ranked[:-1] + ranked[1:]) / 2, [1.25 * ranked[-1]]]
+        [[0.95 * ranked[0]], (ranked[:-1] + ranked[1:]) / 2, [1.15 * ranked[-1]]]
     )
     gains = np.concatenate([[0], np.cumsum(graded)])
     return float(steps[len(gains) - 1 - np.argmax(gains[::-1])])

@@ -39,14 +39,20 @@ _CLICK_WEIGHTS = {
     "off centre": -5.0,
 }
 _PAINT_WEIGHTS = {
-    "weak outline": -7.5,
-    "unlike surroundings": 4.3,
-    "on the border": -8.0,
-    "growth": 0.4,
-    "excess growth": -3.4,
-    "paint held": 7.0,
-    "off centre": -8.5,
-    "source": 1.0,
+    "weak outline": -6.9,
+    "unlike surroundings": 5.4,
+    "on the border": -8.5,
+    "ragged": -1.7,
+    "off centre": -7.6,
+    "excess growth": -2.7,
+    "excess shrinkage": -5.5,
+    "paint held": 6.0,
+    "moved": 2.9,
+    "moved to an edge": 6.6,
+    "moved inwards": -3.0,
+    "moved outwards": -2.7,
+    "grown": 3.2,
+    "share of parent": 3.8,
 }
 _MOST_NODES = 40
 _PAINTED_SHARES = (0.15, 0.25, 0.4)  # every node with this much paint on it, together
@@ -88,42 +94,46 @@ class Guesser:
             nodes, scores = self.nodes_under(int(cover.argmax()))
             sets = self.leaves_of(nodes) & ~barred
         else:
-            sets, scores = self._for_paint(paint, cover, barred)
+            sets, cues = self._for_paint(paint, cover, barred)
+            scores = _score(cues, _PAINT_WEIGHTS)
         order = np.argsort(-scores, kind="stable")
         sets = sets[order]
         return sets[(sets @ cover > 0) & (sets @ scene.leaves.area >= 0.6 * scene.smallest**2)]
 
-    def _for_paint(self, paint: Mask, cover: Doubles, barred: Mask) -> tuple[Mask, Doubles]:
+    def _for_paint(self, paint: Mask, cover: Doubles, barred: Mask) -> tuple[Mask, Cues]:
         scene, painted = self.scene, cover.sum()
         radius = float(np.sqrt(painted / np.pi))
         depth, profile = _depth(paint, 3 * radius + 5), edge_profile(paint, scene.pixels)
-        made, sources = [], []
-        for side, bonus, gain in (
-            (profile.offsets < 0, 4.6, 5.4),
-            (profile.offsets >= 0, 0.3, 6.1),
-        ):
-            peak = profile.strength[side].argmax()
-            offset = float(profile.offsets[side][peak])
-            made.append(self._snapped(depth + offset, max(2, abs(offset) / 2, 0.08 * radius)))
-            sources.append(bonus + gain * np.log(profile.strength[side][peak]))
-        made += [self._snapped(depth + growth * radius, growth * radius) for growth in _GROWTH]
+        offsets, strengths = profile.likely_offsets()
+        moved = [
+            self._snapped(depth + by, max(2, abs(by) / 2, 0.1 * radius)) for by in offsets.tolist()
+        ]
+        grown = [self._snapped(depth + by * radius, by * radius) for by in _GROWTH]
         shared = scene.tree.sums(cover[:, None])[:, 0]
-        for share in _PAINTED_SHARES:
-            painted_nodes = np.flatnonzero(shared >= share * scene.area)
-            made.append(self.leaves_of(painted_nodes).sum(axis=0) > 0)
-        sources += [1.6] * len(_GROWTH) + [0.0] * len(_PAINTED_SHARES)
+        joined = [
+            self.leaves_of(np.flatnonzero(shared >= share * scene.area)).sum(axis=0) > 0
+            for share in _PAINTED_SHARES
+        ]
         overlap = shared / (scene.area + painted - shared) * (shared >= 0.25 * painted)
         nodes = np.argsort(-overlap, kind="stable")[: min(_MOST_NODES, np.count_nonzero(overlap))]
-        sets = np.vstack([made, self.leaves_of(nodes)]) & ~barred
+        sets = np.vstack([moved, grown, joined, self.leaves_of(nodes)]) & ~barred
         growth = np.log(np.maximum(sets @ scene.leaves.area, 1) / painted)
-        cues = {
+
+        def from_place(first: int, values: Any) -> Doubles:
+            return np.pad(np.asarray(values, np.float64), (first, len(sets) - first - len(values)))
+
+        return sets, {
             **self._object_cues(sets, cover @ self._centres / painted),
-            "growth": growth,
             "excess growth": np.maximum(growth - 1.3, 0),
+            "excess shrinkage": np.maximum(-growth - 0.5, 0),
             "paint held": sets @ cover / painted,
-            "source": np.concatenate([sources, 3.2 * self._share_of_parent(nodes)]),
+            "moved": from_place(0, [1] * len(moved)),
+            "moved to an edge": from_place(0, np.log(strengths)),
+            "moved inwards": from_place(0, np.maximum(-offsets, 0) / radius),
+            "moved outwards": from_place(0, np.maximum(offsets, 0) / radius),
+            "grown": from_place(len(moved), [1] * len(grown)),
+            "share of parent": from_place(len(sets) - len(nodes), self._share_of_parent(nodes)),
         }
-        return sets, _score(cues, _PAINT_WEIGHTS)
 
     def _snapped(self, depth: Floats, band: float) -> Mask:
         """Return the leaves inside an outline that is only known to within `band` pixels."""

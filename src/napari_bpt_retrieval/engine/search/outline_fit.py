@@ -21,6 +21,15 @@ class EdgeProfile(NamedTuple):
     offsets: Doubles  # in working pixels
     strength: Doubles  # 1 is the average
 
+    def likely_offsets(self) -> tuple[Doubles, Doubles]:
+        """Return the offset 0 and those of the strongest peaks on each side, with their strength."""
+        around = np.pad(self.strength, 1)
+        peaks = np.flatnonzero((self.strength >= around[:-2]) & (self.strength > around[2:]))
+        peaks = peaks[np.argsort(-self.strength[peaks], kind="stable")]
+        inwards, outwards = peaks[self.offsets[peaks] < 0], peaks[self.offsets[peaks] > 0]
+        chosen = np.concatenate([[len(self.offsets) // 2], inwards[:2], outwards[:2]])
+        return self.offsets[chosen], self.strength[chosen]
+
     @property
     def follows_edge(self) -> bool:
         """Whether the outline is sharpest where it is."""

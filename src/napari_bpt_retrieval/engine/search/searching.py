@@ -1,12 +1,13 @@
 """One search, from a Request to its hits."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.descriptors import Specimen
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.search import feedback
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
@@ -15,13 +16,15 @@ from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.own_paint import own_marks
 from napari_bpt_retrieval.engine.search.placing import PlacedMark, place_mark
-from napari_bpt_retrieval.engine.search.plan import RegionMatch
+from napari_bpt_retrieval.engine.search.plan import Plan, RegionMatch
 from napari_bpt_retrieval.engine.search.planning import Planner
 from napari_bpt_retrieval.engine.search.ranking import Ranker, Ranking
 from napari_bpt_retrieval.engine.search.regions import query_regions
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.segment_scan import check_stop
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
+
+_FOLDS = 4
 
 
 class Search:
@@ -53,10 +56,7 @@ class Search:
         marks = tuple({mark.key: mark for mark in request.marks}.values())
         self.marks = self._place(marks, stop)
         self.unplaced_marks = tuple(mark for mark in marks if self._places[mark] is None)
-        self._taught = [
-            [found for placed in self.marks if (found := placed.specimens[place])]
-            for place in range(len(regions))
-        ]
+        self._taught = self._specimens(self.marks)
         self.plan = self._planner.plan(self._taught)
         self.request = replace(request, marks=marks, scales=self._planner.scales)
 
@@ -79,8 +79,18 @@ class Search:
         return [self._hit(placed) for placed in self._place(m for m in marks if m.grade > 0)]
 
     def suggested_cutoff(self) -> float | None:
-        distances = [self._hit(placed).distance for placed in self.marks]
-        return feedback.suggest_cutoff(distances, [placed.mark.grade for placed in self.marks])
+        """Part the marks by their distances from a query that has not learned from them.
+
+        The query has moved towards its accepted marks, so they lie nearer than their like do.
+        """
+        distances, grades = list[float](), list[float]()
+        for fold in range(min(_FOLDS, len(self.marks))):
+            others = [placed for n, placed in enumerate(self.marks) if n % _FOLDS != fold]
+            plan = self._planner.plan(self._specimens(others))
+            for placed in self.marks[fold::_FOLDS]:
+                distances.append(self._hit(placed, plan).distance)
+                grades.append(placed.mark.grade)
+        return feedback.suggest_cutoff(distances, grades)
 
     def taught_by(self, marks: Iterable[Mark], stop: threading.Event | None = None) -> Request:
         """Return the request with further marks, and with the weights that all of them teach."""
@@ -122,6 +132,11 @@ class Search:
                 placed.append(found)
         return placed
 
+    def _specimens(self, marks: Sequence[PlacedMark]) -> list[list[Specimen]]:
+        """Return the marks' specimens, by query region."""
+        places = range(len(self._pieces))
+        return [[found for each in marks if (found := each.specimens[n])] for n in places]
+
     def _covers(self, placed: PlacedMark) -> bool:
         return self.request.within is None or placed.tile.image in self.request.within
 
@@ -139,10 +154,10 @@ class Search:
                 own += [placed] if placed and self._covers(placed) else []
         return own
 
-    def _hit(self, placed: PlacedMark) -> Hit:
-        tile, mark = placed.tile, placed.mark
-        target = self.plan.best_fit(tile.block, placed.target, tile.working_image_shape)
-        matches = explain_target(self.plan, tile, target)
+    def _hit(self, placed: PlacedMark, plan: Plan | None = None) -> Hit:
+        tile, mark, plan = placed.tile, placed.mark, plan or self.plan
+        target = plan.best_fit(tile.block, placed.target, tile.working_image_shape)
+        matches = explain_target(plan, tile, target)
         distance = sum(match.distance for match in matches)
         return Hit(tile, distance, lambda: matches, lambda: mark.patch, mark.grade)
 
