@@ -14,7 +14,7 @@ from PIL import Image
 
 from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Matching, Specimen
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
-from napari_bpt_retrieval.engine.search.pieces import connected_pieces
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.engine.tree import Leaves, Partition, PartitionTree, Pixels, Scene
 
 

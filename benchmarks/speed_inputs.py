@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from PIL import Image
 
-from napari_bpt_retrieval.engine.search.pieces import connected_pieces
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 
 ROWS, COLUMNS = 288, 512
 

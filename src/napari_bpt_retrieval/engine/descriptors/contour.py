@@ -35,7 +35,7 @@ class Contour(Descriptor[_Contour]):
             peaks[node], circularity[node] = css.contour_shape(contour)
         spread = scene.moments[:, C11]
         uneven = np.hypot(scene.moments[:, C20_REAL], scene.moments[:, C20_IMAGINARY])
-        eccentricity = np.sqrt((spread + uneven) / np.maximum(spread - uneven, 1e-3))
+        eccentricity = (spread + uneven) / np.maximum(spread - uneven, 1e-3)  # λ1 / λ2
         ratios = np.column_stack([eccentricity, circularity]).astype(np.float32)
         return {"shape.peaks": peaks, "shape.ratios": ratios}
 

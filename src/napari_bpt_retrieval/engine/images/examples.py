@@ -21,7 +21,7 @@ def read_example(
 
     The labels of a stack have the stack's shape, and are painted in one plane.
     """
-    source, painted = open_source(image, axes), _painted(labels)
+    source, painted = open_source(image, axes), query_labels(labels)
     raster = source.rasters[0]
     if painted.ndim == 2 and raster.axes == "QYX" and source.path is None:
         # One flat mask over a bare stack says that its planes are channels.
@@ -33,7 +33,7 @@ def read_example(
     return source, plane, np.ascontiguousarray(upright(flat, orientation))
 
 
-def _painted(labels: Any) -> NDArray[np.integer[Any]]:
+def query_labels(labels: Any) -> NDArray[np.integer[Any]]:
     is_path = isinstance(labels, str | os.PathLike)
     painted = LabelFile(labels).whole() if is_path else np.asarray(labels)
     if painted.ndim < 2 or not are_labels(painted):

@@ -10,7 +10,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.regions import Piece, Region
+from napari_bpt_retrieval.engine.search.query.regions import Piece, Region
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 

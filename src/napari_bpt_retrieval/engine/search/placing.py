@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
 from napari_bpt_retrieval.engine.search.marks import NEAR_COPY, Mark
 from napari_bpt_retrieval.engine.search.plan import Target
-from napari_bpt_retrieval.engine.search.regions import Region
+from napari_bpt_retrieval.engine.search.query.regions import Region
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.methods import Method
 from napari_bpt_retrieval.engine.search.layout import Layout, poses_for
 from napari_bpt_retrieval.engine.search.plan import Plan, RegionCost, Term
-from napari_bpt_retrieval.engine.search.regions import Region
+from napari_bpt_retrieval.engine.search.query.regions import Region
 from napari_bpt_retrieval.engine.search.scales import NodeSample
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 

@@ -20,8 +20,8 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, Ti
 from napari_bpt_retrieval.engine.search.grid import Patch, intersection
 from napari_bpt_retrieval.engine.search.hits import Hit, explain_target
 from napari_bpt_retrieval.engine.search.marks import NEAR_COPY
-from napari_bpt_retrieval.engine.search.mask_model import MaskModel
-from napari_bpt_retrieval.engine.search.masks import TileMasks
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.tile_masks import TileMasks
 from napari_bpt_retrieval.engine.search.placing import Footprint, PlacedMark
 from napari_bpt_retrieval.engine.search.plan import Plan, Target
 from napari_bpt_retrieval.engine.search.request import MOST_HITS, Request

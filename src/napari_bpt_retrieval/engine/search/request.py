@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.query_image import Example
+from napari_bpt_retrieval.engine.search.query.query_image import Example
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 MOST_HITS = 200_000

@@ -13,13 +13,13 @@ from napari_bpt_retrieval.engine.search import feedback
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.hits import Hit, explain_target
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.own_paint import own_marks
 from napari_bpt_retrieval.engine.search.placing import PlacedMark, place_mark
 from napari_bpt_retrieval.engine.search.plan import Plan, RegionMatch
 from napari_bpt_retrieval.engine.search.planning import Planner
+from napari_bpt_retrieval.engine.search.query.regions import query_regions
 from napari_bpt_retrieval.engine.search.ranking import Ranker, Ranking
-from napari_bpt_retrieval.engine.search.regions import query_regions
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.segment_scan import check_stop
 from napari_bpt_retrieval.engine.search.settings import SearchSettings

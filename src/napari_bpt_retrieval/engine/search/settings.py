@@ -129,7 +129,7 @@ class SearchSettings:
         """Return one label's weight for each of the method's descriptors; they sum to 1."""
         defaults = {descriptor.name: descriptor.weight for descriptor in method.descriptors}
         weights = defaults | dict(self.weights) | dict(self.label_weights.get(label, {}))
-        if unknown := (weights.keys() | self.locked) - DESCRIPTOR_NAMES:
+        if unknown := (weights.keys() | self.locked) - DESCRIPTOR_NAMES - defaults.keys():
             raise SettingsError(
                 f"The {method.name} method has no descriptor called {min(unknown)!r}. "
                 f"Choose from {', '.join(defaults)}."

@@ -1,13 +1,13 @@
 """A partition of an image into regions, and which regions touch."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.tree.lazy import lazy
 
 Ints = NDArray[np.int32]
 Doubles = NDArray[np.float64]
@@ -40,13 +40,13 @@ class Partition:
     labels: Ints  # (rows, columns)
     count: int
 
-    @cached_property
+    @lazy
     def area(self) -> Doubles:
         """Pixels per region."""
         lengths = self.runs[:, 3] - self.runs[:, 2]
         return np.bincount(self.runs[:, 0], lengths, self.count).astype(np.float64)
 
-    @cached_property
+    @lazy
     def runs(self) -> Ints:
         """Each horizontal run of one region as (region, row, first column, end column)."""
         most = np.count_nonzero(self.labels[:, 1:] != self.labels[:, :-1]) + len(self.labels)

@@ -1,12 +1,12 @@
 """The Binary Partition Tree as a parent array, and sums over its nodes."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 
@@ -23,7 +23,7 @@ class PartitionTree:
     def __len__(self) -> int:
         return len(self.parent)
 
-    @cached_property
+    @lazy
     def spans(self) -> Ints:
         """Each node's leaves as (start, stop) in depth-first order.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.tree.filters import (
     smooth,
     texture_maps,
 )
+from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.moments import central_moments, raw_moments
 from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, Partition, RegionGraph
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
@@ -51,18 +52,18 @@ class Pixels:
         sides = np.subtract(self.window[2:], self.window[:2])
         return np.asarray(sides / self.channels.shape[1:], np.float64)
 
-    @cached_property
+    @lazy
     def balanced(self) -> Floats:
         """The channels as boundaries are looked for in them."""
         gain = np.where(self.signed, _CHROMA_GAIN, 1).astype(np.float32)
         return self.channels * gain[:, None, None]
 
-    @cached_property
+    @lazy
     def gradient(self) -> Floats:
         """The gradient's length, after smoothing with σ = 1.2."""
         return gradient_magnitude(smooth(self.balanced, 3))
 
-    @cached_property
+    @lazy
     def edges(self) -> Floats:
         """The gradient over its local mean, so that faint outlines count and texture does not."""
         n_rows, n_columns = self.gradient.shape
@@ -70,7 +71,7 @@ class Pixels:
         inverse = (1 / (local + np.float32(0.01))).repeat(2, axis=1).repeat(2, axis=0)
         return np.asarray(self.gradient * inverse[:n_rows, :n_columns], np.float32)
 
-    @cached_property
+    @lazy
     def textures(self) -> list[list[Floats]]:
         """`texture_maps` of each channel but chroma."""
         return [
@@ -91,16 +92,16 @@ class Leaves:
     def area(self) -> Doubles:
         return self.partition.area
 
-    @cached_property
+    @lazy
     def graph(self) -> RegionGraph:
         return self.partition.graph(self.pixels.edges)
 
-    @cached_property
+    @lazy
     def means(self) -> Doubles:
         """(n_leaves, channels)"""
         return self.partition.means(self.pixels.channels)
 
-    @cached_property
+    @lazy
     def histograms(self) -> Doubles:
         """(n_leaves, channels * HISTOGRAM_BINS); each channel sums to 1."""
         histograms = []
@@ -110,7 +111,7 @@ class Leaves:
             histograms.append(np.einsum("lf,bf->lb", counts, _soft_bins(signed)))
         return np.asarray(np.hstack(histograms) / self.area[:, None], np.float64)
 
-    @cached_property
+    @lazy
     def textures(self) -> Doubles:
         """(n_leaves, unsigned channels * TEXTURE_LEVELS * 4)"""
         sums = [
@@ -145,32 +146,32 @@ class Scene:
     def pixels(self) -> Pixels:
         return self.leaves.pixels
 
-    @cached_property
+    @lazy
     def area(self) -> Doubles:
         """Pixels per node."""
         return self.tree.sums(self.leaves.area[:, None])[:, 0]
 
-    @cached_property
+    @lazy
     def moments(self) -> Doubles:
         """Each node's centroid and central moments, as `central_moments` lays them out."""
         return central_moments(self.tree.sums(raw_moments(self.leaves.partition)))
 
-    @cached_property
+    @lazy
     def inner_outline(self) -> Doubles:
         """The length of each node's outline against other leaves."""
         return self.outline_sums(self.leaves.graph.length)
 
-    @cached_property
+    @lazy
     def cut_outline(self) -> Doubles:
         """The length of each node's outline on the image's edge or on a gap."""
         return self.tree.sums(self.leaves.graph.border[:, None])[:, 0]
 
-    @cached_property
+    @lazy
     def histograms(self) -> Doubles:
         """Each node's histograms."""
         return self.node_means(self.leaves.histograms)
 
-    @cached_property
+    @lazy
     def outside_histograms(self) -> Doubles:
         """The histograms of the leaves around each node."""
         return np.maximum(self.outside_means(self.leaves.histograms), 0)

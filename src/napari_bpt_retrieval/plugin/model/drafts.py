@@ -11,7 +11,7 @@ from napari_bpt_retrieval.engine.export import Colour
 from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import Example, QueryImage
-from napari_bpt_retrieval.engine.search.pieces import connected_pieces
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened
 
 Paint = NDArray[np.integer]

@@ -14,13 +14,14 @@ from napari_bpt_retrieval.engine import images
 from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Space, Window
+from napari_bpt_retrieval.engine.images.examples import query_labels
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
-from napari_bpt_retrieval.engine.search import reading
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
-from napari_bpt_retrieval.engine.search.guesses import Guesser
-from napari_bpt_retrieval.engine.search.pieces import label_values
+from napari_bpt_retrieval.engine.search.query import reading
+from napari_bpt_retrieval.engine.search.query.guesses import Guesser
+from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.tree import Scene, grow_scene
 
 _MARGIN = 60  # working pixels around the paint that a tile must hold, to serve as its view
@@ -100,6 +101,7 @@ class QueryImage:
                 "Paint them on this image, at its full size."
             )
         paint = Patch.around(np.asarray(labels))
+        paint = Patch(paint.box, query_labels(paint.labels))
         label_values(paint.labels)
         return paint
 

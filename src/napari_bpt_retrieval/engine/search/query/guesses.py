@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.search.leaf_labelling import (
     log_density,
     typical_rows,
 )
-from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.moments import COLUMN, ROW

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Specimen
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.search import pieces
 from napari_bpt_retrieval.engine.search.grid import Patch
-from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
-from napari_bpt_retrieval.engine.search.query_image import Example, QueryImage, View
+from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage, View
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.tree import painted_scene
 from napari_bpt_retrieval.engine.tree.partition import Doubles

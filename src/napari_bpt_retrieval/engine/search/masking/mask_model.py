@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP, look_channels
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.plan import RegionCost
-from napari_bpt_retrieval.engine.search.regions import Piece, Region
+from napari_bpt_retrieval.engine.search.query.regions import Piece, Region
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _MOST_LESSONS = 8  # painted examples, and as many accepted hits

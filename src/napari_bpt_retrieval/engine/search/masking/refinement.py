@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.search.leaf_labelling import (
     log_density,
     typical_rows,
 )
-from napari_bpt_retrieval.engine.search.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 # What each cue adds to a leaf's log-odds.

@@ -11,9 +11,9 @@ from napari_bpt_retrieval.engine.search.catalogue import Tile
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
-from napari_bpt_retrieval.engine.search.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.plan import Target
-from napari_bpt_retrieval.engine.search.refinement import Refiner
 
 
 class TileMasks:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from napari_bpt_retrieval.engine.images import Picture, Window
-from napari_bpt_retrieval.engine.search import pieces
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
-from napari_bpt_retrieval.engine.search.guesses import Guesser
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
-from napari_bpt_retrieval.engine.search.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.guesses import Guesser
+from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.tree import Scene
 
 _MOST_GUESSES = 4

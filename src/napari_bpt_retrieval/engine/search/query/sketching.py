@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.search.pieces import label_values
+from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 _SHADING = 0.1

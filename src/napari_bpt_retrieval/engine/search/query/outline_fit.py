@@ -22,7 +22,7 @@ class EdgeProfile(NamedTuple):
     strength: Doubles  # 1 is the average
 
     def likely_offsets(self) -> tuple[Doubles, Doubles]:
-        """Return the offset 0 and those of the strongest peaks on each side, with their strength."""
+        """Return the offset 0 and the strongest peaks on each side, with their strengths."""
         around = np.pad(self.strength, 1)
         peaks = np.flatnonzero((self.strength >= around[:-2]) & (self.strength > around[2:]))
         peaks = peaks[np.argsort(-self.strength[peaks], kind="stable")]

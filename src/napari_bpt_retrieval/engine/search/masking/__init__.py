@@ -1,0 +1,1 @@
+"""From the nodes of a target to the leaves of its mask."""

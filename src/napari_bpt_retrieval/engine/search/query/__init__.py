@@ -1,0 +1,1 @@
+"""From paint on an image to described query regions."""
