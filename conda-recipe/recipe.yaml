@@ -26,8 +26,9 @@ requirements:
   run:
     - python >=3.11
     - filelock >=3.16
-    - imagecodecs >=2025.3.30
+    - imagecodecs >=2026.3.6
     - imageio >=2.36
+    - llvmlite >=0.44
     - magicgui >=0.10.1
     - napari >=0.10
     - numba >=0.61
@@ -41,7 +42,7 @@ requirements:
     - roifile >=2025.2.20
     - scikit-image >=0.25
     - scipy >=1.14
-    - tifffile >=2025.5.21
+    - tifffile >=2026.3.3
     - tqdm >=4.66
     - typer >=0.26
 
