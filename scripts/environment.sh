@@ -49,8 +49,8 @@ use_environment() {
         "$python" -m venv --clear "$environment"
     fi
     activate "$environment"
-    python -m pip install --quiet --upgrade 'pip>=25.1' # for dependency groups
-    python -m pip install --quiet --no-compile "$@"
+    python -m pip install -qq --upgrade 'pip>=25.1' # for dependency groups
+    python -m pip install -qq --no-compile "$@"
     echo "$wanted" >"$environment/installed"
 }
 
