@@ -101,6 +101,14 @@ def searcher(collection, **settings):
     return search
 
 
+def timed_described(collection, queries):
+    """Time searches whose query has been described before, as after moving a slider."""
+    requests = [Request((Example.of(*query, collection.index),)) for query in queries]
+    for request in requests:
+        collection.run(request)
+    return timed("  its query already described", collection.run, requests)
+
+
 def read_scanned_columns(collection):
     for segment in collection.index.segments:
         for name in segment.array_names:
@@ -122,7 +130,7 @@ def time_search(collection, queries):
         ("structure_one_vs_faiss", 3, {"structure_weight": 1}),
         ("eight_regions_vs_faiss", 8, {}),
     ]:
-        cases = queries[count][: 2 if "one" in key or count == 8 else None]
+        cases = queries[count][: 2 if "one" in key or count == 8 else None]  # these take long
         what = f"search, {count} regions {settings or ''}"
         RATIOS[key] = timed(what, searcher(collection, **settings), cases) / peer
     found = [search(query) for query in queries[1]]
@@ -157,10 +165,7 @@ def time_learned(files, queries, work):
         times[method] = timed(f"{method}, {N_LEARNED} images", searcher(collection), queries)
         many = Collection(repeat_index(collection.index, work / f"many-{method}", 40))
         times[method, "many"] = timed("  linked 40 times", searcher(many), queries)
-        requests = [Request((Example.of(*query, many.index),)) for query in queries]
-        for request in requests:
-            many.run(request)
-        times[method, "again"] = timed("  its query already described", many.run, requests)
+        times[method, "again"] = timed_described(many, queries)
         shutil.rmtree(work / f"many-{method}")
     RATIOS["learned_vs_default"] = times["learned", "many"] / times["default", "many"]
     RATIOS["learned_described_vs_default"] = times["learned", "again"] / times["default", "many"]
@@ -200,6 +205,7 @@ def main() -> None:
         classic = Collection.build(linked(files[:N_CLASSIC], work / "classic"), method="classic")
         what = f"classic search, {len(classic)} images"
         RATIOS["classic_search_ms"] = 1000 * timed(what, searcher(classic), queries[1])
+        RATIOS["classic_described_ms"] = 1000 * timed_described(classic, queries[1])
         time_command_line(work / "all", queries[1][0], work)
         if args.repeat:
             many = Collection(repeat_index(collection.index, work / "many", args.repeat))

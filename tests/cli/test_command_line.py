@@ -271,12 +271,12 @@ class TestOnPosix:
             signal.raise_signal(signal.SIGINT)
             return build(*arguments, **options)
 
-        build = Collection.build
+        build, handler = Collection.build, signal.getsignal(signal.SIGINT)
         write(Path("photos/4.png"), np.flip(scene(0)))
         with monkeypatch.context() as patch:
             patch.setattr(Collection, "build", interrupted)
             assert "carries on" in run("index photos", 130).err
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.getsignal(signal.SIGINT) is handler
         assert "5 images" in run("index photos").out
 
 

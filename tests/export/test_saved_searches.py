@@ -88,11 +88,11 @@ def test_a_mark_is_not_laid_on_a_file_that_has_changed(results, photos, tmp_path
 def test_on_another_folder_accepted_marks_are_examples_not_hits(results, tmp_path):
     (tmp_path / "other").mkdir()
     for number in range(4):  # the same names on other pictures
-        write(tmp_path / f"other/{number}.png", scene(3 - number))
+        write(tmp_path / f"other/{number}.png", scene(3 - number)[::-1])
     again = run_saved(tmp_path, Collection.build(tmp_path / "other"))
     assert (len(again.request.examples), again.accepted) == (3, [])
     for hit in again[:4]:
-        assert iou(hit.mask(), objects(3 - int(hit.path.stem)) == 1) > 0.9
+        assert iou(hit.mask(), objects(3 - int(hit.path.stem))[::-1] == 1) > 0.9
 
 
 def test_pending_marks_and_limits_are_kept(results, photos, tmp_path):
