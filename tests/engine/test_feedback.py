@@ -1,3 +1,4 @@
+import imageio.v3 as iio
 import numpy as np
 import pytest
 from drawn import RED, box, disc, iou, labelled, picture
@@ -122,3 +123,14 @@ def test_classic_learns_both_structural_weights_from_the_regions_that_are_there(
     assert learned.structure_weight < 0.3
     assert learned.relative_position_weight < 0.1
     assert set(learned.label_weights) == {1, 2}
+
+
+def test_an_accepted_hit_leaves_the_list_when_its_file_changes(tmp_path):
+    for name in ("bar 0", "bar 1"):
+        iio.imwrite(tmp_path / f"{name}.png", IMAGES[name])
+    results = Collection.build(tmp_path).search(*QUERY, per_image=1)
+    refined = results.refine([results[0]])
+    iio.imwrite(tmp_path / results[0].path, IMAGES["disc 0"])
+    again = refined.rerun()
+    assert [hit.path for hit in again] == [results[1].path]
+    assert [mark.key for mark in again.unplaced_marks] == [results[0].key]

@@ -32,7 +32,7 @@ class Results(Sequence[Hit]):
     stale
         Files that were left out because they have changed since they were indexed.
     unplaced_marks
-        Marks whose image is not in this collection.
+        Marks whose image is not in this collection, or has changed.
     """
 
     def __init__(

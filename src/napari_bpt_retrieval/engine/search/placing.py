@@ -70,15 +70,13 @@ class PlacedMark:
 
 
 def place_mark(mark: Mark, catalogue: Catalogue, regions: Sequence[Region]) -> PlacedMark | None:
-    """Return the mark's place, or None if it is not in this collection or its file has changed."""
+    """Return the mark's place, or None if it is not in this collection."""
     tiles = [
         t
         for t in catalogue.tiles_of(mark.path, mark.plane)
         if intersection(t.grid.window, mark.box)
     ]
-    if not tiles or not catalogue.index.is_current(tiles[0].record):
-        return None
-    if intersection(mark.box, (0, 0, *tiles[0].record.image_shape)) != mark.box:
+    if not tiles or intersection(mark.box, (0, 0, *tiles[0].record.image_shape)) != mark.box:
         return None
     labels = {region.label for region in regions}
     footprints = [each for tile in tiles if (each := _footprint(mark, tile, labels)).cover]

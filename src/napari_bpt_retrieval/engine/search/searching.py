@@ -55,7 +55,8 @@ class Search:
         )
         marks = tuple({mark.key: mark for mark in request.marks}.values())
         self.marks = self._place(marks, stop)
-        self.unplaced_marks = tuple(mark for mark in marks if self._places[mark] is None)
+        placed = {each.mark for each in self.marks}
+        self.unplaced_marks = tuple(mark for mark in marks if mark not in placed)
         self._taught = self._specimens(self.marks)
         self.plan = self._planner.plan(self._taught)
         self.request = replace(request, marks=marks, scales=self._planner.scales)
@@ -128,7 +129,8 @@ class Search:
             check_stop(stop)
             if mark not in self._places:
                 self._places[mark] = place_mark(mark, self.catalogue, self._planner.regions)
-            if (found := self._places[mark]) is not None:
+            found = self._places[mark]
+            if found and self.catalogue.index.is_current(found.tile.record):
                 placed.append(found)
         return placed
 
