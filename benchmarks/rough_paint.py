@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage import draw, measure
 
 Mask = NDArray[np.bool_]
 
@@ -43,3 +44,35 @@ def click(mask: Mask) -> Mask:
 
 
 ROUGH_PAINTS = {"eroded": eroded, "dilated": dilated, "stroke": stroke, "click": click}
+
+
+def loose(mask: Mask, rng: np.random.Generator) -> Mask:
+    """Go round it at a distance, from a quarter of its radius to nearly a whole one."""
+    margin = rng.uniform(1.7, 6) * _margin(mask)
+    return np.asarray(ndimage.distance_transform_edt(~mask) <= margin)
+
+
+def circled(mask: Mask, rng: np.random.Generator) -> Mask:
+    """Paint the ellipse in a box that is up to 1.7 times as wide as its own, and a little off."""
+    points = np.argwhere(mask)
+    half = (np.ptp(points, axis=0) + 1) / 2
+    middle = points.min(axis=0) + half + rng.normal(0, 0.07, 2) * half
+    painted = np.zeros_like(mask)
+    painted[draw.ellipse(*middle, *half * rng.uniform(1, 1.7), mask.shape)] = True
+    return painted
+
+
+def polygon(mask: Mask, rng: np.random.Generator) -> Mask:
+    """Click a few corners, each near its outline."""
+    outline = max(measure.find_contours(np.pad(mask, 1), 0.5), key=len) - 1
+    corners = measure.approximate_polygon(outline, _margin(mask))[:-1]
+    return draw.polygon2mask(mask.shape, corners + rng.normal(0, _margin(mask) / 3, corners.shape))
+
+
+def blob(mask: Mask, rng: np.random.Generator) -> Mask:
+    """Fill its middle, well short of its outline."""
+    depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+    return np.asarray(depth > rng.uniform(0.25, 0.5) * depth.max())
+
+
+RANDOM_PAINTS = {"loose": loose, "circled": circled, "polygon": polygon, "blob": blob}

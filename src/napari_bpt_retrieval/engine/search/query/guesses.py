@@ -1,7 +1,7 @@
 """The sets of leaves that one piece of rough paint may mean, and how likely each is.
 
 A guess's score is a weighted sum of the cues named here. The weights were fitted to simulated
-rough paint on five public sets at once.
+rough paint on five public sets at once, by benchmarks/fit_readings.py.
 """
 
 from collections.abc import Mapping
@@ -39,28 +39,41 @@ _CLICK_WEIGHTS = {
     "off centre": -5.0,
 }
 _PAINT_WEIGHTS = {
-    "weak outline": -6.9,
-    "unlike surroundings": 5.4,
-    "on the border": -8.5,
-    "ragged": -1.7,
-    "off centre": -7.6,
-    "excess growth": -2.7,
-    "excess shrinkage": -5.5,
-    "paint held": 6.0,
-    "moved": 2.9,
-    "moved to an edge": 6.6,
-    "moved inwards": -3.0,
-    "moved outwards": -2.7,
-    "grown": 3.2,
-    "share of parent": 3.8,
+    "weak outline": -10.2,
+    "unlike surroundings": 5.3,
+    "on the border": -7.8,
+    "ragged": 1.6,
+    "off centre": -5.9,
+    "paint held": 7.3,
+    "unpainted": -3.4,
+    "excess growth": -8.7,
+    "growth from thin paint": 4.8,
+    "unlike the paint's core": -2.0,
+    "left out, unlike the outside": -3.5,
+    "moved": 0.9,
+    "grown": 1.6,
+    "stands out": 0.8,
+    "moved to an edge": 5.5,
+    "moved inwards": -1.4,
+    "share of parent": 2.6,
 }
-_MOST_NODES = 40
+_MOST_NODES, _MOST_CIRCLED = 40, 8
 _PAINTED_SHARES = (0.15, 0.25, 0.4)  # every node with this much paint on it, together
 _GROWTH = (0.6, 1.0)  # of the paint's equivalent radius
+_STANDING_OUT = (
+    0,
+    1,
+    2.5,
+)  # log-odds that a leaf needs, of being like the core and not the outside
 
 
 def _score(cues: Cues, weights: Mapping[str, float]) -> Doubles:
     return np.asarray(sum(weight * cues[name] for name, weight in weights.items()), np.float64)
+
+
+def _best(scores: Doubles, count: int) -> NDArray[np.intp]:
+    """Return the places of the highest scores above 0."""
+    return np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,64 +101,116 @@ class Guesser:
 
     def guesses(self, paint: Mask, barred: Mask) -> Mask:
         """Return sets of leaves, likeliest first, for paint that lies on the scene's pixels."""
-        scene = self.scene
-        cover = scene.leaves.partition.sums(paint[None].astype(np.float32))[:, 0]
+        scene, cover = self.scene, self._cover(paint)
         if cover.sum() < scene.smallest**2 / 2:
             nodes, scores = self.nodes_under(int(cover.argmax()))
             sets = self.leaves_of(nodes) & ~barred
         else:
-            sets, cues = self._for_paint(paint, cover, barred)
+            sets, cues = self.for_paint(paint, barred)
             scores = _score(cues, _PAINT_WEIGHTS)
         order = np.argsort(-scores, kind="stable")
         sets = sets[order]
         return sets[(sets @ cover > 0) & (sets @ scene.leaves.area >= 0.6 * scene.smallest**2)]
 
-    def _for_paint(self, paint: Mask, cover: Doubles, barred: Mask) -> tuple[Mask, Cues]:
-        scene, painted = self.scene, cover.sum()
-        radius = float(np.sqrt(painted / np.pi))
-        depth, profile = _depth(paint, 3 * radius + 5), edge_profile(paint, scene.pixels)
+    def for_paint(self, paint: Mask, barred: Mask) -> tuple[Mask, Cues]:
+        """Return the sets of leaves that more than a click may mean, and their cues."""
+        cover, areas = self._cover(paint), self.scene.leaves.area
+        radius = float(np.sqrt(cover.sum() / np.pi))
+        depth, profile = _depth(paint, 3 * radius + 5), edge_profile(paint, self.scene.pixels)
+        core = self._cover(depth > depth.max() / 2)
+        outside = self._cover((depth < 0) & (depth > -max(2, radius / 4)))
         offsets, strengths = profile.likely_offsets()
-        moved = [
-            self._snapped(depth + by, max(2, abs(by) / 2, 0.1 * radius)) for by in offsets.tolist()
-        ]
-        grown = [self._snapped(depth + by * radius, by * radius) for by in _GROWTH]
-        shared = scene.tree.sums(cover[:, None])[:, 0]
-        joined = [
-            self.leaves_of(np.flatnonzero(shared >= share * scene.area)).sum(axis=0) > 0
-            for share in _PAINTED_SHARES
-        ]
-        overlap = shared / (scene.area + painted - shared) * (shared >= 0.25 * painted)
-        nodes = np.argsort(-overlap, kind="stable")[: min(_MOST_NODES, np.count_nonzero(overlap))]
-        sets = np.vstack([moved, grown, joined, self.leaves_of(nodes)]) & ~barred
-        growth = np.log(np.maximum(sets @ scene.leaves.area, 1) / painted)
-
-        def from_place(first: int, values: Any) -> Doubles:
-            return np.pad(np.asarray(values, np.float64), (first, len(sets) - first - len(values)))
-
-        return sets, {
-            **self._object_cues(sets, cover @ self._centres / painted),
-            "excess growth": np.maximum(growth - 1.3, 0),
-            "excess shrinkage": np.maximum(-growth - 0.5, 0),
-            "paint held": sets @ cover / painted,
-            "moved": from_place(0, [1] * len(moved)),
-            "moved to an edge": from_place(0, np.log(strengths)),
-            "moved inwards": from_place(0, np.maximum(-offsets, 0) / radius),
-            "moved outwards": from_place(0, np.maximum(offsets, 0) / radius),
-            "grown": from_place(len(moved), [1] * len(grown)),
-            "share of parent": from_place(len(sets) - len(nodes), self._share_of_parent(nodes)),
+        nodes = self._nodes_near(cover, core)
+        kinds = {
+            "moved": [
+                self._snapped(depth + by, max(2, abs(by) / 2, radius / 10))
+                for by in offsets.tolist()
+            ],
+            "grown": [self._snapped(depth + by * radius, by * radius) for by in _GROWTH],
+            "stands out": self._standing_out(depth, cover, core, outside),
+            "joined": self._joined(cover),
+            "node": list(self.leaves_of(nodes)),
         }
+        sets = np.array([each for kind in kinds.values() for each in kind]) & ~barred
+        kind_of = np.repeat(list(kinds), [len(kind) for kind in kinds.values()])
+
+        def only(kind: str, values: Any = 1) -> Doubles:
+            cue = np.zeros(len(sets))
+            cue[kind_of == kind] = values
+            return cue
+
+        area, held = np.maximum(sets @ areas, 1), sets @ cover / cover.sum()
+        growth = np.log(area / cover.sum())
+        return sets, {
+            **self._object_cues(sets, cover @ self._centres / cover.sum()),
+            "paint held": held,
+            "unpainted": sets @ (areas - cover) / area,
+            "excess growth": np.maximum(growth - 1.3, 0),
+            "growth from thin paint": np.maximum(growth, 0) * np.log(radius / depth.max()),
+            "unlike the paint's core": self._unlike(sets * areas, core),
+            "left out, unlike the outside": (1 - held) * self._unlike(~sets * cover, outside),
+            **{kind: only(kind) for kind in ("moved", "grown", "stands out")},
+            "moved to an edge": only("moved", np.log(strengths)),
+            "moved inwards": only("moved", np.maximum(-offsets, 0) / radius),
+            "share of parent": only("node", self._share_of_parent(nodes)),
+        }
+
+    def _cover(self, mask: Mask) -> Doubles:
+        """Return a mask's pixels in each leaf."""
+        return self.scene.leaves.partition.sums(mask[None].astype(np.float32))[:, 0]
+
+    def _nodes_near(self, cover: Doubles, core: Doubles) -> NDArray[np.intp]:
+        """Return the nodes that overlap the paint most, and small ones that it may circle."""
+        area, painted = self.scene.area, cover.sum()
+        shared, central = self.scene.tree.sums(np.column_stack([cover, core])).T
+        large = shared >= 0.25 * painted
+        circled = (
+            ~large & (shared > np.maximum(0.08 * painted, 0.8 * area)) & (central > 0.3 * area)
+        )
+        overlap = shared / (area + painted - shared)
+        return np.append(
+            _best(overlap * large, _MOST_NODES), _best(central * circled, _MOST_CIRCLED)
+        )
+
+    def _joined(self, cover: Doubles) -> list[Mask]:
+        shares = self.scene.tree.sums(cover[:, None])[:, 0] / self.scene.area
+        return [
+            self.leaves_of(np.flatnonzero(shares >= least)).sum(axis=0) > 0
+            for least in _PAINTED_SHARES
+        ]
+
+    def _standing_out(
+        self, depth: Floats, cover: Doubles, core: Doubles, outside: Doubles
+    ) -> list[Mask]:
+        """Return the painted leaves that are more like the paint's core than what lies outside."""
+        leaves = self.scene.leaves
+        deep = leaves.partition.means(np.clip(depth / depth.max(), -1, 1)[None])[:, 0]
+        odds = self._likeness(core) - self._likeness(outside) + 3 * (deep - 0.3)
+        return [
+            self._graph.label(np.where(cover > leaves.area / 2, odds - least, -20), core > 0, 6)
+            for least in _STANDING_OUT
+        ]
 
     def _snapped(self, depth: Floats, band: float) -> Mask:
         """Return the leaves inside an outline that is only known to within `band` pixels."""
         leaves = self.scene.leaves
         inside = leaves.partition.means(np.clip(depth / band, -2, 2)[None])[:, 0]
         far = inside < -1.99
-        sides = np.clip(inside, 0, 1), np.clip(-inside, 0, 1) * np.where(far, 0.1, 1)
-        own, other = (
-            log_density(self._looks, typical_rows(self._looks, leaves.area * side, 96), 0.05, 1e-3)
-            for side in sides
-        )
+        own = self._likeness(leaves.area * np.clip(inside, 0, 1))
+        other = self._likeness(leaves.area * np.clip(-inside, 0, 1) * np.where(far, 0.1, 1))
         return self._graph.label(3 * inside + 0.5 * (own - other) - 20 * far, inside > 0, 6)
+
+    def _likeness(self, weights: Doubles) -> Doubles:
+        """Return each leaf's log density among the leaves with these weights."""
+        return log_density(self._looks, typical_rows(self._looks, weights, 96), 0.05, 1e-3)
+
+    def _unlike(self, weights: Doubles, others: Doubles) -> Doubles:
+        """Return the log distance between the colours of two weightings of the leaves."""
+        one, other = (
+            np.sqrt(each @ self.scene.leaves.histograms / (each.sum(axis=-1)[..., None] + 0.1))
+            for each in (weights, others)
+        )
+        return np.asarray(np.log(np.linalg.norm(one - other, axis=-1) + 0.05), np.float64)
 
     def _object_cues(self, sets: Mask, paint_centre: Doubles) -> Cues:
         leaves, graph, held = self.scene.leaves, self.scene.leaves.graph, sets.astype(np.float64)
