@@ -1,17 +1,23 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from drawn import GREY_MATCHING, box, disc, distance, mottled, pixels_of, specimen_of
 
 from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors.colour import Colour
+from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
+from napari_bpt_retrieval.engine.descriptors.gauge import Ball, Gauge, Slope
 from napari_bpt_retrieval.engine.descriptors.leaf_colour import LeafColour, bin_similarity
 from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
 from napari_bpt_retrieval.engine.descriptors.position import Position
 from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.shape import Shape
 from napari_bpt_retrieval.engine.descriptors.size import LogSize, PrincipalSize
+from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.lanes import LANES
 from napari_bpt_retrieval.engine.methods import CLASSIC, DEFAULT
 from napari_bpt_retrieval.engine.tree import grow_scene
 
@@ -36,16 +42,51 @@ def blocks():
 def test_bounds_lie_under_distances_and_a_node_is_at_0_from_itself(blocks, method, descriptor):
     block = blocks[method.name]
     nodes = np.arange(block.n_nodes)
+    matching = replace(THREE, surveys={descriptor.name: descriptor.survey(block, nodes)})
     for node in (5, 150, block.n_nodes - 9):
-        probe = descriptor.probe(Specimen.of_node(block, node), (), THREE)
-        distances, bounds = descriptor.distances(probe, block, nodes), np.zeros(len(nodes), "f4")
-        descriptor.add_bounds(probe, block, 2.0, bounds)
-        assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
+        probe = descriptor.probe(Specimen.of_node(block, node), (), matching)
+        distances = descriptor.distances(probe, block, nodes)
+        assert distances.min() >= 0
         assert distances.max() > 0.05
-        if (gaps := descriptor.gaps(probe, block, nodes)) is not None:
-            assert bounds / 2 + gaps == pytest.approx(distances, abs=1e-5)
+        assert np.array_equal(descriptor.distances(probe, block, nodes[::-97]), distances[::-97])
+        bounds = np.zeros(len(nodes), np.float32)
+        descriptor.add_bounds(probe, block, np.arange(3), 2.0, bounds)
+        assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
+        assert descriptor.is_dear != np.allclose(bounds, 2 * distances)
         if descriptor.name != "wholeness":  # a prior, not a likeness
-            assert distances[node] == pytest.approx(0, abs=1e-6)
+            assert distances[node] == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gauge_is_within_its_rounding_of_plain_arithmetic(blocks, seed):
+    block, rng = blocks["default"], np.random.default_rng(seed)
+    nodes, balls, directions, wanted, dots = np.arange(block.n_nodes), {}, {}, 0, 0
+    for name, radius in (("size", 9.0), ("texture", 0.0), ("colour", 3.0)):
+        rows = block.features(name, nodes)
+        centre, weights = rng.uniform(-300, 300, rows.shape[1]), rng.random(rows.shape[1]) ** 2
+        balls[name], directions[name] = (Ball(centre, weights, radius), 5.0), centre[::-1] / 99
+        wanted += 5 * np.maximum(np.sqrt((rows - centre) ** 2 @ weights) - radius, 0)
+        dots += rows @ directions[name]
+    gauge = Gauge(balls, (Slope(directions, np.median(dots)), 7.0))
+    found, items = gauge.of(block, nodes), np.array([True, False, True])
+    assert found == pytest.approx(wanted + 7 * np.maximum(np.median(dots) - dots, 0), rel=0.02)
+    totals = np.zeros(block.n_nodes + LANES, np.float32)
+    gauge.add(block, items, totals)
+    assert np.array_equal(totals, np.append(found * items[block.items_of(nodes)], [0] * LANES))
+
+
+def test_distinctness_is_the_linear_discriminant_of_the_parts_in_use(blocks):
+    block, distinctness = blocks["default"], Distinctness(1, (Colour(1), Texture(1)))
+    nodes = np.arange(block.n_nodes)
+    surveys = {distinctness.name: distinctness.survey(block, nodes)}
+    matching = replace(THREE, weights={"texture": 0}, surveys=surveys)
+    probe = distinctness.probe(Specimen.of_node(block, 150), (), matching)
+    rows = block.features("colour", nodes)
+    covariance, apart = np.cov(rows.T, bias=True), rows[150] - rows.mean(axis=0)
+    direction = np.linalg.solve(covariance + 0.05 * covariance.trace() / 18 * np.eye(18), apart)
+    shortfall = (rows[150] - rows) @ direction / np.sqrt(direction @ apart)  # in σ
+    found = distinctness.distances(probe, block, nodes)
+    assert found == pytest.approx(np.maximum(shortfall, 0) / 6, abs=1e-4)
 
 
 def test_the_similarity_of_bins_has_the_thesis_values():
@@ -106,7 +147,7 @@ def test_ridge_scores_the_object_1_and_the_background_0():
     assert (scores[:10].mean(), scores[10:].mean()) == pytest.approx((1, 0), abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["node.span", "leaf.edges", "colour", "colour.head"])
+@pytest.mark.parametrize("name", ["node.span", "leaf.edges", "colour"])
 def test_arrays_at_odds_are_refused_before_a_kernel_reads_past_them(name):
     arrays = DEFAULT.describe_scene(grow_scene(pixels_of(mottled(0)), DEFAULT.tree, 10))
     colour = DEFAULT.descriptors[0]
@@ -115,5 +156,4 @@ def test_arrays_at_odds_are_refused_before_a_kernel_reads_past_them(name):
     block = Block(JoinedArrays([arrays | {name: spoilt}]))
     with pytest.raises(DamagedIndexError, match="Rebuild"):
         block.leaf_edges(0), block.spans
-        colour.add_bounds(probe, block, 1.0, np.zeros(block.n_nodes, "f4"))
         colour.distances(probe, block, np.array([0]))

@@ -9,7 +9,7 @@ from drawn import disc, labelled, mottled
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import StoppedError
-from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search, plan
+from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
 from napari_bpt_retrieval.engine.search.layout import match_layout
 from napari_bpt_retrieval.engine.search.scan import scan
 from napari_bpt_retrieval.engine.search.segment_scan import Scope, working_image_shapes
@@ -68,8 +68,7 @@ def unpruned_costs(search, per_image):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_pruning_changes_no_cost(collection, seed, monkeypatch):
-    monkeypatch.setattr(plan, "_FEW", 0)
+def test_pruning_changes_no_cost(collection, seed):
     search, per_image = random_search(collection, seed), [1, 3][seed // 8]
     segments = collection.index.segments
     scopes = [Scope(segment, np.full(len(segment), per_image)) for segment in segments]

@@ -8,6 +8,7 @@ from drawn import BLUE, RED, SHAPE, YELLOW, box, disc, iou, labelled, picture
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings, sketch
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooFineError
+from napari_bpt_retrieval.engine.methods import DESCRIPTOR_NAMES
 
 PARTS = [(-22, 0), (14, -24), (16, 20)]
 SPOT = disc((60, 80), 16)
@@ -169,7 +170,7 @@ def test_all_within_a_cutoff_is_the_start_of_the_ranking(spots):
 
 
 NINE = labelled(*(disc((20 + 40 * (n // 3), 30 + 50 * (n % 3)), 9) for n in range(9)))
-NO_WEIGHTS = dict.fromkeys(["colour", "texture", "surroundings", "shape", "size", "wholeness"], 0)
+NO_WEIGHTS = dict.fromkeys(DESCRIPTOR_NAMES, 0)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,9 @@ def test_filters_match_scipy():
     wanted = ndimage.convolve(image, np.outer([1, 2, 1], [1, 2, 1])[None] / 16, mode="nearest")
     assert np.allclose(smooth(image), wanted, atol=1e-6)
     steps = [ndimage.convolve1d(image, [0.5, 0, -0.5], axis, mode="nearest") for axis in (1, 2)]
-    assert np.allclose(gradient_magnitude(image), np.sqrt(np.square(steps).sum((0, 1))), atol=1e-6)
+    assert np.allclose(
+        gradient_magnitude(image, 0), np.sqrt(np.square(steps).sum((0, 1))), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

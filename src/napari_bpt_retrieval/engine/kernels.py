@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
-from llvmlite import ir
+import numpy as np
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic, overload
-from numpy.typing import NDArray
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+# glibc returns freed memory to the system until a block this large has been freed, and faulting
+# it in again takes a third of the time of analysing an image. The block is never touched.
+np.empty(30 << 20, np.uint8)
 
 
 class _ForgivingCache(FunctionCache):
@@ -42,26 +44,3 @@ def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
         with contextlib.suppress(RuntimeError):  # raised when nowhere is writable
             compiled._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]
     return cast("Callable[Parameters, Result]", compiled)
-
-
-def prefetch(array: NDArray[Any], byte: int) -> None:
-    """In a kernel, start loading the memory at an offset into `array`. Any offset is safe."""
-
-
-@intrinsic
-def _llvm_prefetch(typing_context: Any, array: Any, byte: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.gep(builder.bitcast(data, ir.IntType(8).as_pointer()), [arguments[1]])
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, flag(0), flag(3), flag(1)])  # to read, keep, as data
-        return context.get_dummy_value()
-
-    return numba.void(array, byte), generate
-
-
-@overload(prefetch, inline="always")
-def _compiled_prefetch(array, byte):  # type: ignore[no-untyped-def]
-    return lambda array, byte: _llvm_prefetch(array, byte)  # type: ignore[call-arg]

@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.descriptors import Arrays, Descriptor, describe
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
 from napari_bpt_retrieval.engine.descriptors.dinov2 import DEFAULT_MODEL
+from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
 from napari_bpt_retrieval.engine.descriptors.leaf_colour import LeafColour
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
@@ -100,20 +101,12 @@ CLASSIC = Method(
     learns_from_rejections=False,
 )
 
+_LOOKS = Colour(1.5), Texture(4), Surroundings(2), Shape(1.8), LogSize(2.5), Wholeness(2.5)
 DEFAULT = Method(
     "default",
     colour_model="lab",
     tree=TreeRecipe(250, 1 / 3, Criterion(2, 1, 0, 1), Criterion(1, 0.9, 0.75, 0.5), textured=True),
-    descriptors=(
-        Colour(2.5),
-        Texture(4),
-        Surroundings(2.5),
-        Shape(1.8),
-        LogSize(2.5),
-        Wholeness(2.5),
-        Position(0),
-        Orientation(0),
-    ),
+    descriptors=(*_LOOKS, Distinctness(4, _LOOKS), Position(0), Orientation(0)),
     missing_cost=0.63,
     structure_weight=0.25,
 )

@@ -1,14 +1,15 @@
 """What a descriptor is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.gauge import Gauge
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
@@ -36,10 +37,18 @@ class Specimen:
         leaves[slice(*block.spans[node])] = True
         return cls(block, item, node, leaves)
 
-    def typical_row(self, name: str) -> Doubles:
-        """Its row, blended with its kin's, since what is searched is nodes and not outlines."""
-        own = self.row(name).astype(np.float64)
-        return np.asarray(own + sum(node.grade * (node.row(name) - own) for node in self.kin))
+    def features(self, name: str) -> Doubles:
+        """Its node's features of a vector descriptor."""
+        features: Doubles = self.block.features(name, np.array([self.node]))[0]
+        return features
+
+    def typical_features(self, name: str) -> Doubles:
+        """Its features, blended with its kin's, since what is searched is nodes, not outlines."""
+        own = self.features(name)
+        if not self.kin:
+            return own
+        others = self.kin[0].block.features(name, np.array([each.node for each in self.kin]))
+        return np.asarray(own + np.array([each.grade for each in self.kin]) @ (others - own))
 
     def row(self, name: str) -> Any:
         """Its node's row of a per-node array."""
@@ -54,6 +63,9 @@ class Matching:
     channel_weights: tuple[float, ...]  # their mean is 1
     mirrored: bool = False
     size_range: tuple[float, float] | None = None
+    # By descriptor: the region's weights, and what `Descriptor.survey` found.
+    weights: Mapping[str, float] = field(default_factory=dict, compare=False)
+    surveys: Mapping[str, Doubles] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,7 @@ class Descriptor(ABC, Generic[Probe]):
     counts_more_when_rare: ClassVar[bool] = False
     # Multiplies the weight for a part of a layout, whose look depends more on what lies beside it.
     gain_in_layout: ClassVar[float] = 1.0
+    is_dear: ClassVar[bool] = False  # then `add_bounds` adds less than the distances
 
     weight: float
 
@@ -85,6 +98,10 @@ class Descriptor(ABC, Generic[Probe]):
     def describe(self, scene: Scene) -> Arrays:
         """Return the arrays to store for a scene."""
 
+    def survey(self, block: Block, nodes: Longs) -> Doubles | None:
+        """Return what its probes need to know about a sample of the collection, if anything."""
+        return None
+
     @abstractmethod
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Probe:
         """Return what to compare nodes with, moved by the marks if it can be."""
@@ -93,16 +110,26 @@ class Descriptor(ABC, Generic[Probe]):
     def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
         """Return the distance, 0 or more, to each of `nodes`."""
 
-    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
-        """Add `factor` times a cheap lower bound on every node's distance to `totals`."""
-
-    def gaps(self, probe: Probe, block: Block, nodes: Longs) -> Floats | None:
-        """Return how far the nodes' distances lie above their bounds, if that is quick to tell."""
-        return None
+    def add_bounds(
+        self, probe: Probe, block: Block, items: Longs, factor: float, totals: Floats
+    ) -> None:
+        """Add `factor` times the distances, or lower bounds on them, to the nodes of `items`."""
+        totals += np.float32(factor) * self.distances(probe, block, np.arange(block.n_nodes))
 
     def leaf_evidence(self, probe: Probe, block: Block, item: int) -> Doubles | None:
         """Score an item's leaves from 0, background, to 1, object, if it can tell them apart."""
         return None
+
+
+class GaugedDescriptor(Descriptor[Probe]):
+    """One whose distances a scan works out together with the others of this kind."""
+
+    @abstractmethod
+    def gauge(self, probe: Probe, factor: float) -> Gauge:
+        """Return what measures `factor` times its distances."""
+
+    def distances(self, probe: Probe, block: Block, nodes: Longs) -> Floats:
+        return self.gauge(probe, 1.0).of(block, nodes)
 
 
 class ItemwiseDescriptor(Descriptor[Probe]):
@@ -117,7 +144,9 @@ class ItemwiseDescriptor(Descriptor[Probe]):
         self.fill(probe, block, np.unique(block.items_of(nodes)), distances)
         return distances[nodes]
 
-    def add_bounds(self, probe: Probe, block: Block, factor: float, totals: Floats) -> None:
-        distances = np.empty(block.n_nodes, np.float32)
-        self.fill(probe, block, np.arange(block.n_items, dtype=np.int64), distances)
+    def add_bounds(
+        self, probe: Probe, block: Block, items: Longs, factor: float, totals: Floats
+    ) -> None:
+        distances = np.zeros(block.n_nodes, np.float32)
+        self.fill(probe, block, items, distances)
         totals += np.float32(factor) * distances

@@ -11,9 +11,20 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.lanes import LANES
 from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 Longs = NDArray[np.int64]
+Bytes = NDArray[np.int8]
+
+
+def in_strips(features: Doubles) -> Bytes:
+    """Round (n_nodes, k) values to bytes, and lay nodes side by side: (strips, k / 2, LANES, 2)."""
+    n_nodes, width = features.shape
+    rows = np.zeros((-(-n_nodes // LANES) * LANES, width + width % 2), np.int8)
+    rows[:n_nodes, :width] = np.clip(np.rint(features), -127, 127)
+    pairs = rows.view(np.int16).reshape(-1, LANES, rows.shape[1] // 2).transpose(0, 2, 1)
+    return np.ascontiguousarray(pairs)[..., None].view(np.int8)
 
 
 class Columns(Protocol):
@@ -43,11 +54,12 @@ class JoinedArrays:
 
 
 class Block:
-    """Nodes and leaves are numbered through all items; spans and edges within each item."""
+    """Nodes, strips and leaves are numbered through all items; spans and edges within each."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self._checked: Arrays = {}
+        self._addresses: dict[tuple[str, int], int] = {}
 
     @cached_property
     def node_starts(self) -> Longs:
@@ -56,6 +68,20 @@ class Block:
     @cached_property
     def leaf_starts(self) -> Longs:
         return np.array(self.columns.offsets("leaf.extent"))
+
+    @cached_property
+    def strip_starts(self) -> Longs:
+        return np.append(0, np.cumsum(-(-np.diff(self.node_starts) // LANES)))
+
+    @cached_property
+    def strip_items(self) -> Longs:
+        return np.repeat(np.arange(self.n_items), np.diff(self.strip_starts))
+
+    @cached_property
+    def strip_nodes(self) -> Longs:
+        """Each strip's first node, and then the end of the last."""
+        places = np.arange(len(self.strip_items)) - self.strip_starts[self.strip_items]
+        return np.append(self.node_starts[self.strip_items] + LANES * places, self.n_nodes)
 
     @property
     def n_items(self) -> int:
@@ -80,6 +106,30 @@ class Block:
         """An array with one row for each leaf."""
         return self._aligned(name, self.leaf_starts, width)
 
+    def strips(self, name: str) -> Bytes:
+        """Features that were stored by `in_strips`."""
+        strips = self._aligned(name, self.strip_starts, None)
+        require(strips.dtype == np.int8 and strips.shape[2:] == (LANES, 2))
+        return strips
+
+    def address_of(self, name: str, n_pairs: int) -> int:
+        """Where `strips` lie in memory, for as long as the block lives."""
+        if (name, n_pairs) not in self._addresses:
+            strips = self.strips(name)
+            require(strips.shape[1] == n_pairs and strips.flags.c_contiguous)
+            self._addresses[name, n_pairs] = strips.ctypes.data
+        return self._addresses[name, n_pairs]
+
+    def lanes_of(self, nodes: Longs) -> tuple[Longs, Longs]:
+        """Return each node's strip, and its place in that."""
+        strips = np.searchsorted(self.strip_nodes, nodes, side="right") - 1
+        return strips, nodes - self.strip_nodes[strips]
+
+    def features(self, name: str, nodes: Longs) -> Doubles:
+        """Return the nodes' rows of `strips`. An odd number of features has a 0 added."""
+        (strips, lanes), stored = self.lanes_of(nodes), self.strips(name)
+        return stored[strips, :, lanes].reshape(len(nodes), 2 * stored.shape[1]).astype(np.float64)
+
     def of_item(self, name: str, item: int) -> NDArray[Any]:
         offsets = self.columns.offsets(name)
         return self.columns.array(name)[offsets[item] : offsets[item + 1]]
@@ -93,10 +143,10 @@ class Block:
     def leaf_areas(self, item: int) -> Doubles:
         return self.of_item("leaf.extent", item)[:, 0].astype(np.float64)
 
-    def leaf_rows(self, name: str, item: int) -> NDArray[Any]:
-        """The rows of a per-node array that describe an item's leaves, which come first."""
-        first, count = self.node_starts[item], self.leaf_starts[item + 1] - self.leaf_starts[item]
-        return self.per_node(name)[first : first + count]
+    def leaf_nodes(self, item: int) -> Longs:
+        """An item's leaves as nodes; they come first."""
+        count = self.leaf_starts[item + 1] - self.leaf_starts[item]
+        return np.arange(self.node_starts[item], self.node_starts[item] + count)
 
     def leaf_edges(self, item: int) -> Ints:
         """Rows of (leaf, leaf, boundary length, contrast)."""

@@ -42,8 +42,5 @@ class Colour(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         return histogram_features(scene.histograms, _WAVES)
 
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return 4 * len(signed)
-
     def feature_weights(self, matching: Matching) -> Doubles:
         return np.tile(channel_emphasis(matching), _WAVES)

@@ -24,6 +24,7 @@ class _Contour:
 class Contour(Descriptor[_Contour]):
     name, label = "shape", "Shape"
     tooltip = "The bends of the outer outline, its eccentricity and circularity (ω_shape)."
+    is_dear = True
 
     def describe(self, scene: Scene) -> Arrays:
         partition, n_nodes = scene.leaves.partition, len(scene.tree)
@@ -47,7 +48,9 @@ class Contour(Descriptor[_Contour]):
         matching = css.css_costs(probe.peaks, _peaks(block), nodes, probe.mirrored)
         return matching + _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2)[nodes])
 
-    def add_bounds(self, probe: _Contour, block: Block, factor: float, totals: Floats) -> None:
+    def add_bounds(
+        self, probe: _Contour, block: Block, items: Longs, factor: float, totals: Floats
+    ) -> None:
         errors = _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2))
         totals += np.float32(factor) * (errors + css.height_bounds(probe.peaks, _peaks(block)))
 

@@ -17,6 +17,3 @@ class Position(VectorDescriptor):
         centres = pixels.window[:2] + (scene.moments[:, [ROW, COLUMN]] + 0.5) * pixels.step
         fractions: Doubles = centres / pixels.image_shape
         return fractions - 0.5
-
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return 2

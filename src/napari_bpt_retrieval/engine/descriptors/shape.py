@@ -1,25 +1,20 @@
 """Shape from moments, so that holes count: a ring is not a disc. Turning it changes nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors.base import Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.block import in_strips
+from napari_bpt_retrieval.engine.descriptors.gauge import Ball, Doubt
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
-from napari_bpt_retrieval.engine.descriptors.vector import Ball, VectorDescriptor
+from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene, moments
-from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _GOOD_MATCH = 0.3  # the most that an outline of which too little is seen can cost
 _CUT_FROM, _CUT_TO = 0.05, 0.25  # shares of the outline: over these, shape fades out
-
-
-@dataclass(frozen=True, eq=False)
-class _Outline(Ball):
-    unseen: int = 0
 
 
 class Shape(VectorDescriptor):
@@ -48,15 +43,9 @@ class Shape(VectorDescriptor):
 
     def describe(self, scene: Scene) -> Arrays:
         cut = scene.cut_outline / (scene.cut_outline + scene.inner_outline)
-        unseen = np.interp(cut, [_CUT_FROM, _CUT_TO], [0, 255])
-        return super().describe(scene) | {"shape.unseen": unseen.astype(np.uint8)}
+        unseen = np.interp(cut, [_CUT_FROM, _CUT_TO], [0, 127])
+        return super().describe(scene) | {"shape.unseen": in_strips(unseen[:, None])}
 
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        ball = super().probe(example, marks, matching)
-        return _Outline(ball.centre, ball.weights, unseen=int(example.row("shape.unseen")))
-
-    def distances(self, probe: Ball, block: Block, nodes: Longs) -> Floats:
-        assert isinstance(probe, _Outline)
-        distances = super().distances(probe, block, nodes)
-        unseen = np.maximum(block.per_node("shape.unseen")[nodes], probe.unseen) / np.float32(255)
-        return np.asarray(distances - unseen * np.maximum(distances - _GOOD_MATCH, 0), np.float32)
+        doubt = Doubt("shape.unseen", example.features("shape.unseen")[0], _GOOD_MATCH)
+        return replace(super().probe(example, marks, matching), doubt=doubt)

@@ -7,8 +7,9 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
+from napari_bpt_retrieval.engine.descriptors.gauge import Ball
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
-from napari_bpt_retrieval.engine.descriptors.vector import Ball, VectorDescriptor
+from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.moments import C11
@@ -26,15 +27,12 @@ class LogSize(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         return np.log(scene.area * float(scene.pixels.step.prod()))[:, None] / 2 - 5.5
 
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return 1
-
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
         example = replace(example, kin=())  # the size is the paint's
         if matching.size_range is None:
             return super().probe(example, marks, matching)
         ball, (low, high) = super().probe(example, (), matching), np.log(matching.size_range)
-        centre = ball.centre + np.float32((low + high) / 2 / self.step)
+        centre = np.add(ball.centre, [(low + high) / 2 / self.step, 0])
         return Ball(centre, ball.weights, float(high - low) / 2)
 
 
@@ -55,17 +53,6 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
         return low * size, high * size
 
     def distances(self, probe: tuple[float, float], block: Block, nodes: Longs) -> Floats:
-        return self._errors(probe, block.per_node(self.name)[nodes])
-
-    def add_bounds(
-        self,
-        probe: tuple[float, float],
-        block: Block,
-        factor: float,
-        totals: Floats,
-    ) -> None:
-        totals += np.float32(factor) * self._errors(probe, block.per_node(self.name))
-
-    def _errors(self, probe: tuple[float, float], sizes: Floats) -> Floats:
+        sizes = block.per_node(self.name)[nodes]
         ratio = np.maximum(np.float32(probe[0]) / sizes, sizes / np.float32(probe[1]))
         return np.asarray(np.maximum(ratio - 1, 0), np.float32)

@@ -24,8 +24,5 @@ class Surroundings(VectorDescriptor):
         direction = step / (np.linalg.norm(step, axis=1, keepdims=True) + 0.03)
         return np.hstack([direction, histogram_features(scene.outside_histograms, _WAVES)])
 
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return len(signed) + 1
-
     def feature_weights(self, matching: Matching) -> Doubles:
         return np.tile(matching.channel_weights, 1 + _WAVES)

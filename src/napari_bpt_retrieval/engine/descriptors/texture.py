@@ -30,9 +30,6 @@ class Texture(VectorDescriptor):
         features = np.concatenate(parts, axis=2).transpose(0, 2, 1)
         return features.reshape(n_nodes, n_channels * _PER_CHANNEL)
 
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return (1 + TEXTURE_LEVELS) * signed.count(False)
-
     def feature_weights(self, matching: Matching) -> Doubles:
         weights = np.array(matching.channel_weights)[np.logical_not(matching.signed)]
         return np.tile(weights, _PER_CHANNEL)

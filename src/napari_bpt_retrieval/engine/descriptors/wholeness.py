@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors.base import Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.vector import Ball, VectorDescriptor
+from napari_bpt_retrieval.engine.descriptors.gauge import Ball
+from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
@@ -37,8 +38,5 @@ class Wholeness(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         return fragment_scores(scene)[:, None]
 
-    def head_width(self, signed: tuple[bool, ...]) -> int:
-        return 1
-
     def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        return Ball(np.zeros(1, np.float32), np.full(1, self.step**2, np.float32))
+        return Ball(np.zeros(2), np.full(2, self.step**2))

@@ -17,6 +17,7 @@ from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FLOOR = 1e-6  # Eq. 6.13 divides by zero on a perfect match
 _AWAKENING = 0.05  # the weight that a descriptor at 0 can get in one round
+_MOST_GAIN = 2.2  # by which one round can raise or lower a weight
 _DOUBT = 3.0  # marks' worth of belief that all descriptors do equally well
 
 
@@ -103,7 +104,7 @@ def _contrasted(weights: Doubles, distances: Doubles, grades: Doubles, news: flo
     usual = _DOUBT * weights @ np.average(squares, 0, np.abs(grades))
     near, far = ((side @ squares + usual) / (side.sum() + _DOUBT) for side in (liked, disliked))
     gain = (far / near) ** 0.75
-    gain = (gain / (weights @ gain)) ** news
+    gain = np.clip(gain / (weights @ gain), 1 / _MOST_GAIN, _MOST_GAIN) ** news
     dormant = _AWAKENING * np.clip(gain - 1, 0, 1) * (liked.sum() >= 2)
     return np.asarray(np.where(weights > 0, weights * gain, dormant), np.float64)
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
 from napari_bpt_retrieval.engine.search.grid import Patch
+from napari_bpt_retrieval.engine.search.margins import widened
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.regions import Piece, Region
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 
 def own_marks(
-    catalogue: Catalogue, regions: Sequence[Region], settings: SearchSettings
+    catalogue: Catalogue, regions: Sequence[Region], settings: SearchSettings, margin: float
 ) -> Iterator[Mark]:
     """Yield each example's paint, once for each indexed image with that example's pixels."""
     low, high = settings.size_range or (1, 1)
@@ -31,6 +32,10 @@ def own_marks(
                 patches = [view.grid.enlarge(piece.mask.view(np.uint8)) for piece in pieces]
             label = np.min_scalar_type(regions[0].label).type(regions[0].label)
             patches = [Patch(each.box, (each.labels > 0) * label) for each in patches or [paint]]
+        if margin:
+            grid, width = view.grid, margin / float(view.grid.step.mean())
+            others = grid.reduce(paint) > 0
+            patches = [grid.enlarge(widened(grid.reduce(each), width, others)) for each in patches]
         for tile in _tiles_showing(catalogue, pieces[0]):
             yield from (Mark(*tile.image, patch.box, patch.labels) for patch in patches)
 
@@ -38,10 +43,11 @@ def own_marks(
 def _tiles_showing(catalogue: Catalogue, piece: Piece) -> list[Tile]:
     """Return the tiles with the pixels of the piece's view; that of its own file comes first."""
     view, index = piece.view, catalogue.index
+    key = np.uint64(view.content_key())
     tiles = [
         Tile(catalogue, number, int(item))
         for number, segment in enumerate(index.segments)
-        for item in np.flatnonzero(segment.live & (segment.content_keys == view.content_key))
+        for item in np.flatnonzero(segment.live & (segment.content_keys == key))
     ]
     shape = view.scene.pixels.image_shape
     tiles = [tile for tile in tiles if (tile.grid, tile.record.image_shape) == (view.grid, shape)]

@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
 from napari_bpt_retrieval.engine.search.grid import intersection
 from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.margins import narrowed
 from napari_bpt_retrieval.engine.search.marks import NEAR_COPY, Mark
 from napari_bpt_retrieval.engine.search.plan import Target
 from napari_bpt_retrieval.engine.search.query.regions import Region
@@ -69,8 +70,10 @@ class PlacedMark:
         return Target(self.tile.item, tuple(s.node if s else MISSING for s in self.specimens))
 
 
-def place_mark(mark: Mark, catalogue: Catalogue, regions: Sequence[Region]) -> PlacedMark | None:
-    """Return the mark's place, or None if it is not in this collection."""
+def place_mark(
+    mark: Mark, catalogue: Catalogue, regions: Sequence[Region], margin: float
+) -> PlacedMark | None:
+    """Return the place of a mark less its margin, or None if it is not in this collection."""
     tiles = [
         t
         for t in catalogue.tiles_of(mark.path, mark.plane)
@@ -79,7 +82,7 @@ def place_mark(mark: Mark, catalogue: Catalogue, regions: Sequence[Region]) -> P
     if not tiles or intersection(mark.box, (0, 0, *tiles[0].record.image_shape)) != mark.box:
         return None
     labels = {region.label for region in regions}
-    footprints = [each for tile in tiles if (each := _footprint(mark, tile, labels)).cover]
+    footprints = [each for tile in tiles if (each := _footprint(mark, tile, labels, margin)).cover]
     if not footprints:
         return None
     footprints.sort(key=lambda footprint: -footprint.total.sum())
@@ -96,8 +99,10 @@ def place_mark(mark: Mark, catalogue: Catalogue, regions: Sequence[Region]) -> P
     return PlacedMark(mark, footprints, specimens)
 
 
-def _footprint(mark: Mark, tile: Tile, labels: set[int]) -> Footprint:
+def _footprint(mark: Mark, tile: Tile, labels: set[int], margin: float) -> Footprint:
     working = tile.grid.reduce(mark.patch)
+    if margin and working.any():
+        working = narrowed(working, margin / float(tile.grid.step.mean()))
     painted = (working > 0) & (tile.leaf_map() > 0)
     values, leaves = working[painted], tile.leaf_map()[painted]
     if len(labels) == 1:

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors import Block, Descriptor
+from napari_bpt_retrieval.engine.descriptors.base import GaugedDescriptor
 from napari_bpt_retrieval.engine.descriptors.block import Longs
+from napari_bpt_retrieval.engine.descriptors.gauge import Gauge
 from napari_bpt_retrieval.engine.search.layout import MISSING, Layout
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
-
-SLACK = 1e-4  # bounds and distances round differently; pruning leaves this much room
-
-
-_FEW = 256  # nodes; pricing them outright is quicker than sifting them
 
 
 class Term(NamedTuple):
@@ -36,33 +35,34 @@ class RegionCost:
     label: int
     examples: tuple[tuple[Term, ...], ...]
 
-    def bounds(self, block: Block, barred: Callable[[], Floats]) -> Floats:
-        """Return a lower bound on each node's cost, starting from `barred`: 0, or ∞ to skip it."""
+    @cached_property
+    def is_dear(self) -> bool:
+        """Whether `bounds` can lie under the costs."""
+        return any(term.descriptor.is_dear for term in self.examples[0])
+
+    def bounds(
+        self, block: Block, items: NDArray[np.bool_], barred: Callable[[], Floats]
+    ) -> Floats:
+        """Return each node's cost, or a lower bound on it, in those of `items` that are set.
+
+        `barred` gives 0 for each node, or ∞ to skip it, and then LANES more values.
+        """
         least = None
-        for terms in self.examples:
+        for gauge, others in self._gauged:
             totals = barred()
-            for descriptor, probe, factor in terms:
-                descriptor.add_bounds(probe, block, factor, totals)
+            gauge.add(block, items, totals)
+            totals = totals[: block.n_nodes]
+            for descriptor, probe, factor in others:
+                descriptor.add_bounds(probe, block, np.flatnonzero(items), factor, totals)
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
         return least
 
-    def hopeful(self, block: Block, nodes: Longs, spare: Floats) -> Longs:
-        """Return those places in `nodes` whose cost may lie within `spare` of their bound."""
-        places = np.arange(len(nodes))
-        # With several examples, a bound may be any one's, so nothing can be added to it.
-        for descriptor, probe, factor in self.examples[0][::-1] * (len(self.examples) == 1):
-            if len(places) > _FEW and (gaps := descriptor.gaps(probe, block, nodes)) is not None:
-                spare = spare - np.float32(factor) * gaps
-                kept = np.flatnonzero(spare >= 0)
-                places, nodes, spare = places[kept], nodes[kept], spare[kept]
-        return places
-
     def costs(self, block: Block, nodes: Longs) -> Floats:
         least = np.full(len(nodes), np.inf, np.float32)
-        for terms in self.examples if len(nodes) else ():
-            totals = np.zeros(len(nodes), np.float32)
-            for term in terms:
+        for gauge, others in self._gauged if len(nodes) else ():
+            totals = gauge.of(block, nodes)
+            for term in others:
                 totals += term.costs(block, nodes)
             np.minimum(least, totals, out=least)
         return least
@@ -75,6 +75,19 @@ class RegionCost:
             for terms in self.examples
         ]
         return min(parts, key=lambda part: sum(part.values()))
+
+    @cached_property
+    def _gauged(self) -> list[tuple[Gauge, list[Term]]]:
+        """For each example, one gauge for all terms that have one, and the other terms."""
+        return [
+            (
+                Gauge.joined(
+                    d.gauge(*rest) for d, *rest in terms if isinstance(d, GaugedDescriptor)
+                ),
+                [term for term in terms if not isinstance(term.descriptor, GaugedDescriptor)],
+            )
+            for terms in self.examples
+        ]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Planner:
     sample: NodeSample
     regions: Sequence[Region]
     settings: SearchSettings
-    known_scales: Mapping[str, float]
+    known_scales: Mapping[str, Any]
 
     @cached_property
     def matching(self) -> Matching:
@@ -40,12 +41,25 @@ class Planner:
         if not weights.any():
             raise SettingsError("All channel weights are zero. Raise at least one.")
         even = tuple((weights / weights.mean()).tolist())
-        return Matching(self.index.space.signed, even, settings.mirrored, settings.size_range)
+        surveys = {name: np.array(survey) for name, (_, survey) in self._surveys.items()}
+        signed = self.index.space.signed
+        return Matching(signed, even, settings.mirrored, settings.size_range, surveys=surveys)
 
     @cached_property
-    def scales(self) -> dict[str, float]:
+    def _surveys(self) -> dict[str, tuple[str, Any]]:
+        """By descriptor, the key and the value of its survey, which is kept among the scales."""
+        surveys = {}
+        for descriptor in self.method.descriptors:
+            key = f"{self.method.name} survey {descriptor.name} {','.join(self.index.space.names)}"
+            if survey := self.known_scales.get(key) or self.sample.survey(descriptor):
+                surveys[descriptor.name] = key, survey
+        return surveys
+
+    @cached_property
+    def scales(self) -> dict[str, Any]:
         """The known scales, and any others that this query needs."""
-        scales, plain = dict(self.known_scales), replace(self.matching, size_range=None)
+        scales = {**self.known_scales, **dict(self._surveys.values())}
+        plain = replace(self.matching, size_range=None)
         for label in dict.fromkeys(region.label for region in self.regions):
             painted = [
                 region.pieces[0].specimen for region in self.regions if region.label == label
@@ -64,7 +78,7 @@ class Planner:
         return scales
 
     def scale(self, label: int, name: str) -> float:
-        return self.scales[self._scale_key(label, name)]
+        return float(self.scales[self._scale_key(label, name)])
 
     def _scale_key(self, label: int, name: str) -> str:
         weights = self.matching.channel_weights
@@ -104,11 +118,12 @@ class Planner:
         if self.settings.size_range is not None:
             others = 1 - weights["size"] or 1
             factors = {name: factor / others for name, factor in factors.items()}
-            factors["size"] = _RANGE_STEEPNESS
+            factors["size"], weights["size"] = _RANGE_STEEPNESS, 0
+        matching = replace(self.matching, weights=weights)
 
         def terms(example: Specimen, marks: Sequence[Specimen]) -> tuple[Term, ...]:
             return tuple(
-                Term(descriptor, descriptor.probe(example, marks, self.matching), factor)
+                Term(descriptor, descriptor.probe(example, marks, matching), factor)
                 for descriptor in self.method.descriptors
                 if (factor := factors[descriptor.name] * (1 - self.structure_weight)) > 0
             )

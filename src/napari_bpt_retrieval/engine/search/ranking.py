@@ -44,6 +44,7 @@ class Ranker:
     catalogue: Catalogue
     plan: Plan
     models: Sequence[MaskModel]
+    margin: float
     marks: Sequence[PlacedMark]
     request: Request
     stop: threading.Event | None = None
@@ -109,7 +110,7 @@ class _Picker:
         self._masks: dict[Tile, TileMasks] = {}
         self._looked_at: Counter[Tile] = Counter()
         self._counts: Counter[ImageKey] = Counter()
-        # Masks that leaves cannot keep apart: accepted ones, and hits in a tiled image.
+        # Masks that leaves cannot keep apart: accepted ones, and hits with a margin or in tiles.
         self._drawn: defaultdict[ImageKey, _Claims] = defaultdict(_Claims)
         self._rejected: defaultdict[Tile, list[Footprint]] = defaultdict(list)
         for placed in ranker.marks:
@@ -171,11 +172,12 @@ class _Picker:
         for rejected in self._rejected.get(tile, ()):
             if rejected.overlap(np.any(masks.leaves(target), axis=0)) >= same:
                 return
-        draw = partial(masks.draw, target)
-        if tile.image in self._drawn or not tile.is_whole_image:
+        draw = partial(masks.draw, target, ranker.margin)
+        may_overlap = not tile.is_whole_image or (ranker.margin and ranker.request.per_image != 1)
+        if may_overlap or tile.image in self._drawn:
             if (patch := self._drawn[tile.image].rest_of(draw())) is None:
                 return
-            if not tile.is_whole_image:
+            if may_overlap:
                 self._drawn[tile.image].add(patch)
             draw = partial(Patch, patch.box, patch.labels)
         masks.admit(target)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey
@@ -22,7 +23,7 @@ class Request:
     top: int | None = 20  # None takes all within the cut-off
     per_image: int | None = None
     marks: tuple[Mark, ...] = ()
-    scales: Mapping[str, float] | None = None  # what distances are divided by; measured if None
+    scales: Mapping[str, Any] | None = None  # what distances are measured by; found anew if None
     within: frozenset[ImageKey] | None = None  # the only images to search
     cutoff: float | None = None
 

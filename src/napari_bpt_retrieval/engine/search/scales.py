@@ -23,6 +23,7 @@ class NodeSample:
     def __init__(self, segments: Sequence[Segment]) -> None:
         self._segments = segments
         self._spreads: dict[tuple[str, Matching], float] = {}
+        self._surveys: dict[str, list[list[float]] | None] = {}
 
     @cached_property
     def _block(self) -> Block:
@@ -41,6 +42,13 @@ class NodeSample:
     def _nodes(self) -> Longs:
         searchable = np.flatnonzero(self._block.per_node("node.kind") & SEARCHABLE)
         return _spread_out(searchable, _SAMPLED_NODES)
+
+    def survey(self, descriptor: Descriptor[Any]) -> list[list[float]] | None:
+        """Return what a descriptor needs to know about the sample, as a saved search keeps it."""
+        if descriptor.name not in self._surveys:
+            found = descriptor.survey(self._block, self._nodes)
+            self._surveys[descriptor.name] = None if found is None else found.round(4).tolist()
+        return self._surveys[descriptor.name]
 
     def typical(self, descriptor: Descriptor[Any], probes: Sequence[Any]) -> float:
         """Return the median distance from the probes to the sample."""

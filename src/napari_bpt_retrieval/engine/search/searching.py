@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors import Specimen
+from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.search import feedback
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
@@ -49,7 +50,12 @@ class Search:
             request.scales or {},
         )
         self._pieces = [region.pieces[0] for region in regions]
-        same_query = earlier is not None and earlier._pieces == self._pieces
+        margin = request.settings.margin
+        self._margin = self._pieces[0].margin if margin is None else margin
+        same_query = earlier is not None and (earlier._pieces, earlier._margin) == (
+            self._pieces,
+            self._margin,
+        )
         self._places: dict[Mark, PlacedMark | None] = (
             dict(earlier._places) if earlier and same_query else {}
         )
@@ -71,7 +77,8 @@ class Search:
         own = self._own_paint(None if request.top is None else request.top - len(first))
         first += map(self._own_hit, own)
         marks = [*self.marks, *own]
-        ranker = Ranker(self.catalogue, self.plan, self._mask_models(), marks, request, stop)
+        models = self._mask_models()
+        ranker = Ranker(self.catalogue, self.plan, models, self._margin, marks, request, stop)
         ranking = ranker.rank(None if request.top is None else request.top - len(first), executor)
         return ranking._replace(hits=first + ranking.hits)
 
@@ -113,7 +120,7 @@ class Search:
             return []
         plain = SearchSettings(
             structure_weight=0,
-            locked=frozenset({Learned.name}),
+            locked=frozenset({Learned.name, Distinctness.name}),
             channel_weights=planner.settings.channel_weights,
         )
         costs = self.plan.regions, planner.with_settings(plain).plan(self._taught).regions
@@ -128,7 +135,9 @@ class Search:
         for mark in marks:
             check_stop(stop)
             if mark not in self._places:
-                self._places[mark] = place_mark(mark, self.catalogue, self._planner.regions)
+                self._places[mark] = place_mark(
+                    mark, self.catalogue, self._planner.regions, self._margin
+                )
             found = self._places[mark]
             if found and self.catalogue.index.is_current(found.tile.record):
                 placed.append(found)
@@ -145,14 +154,15 @@ class Search:
     def _own_paint(self, room: int | None) -> list[PlacedMark]:
         """Place the examples' paint, unless it has a verdict already or its image is full."""
         own: list[PlacedMark] = []
-        for mark in own_marks(self.catalogue, self._planner.regions, self.request.settings):
+        regions, settings = self._planner.regions, self.request.settings
+        for mark in own_marks(self.catalogue, regions, settings, self._margin):
             if room is not None and len(own) >= room:
                 break
             image = mark.path, mark.plane
             others = [each.mark for each in (*self.marks, *own) if each.tile.image == image]
             listed = sum(other.grade > 0 for other in others)
             if listed < (self.request.per_image or np.inf) and not any(map(mark.clashes, others)):
-                placed = place_mark(mark, self.catalogue, self._planner.regions)
+                placed = place_mark(mark, self.catalogue, regions, self._margin)
                 own += [placed] if placed and self._covers(placed) else []
         return own
 

@@ -1,13 +1,13 @@
 """The cheapest targets of one segment.
 
-Every node gets a cheap lower bound. Only those that can still be part of a target under the
-threshold are priced exactly, and only those go on to the layout.
+Every node gets its cost or, where that is dear, a lower bound. Only those that can still be part of
+a target under the threshold are priced exactly, and only those go on to the layout.
 """
 
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,15 @@ from napari_bpt_retrieval.engine.descriptors.block import Longs
 from napari_bpt_retrieval.engine.errors import StoppedError
 from napari_bpt_retrieval.engine.index import Segment
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.lanes import LANES, load, lowest, smaller, spread
 from napari_bpt_retrieval.engine.search.layout import MISSING, match_layout
-from napari_bpt_retrieval.engine.search.plan import SLACK, Plan, Target
+from napari_bpt_retrieval.engine.search.plan import Plan, Target
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FIRST_LEVEL = 1.04  # of the threshold; any target under that has a region under this
 _PROMISING = 1.2  # of an item's lowest bound
+_SLACK = 1e-4  # bounds and costs round differently; pruning leaves this much room
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,43 +101,32 @@ class _Matcher:
         self._bounds = []
         for place, region in enumerate(plan.regions):
             check_stop(stop)
-            self._bounds.append(region.bounds(block, self._barred))
+            self._bounds.append(region.bounds(block, scope.limits > 0, self._barred))
             if place in scope.banned:
                 self._bounds[place][scope.banned[place]] = np.inf
 
     def first_threshold(self, wanted: int) -> float:
         """Lay out each item's most promising nodes: its best target can only be cheaper."""
-        promising, starts = [], self._block.node_starts
-        for place, bounds in enumerate(self._bounds):
-            lowest = np.minimum.reduceat(np.append(bounds, np.float32(np.inf)), starts[:-1])
-            reach = _PROMISING if len(self._bounds) > 1 and lowest.any() else 1
-            promising.append(self._priced(place, -1.0, lowest * reach, sift=False))
+        least = self._least()
+        reach = _PROMISING if len(least) > 1 else 1
+        promising = [self._priced(place, reach * each) for place, each in enumerate(least)]
         batches = self.targets(promising, np.minimum(self._scope.limits, 1), 1024)
         costs = sorted(cost for batch in batches for cost, _ in batch)
-        return costs[wanted - 1] * (1 + 1e-9) if len(costs) >= wanted else np.inf
+        return costs[wanted - 1] * (1 + _SLACK) if len(costs) >= wanted else np.inf
 
     def candidates(self) -> list[_Priced]:
         """Return, for each region, every node that can be part of a target under the threshold."""
-        count, n_items = len(self._bounds), self._block.n_items
-        level = self.threshold * (_FIRST_LEVEL if count > 1 else 1)
-        low = [self._priced(place, -1.0, np.full(n_items, level)) for place in range(count)]
-        if count == 1 or level == np.inf:
-            return low
-        # Exact costs up to that level tell what each region must cost at least in each item.
-        least: Doubles = np.repeat(
-            self._plan.layout.regions[:, :1].clip(max=level), n_items, axis=1
-        )
-        for place, priced in enumerate(low):
-            np.minimum.at(least[place], priced.items, priced.costs.astype(np.float64))
-        spare = count * self.threshold * (1 + SLACK) - least.sum(axis=0)
-        found = []
-        for place, priced in enumerate(low):
-            ceilings = np.where(spare >= 0, least[place] + spare, -1)
-            kept = np.flatnonzero(priced.costs <= _roomy(ceilings)[priced.items])
-            high = self._priced(place, level, np.where(ceilings > level, ceilings, -1))
-            parts: Iterator[tuple[Any, Any]] = zip(priced, high, strict=True)
-            found.append(_Priced(*(np.concatenate([one[kept], other]) for one, other in parts)))
-        return found
+        count = len(self._bounds)
+        ceilings = np.full((count, self._block.n_items), self.threshold)
+        if count > 1 and self.threshold < np.inf:
+            for place, region in enumerate(self._plan.regions):
+                if region.is_dear:  # exact costs of the likeliest nodes raise the least costs
+                    low = self._priced(place, ceilings[place] * _FIRST_LEVEL)
+                    self._bounds[place][low.nodes] = low.costs
+            least = np.minimum(self._least(), self._plan.layout.regions[:, :1])
+            spare = count * self.threshold * (1 + _SLACK) - least.sum(axis=0)
+            ceilings = np.where(spare >= 0, least + spare, -1)
+        return [self._priced(place, each) for place, each in enumerate(ceilings)]
 
     def targets(
         self, candidates: list[_Priced], limits: Longs, enough: int
@@ -167,33 +158,30 @@ class _Matcher:
             yield list(zip(matches.costs.tolist(), targets, strict=True))
 
     def _barred(self) -> Floats:
-        block, barred = self._block, np.empty(self._block.n_nodes, np.float32)
-        kinds = block.per_node("node.kind")
+        block, barred = self._block, np.empty(self._block.n_nodes + LANES, np.float32)
+        kinds, barred[-LANES:] = block.per_node("node.kind"), 0
         _bar(kinds, block.node_starts, self._scope.limits, self._plan.kind, barred)
         return barred
 
-    def _priced(self, place: int, above: float, ceilings: Doubles, sift: bool = True) -> _Priced:
-        """Price a region's nodes that cost over `above`, and no more than their item's ceiling.
+    def _least(self) -> Doubles:
+        """Return each region's lowest bound in each item."""
+        least = np.empty((len(self._bounds), self._block.n_items))
+        for bounds, row in zip(self._bounds, least, strict=True):
+            _find_least(bounds, self._block.node_starts, row)
+        return least
 
-        Unless `sift`, it is their bounds that must lie under the ceilings.
-        """
+    def _priced(self, place: int, ceilings: Doubles) -> _Priced:
+        """Price those nodes of a region whose bounds lie under their item's ceiling."""
         check_stop(self._stop)
         block, region, bounds = self._block, self._plan.regions[place], self._bounds[place]
-        roomy, counts = _roomy(ceilings), np.empty(block.n_items, np.int64)
-        nodes = np.empty(block.n_nodes + 1, np.int64)
-        nodes = nodes[: _select(bounds, block.node_starts, roomy, nodes, counts)]
-        items = np.repeat(np.arange(block.n_items), counts)
-        if not sift or self.threshold == np.inf:
-            return _Priced(nodes, items, region.costs(block, nodes))
-        hopeful = region.hopeful(block, nodes, roomy[items] - bounds[nodes])
-        nodes, items = nodes[hopeful], items[hopeful]
-        costs = region.costs(block, nodes)
-        kept = (costs <= roomy[items]) & (costs > _roomy(np.array([above])))
-        return _Priced(nodes[kept], items[kept], costs[kept])
+        counts, nodes = np.empty(block.n_items, np.int64), np.empty(block.n_nodes + 1, np.int64)
+        nodes = nodes[: _select(bounds, block.node_starts, _roomy(ceilings), nodes, counts)]
+        costs = region.costs(block, nodes) if region.is_dear else bounds[nodes]
+        return _Priced(nodes, np.repeat(np.arange(block.n_items), counts), costs)
 
 
 def _roomy(ceilings: NDArray[np.floating]) -> Floats:
-    return np.asarray(np.minimum(ceilings * (1 + SLACK) + 1e-6, 1e30), np.float32)
+    return np.asarray(np.minimum(ceilings * (1 + _SLACK) + 1e-6, 1e30), np.float32)
 
 
 @kernel
@@ -206,16 +194,25 @@ def _bar(kinds: NDArray[np.uint8], starts: Longs, limits: Longs, kind: int, barr
 
 
 @kernel
+def _find_least(bounds: Floats, starts: Longs, least: Doubles) -> None:
+    for item in range(len(least)):
+        lanes, rest = spread(np.inf), starts[item + 1] - (starts[item + 1] - starts[item]) % LANES
+        for first in range(starts[item], rest, LANES):
+            lanes = smaller(lanes, load(bounds, first))
+        least[item] = lowest(lanes)
+        for node in range(rest, starts[item + 1]):
+            least[item] = min(least[item], bounds[node])
+
+
+@kernel
 def _select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, counts: Longs) -> int:
     total = 0
     for item in range(len(ceilings)):
         ceiling, before = ceilings[item], total
-        for first in range(starts[item], starts[item + 1] if ceiling >= 0 else 0, 128):
-            part, any_under = bounds[first : min(first + 128, starts[item + 1])], False
-            for node in range(len(part)):  # vectorises, and most parts have none
-                any_under |= part[node] <= ceiling
-            for node in range(len(part) if any_under else 0):
-                nodes[total] = first + node
-                total += part[node] <= ceiling
+        for first in range(starts[item], starts[item + 1] if ceiling >= 0 else 0, LANES):
+            if first + LANES > len(bounds) or lowest(load(bounds, first)) <= ceiling:  # most not
+                for node in range(first, min(first + LANES, starts[item + 1])):
+                    nodes[total] = node
+                    total += bounds[np.uint64(node)] <= ceiling
         counts[item] = total - before
     return total

@@ -10,6 +10,7 @@ from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.methods import DESCRIPTOR_NAMES, Method
 
 MOST_ROTATIONS = 72
+WIDEST_MARGIN = 500
 
 
 def _about(label: str, help: str) -> dict[str, str]:
@@ -85,6 +86,14 @@ class SearchSettings:
         default=0,
         metadata=_about("Reading", "Which reading of rough paint to search; 0 is the likeliest."),
     )
+    margin: float | None = field(
+        default=None,
+        metadata=_about(
+            "Margin",
+            "Pixels by which masks are widened. If left out, it is as far as a blurred object "
+            "fades inside loose paint.",
+        ),
+    )
     pieces_are_examples: bool = field(
         default=False,
         metadata=_about(
@@ -121,6 +130,7 @@ class SearchSettings:
             "size_range": None if self.size_range is None else _size_range(self.size_range),
             "channel_weights": _amounts(self.channel_weights, "channel weight"),
             "reading": _count(self.reading, "reading", 0, 99),
+            "margin": self.margin and _amount(self.margin, "margin", WIDEST_MARGIN),
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)

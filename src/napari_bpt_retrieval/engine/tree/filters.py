@@ -10,51 +10,56 @@ Floats = NDArray[np.float32]
 
 def smooth(image: Floats, passes: int = 1) -> Floats:
     """Apply the (1, 2, 1) / 4 filter along rows and columns; each pass adds 1/2 to σ²."""
-    for _ in range(passes):
-        smoothed = np.empty_like(image)
-        _binomial(image, smoothed, np.empty(image.shape[2] + 2, np.float32))
-        image = smoothed
-    return image
+    smoothed = np.array(image, order="C")
+    for plane in smoothed:
+        _smooth_in_place(plane, passes)
+    return smoothed
 
 
-def gradient_magnitude(image: Floats) -> Floats:
-    """Return the length of the gradient over all channels, shape (rows, columns)."""
-    squares = np.zeros(image.shape[1:], np.float32)
-    _add_squared_gradient(image, squares)
+def gradient_magnitude(image: Floats, passes: int) -> Floats:
+    """Return the length of the smoothed image's gradient over all channels: (rows, columns)."""
+    # One plane is reused, because fresh memory costs as much as the filters do.
+    squares, plane = np.zeros(image.shape[1:], np.float32), np.empty(image.shape[1:], np.float32)
+    for channel in image:
+        plane[...] = channel
+        _smooth_in_place(plane, passes)
+        _add_squared_gradient(plane, squares)
     return np.sqrt(squares, out=squares)
 
 
 @kernel
-def _binomial(image: Floats, out: Floats, line: Floats) -> None:
-    n_channels, n_rows, n_columns = image.shape
-    for channel in range(n_channels):
+def _smooth_in_place(plane: Floats, passes: int) -> None:
+    n_rows, n_columns = plane.shape
+    line, above = np.empty(n_columns + 2, np.float32), np.empty(n_columns, np.float32)
+    for _ in range(passes):
+        for x in range(n_columns):
+            above[x] = plane[0, x]
         for row in range(n_rows):
-            above, here = image[channel, max(row - 1, 0)], image[channel, row]
-            below, target = image[channel, min(row + 1, n_rows - 1)], out[channel, row]
+            here, below = plane[row], plane[min(row + 1, n_rows - 1)]
             for x in range(n_columns):
                 line[x + 1] = (above[x] + below[x]) + (here[x] + here[x])
+                above[x] = here[x]
             line[0], line[n_columns + 1] = line[1], line[n_columns]
             for x in range(n_columns):
                 total = (line[x] + line[x + 2]) + (line[x + 1] + line[x + 1])
-                target[x] = total * np.float32(1 / 16)
+                here[x] = total * np.float32(1 / 16)
 
 
 @kernel
-def _add_squared_gradient(image: Floats, squares: Floats) -> None:
-    n_channels, n_rows, n_columns = image.shape
+def _add_squared_gradient(plane: Floats, squares: Floats) -> None:
+    n_rows, n_columns = plane.shape
     quarter, last = np.float32(0.25), n_columns - 1
-    for channel in range(n_channels):
-        for row in range(n_rows):
-            above, here = image[channel, max(row - 1, 0)], image[channel, row]
-            below, target = image[channel, min(row + 1, n_rows - 1)], squares[row]
-            for x in range(n_columns):
-                step = below[x] - above[x]
-                target[x] += quarter * step * step
-            for x in range(n_columns - 2):
-                step = here[x + 2] - here[x]
-                target[x + 1] += quarter * step * step
-            target[0] += quarter * (here[min(1, last)] - here[0]) ** 2
-            target[last] += quarter * (here[last] - here[max(last - 1, 0)]) ** 2
+    for row in range(n_rows):
+        above, here = plane[max(row - 1, 0)], plane[row]
+        below, target = plane[min(row + 1, n_rows - 1)], squares[row]
+        for x in range(n_columns):
+            step = below[x] - above[x]
+            target[x] += quarter * step * step
+        for x in range(n_columns - 2):
+            step = here[x + 2] - here[x]
+            target[x + 1] += quarter * step * step
+        target[0] += quarter * (here[min(1, last)] - here[0]) ** 2
+        target[last] += quarter * (here[last] - here[max(last - 1, 0)]) ** 2
 
 
 def texture_maps(channel: Floats, n_levels: int) -> list[Floats]:
@@ -69,7 +74,9 @@ def texture_maps(channel: Floats, n_levels: int) -> list[Floats]:
         responses = np.empty((4, *level.shape[1:]), np.float32)
         tensor = np.empty((3, *level.shape[1:]), np.float32)
         _derivatives(np.pad(level[0], 1, mode="edge"), responses, tensor)
-        _coherence(smooth(tensor).reshape(3, -1), responses[3].reshape(-1))
+        for plane in tensor:
+            _smooth_in_place(plane, 1)
+        _coherence(tensor.reshape(3, -1), responses[3].reshape(-1))
         maps.append(responses)
         level = np.ascontiguousarray(smooth(level)[:, ::2, ::2])
     return maps

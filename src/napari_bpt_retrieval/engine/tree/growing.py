@@ -66,7 +66,7 @@ def painted_scene(scene: Scene, regions: NDArray[np.integer], n_regions: int) ->
     parent = np.arange(pieces.count + n_regions, dtype=np.int32)
     parent[: pieces.count][owner > 0] = pieces.count + owner[owner > 0] - 1
     tree, new_number = PartitionTree(parent, pieces.count).in_leaf_order()
-    leaves = Leaves(scene.pixels, pieces.relabel(new_number))
+    leaves = scene.leaves.cut_into(pieces.relabel(new_number))
     return Scene(leaves, tree, scene.smallest, first_wanted=pieces.count)
 
 

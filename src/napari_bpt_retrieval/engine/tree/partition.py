@@ -83,6 +83,10 @@ class Partition:
         table = np.append(new_label, NO_REGION).astype(np.int32)
         return Partition(table.take(self.labels), int(table.max()) + 1)
 
+    def only(self, kept: NDArray[np.bool_]) -> "Partition":
+        """Return the `kept` regions alone, in order."""
+        return self.relabel(np.where(kept, np.cumsum(kept) - 1, NO_REGION))
+
     def split(self, objects: NDArray[np.integer]) -> "Partition":
         """Cut regions along the outlines of `objects`; negative objects belong to no region."""
         labels = np.empty_like(self.labels)
@@ -111,11 +115,20 @@ def watershed_basins(image: Floats, gradient: Floats) -> Partition:
     across = np.zeros((n_rows, n_columns + 1), np.float32)
     down = np.zeros((n_rows + 1, n_columns), np.float32)
     for channel in image:
-        across[:, 1:-1] += np.square(channel[:, 1:] - channel[:, :-1])
-        down[1:-1] += np.square(channel[1:] - channel[:-1])
+        _add_squared_steps(channel, across, down)
     drain, labels = np.empty(gradient.size, np.int32), np.full(gradient.size, -1, np.int32)
     count = _drain(np.pad(gradient, 1, constant_values=np.inf), across, down, drain, labels)
     return Partition(labels.reshape(gradient.shape), count)
+
+
+@kernel
+def _add_squared_steps(channel: Floats, across: Floats, down: Floats) -> None:
+    for y in range(len(channel)):
+        above, row, sideways, upward = channel[max(y - 1, 0)], channel[y], across[y], down[y]
+        for x in range(len(row) - 1):
+            sideways[x + 1] += (row[x + 1] - row[x]) * (row[x + 1] - row[x])
+        for x in range(len(row)):
+            upward[x] += (row[x] - above[x]) * (row[x] - above[x])
 
 
 @kernel

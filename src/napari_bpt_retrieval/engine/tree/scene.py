@@ -20,6 +20,7 @@ from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
 
 HISTOGRAM_BINS = 12
 TEXTURE_LEVELS = 3
+_AVERAGES = frozenset({"means", "histograms", "textures"})
 _FINE_BINS = 128
 _CHROMA_REACH = 0.8
 _CHROMA_GAIN = 2.0  # hue marks objects better than shading does
@@ -61,7 +62,7 @@ class Pixels:
     @lazy
     def gradient(self) -> Floats:
         """The gradient's length, after smoothing with σ = 1.2."""
-        return gradient_magnitude(smooth(self.balanced, 3))
+        return gradient_magnitude(self.balanced, 3)
 
     @lazy
     def edges(self) -> Floats:
@@ -121,11 +122,22 @@ class Leaves:
         ]
         return np.hstack(sums) / self.area[:, None]
 
+    def cut_into(self, pieces: Partition) -> "Leaves":
+        """Return leaves that each lie in one of these, keeping what is measured of uncut ones."""
+        old = pieces.values(self.partition.labels)
+        is_cut = pieces.area < self.area[old]
+        cut = Leaves(self.pixels, pieces.only(is_cut))
+        leaves = Leaves(self.pixels, pieces)
+        for name in _AVERAGES & vars(self).keys():
+            vars(leaves)[name] = values = getattr(self, name)[old]
+            values[is_cut] = getattr(cut, name)
+        return leaves
+
     def renumber(self, new_number: Ints) -> "Leaves":
         """Give leaf i the number new_number[i], keeping what has been measured."""
         old, graph = np.argsort(new_number), self.graph
         leaves = Leaves(self.pixels, self.partition.relabel(new_number))
-        measured = {"means", "histograms", "textures"} & vars(self).keys()
+        measured = _AVERAGES & vars(self).keys()
         vars(leaves).update({name: getattr(self, name)[old] for name in measured})
         ends, border = new_number[graph.ends], graph.border[old]
         vars(leaves)["graph"] = RegionGraph(ends, graph.length, graph.contrast, border)

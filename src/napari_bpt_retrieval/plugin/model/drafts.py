@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.export import Colour
 from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import Example, QueryImage
+from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened
 
@@ -40,6 +41,7 @@ class Reading:
     sizes: Mapping[int, int]
     has_pieces: bool
     needed_detail: int
+    margin: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,11 +97,13 @@ def analyse(painting: Painting, index: Index | None) -> Analysis:
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
     painted = labels[slices_of(bounding_box(labels))]
     values, counts = np.unique(painted[painted > 0], return_counts=True)
+    is_exact = np.array_equal(labels, paint)
     return Reading(
         example=Example(opened.image, labels),
         shown=as_stored(labels, opened.orientation),
-        is_exact=np.array_equal(labels, paint),
+        is_exact=is_exact,
         sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
         has_pieces=any(len(connected_pieces(painted == value)[1]) > 1 for value in values),
         needed_detail=suggest_smallest_object(labels),
+        margin=0.0 if is_exact else opened.image.margin(Patch.around(paint), Patch.around(labels)),
     )

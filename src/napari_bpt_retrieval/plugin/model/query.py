@@ -57,6 +57,11 @@ class Query:
         return tuple(reading.example for reading in self.readings)
 
     @property
+    def margin(self) -> float:
+        """The margin round masks that the first example's paint asks for."""
+        return next((reading.margin for reading in self.readings), 0.0)
+
+    @property
     def colours(self) -> Mapping[int, Colour]:
         """Every painted label, in order, with the colour in which it shows."""
         colours: dict[int, Colour] = {}

@@ -45,6 +45,7 @@ class Searcher:
         self._collection: Collection | None = None
         self._painted: tuple[Example, ...] = ()
         self._labels: tuple[int, ...] = ()
+        self._margin = 0.0
         self._reopened: SavedSearch | None = None
         self._asked = False
         library.rebuilding.connect(self._await_rebuild)
@@ -164,7 +165,7 @@ class Searcher:
         self._tell_lost(self._marks.drop_outdated(collection.index))
         saved, self._reopened = self._reopened, None
         examples, self._painted = self._painted, self._query.examples
-        self._labels = tuple(self._query.colours)
+        self._labels, self._margin = tuple(self._query.colours), self._query.margin
         if saved is not None:
             self._begin_saved(saved, collection)
         elif self.request is not None and examples == self._painted:
@@ -211,9 +212,8 @@ class Searcher:
 
     def _settings(self) -> SearchSettings:
         assert self._collection is not None
-        return self._tuning.fitted(
-            self._labels, self._collection.method, self._collection.index.space.names
-        )
+        method, channels = self._collection.method, self._collection.index.space.names
+        return self._tuning.fitted(self._labels, method, channels, self._margin)
 
     def _still_marked(self) -> tuple[Mark, ...]:
         """The marks that the search has learned from, as far as they stand."""

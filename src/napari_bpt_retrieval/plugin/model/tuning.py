@@ -73,7 +73,7 @@ class Tuning:
 
     def learn(self, settings: SearchSettings) -> None:
         self._before_learning = self._before_learning or self.settings
-        self.adopt(settings)
+        self.adopt(replace(settings, margin=self.settings.margin))
 
     def adopt(self, settings: SearchSettings) -> None:
         self.settings = settings
@@ -89,7 +89,7 @@ class Tuning:
         self.adopt(self._defaults)
 
     def fitted(
-        self, labels: Iterable[int], method: Method, channels: Iterable[str]
+        self, labels: Iterable[int], method: Method, channels: Iterable[str], margin: float
     ) -> SearchSettings:
         """The settings, less those for erased regions or for another index."""
         settings, painted, indexed = self.settings, set(labels), set(channels)
@@ -106,6 +106,7 @@ class Tuning:
             # The dock hands over the outlined reading itself.
             exact_paint=True,
             reading=0,
+            margin=(margin or None) if settings.margin is None else settings.margin,
         )
 
 

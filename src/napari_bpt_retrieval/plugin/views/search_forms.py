@@ -8,6 +8,7 @@ from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
 
 from napari_bpt_retrieval import SearchSettings
 from napari_bpt_retrieval.engine.methods import Method
+from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form, slider
 from napari_bpt_retrieval.plugin.views.parts import Line, described, switch, tooltip
@@ -107,6 +108,10 @@ class LayoutForm(Form):
         )
         ends = [self._size_box(end, name) for end, name in enumerate(("smallest", "largest"))]
         self.add_wide(limited.native, *(box.native for box in ends))
+        margin = FloatSpinBox(max=WIDEST_MARGIN, step=1, **describe("margin"))
+        margin.native.setSuffix(" px")
+        margin.native.setKeyboardTracking(False)
+        self.add_row(self.tie("margin", margin, self._margin, partial(self._put, "margin")))
         self.add_wide(self._field("objects_only", CheckBox).native)
 
     def refresh(self) -> None:
@@ -117,6 +122,10 @@ class LayoutForm(Form):
             self.widgets[name].enabled = self.widgets["size_range"].value
         segmented = self._session.library.settings.segmentations is not None
         self.widgets["objects_only"].enabled = segmented or self._tuning.settings.objects_only
+
+    def _margin(self) -> float:
+        margin = self._tuning.settings.margin
+        return self._session.query.margin if margin is None else margin
 
     def _rotations(self, _: object) -> list[int]:
         return sorted({*ROTATIONS, self._tuning.settings.rotations})

@@ -138,6 +138,6 @@ class MaskModel:
 
     def _features(self, block: Block, item: int) -> Doubles:
         weights = np.sqrt(self.matching.channel_weights)
-        histograms = block.leaf_rows(Colour.name, item) * Colour.step
+        histograms = block.features(Colour.name, block.leaf_nodes(item)) * Colour.step
         histograms *= np.resize(weights, histograms.shape[1])
         return np.hstack([histograms, 4 * self.looks(block, item)[:, len(weights) :]])

@@ -46,8 +46,9 @@ class Refiner:
     def refine(self, node: int, seed: Mask, free: Mask) -> Mask:
         """Return the leaves of the object that `seed`, the free part of `node`, belongs to."""
         model, block, areas = self._model, self._block, self._areas
-        area, place = areas @ seed, block.per_node("node.geometry", 3)[node]
-        away = np.hypot(*(block.leaf_rows("node.geometry", self._item)[:, :2] - place[:2]).T)
+        geometry = block.per_node("node.geometry", 3)
+        area, place = areas @ seed, geometry[node]
+        away = np.hypot(*(geometry[block.leaf_nodes(self._item), :2] - place[:2]).T)
         odds = self._odds + _LIKE_SEED * self._likeness(areas * seed, 64)
         odds -= _FAR * np.maximum(away / max(model.size, place[2]) - 1, 0)
         shortfall, trust = np.clip(np.log(model.area / area), -1, 1), _TRUSTED_SEED * model.trust

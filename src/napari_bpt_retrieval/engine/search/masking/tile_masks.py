@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.search.catalogue import Tile
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.layout import MISSING
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.margins import widened
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.plan import Target
@@ -59,21 +60,33 @@ class TileMasks:
         count = len(self.tile.leaf_areas)
         return list(np.unpackbits(self._leaves[target], axis=1, count=count).view(bool))
 
-    def draw(self, target: Target) -> Patch:
-        table = np.zeros(len(self.tile.leaf_areas) + 1, np.min_scalar_type(max(self._labels)))
+    def draw(self, target: Target, margin: float) -> Patch:
+        tile, width = self.tile, margin / float(self.tile.grid.step.mean())
+        table = np.zeros(len(tile.leaf_areas) + 1, np.min_scalar_type(max(self._labels)))
         for label, leaves in zip(self._labels, self.leaves(target), strict=True):
             table[1:][leaves] = label
-        boxes = self.tile.leaf_boxes[table[1:] > 0]
-        (top, left), (bottom, right) = (
-            boxes[:, :2].min(axis=0).tolist(),
-            boxes[:, 2:].max(axis=0).tolist(),
-        )
-        labels = table.take(self.tile.leaf_map()[top:bottom, left:right], mode="clip")
-        return self.tile.grid.enlarge(labels, top, left)
+        boxes, pad = tile.leaf_boxes[table[1:] > 0], int(2 * width)
+        top, left = np.maximum(boxes[:, :2].min(axis=0) - pad, 0).tolist()
+        bottom, right = (boxes[:, 2:].max(axis=0) + pad).tolist()
+        leaf_map = tile.leaf_map()[top:bottom, left:right]
+        labels = table.take(leaf_map, mode="clip")
+        if margin:
+            others = np.append(False, self._other_objects(table[1:] > 0)).take(
+                leaf_map, mode="clip"
+            )
+            labels = widened(labels, width, others) * (leaf_map > 0)
+        return tile.grid.enlarge(labels, top, left)
 
     def release(self) -> None:
         """Drop what only further targets would need."""
         self._refiners = {}
+
+    def _other_objects(self, own: Mask) -> Mask:
+        block, item = self.tile.block, self.tile.item
+        nodes = block.of_item("node.kind", item) & SEGMENTED > 0
+        for model in self._models:
+            nodes |= model.look_alike_nodes(block, item)
+        return block.leaves_under(item, nodes, apart_from=own)
 
     def _settle_waiting(self) -> None:
         if self._waiting is not None and self._disjoint:

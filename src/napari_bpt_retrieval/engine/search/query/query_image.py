@@ -1,9 +1,9 @@
 """The image that a query is painted on, analysed as the index analyses its own."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -19,9 +19,10 @@ from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
+from napari_bpt_retrieval.engine.search.margins import blur_within
 from napari_bpt_retrieval.engine.search.query import reading
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.pieces import label_values
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces, label_values
 from napari_bpt_retrieval.engine.tree import Scene, grow_scene
 
 _MARGIN = 60  # working pixels around the paint that a tile must hold, to serve as its view
@@ -36,7 +37,7 @@ class View:
     grid: Grid
     scene: Scene
     method: Method
-    content_key: np.uint64
+    content_key: Callable[[], int]
     origin: tuple[Path | None, Plane]
 
     @cached_property
@@ -93,6 +94,15 @@ class QueryImage:
             paint, view.scene, view.grid, partial(self.source.read, self.plane)
         )
 
+    def margin(self, paint: Patch, reading: Patch) -> float:
+        """Return how far, in full-size pixels, what was read goes on fading inside the paint."""
+        if reading is paint or self._settings.segmentations is not None:  # its outlines stand
+            return 0.0
+        view = self.view(paint.box)
+        painted, read = view.grid.reduce(paint), view.grid.reduce(reading)
+        count = len(connected_pieces(read > 0)[1])
+        return blur_within(read > 0, painted > 0, count, view.scene) * float(view.grid.step.mean())
+
     def patch_of(self, labels: Labels) -> Patch:
         """Check that `labels` is a query on this image, and cut it down to its paint."""
         if np.shape(labels) != self.shape:
@@ -140,7 +150,7 @@ class QueryImage:
         pixels = pixels_of(picture, space, grid.window, self.shape)
         smallest = min(self.smallest, images.WORKING_SMALLEST)
         scene = grow_scene(pixels, self.method.tree, smallest)
-        key = np.uint64(content_key(picture, space))
+        key = cache(partial(content_key, picture, space))
         return View(grid, scene, self.method, key, (self.source.path, self.plane))
 
 

@@ -33,6 +33,7 @@ class Piece:
     mask: NDArray[np.bool_]  # in the view's working pixels
     label_mask: NDArray[np.bool_]  # with the label's other pieces
     paint: Patch  # of its whole example, at full size
+    margin: float  # that its paint asks for, in full-size pixels
 
     @cached_property
     def cover(self) -> Doubles:
@@ -106,12 +107,12 @@ def _pieces(example: Example, exact: bool, reading: int, index: Index) -> list[P
 
 
 def _describe(image: QueryImage, example: Example, reading: int | None) -> list[Piece]:
-    paint = image.patch_of(example.labels)
+    paint, margin = image.patch_of(example.labels), 0.0
     if reading is not None:
         readings = list(itertools.islice(image.read_paint(paint), reading + 1))
         if len(readings) <= reading:
             raise SettingsError(f"This paint has {len(readings)} reading(s), numbered from 0.")
-        paint = readings[reading]
+        paint, margin = readings[reading], image.margin(paint, readings[reading])
     pieces.check_detail(paint, image.smallest)
     view = image.view(paint.box)
     labels = view.grid.reduce(paint)
@@ -132,7 +133,7 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
     found = []
     for number, label in enumerate(owners, 1):
         specimen = Specimen.of_node(block, scene.tree.n_leaves + number - 1)
-        piece = Piece(label, specimen, view, regions == number, labels == label, paint)
+        piece = Piece(label, specimen, view, regions == number, labels == label, paint, margin)
         if image.method.refines_masks:
             piece = replace(piece, specimen=replace(specimen, kin=_kin(piece)))
         found.append(piece)
