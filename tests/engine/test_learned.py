@@ -47,6 +47,16 @@ def test_it_knows_a_face_in_other_colours(photos):
     assert results.refine([results[0]], [results[1]])[0].key == results[0].key
 
 
+def test_an_indexed_picture_is_searched_the_same_without_the_network(photos, monkeypatch):
+    image, cup = halved(data.coffee()), np.zeros((200, 300), np.uint8)
+    cup[20:140, 90:200] = 1
+    with monkeypatch.context() as patch:
+        patch.setattr(learned.Learned, "needs_model", False)
+        wanted = [(hit.key, hit.distance) for hit in photos.search(image, cup)]
+    monkeypatch.delattr(dinov2, "patch_features")
+    assert [(hit.key, hit.distance) for hit in photos.search(image, cup)] == wanted
+
+
 def test_the_kernel_matches_numpy_and_the_features_are_stored_compactly(photos):
     block, descriptor = Catalogue(photos.index).blocks[0], photos.method.descriptors[-1]
     arrays = [block.of_item(f"learned.{name}", 0) for name in ("codes", "links", "length")]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
 from napari_bpt_retrieval.engine.descriptors.gauge import Gauge
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree import Pixels, Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
@@ -87,12 +87,16 @@ class Descriptor(ABC, Generic[Probe]):
     counts_more_when_rare: ClassVar[bool] = False
     # Multiplies the weight for a part of a layout, whose look depends more on what lies beside it.
     gain_in_layout: ClassVar[float] = 1.0
+    needs_model: ClassVar[bool] = False  # then `recall` can spare a query the model
     is_dear: ClassVar[bool] = False  # then `add_bounds` adds less than the distances
 
     weight: float
 
     def prepare(self) -> None:
         """Load whatever `describe` needs."""
+
+    def recall(self, pixels: Pixels, block: Block, item: int) -> None:
+        """Take what is dear to work out about `pixels` from an indexed item that shows them."""
 
     @abstractmethod
     def describe(self, scene: Scene) -> Arrays:

@@ -50,11 +50,18 @@ class Learned(ItemwiseDescriptor[_Directions]):
     name, label = "learned", "Learned look"
     tooltip = "What a pretrained network (DINOv2) sees in the region."
     smallest_scale = 0.3
+    needs_model = True
 
     model: str = dinov2.DEFAULT_MODEL
 
     def prepare(self) -> None:
         dinov2.load_model(self.model)
+
+    def recall(self, pixels: Pixels, block: Block, item: int) -> None:
+        codes = block.of_item("learned.codes", item)
+        grid = dinov2.patch_grid(pixels.channels.shape[1:], 2 * codes.shape[1])
+        require(len(codes) == grid[0] * grid[1])
+        _recent_codes[pixels] = codes.reshape(*grid, -1).copy()
 
     def describe(self, scene: Scene) -> Arrays:
         pixels, labels = scene.pixels, scene.leaves.partition.labels

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors import Block
 from napari_bpt_retrieval.engine.descriptors.block import Longs
-from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.images import Plane, Shape
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.methods import get_method
@@ -31,6 +31,19 @@ class Catalogue:
     def tiles_of(self, path: str, plane: Plane) -> list["Tile"]:
         segments, found = self.index.segments, self.index.items_of(path, plane)
         return [Tile(self, segments.index(segment), item) for segment, item in found]
+
+    def tiles_showing(self, content_key: int, grid: Grid, image_shape: Shape) -> list["Tile"]:
+        """Return the tiles with these pixels, in the same part of an image of the same size."""
+        key = np.uint64(content_key)
+        tiles = [
+            Tile(self, number, int(item))
+            for number, segment in enumerate(self.index.segments)
+            for item in np.flatnonzero(segment.content_keys == key)
+            if segment.live[item]
+        ]
+        return [
+            each for each in tiles if (each.grid, each.record.image_shape) == (grid, image_shape)
+        ]
 
 
 @dataclass(frozen=True)

@@ -43,14 +43,7 @@ def own_marks(
 def _tiles_showing(catalogue: Catalogue, piece: Piece) -> list[Tile]:
     """Return the tiles with the pixels of the piece's view; that of its own file comes first."""
     view, index = piece.view, catalogue.index
-    key = np.uint64(view.content_key())
-    tiles = [
-        Tile(catalogue, number, int(item))
-        for number, segment in enumerate(index.segments)
-        for item in np.flatnonzero(segment.live & (segment.content_keys == key))
-    ]
-    shape = view.scene.pixels.image_shape
-    tiles = [tile for tile in tiles if (tile.grid, tile.record.image_shape) == (view.grid, shape)]
+    tiles = view.twins(catalogue)
 
     def is_other(tile: Tile) -> bool:
         path, plane = tile.image

@@ -40,7 +40,7 @@ class Search:
     ) -> None:
         check_stop(stop)
         self.catalogue, index = catalogue, catalogue.index
-        regions = query_regions(request.examples, request.settings, index)
+        regions = query_regions(request.examples, request.settings, catalogue)
         self._planner = Planner(
             index,
             catalogue.method,

@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.images.examples import query_labels
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
 from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
 from napari_bpt_retrieval.engine.search.margins import blur_within
 from napari_bpt_retrieval.engine.search.query import reading
@@ -44,6 +45,10 @@ class View:
     def block(self) -> Block:
         """Its own tree's nodes, described."""
         return Block(JoinedArrays([self.method.describe_scene(self.scene)]))
+
+    def twins(self, catalogue: Catalogue) -> list[Tile]:
+        """Return the indexed tiles that have its pixels."""
+        return catalogue.tiles_showing(self.content_key(), self.grid, self.scene.pixels.image_shape)
 
 
 class Picks(NamedTuple):

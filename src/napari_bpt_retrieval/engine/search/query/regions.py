@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Specimen
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
-from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
@@ -62,16 +62,16 @@ class Region:
 
 
 def query_regions(
-    examples: Sequence[Example], settings: SearchSettings, index: Index
+    examples: Sequence[Example], settings: SearchSettings, catalogue: Catalogue
 ) -> list[Region]:
     """Take the regions from the first example, and further examples of them from the others."""
     if not examples:
         raise QueryError("The query is empty. Give an image and its labels.")
-    first = _pieces(examples[0], settings.exact_paint, settings.reading, index)
+    first = _pieces(examples[0], settings.exact_paint, settings.reading, catalogue)
     labels = list(dict.fromkeys(piece.label for piece in first))
     further: dict[int, list[Piece]] = {label: [] for label in labels}
     for example in examples[1:]:
-        found = _pieces(example, settings.exact_paint, 0, index)
+        found = _pieces(example, settings.exact_paint, 0, catalogue)
         alone = len(labels) == 1 == len({piece.label for piece in found})
         for piece in found:
             if not alone and piece.label not in labels:
@@ -94,19 +94,21 @@ def query_regions(
     return regions
 
 
-def _pieces(example: Example, exact: bool, reading: int, index: Index) -> list[Piece]:
+def _pieces(example: Example, exact: bool, reading: int, catalogue: Catalogue) -> list[Piece]:
     """Describe an example, or recall that from a search with other weights."""
-    key = None if exact else reading
+    key, index = None if exact else reading, catalogue.index
     known = example.described.get(key)
     if known is None or not known[0].suits(index):
         image = example.image
         image = image if image.suits(index) else QueryImage(image.source, image.plane, index)
-        known = example.described[key] = image, _describe(image, example, key)
+        known = example.described[key] = image, _describe(image, example, key, catalogue)
     found: list[Piece] = known[1]
     return found
 
 
-def _describe(image: QueryImage, example: Example, reading: int | None) -> list[Piece]:
+def _describe(
+    image: QueryImage, example: Example, reading: int | None, catalogue: Catalogue
+) -> list[Piece]:
     paint, margin = image.patch_of(example.labels), 0.0
     if reading is not None:
         readings = list(itertools.islice(image.read_paint(paint), reading + 1))
@@ -128,6 +130,9 @@ def _describe(image: QueryImage, example: Example, reading: int | None) -> list[
     regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
+    for descriptor in image.method.descriptors:
+        for twin in view.twins(catalogue)[:1] if descriptor.needs_model else ():
+            descriptor.recall(view.scene.pixels, twin.block, twin.item)
     scene = painted_scene(view.scene, regions, len(owners))
     block = Block(JoinedArrays([image.method.describe_scene(scene)]))
     found = []
