@@ -110,9 +110,11 @@ def timed_described(collection, queries):
 
 
 def read_scanned_columns(collection):
+    scanned = {each.name for each in collection.method.descriptors if each.weight}
+    scanned |= {"node.kind", "shape.unseen"}
     for segment in collection.index.segments:
         for name in segment.array_names:
-            if name.endswith(".head") or name == "node.kind":
+            if name in scanned:
                 values = segment.array(name).reshape(-1).view(np.uint8)
                 values[: len(values) // 8 * 8].view(np.uint64).sum()
 

@@ -107,7 +107,7 @@ DEFAULT = Method(
     colour_model="lab",
     tree=TreeRecipe(250, 1 / 3, Criterion(2, 1, 0, 1), Criterion(1, 0.9, 0.75, 0.5), textured=True),
     descriptors=(*_LOOKS, Distinctness(4, _LOOKS), Position(0), Orientation(0)),
-    missing_cost=0.63,
+    missing_cost=0.68,
     structure_weight=0.25,
 )
 

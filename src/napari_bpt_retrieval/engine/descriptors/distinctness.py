@@ -30,6 +30,7 @@ class Distinctness(GaugedDescriptor[Slope]):
     name, label = "distinctness", "What sets it apart"
     tooltip = "Whether a region differs from most others in the way that the query does."
     fixed_scale = 1.0
+    gain_in_layout = 0.7
 
     parts: tuple[VectorDescriptor, ...] = ()
 

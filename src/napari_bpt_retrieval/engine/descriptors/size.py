@@ -23,6 +23,7 @@ class LogSize(VectorDescriptor):
     tooltip = "How close the region's area is to the query's."
     step = 1 / 28
     smallest_scale = 0.4
+    gain_in_layout = 0.7
 
     def features(self, scene: Scene) -> Doubles:
         return np.log(scene.area * float(scene.pixels.step.prod()))[:, None] / 2 - 5.5

@@ -16,7 +16,7 @@ class Surroundings(VectorDescriptor):
     tooltip = "What lies around the region, and whether it is brighter or redder than that, say."
     step = 1 / 127
     smallest_scale = 0.3
-    gain_in_layout = 0.4
+    gain_in_layout = 0.2
 
     def features(self, scene: Scene) -> Doubles:
         means = scene.leaves.means * np.where(scene.pixels.signed, 2, 1)

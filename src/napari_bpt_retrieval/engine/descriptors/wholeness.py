@@ -33,7 +33,7 @@ class Wholeness(VectorDescriptor):
     tooltip = "Prefers regions with a clear outline all round to fragments."
     step = 1 / 80
     fixed_scale = 0.5
-    gain_in_layout = 1.4
+    gain_in_layout = 2.0
 
     def features(self, scene: Scene) -> Doubles:
         return fragment_scores(scene)[:, None]

@@ -41,7 +41,6 @@ class Layout:
     # shift a little, but not far. If 0, it is the papers' distance in the image's sides.
     extent: float
     disjoint: bool  # whether further targets share no pixel, or only are no repeats (6.6.7)
-    leeway: float = 0.0  # in extents: a shift that costs nothing
 
     def errors(
         self, places: Doubles, reference: int, pose: int, image_shape: Doubles
@@ -53,7 +52,7 @@ class Layout:
         miss = places[:, :2] - places[reference, :2] - scale * offsets
         ratio = places[:, 2] / (scale * query[:, 2])
         unit = self.extent * scale if self.extent else image_shape
-        error = np.maximum(np.hypot(*(miss / unit).T) - self.leeway, 0)
+        error = np.hypot(*(miss / unit).T)
         return error**2 if self.extent else error, np.maximum(ratio, 1 / ratio) - 1
 
 
@@ -95,7 +94,7 @@ def match_layout(
     n_regions = len(layout.regions)
     room = enough + int(limits.max())
     costs, found = np.empty(room), np.empty((room, 3 + n_regions), np.int64)
-    weights = np.array([layout.position_weight, layout.size_weight, layout.extent, layout.leeway, 0, 0])
+    weights = np.array([layout.position_weight, layout.size_weight, layout.extent, 0, 0])
     state = np.array([first_image, 0, enough, layout.disjoint, MOST_STEPS], np.int64)
     count = _match_images(
         table, starts, image_shapes, limits, layout.regions, layout.poses, weights,
@@ -111,7 +110,7 @@ def match_layout(
 _LANES = 64
 _ROUNDING = 1e-4  # room for single precision
 _IMAGE, _UNPROVEN, _ENOUGH, _DISJOINT, _LIMIT = range(5)
-_POSITION, _SIZE, _EXTENT, _LEEWAY, _PER_ROW, _PER_COLUMN = range(6)
+_POSITION, _SIZE, _EXTENT, _PER_ROW, _PER_COLUMN = range(5)
 
 
 @kernel
@@ -242,7 +241,7 @@ def _reference_bound(
                 x = (lanes[region, COLUMN, at] - at_column) * column_gain
                 other = lanes[region, SIZE, at]
                 misfit = size_gain * abs(size - other) / (size if size < other else other)
-                error = max(abs(np.sqrt(y * y + x * x) - radius) - np.float32(weights[_LEEWAY]), np.float32(0))
+                error = abs(np.sqrt(y * y + x * x) - radius)
                 scratch[lane] = lanes[region, COST, at] + misfit + error * (linear + square * error)
             smallest = bits[0]
             for lane in range(_LANES):
@@ -299,7 +298,6 @@ def _narrow(
                 error = np.sqrt(((y - down) * per_row) ** 2 + ((x - across) * per_column) ** 2)
             else:
                 error = abs(np.sqrt(y * y + x * x) - radius) * min(per_row, per_column) * (1 - 1e-9)
-            error = max(error - weights[_LEEWAY], 0)
             cost += weights[_POSITION] * (error * error if weights[_EXTENT] > 0 else error)
             if cost < ceiling and not _meet(table, row, reference):
                 options[region, counts[region]], costs[region, counts[region]] = row, cost

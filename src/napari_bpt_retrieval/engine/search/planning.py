@@ -146,7 +146,7 @@ class Planner:
         turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
         offsets = places[:, :2] - places[:, :2].mean(axis=0)
         # Mostly the parts' own width: a ring's middle can shift far more than a dot's.
-        extent = 2 * places[:, 2].mean() + 0.15 * np.sqrt((offsets**2).sum(axis=1).mean())
+        extent = 1.3 * places[:, 2].mean() + 0.1 * np.sqrt((offsets**2).sum(axis=1).mean())
         return Layout(
             np.column_stack([np.where(required, np.inf, missing_costs), places]),
             poses_for(*turned),
