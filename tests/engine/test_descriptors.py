@@ -68,11 +68,16 @@ def test_a_gauge_is_within_its_rounding_of_plain_arithmetic(blocks, seed):
         wanted += 5 * np.maximum(np.sqrt((rows - centre) ** 2 @ weights) - radius, 0)
         dots += rows @ directions[name]
     gauge = Gauge(balls, (Slope(directions, np.median(dots)), 7.0))
-    found, items = gauge.of(block, nodes), np.array([True, False, True])
+    found = gauge.of(block, nodes)
     assert found == pytest.approx(wanted + 7 * np.maximum(np.median(dots) - dots, 0), rel=0.02)
     totals = np.zeros(block.n_nodes + LANES, np.float32)
-    gauge.add(block, items, totals)
-    assert np.array_equal(totals, np.append(found * items[block.items_of(nodes)], [0] * LANES))
+    ceilings = np.array([np.inf, -1, found[block.node_starts[2] :].min()], np.float32)
+    gauge.add(block, ceilings, totals)
+    ceilings, totals, spare = ceilings[block.items_of(nodes)], totals[:-LANES], totals[-LANES:]
+    assert np.array_equal(totals[found <= ceilings], found[found <= ceilings])
+    assert np.array_equal(totals > ceilings, found > ceilings)
+    assert (totals <= found * (ceilings >= 0)).all()
+    assert not spare.any()
 
 
 def test_distinctness_is_the_linear_discriminant_of_the_parts_in_use(blocks):

@@ -7,7 +7,7 @@ from napari_bpt_retrieval.engine.lanes import LANES
 
 
 def every_operation(values, address, pairs, out):
-    squares, dots = lanes.measure(address, pairs, 1, 3)
+    squares, dots = lanes.squares(address, pairs, 1, 3, 0), lanes.dots(address, pairs, 1, 3, 0)
     total = lanes.spread(2) - lanes.load(values, 3) * dots / 7
     total += lanes.root(squares) + lanes.smaller(1 - dots, 5) + lanes.larger(dots, 0)
     lanes.store(out, 1, total)

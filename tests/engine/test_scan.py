@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.errors import StoppedError
 from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
 from napari_bpt_retrieval.engine.search.layout import match_layout
 from napari_bpt_retrieval.engine.search.scan import scan
-from napari_bpt_retrieval.engine.search.segment_scan import Scope, working_image_shapes
+from napari_bpt_retrieval.engine.search.segment_scan import Scope
 
 SHAPE = (64, 80)
 IMAGES = {
@@ -61,7 +61,7 @@ def unpruned_costs(search, per_image):
                 ]
             )
             table = table[np.argsort(table[:, 0], kind="stable")]
-            whole = np.array([0, len(table)]), working_image_shapes(segment)[item : item + 1]
+            whole = np.array([0, len(table)]), segment.working_image_shapes[item : item + 1]
             found = match_layout(search.plan.layout, table, *whole, np.array([per_image]), np.inf)
             costs += found.costs.tolist()
     return sorted(costs)
@@ -73,10 +73,22 @@ def test_pruning_changes_no_cost(collection, seed):
     segments = collection.index.segments
     scopes = [Scope(segment, np.full(len(segment), per_image)) for segment in segments]
     # Twice over, so that the second copy starts from the threshold that the first has set.
-    found, proven = scan(search.plan, scopes * 2, search.catalogue.blocks * 2, 10)
+    found, proven, _ = scan(search.plan, scopes * 2, search.catalogue.blocks * 2, 10)
     assert proven
     wanted = sorted(2 * unpruned_costs(search, per_image))[:10]
     assert sorted(each.cost for each in found)[:10] == pytest.approx(wanted, abs=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_guess_misled_by_the_first_images_changes_no_cost(collection, seed):
+    search, (segment,) = random_search(collection, seed), collection.index.segments
+    (block,), whole = search.catalogue.blocks, [Scope(segment, np.full(len(segment), 5))]
+    wanted = scan(search.plan, whole, [block], 25).found
+    order = dict.fromkeys(each.target.item for each in sorted(wanted))
+    order |= dict.fromkeys(range(len(segment)))
+    best_first = [Scope(segment, 5 * (np.arange(len(segment)) == item)) for item in order]
+    found = scan(search.plan, best_first, [block] * len(order), 25).found
+    assert sorted(each.cost for each in found) == sorted(each.cost for each in wanted)
 
 
 def test_terms_add_up_to_the_distance(collection):

@@ -25,7 +25,6 @@ Lanes = NDArray[np.float32]
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
-_STRIPS_AHEAD = 2
 _READ_SOON = 0, 2, 1  # llvm.prefetch: to read, into the second cache, as data
 
 
@@ -34,12 +33,12 @@ def spread(value: Any) -> Lanes:
 
 
 def load(values: NDArray[np.float32], at: Any) -> Lanes:
-    """Read from a flat array, which must reach that far."""
-    return values[at : at + LANES].copy()
+    """Read from a contiguous array, as if it were flat; it must reach that far."""
+    return values.reshape(-1)[at : at + LANES].copy()
 
 
 def store(values: NDArray[np.float32], at: Any, lanes: Lanes) -> None:
-    values[at : at + LANES] = lanes
+    values.reshape(-1)[at : at + LANES] = lanes
 
 
 def root(lanes: Lanes) -> Lanes:
@@ -58,17 +57,25 @@ def lowest(lanes: Lanes) -> float:
     return float(lanes.min())
 
 
-def measure(address: Any, pairs: NDArray[np.int16], first: Any, count: Any) -> tuple[Lanes, Lanes]:
-    """Return Σ (gain · x - shift)² and Σ step · x, over (count, LANES, 2) int8 x at an address.
+def squares(address: Any, pairs: NDArray[np.int16], first: Any, count: Any, later: Any) -> Lanes:
+    """Return Σ (gain · x - shift)² over (count, LANES, 2) int8 x at an address.
 
     pairs[first:] holds their gains, shifts and steps, (n, 3, 2). No term may pass 16 bits, and no
-    sum 32. What follows in memory is asked for ahead.
+    sum 32. As much memory at the address `later` is asked for ahead.
     """
+    gains, shifts = (pairs[first : first + count, None, row] for row in (0, 1))
+    return np.sum((gains * _bytes_at(address, count) - shifts) ** 2, (0, 2), np.float32)
+
+
+def dots(address: Any, pairs: NDArray[np.int16], first: Any, count: Any, later: Any) -> Lanes:
+    """Return Σ step · x, as for `squares`."""
+    steps = pairs[first : first + count, None, 2]
+    return np.sum(steps * _bytes_at(address, count), (0, 2), np.float32)
+
+
+def _bytes_at(address: Any, count: Any) -> NDArray[np.int64]:
     values = np.frombuffer(ctypes.string_at(int(address), int(count) * LANES * 2), np.int8)
-    values = values.reshape(count, LANES, 2)
-    gains, shifts, steps = pairs[first : first + count, :, None].astype(int).transpose(1, 0, 2, 3)
-    squares, dots = (gains * values - shifts) ** 2, steps * values
-    return squares.sum((0, 2)).astype(np.float32), dots.sum((0, 2)).astype(np.float32)
+    return values.reshape(count, LANES, 2).astype(np.int64)
 
 
 class _LanesType(types.Type):
@@ -147,17 +154,19 @@ def _paired_products(builder: Any, one: Any, other: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 
 
-def _measure(builder: Any, address: Any, pairs: Any, first: Any, count: Any) -> Any:
+def _summed(
+    squared: bool, builder: Any, address: Any, pairs: Any, first: Any, count: Any, later: Any
+) -> Any:
     long, byte, shorts = count.type, ir.IntType(8), ir.VectorType(ir.IntType(16), 2 * LANES)
-    data, pairs = builder.inttoptr(address, byte.as_pointer()), _at(builder, pairs, long(0), _INT)
-    ahead = builder.mul(count, long(_STRIPS_AHEAD * 2 * LANES))
-    sums = [cgutils.alloca_once_value(builder, _INTS(None)) for _ in range(2)]
+    data, later = (builder.inttoptr(each, byte.as_pointer()) for each in (address, later))
+    pairs, total = _at(builder, pairs, long(0), _INT), cgutils.alloca_once(builder, _INTS)
+    builder.store(_INTS(None), total)
     with cgutils.for_range(builder, count) as loop:
-        here = builder.gep(data, [builder.mul(loop.index, long(2 * LANES))])
+        offset = builder.mul(loop.index, long(2 * LANES))
         for line in (0, LANES):
-            later = builder.gep(here, [builder.add(ahead, long(line))])
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), later, *map(_INT, _READ_SOON))
-        values = builder.load(_at(builder, here, long(0), ir.VectorType(byte, 2 * LANES)), align=1)
+            ahead = builder.gep(later, [builder.add(offset, long(line))])
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, *map(_INT, _READ_SOON))
+        values = builder.load(_at(builder, data, offset, ir.VectorType(byte, 2 * LANES)), align=1)
         values = builder.sext(values, shorts)
         row = builder.gep(pairs, [builder.mul(builder.add(first, loop.index), long(3))])
         gains, shifts, steps = (
@@ -165,10 +174,9 @@ def _measure(builder: Any, address: Any, pairs: Any, first: Any, count: Any) -> 
             for n in range(3)
         )
         misses = builder.sub(builder.mul(values, gains), shifts)
-        for total, factors in zip(sums, [(misses, misses), (values, steps)], strict=True):
-            more = _paired_products(builder, *factors)
-            builder.store(builder.add(builder.load(total), more), total)
-    return cgutils.pack_array(builder, [builder.sitofp(builder.load(s), _VECTOR) for s in sums])
+        more = _paired_products(builder, *((misses, misses) if squared else (values, steps)))
+        builder.store(builder.add(builder.load(total), more), total)
+    return builder.sitofp(builder.load(total), _VECTOR)
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -184,9 +192,9 @@ _compile(load, _lanes, _load, types.Array, types.Integer)
 _compile(store, types.none, _store, types.Array, types.Integer, _LanesType)
 _compile(root, _lanes, _root, _LanesType)
 _compile(lowest, types.float32, _lowest, _LanesType)
-_compile(
-    measure, types.UniTuple(_lanes, 2), _measure, types.Integer, types.Array, *2 * [types.Integer]
-)
+for _sum in squares, dots:
+    _build = partial(_summed, _sum is squares)
+    _compile(_sum, _lanes, _build, types.Integer, types.Array, *3 * [types.Integer])
 for _function, _build in [
     (operator.add, _arithmetic("fadd")),
     (operator.iadd, _arithmetic("fadd")),

@@ -14,13 +14,24 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.lanes import LANES, larger, load, measure, root, spread, store
+from napari_bpt_retrieval.engine.lanes import (
+    LANES,
+    dots,
+    larger,
+    load,
+    lowest,
+    root,
+    spread,
+    squares,
+    store,
+)
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 Shorts = NDArray[np.int16]
 
 _LARGEST_SHORT, _LARGEST_SUM = 30_000, 2e9  # with room for rounding
+_BATCH, _AHEAD = 128, 3  # strips: that stay in the cache together, and that are fetched early
 _PAIRS, _FIRST, _ADDRESS, _DOUBTS = range(4)
 _GAIN, _RADIUS, _SLOPE, _LEAST, _FLOOR = range(5)
 
@@ -66,33 +77,42 @@ class Gauge:
         (slope,) = [gauge.slope for gauge in gauges if gauge.slope[1]] or [(_FLAT, 0.0)]
         return cls({name: ball for gauge in gauges for name, ball in gauge.balls.items()}, slope)
 
-    def add(self, block: Block, items: NDArray[np.bool_], totals: Floats) -> None:
-        """Add to the nodes' totals, where `items` is set. `totals` has LANES more to spare."""
-        strips = np.flatnonzero(items[block.strip_items])
-        self._run(block, strips, block.strip_nodes[strips], totals)
+    def add(self, block: Block, ceilings: Floats, totals: Floats) -> None:
+        """Add to the nodes' totals; one that passes its item's ceiling may get only that far.
+
+        `totals` has LANES more to spare.
+        """
+        ceilings = ceilings[block.strip_items]
+        strips = np.flatnonzero(ceilings >= 0)
+        self._run(block, strips, block.strip_nodes[strips], ceilings[strips], totals)
 
     def of(self, block: Block, nodes: Longs) -> Floats:
         strips, lanes = block.lanes_of(nodes)
         strips, places = np.unique(strips, return_inverse=True)
         totals = np.zeros(len(strips) * LANES, np.float32)
-        self._run(block, strips, LANES * np.arange(len(strips)), totals)
+        ceilings = np.full(len(strips), np.inf, np.float32)
+        self._run(block, strips, LANES * np.arange(len(strips)), ceilings, totals)
         return np.asarray(totals[LANES * places + lanes], np.float32)
 
-    def _run(self, block: Block, strips: Longs, places: Longs, totals: Floats) -> None:
+    def _run(
+        self, block: Block, strips: Longs, places: Longs, ceilings: Floats, totals: Floats
+    ) -> None:
         names, sizes, factors, pairs = self._tables
         sizes = sizes.copy()
         for row, (name, doubt) in zip(sizes, names, strict=True):
             row[_ADDRESS] = block.address_of(name, row[_PAIRS])
             row[_DOUBTS] = block.address_of(doubt.name, 1) if doubt else 0
         level = self.slope[0].level * self.slope[1]
-        _add(sizes, factors, pairs, level, block.strip_nodes, strips, places, totals)
+        _add(sizes, factors, pairs, level, block.strip_nodes, strips, places, ceilings, totals)
 
     @cached_property
     def _tables(self) -> tuple[list[tuple[str, Doubt | None]], Longs, Floats, Shorts]:
         slope, steepness = self.slope
         names, sizes, factors = [], [], []
         pairs = [np.array([[[0, 0], [0, 0], [1, 0]]])]  # reads a doubt as it is
-        for name in {**self.balls, **slope.directions}:
+        widths = {name: len(ball.centre) for name, (ball, _) in self.balls.items()}
+        # Narrow ones first, so that most strips pass their ceiling before the wide ones are read.
+        for name in sorted({**self.balls, **slope.directions}, key=lambda n: widths.get(n, np.inf)):
             direction = slope.directions.get(name)
             flat = np.zeros_like(self.balls[name][0].centre if direction is None else direction)
             ball, factor = self.balls.get(name) or (Ball(flat, flat), 0.0)
@@ -133,24 +153,48 @@ def _whole_steps(direction: Doubles) -> tuple[Doubles, float]:
 @kernel
 def _add(
     sizes: Longs, factors: Floats, pairs: Shorts, level: float, firsts: Longs, strips: Longs,
-    places: Longs, totals: Floats,
+    places: Longs, ceilings: Floats, totals: Floats,
 ) -> None:  # fmt: skip
-    present = np.zeros(2 * LANES, np.float32)
-    present[:LANES] = 1
-    for turn, strip in enumerate(strips):
-        total, shortfall = spread(0), spread(level)
+    sums, live = np.empty(_BATCH * LANES, np.float32), np.empty(_BATCH, np.int64)
+    for first in range(0, len(strips), _BATCH):
+        batch = strips[first : first + _BATCH]
+        for slot in range(len(batch)):
+            live[slot] = slot
+            store(sums, slot * LANES, load(totals, places[first + slot]))
+            for lane in range(firsts[batch[slot] + 1] - firsts[batch[slot]], LANES):
+                sums[slot * LANES + lane] = np.inf
+        n_live = len(batch)
         for part in range(len(sizes)):
-            count = sizes[part, _PAIRS]
-            at = sizes[part, _ADDRESS] + strip * count * 2 * LANES
-            squares, dots = measure(at, pairs, sizes[part, _FIRST], count)
-            distances = larger(root(squares) * factors[part, _GAIN] - factors[part, _RADIUS], 0)
-            if sizes[part, _DOUBTS]:
-                doubts = measure(sizes[part, _DOUBTS] + strip * 2 * LANES, pairs, 0, 1)[1]
-                trust = 1 - larger(doubts, factors[part, _LEAST]) * (1 / 127)
-                excess = larger(distances - factors[part, _FLOOR], 0)
-                distances = (distances - excess) + excess * trust
-            total += distances
-            shortfall = shortfall - dots * factors[part, _SLOPE]
-        filled = load(present, LANES - (firsts[strip + 1] - firsts[strip]))
-        total = (total + larger(shortfall, 0)) * filled
-        store(totals, places[turn], load(totals, places[turn]) + total)
+            count, row, at = sizes[part, _PAIRS], sizes[part, _FIRST], sizes[part, _ADDRESS]
+            gain, radius, stride = factors[part, _GAIN], factors[part, _RADIUS], count * 2 * LANES
+            n_before, n_live = (n_live, 0) if gain else (0, n_live)
+            for turn in range(n_before):
+                slot, later = live[turn], batch[live[min(turn + _AHEAD, n_before - 1)]]
+                found = squares(at + batch[slot] * stride, pairs, row, count, at + later * stride)
+                found = larger(root(found) * gain - radius, 0)
+                if sizes[part, _DOUBTS]:
+                    here = sizes[part, _DOUBTS] + batch[slot] * 2 * LANES
+                    doubts = dots(here, pairs, 0, 1, sizes[part, _DOUBTS] + later * 2 * LANES)
+                    trust = 1 - larger(doubts, factors[part, _LEAST]) * (1 / 127)
+                    excess = larger(found - factors[part, _FLOOR], 0)
+                    found = (found - excess) + excess * trust
+                found += load(sums, slot * LANES)
+                store(sums, slot * LANES, found)
+                live[n_live] = slot
+                n_live += lowest(found) <= ceilings[first + slot]
+        for slot in live[:n_live]:
+            shortfall = spread(level)
+            for part in range(len(sizes)):
+                if factors[part, _SLOPE]:
+                    count, stride = sizes[part, _PAIRS], sizes[part, _PAIRS] * 2 * LANES
+                    at = sizes[part, _ADDRESS] + batch[slot] * stride
+                    found = dots(at, pairs, sizes[part, _FIRST], count, at + stride)
+                    shortfall = shortfall - found * factors[part, _SLOPE]
+            store(sums, slot * LANES, load(sums, slot * LANES) + larger(shortfall, 0))
+        for slot in range(len(batch)):
+            place, filled = places[first + slot], firsts[batch[slot] + 1] - firsts[batch[slot]]
+            if filled == LANES:
+                store(totals, place, load(sums, slot * LANES))
+            else:
+                for lane in range(filled):
+                    totals[place + lane] = sums[slot * LANES + lane]

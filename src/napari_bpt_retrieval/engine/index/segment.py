@@ -89,6 +89,12 @@ class Segment:
     def working_shapes(self) -> NDArray[np.int64]:
         return self.array(_ITEM + "working_shape")
 
+    @cached_property
+    def working_image_shapes(self) -> NDArray[np.float64]:
+        """The shape of each item's whole image, in working pixels."""
+        windows = self.windows[:, 2:] - self.windows[:, :2]
+        return np.asarray(self.image_shapes * self.working_shapes / windows, np.float64)
+
     @property
     def content_keys(self) -> NDArray[np.uint64]:
         return self.array(_ITEM + "content_key")

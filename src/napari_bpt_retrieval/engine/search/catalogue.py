@@ -14,7 +14,6 @@ from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.scales import NodeSample
-from napari_bpt_retrieval.engine.search.segment_scan import working_image_shapes
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 ImageKey = tuple[str, Plane]
@@ -76,9 +75,7 @@ class Tile:
 
     @property
     def working_image_shape(self) -> Doubles:
-        shape: Doubles = working_image_shapes(self.catalogue.index.segments[self.segment])[
-            self.item
-        ]
+        shape: Doubles = self.catalogue.index.segments[self.segment].working_image_shapes[self.item]
         return shape
 
     @cached_property

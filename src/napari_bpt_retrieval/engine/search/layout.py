@@ -12,8 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.lanes import (
+    LANES,
+    larger,
+    load,
+    lowest,
+    root,
+    smaller,
+    spread,
+    store,
+)
 from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
+from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 Longs = NDArray[np.int64]
 
@@ -107,8 +117,8 @@ def match_layout(
     )  # fmt: skip
 
 
-_LANES = 64
-_ROUNDING = 1e-4  # room for single precision
+_ROOM = 2e-4  # for single precision
+_INVERSE_SIZE, _LANE_ROWS = 4, 5  # a region's lanes hold COST, ROW, COLUMN, SIZE and this as rows
 _IMAGE, _UNPROVEN, _ENOUGH, _DISJOINT, _LIMIT = range(5)
 _POSITION, _SIZE, _EXTENT, _PER_ROW, _PER_COLUMN = range(5)
 
@@ -199,56 +209,45 @@ def _assign(
 @kernel
 def _reference_bound(
     table: Doubles, query: Doubles, weights: Doubles, reference: int, posed: bool, lanes: Floats,
-    n_rows: Longs, lowest: Doubles, limit: float, scratch: Floats, bits: Ints, steps: Longs,
+    n_rows: Longs, least: Doubles, limit: float, steps: Longs,
 ) -> float:  # fmt: skip
     # `_narrow`'s bound, a little lower, in vector instructions; it rules out most references.
-    # lanes[region] holds COST, ROW, COLUMN and SIZE as rows. `bits` is `scratch` seen as integers,
-    # because the least of floats does not vectorise.
     own, k = int(table[reference, REGION]), len(query)
-    scale = table[reference, SIZE] / query[own, SIZE]
+    scale, squared = table[reference, SIZE] / query[own, SIZE], weights[_EXTENT] > 0
     per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
-    if weights[_EXTENT] > 0:
+    if squared:
         per_row = per_column = 1 / (weights[_EXTENT] * scale)
     if not posed:
         per_row = per_column = min(per_row, per_column)
-    row_gain, column_gain = np.float32(per_row), np.float32(per_column)
-    size_gain, squared = np.float32(weights[_SIZE]), weights[_EXTENT] > 0
-    linear, square = (
-        np.float32(weights[_POSITION] * (not squared)),
-        np.float32(weights[_POSITION] * squared),
-    )
-    bound, looks = table[reference, COST] - lowest[own], 0
+    bound, looks, width = table[reference, COST] - least[own], 0, lanes.shape[2]
     for region in range(k):
-        bound += lowest[region]
+        bound += least[region]
     for region in range(k):
         if region == own or bound >= limit:
             continue
-        bound -= lowest[region]
+        bound -= least[region]
         down = scale * (query[region, ROW] - query[own, ROW])
         across = scale * (query[region, COLUMN] - query[own, COLUMN])
-        radius = np.float32(0 if posed else np.sqrt(down**2 + across**2) * row_gain)
-        at_row = np.float32(table[reference, ROW] + posed * down)
-        at_column = np.float32(table[reference, COLUMN] + posed * across)
-        size = np.float32(scale * query[region, SIZE])
-        least = min(query[region, COST], limit - bound + 2 * _ROUNDING)
-        for first in range(0, n_rows[region], _LANES):
-            if lanes[region, COST, first] >= least:
+        radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
+        at_row, at_column = table[reference, ROW], table[reference, COLUMN]
+        at_row, at_column = at_row + posed * down, at_column + posed * across
+        size, best = scale * query[region, SIZE], min(query[region, COST], limit - bound + _ROOM)
+        costs, inverse = spread(best), 1 / size
+        for first in range(0, n_rows[region], LANES):
+            if lanes[region, COST, first] >= best:
                 break
-            looks += 1
-            for lane in range(_LANES):
-                at = np.uint64(first + lane)
-                y = (lanes[region, ROW, at] - at_row) * row_gain
-                x = (lanes[region, COLUMN, at] - at_column) * column_gain
-                other = lanes[region, SIZE, at]
-                misfit = size_gain * abs(size - other) / (size if size < other else other)
-                error = abs(np.sqrt(y * y + x * x) - radius)
-                scratch[lane] = lanes[region, COST, at] + misfit + error * (linear + square * error)
-            smallest = bits[0]
-            for lane in range(_LANES):
-                smallest = min(smallest, bits[lane])
-            bits[0] = smallest
-            least = min(least, scratch[0])
-        bound += max(least - _ROUNDING, lowest[region])
+            looks, at = looks + 1, region * _LANE_ROWS * width + first
+            y = (load(lanes, at + ROW * width) - at_row) * per_row
+            x = (load(lanes, at + COLUMN * width) - at_column) * per_column
+            error = y * y + x * x
+            if not (posed and squared):
+                error = root(error) - radius
+                error = error * error if squared else larger(error, 0 - error)
+            ratio = load(lanes, at + SIZE * width) * inverse
+            ratio = larger(ratio, load(lanes, at + _INVERSE_SIZE * width) * size)
+            misfit = error * weights[_POSITION] + (ratio - 1) * weights[_SIZE]
+            costs = smaller(costs, load(lanes, at + COST * width) + misfit)
+        bound += max(lowest(costs) - _ROOM / 2, least[region])
     steps[0] -= looks // 4
     return float(bound)
 
@@ -256,7 +255,7 @@ def _reference_bound(
 @kernel
 def _narrow(
     table: Doubles, query: Doubles, weights: Doubles, reference: int, pose: Doubles, posed: bool,
-    rows: Longs, n_rows: Longs, lowest: Doubles, limit: float, options: Longs, costs: Doubles,
+    rows: Longs, n_rows: Longs, cheapest: Doubles, limit: float, options: Longs, costs: Doubles,
     counts: Longs, least: Doubles, steps: Longs,
 ) -> float:  # fmt: skip
     # Keep the rows of each region that can still make a target under `limit`, and return a lower
@@ -269,7 +268,7 @@ def _narrow(
         per_row = per_column = 1 / (weights[_EXTENT] * scale)
     bound, looks = 0.0, 0
     for region in range(len(query)):
-        least[region] = table[reference, COST] if region == own else lowest[region]
+        least[region] = table[reference, COST] if region == own else cheapest[region]
         bound += least[region]
     for region in range(len(query)):
         counts[region] = 0
@@ -322,8 +321,8 @@ def _match_images(
     costs, least = np.empty((k, widest)), np.empty((3, k))
     work, sums = np.empty((3, k), np.int64), np.empty((2, k + 1))
     bounds, steps = np.empty(widest), np.zeros(1, np.int64)
-    lanes, scratch = np.empty((k, 4, widest + _LANES), np.float32), np.empty(_LANES, np.float32)
-    bits, free, lowest, count, used = scratch.view(np.int32), counts[0], least[0], 0, 0
+    lanes = np.ones((k, _LANE_ROWS, widest + LANES), np.float32)
+    free, cheapest, count, used = counts[0], least[0], 0, 0
     while state[_IMAGE] < len(limits) and count < state[_ENOUGH] and used < _STEPS_PER_CALL:
         image = state[_IMAGE]
         state[_IMAGE] += 1
@@ -341,12 +340,11 @@ def _match_images(
                     rows[0, region, counts[0, region]] = row
                     for column in range(4):
                         lanes[region, column, counts[0, region]] = table[row, column]
+                    lanes[region, _INVERSE_SIZE, counts[0, region]] = 1 / table[row, SIZE]
                     counts[0, region] += 1
                     least[0, region] = min(least[0, region], table[row, COST])
             for region in range(k):
-                for place in range(counts[0, region], counts[0, region] + _LANES):
-                    for column in range(4):
-                        lanes[region, column, place] = np.inf if column == COST else 1
+                store(lanes, region * lanes[0].size + counts[0, region], spread(np.inf))
             earlier = found[count if state[_DISJOINT] else first_target : count]
             steps[0] = max(steps[0], min(state[_LIMIT], _STEPS_PER_TARGET))
             best, before = threshold, steps[0]
@@ -360,8 +358,8 @@ def _match_images(
                 # Looking a little past the best spares the next targets this reference.
                 limit = best if count == first_target else min(1.2 * best, threshold)
                 bound = _reference_bound(
-                    table, query, weights, reference, len(poses) == 1, lanes, free, lowest, limit,
-                    scratch, bits, steps,
+                    table, query, weights, reference, len(poses) == 1, lanes, free, cheapest, limit,
+                    steps,
                 )  # fmt: skip
                 if bound >= limit:
                     bounds[reference - first] = min(bound * (1 - 1e-12), 1e300)

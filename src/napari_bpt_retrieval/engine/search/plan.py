@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.descriptors import Block, Descriptor
 from napari_bpt_retrieval.engine.descriptors.base import GaugedDescriptor
@@ -40,20 +39,18 @@ class RegionCost:
         """Whether `bounds` can lie under the costs."""
         return any(term.descriptor.is_dear for term in self.examples[0])
 
-    def bounds(
-        self, block: Block, items: NDArray[np.bool_], barred: Callable[[], Floats]
-    ) -> Floats:
-        """Return each node's cost, or a lower bound on it, in those of `items` that are set.
+    def bounds(self, block: Block, ceilings: Floats, barred: Callable[[], Floats]) -> Floats:
+        """Return each node's cost, or a lower bound if it is dear or over its item's ceiling.
 
         `barred` gives 0 for each node, or ∞ to skip it, and then LANES more values.
         """
         least = None
         for gauge, others in self._gauged:
             totals = barred()
-            gauge.add(block, items, totals)
+            gauge.add(block, ceilings, totals)
             totals = totals[: block.n_nodes]
             for descriptor, probe, factor in others:
-                descriptor.add_bounds(probe, block, np.flatnonzero(items), factor, totals)
+                descriptor.add_bounds(probe, block, np.flatnonzero(ceilings >= 0), factor, totals)
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
         return least

@@ -60,7 +60,9 @@ class Ranker:
             wanted = int(spare * goal) + 3 * len(self.marks)
             scopes = self._scopes(min(int(np.ceil(spare * per_image)), wanted), stale)
             blocks = self.catalogue.blocks
-            found, proven = scan(self.plan, scopes, blocks, wanted, threshold, executor, self.stop)
+            found, proven, _ = scan(
+                self.plan, scopes, blocks, wanted, threshold, executor, self.stop
+            )
             picker = _Picker(self, scopes)
             picker.take(found, goal)
             stale |= picker.stale

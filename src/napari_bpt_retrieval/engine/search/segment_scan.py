@@ -4,6 +4,7 @@ Every node gets its cost or, where that is dear, a lower bound. Only those that 
 a target under the threshold are priced exactly, and only those go on to the layout.
 """
 
+import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,13 +19,23 @@ from napari_bpt_retrieval.engine.errors import StoppedError
 from napari_bpt_retrieval.engine.index import Segment
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.lanes import LANES, load, lowest, smaller, spread
-from napari_bpt_retrieval.engine.search.layout import MISSING, match_layout
+from napari_bpt_retrieval.engine.search.layout import (
+    COST,
+    MISSING,
+    REGION,
+    ROW,
+    START,
+    STOP,
+    Matches,
+    match_layout,
+)
 from napari_bpt_retrieval.engine.search.plan import Plan, Target
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _FIRST_LEVEL = 1.04  # of the threshold; any target under that has a region under this
 _PROMISING = 1.2  # of an item's lowest bound
+_DEAREST = 1e30  # under the cost of a barred node
 _SLACK = 1e-4  # bounds and costs round differently; pruning leaves this much room
 
 
@@ -46,6 +57,7 @@ class Found(NamedTuple):
 class Scan(NamedTuple):
     found: list[Found]  # the `wanted` cheapest and any that tie; an item's own are in order
     proven: bool
+    reach: float  # no target that costs this or less is left out
 
 
 class _Priced(NamedTuple):
@@ -57,12 +69,6 @@ class _Priced(NamedTuple):
 def check_stop(stop: threading.Event | None) -> None:
     if stop is not None and stop.is_set():
         raise StoppedError("Stopped.")
-
-
-def working_image_shapes(segment: Segment) -> Doubles:
-    """Return the shape of each item's whole image, in working pixels."""
-    windows = segment.windows[:, 2:] - segment.windows[:, :2]
-    return np.asarray(segment.image_shapes * segment.working_shapes / windows, np.float64)
 
 
 def cheapest(found: list[Found], wanted: int, threshold: float) -> tuple[list[Found], float]:
@@ -86,10 +92,12 @@ def scan_segment(
     if threshold == np.inf and np.count_nonzero(scope.limits) >= wanted:
         matcher.threshold = matcher.first_threshold(wanted)
     found = list[Found]()
-    for batch in matcher.targets(matcher.candidates(), scope.limits, wanted):
-        found += [Found(cost, number, target) for cost, target in batch]
+    for batch in matcher.matches(matcher.candidates(), scope.limits, wanted):
+        fields = batch.images.tolist(), map(tuple, batch.candidates.tolist())
+        targets = map(Target, *fields, batch.references.tolist(), batch.poses.tolist())
+        found += map(Found, batch.costs.tolist(), itertools.repeat(number), targets)
         found, matcher.threshold = cheapest(found, wanted, matcher.threshold)
-    return Scan(found, matcher.proven)
+    return Scan(found, matcher.proven, matcher.threshold)
 
 
 class _Matcher:
@@ -98,20 +106,23 @@ class _Matcher:
     ) -> None:
         self._plan, self._block, self._scope, self._stop = plan, block, scope, stop
         self.threshold, self.proven = threshold, True
-        self._bounds = []
+        self._bounds, self._least = list[Floats](), np.empty((len(plan.regions), block.n_items))
+        room = np.where(scope.limits > 0, len(plan.regions) * threshold * (1 + _SLACK), -1)
         for place, region in enumerate(plan.regions):
             check_stop(stop)
-            self._bounds.append(region.bounds(block, scope.limits > 0, self._barred))
+            self._bounds.append(region.bounds(block, _roomy(room), self._barred))
             if place in scope.banned:
                 self._bounds[place][scope.banned[place]] = np.inf
+            if len(plan.regions) > 1 or threshold == np.inf:
+                _find_least(self._bounds[place], block.node_starts, self._least[place])
+                room -= np.minimum(self._least[place], min(plan.layout.regions[place, 0], _DEAREST))
 
     def first_threshold(self, wanted: int) -> float:
         """Lay out each item's most promising nodes: its best target can only be cheaper."""
-        least = self._least()
-        reach = _PROMISING if len(least) > 1 else 1
-        promising = [self._priced(place, reach * each) for place, each in enumerate(least)]
-        batches = self.targets(promising, np.minimum(self._scope.limits, 1), 1024)
-        costs = sorted(cost for batch in batches for cost, _ in batch)
+        reach = _PROMISING if len(self._least) > 1 else 1
+        promising = [self._priced(place, reach * each) for place, each in enumerate(self._least)]
+        batches = self.matches(promising, np.minimum(self._scope.limits, 1), 1024)
+        costs = sorted(cost for batch in batches for cost in batch.costs.tolist())
         return costs[wanted - 1] * (1 + _SLACK) if len(costs) >= wanted else np.inf
 
     def candidates(self) -> list[_Priced]:
@@ -123,28 +134,24 @@ class _Matcher:
                 if region.is_dear:  # exact costs of the likeliest nodes raise the least costs
                     low = self._priced(place, ceilings[place] * _FIRST_LEVEL)
                     self._bounds[place][low.nodes] = low.costs
-            least = np.minimum(self._least(), self._plan.layout.regions[:, :1])
+                    _find_least(self._bounds[place], self._block.node_starts, self._least[place])
+            least = np.minimum(self._least, self._plan.layout.regions[:, :1])
             spare = count * self.threshold * (1 + _SLACK) - least.sum(axis=0)
             ceilings = np.where(spare >= 0, least + spare, -1)
         return [self._priced(place, each) for place, each in enumerate(ceilings)]
 
-    def targets(
-        self, candidates: list[_Priced], limits: Longs, enough: int
-    ) -> Iterator[list[tuple[float, Target]]]:
-        """Yield batches of targets under `self.threshold`, which may fall meanwhile."""
-        block = self._block
-        nodes, items, costs = (np.concatenate(part) for part in zip(*candidates, strict=True))
-        if len(nodes) == 0:
+    def matches(self, candidates: list[_Priced], limits: Longs, enough: int) -> Iterator[Matches]:
+        """Yield batches of targets, as nodes, under `self.threshold`, which may fall meanwhile."""
+        block, ends = self._block, np.cumsum([len(part.nodes) for part in candidates])
+        if ends[-1] == 0:
             return
-        regions = np.repeat(np.arange(len(candidates)), [len(part.nodes) for part in candidates])
-        # Costs are not negative, so their bits sort as they do.
-        order = np.argsort(items << 32 | costs.view(np.uint32), kind="stable")
-        nodes, table = nodes[order], np.empty((len(nodes), 7))
-        table[:, 0], table[:, 6] = costs[order], regions[order]
-        table[:, 1:4] = block.per_node("node.geometry", 3).take(nodes, axis=0)
-        table[:, 4:6] = block.spans.take(nodes, axis=0)
-        starts = np.searchsorted(items[order], np.arange(block.n_items + 1))
-        shapes, item = working_image_shapes(self._scope.segment), 0
+        nodes, items, costs = (np.concatenate(part) for part in zip(*candidates, strict=True))
+        # Costs are not negative, so their bits sort as they do; a plain sort is the fastest.
+        keys = np.sort(costs.view(np.uint32).astype(np.int64) << 32 | np.arange(len(nodes)))
+        starts = np.append(0, np.cumsum(np.bincount(items, minlength=block.n_items)))
+        geometry = block.per_node("node.geometry", 3)
+        table, nodes = _tabulate(keys, nodes, items, costs, ends, starts, geometry, block.spans)
+        shapes, item = self._scope.segment.working_image_shapes, 0
         while item < block.n_items:
             check_stop(self._stop)
             just_over = self.threshold * (1 + 1e-9) + 1e-12
@@ -153,22 +160,13 @@ class _Matcher:
             )
             item, self.proven = matches.next_image, self.proven and matches.proven
             chosen = np.where(matches.candidates == MISSING, MISSING, nodes[matches.candidates])
-            fields = matches.images.tolist(), map(tuple, chosen.tolist())
-            targets = map(Target, *fields, matches.references.tolist(), matches.poses.tolist())
-            yield list(zip(matches.costs.tolist(), targets, strict=True))
+            yield matches._replace(candidates=chosen)
 
     def _barred(self) -> Floats:
         block, barred = self._block, np.empty(self._block.n_nodes + LANES, np.float32)
         kinds, barred[-LANES:] = block.per_node("node.kind"), 0
         _bar(kinds, block.node_starts, self._scope.limits, self._plan.kind, barred)
         return barred
-
-    def _least(self) -> Doubles:
-        """Return each region's lowest bound in each item."""
-        least = np.empty((len(self._bounds), self._block.n_items))
-        for bounds, row in zip(self._bounds, least, strict=True):
-            _find_least(bounds, self._block.node_starts, row)
-        return least
 
     def _priced(self, place: int, ceilings: Doubles) -> _Priced:
         """Price those nodes of a region whose bounds lie under their item's ceiling."""
@@ -181,7 +179,7 @@ class _Matcher:
 
 
 def _roomy(ceilings: NDArray[np.floating]) -> Floats:
-    return np.asarray(np.minimum(ceilings * (1 + _SLACK) + 1e-6, 1e30), np.float32)
+    return np.asarray(np.minimum(ceilings * (1 + _SLACK) + 1e-6, _DEAREST), np.float32)
 
 
 @kernel
@@ -216,3 +214,26 @@ def _select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, count
                     total += bounds[np.uint64(node)] <= ceiling
         counts[item] = total - before
     return total
+
+
+@kernel
+def _tabulate(
+    keys: Longs, nodes: Longs, items: Longs, costs: Floats, ends: Longs, starts: Longs,
+    geometry: Floats, spans: NDArray[np.uint16],
+) -> tuple[Doubles, Longs]:  # fmt: skip
+    # The layout's table of candidates, by item and then in the order of `keys`, and their nodes.
+    rows, cursors = np.empty(len(keys), np.int64), starts.copy()
+    for key in keys:
+        place = key & 0xFFFFFFFF
+        rows[place] = cursors[items[place]]
+        cursors[items[place]] += 1
+    table, ordered, region = np.empty((len(keys), REGION + 1)), np.empty_like(nodes), 0
+    for place, node in enumerate(nodes):
+        while place >= ends[region]:
+            region += 1
+        row = rows[place]
+        ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
+        table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
+        for axis in range(3):
+            table[row, ROW + axis] = geometry[node, axis]
+    return table, ordered
