@@ -63,7 +63,7 @@ def test_the_kernel_matches_numpy_and_the_features_are_stored_compactly(photos):
     assert sum(array.nbytes for array in arrays) < 200_000
     areas, nodes = block.leaf_areas(0), np.arange(block.node_starts[1])
     probe = descriptor.probe(Specimen.of_node(block, nodes[-20]), (), Matching((False,), (1.0,)))
-    features = learned._leaf_features(*arrays[:2], len(areas))
+    features = learned._leaf_features(learned._codes_of(block, 0), arrays[1], len(areas))
     evidence = features @ probe.telling + probe.offset
     assert descriptor.leaf_evidence(probe, block, 0) == pytest.approx(evidence, abs=0.01)
     means = np.array([areas[a:b] @ features[a:b] for a, b in block.item_spans(0)])

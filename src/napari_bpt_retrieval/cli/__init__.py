@@ -1,5 +1,6 @@
 """The `bpt-retrieval` command."""
 
+import atexit
 import gc
 import io
 import logging
@@ -34,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit."""
     if arguments is None:  # our own process: sweeping its imports costs a sixth of a search
         gc.freeze()
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console may lack a file name's script
             stream.reconfigure(errors="backslashreplace")

@@ -64,13 +64,36 @@ def squares(address: Any, pairs: NDArray[np.int16], first: Any, count: Any, late
     sum 32. As much memory at the address `later` is asked for ahead.
     """
     gains, shifts = (pairs[first : first + count, None, row] for row in (0, 1))
-    return np.sum((gains * _bytes_at(address, count) - shifts) ** 2, (0, 2), np.float32)
+    return _by_lane((gains * _bytes_at(address, count) - shifts) ** 2)
 
 
 def dots(address: Any, pairs: NDArray[np.int16], first: Any, count: Any, later: Any) -> Lanes:
     """Return Σ step · x, as for `squares`."""
     steps = pairs[first : first + count, None, 2]
-    return np.sum(steps * _bytes_at(address, count), (0, 2), np.float32)
+    return _by_lane(steps * _bytes_at(address, count))
+
+
+def nibble_dots(
+    address: Any, pairs: NDArray[np.int16], first: Any, count: Any, later: Any
+) -> Lanes:
+    """Return Σ step · x + gain · (x >> 4), as for `squares`, but x is uint8."""
+    gains, steps = (pairs[first : first + count, None, row] for row in (0, 2))
+    values = _bytes_at(address, count) & 255
+    return _by_lane(steps * values + gains * (values >> 4))
+
+
+def side_by_side(rows: NDArray[Any]) -> NDArray[Any]:
+    """Lay (n, k) bytes out as those sums read them: (strips, k / 2, LANES, 2), filled up with 0."""
+    filled = np.zeros(
+        (-(-len(rows) // LANES) * LANES, rows.shape[1] + rows.shape[1] % 2), rows.dtype
+    )
+    filled[: len(rows), : rows.shape[1]] = rows
+    pairs = filled.view(np.int16).reshape(-1, LANES, filled.shape[1] // 2).transpose(0, 2, 1)
+    return np.ascontiguousarray(pairs)[..., None].view(rows.dtype)
+
+
+def _by_lane(terms: NDArray[np.int64]) -> Lanes:
+    return np.asarray(terms.sum(axis=(0, 2)), np.float32)
 
 
 def _bytes_at(address: Any, count: Any) -> NDArray[np.int64]:
@@ -155,7 +178,7 @@ def _paired_products(builder: Any, one: Any, other: Any) -> Any:
 
 
 def _summed(
-    squared: bool, builder: Any, address: Any, pairs: Any, first: Any, count: Any, later: Any
+    function: Any, builder: Any, address: Any, pairs: Any, first: Any, count: Any, later: Any
 ) -> Any:
     long, byte, shorts = count.type, ir.IntType(8), ir.VectorType(ir.IntType(16), 2 * LANES)
     data, later = (builder.inttoptr(each, byte.as_pointer()) for each in (address, later))
@@ -167,15 +190,21 @@ def _summed(
             ahead = builder.gep(later, [builder.add(offset, long(line))])
             _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, *map(_INT, _READ_SOON))
         values = builder.load(_at(builder, data, offset, ir.VectorType(byte, 2 * LANES)), align=1)
-        values = builder.sext(values, shorts)
+        values = (builder.zext if function is nibble_dots else builder.sext)(values, shorts)
         row = builder.gep(pairs, [builder.mul(builder.add(first, loop.index), long(3))])
         gains, shifts, steps = (
             builder.bitcast(_spread(builder, builder.load(builder.gep(row, [long(n)]))), shorts)
             for n in range(3)
         )
-        misses = builder.sub(builder.mul(values, gains), shifts)
-        more = _paired_products(builder, *((misses, misses) if squared else (values, steps)))
-        builder.store(builder.add(builder.load(total), more), total)
+        terms = [(values, steps)]
+        if function is squares:
+            terms = [2 * (builder.sub(builder.mul(values, gains), shifts),)]
+        elif function is nibble_dots:
+            terms.append((builder.lshr(values, shorts([4] * 2 * LANES)), gains))
+        for factors in terms:
+            builder.store(
+                builder.add(builder.load(total), _paired_products(builder, *factors)), total
+            )
     return builder.sitofp(builder.load(total), _VECTOR)
 
 
@@ -192,9 +221,8 @@ _compile(load, _lanes, _load, types.Array, types.Integer)
 _compile(store, types.none, _store, types.Array, types.Integer, _LanesType)
 _compile(root, _lanes, _root, _LanesType)
 _compile(lowest, types.float32, _lowest, _LanesType)
-for _sum in squares, dots:
-    _build = partial(_summed, _sum is squares)
-    _compile(_sum, _lanes, _build, types.Integer, types.Array, *3 * [types.Integer])
+for _sum in squares, dots, nibble_dots:
+    _compile(_sum, _lanes, partial(_summed, _sum), types.Integer, types.Array, *3 * [types.Integer])
 for _function, _build in [
     (operator.add, _arithmetic("fadd")),
     (operator.iadd, _arithmetic("fadd")),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.lanes import LANES
+from napari_bpt_retrieval.engine.lanes import LANES, side_by_side
 from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 Longs = NDArray[np.int64]
@@ -19,12 +19,8 @@ Bytes = NDArray[np.int8]
 
 
 def in_strips(features: Doubles) -> Bytes:
-    """Round (n_nodes, k) values to bytes, and lay nodes side by side: (strips, k / 2, LANES, 2)."""
-    n_nodes, width = features.shape
-    rows = np.zeros((-(-n_nodes // LANES) * LANES, width + width % 2), np.int8)
-    rows[:n_nodes, :width] = np.clip(np.rint(features), -127, 127)
-    pairs = rows.view(np.int16).reshape(-1, LANES, rows.shape[1] // 2).transpose(0, 2, 1)
-    return np.ascontiguousarray(pairs)[..., None].view(np.int8)
+    """Round (n_nodes, k) values to bytes, and lay the nodes side by side."""
+    return side_by_side(np.clip(np.rint(features), -127, 127).astype(np.int8))
 
 
 class Columns(Protocol):

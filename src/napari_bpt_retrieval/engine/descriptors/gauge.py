@@ -86,10 +86,12 @@ class Gauge:
         strips = np.flatnonzero(ceilings >= 0)
         self._run(block, strips, block.strip_nodes[strips], ceilings[strips], totals)
 
-    def of(self, block: Block, nodes: Longs) -> Floats:
+    def of(self, block: Block, nodes: Longs, start: Floats | float = 0) -> Floats:
+        """Return the nodes' totals from `start`, rounded just as `add` does."""
         strips, lanes = block.lanes_of(nodes)
         strips, places = np.unique(strips, return_inverse=True)
         totals = np.zeros(len(strips) * LANES, np.float32)
+        totals[LANES * places + lanes] = start
         ceilings = np.full(len(strips), np.inf, np.float32)
         self._run(block, strips, LANES * np.arange(len(strips)), ceilings, totals)
         return np.asarray(totals[LANES * places + lanes], np.float32)

@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
 from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.lanes import LANES, nibble_dots, side_by_side, store
 from napari_bpt_retrieval.engine.tree import Pixels, Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
@@ -26,6 +27,7 @@ Codes = NDArray[np.uint8]
 Links = NDArray[np.uint16]  # rows of (leaf, patch, pixels in both)
 
 _STEP = 0.335  # standard deviations: the best even step for 16 levels of a normal variable
+_LARGEST_STEP = 1900  # 17 times this fits 16 bits
 _PENALTY = 0.003
 _COVERAGE_WEIGHT = 0.35
 _REPULSION = 0.15
@@ -58,10 +60,10 @@ class Learned(ItemwiseDescriptor[_Directions]):
         dinov2.load_model(self.model)
 
     def recall(self, pixels: Pixels, block: Block, item: int) -> None:
-        codes = block.of_item("learned.codes", item)
-        grid = dinov2.patch_grid(pixels.channels.shape[1:], 2 * codes.shape[1])
-        require(len(codes) == grid[0] * grid[1])
-        _recent_codes[pixels] = codes.reshape(*grid, -1).copy()
+        codes = _codes_of(block, item)
+        rows, columns = dinov2.patch_grid(pixels.channels.shape[1:], 2 * codes.shape[1])
+        require(len(codes) >= rows * columns)
+        _recent_codes[pixels] = codes[: rows * columns].reshape(rows, columns, -1).copy()
 
     def describe(self, scene: Scene) -> Arrays:
         pixels, labels = scene.pixels, scene.leaves.partition.labels
@@ -76,7 +78,11 @@ class Learned(ItemwiseDescriptor[_Directions]):
         links = np.column_stack([*np.divmod(pairs, len(codes)), counts]).astype(np.uint16)
         means = scene.node_means(_leaf_features(codes, links, scene.tree.n_leaves))
         lengths = np.linalg.norm(means, axis=1).astype(np.float32)
-        return {"learned.codes": codes, "learned.links": links, "learned.length": lengths}
+        return {
+            "learned.codes": side_by_side(codes),
+            "learned.links": links,
+            "learned.length": lengths,
+        }
 
     def probe(
         self, example: Specimen, marks: Sequence[Specimen], matching: Matching
@@ -84,7 +90,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
         means, lessons = [], []
         for specimen in (example, *marks):
             block, item, inside = specimen.block, specimen.item, specimen.leaves
-            codes, links = (block.of_item(f"learned.{name}", item) for name in ("codes", "links"))
+            codes, links = _codes_of(block, item), block.of_item("learned.links", item)
             features, area = _leaf_features(codes, links, len(inside)), block.leaf_areas(item)
             means.append(_unit((area * inside) @ features))
             if specimen.grade > 0:  # a rejected mask often lies on the right thing
@@ -104,16 +110,19 @@ class Learned(ItemwiseDescriptor[_Directions]):
 
     def _run(self, probe: _Directions, block: Block, items: Longs, distances: Floats) -> Doubles:
         codes, links = (block.columns.array(f"learned.{name}") for name in ("codes", "links"))
-        require(2 * codes.shape[1] == len(probe.mean) and links.shape[1] == 3)
+        require(codes.shape[1:] == (len(probe.mean) // 4, LANES, 2) and links.shape[1] == 3)
+        require(codes.dtype == np.uint8 and codes.flags.c_contiguous)
         directions = np.stack([probe.mean, probe.telling])
-        # Whole numbers, because only their sums may be reordered into vector instructions.
-        units = np.maximum(abs(directions).max(axis=1), 1e-12) / 2000
-        whole = np.rint(directions / units[:, None]).astype(np.int16)
+        units = np.maximum(abs(directions).max(axis=1), 1e-12) / _LARGEST_STEP
+        whole = np.rint(directions / units[:, None])
         gains = units * _STEP / np.sqrt(len(probe.mean))
         offsets = np.array([0, probe.offset]) - 7.5 * whole.sum(axis=1) * gains
+        low, high = (half.reshape(-1, 2) for half in np.hsplit(whole, 2))
+        # A byte counts its high half 16 times over.
+        pairs = np.stack([high - 16 * low, 0 * low, low], axis=1).astype(np.int16, order="C")
         evidence = _score_items(
-            codes, np.array(block.columns.offsets("learned.codes")), links,
-            np.array(block.columns.offsets("learned.links")), whole, gains, offsets,
+            codes.ctypes.data, np.array(block.columns.offsets("learned.codes")), links,
+            np.array(block.columns.offsets("learned.links")), pairs, gains, offsets,
             block.per_node("learned.length"), block.spans, block.node_starts, block.leaf_starts,
             items, distances,
         )  # fmt: skip
@@ -145,6 +154,12 @@ def decode(codes: Codes) -> Floats:
     return np.asarray(levels * np.float32(_STEP / levels.shape[1] ** 0.5), np.float32)
 
 
+def _codes_of(block: Block, item: int) -> Codes:
+    """Return an item's patches as rows, and then those that fill up its last strip."""
+    strips = block.of_item("learned.codes", item)
+    return np.asarray(strips.transpose(0, 2, 1, 3).reshape(-1, 2 * strips.shape[1]), np.uint8)
+
+
 def _leaf_features(codes: Codes, links: Links, n_leaves: int) -> Floats:
     from scipy.sparse import csr_array
 
@@ -157,46 +172,51 @@ def _leaf_features(codes: Codes, links: Links, n_leaves: int) -> Floats:
 
 @kernel
 def _score_items(
-    codes: Codes, code_starts: Longs, links: Links, link_starts: Longs,
-    directions: NDArray[np.int16], gains: Doubles, offsets: Doubles, lengths: Floats,
+    address: int, code_starts: Longs, links: Links, link_starts: Longs,
+    pairs: NDArray[np.int16], gains: Doubles, offsets: Doubles, lengths: Floats,
     spans: NDArray[np.uint16], node_starts: Longs, leaf_starts: Longs, items: Longs,
     distances: Floats,
 ) -> Doubles:  # fmt: skip
     # Returns the last item's leaf evidence.
-    half, evidence = codes.shape[1], np.empty(0)
+    count, evidence = len(pairs) // 2, np.empty(0)
+    stride = count * 2 * LANES
     for item in items:
-        n_patches = code_starts[item + 1] - code_starts[item]
-        dots = np.empty((n_patches, 2))
-        for patch in range(n_patches):
-            row = codes[code_starts[item] + patch]
+        n_patches = LANES * (code_starts[item + 1] - code_starts[item])
+        dots = np.empty((2, n_patches), np.float32)
+        for first in range(0, n_patches, LANES):
+            at = address + (code_starts[item] + first // LANES) * stride
             for which in range(2):
-                low, high = directions[which, :half], directions[which, half:]
-                total = np.int32(0)
-                for i in range(half):
-                    total = np.int32(total + np.int16(row[i] & 15) * np.int32(low[i]))
-                    total = np.int32(total + np.int16(row[i] >> 4) * np.int32(high[i]))
-                dots[patch, which] = total * gains[which] + offsets[which]
+                found = nibble_dots(at, pairs, which * count, count, at + stride)
+                store(dots, which * n_patches + first, found * gains[which] + offsets[which])
         n_leaves = leaf_starts[item + 1] - leaf_starts[item]
         sums = np.zeros((n_leaves + 1, 3))  # pixels, and both dot products; then running totals
-        for link in range(link_starts[item], link_starts[item + 1]):
-            leaf, patch, pixels = links[link, 0], links[link, 1], links[link, 2]
+        own = links[link_starts[item] : link_starts[item + 1]]
+        for link in range(len(own)):
+            leaf, patch, pixels = own[link, 0], own[link, 1], np.float32(own[link, 2])
             if leaf < n_leaves and patch < n_patches:
                 sums[leaf + 1, 0] += pixels
-                sums[leaf + 1, 1] += pixels * dots[patch, 0]
-                sums[leaf + 1, 2] += pixels * dots[patch, 1]
+                sums[leaf + 1, 1] += pixels * dots[0, patch]
+                sums[leaf + 1, 2] += pixels * dots[1, patch]
         evidence, peak = np.empty(n_leaves), 0.3
         for leaf in range(n_leaves):
             evidence[leaf] = sums[leaf + 1, 2] / sums[leaf + 1, 0]
             peak = max(peak, min(evidence[leaf], 1.0))
+        area = along = believed = 0.0
         for leaf in range(n_leaves):
-            belief = min(max(2.5 * evidence[leaf] / peak - 1, 0.0), 1.0)
-            sums[leaf + 1, 2] = belief * sums[leaf + 1, 0]
+            belief = min(max(2.5 / peak * evidence[leaf] - 1, 0.0), 1.0)
+            area, along = area + sums[leaf + 1, 0], along + sums[leaf + 1, 1]
+            believed += belief * sums[leaf + 1, 0]
+            sums[leaf + 1, 0], sums[leaf + 1, 1], sums[leaf + 1, 2] = area, along, believed
+        nodes = slice(node_starts[item], node_starts[item + 1])
+        ranges, norms, out = spans[nodes], lengths[nodes], distances[nodes]
+        totals = np.empty((3, len(out)), np.float32)
+        for node in range(len(out)):
             for column in range(3):
-                sums[leaf + 1, column] += sums[leaf, column]
-        for node in range(node_starts[item], node_starts[item + 1]):
-            start, stop = spans[node, 0], spans[node, 1]
-            area, covered = sums[stop, 0] - sums[start, 0], sums[stop, 2] - sums[start, 2]
-            cosine = (sums[stop, 1] - sums[start, 1]) / (area * lengths[node])
-            overlap = min(covered / (area + sums[n_leaves, 2] - covered), 1.0)
-            distances[node] = np.sqrt(max(1 - cosine, 0.0)) + _COVERAGE_WEIGHT * (1 - overlap)
+                totals[column, node] = sums[ranges[node, 1], column] - sums[ranges[node, 0], column]
+        one, everywhere = np.float32(1), np.float32(believed)
+        for node in range(len(out)):  # apart from the loop above, so that it vectorises
+            size, covered = totals[0, node], totals[2, node]
+            angle = np.sqrt(max(one - totals[1, node] / (size * norms[node]), np.float32(0)))
+            overlap = min(covered / (size + everywhere - covered), one)
+            out[node] = angle + np.float32(_COVERAGE_WEIGHT) * (one - overlap)
     return evidence

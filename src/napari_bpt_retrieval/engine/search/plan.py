@@ -44,13 +44,13 @@ class RegionCost:
 
         `barred` gives 0 for each node, or ∞ to skip it, and then LANES more values.
         """
-        least = None
+        least, items = None, np.flatnonzero(ceilings >= 0)
         for gauge, others in self._gauged:
             totals = barred()
-            gauge.add(block, ceilings, totals)
-            totals = totals[: block.n_nodes]
             for descriptor, probe, factor in others:
-                descriptor.add_bounds(probe, block, np.flatnonzero(ceilings >= 0), factor, totals)
+                descriptor.add_bounds(probe, block, items, factor, totals[: block.n_nodes])
+            gauge.add(block, ceilings, totals)  # last, since it can stop at a ceiling
+            totals = totals[: block.n_nodes]
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
         return least
@@ -58,10 +58,8 @@ class RegionCost:
     def costs(self, block: Block, nodes: Longs) -> Floats:
         least = np.full(len(nodes), np.inf, np.float32)
         for gauge, others in self._gauged if len(nodes) else ():
-            totals = gauge.of(block, nodes)
-            for term in others:
-                totals += term.costs(block, nodes)
-            np.minimum(least, totals, out=least)
+            totals = sum(term.costs(block, nodes) for term in others)
+            np.minimum(least, gauge.of(block, nodes, totals), out=least)
         return least
 
     def parts(self, block: Block, node: int) -> dict[str, float]:

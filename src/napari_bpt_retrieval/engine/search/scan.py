@@ -34,7 +34,7 @@ def scan(
     stop: threading.Event | None = None,
 ) -> Scan:
     """Find the `wanted` cheapest targets that cost no more than `threshold`."""
-    sizes = [np.count_nonzero(scope.limits) for scope in scopes]
+    sizes = [int(np.count_nonzero(scope.limits)) for scope in scopes]
     reaches, found = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf), list[Found]()
     proven, seen, width = True, 0, 1
     while numbers := [number for number, reach in reaches.items() if reach < threshold]:
