@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from drawn import RED, SHAPE, disc, iou, labelled, picture
+from drawn import RED, SHAPE, disc, iou, labelled, mottled, picture
 
 from napari_bpt_retrieval import Collection, SearchSettings
 from napari_bpt_retrieval.engine.search.margins import narrowed, widened
@@ -28,7 +28,7 @@ def test_a_circled_blur_comes_back_as_far_as_it_fades_unless_the_margin_is_set(b
         results = blurred.search(spots((60, 80)), CIRCLE, 3, 1, SearchSettings(**settings))
         return next(hit.mask() for hit in results if hit.path.name == "one")
 
-    assert iou(mask(), disc((40, 50), 19)) > 0.7  # there the glow is down to 3%
+    assert iou(mask(), disc((40, 50), 20)) > 0.7  # there the glow is all but gone
     assert (mask(margin=0) > 0).sum() < 0.6 * (mask() > 0).sum()
 
 
@@ -36,6 +36,16 @@ def test_a_circled_sharp_thing_gets_no_margin():
     collection = Collection.from_arrays({"a": picture((disc((50, 50), 13), RED), seed=1)})
     hit = collection.search(picture((disc((60, 80), 13), RED)), CIRCLE)[0]
     assert iou(hit.mask(), disc((50, 50), 13)) > 0.9
+
+
+def test_a_shadow_on_a_busy_ground_is_no_blur():
+    def shaded(centre, seed):
+        ground = (30 + 220 * mottled(seed, SHAPE)[0]) * (1 - 0.4 * disc(centre, 19))
+        return np.where(disc(centre, 12), 60, ground).astype(np.uint8)
+
+    image = Collection.from_arrays({"a": shaded((50, 60), 1)}).query_image(shaded((60, 80), 2))
+    paint, thing = image.patch_of(CIRCLE), image.patch_of(labelled(disc((60, 80), 12)))
+    assert image.margin(paint, thing) == 0
 
 
 def test_margins_share_no_pixel_and_marks_on_them_hold(blurred):

@@ -11,34 +11,36 @@ from napari_bpt_retrieval.engine.search.grid import Labels
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
 from napari_bpt_retrieval.engine.tree import Scene
 
-_FADED = 0.03  # of the object's contrast
+# As shares of the object's contrast: what is left of a blur at _LEAST_BLUR pixels and at its end,
+# and the most that the background may vary, or else a shadow or a neighbour looks like a blur.
+_BLURRED, _FADED, _CALM = 0.1, 0.01, 0.25
 _LEAST_BLUR = 4  # working pixels; a sharp edge fades sooner
 _BEYOND = 3  # working pixels outside the paint that show the background
 
 
 def blur_within(thing: Mask, paint: Mask, n_pieces: int, scene: Scene) -> int:
-    """Return for how many pixels a thing goes on fading inside its paint; 0 if it is sharp."""
+    """Return for how many pixels a thing goes on fading inside its paint; 0 unless it is a blur."""
     from scipy import ndimage
 
     looseness = (np.sqrt(paint.sum()) - np.sqrt(thing.sum())) / np.sqrt(np.pi * max(n_pieces, 1))
-    if looseness < _LEAST_BLUR or n_pieces == 0:
+    widest = int(min(looseness, scene.smallest))
+    if widest < _LEAST_BLUR or n_pieces == 0:
         return 0
     top, left, bottom, right = bounding_box(thing)
     pad = int(looseness) + _BEYOND + 1
     near = np.s_[max(top - pad, 0) : bottom + pad, max(left - pad, 0) : right + pad]
     away = np.ceil(ndimage.distance_transform_edt(~thing[near]))
     values = np.moveaxis(scene.pixels.balanced, 0, 2)[near]
-    beyond = values[(away > looseness) & (away <= looseness + _BEYOND)]
-    if len(beyond) == 0:
+    beyond = (away > looseness) & (away <= looseness + _BEYOND)
+    if not beyond.any():
         return 0
-    values = values - np.median(beyond, axis=0)
+    values = values - np.median(values[beyond], axis=0)
     contrast = values[away == 0].mean(axis=0)
-    levels, width = values @ contrast, 0
-    while width + 1 <= min(looseness, scene.smallest):
-        if np.median(levels[away == width + 1]) <= _FADED * (contrast @ contrast):
-            break
-        width += 1
-    return width if width >= _LEAST_BLUR else 0
+    if np.median(np.linalg.norm(values[beyond], axis=1)) >= _CALM * np.linalg.norm(contrast):
+        return 0
+    levels = values @ contrast / (contrast @ contrast)
+    rings = np.array([np.median(levels[away == at]) for at in range(1, widest + 1)])
+    return int(np.cumprod(rings > _FADED).sum()) if rings[:_LEAST_BLUR].min() > _BLURRED else 0
 
 
 def widened(labels: Labels, width: float, others: Mask | None = None) -> Labels:
