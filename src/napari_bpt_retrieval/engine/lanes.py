@@ -2,7 +2,8 @@
 
 numba vectorises only some loops, and keeps their partial sums in memory. These values are LLVM
 vectors, which stay in registers on any processor. They take +, -, * and /, also with a number.
-Each function's body is what it does, and runs when compilation is turned off.
+Each function's body is what it does, and runs when compilation is turned off. Kernels cached
+on disk miss an edit here: delete their `__pycache__`.
 """
 
 # mypy: allow-untyped-calls

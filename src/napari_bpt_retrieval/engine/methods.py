@@ -116,7 +116,7 @@ def get_method(name: str, model: str | None = None) -> Method:
     """Return the method called `name`. `model` names the learned method's weights."""
     if name == "learned":
         descriptors = (*DEFAULT.descriptors, Learned(38, model or DEFAULT_MODEL))
-        return replace(DEFAULT, name=name, descriptors=descriptors)
+        return replace(DEFAULT, name=name, descriptors=descriptors, missing_cost=0.72)
     if name not in METHOD_NAMES:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHOD_NAMES)}.")
     return CLASSIC if name == "classic" else DEFAULT

@@ -52,6 +52,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
     name, label = "learned", "Learned look"
     tooltip = "What a pretrained network (DINOv2) sees in the region."
     smallest_scale = 0.3
+    gain_in_layout = 0.4
     needs_model = True
 
     model: str = dinov2.DEFAULT_MODEL
