@@ -9,7 +9,7 @@ from skimage.transform import rescale
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.descriptors import Matching, Specimen, dinov2, learned
 from napari_bpt_retrieval.engine.errors import MissingExtraError
-from napari_bpt_retrieval.engine.search import Catalogue
+from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
 
 LEARNED = IndexSettings(method="learned")
 
@@ -45,6 +45,19 @@ def test_it_knows_a_face_in_other_colours(photos):
     assert iou(results[0].mask(), face[:, ::-1]) > 0.6
     assert results[0].regions[0].terms["learned"] > 0
     assert results.refine([results[0]], [results[1]])[0].key == results[0].key
+
+
+def test_an_unpainted_twin_in_the_query_is_not_taken_for_background(photos):
+    portrait = halved(data.astronaut())[:140, 40:190]
+    rows, columns = np.mgrid[:140, :300]
+    face, twin = (np.hypot((rows - 59) / 30, (columns - at) / 23) < 1 for at in (72, 222))
+    example = Example.of(np.hstack([portrait, portrait]), face.astype(np.uint8), photos.index)
+    request = Request((example,), SearchSettings(exact_paint=True))
+    (term,) = Search(Catalogue(photos.index), request).plan.regions[0].examples[0][-1:]
+    view = example.image.view((0, 0, 140, 300))
+    evidence = term.descriptor.leaf_evidence(term.probe, view.block, 0)
+    evidence = evidence[view.scene.leaves.partition.labels]
+    assert evidence[twin].mean() > 0.85 * evidence[face].mean()
 
 
 def test_an_indexed_picture_is_searched_the_same_without_the_network(photos, monkeypatch):

@@ -162,6 +162,16 @@ def test_touching_look_alikes_stay_apart_and_hits_share_no_pixel(crowded_query):
     assert not any((one & other).any() for one, other in itertools.combinations(masks, 2))
 
 
+def test_a_sliver_beside_a_better_hit_is_no_hit():
+    thing, crumb, apart = disc((60, 80), 30), disc((60, 115), 6), disc((20, 20), 6)
+    field = picture((thing, RED), (crumb, BLUE), (apart, BLUE))
+    results = Collection.from_arrays({"f": field}).search(
+        field[::-1], labelled(thing[::-1]), 200, settings=SearchSettings(weights={"size": 0})
+    )
+    best = [max(iou(hit.mask(), each) for hit in results) for each in (thing, apart, crumb)]
+    assert min(best[:2]) > 0.7 > best[2]
+
+
 def test_all_within_a_cutoff_is_the_start_of_the_ranking(spots):
     results = spots.search(*RED_SPOT, top=25)
     within = results.rerun(top=None, cutoff=results[14].distance)

@@ -27,7 +27,7 @@ _FADED = 0.25  # of a part's usual weight: under that, it fades out of this desc
 class Distinctness(GaugedDescriptor[Slope]):
     """How far a node falls short of the query, on the way from the ordinary to the query."""
 
-    name, label = "distinctness", "What sets it apart"
+    name, label = "distinctness", "Distinctness"
     tooltip = "Whether a region differs from most others in the way that the query does."
     fixed_scale = 1.0
     gain_in_layout = 0.7

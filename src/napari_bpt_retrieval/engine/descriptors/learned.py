@@ -31,6 +31,7 @@ _LARGEST_STEP = 1900  # 17 times this fits 16 bits
 _PENALTY = 0.003
 _COVERAGE_WEIGHT = 0.35
 _REPULSION = 0.15
+_ALIKE = 0.5  # of the way from the background's likeness to the object's own
 # A query's image is described twice, as it is and with its paint; the model runs once.
 _recent_codes: WeakKeyDictionary[Pixels, Codes] = WeakKeyDictionary()
 
@@ -95,7 +96,8 @@ class Learned(ItemwiseDescriptor[_Directions]):
             features, area = _leaf_features(codes, links, len(inside)), block.leaf_areas(item)
             means.append(_unit((area * inside) @ features))
             if specimen.grade > 0:  # a rejected mask often lies on the right thing
-                sides = [area * side / max(float(area @ side), 1) for side in (inside, ~inside)]
+                outside = ~(inside | _look_alikes(specimen, features, means[-1]))
+                sides = [area * side / max(float(area @ side), 1) for side in (inside, outside)]
                 lessons.append((features, specimen.grade * sides[0], specimen.grade * sides[1]))
         grades = np.array([1.0, *(mark.grade for mark in marks)])
         liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)
@@ -128,6 +130,21 @@ class Learned(ItemwiseDescriptor[_Directions]):
             items, distances,
         )  # fmt: skip
         return evidence
+
+
+def _look_alikes(specimen: Specimen, features: Floats, mean: Doubles) -> NDArray[np.bool_]:
+    """Return the leaves that are like the specimen, in groups that lie apart from it."""
+    from scipy.sparse import coo_array, csgraph
+
+    inside, areas = specimen.leaves, specimen.block.leaf_areas(specimen.item)
+    likeness = features @ mean
+    own, other = (areas * s @ likeness / max(float(areas @ s), 1) for s in (inside, ~inside))
+    alike = inside | (likeness > other + _ALIKE * (own - other))
+    ends = specimen.block.leaf_edges(specimen.item)[:, :2]
+    ends = ends[alike[ends].all(axis=1)]
+    links = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(inside),) * 2)
+    groups = csgraph.connected_components(links, directed=False)[1]
+    return np.asarray(alike & ~np.isin(groups, groups[inside]))
 
 
 def _unit(vector: Doubles) -> Doubles:

@@ -72,7 +72,9 @@ class Searcher:
         return self.request is not None and self.request.within is not None
 
     def search(self) -> None:
-        self._notices.clear("search", "partial", "reopen", "open", "saved", "export", "pick")
+        self._notices.clear(
+            "search", "partial", "reopen", "open", "saved", "export", "pick", "rebuilt"
+        )
         self._query.read_again()
         self.waiting = self._asked = True
         self._proceed()

@@ -57,9 +57,10 @@ class WhyBars(QWidget):
         font.setPixelSize(HEADER - 4)
         painter.setFont(font)
         width = self.width() / len(names)
+        room = int(width) - 2
         for column, name in enumerate(names):
             title = name.lower().replace("layout ", "rel. ")
-            title = painter.fontMetrics().elidedText(title, Qt.TextElideMode.ElideRight, int(width))
+            title = painter.fontMetrics().elidedText(title, Qt.TextElideMode.ElideRight, room)
             painter.drawText(QRectF(column * width, 0, width, HEADER), title)
             for number, (label, terms) in enumerate(self.rows):
                 bar = QRectF(column * width, HEADER + number * BAR, width - 4, BAR - 2)

@@ -15,6 +15,9 @@ from napari_bpt_retrieval.engine.search.margins import widened
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.plan import Target
+from napari_bpt_retrieval.engine.tree.partition import Doubles
+
+_SLIVER = 0.1  # of the area of both the query and a better hit
 
 
 class TileMasks:
@@ -28,6 +31,7 @@ class TileMasks:
     ) -> None:
         self.tile, self._labels, self._models, self._disjoint = tile, labels, models, disjoint
         self._taken: Mask | None = None
+        self._beside: Doubles | None = None  # by leaf: the area of the largest hit that it touches
         self._waiting: Target | None = None
         self._leaves: dict[Target, NDArray[np.uint8]] = {}  # packed: a count can have many
         self._refiners: dict[int, Refiner] = {}
@@ -36,16 +40,25 @@ class TileMasks:
     def reserve(self, leaves: Mask) -> None:
         """Keep leaves from all later targets."""
         self._taken = leaves if self._taken is None else self._taken | leaves
+        if self._models:
+            ends = self.tile.block.leaf_edges(self.tile.item)[:, :2]
+            around = ends[leaves[ends].any(axis=1)]
+            beside = np.zeros(len(leaves)) if self._beside is None else self._beside
+            beside[around] = np.maximum(beside[around], self.tile.leaf_areas @ leaves)
+            self._beside = beside
 
     def is_absorbed(self, target: Target) -> bool:
-        """Whether better hits hold half of the target, or all of one of its regions."""
+        """Whether better hits hold half of it, or a whole region, or it is a sliver beside one."""
         self._settle_waiting()
         if self._taken is None:
             return False
         areas = self.tile.leaf_areas
         seeds = [seed for seed in self._seeds(target) if seed.any()]
         free = [areas @ (seed & ~self._taken) for seed in seeds]
-        return bool(min(free) == 0 or 2 * sum(free) <= sum(areas @ seed for seed in seeds))
+        area = sum(areas @ seed for seed in seeds)
+        beside = 0 if self._beside is None else self._beside[np.any(seeds, axis=0)].max()
+        is_sliver = area < _SLIVER * min(beside, sum(model.area for model in self._models))
+        return bool(min(free) == 0 or 2 * sum(free) <= area or is_sliver)
 
     def admit(self, target: Target) -> None:
         """Make the target a hit. Its leaves are only worked out if a later one might want them."""
