@@ -20,8 +20,8 @@ from quality import ALL_HITS
 from scipy import ndimage
 from skimage.feature import peak_local_max
 
-from napari_bpt_retrieval.engine.descriptors import dinov2
-from napari_bpt_retrieval.engine.descriptors.learned import decode
+from napari_bpt_retrieval.engine.descriptors import Block, dinov2
+from napari_bpt_retrieval.engine.descriptors.patch_codes import codes_of, decode
 from napari_bpt_retrieval.engine.images import bounding_box, slices_of
 
 
@@ -72,11 +72,11 @@ def stored_patches(collection):
     grids = {}
     for segment in collection.index.segments:
         for item in segment.live_indices():
-            patches = decode(segment.item_array(item, "learned.codes"))
+            patches = decode(codes_of(Block(segment), item))
             shape = segment.item(item).image_shape
             patches /= np.linalg.norm(patches, axis=1, keepdims=True)
             grid = dinov2.patch_grid(shape, patches.shape[1])
-            grids[segment.paths[item]] = patches.reshape(*grid, -1), shape
+            grids[segment.paths[item]] = patches[: np.prod(grid)].reshape(*grid, -1), shape
     return grids
 
 

@@ -19,7 +19,7 @@ from judged import FOUR, Task, arguments, report
 from quality import MARKED, RIGHT
 
 from napari_bpt_retrieval import SearchSettings
-from napari_bpt_retrieval.engine.descriptors import vector
+from napari_bpt_retrieval.engine.descriptors import distinctness, vector
 from napari_bpt_retrieval.engine.search.feedback import inverse_square_weights
 
 ROUNDS = 3
@@ -45,7 +45,7 @@ def rocchio(first, latest, marks):
         liked = np.vstack([example, rows[grades > 0]]).mean(axis=0)
         return (2 * liked - rows[grades < 0].mean(axis=0) if (grades < 0).any() else liked), 1.0
 
-    with mock.patch.object(vector, "_learn", moved):
+    with mock.patch.object(vector, "learn", moved), mock.patch.object(distinctness, "learn", moved):
         return first.rerun(marks=tuple(marks))
 
 

@@ -7,7 +7,7 @@ from skimage import data
 from skimage.transform import rescale
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
-from napari_bpt_retrieval.engine.descriptors import Matching, Specimen, dinov2, learned
+from napari_bpt_retrieval.engine.descriptors import Matching, Specimen, dinov2, learned, patch_codes
 from napari_bpt_retrieval.engine.errors import MissingExtraError
 from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
 
@@ -31,7 +31,7 @@ def test_four_bits_keep_the_angles_between_patches():
     features = np.random.default_rng(0).normal(size=(50, 384)).astype(np.float32)
     features[:, 7] += 9  # a network's features have a few large ones
     features /= np.linalg.norm(features, axis=1, keepdims=True)
-    stored = learned.decode(learned._encode(features))
+    stored = patch_codes.decode(patch_codes.encode(features))
     assert abs(stored @ stored.T - features @ features.T).mean() < 0.01
 
 
@@ -76,7 +76,7 @@ def test_the_kernel_matches_numpy_and_the_features_are_stored_compactly(photos):
     assert sum(array.nbytes for array in arrays) < 200_000
     areas, nodes = block.leaf_areas(0), np.arange(block.node_starts[1])
     probe = descriptor.probe(Specimen.of_node(block, nodes[-20]), (), Matching((False,), (1.0,)))
-    features = learned._leaf_features(learned._codes_of(block, 0), arrays[1], len(areas))
+    features = patch_codes.leaf_features(patch_codes.codes_of(block, 0), arrays[1], len(areas))
     evidence = features @ probe.telling + probe.offset
     assert descriptor.leaf_evidence(probe, block, 0) == pytest.approx(evidence, abs=0.01)
     means = np.array([areas[a:b] @ features[a:b] for a, b in block.item_spans(0)])

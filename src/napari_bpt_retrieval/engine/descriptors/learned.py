@@ -1,20 +1,20 @@
 """A pretrained model's patch features, pooled over regions.
 
-Patches are stored, not nodes: 4 bits a feature, after a fixed rotation that evens out their
-spread. A dot product with a node's mean is a sum over its leaves, and so over patches.
+Patches are stored, not nodes. A dot product with a node's mean is a sum over its leaves, and so
+over patches.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.descriptors import dinov2
+from napari_bpt_retrieval.engine.descriptors import dinov2, patch_codes
 from napari_bpt_retrieval.engine.descriptors.base import ItemwiseDescriptor, Matching, Specimen
 from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
+from napari_bpt_retrieval.engine.descriptors.patch_codes import Codes, Links
 from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.kernels import kernel
@@ -23,10 +23,6 @@ from napari_bpt_retrieval.engine.tree import Pixels, Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
 
-Codes = NDArray[np.uint8]
-Links = NDArray[np.uint16]  # rows of (leaf, patch, pixels in both)
-
-_STEP = 0.335  # standard deviations: the best even step for 16 levels of a normal variable
 _LARGEST_STEP = 1900  # 17 times this fits 16 bits
 _PENALTY = 0.003
 _COVERAGE_WEIGHT = 0.35
@@ -62,7 +58,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
         dinov2.load_model(self.model)
 
     def recall(self, pixels: Pixels, block: Block, item: int) -> None:
-        codes = _codes_of(block, item)
+        codes = patch_codes.codes_of(block, item)
         rows, columns = dinov2.patch_grid(pixels.channels.shape[1:], 2 * codes.shape[1])
         require(len(codes) >= rows * columns)
         _recent_codes[pixels] = codes[: rows * columns].reshape(rows, columns, -1).copy()
@@ -70,7 +66,9 @@ class Learned(ItemwiseDescriptor[_Directions]):
     def describe(self, scene: Scene) -> Arrays:
         pixels, labels = scene.pixels, scene.leaves.partition.labels
         if pixels not in _recent_codes:
-            _recent_codes[pixels] = _encode(dinov2.patch_features(self.model, pixels.rgb()))
+            _recent_codes[pixels] = patch_codes.encode(
+                dinov2.patch_features(self.model, pixels.rgb())
+            )
         rows, columns, width = _recent_codes[pixels].shape
         codes = _recent_codes[pixels].reshape(-1, width)
         patch_row = np.arange(labels.shape[0]) * rows // labels.shape[0]
@@ -78,7 +76,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
         pairs = labels.astype(np.int64) * len(codes) + patch_row[:, None] * columns + patch_column
         pairs, counts = np.unique(pairs[labels >= 0], return_counts=True)
         links = np.column_stack([*np.divmod(pairs, len(codes)), counts]).astype(np.uint16)
-        means = scene.node_means(_leaf_features(codes, links, scene.tree.n_leaves))
+        means = scene.node_means(patch_codes.leaf_features(codes, links, scene.tree.n_leaves))
         lengths = np.linalg.norm(means, axis=1).astype(np.float32)
         return {
             "learned.codes": side_by_side(codes),
@@ -92,8 +90,11 @@ class Learned(ItemwiseDescriptor[_Directions]):
         means, lessons = [], []
         for specimen in (example, *marks):
             block, item, inside = specimen.block, specimen.item, specimen.leaves
-            codes, links = _codes_of(block, item), block.of_item("learned.links", item)
-            features, area = _leaf_features(codes, links, len(inside)), block.leaf_areas(item)
+            codes, links = patch_codes.codes_of(block, item), block.of_item("learned.links", item)
+            features, area = (
+                patch_codes.leaf_features(codes, links, len(inside)),
+                block.leaf_areas(item),
+            )
             means.append(_unit((area * inside) @ features))
             if specimen.grade > 0:  # a rejected mask often lies on the right thing
                 outside = ~(inside | _look_alikes(specimen, features, means[-1]))
@@ -118,7 +119,7 @@ class Learned(ItemwiseDescriptor[_Directions]):
         directions = np.stack([probe.mean, probe.telling])
         units = np.maximum(abs(directions).max(axis=1), 1e-12) / _LARGEST_STEP
         whole = np.rint(directions / units[:, None])
-        gains = units * _STEP / np.sqrt(len(probe.mean))
+        gains = units * patch_codes.STEP / np.sqrt(len(probe.mean))
         offsets = np.array([0, probe.offset]) - 7.5 * whole.sum(axis=1) * gains
         low, high = (half.reshape(-1, 2) for half in np.hsplit(whole, 2))
         # A byte counts its high half 16 times over.
@@ -149,43 +150,6 @@ def _look_alikes(specimen: Specimen, features: Floats, mean: Doubles) -> NDArray
 
 def _unit(vector: Doubles) -> Doubles:
     return vector / max(float(np.linalg.norm(vector)), 1e-12)
-
-
-@cache
-def _signs(count: int) -> Floats:
-    # Squares modulo a prime look random, and unlike a generator's stream can never change.
-    return np.array([1 - 2 * (pow(i + 2, 5003, 10007) != 1) for i in range(count)], np.float32)
-
-
-def _encode(features: Floats) -> Codes:
-    from scipy.fft import dct
-
-    count = features.shape[-1]
-    even = dct(features * _signs(count), norm="ortho") * np.sqrt(count)
-    levels = np.clip(np.floor(even / _STEP) + 8, 0, 15).astype(np.uint8)
-    return np.asarray(levels[..., : count // 2] | levels[..., count // 2 :] << 4, np.uint8)
-
-
-def decode(codes: Codes) -> Floats:
-    """Return stored patches' features, still rotated, which changes no angle."""
-    levels = np.hstack([codes & 15, codes >> 4]).astype(np.float32) - np.float32(7.5)
-    return np.asarray(levels * np.float32(_STEP / levels.shape[1] ** 0.5), np.float32)
-
-
-def _codes_of(block: Block, item: int) -> Codes:
-    """Return an item's patches as rows, and then those that fill up its last strip."""
-    strips = block.of_item("learned.codes", item)
-    return np.asarray(strips.transpose(0, 2, 1, 3).reshape(-1, 2 * strips.shape[1]), np.uint8)
-
-
-def _leaf_features(codes: Codes, links: Links, n_leaves: int) -> Floats:
-    from scipy.sparse import csr_array
-
-    require((links[:, :2] < (n_leaves, len(codes))).all())
-    leaf, patch, pixels = links.T.astype(np.int64)
-    shares = pixels / np.bincount(leaf, pixels, n_leaves)[leaf]
-    pooling = csr_array((shares.astype(np.float32), (leaf, patch)), shape=(n_leaves, len(codes)))
-    return np.asarray(pooling @ decode(codes), np.float32)
 
 
 @kernel

@@ -39,14 +39,14 @@ class RegionCost:
         """Whether `bounds` can lie under the costs."""
         return any(term.descriptor.is_dear for term in self.examples[0])
 
-    def bounds(self, block: Block, ceilings: Floats, barred: Callable[[], Floats]) -> Floats:
+    def bounds(self, block: Block, ceilings: Floats, barred: Callable[[Floats], Floats]) -> Floats:
         """Return each node's cost, or a lower bound if it is dear or over its item's ceiling.
 
-        `barred` gives 0 for each node, or ∞ to skip it, and then LANES more values.
+        `barred(ceilings)` gives 0 for each node, or ∞ to skip it, and then LANES more values.
         """
         least, items = None, np.flatnonzero(ceilings >= 0)
         for gauge, others in self._gauged:
-            totals = barred()
+            totals = barred(ceilings)
             for descriptor, probe, factor in others:
                 descriptor.add_bounds(probe, block, items, factor, totals[: block.n_nodes])
             gauge.add(block, ceilings, totals)  # last, since it can stop at a ceiling

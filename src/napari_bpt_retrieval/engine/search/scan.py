@@ -37,7 +37,8 @@ def scan(
     sizes = [int(np.count_nonzero(scope.limits)) for scope in scopes]
     reaches, found = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf), list[Found]()
     proven, seen, width = True, 0, 1
-    while numbers := [number for number, reach in reaches.items() if reach < threshold]:
+    for _ in range(2):
+        numbers = [number for number, reach in reaches.items() if reach < threshold]
         numbers.sort(key=lambda number: -sizes[number])  # sets the threshold soonest
         while numbers:
             wave, numbers = numbers[:width], numbers[width:]

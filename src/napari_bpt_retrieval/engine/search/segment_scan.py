@@ -17,18 +17,9 @@ from napari_bpt_retrieval.engine.descriptors import Block
 from napari_bpt_retrieval.engine.descriptors.block import Longs
 from napari_bpt_retrieval.engine.errors import StoppedError
 from napari_bpt_retrieval.engine.index import Segment
-from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.lanes import LANES, load, lowest, smaller, spread
-from napari_bpt_retrieval.engine.search.layout import (
-    COST,
-    MISSING,
-    REGION,
-    ROW,
-    START,
-    STOP,
-    Matches,
-    match_layout,
-)
+from napari_bpt_retrieval.engine.lanes import LANES
+from napari_bpt_retrieval.engine.search import sifting
+from napari_bpt_retrieval.engine.search.layout import MISSING, Matches, match_layout
 from napari_bpt_retrieval.engine.search.plan import Plan, Target
 from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.partition import Doubles
@@ -107,6 +98,7 @@ class _Matcher:
         self._plan, self._block, self._scope, self._stop = plan, block, scope, stop
         self.threshold, self.proven = threshold, True
         self._bounds, self._least = list[Floats](), np.empty((len(plan.regions), block.n_items))
+        # What each item's further regions may cost together.
         room = np.where(scope.limits > 0, len(plan.regions) * threshold * (1 + _SLACK), -1)
         for place, region in enumerate(plan.regions):
             check_stop(stop)
@@ -114,7 +106,7 @@ class _Matcher:
             if place in scope.banned:
                 self._bounds[place][scope.banned[place]] = np.inf
             if len(plan.regions) > 1 or threshold == np.inf:
-                _find_least(self._bounds[place], block.node_starts, self._least[place])
+                sifting.find_least(self._bounds[place], block.node_starts, self._least[place])
                 room -= np.minimum(self._least[place], min(plan.layout.regions[place, 0], _DEAREST))
 
     def first_threshold(self, wanted: int) -> float:
@@ -134,7 +126,9 @@ class _Matcher:
                 if region.is_dear:  # exact costs of the likeliest nodes raise the least costs
                     low = self._priced(place, ceilings[place] * _FIRST_LEVEL)
                     self._bounds[place][low.nodes] = low.costs
-                    _find_least(self._bounds[place], self._block.node_starts, self._least[place])
+                    sifting.find_least(
+                        self._bounds[place], self._block.node_starts, self._least[place]
+                    )
             least = np.minimum(self._least, self._plan.layout.regions[:, :1])
             spare = count * self.threshold * (1 + _SLACK) - least.sum(axis=0)
             ceilings = np.where(spare >= 0, least + spare, -1)
@@ -150,7 +144,9 @@ class _Matcher:
         keys = np.sort(costs.view(np.uint32).astype(np.int64) << 32 | np.arange(len(nodes)))
         starts = np.append(0, np.cumsum(np.bincount(items, minlength=block.n_items)))
         geometry = block.per_node("node.geometry", 3)
-        table, nodes = _tabulate(keys, nodes, items, costs, ends, starts, geometry, block.spans)
+        table, nodes = sifting.tabulate(
+            keys, nodes, items, costs, ends, starts, geometry, block.spans
+        )
         shapes, item = self._scope.segment.working_image_shapes, 0
         while item < block.n_items:
             check_stop(self._stop)
@@ -162,10 +158,10 @@ class _Matcher:
             chosen = np.where(matches.candidates == MISSING, MISSING, nodes[matches.candidates])
             yield matches._replace(candidates=chosen)
 
-    def _barred(self) -> Floats:
+    def _barred(self, ceilings: Floats) -> Floats:
         block, barred = self._block, np.empty(self._block.n_nodes + LANES, np.float32)
         kinds, barred[-LANES:] = block.per_node("node.kind"), 0
-        _bar(kinds, block.node_starts, self._scope.limits, self._plan.kind, barred)
+        sifting.bar(kinds, block.node_starts, ceilings, self._plan.kind, barred)
         return barred
 
     def _priced(self, place: int, ceilings: Doubles) -> _Priced:
@@ -173,67 +169,10 @@ class _Matcher:
         check_stop(self._stop)
         block, region, bounds = self._block, self._plan.regions[place], self._bounds[place]
         counts, nodes = np.empty(block.n_items, np.int64), np.empty(block.n_nodes + 1, np.int64)
-        nodes = nodes[: _select(bounds, block.node_starts, _roomy(ceilings), nodes, counts)]
+        nodes = nodes[: sifting.select(bounds, block.node_starts, _roomy(ceilings), nodes, counts)]
         costs = region.costs(block, nodes) if region.is_dear else bounds[nodes]
         return _Priced(nodes, np.repeat(np.arange(block.n_items), counts), costs)
 
 
 def _roomy(ceilings: NDArray[np.floating]) -> Floats:
     return np.asarray(np.minimum(ceilings * (1 + _SLACK) + 1e-6, _DEAREST), np.float32)
-
-
-@kernel
-def _bar(kinds: NDArray[np.uint8], starts: Longs, limits: Longs, kind: int, barred: Floats) -> None:
-    for item in range(len(limits)):
-        bit = np.uint8(kind if limits[item] > 0 else 0)
-        own, out = kinds[starts[item] : starts[item + 1]], barred[starts[item] :]
-        for node in range(len(own)):
-            out[node] = np.float32(0) if own[node] & bit else np.float32(np.inf)
-
-
-@kernel
-def _find_least(bounds: Floats, starts: Longs, least: Doubles) -> None:
-    for item in range(len(least)):
-        lanes, rest = spread(np.inf), starts[item + 1] - (starts[item + 1] - starts[item]) % LANES
-        for first in range(starts[item], rest, LANES):
-            lanes = smaller(lanes, load(bounds, first))
-        least[item] = lowest(lanes)
-        for node in range(rest, starts[item + 1]):
-            least[item] = min(least[item], bounds[node])
-
-
-@kernel
-def _select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, counts: Longs) -> int:
-    total = 0
-    for item in range(len(ceilings)):
-        ceiling, before = ceilings[item], total
-        for first in range(starts[item], starts[item + 1] if ceiling >= 0 else 0, LANES):
-            if first + LANES > len(bounds) or lowest(load(bounds, first)) <= ceiling:  # most not
-                for node in range(first, min(first + LANES, starts[item + 1])):
-                    nodes[total] = node
-                    total += bounds[np.uint64(node)] <= ceiling
-        counts[item] = total - before
-    return total
-
-
-@kernel
-def _tabulate(
-    keys: Longs, nodes: Longs, items: Longs, costs: Floats, ends: Longs, starts: Longs,
-    geometry: Floats, spans: NDArray[np.uint16],
-) -> tuple[Doubles, Longs]:  # fmt: skip
-    # The layout's table of candidates, by item and then in the order of `keys`, and their nodes.
-    rows, cursors = np.empty(len(keys), np.int64), starts.copy()
-    for key in keys:
-        place = key & 0xFFFFFFFF
-        rows[place] = cursors[items[place]]
-        cursors[items[place]] += 1
-    table, ordered, region = np.empty((len(keys), REGION + 1)), np.empty_like(nodes), 0
-    for place, node in enumerate(nodes):
-        while place >= ends[region]:
-            region += 1
-        row = rows[place]
-        ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
-        table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
-        for axis in range(3):
-            table[row, ROW + axis] = geometry[node, axis]
-    return table, ordered
