@@ -159,22 +159,18 @@ def time_command_line(folder, query, work):
         RATIOS["first_run_s"] = seconds(lambda: run(compiling, NUMBA_CACHE_DIR=empty))
 
 
-def time_learned(files, sources, queries, work):
-    """A new picture costs a pass of the network, whatever N is; an indexed one does not."""
-    folder, times = linked(files[: N_LEARNED - len(queries)], work / "learned"), {}
-    indexed = make_queries(sources, Collection.open(files[0].parent), 1, len(queries), 10**8)
-    for number, (image, _) in enumerate(indexed):
-        iio.imwrite(folder / f"query-{number}.png", image)
+def time_learned(files, queries, work):
+    """The network's pass over the query's image is timed apart: it does not grow with N."""
+    folder, times = linked(files[:N_LEARNED], work / "learned"), {}
     for method in ("default", "learned"):
         collection = Collection.build(folder, work / f"{method}-index", method)
-        many = searcher(Collection(repeat_index(collection.index, work / f"many-{method}", 40)))
-        times[method] = [
-            timed(f"{method}, {N_LEARNED} images linked 40 times", many, queries),
-            timed("  from a picture of the collection", many, indexed),
-        ]
+        times[method] = timed(f"{method}, {N_LEARNED} images", searcher(collection), queries)
+        many = Collection(repeat_index(collection.index, work / f"many-{method}", 40))
+        times[method, "many"] = timed("  linked 40 times", searcher(many), queries)
+        times[method, "again"] = timed_described(many, queries)
         shutil.rmtree(work / f"many-{method}")
-    ratios = np.divide(times["learned"], times["default"])
-    RATIOS["learned_vs_default"], RATIOS["learned_indexed_query_vs_default"] = ratios
+    RATIOS["learned_vs_default"] = times["learned", "many"] / times["default", "many"]
+    RATIOS["learned_described_vs_default"] = times["learned", "again"] / times["default", "many"]
 
 
 def private_memory_mb():
@@ -219,7 +215,7 @@ def main() -> None:
             RATIOS["memory_after_repeated_mb"] = private_memory_mb()
             shutil.rmtree(work / "many")
         if args.learned:
-            time_learned(files, sources, queries[1][:6], work)
+            time_learned(files, queries[1][:6], work)
     print(json.dumps({key: round(float(value), 3) for key, value in RATIOS.items()}))
 
 

@@ -35,10 +35,10 @@ def make_pictures(sources, folder, count):
     return files
 
 
-def make_queries(sources, collection, n_regions, count, first_seed=10**7):
+def make_queries(sources, collection, n_regions, count):
     """Return (image, labels) pairs: the objects that clicks in new pictures pick."""
     queries = []
-    for seed in itertools.count(first_seed * n_regions):
+    for seed in itertools.count(10**7 * n_regions):
         image, rng = np.asarray(picture(sources, seed)), np.random.default_rng(seed)
         opened, labels = collection.query_image(image), np.zeros((ROWS, COLUMNS), np.uint8)
         for point in rng.uniform(0.2, 0.8, (40, 2)) * (ROWS, COLUMNS):
