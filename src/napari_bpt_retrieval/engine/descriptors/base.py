@@ -29,6 +29,7 @@ class Specimen:
     grade: float = 1.0  # from -1, rejected, to 1, accepted
     # For paint: the nodes of its own image's tree that are most like it, graded by their share.
     kin: tuple["Specimen", ...] = ()
+    _typical: dict[str, Doubles] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of_node(cls, block: Block, node: int) -> "Specimen":
@@ -44,11 +45,13 @@ class Specimen:
 
     def typical_features(self, name: str) -> Doubles:
         """Its features, blended with its kin's, since what is searched is nodes, not outlines."""
-        own = self.features(name)
-        if not self.kin:
-            return own
-        others = self.kin[0].block.features(name, np.array([each.node for each in self.kin]))
-        return np.asarray(own + np.array([each.grade for each in self.kin]) @ (others - own))
+        if name not in self._typical:
+            own = self.features(name)
+            if self.kin:
+                nodes, shares = zip(*((each.node, each.grade) for each in self.kin), strict=True)
+                own += np.dot(shares, self.kin[0].block.features(name, np.array(nodes)) - own)
+            self._typical[name] = own
+        return self._typical[name]
 
     def row(self, name: str) -> Any:
         """Its node's row of a per-node array."""

@@ -112,9 +112,9 @@ class Gauge:
         slope, steepness = self.slope
         names, sizes, factors = [], [], []
         pairs = [np.array([[[0, 0], [0, 0], [1, 0]]])]  # reads a doubt as it is
-        widths = {name: len(ball.centre) for name, (ball, _) in self.balls.items()}
-        # Narrow ones first, so that most strips pass their ceiling before the wide ones are read.
-        for name in sorted({**self.balls, **slope.directions}, key=lambda n: widths.get(n, np.inf)):
+        work = {name: len(b.centre) * (2 if b.doubt else 1) for name, (b, _) in self.balls.items()}
+        # Cheap ones first, so that most strips pass their ceiling before the dear ones are read.
+        for name in sorted({**self.balls, **slope.directions}, key=lambda n: work.get(n, np.inf)):
             direction = slope.directions.get(name)
             flat = np.zeros_like(self.balls[name][0].centre if direction is None else direction)
             ball, factor = self.balls.get(name) or (Ball(flat, flat), 0.0)
