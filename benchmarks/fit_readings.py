@@ -37,7 +37,7 @@ def cases(scene, mask, rng):
     """Yield the way of painting, the guesses' cues and their IoUs, for paint that needs a guess."""
     paints = {way: paint(mask) for way, paint in ROUGH_PAINTS.items()} | {"careful": mask}
     paints |= {way: paint(mask, rng) for way, paint in RANDOM_PAINTS.items()}
-    cover = scene.leaves.partition.sums(mask[None].astype(np.float32))[:, 0]
+    cover = scene.leaves.partition.cover(mask)
     for way, paint in paints.items():
         if paint.sum() >= 50 and not edge_profile(paint, scene.pixels).follows_edge:
             sets, cues = Guesser(scene).for_paint(paint, np.zeros(len(cover), bool))

@@ -54,7 +54,8 @@ def test_bounds_lie_under_distances_and_a_node_is_at_0_from_itself(blocks, metho
         assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
         assert descriptor.is_dear != np.allclose(bounds, 2 * distances)
         if descriptor.name != "wholeness":  # a prior, not a likeness
-            assert distances[node] == pytest.approx(0, abs=1e-5)
+            rounding = 1e-5 if descriptor.name == "distinctness" else 1e-6  # of its whole steps
+            assert distances[node] == pytest.approx(0, abs=rounding)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.lanes import LANES, nibble_dots, side_by_side, store
 from napari_bpt_retrieval.engine.tree import Pixels, Scene
 from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.tree.partition import Doubles, linked_groups
 
 _LARGEST_STEP = 1900  # 17 times this fits 16 bits
 _PENALTY = 0.003
@@ -135,16 +135,12 @@ class Learned(ItemwiseDescriptor[_Directions]):
 
 def _look_alikes(specimen: Specimen, features: Floats, mean: Doubles) -> NDArray[np.bool_]:
     """Return the leaves that are like the specimen, in groups that lie apart from it."""
-    from scipy.sparse import coo_array, csgraph
-
     inside, areas = specimen.leaves, specimen.block.leaf_areas(specimen.item)
     likeness = features @ mean
     own, other = (areas * s @ likeness / max(float(areas @ s), 1) for s in (inside, ~inside))
     alike = inside | (likeness > other + _ALIKE * (own - other))
     ends = specimen.block.leaf_edges(specimen.item)[:, :2]
-    ends = ends[alike[ends].all(axis=1)]
-    links = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(inside),) * 2)
-    groups = csgraph.connected_components(links, directed=False)[1]
+    groups = linked_groups(ends[alike[ends].all(axis=1)], len(inside))
     return np.asarray(alike & ~np.isin(groups, groups[inside]))
 
 

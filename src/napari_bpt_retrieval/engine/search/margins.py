@@ -9,6 +9,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.images import bounding_box, slices_of
 from napari_bpt_retrieval.engine.search.grid import Labels
 from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.engine.tree import Scene
 
 # As shares of the object's contrast: what is left of a blur at _LEAST_BLUR pixels and at its end,
@@ -18,10 +19,11 @@ _LEAST_BLUR = 4  # working pixels; a sharp edge fades sooner
 _BEYOND = 3  # working pixels outside the paint that show the background
 
 
-def blur_within(thing: Mask, paint: Mask, n_pieces: int, scene: Scene) -> int:
+def blur_within(thing: Mask, paint: Mask, scene: Scene) -> int:
     """Return for how many pixels a thing goes on fading inside its paint; 0 unless it is a blur."""
     from scipy import ndimage
 
+    n_pieces = len(connected_pieces(thing)[1])
     looseness = (np.sqrt(paint.sum()) - np.sqrt(thing.sum())) / np.sqrt(np.pi * max(n_pieces, 1))
     widest = int(min(looseness, scene.smallest))
     if widest < _LEAST_BLUR or n_pieces == 0:

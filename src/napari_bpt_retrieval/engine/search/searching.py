@@ -52,13 +52,9 @@ class Search:
         self._pieces = [region.pieces[0] for region in regions]
         margin = request.settings.margin
         self._margin = self._pieces[0].margin if margin is None else margin
-        same_query = earlier is not None and (earlier._pieces, earlier._margin) == (
-            self._pieces,
-            self._margin,
-        )
-        self._places: dict[Mark, PlacedMark | None] = (
-            dict(earlier._places) if earlier and same_query else {}
-        )
+        self._places: dict[Mark, PlacedMark | None] = {}
+        if earlier and earlier._pieces == self._pieces and earlier._margin == self._margin:
+            self._places.update(earlier._places)
         marks = tuple({mark.key: mark for mark in request.marks}.values())
         self.marks = self._place(marks, stop)
         placed = {each.mark for each in self.marks}

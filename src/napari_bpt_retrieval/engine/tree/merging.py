@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, RegionGraph
+from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, RegionGraph, linked_groups
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
 
 _FLOOR = 1e-3  # keeps the other factors in play where means or gradients are equal
@@ -53,12 +53,8 @@ def merge_regions(
 
 def _with_bridges(graph: RegionGraph, groups: Ints) -> RegionGraph:
     """Add an edge of no length between the separate pieces of each group."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     inner = graph.ends[groups[graph.ends[:, 0]] == groups[graph.ends[:, 1]]]
-    links = coo_array((np.ones(len(inner)), tuple(inner.T)), shape=(len(groups),) * 2)
-    firsts = np.unique(connected_components(links, directed=False)[1], return_index=True)[1]
+    firsts = np.unique(linked_groups(inner, len(groups)), return_index=True)[1]
     firsts = firsts[np.argsort(groups[firsts], kind="stable")]
     pairs = np.column_stack([firsts[:-1], firsts[1:]]).astype(np.int32)
     pairs = pairs[(groups[pairs[:, 0]] == groups[pairs[:, 1]]) & (groups[pairs[:, 0]] > 0)]

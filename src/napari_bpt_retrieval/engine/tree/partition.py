@@ -33,6 +33,14 @@ class RegionGraph:
         return RegionGraph(self.ends[kept], self.length[kept], self.contrast[kept], self.border)
 
 
+def linked_groups(ends: Ints, count: int) -> Ints:
+    """Number the groups into which (n_edges, 2) links join `count` regions."""
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(count, count))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1], np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Partition:
     """Regions numbered from 0; transparent pixels hold NO_REGION."""
@@ -61,6 +69,10 @@ class Partition:
         sums = np.zeros((self.count, len(image)))
         _add_runs(self.runs, np.ascontiguousarray(image), level, sums)
         return sums
+
+    def cover(self, mask: NDArray[np.bool_]) -> Doubles:
+        """Count a mask's pixels in each region."""
+        return self.sums(mask[None].astype(np.float32))[:, 0]
 
     def histograms(self, channel: Floats, low: float, high: float, n_bins: int) -> Floats:
         """Count each region's pixels in even bins; the end bins take what lies beyond."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,9 +85,8 @@ class TileMasks:
         leaf_map = tile.leaf_map()[top:bottom, left:right]
         labels = table.take(leaf_map, mode="clip")
         if margin:
-            others = np.append(False, self._other_objects(table[1:] > 0)).take(
-                leaf_map, mode="clip"
-            )
+            others = tile.block.leaves_under(tile.item, self._objects, apart_from=table[1:] > 0)
+            others = np.append(False, others).take(leaf_map, mode="clip")
             labels = widened(labels, width, others) * (leaf_map > 0)
         return tile.grid.enlarge(labels, top, left)
 
@@ -94,12 +94,14 @@ class TileMasks:
         """Drop what only further targets would need."""
         self._refiners = {}
 
-    def _other_objects(self, own: Mask) -> Mask:
+    @cached_property
+    def _objects(self) -> Mask:
+        """The nodes that a margin must leave room for."""
         block, item = self.tile.block, self.tile.item
-        nodes = block.of_item("node.kind", item) & SEGMENTED > 0
+        nodes: Mask = block.of_item("node.kind", item) & SEGMENTED > 0
         for model in self._models:
             nodes |= model.look_alike_nodes(block, item)
-        return block.leaves_under(item, nodes, apart_from=own)
+        return nodes
 
     def _settle_waiting(self) -> None:
         if self._waiting is not None and self._disjoint:

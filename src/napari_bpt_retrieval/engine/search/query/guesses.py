@@ -60,11 +60,8 @@ _PAINT_WEIGHTS = {
 _MOST_NODES, _MOST_CIRCLED = 40, 8
 _PAINTED_SHARES = (0.15, 0.25, 0.4)  # every node with this much paint on it, together
 _GROWTH = (0.6, 1.0)  # of the paint's equivalent radius
-_STANDING_OUT = (
-    0,
-    1,
-    2.5,
-)  # log-odds that a leaf needs, of being like the core and not the outside
+# Log-odds that a leaf needs, of being like the paint's core and not its outside.
+_STANDING_OUT = (0, 1, 2.5)
 
 
 def _score(cues: Cues, weights: Mapping[str, float]) -> Doubles:
@@ -101,7 +98,7 @@ class Guesser:
 
     def guesses(self, paint: Mask, barred: Mask) -> Mask:
         """Return sets of leaves, likeliest first, for paint that lies on the scene's pixels."""
-        scene, cover = self.scene, self._cover(paint)
+        scene, cover = self.scene, self.scene.leaves.partition.cover(paint)
         if cover.sum() < scene.smallest**2 / 2:
             nodes, scores = self.nodes_under(int(cover.argmax()))
             sets = self.leaves_of(nodes) & ~barred
@@ -114,11 +111,12 @@ class Guesser:
 
     def for_paint(self, paint: Mask, barred: Mask) -> tuple[Mask, Cues]:
         """Return the sets of leaves that more than a click may mean, and their cues."""
-        cover, areas = self._cover(paint), self.scene.leaves.area
+        partition = self.scene.leaves.partition
+        cover, areas = partition.cover(paint), partition.area
         radius = float(np.sqrt(cover.sum() / np.pi))
         depth, profile = _depth(paint, 3 * radius + 5), edge_profile(paint, self.scene.pixels)
-        core = self._cover(depth > depth.max() / 2)
-        outside = self._cover((depth < 0) & (depth > -max(2, radius / 4)))
+        core = partition.cover(depth > depth.max() / 2)
+        outside = partition.cover((depth < 0) & (depth > -max(2, radius / 4)))
         offsets, strengths = profile.likely_offsets()
         nodes = self._nodes_near(cover, core)
         kinds = {
@@ -154,10 +152,6 @@ class Guesser:
             "moved inwards": only("moved", np.maximum(-offsets, 0) / radius),
             "share of parent": only("node", self._share_of_parent(nodes)),
         }
-
-    def _cover(self, mask: Mask) -> Doubles:
-        """Return a mask's pixels in each leaf."""
-        return self.scene.leaves.partition.sums(mask[None].astype(np.float32))[:, 0]
 
     def _nodes_near(self, cover: Doubles, core: Doubles) -> NDArray[np.intp]:
         """Return the nodes that overlap the paint most, and small ones that it may circle."""

@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, interse
 from napari_bpt_retrieval.engine.search.margins import blur_within
 from napari_bpt_retrieval.engine.search.query import reading
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces, label_values
+from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.tree import Scene, grow_scene
 
 _MARGIN = 60  # working pixels around the paint that a tile must hold, to serve as its view
@@ -105,8 +105,7 @@ class QueryImage:
             return 0.0
         view = self.view(paint.box)
         painted, read = view.grid.reduce(paint), view.grid.reduce(reading)
-        count = len(connected_pieces(read > 0)[1])
-        return blur_within(read > 0, painted > 0, count, view.scene) * float(view.grid.step.mean())
+        return blur_within(read > 0, painted > 0, view.scene) * float(view.grid.step.mean())
 
     def patch_of(self, labels: Labels) -> Patch:
         """Check that `labels` is a query on this image, and cut it down to its paint."""

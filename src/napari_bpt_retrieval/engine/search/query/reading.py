@@ -74,10 +74,10 @@ def _guessed(labels: Labels, rough: list[int], scene: Scene) -> Iterator[Labels]
         raise pieces.too_many_regions(len(owners))
     options: list[tuple[int, list[Mask]]] = []
     for value in rough:
-        others = partition.means(((labels > 0) & (labels != value))[None].astype(np.float32))
+        barred = partition.cover((labels > 0) & (labels != value)) > 0.5 * areas
         for number in np.flatnonzero(np.equal(owners, value)) + 1:
             distinct: list[Mask] = []
-            for guess in guesser.guesses(regions == number, others[:, 0] > 0.5):
+            for guess in guesser.guesses(regions == number, barred):
                 overlaps = (areas @ (guess & old) / (areas @ (guess | old)) for old in distinct)
                 if len(distinct) < _MOST_GUESSES and all(iou < _SAME_GUESS for iou in overlaps):
                     distinct.append(guess)

@@ -38,7 +38,7 @@ class Piece:
     @cached_property
     def cover(self) -> Doubles:
         """Its pixels in each leaf of the view's own tree."""
-        return self.view.scene.leaves.partition.sums(self.mask[None].astype(np.float32))[:, 0]
+        return self.view.scene.leaves.partition.cover(self.mask)
 
     @cached_property
     def overlaps(self) -> Doubles:
@@ -49,8 +49,8 @@ class Piece:
     @cached_property
     def leaves(self) -> NDArray[np.bool_]:
         """The leaves of the view's own tree that its label has a good part of."""
-        shares = self.view.scene.leaves.partition.means(self.label_mask[None].astype(np.float32))
-        return shares[:, 0] > 0.25
+        partition = self.view.scene.leaves.partition
+        return partition.cover(self.label_mask) > 0.25 * partition.area
 
 
 @dataclass(frozen=True, eq=False)
