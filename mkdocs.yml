@@ -23,6 +23,7 @@ nav:
       - dock.md
       - images.md
       - microscopy.md
+      - intensities.md
       - large-collections.md
       - export.md
   - Reference:

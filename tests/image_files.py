@@ -74,3 +74,16 @@ def write_ome_zarr(path, pixels, axes, *, names=(), pixel=1.0, levels=1, version
     }
     group.attrs.update({"ome": metadata} if version == "0.5" else metadata)
     return path
+
+
+def disc_field(seed, side=256, radius=9, step=40, background=100, signal=900):
+    """A noisy 16-bit field of discs on a grid, 36 by default, and their labels."""
+    labels = np.zeros((side, side), np.int32)
+    inside = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+    centres = range(max(22, radius + 2), side - max(20, radius), step)
+    for label, (row, column) in enumerate(((r, c) for r in centres for c in centres), 1):
+        labels[row - radius : row + radius + 1, column - radius : column + radius + 1][inside] = (
+            label
+        )
+    expected = background + signal * (labels > 0)
+    return np.random.default_rng(seed).poisson(expected).astype(np.uint16), labels

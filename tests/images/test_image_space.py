@@ -181,13 +181,13 @@ def mixed_pictures():
         read(field(20, 90, np.uint8)),
         read(field(100, 500)),
         read(noise(2, 20, 30, dtype=np.uint16), "CYX", ["DAPI", "GFP"]),
-        read(noise(2, 20, 30, dtype=np.float32), "CYX", ["nuclei", "actin"]),
+        read(noise(2, 20, 30, dtype=np.float32), "CYX", ["dapi", "gfp"]),
         read(np.full((9, 9), np.nan)),
         read(np.full((1, 1), 7, np.int32)),
     ]
 
 
-@pytest.mark.parametrize("options", [{}, {"channels": (0,)}, {"per_image": True}])
+@pytest.mark.parametrize("options", [{}, {"channels": (0, "red")}, {"per_image": True}])
 def test_a_mixed_folder_gets_one_space_in_any_order(options):
     pictures = mixed_pictures()
     space = fit(*pictures, **options)
@@ -217,3 +217,27 @@ def test_display_shows_colour_as_it_is_and_two_channels_in_magenta_and_green():
     assert (shown[50, 50].tolist(), shown[0, 0].tolist()) == ([255, 0, 255], [0, 255, 0])
     hidden = replace(read(RGB), valid=np.zeros((40, 56), bool))
     assert np.ptp(to_display(hidden)) == 0
+
+
+def test_channels_match_by_name_in_any_case_and_never_stand_in():
+    spot, blank = field(100, 500), field(100, 100)
+    usual = read(np.stack([blank, spot]), "CYX", ["DAPI", "GFP"])
+    swapped = read(np.stack([spot, blank]), "CYX", ["gfp", "dapi"])
+    other = read(np.stack([blank, spot]), "CYX", ["DAPI", "RFP"])
+    space = fit(usual, usual, swapped, other)
+    assert space.names == ("DAPI", "GFP", "RFP")
+    np.testing.assert_array_equal(space.features(swapped), space.features(usual))
+    assert space.features(other).max(axis=(1, 2)).tolist()[1:] == [0, 1]
+    assert space.lacking(other.channel_names) == ["GFP"]
+    assert "RFP" in fit(usual).misfit(sample(other))
+    with pytest.raises(ImageError, match=r"none of the chosen channels \(GFP\)"):
+        fit(usual, other, channels=("GFP",)).features(other)
+    with pytest.raises(QueryError, match="has the channels DAPI, RFP"):
+        fit(usual, channels=("GFP",)).for_query(other)
+
+
+def test_files_that_each_name_their_channel_otherwise_make_few_channels():
+    pictures = [read(noise(1, 9, 9), "CYX", [f"well {i}"]) for i in range(40)]
+    space = fit(*pictures)
+    assert len(space.names) == 9
+    assert not any(space.misfit(sample(picture)) for picture in pictures)

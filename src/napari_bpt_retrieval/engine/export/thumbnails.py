@@ -62,7 +62,8 @@ def _drawn(
     (top, left), extent = window[:2], size_of(window)
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)
-    if space is not None and rgb.max() < _TOO_DARK:  # a dim image among bright ones
+    # A dim image among bright ones, or a query with another offset.
+    if space is not None and (rgb.max() < _TOO_DARK or rgb.min() == 255):
         rgb = to_display(replace(picture, overview=None), replace(space, per_image=True, ranges={}))
     rows, columns = (max(1, round(length * size / max(extent))) for length in extent)
     shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BICUBIC))

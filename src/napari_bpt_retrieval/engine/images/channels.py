@@ -4,23 +4,35 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images.picture import default_channel_names
+from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, default_channel_names
+
+FURTHER_CHANNELS = 8
+"""How many more channels a collection may have than its fullest image. All images pay for each."""
 
 
-def common_layout(layouts: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
-    """The names of a collection's channels: the most that an image has, as most name them."""
+def common_layout(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple[str, ...]:
+    """The names of a collection's channels: those of its fullest images, then any others.
+
+    If `limited`, the rarest names past `FURTHER_CHANNELS` are left out.
+    """
     counts = Counter(layouts)
-    return max(
-        counts,
-        key=lambda names: (len(names), _is_named(names), counts[names], names),
-        default=default_channel_names(1),
+    ordered = sorted(
+        counts, key=lambda names: (is_named(names), len(names), counts[names], names), reverse=True
     )
+    fullest = max(map(len, counts), default=1)
+    spellings: dict[str, str] = {}
+    for names in ordered:
+        if names != default_channel_names(len(names)):
+            for name in names:
+                spellings.setdefault(name.casefold(), name)
+    named = tuple(spellings.values())[: fullest + FURTHER_CHANNELS if limited else None]
+    return named + default_channel_names(fullest)[len(named) :]
 
 
 def chosen_positions(layout: Sequence[str], channels: Sequence[int | str]) -> tuple[int, ...]:
     """The places in `layout` of the channels that the user chose, by number or by name."""
-    by_name: dict[int | str, int] = {name.casefold(): i for i, name in enumerate(layout)}
-    known = {i: i for i in range(len(layout))} | by_name
+    known: dict[int | str, int] = {i: i for i in range(len(layout))}
+    known.update(_places(layout).items())
     positions = [known.get(c.casefold() if isinstance(c, str) else c) for c in channels]
     if None in positions:
         offered = ", ".join(f"{i} ({name})" for i, name in enumerate(layout))
@@ -36,14 +48,27 @@ def matched_channels(
 ) -> list[int | None]:
     """For each chosen place in `layout`, the picture's channel that fills it, if any does.
 
-    Channels match by name, and what is left over matches in order.
+    Channels match by name, in any letter case. Where either side has no names, they match in order.
     """
-    if len(names) == len(chosen) < len(layout) and not _is_named(tuple(names)):
+    own = _places(names)
+    by_name = is_named(names) and is_named(layout)
+    if by_name or (tuple(names) == COLOUR_NAMES and own.keys() <= _places(layout).keys()):
+        return [own.get(layout[place].casefold()) for place in chosen]
+    if len(names) == len(chosen) < len(layout) and not is_named(names):
         return list(range(len(chosen)))  # it holds just the chosen ones
-    others = iter([i for i, name in enumerate(names) if name not in layout])
-    filled = [names.index(name) if name in names else next(others, None) for name in layout]
-    return [filled[position] for position in chosen]
+    return [place if place < len(names) else None for place in chosen]
 
 
-def _is_named(names: tuple[str, ...]) -> bool:
-    return names != default_channel_names(len(names))
+def unknown_channels(names: Sequence[str], layout: Sequence[str]) -> list[str]:
+    """The named channels that `layout` has no place for."""
+    known = _places(layout)
+    return [name for name in names if name.casefold() not in known] if is_named(names) else []
+
+
+def is_named(names: Sequence[str]) -> bool:
+    """Whether the names are the file's own. Any bare array of three channels looks like colour."""
+    return tuple(names) not in (default_channel_names(len(names)), COLOUR_NAMES)
+
+
+def _places(names: Sequence[str]) -> dict[str, int]:
+    return {name.casefold(): place for place, name in enumerate(names)}

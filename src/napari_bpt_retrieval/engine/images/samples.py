@@ -1,18 +1,43 @@
-"""A small summary of a picture: its kind, and the range of its values."""
+"""A small summary of a picture: its kind, and where the values of each channel lie."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from napari_bpt_retrieval.engine.images.picture import Picture, default_channel_names
+from napari_bpt_retrieval.engine.images.picture import Picture, default_channel_names, full_scale
 
 Range = tuple[float, float]
 
 _BULK_SHARE = 0.02
 _BULK_PIXELS = 4096
 _FENCE = 0.25
+_BLOCK = 8  # pixels a side; peaks in neighbouring blocks are one
+_SURROUNDING_BLOCKS = 7  # the side of the square in which contrast is local
+_KEPT_PEAKS = 32
+_CLEAR_OF_NOISE = 4  # standard deviations, which no 3 x 3 patch of noise spans
+_NEARLY_WHITE = 0.98  # of the type's largest value, as JPEG leaves a white bar
+
+
+class Peak(NamedTuple):
+    """A place that is brighter than all around it."""
+
+    top: float
+    is_object: bool  # it stands clear of the noise
+    saturated: bool  # it is flat at the picture's highest value, as a scale bar is
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Where the values of one channel lie, leaving out hot and dead pixels."""
+
+    low: float
+    high: float
+    background: float  # the lower quartile
+    empty: bool = False  # it holds nothing but noise and smooth shading
+    peaks: tuple[Peak, ...] = ()  # the highest, from the top
 
 
 @dataclass(frozen=True)
@@ -22,16 +47,17 @@ class Sample:
     colour: bool  # False for grey saved as RGB
     dtype: str  # "float64" for every floating type
     channel_names: tuple[str, ...]
-    ranges: tuple[Range, ...]  # by channel; empty if no pixel is valid
+    levels: tuple[Levels, ...]  # by channel; empty if no pixel is valid
 
 
 def sample(picture: Picture) -> Sample:
     picture = without_false_colour(picture)
-    ranges: tuple[Range, ...] = ()
+    levels: tuple[Levels, ...] = ()
     if picture.valid is None or picture.valid.any():
         channels = np.moveaxis(picture.values, 2, 0)
-        ranges = tuple(robust_range(channel, picture.valid) for channel in channels)
-    return Sample(picture.colour, value_type(picture), picture.channel_names, ranges)
+        white = np.inf if value_type(picture) == "float64" else full_scale(picture.dtype)
+        levels = tuple(_levels(channel, picture.valid, white) for channel in channels)
+    return Sample(picture.colour, value_type(picture), picture.channel_names, levels)
 
 
 def value_type(picture: Picture) -> str:
@@ -50,21 +76,39 @@ def without_false_colour(picture: Picture) -> Picture:
     return Picture(values[..., :1], picture.valid, False, picture.dtype, names, picture.overview)
 
 
-def robust_range(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> Range:
-    """The lowest and highest values, leaving out hot and dead pixels.
-
-    Percentiles alone would flatten sparse objects. So a value also counts if a whole 3 x 3
-    patch reaches it, or if it lies not far beyond one that counts.
-    """
+def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float) -> Levels:
+    """Percentiles alone would flatten sparse objects, so what a 3 x 3 patch reaches counts too."""
     channel = np.ascontiguousarray(channel)
     values = channel.ravel() if valid is None else channel[valid]
-    bulk = np.sort(values[:: max(1, values.size // _BULK_PIXELS) | 1], kind="stable")
+    stride = max(1, values.size // _BULK_PIXELS) | 1
+    bulk = np.sort(values[::stride], kind="stable")
     tail = int(bulk.size * _BULK_SHARE)
     low, high = float(bulk[tail]), float(bulk[-1 - tail])
-    whole = slice(None) if valid is None else _over_patches(np.minimum, valid)
-    if (floors := _over_patches(np.minimum, channel)[whole]).size:
-        high = max(high, float(floors.max()))
-        low = min(low, float(_over_patches(np.maximum, channel)[whole].min()))
+    background, median = float(bulk[bulk.size // 4]), float(bulk[bulk.size // 2])
+    whole = None if valid is None else _over_patches(np.minimum, valid)
+    if min(channel.shape) < 3 or (whole is not None and not whole.any()):
+        return Levels(*_widened(values, low, high), background)
+
+    # For each block, the most that a whole patch reaches, and the least that one stays under.
+    reached = _over_blocks(np.maximum, _over_patches(np.minimum, channel), whole, -np.inf)
+    under = _over_blocks(np.minimum, _over_patches(np.maximum, channel), whole, np.inf)
+    low, high = _widened(values, min(low, float(under.min())), max(high, float(reached.max())))
+    clearance = _CLEAR_OF_NOISE * _noise(values, stride)
+    has_contrast = reached - ndimage.minimum_filter(under, _SURROUNDING_BLOCKS) > clearance
+
+    brightest = _over_blocks(np.maximum, channel[1:-1, 1:-1], whole, -np.inf)
+    tops = np.minimum(np.minimum(brightest, reached + _FENCE * (reached - low)), high)
+    is_object = has_contrast & (reached > median + clearance)
+    saturated = reached >= min(high, _NEARLY_WHITE * white)
+    peaks = [
+        Peak(float(tops.flat[at]), bool(is_object.flat[at]), bool(saturated.flat[at]))
+        for at in _highest_peaks(reached)
+    ]
+    return Levels(low, high, background, not has_contrast.any(), tuple(sorted(peaks, reverse=True)))
+
+
+def _widened(values: NDArray[Any], low: float, high: float) -> Range:
+    """The range, widened to the values that lie not far beyond it."""
     reach = _FENCE * (high - low)
     lowest, highest = float(values.min()), float(values.max())
     if lowest < low - reach:
@@ -74,6 +118,35 @@ def robust_range(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> Rang
     return lowest, highest
 
 
+def _noise(values: NDArray[Any], stride: int) -> float:
+    """About the noise's standard deviation: the median step from a pixel to the next."""
+    steps = np.subtract(values[1::stride], values[:-1:stride], dtype=np.float64)
+    return float(np.median(np.abs(steps)))
+
+
+def _highest_peaks(blocks: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The flat indices of the highest local maxima. A plateau is one."""
+    is_peak = (blocks == ndimage.maximum_filter(blocks, 3)) & np.isfinite(blocks)
+    plateaus = ndimage.label(is_peak, np.ones((3, 3)))[0]
+    places = np.flatnonzero(is_peak)
+    places = places[np.unique(plateaus.flat[places], return_index=True)[1]]
+    return places[np.argsort(-blocks.flat[places], kind="stable")[:_KEPT_PEAKS]]
+
+
 def _over_patches(extreme: np.ufunc, image: NDArray[Any]) -> NDArray[Any]:
     rows = extreme(extreme(image[:-2], image[1:-1]), image[2:])
     return np.asarray(extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
+
+
+def _over_blocks(
+    extreme: np.ufunc, image: NDArray[Any], counted: NDArray[np.bool_] | None, neutral: float
+) -> NDArray[np.float64]:
+    if counted is not None:
+        image = np.where(counted, image, np.float64(neutral))
+    for _ in range(2):  # down the rows, then down the columns
+        blocks = image[::_BLOCK].copy()
+        for offset in range(1, _BLOCK):
+            rows = image[offset::_BLOCK]
+            extreme(blocks[: len(rows)], rows, out=blocks[: len(rows)])
+        image = blocks.T
+    return image.astype(np.float64)

@@ -9,14 +9,23 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
 from napari_bpt_retrieval.engine.images.channels import (
+    FURTHER_CHANNELS,
     chosen_positions,
     common_layout,
+    is_named,
     matched_channels,
+    unknown_channels,
 )
 from napari_bpt_retrieval.engine.images.colour import to_lab, to_yuv
+from napari_bpt_retrieval.engine.images.intensity import (
+    IntensityRange,
+    fit_range,
+    fit_ranges,
+    range_at,
+)
 from napari_bpt_retrieval.engine.images.picture import Picture, full_scale
 from napari_bpt_retrieval.engine.images.samples import (
-    Range,
+    Levels,
     Sample,
     sample,
     value_type,
@@ -26,7 +35,7 @@ from napari_bpt_retrieval.engine.images.samples import (
 _COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
 _RGB = "rgb"  # the key of the one range that red, green and blue share
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
-_TOLERANCE = 0.25  # of a range: values further out than this need a new one
+_EIGHT_BITS = IntensityRange.plain(0.0, 255.0)
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,8 @@ class Space:
     chosen: tuple[int, ...] | None  # places in `layout`; a choice makes RGB three channels
     channel_counts: tuple[int, ...]  # how many channels the images have
     per_image: bool
-    ranges: Mapping[str, Mapping[str, Range]]  # by value type, then by place in `layout` or "rgb"
+    # By value type, then by place in `layout` or "rgb": a range for each kind of image.
+    ranges: Mapping[str, Mapping[str, tuple[IntensityRange, ...]]]
 
     @classmethod
     def fit(
@@ -56,7 +66,8 @@ class Space:
     ) -> Self:
         """The space that holds all of `samples`, whatever their order."""
         samples = list(samples)
-        layout = common_layout(s.channel_names for s in samples if channels or not s.colour)
+        layouts = (s.channel_names for s in samples if channels or not s.colour)
+        layout = common_layout(layouts, limited=not channels)
         space = cls(
             colour_model=colour_model,
             colour=not channels and any(s.colour for s in samples),
@@ -66,16 +77,16 @@ class Space:
             per_image=per_image,
             ranges={},
         )
-        ranges: dict[str, dict[str, Range]] = {}
+        levels: dict[tuple[str, str], list[Levels]] = {}
         for each in samples:
-            for key, own in space._own_ranges(each).items():
-                known = ranges.setdefault(each.dtype, {})
-                known[key] = _union([own, known.get(key, own)])
-        for dtype, known in ranges.items():
-            if _RGB in known:
-                known[_RGB] = _colour_range(known[_RGB], dtype)
+            for key, own in space._own_levels(each).items():
+                levels.setdefault((each.dtype, key), []).append(own)
+        ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
+        for (dtype, key), images in levels.items():
+            fitted = (_colour_range(images, dtype),) if key == _RGB else fit_ranges(images)
+            ranges.setdefault(dtype, {})[key] = fitted
         if space.colour:  # so that a grey photograph is like its colour twin
-            ranges.setdefault("uint8", {}).update({_RGB: (0.0, 255.0), "0": (0.0, 255.0)})
+            ranges.setdefault("uint8", {}).update({_RGB: (_EIGHT_BITS,), "0": (_EIGHT_BITS,)})
         ordered = {dtype: dict(sorted(ranges[dtype].items())) for dtype in sorted(ranges)}
         return replace(space, ranges={} if per_image else ordered)
 
@@ -86,7 +97,7 @@ class Space:
 
     @property
     def signed(self) -> tuple[bool, ...]:
-        """Which features are chroma, centred on 0. The others lie in 0..1."""
+        """Which features are chroma, centred on 0. The others lie in 0..1, but for specks."""
         return tuple(self.colour and i in (1, 2) for i in range(len(self.names)))
 
     def features(self, picture: Picture) -> NDArray[np.float32]:
@@ -100,7 +111,7 @@ class Space:
             filled = dict(enumerate(converted[: 3 if self.colour else 1]))
         else:
             unsigned = [i for i, signed in enumerate(self.signed) if not signed]
-            filled = dict(zip(unsigned, np.moveaxis(self.scaled(picture), 2, 0), strict=True))
+            filled = dict(zip(unsigned, self._scaled_channels(picture), strict=True))
         features = np.zeros((count, *picture.shape), np.float32)
         for i, feature in filled.items():
             features[i] = feature
@@ -121,24 +132,43 @@ class Space:
     def scaled(self, picture: Picture) -> NDArray[np.float32]:
         """Red, green and blue, or the indexed channels, of `as_read(picture)`, in 0..1."""
         if picture.colour:
-            return _unit(picture.values, self._range_for(picture, _RGB, range(3)))
-        sources = matched_channels(picture.channel_names, self.layout, self._places)
-        if all(source is None for source in sources):
-            raise ImageError(
-                f"The image has none of the chosen channels ({', '.join(self.names)}). "
-                "Change the channels setting to include it."
-            )
-        scaled = np.zeros((len(sources), *picture.shape), np.float32)
-        for i, (place, source) in enumerate(zip(self._places, sources, strict=True)):
-            if source is not None:
-                limits = self._range_for(picture, str(place), [source])
-                scaled[i] = _unit(picture.values[..., source], limits)
-        return np.moveaxis(scaled, 0, 2)
+            limits = self._range_for(picture, _RGB)
+            return limits._replace(ceiling=limits.high).scaled(picture.values)
+        return np.moveaxis(np.minimum(self._scaled_channels(picture), 1), 0, 2)
+
+    def lacking(self, channel_names: Sequence[str]) -> list[str]:
+        """The indexed channels that an image with these, not read as colour, does not have."""
+        sources = matched_channels(channel_names, self.layout, self._places)
+        pairs = zip(self._places, sources, strict=True)
+        return [self.layout[place] for place, source in pairs if source is None]
+
+    def for_query(self, picture: Picture) -> Self:
+        """This space, with ranges moved to a query that has another offset or exposure."""
+        self.check_query(picture)
+        picture = self.as_read(picture)
+        dtype = value_type(picture)
+        known = dict(self.ranges.get(dtype, {}))
+        if not known or (picture.colour and dtype == "uint8"):
+            return self
+        own_levels = self._own_levels(replace(sample(picture), colour=picture.colour))
+        for key, own in own_levels.items():
+            if key in known and not _holds(known[key], own):
+                known[key] = (
+                    _colour_range([own], dtype) if key == _RGB else _moved(known[key], own),
+                )
+        return replace(self, ranges={**self.ranges, dtype: known})
 
     def check_query(self, picture: Picture) -> None:
         """Refuse a query whose channels cannot be told apart from those that it lacks."""
         picture = self.as_read(picture)
         count = len(picture.channel_names)
+        lacks_all = len(self.lacking(picture.channel_names)) == len(self._places)
+        if lacks_all and is_named(picture.channel_names):
+            raise QueryError(
+                f"The query image has the channels {', '.join(picture.channel_names)}, but the "
+                f"collection has {', '.join(self.names)}. Paint on an image of the collection, "
+                "or give the query as an array, whose channels are matched in order."
+            )
         photographs = (picture.colour or count == 1) and (self.colour or len(self.layout) == 1)
         if not (photographs or count in (*self.channel_counts, len(self._places))):
             counts = " or ".join(map(str, self.channel_counts))
@@ -155,22 +185,25 @@ class Space:
                 return "it is the first in colour"
         elif len(sample.channel_names) > len(self.layout):
             return f"it has {len(sample.channel_names)} channels, more than any before it"
+        elif self._has_room and (unknown := unknown_channels(sample.channel_names, self.layout)):
+            return f"it is the first with the channel {unknown[0]}"
         if self.per_image:
             return None
-        for key, (low, high) in self._own_ranges(sample).items():
+        for key, own in self._own_levels(sample).items():
             known = self.ranges.get(sample.dtype, {}).get(key)
             if known is None:
                 return f"it is the first of its kind with {sample.dtype} values"
-            if not _holds(known, (low, high)):
+            if not _holds(known, own):
+                nearest = range_at(known, own.background)
                 return (
-                    f"its values ({low:g} to {high:g}) lie well outside the collection's range "
-                    f"({known[0]:g} to {known[1]:g})"
+                    f"its values ({own.low:g} to {own.high:g}) lie well outside the collection's "
+                    f"range ({nearest.low:g} to {nearest.ceiling:g})"
                 )
         return None
 
     def to_json(self) -> dict[str, Any]:
         ranges = {
-            dtype: {key: list(limits) for key, limits in known.items()}
+            dtype: {key: [list(each) for each in kinds] for key, kinds in known.items()}
             for dtype, known in self.ranges.items()
         }
         plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
@@ -179,7 +212,7 @@ class Space:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         ranges = {
-            dtype: {key: (float(low), float(high)) for key, (low, high) in known.items()}
+            dtype: {key: _ranges_from_json(kinds) for key, kinds in known.items()}
             for dtype, known in data["ranges"].items()
         }
         fields: dict[str, Any] = {
@@ -191,70 +224,113 @@ class Space:
     def _places(self) -> Sequence[int]:
         return range(len(self.layout)) if self.chosen is None else self.chosen
 
+    @property
+    def _has_room(self) -> bool:
+        """Whether a channel of a new name would be indexed."""
+        most = max(self.channel_counts) + FURTHER_CHANNELS
+        return self.chosen is None and len(self.layout) < most
+
     def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
         if self.colour_model == "yuv":
             return to_yuv(self.scaled(picture))
         plain = picture.values.dtype == np.uint8 and not self.per_image
         return to_lab(picture.values if plain else self.scaled(picture))
 
-    def _own_ranges(self, sample: Sample) -> dict[str, Range]:
-        if not sample.ranges:
+    def _scaled_channels(self, picture: Picture) -> NDArray[np.float32]:
+        if len(self.lacking(picture.channel_names)) == len(self._places):
+            raise ImageError(
+                f"The image has none of the chosen channels ({', '.join(self.names)}). "
+                "Change the channels setting to include it."
+            )
+        sources = matched_channels(picture.channel_names, self.layout, self._places)
+        scaled = np.zeros((len(sources), *picture.shape), np.float32)
+        for i, (place, source) in enumerate(zip(self._places, sources, strict=True)):
+            if source is not None:
+                limits = self._range_for(picture, str(place), source)
+                scaled[i] = limits.scaled(picture.values[..., source])
+        return scaled
+
+    def _own_levels(self, sample: Sample) -> dict[str, Levels]:
+        if not sample.levels:
             return {}
         if sample.colour and self.chosen is None:
-            return {_RGB: _union(sample.ranges)}
+            return {_RGB: _together(sample.levels)}
         sources = matched_channels(sample.channel_names, self.layout, self._places)
         return {
-            str(place): sample.ranges[source]
+            str(place): sample.levels[source]
             for place, source in zip(self._places, sources, strict=True)
             if source is not None
         }
 
-    def _range_for(self, picture: Picture, key: str, sources: Iterable[int]) -> Range:
+    def _range_for(self, picture: Picture, key: str, source: int | None = None) -> IntensityRange:
+        """The range of the picture's channel `source`, or without one, of its colour."""
         dtype = value_type(picture)
-        if known := self.ranges.get(dtype, {}).get(key):
-            return known
-        ranges = sample(picture.overview() if picture.overview else picture).ranges or [(0.0, 1.0)]
-        own = _union([ranges[min(source, len(ranges) - 1)] for source in sources])
+        known = self.ranges.get(dtype, {}).get(key, ())
+        if len(known) == 1:
+            return known[0]
+        own = _plane_levels(picture, source)
+        if known:
+            return range_at(known, own.background)
         if self.per_image:
-            return own
+            return fit_range([own])
         # A query of another type than the collection: most likely a converted copy.
-        fitting = [limits for limits in self._converted(dtype, key) if _holds(limits, own)]
-        fallback = _colour_range(own, dtype) if key == _RGB else own
-        return min(fitting, key=lambda limits: limits[1] - limits[0], default=fallback)
+        fitting = [
+            range_at(kinds, own.background)
+            for kinds in self._converted(dtype, key)
+            if _holds(kinds, own)
+        ]
+        fallback = _colour_range([own], dtype) if key == _RGB else fit_range([own])
+        return min(fitting, key=lambda limits: limits.width, default=fallback)
 
-    def _converted(self, dtype: str, key: str) -> Iterator[Range]:
+    def _converted(self, dtype: str, key: str) -> Iterator[Sequence[IntensityRange]]:
         """The collection's ranges, as they would be after a rescaling or a cast to `dtype`."""
         twin = {_RGB: "0", "0": _RGB}.get(key, key)
         for stored, known in self.ranges.items():
-            if limits := known.get(key, known.get(twin)):
-                factor = full_scale(dtype) / full_scale(stored)
-                yield limits[0] * factor, limits[1] * factor
+            if kinds := known.get(key, known.get(twin)):
+                yield [each.times(full_scale(dtype) / full_scale(stored)) for each in kinds]
                 if np.can_cast(stored, dtype):
-                    yield limits
+                    yield kinds
 
 
-def _union(ranges: Sequence[Range]) -> Range:
-    return min(low for low, _ in ranges), max(high for _, high in ranges)
+def _plane_levels(picture: Picture, source: int | None) -> Levels:
+    """The levels of a channel, or of all, in the whole plane, so that its windows agree."""
+    plane = picture.overview() if picture.overview else picture
+    if source is not None:
+        plane = replace(plane, values=plane.values[..., source : source + 1], colour=False)
+    levels = sample(plane).levels or [Levels(0.0, 1.0, 0.0)]
+    return _together(levels) if source is None else levels[0]
 
 
-def _holds(limits: Range, values: Range) -> bool:
-    margin = _TOLERANCE * (limits[1] - limits[0])
-    return limits[0] - margin <= values[0] and values[1] <= limits[1] + margin
+def _together(levels: Sequence[Levels]) -> Levels:
+    low, high = min(each.low for each in levels), max(each.high for each in levels)
+    return Levels(low, high, background=low)
 
 
-def _colour_range(values: Range, dtype: str) -> Range:
+def _holds(kinds: Sequence[IntensityRange], levels: Levels) -> bool:
+    return range_at(kinds, levels.background).holds(levels)
+
+
+def _moved(kinds: Sequence[IntensityRange], query: Levels) -> IntensityRange:
+    known, own = range_at(kinds, query.background), fit_range([query])
+    if known.holds(replace(query, high=own.high)):  # only a speck lies outside
+        return known._replace(ceiling=max(known.ceiling, own.ceiling))
+    return known.moved_to(own)
+
+
+def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
     """From black to the white of the camera's bit depth, since stretching changes hues."""
-    low, high = values
     if dtype == "uint8":
-        return 0.0, 255.0
+        return _EIGHT_BITS
+    together = _together(images)
+    low, high = together.low, together.high
     white = next((white for white in _WHITES if -0.1 * white < low and high < 1.1 * white), None)
     # A narrow band far from black is an offset, not a grey picture.
-    return values if white is None or high - low < min(low, white) / 4 else (0.0, white)
+    if white is None or high - low < min(low, white) / 4:
+        return IntensityRange.plain(low, high)
+    return IntensityRange.plain(0.0, white)
 
 
-def _unit(values: NDArray[Any], limits: Range) -> NDArray[np.float32]:
-    low, high = limits
-    exact: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-    scaled = np.subtract(values, exact(low), dtype=exact)
-    scaled /= exact(high - low) or 1
-    return np.asarray(np.clip(scaled, 0, 1, out=scaled), np.float32)
+def _ranges_from_json(kinds: Sequence[Any]) -> tuple[IntensityRange, ...]:
+    if not isinstance(kinds[0], list):  # format 1 has one range, without a ceiling
+        return (IntensityRange.plain(*map(float, kinds)),)
+    return tuple(IntensityRange(*map(float, each)) for each in kinds)

@@ -140,7 +140,7 @@ def _pixels_of(group: Group) -> LayerPixels:
     return LayerPixels(
         layers=[levels_of(layer) for layer in group],
         rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
-        names=tuple(layer.name for layer in group) if len(group) > 1 else (),
+        names=_channel_names([layer.name for layer in group]),
         pixel_size=_pixel_size(first),
         file=Path(source.path).absolute()
         if is_plain_file and isinstance(first.data, np.ndarray)
@@ -154,3 +154,11 @@ def _pixel_size(layer: Image) -> tuple[float, float] | None:
     if not all(size.is_compatible_with("um") for size in sizes):
         return None
     return abs(float(sizes[0].m_as("um"))), abs(float(sizes[1].m_as("um")))
+
+
+def _channel_names(titles: list[str]) -> tuple[str, ...]:
+    """What is left of layers' names after the words that they all start with, the image's name."""
+    words = [title.split() for title in titles]
+    while all(words) and len({each[0] for each in words}) == 1:
+        words = [each[1:] for each in words]
+    return tuple(" ".join(each) for each in words) if all(words) else ()

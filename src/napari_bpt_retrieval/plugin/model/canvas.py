@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.images import (
     open_source,
     turned_shape,
 )
+from napari_bpt_retrieval.engine.images.channels import unknown_channels
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.search import QueryImage
 
@@ -157,7 +158,10 @@ class Canvas:
 
     def _view_for(self, index: Index) -> View:
         counts = index.space.channel_counts
-        return self.pixels.view(index.settings.axes, counts[0] if len(counts) == 1 else 0)
+        pixels = self.pixels
+        if unknown_channels(pixels.names, index.space.layout):  # a layer's name is only a title
+            pixels = replace(pixels, names=())
+        return pixels.view(index.settings.axes, counts[0] if len(counts) == 1 else 0)
 
 
 def recipe_of(index: Index | None) -> object:

@@ -149,8 +149,7 @@ class QueryImage:
 
     def _analyse(self, grid: Grid) -> View:
         picture = self.source.read(self.plane, grid.window, grid.shape)
-        space = self._space or Space.fit([images.sample(picture)])
-        space.check_query(picture)
+        space = (self._space or Space.fit([images.sample(picture)])).for_query(picture)
         pixels = pixels_of(picture, space, grid.window, self.shape)
         smallest = min(self.smallest, images.WORKING_SMALLEST)
         scene = grow_scene(pixels, self.method.tree, smallest)

@@ -1,0 +1,153 @@
+"""The intensity ranges of one channel, fitted so that no image spoils those of the others."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.images.samples import Levels
+
+_GAP = 2.0  # specks are at least this many times as bright as everything else
+_FEW_SPECKS = 8  # or one in every second image, if that is more
+_OBJECTS_PER_SPECK = 2  # with fewer, the bright things are what the images are about
+_OTHER_KIND = 1.5  # widths of a range, from its low end to the background of another kind of image
+_SHOULDER = 0.25  # how quickly values above the range flatten, in widths of it
+# In widths of a range: how far outside it an image may lie, and how far it may have moved.
+_TOLERANCE = 0.25
+_RAISED_LOW, _RAISED_HIGH = 0.1, 0.05
+
+
+class IntensityRange(NamedTuple):
+    """Values from `low` to `high` become 0 to 1.
+
+    A few things may be far brighter, up to `ceiling`. They go on above 1, logarithmically, so
+    they stay different from the rest without taking its contrast.
+    """
+
+    low: float
+    high: float
+    ceiling: float
+    least_background: float = 0.0  # among several ranges, that of the images that it is for
+
+    @classmethod
+    def plain(cls, low: float, high: float) -> Self:
+        return cls(low, high, high)
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def times(self, factor: float) -> Self:
+        return type(self)(*(factor * value for value in self))
+
+    def holds(self, levels: Levels) -> bool:
+        below, above = self.low - levels.low, levels.high - self.ceiling
+        if -below > _RAISED_LOW * self.width and above > _RAISED_HIGH * self.width:
+            return False  # it has another offset
+        margin = _TOLERANCE * self.width
+        return below <= margin and above <= _TOLERANCE * (self.ceiling - self.low)
+
+    def moved_to(self, other: "IntensityRange") -> Self:
+        """This range at the offset of `other`, and widened if that is wider."""
+        high = other.low + max(self.width, other.width)
+        return type(self)(other.low, high, max(high, other.ceiling))
+
+    def scaled(self, values: NDArray[Any]) -> NDArray[np.float32]:
+        exact: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+        width = self.width or 1
+        scaled = np.subtract(values, exact(self.low), dtype=exact)
+        scaled /= exact(width)
+        np.clip(scaled, 0, max(1, (self.ceiling - self.low) / width), out=scaled)
+        if self.ceiling > self.high:
+            above = scaled > 1
+            scaled[above] = 1 + _SHOULDER * np.log1p((scaled[above] - 1) / _SHOULDER)
+        return np.asarray(scaled, np.float32)
+
+
+def fit_ranges(images: Sequence[Levels]) -> tuple[IntensityRange, ...]:
+    """One range for each kind of image, such as fluorescence and bright-field, from dark to bright.
+
+    A kind that has only empty images borrows another's width, so that its noise is not stretched.
+    """
+    kinds = _kinds(images)
+    filled = [kind for kind in kinds if not all(image.empty for image in kind)]
+    if len(kinds) == 1 or not filled:
+        return (fit_range(images),)
+    ranges, lender = [], fit_range(filled[0])
+    darker_background = kinds[0][0].background
+    for kind in kinds:
+        halfway = (darker_background + kind[0].background) / 2
+        darker_background = kind[-1].background
+        if kind in filled:
+            lender = fit_range(kind)
+            ranges.append(lender._replace(least_background=halfway))
+        elif not all(map(lender.holds, kind)):
+            ranges.append(lender.moved_to(fit_range(kind))._replace(least_background=halfway))
+    return tuple(ranges)
+
+
+def fit_range(images: Sequence[Levels]) -> IntensityRange:
+    """The range from the lowest value to the highest that is not of a speck or a scale bar."""
+    low, ceiling = min(image.low for image in images), max(image.high for image in images)
+    limit = _brightest_ordinary_peak(images, low)
+    if limit is None:
+        return IntensityRange(low, ceiling, ceiling)
+    clean = [image.high for image in images if not image.peaks or image.peaks[0].top <= limit]
+    return IntensityRange(low, max([limit, *clean]), ceiling)
+
+
+def range_at(ranges: Sequence[IntensityRange], background: float) -> IntensityRange:
+    """Of `fit_ranges`, the one for an image with this background."""
+    return next((each for each in ranges[::-1] if each.least_background <= background), ranges[0])
+
+
+def _kinds(images: Sequence[Levels]) -> list[list[Levels]]:
+    """The images in order of background, split where another kind begins."""
+    first, *others = sorted(images, key=lambda each: (each.background, each.low, each.high))
+    kinds, low = [[first]], first.low
+    for image in others:
+        # Only a leap in background can begin one, which saves most fits.
+        leaps = image.background - low > _OTHER_KIND * (kinds[-1][-1].background - low)
+        if leaps and _is_other_kind(image, fit_range(kinds[-1])):
+            kinds.append([])
+            low = image.low
+        kinds[-1].append(image)
+        low = min(low, image.low)
+    return kinds
+
+
+def _is_other_kind(image: Levels, darker: IntensityRange) -> bool:
+    """Whether its background is far above the darker images' objects, and not just by staining.
+
+    A well-stained field may have more background than a control has signal, but its own objects
+    are then brighter by much more.
+    """
+    rise = image.background - darker.low
+    return rise > max(_OTHER_KIND * darker.width, fit_range([image]).high - image.background)
+
+
+def _brightest_ordinary_peak(images: Sequence[Levels], low: float) -> float | None:
+    """The top of the brightest peak under a few far brighter ones, if there are such."""
+    peaks = sorted(
+        ((peak, number) for number, image in enumerate(images) for peak in image.peaks),
+        key=lambda each: each[0],
+        reverse=True,
+    )
+    objects_below = sum(peak.is_object for peak, _ in peaks)
+    most_specks = max(_FEW_SPECKS, len(images) // 2)
+    specks, with_saturation = 0, set()
+    found = None
+    for (peak, number), (following, _) in itertools.pairwise(peaks):
+        objects_below -= peak.is_object
+        if peak.saturated:  # every image may have a scale bar, with lettering
+            with_saturation.add(number)
+        else:
+            specks += 1
+        needed = max(1, _OBJECTS_PER_SPECK * specks + len(with_saturation))
+        if specks > most_specks or objects_below < needed:
+            break
+        if peak.top - low > _GAP * (following.top - low):
+            found = following.top
+    return found
