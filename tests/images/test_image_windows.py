@@ -3,6 +3,7 @@
 import itertools
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,9 +105,13 @@ def test_a_jpeg_draft_looks_like_the_real_thing(tmp_path, shape):
 
 
 def test_the_default_detail_gives_one_tile():
-    assert smallest_object_for((288, 512), None) == 10
-    assert smallest_object_for((4000, 6000), None) == 60
-    assert smallest_object_for((4000, 6000), 12) == 12
+    photo = replace(open_source(np.zeros((288, 512, 3), np.uint8)).info(), shape=(4000, 6000))
+    assert smallest_object_for(replace(photo, shape=(288, 512)), None) == 10
+    assert smallest_object_for(photo, None) == 60
+    assert smallest_object_for(photo, 12) == 12
+    assert smallest_object_for(photo, None, as_channels=True) == 10
+    assert smallest_object_for(replace(photo, colour=False), None) == 10
+    assert smallest_object_for(replace(photo, pixel_size=(0.5, 0.5)), None) == 10
     assert plan_tiles((288, 512), 10) == [Tile((0, 0, 288, 512), (288, 512))]
     assert plan_tiles((4000, 6000), 60) == [Tile((0, 0, 4000, 6000), (667, 1000))]
     assert plan_tiles((2, 9000), 90) == [Tile((0, 0, 2, 9000), (1, 1000))]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from image_files import disc, noise, write, write_turned
 from PIL import Image
+from scipy import ndimage
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
 from napari_bpt_retrieval.engine.images import LabelFile, as_stored, open_source, read_example
@@ -119,3 +120,59 @@ def test_a_short_stack_of_labels_is_planes_whatever_its_tags(tmp_path, options):
 def test_a_segmentation_that_does_not_fit_is_named(tmp_path, labels, message):
     with pytest.raises(ImageError, match=f"m.tif: .*{message}"):
         LabelFile(write(tmp_path / "m.tif", labels)).read(open_source(IMAGE).planes[0])
+
+
+MASK = (LABELS > 0).astype(np.uint8)
+SOFT = ndimage.gaussian_filter(MASK * 255.0, 0.7).round().astype(np.uint8)
+BLACK_AND_WHITE = {
+    "m.jpg": lambda path: Image.fromarray(MASK * 255).save(path, quality=70),
+    "fine.jpg": lambda path: Image.fromarray(MASK * 255).convert("RGB").save(path, quality=100),
+    "smooth.png": lambda path: write(path, SOFT),
+    "red.png": lambda path: write(path, np.dstack([SOFT, 0 * SOFT, 0 * SOFT])),
+    "chances.tif": lambda path: write(path, SOFT / np.float32(255)),
+}
+
+
+def overlap(one, other):
+    return (one & other).sum() / (one | other).sum()
+
+
+@pytest.mark.parametrize("name", BLACK_AND_WHITE)
+def test_a_mask_with_soft_edges_is_one_region(tmp_path, name):
+    BLACK_AND_WHITE[name](tmp_path / name)
+    labels = read_example(IMAGE, tmp_path / name)[2]
+    assert np.unique(labels).tolist() == [0, 1]
+    assert overlap(labels > 0, MASK > 0) > 0.95
+    objects = LabelFile(tmp_path / name).read(open_source(IMAGE).info())
+    assert objects.max() == 2
+    assert all(overlap(objects == label, label == LABELS) > 0.9 for label in (1, 2))
+
+
+def test_several_labels_in_a_jpeg_are_refused_for_that_reason(tmp_path):
+    Image.fromarray(LABELS * 120).save(tmp_path / "m.jpg")
+    with pytest.raises(ImageError, match="JPEG has changed its labels"):
+        read_example(IMAGE, tmp_path / "m.jpg")
+
+
+def test_many_small_touching_labels_are_not_taken_for_soft_edges():
+    labels = np.arange(1, 141, dtype=np.uint8).reshape(10, 14).repeat(4, 0).repeat(4, 1)
+    np.testing.assert_array_equal(read_example(IMAGE, labels)[2], labels)
+
+
+@pytest.mark.parametrize("white", [np.uint8(1), np.uint8(255), np.uint16(65_535)])
+def test_a_black_and_white_segmentation_holds_its_pieces(tmp_path, white):
+    mask = np.ones((40, 56), bool)
+    mask[:, 28] = False  # a line that reducing would skip
+    objects = LabelFile(write(tmp_path / "m.tif", mask * white))
+    reduced = objects.read(open_source(IMAGE).info(), shape=(10, 14))
+    assert reduced[0].tolist() == [1] * 7 + [2] * 7
+
+
+def test_a_label_in_two_pieces_stays_one_object_in_any_window(tmp_path):
+    labels = np.zeros((40, 56), np.uint8)
+    labels[2:6, 2:6] = labels[10:14, 2:6] = 1
+    labels[30:, 40:] = 2
+    window = LabelFile(write(tmp_path / "m.png", labels)).read(
+        open_source(IMAGE).info(), (0, 0, 20, 20)
+    )
+    np.testing.assert_array_equal(window, labels[:20, :20])

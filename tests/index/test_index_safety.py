@@ -1,5 +1,6 @@
 """Kills, full disks, second writers, damage and missing permissions."""
 
+import errno
 import json
 import os
 import shutil
@@ -278,3 +279,18 @@ def test_it_runs_from_a_read_only_install_with_no_writable_home(tmp_path):
     count, refusal = output.splitlines()
     assert count == "1"
     assert "another index_dir" in refusal
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_a_lock_left_on_a_drive_without_locks_is_named(folder, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    left = folder / ".bpt-index/bpt-index.lock"
+    left.write_text("12345\nanother-node\n")
+    with pytest.raises(IndexWriteError, match=r"locked by .*bpt-index.lock.*delete"):
+        build_index(folder)
+    left.unlink()
+    assert build_index(folder).image_count == 3

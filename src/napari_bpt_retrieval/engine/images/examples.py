@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, orientation_to_fit
+from napari_bpt_retrieval.engine.images.masks import hardened
 from napari_bpt_retrieval.engine.images.orientation import upright
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.source import Source, open_source
@@ -36,6 +37,8 @@ def read_example(
 def query_labels(labels: Any) -> NDArray[np.integer[Any]]:
     is_path = isinstance(labels, str | os.PathLike)
     painted = LabelFile(labels).whole() if is_path else np.asarray(labels)
+    if painted.ndim == 2 and painted.dtype.kind in "iuf":
+        painted = hardened(painted)
     if painted.ndim < 2 or not are_labels(painted):
         raise QueryError(
             "The labels must be an image of whole numbers: 0 for background, 1 and up for regions."

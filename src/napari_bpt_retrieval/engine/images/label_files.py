@@ -13,14 +13,24 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.files import file_rasters
+from napari_bpt_retrieval.engine.images.masks import (
+    hardened,
+    has_soft_edges,
+    is_black_and_white,
+    pieces_of,
+)
 from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo, Shape, Window
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
 from napari_bpt_retrieval.engine.images.source import explained
+from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_PIXELS = 2**22
 _FIRST_COLOUR = 2**16  # above every grey
+_LONGEST_MASK_SIDE = 4096  # a longer mask is reduced before it is looked at
+_ONE_HUE = 0.1  # how far the colours of one paint spread, as a share of its brightest channel
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 
 
 class LabelFile:
@@ -30,13 +40,17 @@ class LabelFile:
         path = Path(path).expanduser()
         self._name = path.name
         self._lock = threading.Lock()
+        self._whites: dict[tuple[Raster, Plane], float | None] = {}
         with explained(self._name):
             self._rasters = [_as_stack(each) for each in file_rasters(path, None, raw=True)]
 
     def read(
         self, info: PlaneInfo, window: Window | None = None, shape: Shape | None = None
     ) -> NDArray[np.int32]:
-        """A window of the labels of the plane `info`, resized to `shape` by nearest pixel."""
+        """A window of the labels of the plane `info`, resized to `shape` by nearest pixel.
+
+        In a black and white mask, each connected piece gets a label.
+        """
         with self._lock, explained(self._name):
             raster, plane = self._matching(info.plane)
             turn = raster.orientation
@@ -45,7 +59,8 @@ class LabelFile:
             if not turn:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
             stored = stored_window(window or (0, 0, *info.shape), info.shape, turn)
-            labels = _nearest(raster, plane, stored, shape and turned_shape(shape, turn))
+            shape = turned_shape(shape, turn) if shape else size_of(stored)
+            labels = self._objects(raster, plane, stored, shape)
             if not are_labels(labels):
                 raise ImageError("its values are not labels, which are whole numbers from 0")
         return np.ascontiguousarray(upright(labels, turn), np.int32)
@@ -56,7 +71,7 @@ class LabelFile:
         window = (0, 0, *first.shape())
         with self._lock, explained(self._name):
             planes = [
-                upright(_label_values(raster.block(plane, window), raster), raster.orientation)
+                upright(self._regions(raster.block(plane, window), raster), raster.orientation)
                 for raster in self._rasters
                 for plane in raster.planes()
             ]
@@ -65,6 +80,40 @@ class LabelFile:
         if first.colour and labels.max() >= _FIRST_COLOUR:  # number them, as a palette would
             return np.searchsorted(np.union1d(labels, [0]), labels)
         return labels
+
+    def _regions(self, block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+        if _has_one_hue(block, raster) and has_soft_edges(shades := _shades(block, raster)):
+            return hardened(shades)
+        labels = _label_values(block, raster)
+        self._refuse_spoiled(labels)
+        return labels
+
+    def _objects(self, raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
+        labels = _label_values(_nearest(raster, plane, window, shape), raster)
+        if not labels.any() or (white := self._white(raster, plane)) is None:
+            self._refuse_spoiled(labels)
+            return labels
+        # Before it is reduced, or the thin lines between objects would close.
+        finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *shape))
+        pieces = pieces_of(_shades(_nearest(raster, plane, window, finest), raster) > white / 2)
+        return pieces[np.ix_(*map(nearest_indices, finest, shape))]
+
+    def _white(self, raster: Raster, plane: Plane) -> float | None:
+        """The value of the objects, if the whole plane is a black and white mask."""
+        if (raster, plane) not in self._whites:
+            shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
+            block = _nearest(raster, plane, (0, 0, *raster.shape()), shape)
+            shades = _shades(block, raster)
+            is_mask = _has_one_hue(block, raster) and is_black_and_white(shades)
+            self._whites[raster, plane] = float(shades.max()) if is_mask else None
+        return self._whites[raster, plane]
+
+    def _refuse_spoiled(self, labels: NDArray[Any]) -> None:
+        if self._name.lower().endswith(_JPEG_SUFFIXES) and len(np.unique(labels)) > 2:
+            raise ImageError(
+                "JPEG has changed its labels, and it is no plain black and white mask; "
+                "save it from the original as PNG or TIFF"
+            )
 
     def _matching(self, plane: Plane) -> tuple[Raster, Plane]:
         raster = self._rasters[0]
@@ -96,25 +145,44 @@ def _as_stack(raster: Raster) -> Raster:
     return Raster(raster.levels, "YX".rjust(len(raster.axes), "Q"), orientation=raster.orientation)
 
 
-def _nearest(raster: Raster, plane: Plane, window: Window, shape: Shape | None) -> NDArray[Any]:
+def _nearest(raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
+    """The stored values of a window, resized by nearest pixel."""
     top, left, bottom, right = window
-    shape = shape or (bottom - top, right - left)
     rows = top + nearest_indices(bottom - top, shape[0])
     columns = nearest_indices(right - left, shape[1])
     band_of_row = (rows - top) // max(1, _BAND_PIXELS // (right - left))
     bands = []
     for wanted in np.split(rows, np.flatnonzero(np.diff(band_of_row)) + 1):
         block = raster.block(plane, (int(wanted[0]), left, int(wanted[-1]) + 1, right))
-        bands.append(_label_values(block[wanted - wanted[0]][:, columns], raster))
+        bands.append(block[wanted - wanted[0]][:, columns])
     return np.concatenate(bands)
 
 
 def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     """One number a pixel: its value, or its colour's. Transparent pixels are background."""
-    if raster.alpha:
-        block = np.where(block[..., -1:] > 0, block[..., :-1], 0)
     if not raster.colour:
-        return np.asarray(block.max(axis=2))
+        return _shades(block, raster)
+    block = _visible(block, raster)
     red, green, blue = np.moveaxis(block.astype(np.int32), 2, 0)
     packed = _FIRST_COLOUR + (red << 16 | green << 8 | blue)
     return np.asarray(np.where((red == green) & (green == blue), red, packed))
+
+
+def _visible(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+    return np.where(block[..., -1:] > 0, block[..., :-1], 0) if raster.alpha else block
+
+
+def _shades(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+    return np.asarray(_visible(block, raster).max(axis=2))
+
+
+def _has_one_hue(block: NDArray[Any], raster: Raster) -> bool:
+    if not raster.colour:
+        return True
+    shades = _shades(block, raster)
+    if not (painted := shades > shades.max() / 2).any():
+        return True
+    hues = _visible(block, raster)[painted] / shades[painted, None]
+    spread = hues.std(axis=0).max()
+    # Flat colours are exact: there, the smallest difference is another label.
+    return bool(spread == 0 or (spread < _ONE_HUE and has_soft_edges(shades)))

@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from napari_bpt_retrieval.engine.images.picture import Shape, Window
+from napari_bpt_retrieval.engine.images.picture import PlaneInfo, Shape, Window
 
 WORKING_SMALLEST = 10
 """The smallest object is this many pixels across at working resolution."""
@@ -24,9 +24,18 @@ class Tile:
     working_shape: Shape
 
 
-def smallest_object_for(shape: Shape, setting: int | None) -> float:
-    """The smallest object to find, in pixels across: by default 10, or 1% of the longer side."""
-    return max(WORKING_SMALLEST, max(shape) / 100) if setting is None else float(setting)
+def smallest_object_for(
+    info: PlaneInfo, setting: int | None, *, as_channels: bool = False
+) -> float:
+    """The smallest object to find, in pixels across.
+
+    By default it is 10, so that fields of any size are counted alike. A photograph shows the same
+    things however many pixels it has, so there it is at least 1% of the longer side.
+    """
+    if setting is not None:
+        return float(setting)
+    is_photograph = info.colour and info.pixel_size is None and not as_channels
+    return max(WORKING_SMALLEST, max(info.shape) / 100 if is_photograph else 0.0)
 
 
 def plan_tiles(shape: Shape, smallest: float) -> list[Tile]:

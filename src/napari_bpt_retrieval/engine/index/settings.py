@@ -8,7 +8,7 @@ from os import fspath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import checked_axes
+from napari_bpt_retrieval.engine.images import PlaneInfo, checked_axes, smallest_object_for
 
 FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
 
@@ -30,7 +30,7 @@ class IndexSettings:
         None,
         "Smallest object",
         "The smallest object to find, in pixels across. "
-        "Left out, it is 10 px or 1% of an image's longer side, whichever is more.",
+        "Left out, it is 10 px; in a colour photograph, at least 1% of the longer side.",
     )
     channels: tuple[int | str, ...] | None = _setting(
         None, "Channels", "The channels to index, by name or by number from 0. Left out, all."
@@ -67,6 +67,11 @@ class IndexSettings:
         for name in ("segmentations", "model"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, fspath(getattr(self, name)))
+
+    def smallest_in(self, info: PlaneInfo) -> float:
+        """The smallest object to find in a plane, in pixels across."""
+        as_channels = self.channels is not None
+        return smallest_object_for(info, self.smallest_object, as_channels=as_channels)
 
     def differences(self, other: Self) -> list[str]:
         """The names of the settings in which `other` differs."""

@@ -97,11 +97,20 @@ def cannot_write(index_dir: Path, error: OSError) -> IndexWriteError:
 def lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
     """Create `index_dir` and take its lock, which the system frees if the process dies."""
     index_dir.mkdir(parents=True, exist_ok=True)
+    file = index_dir / LOCK_NAME
     try:
-        return filelock.FileLock(index_dir / LOCK_NAME).acquire(timeout=0)
+        return filelock.FileLock(file).acquire(timeout=0)
     except NotImplementedError as error:
         raise OSError("its file system has no locks") from error
     except filelock.Timeout as error:
+        # Without the system's locks, filelock writes its owner into the file, and the lock holds
+        # for as long as that is there.
+        if file.is_file() and file.stat().st_size:
+            raise IndexWriteError(
+                f"The index is locked by {file}, and this drive cannot tell "
+                "whether the build that made it still runs. If none runs on any computer, delete "
+                "that file and index again, which resumes."
+            ) from error
         raise IndexWriteError(
             f"Another build is writing the index in {index_dir}. Wait for it, or stop it; "
             "searching works meanwhile."

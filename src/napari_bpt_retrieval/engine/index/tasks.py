@@ -141,12 +141,13 @@ class Tasks:
         return [_attempt(described, job) for job in jobs]
 
     def _parts(self, source: Source) -> list[_Part]:
-        @cache
-        def plan(shape: tuple[int, int]) -> list[tuple[Tile, float]]:
-            smallest = images.smallest_object_for(shape, self.settings.smallest_object)
-            return [(tile, smallest) for tile in images.plan_tiles(shape, smallest)]
-
-        return [_Part(info, *planned) for info in source.planes for planned in plan(info.shape)]
+        plan = cache(images.plan_tiles)
+        return [
+            _Part(info, tile, smallest)
+            for info in source.planes
+            for smallest in [self.settings.smallest_in(info)]
+            for tile in plan(info.shape, smallest)
+        ]
 
     def _read(self, job: Job) -> Iterator[tuple[int, int, _Part, Picture]]:
         source = images.open_source(job.source or job.image, self.settings.axes)

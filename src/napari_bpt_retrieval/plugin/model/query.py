@@ -7,7 +7,6 @@ from psygnal import Signal
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
 from napari_bpt_retrieval.engine.export import Colour
-from napari_bpt_retrieval.engine.images import smallest_object_for
 from napari_bpt_retrieval.engine.search import Example
 from napari_bpt_retrieval.plugin.model.canvas import recipe_of
 from napari_bpt_retrieval.plugin.model.drafts import Analysis, Draft, Painting, Reading, analyse
@@ -163,11 +162,12 @@ class Query:
 
     def _finer_detail(self) -> int | None:
         """The detail that the query needs, if the index has less."""
-        setting = self._library.settings.smallest_object
+        settings = self._library.settings
         needs = [
             reading.needed_detail
             for reading in self.readings
-            if reading.needed_detail < smallest_object_for(reading.example.image.shape, setting)
+            for image in [reading.example.image]
+            if reading.needed_detail < settings.smallest_in(image.source.info(image.plane))
         ]
         return min(needs, default=None)
 

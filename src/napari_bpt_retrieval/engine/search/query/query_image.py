@@ -67,7 +67,7 @@ class QueryImage:
         self.source = images.open_source(image, self._settings.axes)
         self.plane = tuple(plane)
         self.shape = self.source.info(self.plane).shape
-        self.smallest = images.smallest_object_for(self.shape, self._settings.smallest_object)
+        self.smallest = self._settings.smallest_in(self.source.info(self.plane))
         self.method = get_method(self._settings.method, self._settings.model)
         self._views: dict[Grid, View] = {}
         self._lock = threading.Lock()
