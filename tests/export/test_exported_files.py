@@ -135,14 +135,16 @@ def test_imagej_rois_are_exact(exported):
 def test_coco_is_exact(exported):
     from pycocotools import coco, mask
 
-    root, masks = exported
+    root, _ = exported
     data = coco.COCO(root / "out/coco.json")
     assert [image["file_name"] for image in data.imgs.values()] == ["day 1/a.jpg"]
     for each in data.anns.values():
         assert each["bbox"] == mask.toBbox(data.annToRLE(each)).tolist()
         assert each["area"] == mask.area(data.annToRLE(each))
     read = {(a["hit_id"], a["category_id"]): data.annToMask(a) for a in data.anns.values()}
-    assert_same_regions(read, masks)
+    assert_same_regions(read, masks_to_export())  # upright, as trainers load a photograph
+    outlines = {(a["hit_id"], a["category_id"]): a["segmentation"] for a in data.anns.values()}
+    assert [type(outlines[key]) for key in [(1, 1), (1, 2), (2, 1)]] == [dict, list, list]
 
 
 def test_tables_have_every_hit_region_and_image(exported):
@@ -155,6 +157,11 @@ def test_tables_have_every_hit_region_and_image(exported):
     assert hits["area_px"].tolist() == [(mask > 0).sum() for mask in masks]
     assert hits.loc[1, ["top", "left", "bottom", "right"]].tolist() == [20, 51, 44, 70]
     assert hits["area_um2"].isna().all()
+    assert hits["on_border"].tolist() == [False, False, True]
+    rectangle = hits.loc[1, ["perimeter_px", "major_axis_px", "minor_axis_px", "solidity"]]
+    axes = [4 * np.sqrt((side**2 - 1) / 12) for side in (24, 19)]
+    assert rectangle.tolist() == pytest.approx([2 * (23 + 18), *axes, 1])
+    assert hits["eccentricity"][1] == pytest.approx(np.sqrt(1 - (axes[1] / axes[0]) ** 2))
     areas = regions.set_index(["id", "label"])["area_px"].to_dict()
     assert areas == {key: mask.sum() for key, mask in regions_of(masks).items()}
     assert counts[["file", "count"]].to_numpy().tolist() == [["day 1/a.jpg", 3], ["empty.png", 0]]
@@ -326,3 +333,32 @@ def test_the_dataframe_explains_each_distance(results):
     np.testing.assert_allclose(
         table.filter(like="distance_").sum(axis=1), table["distance"], atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("axes", "lengths", "plane", "expected"),
+    [
+        ("TYX", (5,), (3,), (4, 0, 0)),
+        ("ZYX", (5,), (3,), (4, 0, 0)),
+        ("TCYX", (5, 2), (3,), (0, 1, 4)),
+        ("TZYX", (3, 2), (2, 1), (0, 2, 3)),
+    ],
+)
+def test_imagej_rois_lie_on_their_frame(tmp_path, axes, lengths, plane, expected):
+    import roifile
+
+    stack, mask = noise(*lengths, 40, 40), disc((40, 40), (20, 20), 9)
+    write(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": axes})
+    results = Collection.build(tmp_path).search(stack[plane], mask)
+    export_hits(results.hits_for([Mark.from_mask("a.tif", plane, mask)]), tmp_path / "out")
+    (roi,) = roifile.roiread(tmp_path / "out/rois/a.zip")
+    assert (roi.position, roi.z_position, roi.t_position) == expected
+
+
+def test_a_label_image_is_never_named_like_another_image(tmp_path):
+    write(tmp_path / "a.png", scene(0))
+    for name in ("a.tif", "a.png.tif"):
+        write(tmp_path / name, np.zeros_like(scene(0)))
+    results = Collection.build(tmp_path).search(scene(0), objects(0) == 1, top=1)
+    (written,) = results.export(tmp_path / "out", ["labels"])
+    assert written.name == "a.png_.tif"

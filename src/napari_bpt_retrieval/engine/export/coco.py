@@ -1,66 +1,84 @@
-"""COCO JSON: an annotation for each region of each hit, with a category for each query label."""
+"""COCO JSON: an annotation for each region of each hit, with a category for each query label.
+
+Everything is upright, because trainers turn a photograph by its EXIF tag when they load it.
+"""
 
 import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.export.placing import ImageHits, readable
-from napari_bpt_retrieval.engine.images import Plane, Shape
+from napari_bpt_retrieval.engine.export.outlines import polygons
+from napari_bpt_retrieval.engine.export.placing import readable
+from napari_bpt_retrieval.engine.images import Shape, bounding_box
+from napari_bpt_retrieval.engine.search import Hit, ImageKey
+
+_LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits
 
 
-def write_coco(path: Path, images: Sequence[ImageHits]) -> None:
-    # Only images with hits are listed: a trainer would take any other for one with no object.
-    entries: dict[tuple[str, Plane], dict[str, Any]] = {}
+def write_coco(path: Path, hits: Sequence[Hit], searched: Mapping[ImageKey, Shape] = {}) -> None:
+    shapes = {**searched, **{(hit.path.as_posix(), hit.plane): hit.image_shape for hit in hits}}
+    ids = _image_ids(shapes)
     annotations: list[dict[str, Any]] = []
-    for image in images:
-        for placed in image.hits:
-            hit, (top, left, _, _) = placed.hit, placed.box
-            entry = entries.setdefault(
-                (image.path, hit.plane),
+    for number, hit in enumerate(hits, start=1):
+        crop = hit.crop()
+        for label in np.unique(crop[crop > 0]).tolist():
+            annotations.append(
                 {
-                    "id": len(entries) + 1,
-                    "file_name": readable(image.path),
-                    "height": image.shape[0],
-                    "width": image.shape[1],
-                    **({"plane": list(hit.plane)} if hit.plane else {}),
-                },
+                    "id": len(annotations) + 1,
+                    "image_id": ids[hit.path.as_posix(), hit.plane],
+                    "category_id": label,
+                    "hit_id": number,
+                    "distance": float(hit.distance),
+                    "iscrowd": 0,
+                    **_geometry(crop == label, *hit.box[:2], hit.image_shape),
+                }
             )
-            for label, mask in placed.regions():
-                annotations.append(
-                    {
-                        "id": len(annotations) + 1,
-                        "image_id": entry["id"],
-                        "category_id": label,
-                        "hit_id": placed.id,
-                        "distance": float(hit.distance),
-                        "iscrowd": 0,
-                        **_geometry(mask, top, left, image.shape),
-                    }
-                )
     labels = sorted({annotation["category_id"] for annotation in annotations})
     data = {
         "info": {"description": "Hits from napari-bpt-retrieval"},
-        "images": list(entries.values()),
+        "images": [_image(key, ids[key], shapes[key]) for key in ids],
         "categories": [{"id": label, "name": f"region {label}"} for label in labels],
         "annotations": annotations,
     }
     path.write_text(json.dumps(data), encoding="utf-8")
 
 
+def _image_ids(images: Iterable[ImageKey]) -> dict[ImageKey, int]:
+    """IDs that come from the images' names, so that exports of one folder can be merged."""
+    by_id: dict[int, ImageKey] = {}
+    for path, plane in sorted(images):
+        number = zlib.crc32(json.dumps([readable(path), plane]).encode()) % _LARGEST_ID + 1
+        while number in by_id:
+            number = number % _LARGEST_ID + 1
+        by_id[number] = path, plane
+    return {key: number for number, key in by_id.items()}
+
+
+def _image(key: ImageKey, number: int, shape: Shape) -> dict[str, Any]:
+    path, plane = key
+    entry = {"id": number, "file_name": readable(path), "height": shape[0], "width": shape[1]}
+    return entry | ({"plane": list(plane)} if plane else {})
+
+
 def _geometry(mask: NDArray[np.bool_], top: int, left: int, shape: Shape) -> dict[str, Any]:
-    """Run lengths down the image's columns, since COCO's polygons cannot have holes."""
-    column, row = np.nonzero(np.diff(mask.T, axis=1, prepend=False, append=False))
-    row, column = row + top, column + left
-    # A run that ends at the foot of a column may go on at the head of the next.
-    edges, repeats = np.unique(column * shape[0] + row, return_counts=True)
-    runs = np.diff(edges[repeats == 1], prepend=0, append=shape[0] * shape[1])
-    x, y = int(column.min()), int(row.min())
+    pieces, box = polygons(mask, top, left), bounding_box(mask)
+    has_holes = any(len(rings) > 1 for rings in pieces)  # which COCO's polygons cannot have
+    outlines = [rings[0].ravel().tolist() for rings in pieces]
     return {
-        "segmentation": {"size": list(shape), "counts": np.trim_zeros(runs, "b").tolist()},
+        "segmentation": _run_lengths(mask, top, left, shape) if has_holes else outlines,
         "area": int(mask.sum()),
-        "bbox": [x, y, int(column.max()) + 1 - x, int(row.max()) - y],
+        "bbox": [left + box[1], top + box[0], box[3] - box[1], box[2] - box[0]],
     }
+
+
+def _run_lengths(mask: NDArray[np.bool_], top: int, left: int, shape: Shape) -> dict[str, Any]:
+    column, row = np.nonzero(np.diff(mask.T, axis=1, prepend=False, append=False))
+    # A run that ends at the foot of a column may go on at the head of the next.
+    edges, repeats = np.unique((column + left) * shape[0] + row + top, return_counts=True)
+    runs = np.diff(edges[repeats == 1], prepend=0, append=shape[0] * shape[1])
+    return {"size": list(shape), "counts": np.trim_zeros(runs, "b").tolist()}

@@ -50,7 +50,7 @@ def export_hits(
             if progress is not None:
                 progress(Progress(done, len(planned), "Exporting", 0))
             write(destination.staged(name))
-        return destination.commit()
+        return destination.commit({})
 
 
 def checked_formats(formats: Sequence[str]) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ def checked_formats(formats: Sequence[str]) -> tuple[str, ...]:
 def _files(
     hits: list[Hit], searched: Sequence[tuple[Any, Plane]], example: Example | None
 ) -> Iterator[_File]:
-    images = place_hits(hits)
+    images = place_hits(hits, [Path(path).as_posix() for path, _ in searched])
     has_parts = len({region.label for hit in hits for region in hit.regions}) > 1
     for image in images:
         yield "labels", f"labels/{image.name}.tif", partial(write_hit_ids, image=image)
@@ -75,7 +75,7 @@ def _files(
     if has_parts:
         yield "csv", "regions.csv", _table(tables.region_measurements, hits)
     yield "csv", "counts.csv", _table(partial(tables.counts, images=searched), hits)
-    yield "coco", "coco.json", partial(write_coco, images=images)
+    yield "coco", "coco.json", partial(write_coco, hits=hits)
     for page, start in enumerate(range(0, len(hits), HITS_PER_SHEET), start=1):
         own = hits[start : start + HITS_PER_SHEET]
         name = "contact-sheet.png" if page == 1 else f"contact-sheet-{page}.png"

@@ -23,10 +23,18 @@ def write_rois(path: Path, image: ImageHits) -> None:
             roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
             roi.name = f"hit-{placed.id}-region-{label}"
             roi.stroke_color = bytes([255, *label_colour(label)])
-            if placed.plane:
+            if placed.plane and _is_plain_stack(image):
+                roi.position = z + t + 1
+            elif placed.plane:
                 roi.z_position, roi.t_position = z + 1, t + 1
             rois.append(roi)
     roifile.roiwrite(path, rois, mode="w")
+
+
+def _is_plain_stack(image: ImageHits) -> bool:
+    """Whether it has one slider in ImageJ, whose ROI Manager then looks at no z or t."""
+    last_z, last_t = image.depth_and_time(tuple(count - 1 for count in image.plane_counts))
+    return image.channel_count == 1 and not (last_z and last_t)
 
 
 def _roi(rings: list[Ring]) -> Any:

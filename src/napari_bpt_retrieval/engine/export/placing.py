@@ -6,8 +6,8 @@ that is the grid that a mask in a file has to fit.
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -57,6 +57,7 @@ class ImageHits:
     shape: Shape  # as stored
     plane_axes: str
     plane_counts: tuple[int, ...]
+    channel_count: int  # as ImageJ counts them: 8-bit colour is one
     orientation: int
     pixel_size: tuple[float, float] | None  # as stored
     hits: list[PlacedHit]
@@ -77,19 +78,23 @@ def by_file(hits: Sequence[Hit]) -> dict[str, list[tuple[int, Hit]]]:
     return grouped
 
 
-def place_hits(hits: Sequence[Hit]) -> list[ImageHits]:
+def place_hits(hits: Sequence[Hit], others: Iterable[str] = ()) -> list[ImageHits]:
+    """`others` are the paths of the folder's other images, whose names the files must avoid."""
     files = by_file(hits)
+    names = _FileNames({*files, *others})
     images = []
-    for (path, numbered), name in zip(files.items(), _file_names(list(files)), strict=True):
+    for path, numbered in sorted(files.items()):
         planes = numbered[0][1].open_source().planes
         if not planes[0].plane_axes.startswith("P"):
-            images.append(_image_hits(path, name, None, planes[-1], numbered))
+            images.append(_image_hits(path, names.take(path), None, planes[-1], numbered))
             continue
         last_of_series = {info.plane[0]: info for info in planes}
         for series in sorted({hit.plane[0] for _, hit in numbered}):
             own = [(number, hit) for number, hit in numbered if hit.plane[0] == series]
             last = last_of_series[series]
-            images.append(_image_hits(path, f"{name}-series{series}", series, last, own))
+            images.append(
+                _image_hits(path, names.take(path, f"-series{series}"), series, last, own)
+            )
     return images
 
 
@@ -113,6 +118,7 @@ def _image_hits(
         shape=turned_shape(last.shape, turn),
         plane_axes=last.plane_axes[skip:],
         plane_counts=tuple(index + 1 for index in last.plane[skip:]),
+        channel_count=1 if last.colour and last.dtype == "uint8" else len(last.channel_names),
         orientation=turn,
         pixel_size=size and (size[order[0]], size[order[1]]),
         hits=[
@@ -122,18 +128,33 @@ def _image_hits(
     )
 
 
-def _file_names(paths: list[str]) -> list[str]:
-    """Each image's path without its suffix, made distinct even on a disk that ignores case."""
-    safe = [
-        "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in path.split("/") if part) or "_"
-        for path in paths
-    ]
-    stems = [name.removesuffix(PurePosixPath(name).suffix).removesuffix(".ome") for name in safe]
-    counts = Counter(stem.casefold() for stem in stems)
-    names: dict[str, str] = {}
-    for whole, stem in zip(safe, stems, strict=True):
-        name = stem if counts[stem.casefold()] == 1 else whole
-        while name.casefold() in names:
+class _FileNames:
+    """Names for exported files that point to one image, even on a disk that ignores case."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._users: defaultdict[str, set[str]] = defaultdict(set)
+        for path in paths:
+            for name in (_stem(path), _safe(path)):
+                self._users[name.casefold()].add(path)
+            for parent in PurePosixPath(_safe(path)).parents:  # a file cannot be a folder too
+                if parent.suffix:
+                    self._users[str(parent.with_suffix("")).casefold()].add("")
+
+    def take(self, path: str, ending: str = "") -> str:
+        """The image's path without its suffix, or with it if that could mean another image."""
+        name = _stem(path) + ending
+        if self._users[name.casefold()] - {path} or self._users[_stem(path).casefold()] - {path}:
+            name = _safe(path) + ending
+        while self._users[name.casefold()] - {path}:
             name += "_"
-        names[name.casefold()] = name
-    return list(names.values())
+        self._users[name.casefold()].add(path)
+        return name
+
+
+def _safe(path: str) -> str:
+    return "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in path.split("/") if part) or "_"
+
+
+def _stem(path: str) -> str:
+    safe = _safe(path)
+    return safe.removesuffix(PurePosixPath(safe).suffix).removesuffix(".ome")

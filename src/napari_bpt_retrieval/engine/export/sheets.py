@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import math
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +60,8 @@ def contact_sheet(
 def write_sheet(path: Path, hits: Sequence[Hit], example: Example | None, first_id: int) -> None:
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", EXPORT_MARK)
-    Image.fromarray(contact_sheet(hits, example, first_id=first_id)).save(path, pnginfo=text)
+    sheet = Image.fromarray(contact_sheet(hits, example, first_id=first_id))
+    sheet.save(path, pnginfo=text, compress_type=zlib.Z_RLE)  # noise has no longer repeats to find
 
 
 def sheet_html(hits: Sequence[Hit], example: Example | None = None) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from napari_bpt_retrieval.engine.search import Hit
 Row = dict[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SQUARE = 1e-3  # how far the sides of a pixel may differ for a length in pixels to have one in µm
 
 
 def measurements(hits: Sequence[Hit]) -> list[Row]:
@@ -92,22 +94,44 @@ def _plane_text(plane: Plane) -> str:
 
 
 def _measured(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo, picture: Picture) -> Row:
-    area = int(mask.sum())
-    if not area:
+    if not mask.any():
         return {"area_px": 0}
-    by_row, by_column = mask.sum(axis=1), mask.sum(axis=0)
-    rows, columns = np.flatnonzero(by_row), np.flatnonzero(by_column)
-    top, left = hit.box[:2]
-    row: Row = {
-        "top": int(top + rows[0]),
-        "left": int(left + columns[0]),
-        "bottom": int(top + rows[-1] + 1),
-        "right": int(left + columns[-1] + 1),
-        "centre_row": float(top + np.average(rows, weights=by_row[rows])),
-        "centre_column": float(left + np.average(columns, weights=by_column[columns])),
-        "area_px": area,
-        "area_um2": info.pixel_size and area * info.pixel_size[0] * info.pixel_size[1],
+    return _geometry(hit, mask, info) | _intensities(mask, info, picture)
+
+
+def _geometry(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo) -> Row:
+    from skimage.measure import regionprops  # slow to import
+
+    (region,) = regionprops(mask.view(np.uint8))  # type: ignore[no-untyped-call]
+    origin = hit.box[:2]
+    top, left, bottom, right = np.add(region.bbox, origin * 2).tolist()
+    centre_row, centre_column = np.add(region.centroid, origin).tolist()
+    lengths = {
+        "perimeter": float(region.perimeter),
+        "major_axis": float(region.axis_major_length),
+        "minor_axis": float(region.axis_minor_length),
     }
+    size = info.pixel_size
+    side = size[0] if size and math.isclose(*size, rel_tol=_SQUARE) else None
+    return {
+        "top": top,
+        "left": left,
+        "bottom": bottom,
+        "right": right,
+        "centre_row": centre_row,
+        "centre_column": centre_column,
+        "area_px": int(region.num_pixels),
+        "area_um2": size and float(region.num_pixels * size[0] * size[1]),
+        **{f"{name}_px": length for name, length in lengths.items()},
+        **{f"{name}_um": side and side * length for name, length in lengths.items()},
+        "eccentricity": float(region.eccentricity),
+        "solidity": float(region.solidity),
+        "on_border": top == 0 or left == 0 or bottom == info.shape[0] or right == info.shape[1],
+    }
+
+
+def _intensities(mask: NDArray[np.bool_], info: PlaneInfo, picture: Picture) -> Row:
+    row: Row = {}
     inside = mask if picture.valid is None else mask & picture.valid
     for channel, name in enumerate(info.channel_names if inside.any() else ()):
         values = picture.values[..., channel][inside]

@@ -19,7 +19,7 @@ def hardened(values: NDArray[Any]) -> NDArray[Any]:
     """A 2-D mask with smoothed edges or JPEG's ripples, as 0 and 1. Anything else is unchanged."""
     if not has_soft_edges(values):
         return values
-    return (values > values.max() / 2).astype(np.uint8)
+    return np.asarray(values > values.max() / 2, np.uint8)
 
 
 def has_soft_edges(values: NDArray[Any]) -> bool:
