@@ -20,9 +20,10 @@ from quality import ALL_HITS
 from scipy import ndimage
 from skimage.feature import peak_local_max
 
-from napari_bpt_retrieval.engine.descriptors import Block, dinov2
 from napari_bpt_retrieval.engine.descriptors.patch_codes import codes_of, decode
 from napari_bpt_retrieval.engine.images import bounding_box, slices_of
+from napari_bpt_retrieval.engine.recipes import _patch_grid
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
 
 @dataclass
@@ -72,10 +73,10 @@ def stored_patches(collection):
     grids = {}
     for segment in collection.index.segments:
         for item in segment.live_indices():
-            patches = decode(codes_of(Block(segment), item))
+            patches = decode(codes_of(RegionTable(segment), item))
             shape = segment.item(item).image_shape
             patches /= np.linalg.norm(patches, axis=1, keepdims=True)
-            grid = dinov2.patch_grid(shape, patches.shape[1])
+            grid = _patch_grid(shape, patches.shape[1])
             grids[segment.paths[item]] = patches[: np.prod(grid)].reshape(*grid, -1), shape
     return grids
 

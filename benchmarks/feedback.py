@@ -20,7 +20,7 @@ from quality import MARKED, RIGHT
 
 from napari_bpt_retrieval import SearchSettings
 from napari_bpt_retrieval.engine.descriptors import distinctness, vector
-from napari_bpt_retrieval.engine.search.feedback import inverse_square_weights
+from napari_bpt_retrieval.engine.search.scoring.classic import inverse_square_weights
 
 ROUNDS = 3
 

@@ -13,7 +13,7 @@ from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from napari_bpt_retrieval.engine.search.grid import Patch
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 
@@ -28,7 +28,7 @@ def objects(task, collection, rng):
         name, label = found[number]
         image = collection.query_image(task.images / name)
         view, mask = image.view((0, 0, *image.shape)), task.truth.mask(name)[0] == label
-        mask = view.grid.reduce(Patch.around(mask.astype(np.uint8))) > 0
+        mask = view.grid.reduce(Mask.around(mask.astype(np.uint8))) > 0
         if mask.sum() >= 80:
             yield view.scene, mask
 

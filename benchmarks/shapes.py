@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Matching, Specimen
+from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
+from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.engine.tree import Leaves, Partition, PartitionTree, Pixels, Scene
 
@@ -38,11 +39,11 @@ def main() -> None:
     files = sorted(f for f in folder.rglob("*-*") if f.suffix.lower() in (".png", ".gif"))
     classes = np.array([file.stem.rsplit("-", 1)[0].lower() for file in files])
     shape, nodes = Contour(1), np.arange(len(files))
-    block = Block(JoinedArrays([describe(file, shape) for file in files]))
+    table = RegionTable(JoinedArrays([describe(file, shape) for file in files]))
     found = 0
     for node in nodes:
-        probe = shape.probe(Specimen.of_node(block, node), (), Matching((False,), (1,), True))
-        nearest = np.argsort(shape.distances(probe, block, nodes), kind="stable")[:40]
+        probe = shape.probe(Exemplar.of_node(table, node), (), Matching((False,), (1,), True))
+        nearest = np.argsort(shape.distances(probe, table, nodes), kind="stable")[:40]
         found += np.count_nonzero(classes[nearest] == classes[node])
     print(f"bull's eye on {len(files)} shapes, in percent:")
     print(f"{100 * found / (classes[:, None] == classes).sum():.2f}")

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays, Matching, Specimen
-from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
+from napari_bpt_retrieval.engine.recipes import builtin_recipe
+from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.tree import Pixels, grow_scene, painted_scene
 
 SHAPE = (120, 160)
@@ -42,7 +43,7 @@ def iou(one, other):
 def pixels_of(channels, valid=None):
     channels = np.array(channels, np.float32, ndmin=3, order="C")
     shape = channels.shape[1:]
-    return Pixels(channels, (False,) * len(channels), valid, (0, 0, *shape), shape, None)
+    return Pixels(channels, (False,) * len(channels), valid, (0, 0, *shape), shape)
 
 
 def mottled(seed, shape=(48, 64), n_channels=1):
@@ -50,15 +51,15 @@ def mottled(seed, shape=(48, 64), n_channels=1):
     return np.clip(0.5 + 2 * ndimage.gaussian_filter(noise, (0, 2, 2)), 0, 1)
 
 
-def specimen_of(mask, method="default"):
+def exemplar_of(mask, method="default"):
     """Describe a bright mask on dark ground as a query region."""
-    method = get_method(method)
+    method = builtin_recipe(method)
     scene = grow_scene(pixels_of(0.2 + 0.5 * mask), method.tree, 10)
     scene = painted_scene(scene, mask.astype(np.int32), 1)
-    block = Block(JoinedArrays([method.describe_scene(scene)]))
-    return Specimen.of_node(block, block.n_nodes - 1)
+    table = RegionTable(JoinedArrays([method.describe(scene)]))
+    return Exemplar.of_node(table, table.n_nodes - 1)
 
 
 def distance(descriptor, one, other, matching=GREY_MATCHING):
     probe = descriptor.probe(one, (), matching)
-    return float(descriptor.distances(probe, other.block, np.array([other.node]))[0])
+    return float(descriptor.distances(probe, other.table, np.array([other.node]))[0])

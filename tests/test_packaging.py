@@ -29,7 +29,7 @@ def test_indexing_and_searching_load_no_qt_and_no_napari():
         for module in pkgutil.walk_packages(engine.__path__, engine.__name__ + "."):
             __import__(module.name)
         labels = np.pad(np.ones((24, 24), np.uint8), 20)
-        assert Collection.from_arrays({"square": labels * 200}).search(labels * 200, labels)
+        assert Collection.from_arrays({"square": labels * 200}).search(labels * 190, labels)
         print(*{name.partition(".")[0] for name in sys.modules})
     """
     loaded = set(run(python_command(code)).split())

@@ -56,8 +56,8 @@ def test_json_is_what_the_api_finds(run):
 
 def test_the_table_has_a_line_for_each_hit(run):
     header, *lines = run(f"{QUERY} --per-image 1").out.splitlines()
-    assert header.split() == ["id", "distance", "file", "rows", "columns"]
-    assert lines[0].split()[2:] == ["0.png", "16:45", "16:45"]
+    assert header.split() == ["id", "distance", "file", "rows", "columns", "mark", "probability"]
+    assert lines[0].split()[2:] == ["0.png", "16:45", "16:45", "example", "1.00"]
     assert len(lines) == 4
 
 

@@ -5,7 +5,8 @@ from drawn import RED, box, disc, iou, labelled, picture
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.search.feedback import inverse_square_weights, suggest_cutoff
+from napari_bpt_retrieval.engine.search.scoring.classic import inverse_square_weights
+from napari_bpt_retrieval.engine.search.scoring.feedback import suggest_cutoff
 
 SPOT = disc((60, 80), 16)
 QUERY = picture((SPOT, RED), seed=99), labelled(SPOT)

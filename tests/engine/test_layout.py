@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from napari_bpt_retrieval.engine.search import layout as module
-from napari_bpt_retrieval.engine.search.layout import MISSING, Layout, match_layout, poses_for
+from napari_bpt_retrieval.engine.scanner import layout as module
+from napari_bpt_retrieval.engine.scanner.layout import MISSING, Layout, match_layout, poses_for
 
 SHAPE = np.array([80.0, 120.0])
 

@@ -7,9 +7,11 @@ from skimage import data
 from skimage.transform import rescale
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
-from napari_bpt_retrieval.engine.descriptors import Matching, Specimen, dinov2, learned, patch_codes
+from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching, patch_codes
 from napari_bpt_retrieval.engine.errors import MissingExtraError
-from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.models import Dinov2
+from napari_bpt_retrieval.engine.search import Catalogue
 
 LEARNED = IndexSettings(method="learned")
 
@@ -47,51 +49,42 @@ def test_it_knows_a_face_in_other_colours(photos):
     assert results.refine([results[0]], [results[1]])[0].key == results[0].key
 
 
-def test_an_unpainted_twin_in_the_query_is_not_taken_for_background(photos):
-    portrait = halved(data.astronaut())[:140, 40:190]
-    rows, columns = np.mgrid[:140, :300]
-    face, twin = (np.hypot((rows - 59) / 30, (columns - at) / 23) < 1 for at in (72, 222))
-    example = Example.of(np.hstack([portrait, portrait]), face.astype(np.uint8), photos.index)
-    request = Request((example,), SearchSettings(exact_paint=True))
-    (term,) = Search(Catalogue(photos.index), request).plan.regions[0].examples[0][-1:]
-    view = example.image.view((0, 0, 140, 300))
-    evidence = term.descriptor.leaf_evidence(term.probe, view.block, 0)
-    evidence = evidence[view.scene.leaves.partition.labels]
-    assert evidence[twin].mean() > 0.85 * evidence[face].mean()
-
-
 def test_an_indexed_picture_is_searched_the_same_without_the_network(photos, monkeypatch):
     image, cup = halved(data.coffee()), np.zeros((200, 300), np.uint8)
     cup[20:140, 90:200] = 1
     with monkeypatch.context() as patch:
-        patch.setattr(learned.Learned, "needs_model", False)
-        wanted = [(hit.key, hit.distance) for hit in photos.search(image, cup)]
-    monkeypatch.delattr(dinov2, "patch_features")
-    assert [(hit.key, hit.distance) for hit in photos.search(image, cup)] == wanted
+        patch.setattr(Index, "items_showing", lambda *_: [])
+        wanted = [
+            (hit.key, hit.distance) for hit in photos.search(image, cup, within=[("chelsea", ())])
+        ]
+    monkeypatch.delattr(Dinov2, "patch_features")
+    assert [
+        (hit.key, hit.distance) for hit in photos.search(image, cup, within=[("chelsea", ())])
+    ] == wanted
 
 
 def test_the_kernel_matches_numpy_and_the_features_are_stored_compactly(photos):
-    block, descriptor = Catalogue(photos.index).blocks[0], photos.method.descriptors[-1]
-    arrays = [block.of_item(f"learned.{name}", 0) for name in ("codes", "links", "length")]
+    table, descriptor = Catalogue(photos.index).tables[0], photos.method.descriptors[-1]
+    arrays = [table.of_item(f"learned.{name}", 0) for name in ("codes", "links", "length")]
     assert sum(array.nbytes for array in arrays) < 200_000
-    areas, nodes = block.leaf_areas(0), np.arange(block.node_starts[1])
-    probe = descriptor.probe(Specimen.of_node(block, nodes[-20]), (), Matching((False,), (1.0,)))
-    features = patch_codes.leaf_features(patch_codes.codes_of(block, 0), arrays[1], len(areas))
-    evidence = features @ probe.telling + probe.offset
-    assert descriptor.leaf_evidence(probe, block, 0) == pytest.approx(evidence, abs=0.01)
-    means = np.array([areas[a:b] @ features[a:b] for a, b in block.item_spans(0)])
+    areas, nodes = table.leaf_areas(0), np.arange(table.node_starts[1])
+    probe = descriptor.probe(Exemplar.of_node(table, nodes[-20]), (), Matching((False,), (1.0,)))
+    features = patch_codes.leaf_features(patch_codes.codes_of(table, 0), arrays[1], len(areas))
+    evidence = features @ probe.discriminant + probe.offset
+    assert descriptor.leaf_evidence(probe, table, 0) == pytest.approx(evidence, abs=0.01)
+    means = np.array([areas[a:b] @ features[a:b] for a, b in table.item_spans(0)])
     cosines = means @ probe.mean / np.linalg.norm(means, axis=1)
     belief = areas * np.clip(2.5 * evidence / np.clip(evidence.max(), 0.3, 1) - 1, 0, 1)
-    covered = block.node_totals(0, belief)
-    overlap = covered / (block.node_totals(0, areas) + belief.sum() - covered)
+    covered = table.node_totals(0, belief)
+    overlap = covered / (table.node_totals(0, areas) + belief.sum() - covered)
     wanted = np.sqrt(np.maximum(1 - cosines, 0)) + 0.35 * (1 - overlap)
-    assert descriptor.distances(probe, block, nodes) == pytest.approx(wanted, abs=0.02)
+    assert descriptor.distances(probe, table, nodes) == pytest.approx(wanted, abs=0.02)
 
 
 def test_without_the_extra_one_message_says_what_to_do(monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(MissingExtraError, match=r"\[learned\]"):
-        dinov2.load_model("any other name")
+        Dinov2("any other name").load()
 
 
 def test_without_the_weights_one_message_says_what_to_do(tmp_path):

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,10 +10,10 @@ from drawn import disc, labelled, mottled
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import StoppedError
-from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, Search
-from napari_bpt_retrieval.engine.search.layout import match_layout
-from napari_bpt_retrieval.engine.search.scan import scan
-from napari_bpt_retrieval.engine.search.segment_scan import Scope
+from napari_bpt_retrieval.engine.scanner.layout import match_layout
+from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, pipeline
+from napari_bpt_retrieval.engine.search.retrieval.scan import scan
+from napari_bpt_retrieval.engine.search.retrieval.segment_scan import Scope
 
 SHAPE = (64, 80)
 IMAGES = {
@@ -27,7 +28,7 @@ def collection(request):
     return Collection.from_arrays(IMAGES, IndexSettings(method=request.param))
 
 
-def random_search(collection, seed):
+def random_request(collection, seed):
     rng, n_regions = np.random.default_rng(seed), 1 + seed % 4
     names = [descriptor.name for descriptor in collection.method.descriptors]
     settings = SearchSettings(
@@ -45,24 +46,30 @@ def random_search(collection, seed):
     labels = labelled(*(disc(*spot, SHAPE) for spot in SPOTS[:n_regions]))
     images = [IMAGES["00"][::-1], IMAGES["01"][::-1]][: 1 + (seed % 3 == 0)]
     examples = tuple(Example.of(image, labels, collection.index) for image in images)
-    return Search(Catalogue(collection.index), Request(examples, settings))
+    return Request(examples, settings)
+
+
+def random_search(collection, seed):
+    catalogue = Catalogue(collection.index)
+    search = pipeline.fit(catalogue, collection.method, random_request(collection, seed))
+    return SimpleNamespace(catalogue=catalogue, scorer=search.classes["object"].scorer)
 
 
 def unpruned_costs(search, per_image):
     costs, catalogue = [], search.catalogue
-    for block, segment in zip(catalogue.blocks, catalogue.index.segments, strict=True):
-        for item in range(block.n_items):
-            nodes = block.node_starts[item] + np.flatnonzero(block.of_item("node.kind", item))
-            fixed = np.hstack([block.per_node("node.geometry")[nodes], block.spans[nodes]])
-            table = np.vstack(
+    for table, segment in zip(catalogue.tables, catalogue.index.segments, strict=True):
+        for item in range(table.n_items):
+            nodes = table.node_starts[item] + np.flatnonzero(table.of_item("node.kind", item))
+            fixed = np.hstack([table.per_node("node.geometry")[nodes], table.spans[nodes]])
+            rows = np.vstack(
                 [
-                    np.column_stack([region.costs(block, nodes), fixed, np.full(len(nodes), place)])
-                    for place, region in enumerate(search.plan.regions)
+                    np.column_stack([region.costs(table, nodes), fixed, np.full(len(nodes), place)])
+                    for place, region in enumerate(search.scorer.regions)
                 ]
             )
-            table = table[np.argsort(table[:, 0], kind="stable")]
-            whole = np.array([0, len(table)]), segment.working_image_shapes[item : item + 1]
-            found = match_layout(search.plan.layout, table, *whole, np.array([per_image]), np.inf)
+            rows = rows[np.argsort(rows[:, 0], kind="stable")]
+            whole = np.array([0, len(rows)]), segment.working_image_shapes[item : item + 1]
+            found = match_layout(search.scorer.layout, rows, *whole, np.array([per_image]), np.inf)
             costs += found.costs.tolist()
     return sorted(costs)
 
@@ -73,7 +80,7 @@ def test_pruning_changes_no_cost(collection, seed):
     segments = collection.index.segments
     scopes = [Scope(segment, np.full(len(segment), per_image)) for segment in segments]
     # Twice over, so that the second copy starts from the threshold that the first has set.
-    found, proven, _ = scan(search.plan, scopes * 2, search.catalogue.blocks * 2, 10)
+    found, proven, _ = scan(search.scorer, scopes * 2, search.catalogue.tables * 2, 10)
     assert proven
     wanted = sorted(2 * unpruned_costs(search, per_image))[:10]
     assert sorted(each.cost for each in found)[:10] == pytest.approx(wanted, abs=1e-12)
@@ -82,18 +89,18 @@ def test_pruning_changes_no_cost(collection, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_guess_misled_by_the_first_images_changes_no_cost(collection, seed):
     search, (segment,) = random_search(collection, seed), collection.index.segments
-    (block,), whole = search.catalogue.blocks, [Scope(segment, np.full(len(segment), 5))]
-    wanted = scan(search.plan, whole, [block], 25).found
+    (table,), whole = search.catalogue.tables, [Scope(segment, np.full(len(segment), 5))]
+    wanted = scan(search.scorer, whole, [table], 25).found
     order = dict.fromkeys(each.target.item for each in sorted(wanted))
     order |= dict.fromkeys(range(len(segment)))
     best_first = [Scope(segment, 5 * (np.arange(len(segment)) == item)) for item in order]
-    found = scan(search.plan, best_first, [block] * len(order), 25).found
+    found = scan(search.scorer, best_first, [table] * len(order), 25).found
     assert sorted(each.cost for each in found) == sorted(each.cost for each in wanted)
 
 
 def test_terms_add_up_to_the_distance(collection):
     for seed in range(1, 5):
-        for hit in random_search(collection, seed).rank(None, None).hits:
+        for hit in collection.run(random_request(collection, seed)):
             assert sum(sum(match.terms.values()) for match in hit.regions) == pytest.approx(
                 hit.distance, abs=1e-5
             )
@@ -118,4 +125,4 @@ def test_stop_ends_a_search(collection):
     stop = threading.Event()
     stop.set()
     with pytest.raises(StoppedError):
-        random_search(collection, 2).rank(None, stop)
+        collection.run(random_request(collection, 2), stop=stop)

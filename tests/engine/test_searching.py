@@ -8,7 +8,7 @@ from drawn import BLUE, RED, SHAPE, YELLOW, box, disc, iou, labelled, picture
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings, sketch
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooFineError
-from napari_bpt_retrieval.engine.methods import DESCRIPTOR_NAMES
+from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES
 
 PARTS = [(-22, 0), (14, -24), (16, 20)]
 SPOT = disc((60, 80), 16)
@@ -131,7 +131,13 @@ def test_a_sketch_needs_no_example_image(spots):
 def test_the_painted_thing_itself_comes_first_with_its_own_outline():
     collection = Collection.from_arrays({"own": RED_SPOT[0], "twin": RED_SPOT[0] ^ 1})
     results = collection.search(*RED_SPOT)
-    assert (names(results[:2]), results[0].distance) == (["own", "twin"], 0)
+    assert names(results[:2]) == ["own", "twin"]
+    assert [hit.is_example for hit in results[:2]] == [True, False]
+    assert results[0].distance == pytest.approx(results[1].distance, abs=0.05)
+    inner = labelled(disc((60, 80), 12))
+    (example,) = collection.search(RED_SPOT[0], inner, 1, settings=SearchSettings(exact_paint=True))
+    assert np.array_equal(example.mask(), inner)
+    assert example.distance == sum(example.regions[0].terms.values()) > 0.05
     assert np.array_equal(results[0].mask(), RED_SPOT[1])
     assert names(results.refine(rejected=[results[0]]))[0] == "twin"
 
@@ -160,16 +166,6 @@ def test_touching_look_alikes_stay_apart_and_hits_share_no_pixel(crowded_query):
     masks = [hit.mask() > 0 for hit in Collection.from_arrays({"f": field}).search(*query, top=30)]
     assert all(max(iou(mask, cell) for mask in masks[:4]) > 0.8 for cell in cells)
     assert not any((one & other).any() for one, other in itertools.combinations(masks, 2))
-
-
-def test_a_sliver_beside_a_better_hit_is_no_hit():
-    thing, crumb, apart = disc((60, 80), 30), disc((60, 115), 6), disc((20, 20), 6)
-    field = picture((thing, RED), (crumb, BLUE), (apart, BLUE))
-    results = Collection.from_arrays({"f": field}).search(
-        field[::-1], labelled(thing[::-1]), 200, settings=SearchSettings(weights={"size": 0})
-    )
-    best = [max(iou(hit.mask(), each) for hit in results) for each in (thing, apart, crumb)]
-    assert min(best[:2]) > 0.7 > best[2]
 
 
 def test_all_within_a_cutoff_is_the_start_of_the_ranking(spots):

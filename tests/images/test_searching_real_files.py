@@ -1,5 +1,6 @@
 """Whatever the files are like, hits lie on their objects."""
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 from image_files import disc, noise, write, write_ome_zarr, write_turned
@@ -101,10 +102,13 @@ def test_transparent_and_nan_pixels_are_in_no_mask(tmp_path, kind, zoom):
     hidden = disc(wanted.shape, (30 * zoom, 42 * zoom), 7 * zoom)  # a bite out of the disc
     hidden[29 * zoom, 25 * zoom] = hidden[80 * zoom :] = True
     if kind == "alpha":
-        path = write(tmp_path / "a.png", np.dstack([pixels, ~hidden * np.uint8(255)]))
+        write(tmp_path / "a.png", np.dstack([pixels, ~hidden * np.uint8(255)]))
     else:
-        path = write(tmp_path / "a.tif", np.where(hidden, np.nan, pixels[..., 0]).astype("f4"))
-    results = build(tmp_path).search(path, wanted, top=30)
+        write(tmp_path / "a.tif", np.where(hidden, np.nan, pixels[..., 0]).astype("f4"))
+    query = enlarged(scene(1)), enlarged(objects(1) == 1)
+    if kind == "nan":
+        query = query[0][..., 0].astype("f4"), query[1]
+    results = build(tmp_path).search(*query, top=30)
     assert iou(results[0].mask(), wanted & ~hidden) > 0.9
     assert not any(hit.mask()[hidden].any() for hit in results)
 
@@ -254,7 +258,9 @@ def photo(tmp_path_factory):
 
 def test_a_large_photo_gives_a_full_size_mask_with_smooth_edges(photo):
     collection, path, large, _ = photo
-    mask = collection.search(path, large)[0].mask()
+    hit = collection.search(iio.imread(path)[::-1], large[::-1])[0]
+    mask = hit.mask()
+    assert not hit.is_example
     assert collection.info().item_count == 1
     assert iou(mask, large) > 0.99
     # Where the edge runs diagonally, a mask of blocks would stand still for six rows at a time.
@@ -311,7 +317,8 @@ def test_segmented_objects_are_regions_with_their_own_outlines(tmp_path, zoom):
     query = tmp_path / "images/0.png", masks["0.png"] == 7
     only = collection.search(*query, top=99, settings=SearchSettings(objects_only=True))
     assert len(only) == 9
-    for hit in [*only, collection.search(*query)[0]]:
+    by_size = SearchSettings(exact_paint=True, weights={"size": 20})
+    for hit in [*only, collection.search(*query, settings=by_size)[1]]:
         labels = masks[hit.path.name]
         best = max(iou(hit.mask(), labels == value) for value in (7, 100, 200))
         assert best >= (1 if zoom == 1 else 0.97), hit

@@ -23,7 +23,7 @@ from index_helpers import (
 import napari_bpt_retrieval
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, IndexWriteError, NewerFormatError
 from napari_bpt_retrieval.engine.index import build_index, open_index, snapshot
-from napari_bpt_retrieval.engine.methods import Method
+from napari_bpt_retrieval.engine.recipes import Recipe
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and paths")
 
@@ -114,7 +114,7 @@ def test_a_fault_skips_one_file_but_many_in_a_row_end_the_build(folder, monkeypa
         raise MemoryError("out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Method, "describe", fail)
+        patch.setattr(Recipe, "describe", fail)
         make_folder(folder, 4)
         assert "out of memory" in build_index(folder).skipped["003.png"]
         assert "Traceback" in caplog.text

@@ -7,7 +7,7 @@ import pytest
 from plugin import scenes
 from plugin.scenes import DISC_COUNT, errors, is_disc, settle
 
-from napari_bpt_retrieval.engine.search import layout
+from napari_bpt_retrieval.engine.scanner import layout
 from napari_bpt_retrieval.plugin.model import searcher
 
 

@@ -23,7 +23,8 @@ def show_hits(hits: Sequence[Hit]) -> None:
         "missing labels": [
             " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
         ],
-        "mark": ["accepted" * (hit.grade > 0) for hit in hits],
+        "mark": ["accepted" if hit.grade > 0 else "example" * hit.is_example for hit in hits],
+        "probability": [f"{hit.probability:.2f}" for hit in hits],
     }
     used = [[title, *cells] for title, cells in columns.items() if any(cells)]
     show_table(list(zip(*used, strict=True)) or [["No hits."]])
@@ -50,6 +51,9 @@ def _as_json(number: int, hit: Hit) -> dict[str, Any]:
         "path": stored_path(hit.path.as_posix()),
         "plane": list(hit.plane),
         "distance": float(hit.distance),
+        "probability": float(hit.probability),
+        "class": hit.class_name,
+        "is_example": hit.is_example,
         "box": [int(edge) for edge in hit.box],
         "grade": float(hit.grade),
         "regions": [

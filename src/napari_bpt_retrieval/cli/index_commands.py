@@ -114,7 +114,8 @@ def build(folder: Path, *arguments: Any, **options: Any) -> Collection:
 
 
 def open_collection(folder: Path, index_dir: Path | None) -> Collection:
-    collection = Collection.open(index_dir or folder)
+    with stop_on_interrupt() as stop, progress_bar() as progress:  # in case it needs upgrading
+        collection = Collection.open(index_dir or folder, progress=progress, stop=stop)
     if index_dir is not None and collection.folder != folder.resolve():
         raise SettingsError(
             f"{index_dir} is the index of {collection.folder}, not of {folder}. "

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from napari_bpt_retrieval import Collection, Hit, Results, SearchSettings
+from napari_bpt_retrieval import Collection, Example, Mark, Request, Results, SearchSettings
 from napari_bpt_retrieval.cli import options
 from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
 from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
@@ -15,7 +15,6 @@ from napari_bpt_retrieval.cli.index_commands import open_collection
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
 from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
-from napari_bpt_retrieval.engine.search import Example, Mark, Request
 
 _TOP = 20
 _USUAL_FORMATS = ("labels", "csv", "sheet")
@@ -43,6 +42,9 @@ def search(
     cutoff: Annotated[
         float | None, typer.Option(min=0, metavar="DISTANCE", help="All the hits this near.")
     ] = None,
+    found: Annotated[
+        bool, typer.Option("--found", help="Every hit that counts as the thing, whatever --top is.")
+    ] = False,
     within: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the images of an earlier --json.")
     ] = None,
@@ -128,8 +130,13 @@ def search(
         request = replace(request, top=top)
     with stop_on_interrupt() as stop, progress_bar() as progress:
         results = collection.run(request, stop=stop)
-        marks = {mark.key: mark for mark in (*request.marks, *pending)}
-        hits = _reviewed(results, marks, accepted_only=accepted)
+        hits = (results.found(stop=stop) if found else results).reviewed(pending)
+        if accepted:
+            hits = [hit for hit in hits if hit.grade > 0]
+            if not hits:
+                raise QueryError(
+                    "--accepted needs a saved search with hits accepted in this folder."
+                )
         if save is not None:
             path = save if save.suffix == export.SUFFIX else Path(f"{save}{export.SUFFIX}")
             export.save_search(
@@ -180,14 +187,6 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
         for image, mask in zip(query[::2], query[1::2], strict=True)
     )
     return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
-
-
-def _reviewed(results: Results, marks: dict[object, Mark], *, accepted_only: bool) -> list[Hit]:
-    """The accepted hits with their own masks, then those that have no mark."""
-    accepted = results.hits_for(list(marks.values()))
-    if accepted_only and not accepted:
-        raise QueryError("--accepted needs a saved search with hits accepted in this folder.")
-    return accepted + [hit for hit in results if not accepted_only and hit.key not in marks]
 
 
 def _tell_caveats(results: Results) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import (
     Index,
@@ -19,34 +20,44 @@ from napari_bpt_retrieval.engine.index import (
     index_arrays,
     open_index,
 )
-from napari_bpt_retrieval.engine.results import Results
+from napari_bpt_retrieval.engine.index.location import default_index_dirs
+from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.results import Results, images_of
 from napari_bpt_retrieval.engine.search import (
     Catalogue,
+    ClassQuery,
     Example,
     Hit,
+    Method,
     QueryImage,
     Request,
-    Search,
     SearchSettings,
+    pipeline,
 )
+from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 StrPath = str | os.PathLike[str]
 
 
 class Collection:
-    """Indexed images, as they were when it was built or opened."""
+    """Indexed images, as they were when it was built or opened.
+
+    Make one with `build`, `open` or `from_arrays`.
+    """
 
     def __init__(self, index: Index) -> None:
         self.index = index
+        self.method = (
+            index.recipe if isinstance(index.recipe, Method) else get_method(index.settings)
+        )
         self._catalogue = Catalogue(index)
-        self.method = self._catalogue.method
 
     @classmethod
     def build(
         cls,
         folder: StrPath,
         index_dir: StrPath | None = None,
-        method: str | None = None,
+        method: str | Method | None = None,
         *,
         settings: IndexSettings | None = None,
         rebuild: bool = False,
@@ -57,13 +68,30 @@ class Collection:
     ) -> Self:
         """Index a folder and its subfolders, or bring their index up to date.
 
-        `method` and `settings`, if left out, are the existing index's, or else the defaults.
+        Parameters
+        ----------
+        folder
+            Where the images are.
+        index_dir
+            Where to keep the index. Left out, it is `.bpt-index` in the folder.
+        method, settings
+            Left out, they are the existing index's, or else the defaults. `method` is a name, or a
+            `Method` of your own.
+        rebuild
+            Discard the existing index, even a damaged one.
+        executor, workers
+            Where images are described, and how many at once.
+        progress
+            Called with the state of the work, in the calling thread.
+        stop
+            Once this is set, what is done is kept, and `StoppedError` is raised.
         """
         index = build_index(
             folder,
             index_dir,
             settings,
-            method=method,
+            method=method.name if isinstance(method, Method) else method,
+            recipe_for=_method_for(method),
             rebuild=rebuild,
             executor=executor,
             workers=workers,
@@ -73,9 +101,36 @@ class Collection:
         return cls(index)
 
     @classmethod
-    def open(cls, path: StrPath) -> Self:
-        """Open an indexed folder, or its `index_dir`."""
-        return cls(open_index(path))
+    def open(
+        cls,
+        path: StrPath,
+        method: Method | None = None,
+        *,
+        upgrade: bool = True,
+        progress: Callable[[Progress], None] | None = None,
+        stop: threading.Event | None = None,
+    ) -> Self:
+        """Open an indexed folder, or its `index_dir`.
+
+        Parameters
+        ----------
+        method
+            The `Method` of your own that it was built with, if any.
+        upgrade
+            An index of another release or recipe is made again, with the same settings. If this is
+            False, such an index is refused, and one that is being upgraded opens as far as it is.
+        progress, stop
+            As for `build`.
+        """
+        index = open_index(path, _method_for(method))
+        if upgrade and index.folder and (index.upgrading or index.mismatch(weights=False)):
+            # A default place is left to the build, which knows where to go if it is read-only.
+            place = None if index.index_dir in default_index_dirs(index.folder) else index.index_dir
+            return cls.build(
+                index.folder, place, method, settings=index.settings, progress=progress, stop=stop
+            )
+        index.check_recipe(weights=False)
+        return cls(index)
 
     @classmethod
     def from_arrays(
@@ -83,11 +138,15 @@ class Collection:
         images: Mapping[str, Any],
         settings: IndexSettings | None = None,
         *,
+        method: Method | None = None,
         progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Self:
-        """Index named arrays in memory."""
-        return cls(index_arrays(images, settings, progress=progress, stop=stop))
+        """Index named arrays in memory. The other parameters are those of `build`."""
+        recipe_for = _method_for(method)
+        return cls(
+            index_arrays(images, settings, recipe_for=recipe_for, progress=progress, stop=stop)
+        )
 
     def __len__(self) -> int:
         return self.index.image_count
@@ -119,7 +178,7 @@ class Collection:
 
     def query_image(self, image: Any, plane: Plane = ()) -> QueryImage:
         """Open an image for `pick`, `readings` and repeated searches."""
-        return QueryImage(image, plane, self.index)
+        return QueryImage(image, plane, self.index, self.method.reader.readings)
 
     def search(
         self,
@@ -134,20 +193,76 @@ class Collection:
         executor: Executor | None = None,
         stop: threading.Event | None = None,
     ) -> Results:
-        """Find the regions painted in `labels` on `image`, each an array or a path.
+        """Find the regions painted in `labels` on `image`.
 
-        `more_examples` holds further (image, labels) pairs of the same thing. `within` limits the
-        search to the images of earlier hits.
+        Parameters
+        ----------
+        image, labels
+            Each is an array or a path. The image need not be in the collection.
+        top, per_image
+            The most hits to list, in all and in one image. None is any number.
+        settings
+            Weights, layout and the reading of the paint.
+        more_examples
+            Further (image, labels) pairs of the same thing.
+        within
+            Earlier hits, to whose images the search keeps.
+        executor, stop
+            Where to scan the index, and an event that ends the search.
+
+        Returns
+        -------
+        Results
+            The best hits. Their `found` method gives all that count as the thing.
         """
-        pairs = [(image, labels), *more_examples]
+        classes = {PLAIN_CLASS: [(image, labels), *more_examples]}
+        return self.search_classes(
+            classes, top, per_image, settings, within=within, executor=executor, stop=stop
+        )
+
+    def search_classes(
+        self,
+        classes: Mapping[str, Iterable[tuple[Any, Any]]],
+        top: int | None = 20,
+        per_image: int | None = None,
+        settings: SearchSettings | Mapping[str, SearchSettings] | None = None,
+        *,
+        within: Iterable[Hit] | None = None,
+        executor: Executor | None = None,
+        stop: threading.Event | None = None,
+    ) -> Results:
+        """Find several kinds of thing at once. They compete for each object.
+
+        Parameters
+        ----------
+        classes
+            For each class's name, its examples as (image, labels) pairs.
+        settings
+            The settings of all classes, or those of some by name.
+        top, per_image, within, executor, stop
+            As for `search`.
+        """
+        if not classes:
+            raise QueryError("There is no class to search for. Give a name and an example.")
+        by_name = settings if isinstance(settings, Mapping) else dict.fromkeys(classes, settings)
+        if unknown := by_name.keys() - classes.keys():
+            raise SettingsError(f"There are settings for {min(unknown)!r}, which is no class.")
+        first, *others = (
+            ClassQuery(
+                name,
+                tuple(Example.of(*pair, self.index) for pair in pairs),
+                by_name.get(name) or SearchSettings(),
+            )
+            for name, pairs in classes.items()
+        )
         request = Request(
-            tuple(Example.of(*pair, self.index) for pair in pairs),
-            settings or SearchSettings(),
+            first.examples,
+            first.settings,
             top,
             per_image,
-            within=None
-            if within is None
-            else frozenset((hit.path.as_posix(), hit.plane) for hit in within),
+            within=None if within is None else images_of(within),
+            class_name=first.name,
+            other_classes=tuple(others),
         )
         return self.run(request, executor=executor, stop=stop)
 
@@ -159,7 +274,11 @@ class Collection:
         stop: threading.Event | None = None,
     ) -> Results:
         """Run a request, such as a saved search's."""
-        return Results(Search(self._catalogue, request, stop), executor, stop)
+        return Results.of(pipeline.fit(self._catalogue, self.method, request, stop), executor, stop)
+
+
+def _method_for(given: str | Method | None) -> Callable[[IndexSettings], Method]:
+    return (lambda _: given) if isinstance(given, Method) else get_method
 
 
 def warm_up() -> None:

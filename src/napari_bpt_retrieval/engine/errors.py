@@ -1,5 +1,7 @@
 """The one family of errors that a user can mend. Messages name the cause and the cure."""
 
+import threading
+
 
 class RetrievalError(Exception):
     """Something that the user can mend."""
@@ -33,6 +35,10 @@ class DamagedIndexError(RetrievalError):
     """An index file is damaged or cut off."""
 
 
+class OutdatedIndexError(RetrievalError):
+    """The index was made by another recipe, or with other weights, than the one in use."""
+
+
 class IndexWriteError(RetrievalError):
     """The index cannot be written: another writer, a full disk, or no permission."""
 
@@ -55,3 +61,8 @@ class MissingExtraError(RetrievalError):
 
 class StoppedError(RetrievalError):
     """The user stopped the work."""
+
+
+def check_stop(stop: threading.Event | None) -> None:
+    if stop is not None and stop.is_set():
+        raise StoppedError("Stopped.")

@@ -1,24 +1,35 @@
 """The hits of one search, and what can be done with them."""
 
+import math
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from napari_bpt_retrieval.engine import export
-from napari_bpt_retrieval.engine.errors import ExportError, QueryError
-from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, Search, SearchSettings
+from napari_bpt_retrieval.engine.errors import ExportError, QueryError, SettingsError
+from napari_bpt_retrieval.engine.search import (
+    Hit,
+    ImageKey,
+    Mark,
+    Request,
+    SearchSettings,
+    pipeline,
+)
+from napari_bpt_retrieval.engine.search.questions import questions
+from napari_bpt_retrieval.engine.search.selection import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_NEEDS_NO_FIT = frozenset({"top", "per_image", "within", "cutoff"})
+
 
 class Results(Sequence[Hit]):
-    """Hits, best first, after any that the user has accepted.
+    """Hits, best first, after any that the user has accepted and the examples themselves.
 
     Results keep the index and the distance scales that they were made with, so that ξ and a
     cut-off mean the same while indexing goes on.
@@ -36,14 +47,29 @@ class Results(Sequence[Hit]):
     """
 
     def __init__(
-        self, search: Search, executor: Executor | None = None, stop: threading.Event | None = None
+        self, search: pipeline.Search, ranking: pipeline.Ranking, executor: Executor | None
     ) -> None:
         self._search, self._executor = search, executor
-        self._hits, self.proven, self.stale = search.rank(executor, stop)
+        self._hits, self.proven, self.stale = ranking
+        self._found: Results | None = None
         self.request = search.request
-        self.unplaced_marks = search.unplaced_marks
+        self.unplaced_marks = tuple(
+            mark for mark in search.request.marks if not search.placer.tiles_under(mark)
+        )
         self.index_snapshot = search.catalogue.index
-        self.method = search.catalogue.method
+        self.method = search.method
+
+    @classmethod
+    def of(
+        cls, search: pipeline.Search, executor: Executor | None, stop: threading.Event | None
+    ) -> "Results":
+        """Rank a fitted search as its request asks."""
+        request = search.request
+        cutoffs = dict.fromkeys(
+            search.classes, math.inf if request.cutoff is None else request.cutoff
+        )
+        ranking = pipeline.rank(search, request.top, cutoffs, request.within, executor, stop)
+        return cls(search, ranking, executor)
 
     def __len__(self) -> int:
         return len(self._hits)
@@ -78,10 +104,47 @@ class Results(Sequence[Hit]):
         images = self.index_snapshot.images()
         return [key for key in images if key[0] not in stale and (within is None or key in within)]
 
-    @cached_property
-    def suggested_cutoff(self) -> float | None:
-        """The distance that best parts accepted marks from rejected ones; None without marks."""
-        return self._search.suggested_cutoff()
+    @property
+    def class_names(self) -> list[str]:
+        """The names of the classes, in the order in which they were given."""
+        return list(self._search.classes)
+
+    @property
+    def suggested_cutoffs(self) -> Mapping[str, float]:
+        """For each class, the distance up to which `found` counts a hit if no cut-off is set."""
+        return {name: each.scorer.calibration.cutoff for name, each in self._search.classes.items()}
+
+    @property
+    def suggested_cutoff(self) -> float:
+        """The suggested cut-off of the first class."""
+        return self.suggested_cutoffs[self.request.class_name]
+
+    def found(self, *, stop: threading.Event | None = None) -> "Results":
+        """Return every hit that counts as the thing, whatever `top` is.
+
+        These are the accepted hits, the examples, and all others within the cut-off: the one that
+        you have set, or else the suggested one.
+        """
+        if self._found is None:
+            request, cutoffs = replace(self.request, top=None), self.suggested_cutoffs
+            if request.cutoff is not None:
+                cutoffs = dict.fromkeys(cutoffs, request.cutoff)
+            search = replace(self._search, request=request)
+            ranking = pipeline.rank(search, None, cutoffs, request.within, self._executor, stop)
+            self._found = Results(replace(search, request=self.request), ranking, self._executor)
+        return self._found
+
+    def questions(self, count: int = 10, *, stop: threading.Event | None = None) -> list[Hit]:
+        """Return the unmarked hits whose verdicts would teach most, whatever `top` is.
+
+        Parameters
+        ----------
+        count
+            How many to return. There are fewer if the collection has no more.
+        """
+        if not (count >= 0 and count == int(count)):
+            raise SettingsError(f"count is {count!r}; give a whole number of questions.")
+        return questions(self._search, int(count), stop) if count else []
 
     def refine(
         self,
@@ -93,28 +156,60 @@ class Results(Sequence[Hit]):
     ) -> "Results":
         """Search again, having learned from these verdicts and all earlier ones.
 
-        `marks` are graded verdicts (`hit.mark(0.5)`) or masks of the user's own. A later verdict
-        on the same mask replaces an earlier one.
+        Parameters
+        ----------
+        accepted, rejected
+            Hits that are the thing, and hits that are not.
+        marks
+            Graded verdicts, such as `hit.mark(0.5)`, or masks of your own. A later verdict on the
+            same mask replaces an earlier one.
         """
         liked, disliked = [hit.mark(1) for hit in accepted], [hit.mark(-1) for hit in rejected]
         if {mark.key for mark in liked} & {mark.key for mark in disliked}:
             raise QueryError("A hit is both accepted and rejected. Give it one verdict.")
-        request = self._search.taught_by([*liked, *disliked, *marks], stop)
-        search = Search(self._search.catalogue, request, stop, self._search)
-        return Results(search, self._executor, stop)
+        return self._run(pipeline.taught(self._search, [*liked, *disliked, *marks], stop), stop)
 
     def rerun(self, *, stop: threading.Event | None = None, **changes: Any) -> "Results":
-        """Search again with some fields of `request` changed, such as `top` or `settings`.
+        """Search again with some fields of `request` changed.
 
-        `rerun(top=None, cutoff=d)` gives every hit up to the distance d.
+        Parameters
+        ----------
+        **changes
+            Such as `top`, `per_image`, `settings`, `cutoff` or `marks`. `rerun(top=None, cutoff=d)`
+            gives every hit up to the distance d. `within` takes hits, or (path, plane) pairs.
         """
+        if changes.get("within") is not None:
+            changes["within"] = images_of(changes["within"])
         request = replace(self.request, **changes)
-        search = Search(self._search.catalogue, request, stop, self._search)
-        return Results(search, self._executor, stop)
+        if changes.keys() <= _NEEDS_NO_FIT:
+            return Results.of(replace(self._search, request=request), self._executor, stop)
+        return self._run(request, stop)
 
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
-        return self._search.hits_for(marks)
+        return self._selection().accepted(marks)
+
+    def reviewed(self, marks: Iterable[Mark], *, keep_rejected: bool = False) -> list[Hit]:
+        """Return these hits with further verdicts applied, but without learning from them.
+
+        Parameters
+        ----------
+        marks
+            An accepted mask takes the place of the hit on the same object, or else comes first. A
+            rejected one removes that hit.
+        keep_rejected
+            Leave a hit in the list if its very mask is rejected, so that it can be shown as such.
+        """
+        return self._selection(self.request.within).reviewed(self, marks, keep_rejected)
+
+    def _selection(self, within: frozenset[ImageKey] | None = None) -> Selection:
+        return Selection(self._search.classes, self._search.placer, self.method.overlap, within)
+
+    def _run(self, request: Request, stop: threading.Event | None) -> "Results":
+        search = pipeline.fit(
+            self._search.catalogue, self.method, request, stop, self._search.placer
+        )
+        return Results.of(search, self._executor, stop)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save the query, settings, scales and marks; `load_search` reads them."""
@@ -125,18 +220,28 @@ class Results(Sequence[Hit]):
         self,
         out_dir: str | os.PathLike[str],
         formats: Sequence[str] = export.FORMATS,
-        which: Literal["accepted", "all"] = "all",
+        which: Literal["found", "accepted", "all"] = "all",
         overwrite: bool = False,
     ) -> list[Path]:
         """Write masks and measurements into a folder, and return the files.
 
-        "all" is every hit within the request's cut-off if it has one, and else those listed.
+        Parameters
+        ----------
+        out_dir
+            The folder to write into.
+        formats
+            Some of "labels", "csv", "geojson", "rois", "coco" and "sheet".
+        which
+            "found" is what `found` returns. "all" is every hit within the request's cut-off if it
+            has one, and else those listed.
+        overwrite
+            Whether to replace an earlier export in that folder.
         """
-        if which not in ("accepted", "all"):
-            raise ExportError(f'which is {which!r}; give "accepted" or "all".')
+        if which not in ("found", "accepted", "all"):
+            raise ExportError(f'which is {which!r}; give "found", "accepted" or "all".')
         hits: Sequence[Hit] = self.accepted if which == "accepted" else self
-        if which == "all" and self.request.cutoff is not None and self.request.top is not None:
-            hits = self.rerun(top=None)
+        if which == "found" or (which == "all" and self.request.cutoff is not None):
+            hits = self.found()
         return export.export_hits(
             hits,
             out_dir,
@@ -151,3 +256,11 @@ class Results(Sequence[Hit]):
         import pandas as pd
 
         return pd.DataFrame(export.measurements(self))
+
+
+def images_of(hits: Iterable[Hit | ImageKey]) -> frozenset[ImageKey]:
+    """Return the images of hits, or of (path, plane) pairs."""
+    return frozenset(
+        each.image if isinstance(each, Hit) else (Path(each[0]).as_posix(), tuple(each[1]))
+        for each in hits
+    )

@@ -2,27 +2,27 @@
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors.base import Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 from napari_bpt_retrieval.engine.tree.scene import HISTOGRAM_BINS
 
-_WAVES = 6  # cosines over the bins; the constant one and the higher ones hardly vary
+_DCT_COEFFICIENTS = 6  # cosines over the bins; the constant one and the higher ones hardly vary
 _LIGHTNESS_WEIGHT = 0.5  # beside chroma; light changes more than hue does
 
 
-def histogram_features(histograms: Doubles, n_waves: int) -> Doubles:
+def histogram_features(histograms: Doubles, n_coefficients: int) -> Doubles:
     """Return cosine coefficients of the histograms' roots: all channels' first, then their second.
 
     The transform keeps distances, and smooth histograms need few coefficients.
     """
-    waves = np.arange(1, n_waves + 1)
-    basis = np.cos(np.pi * (np.arange(HISTOGRAM_BINS)[:, None] + 0.5) * waves / HISTOGRAM_BINS)
+    orders = np.arange(1, n_coefficients + 1)
+    basis = np.cos(np.pi * (np.arange(HISTOGRAM_BINS)[:, None] + 0.5) * orders / HISTOGRAM_BINS)
     roots = np.sqrt(histograms).reshape(-1, histograms.shape[1] // HISTOGRAM_BINS, HISTOGRAM_BINS)
     unit = np.ascontiguousarray((basis / np.linalg.norm(basis, axis=0)).T)
     features = np.einsum("ncb,wb->nwc", roots, unit)
-    return np.asarray(features.reshape(len(roots), n_waves * roots.shape[1]), np.float64)
+    return np.asarray(features.reshape(len(roots), n_coefficients * roots.shape[1]), np.float64)
 
 
 def channel_emphasis(matching: Matching) -> Doubles:
@@ -40,7 +40,7 @@ class Colour(VectorDescriptor):
     counts_more_when_rare = True
 
     def features(self, scene: Scene) -> Doubles:
-        return histogram_features(scene.histograms, _WAVES)
+        return histogram_features(scene.histograms, _DCT_COEFFICIENTS)
 
     def feature_weights(self, matching: Matching) -> Doubles:
-        return np.tile(channel_emphasis(matching), _WAVES)
+        return np.tile(channel_emphasis(matching), _DCT_COEFFICIENTS)

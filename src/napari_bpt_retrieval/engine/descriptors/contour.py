@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Arrays, Floats, Longs
 from napari_bpt_retrieval.engine.descriptors import css
-from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, Matching
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, require
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.moments import C11, C20_IMAGINARY, C20_REAL
 
 
@@ -24,7 +23,7 @@ class _Contour:
 class Contour(Descriptor[_Contour]):
     name, label = "shape", "Shape"
     tooltip = "The bends of the outer outline, its eccentricity and circularity (ω_shape)."
-    is_dear = True
+    is_expensive = True
 
     def describe(self, scene: Scene) -> Arrays:
         partition, n_nodes = scene.leaves.partition, len(scene.tree)
@@ -40,23 +39,23 @@ class Contour(Descriptor[_Contour]):
         ratios = np.column_stack([eccentricity, circularity]).astype(np.float32)
         return {"shape.peaks": peaks, "shape.ratios": ratios}
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> _Contour:
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> _Contour:
         peaks, ratios = example.row("shape.peaks"), example.row("shape.ratios")
         return _Contour(peaks.copy(), ratios.copy(), bool(matching.mirrored))
 
-    def distances(self, probe: _Contour, block: Block, nodes: Longs) -> Floats:
-        matching = css.css_costs(probe.peaks, _peaks(block), nodes, probe.mirrored)
-        return matching + _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2)[nodes])
+    def distances(self, probe: _Contour, table: RegionTable, nodes: Longs) -> Floats:
+        matching = css.css_costs(probe.peaks, _peaks(table), nodes, probe.mirrored)
+        return matching + _ratio_errors(probe.ratios, table.per_node("shape.ratios", 2)[nodes])
 
     def add_bounds(
-        self, probe: _Contour, block: Block, items: Longs, factor: float, totals: Floats
+        self, probe: _Contour, table: RegionTable, items: Longs, factor: float, totals: Floats
     ) -> None:
-        errors = _ratio_errors(probe.ratios, block.per_node("shape.ratios", 2))
-        totals += np.float32(factor) * (errors + css.height_bounds(probe.peaks, _peaks(block)))
+        errors = _ratio_errors(probe.ratios, table.per_node("shape.ratios", 2))
+        totals += np.float32(factor) * (errors + css.height_bounds(probe.peaks, _peaks(table)))
 
 
-def _peaks(block: Block) -> Floats:
-    peaks = block.per_node("shape.peaks")
+def _peaks(table: RegionTable) -> Floats:
+    peaks = table.per_node("shape.peaks")
     require(peaks.shape[1:] == (css.MOST_PEAKS, 2))
     return peaks
 

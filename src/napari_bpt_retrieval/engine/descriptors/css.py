@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 N_SAMPLES = 256
 MOST_PEAKS = 10

@@ -9,22 +9,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors.base import GaugedDescriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
-from napari_bpt_retrieval.engine.descriptors.gauge import Gauge, Slope
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Longs
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor, learn
+from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, LinearTerm
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _MOST_AXES = 64  # of the sample's spread; with many channels the others lie under the penalty
 _PENALTY, _LEAST_PENALTY = 0.05, 1e-3  # of the features' mean variance, and for a uniform sample
-_USUAL_APARTNESS, _MOST_APARTNESS = 6.0, 12.0  # in standard deviations
+_USUAL_MAHALANOBIS, _MOST_MAHALANOBIS = 6.0, 12.0  # in standard deviations
 _FADED = 0.25  # of a part's usual weight: under that, it fades out of this descriptor too
 
 
 @dataclass(frozen=True)
-class Distinctness(GaugedDescriptor[Slope]):
+class Distinctness(FusedDescriptor[LinearTerm]):
     """How far a node falls short of the query, on the way from the ordinary to the query."""
 
     name, label = "distinctness", "Distinctness"
@@ -37,19 +36,19 @@ class Distinctness(GaugedDescriptor[Slope]):
     def describe(self, scene: Scene) -> Arrays:
         return {}
 
-    def survey(self, block: Block, nodes: Longs) -> Doubles:
+    def statistics(self, table: RegionTable, nodes: Longs) -> Doubles:
         """Return the nodes' mean, then the main axes of their spread, each as long as its σ."""
-        rows = np.hstack([block.features(part.name, nodes) * _unit(part) for part in self.parts])
+        rows = np.hstack([table.features(part.name, nodes) * _unit(part) for part in self.parts])
         mean = rows.sum(axis=0) / max(len(rows), 1)
         variances, axes = np.linalg.eigh((rows - mean).T @ (rows - mean) / max(len(rows), 1))
         return np.vstack([mean, (axes * np.sqrt(np.maximum(variances, 0))).T[-_MOST_AXES:]])
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Slope:
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> LinearTerm:
         own = [example.typical_features(part.name) for part in self.parts]
         widths, centre = [len(features) for features in own], np.concatenate(own)
         units = np.repeat([_unit(part) for part in self.parts], widths)
-        survey = matching.surveys[self.name]
-        mean, axes = survey[0], survey[1:]
+        statistics = matching.statistics[self.name]
+        mean, axes = statistics[0], statistics[1:]
         if marks:
             rows = np.array([np.hstack([m.features(p.name) for p in self.parts]) for m in marks])
             centre = learn(centre, rows, np.array([mark.grade for mark in marks]))[0]
@@ -59,15 +58,15 @@ class Distinctness(GaugedDescriptor[Slope]):
         # The inverse of the covariance, by Woodbury's identity.
         shared = np.linalg.solve(axes @ axes.T + penalty * np.eye(len(axes)), axes @ apart)
         direction = (apart - shared @ axes) / penalty
-        apartness = np.sqrt(max(direction @ apart, 1e-12))
-        direction *= gains * units * min(apartness, _MOST_APARTNESS) / _USUAL_APARTNESS
-        direction /= apartness**2
+        mahalanobis = np.sqrt(max(direction @ apart, 1e-12))
+        direction *= gains * units * min(mahalanobis, _MOST_MAHALANOBIS) / _USUAL_MAHALANOBIS
+        direction /= mahalanobis**2
         pieces = np.split(direction, np.cumsum(widths)[:-1])
         names = [part.name for part in self.parts]
-        return Slope(dict(zip(names, pieces, strict=True)), float(direction @ centre))
+        return LinearTerm(dict(zip(names, pieces, strict=True)), float(direction @ centre))
 
-    def gauge(self, probe: Slope, factor: float) -> Gauge:
-        return Gauge(slope=(probe, factor))
+    def fused(self, probe: LinearTerm, factor: float) -> FusedDistance:
+        return FusedDistance(linear=(probe, factor))
 
     def _gains(self, matching: Matching, widths: Sequence[int]) -> Doubles:
         """Leave out the parts and channels that the user has turned off, unless that is all."""

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.descriptors.base import ItemwiseDescriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, ItemwiseDescriptor, Matching
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _LEVELS = 16
 _BIN_WIDTH = 256 / _LEVELS
@@ -54,26 +53,26 @@ class LeafColour(ItemwiseDescriptor[_Histogram]):
         energy = np.einsum("nb,nb->n", histograms @ _similarities(palette), histograms)
         return {"colour.bins": bins, "colour.energy": energy}
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> _Histogram:
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> _Histogram:
         if len(set(matching.channel_weights)) > 1:
             raise SettingsError(
                 "The classic method has no channel weights. Choose channels when indexing, "
                 "or use the default method."
             )
-        block, inside = example.block, example.leaves
-        bins = block.of_item("colour.bins", example.item)[inside]
+        table, inside = example.table, example.leaves
+        bins = table.of_item("colour.bins", example.item)[inside]
         palette, entry = np.unique(bins, axis=0, return_inverse=True)
-        areas = np.bincount(entry.ravel(), block.leaf_areas(example.item)[inside])
+        areas = np.bincount(entry.ravel(), table.leaf_areas(example.item)[inside])
         shares = areas / areas.sum()
         return _Histogram(palette, shares, float(shares @ _similarities(palette) @ shares))
 
-    def fill(self, probe: _Histogram, block: Block, items: Longs, distances: Floats) -> None:
+    def fill(self, probe: _Histogram, table: RegionTable, items: Longs, distances: Floats) -> None:
         n_channels = probe.bins.shape[1]
         by_squared_steps = bin_similarity(_BIN_WIDTH * np.sqrt(np.arange(n_channels * 15**2 + 1)))
         _quadratic_forms(
             probe.bins, probe.shares, probe.energy, by_squared_steps,
-            block.per_leaf("colour.bins", n_channels), block.per_leaf("leaf.extent", 2),
-            block.per_node("colour.energy"), block.spans, block.node_starts, block.leaf_starts,
+            table.per_leaf("colour.bins", n_channels), table.per_leaf(schema.LEAF_EXTENT, 2),
+            table.per_node("colour.energy"), table.spans, table.node_starts, table.leaf_starts,
             items, distances,
         )  # fmt: skip
 

@@ -6,36 +6,32 @@ over patches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.descriptors import dinov2, patch_codes
-from napari_bpt_retrieval.engine.descriptors.base import ItemwiseDescriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs, require
-from napari_bpt_retrieval.engine.descriptors.patch_codes import Codes, Links
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.descriptors import patch_codes
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, ItemwiseDescriptor, Matching
+from napari_bpt_retrieval.engine.descriptors.patch_codes import Links
 from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.lanes import LANES, nibble_dots, side_by_side, store
-from napari_bpt_retrieval.engine.tree import Pixels, Scene
-from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles, linked_groups
+from napari_bpt_retrieval.engine.scanner.lanes import LANES, nibble_dots, side_by_side, store
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, require
+from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
 _LARGEST_STEP = 1900  # 17 times this fits 16 bits
 _PENALTY = 0.003
 _COVERAGE_WEIGHT = 0.35
 _REPULSION = 0.15
 _ALIKE = 0.5  # of the way from the background's likeness to the object's own
-# A query's image is described twice, as it is and with its paint; the model runs once.
-_recent_codes: WeakKeyDictionary[Pixels, Codes] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class _Directions:
     mean: Doubles  # of the region, of length 1
-    telling: Doubles  # with `offset`, scores the object 1 and its background 0
+    discriminant: Doubles  # with `offset`, scores the object 1 and its background 0
     offset: float
 
 
@@ -50,27 +46,12 @@ class Learned(ItemwiseDescriptor[_Directions]):
     tooltip = "What a pretrained network (DINOv2) sees in the region."
     smallest_scale = 0.3
     gain_in_layout = 0.4
-    needs_model = True
-
-    model: str = dinov2.DEFAULT_MODEL
-
-    def prepare(self) -> None:
-        dinov2.load_model(self.model)
-
-    def recall(self, pixels: Pixels, block: Block, item: int) -> None:
-        codes = patch_codes.codes_of(block, item)
-        rows, columns = dinov2.patch_grid(pixels.channels.shape[1:], 2 * codes.shape[1])
-        require(len(codes) >= rows * columns)
-        _recent_codes[pixels] = codes[: rows * columns].reshape(rows, columns, -1).copy()
 
     def describe(self, scene: Scene) -> Arrays:
-        pixels, labels = scene.pixels, scene.leaves.partition.labels
-        if pixels not in _recent_codes:
-            _recent_codes[pixels] = patch_codes.encode(
-                dinov2.patch_features(self.model, pixels.rgb())
-            )
-        rows, columns, width = _recent_codes[pixels].shape
-        codes = _recent_codes[pixels].reshape(-1, width)
+        labels, grid = scene.leaves.partition.labels, scene.pixels.patch_codes
+        assert grid is not None
+        rows, columns, width = grid.shape
+        codes = grid.reshape(-1, width)
         patch_row = np.arange(labels.shape[0]) * rows // labels.shape[0]
         patch_column = np.arange(labels.shape[1]) * columns // labels.shape[1]
         pairs = labels.astype(np.int64) * len(codes) + patch_row[:, None] * columns + patch_column
@@ -85,38 +66,40 @@ class Learned(ItemwiseDescriptor[_Directions]):
         }
 
     def probe(
-        self, example: Specimen, marks: Sequence[Specimen], matching: Matching
+        self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
     ) -> _Directions:
-        means, lessons = [], []
-        for specimen in (example, *marks):
-            block, item, inside = specimen.block, specimen.item, specimen.leaves
-            codes, links = patch_codes.codes_of(block, item), block.of_item("learned.links", item)
+        means, samples = [], []
+        for exemplar in (example, *marks):
+            table, item, inside = exemplar.table, exemplar.item, exemplar.leaves
+            codes, links = patch_codes.codes_of(table, item), table.of_item("learned.links", item)
             features, area = (
                 patch_codes.leaf_features(codes, links, len(inside)),
-                block.leaf_areas(item),
+                table.leaf_areas(item),
             )
             means.append(_unit((area * inside) @ features))
-            if specimen.grade > 0:  # a rejected mask often lies on the right thing
-                outside = ~(inside | _look_alikes(specimen, features, means[-1]))
+            if exemplar.grade > 0:  # a rejected mask often lies on the right thing
+                outside = ~(inside | _look_alikes(exemplar, features, means[-1]))
                 sides = [area * side / max(float(area @ side), 1) for side in (inside, outside)]
-                lessons.append((features, specimen.grade * sides[0], specimen.grade * sides[1]))
+                samples.append((features, exemplar.grade * sides[0], exemplar.grade * sides[1]))
         grades = np.array([1.0, *(mark.grade for mark in marks)])
         liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)
         mean = liked @ np.array(means) / liked.sum()
         mean += _REPULSION * disliked @ (mean - np.array(means)) / (disliked.sum() + 3)
-        return _Directions(_unit(mean), *fit_ridge(lessons, _PENALTY))
+        return _Directions(_unit(mean), *fit_ridge(samples, _PENALTY))
 
-    def fill(self, probe: _Directions, block: Block, items: Longs, distances: Floats) -> None:
-        self._run(probe, block, items, distances)
+    def fill(self, probe: _Directions, table: RegionTable, items: Longs, distances: Floats) -> None:
+        self._run(probe, table, items, distances)
 
-    def leaf_evidence(self, probe: _Directions, block: Block, item: int) -> Doubles:
-        return self._run(probe, block, np.array([item], np.int64), np.empty(block.n_nodes, "f4"))
+    def leaf_evidence(self, probe: _Directions, table: RegionTable, item: int) -> Doubles:
+        return self._run(probe, table, np.array([item], np.int64), np.empty(table.n_nodes, "f4"))
 
-    def _run(self, probe: _Directions, block: Block, items: Longs, distances: Floats) -> Doubles:
-        codes, links = (block.columns.array(f"learned.{name}") for name in ("codes", "links"))
+    def _run(
+        self, probe: _Directions, table: RegionTable, items: Longs, distances: Floats
+    ) -> Doubles:
+        codes, links = (table.columns.array(f"learned.{name}") for name in ("codes", "links"))
         require(codes.shape[1:] == (len(probe.mean) // 4, LANES, 2) and links.shape[1] == 3)
         require(codes.dtype == np.uint8 and codes.flags.c_contiguous)
-        directions = np.stack([probe.mean, probe.telling])
+        directions = np.stack([probe.mean, probe.discriminant])
         units = np.maximum(abs(directions).max(axis=1), 1e-12) / _LARGEST_STEP
         whole = np.rint(directions / units[:, None])
         gains = units * patch_codes.STEP / np.sqrt(len(probe.mean))
@@ -125,21 +108,21 @@ class Learned(ItemwiseDescriptor[_Directions]):
         # A byte counts its high half 16 times over.
         pairs = np.stack([high - 16 * low, 0 * low, low], axis=1).astype(np.int16, order="C")
         evidence = _score_items(
-            codes.ctypes.data, np.array(block.columns.offsets("learned.codes")), links,
-            np.array(block.columns.offsets("learned.links")), pairs, gains, offsets,
-            block.per_node("learned.length"), block.spans, block.node_starts, block.leaf_starts,
+            codes.ctypes.data, np.array(table.columns.offsets("learned.codes")), links,
+            np.array(table.columns.offsets("learned.links")), pairs, gains, offsets,
+            table.per_node("learned.length"), table.spans, table.node_starts, table.leaf_starts,
             items, distances,
         )  # fmt: skip
         return evidence
 
 
-def _look_alikes(specimen: Specimen, features: Floats, mean: Doubles) -> NDArray[np.bool_]:
-    """Return the leaves that are like the specimen, in groups that lie apart from it."""
-    inside, areas = specimen.leaves, specimen.block.leaf_areas(specimen.item)
+def _look_alikes(exemplar: Exemplar, features: Floats, mean: Doubles) -> NDArray[np.bool_]:
+    """Return the leaves that are like the exemplar, in groups that lie apart from it."""
+    inside, areas = exemplar.leaves, exemplar.table.leaf_areas(exemplar.item)
     likeness = features @ mean
     own, other = (areas * s @ likeness / max(float(areas @ s), 1) for s in (inside, ~inside))
     alike = inside | (likeness > other + _ALIKE * (own - other))
-    ends = specimen.block.leaf_edges(specimen.item)[:, :2]
+    ends = exemplar.table.leaf_graph(exemplar.item).ends
     groups = linked_groups(ends[alike[ends].all(axis=1)], len(inside))
     return np.asarray(alike & ~np.isin(groups, groups[inside]))
 

@@ -1,9 +1,9 @@
 """Orientation: the principal axis's angle modulo π, fading out for round regions."""
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.moments import C11, C20_IMAGINARY, C20_REAL
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 
 class Orientation(VectorDescriptor):

@@ -1,12 +1,12 @@
-"""Patch features in 4 bits each, after a fixed rotation that evens out their spread."""
+"""Mask features in 4 bits each, after a fixed rotation that evens out their spread."""
 
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.descriptors.block import Block, require
-from napari_bpt_retrieval.engine.tree.filters import Floats
+from napari_bpt_retrieval.engine.arrays import Floats
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, require
 
 Codes = NDArray[np.uint8]
 Links = NDArray[np.uint16]  # rows of (leaf, patch, pixels in both)
@@ -35,9 +35,9 @@ def decode(codes: Codes) -> Floats:
     return np.asarray(levels * np.float32(STEP / levels.shape[1] ** 0.5), np.float32)
 
 
-def codes_of(block: Block, item: int) -> Codes:
+def codes_of(table: RegionTable, item: int) -> Codes:
     """Return an item's patches as rows, and then those that fill up its last strip."""
-    strips = block.of_item("learned.codes", item)
+    strips = table.of_item("learned.codes", item)
     return np.asarray(strips.transpose(0, 2, 1, 3).reshape(-1, 2 * strips.shape[1]), np.uint8)
 
 

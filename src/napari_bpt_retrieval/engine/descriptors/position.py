@@ -1,9 +1,9 @@
 """Position: Eq. 6.2, the distance between centroids as fractions of their images' sides."""
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.moments import COLUMN, ROW
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 
 class Position(VectorDescriptor):

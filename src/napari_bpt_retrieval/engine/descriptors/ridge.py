@@ -5,18 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.arrays import Doubles
 
-Lesson = tuple[NDArray[np.floating], Doubles, Doubles]
+Sample = tuple[NDArray[np.floating], Doubles, Doubles]
 """Leaves' features, then how much each counts as object and as background."""
 
 
-def fit_ridge(lessons: Iterable[Lesson], penalty: float) -> tuple[Doubles, float]:
+def fit_ridge(samples: Iterable[Sample], penalty: float) -> tuple[Doubles, float]:
     """Return (direction, offset) that score the background 0 and the object 1, on average.
 
     Both sides count alike, however small the object. With no background, every score is 1/2.
     """
-    features, positive, negative = (np.concatenate(part) for part in zip(*lessons, strict=True))
+    features, positive, negative = (np.concatenate(part) for part in zip(*samples, strict=True))
     n_features = features.shape[1]
     if negative.sum() == 0:
         return np.zeros(n_features), 0.5

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors.base import Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import in_strips
-from napari_bpt_retrieval.engine.descriptors.gauge import Ball, Doubt
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.scanner.fused import Discount, WeightedL2
+from napari_bpt_retrieval.engine.scanner.table import in_strips
 from napari_bpt_retrieval.engine.tree import Scene, moments
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _GOOD_MATCH = 0.3  # the most that an outline of which too little is seen can cost
 _CUT_FROM, _CUT_TO = 0.05, 0.25  # shares of the outline: over these, shape fades out
@@ -46,6 +45,6 @@ class Shape(VectorDescriptor):
         unseen = np.interp(cut, [_CUT_FROM, _CUT_TO], [0, 127])
         return super().describe(scene) | {"shape.unseen": in_strips(unseen[:, None])}
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        doubt = Doubt("shape.unseen", example.features("shape.unseen")[0], _GOOD_MATCH)
-        return replace(super().probe(example, marks, matching), doubt=doubt)
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
+        discount = Discount("shape.unseen", example.features("shape.unseen")[0], _GOOD_MATCH)
+        return replace(super().probe(example, marks, matching), discount=discount)

@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Block, Longs
-from napari_bpt_retrieval.engine.descriptors.gauge import Ball
-from napari_bpt_retrieval.engine.descriptors.structure import Arrays
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.scanner.fused import WeightedL2
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.moments import C11
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 
 class LogSize(VectorDescriptor):
@@ -28,13 +26,13 @@ class LogSize(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         return np.log(scene.area * float(scene.pixels.step.prod()))[:, None] / 2 - 5.5
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        example = replace(example, kin=())  # the size is the paint's
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
+        example = replace(example, overlapping=())  # the size is the paint's
         if matching.size_range is None:
             return super().probe(example, marks, matching)
-        ball, (low, high) = super().probe(example, (), matching), np.log(matching.size_range)
-        centre = np.add(ball.centre, [(low + high) / 2 / self.step, 0])
-        return Ball(centre, ball.weights, float(high - low) / 2)
+        l2, (low, high) = super().probe(example, (), matching), np.log(matching.size_range)
+        centre = np.add(l2.centre, [(low + high) / 2 / self.step, 0])
+        return WeightedL2(centre, l2.weights, float(high - low) / 2)
 
 
 class PrincipalSize(Descriptor[tuple[float, float]]):
@@ -48,12 +46,12 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
         return {self.name: np.sqrt(squared).astype(np.float32)}
 
     def probe(
-        self, example: Specimen, marks: Sequence[Specimen], matching: Matching
+        self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
     ) -> tuple[float, float]:
         size, (low, high) = float(example.row(self.name)), matching.size_range or (1, 1)
         return low * size, high * size
 
-    def distances(self, probe: tuple[float, float], block: Block, nodes: Longs) -> Floats:
-        sizes = block.per_node(self.name)[nodes]
+    def distances(self, probe: tuple[float, float], table: RegionTable, nodes: Longs) -> Floats:
+        sizes = table.per_node(self.name)[nodes]
         ratio = np.maximum(np.float32(probe[0]) / sizes, sizes / np.float32(probe[1]))
         return np.asarray(np.maximum(ratio - 1, 0), np.float32)

@@ -1,23 +1,19 @@
 """The arrays that every method stores for an item: its tree, geometry, leaf graph and leaf map."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Arrays
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import TILE_OVERLAP
+from napari_bpt_retrieval.engine.schema import CONTRAST_STEP, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
 
-Arrays = dict[str, NDArray[Any]]
-
-# The bits of a node's "kind".
-SEARCHABLE, SEGMENTED = 1, 2
 MOST_LEAVES = 2**16 - 1
-CONTRAST_STEP = 1 / 64
 LOOK_STEP = 1 / 200
 
 
@@ -33,18 +29,18 @@ def describe_structure(scene: Scene) -> Arrays:
     edges = np.column_stack([graph.ends, np.minimum(graph.length, 2**16 - 1), np.rint(contrast)])
     geometry = np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
     return {
-        "node.span": scene.tree.spans.astype(np.uint16),
-        "node.geometry": geometry.astype(np.float32),  # row, column and size, in working pixels
-        "node.kind": _kinds(scene),
-        "leaf.extent": np.column_stack([leaves.area, graph.border]).astype(np.float32),
-        "leaf.edges": edges.astype(np.uint16),
+        schema.NODE_SPAN: scene.tree.spans.astype(np.uint16),
+        schema.NODE_GEOMETRY: geometry.astype(np.float32),
+        schema.NODE_KIND: _kinds(scene),
+        schema.LEAF_EXTENT: np.column_stack([leaves.area, graph.border]).astype(np.float32),
+        schema.LEAF_EDGES: edges.astype(np.uint16),
     }
 
 
 def describe_leaf_map(scene: Scene) -> Arrays:
     """Return what masks are drawn from: each pixel's leaf plus 1, compressed."""
     leaf_map = (scene.leaves.partition.labels + 1).astype("<u2")
-    return {"leaf.map": np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8)}
+    return {schema.LEAF_MAP: np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8)}
 
 
 def _kinds(scene: Scene) -> NDArray[np.uint8]:
@@ -75,7 +71,7 @@ def describe_looks(scene: Scene) -> Arrays:
     grain = np.concatenate([slopes, coherence], axis=2)
     means = scene.leaves.means * np.where(signed, 2.5, 1)
     looks = np.hstack([means, grain.reshape(len(means), grain.shape[1] * grain.shape[2])])
-    return {"leaf.look": np.rint(looks / LOOK_STEP).astype(np.int16)}
+    return {schema.LEAF_LOOK: np.rint(looks / LOOK_STEP).astype(np.int16)}
 
 
 def look_channels(signed: tuple[bool, ...]) -> NDArray[np.intp]:

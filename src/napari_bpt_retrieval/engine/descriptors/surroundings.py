@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors.base import Matching
 from napari_bpt_retrieval.engine.descriptors.colour import histogram_features
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
-_WAVES = 5
+_DCT_COEFFICIENTS = 5
 
 
 class Surroundings(VectorDescriptor):
@@ -22,7 +22,9 @@ class Surroundings(VectorDescriptor):
         means = scene.leaves.means * np.where(scene.pixels.signed, 2, 1)
         step = scene.node_means(means) - scene.outside_means(means)
         direction = step / (np.linalg.norm(step, axis=1, keepdims=True) + 0.03)
-        return np.hstack([direction, histogram_features(scene.outside_histograms, _WAVES)])
+        return np.hstack(
+            [direction, histogram_features(scene.outside_histograms, _DCT_COEFFICIENTS)]
+        )
 
     def feature_weights(self, matching: Matching) -> Doubles:
-        return np.tile(matching.channel_weights, 1 + _WAVES)
+        return np.tile(matching.channel_weights, 1 + _DCT_COEFFICIENTS)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors.base import Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
 
 _PER_CHANNEL = 1 + 4 * TEXTURE_LEVELS

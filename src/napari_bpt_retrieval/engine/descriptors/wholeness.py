@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors.base import Matching, Specimen
-from napari_bpt_retrieval.engine.descriptors.gauge import Ball
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.scanner.fused import WeightedL2
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _BEST = 0.4  # about the least that a region of a real image scores
 
@@ -38,5 +38,5 @@ class Wholeness(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         return fragment_scores(scene)[:, None]
 
-    def probe(self, example: Specimen, marks: Sequence[Specimen], matching: Matching) -> Ball:
-        return Ball(np.zeros(2), np.full(2, self.step**2))
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
+        return WeightedL2(np.zeros(2), np.full(2, self.step**2))

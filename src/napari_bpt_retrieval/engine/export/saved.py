@@ -94,7 +94,7 @@ class SavedSearch:
                 source = open_source(file, self.index_settings.axes)
                 labels = np.zeros(source.info(mark.plane).shape, mark.crop.dtype)
                 labels[slices_of(mark.box)] = mark.crop
-                examples.append(Example(QueryImage(source, mark.plane), labels))
+                examples.append(Example(QueryImage(source, mark.plane), labels, exact=True))
         return examples
 
 

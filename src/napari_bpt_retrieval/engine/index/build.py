@@ -17,12 +17,11 @@ from napari_bpt_retrieval.engine.index.listing import Listing, list_images
 from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
 from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
-from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
 from napari_bpt_retrieval.engine.index.store import MemoryStore
-from napari_bpt_retrieval.engine.index.tasks import Job
+from napari_bpt_retrieval.engine.index.tasks import FileJob
 from napari_bpt_retrieval.engine.index.writer import Writer
-from napari_bpt_retrieval.engine.methods import get_method
 
 
 def build_index(
@@ -31,6 +30,7 @@ def build_index(
     settings: IndexSettings | None = None,
     *,
     method: str | None = None,
+    recipe_for: RecipeFor = IndexSettings.recipe,
     rebuild: bool = False,
     executor: Executor | None = None,
     workers: int | None = None,
@@ -45,10 +45,13 @@ def build_index(
         Left out, `.bpt-index` in the folder, or the user's cache if the folder is read-only.
     settings, method
         Left out, those of the existing index. `method` overrides `settings.method`.
+    recipe_for
+        Gives the recipe for the settings.
     rebuild
         Discard the existing index, even a damaged one.
     executor, workers
-        Where images are described, and how many at once. Left out, on a thread for each core.
+        Where images are described, and how many at once. Left out, on a thread for each core, up
+        to four.
     progress
         Called in the calling thread.
     stop
@@ -61,21 +64,23 @@ def build_index(
     previous = resuming.read_previous(existing, rebuild) if existing else None
     stored = previous.settings if previous else None
     settings = _settle(settings, stored, method, root)
+    recipe = recipe_for(settings)  # refuses an unknown one before anything is written
     listing = list_images(root, settings.segmentations, stop)
     if not listing.images:
         raise _no_images(str(root), listing.skipped)
     if existing and settings == stored and not rebuild and not os.access(existing, os.W_OK):
-        index = open_index(existing)
+        index = open_index(existing, recipe_for)
         info = index.info()
-        if index.folder == root and not info.stale and not info.unindexed:
+        outdated = info.stale or info.unindexed or index.mismatch(weights=True)
+        if index.folder == root and not outdated:
             return index
     places = resuming.candidate_dirs(root, existing) if index_dir is None else [absolute(index_dir)]
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(open_runner(executor, workers, stop))
         place = resuming.lock_first_writable(stack, places)
-        writer, notices = resuming.resume(root, place, settings, rebuild)
+        writer, notices = resuming.resume(root, place, settings, recipe, rebuild)
         unfinished = _catch_up(writer, root, listing, stop)
-        jobs = {path: Job(path, root / path, listed) for path, listed in listing.images.items()}
+        jobs = {path: FileJob(path, root / path, listed) for path, listed in listing.images.items()}
         indexer = Indexer(jobs, writer, runner, progress)
         for notice in notices:
             indexer.announce(notice)
@@ -87,6 +92,7 @@ def index_arrays(
     images: Mapping[str, Any],
     settings: IndexSettings | None = None,
     *,
+    recipe_for: RecipeFor = IndexSettings.recipe,
     workers: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
@@ -95,8 +101,8 @@ def index_arrays(
     settings = settings or IndexSettings()
     if settings.segmentations is not None:
         raise SettingsError("segmentations needs a folder of images; leave it out for arrays.")
-    writer = Writer(MemoryStore(), settings)
-    jobs = {name: Job(name, image) for name, image in images.items()}
+    writer = Writer(MemoryStore(), settings, recipe_for(settings))
+    jobs = {name: FileJob(name, image) for name, image in images.items()}
     with open_runner(None, workers, stop) as runner:
         indexer = Indexer(jobs, writer, runner, progress)
         indexer.run(dict.fromkeys(jobs, ()))
@@ -110,7 +116,6 @@ def _settle(
     settings = given or stored or IndexSettings()
     if method is not None and method != settings.method:
         settings = replace(settings, method=method, model=given.model if given else None)
-    get_method(settings.method, settings.model)  # refuses an unknown one before anything is written
     if settings.model is not None and absolute(settings.model).is_dir():
         settings = replace(settings, model=str(absolute(settings.model)))
     if settings.segmentations is not None:
@@ -158,7 +163,9 @@ def _snapshot(
         segments,
         writer.skipped,
         writer.guesses,
-        tuple(notices),
+        writer.recipe,
+        writer.recipe.digests(),
+        notices=tuple(notices),
     )
 
 

@@ -13,16 +13,15 @@ from napari_bpt_retrieval.engine.images import Sample, Space, open_source
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner
 from napari_bpt_retrieval.engine.index.tasks import (
-    Job,
-    Layout,
+    FileJob,
     Misfit,
     Outcome,
+    PixelFormat,
     Tasks,
     labels_of,
     record_of,
 )
 from napari_bpt_retrieval.engine.index.writer import Writer
-from napari_bpt_retrieval.engine.methods import get_method
 
 Found = TypeVar("Found")
 Work = Mapping[str, Collection[int]]  # the numbers of items, by path
@@ -31,8 +30,8 @@ SURVEY_BATCH = 32  # files
 ITEM_BATCH = 4  # items
 MOST_FAULTS_IN_A_ROW = 16  # such as running out of GPU memory, which every file would meet
 # Sampled items are decoded twice. A range that turns out too narrow costs a second pass.
-SAMPLES_PER_LAYOUT = 128
-FIRST_SAMPLES_PER_LAYOUT = 8  # enough for 8-bit colour, which has a fixed range
+SAMPLES_PER_FORMAT = 128
+FIRST_SAMPLES_PER_FORMAT = 8  # enough for 8-bit colour, which has a fixed range
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class Indexer:
 
     def __init__(
         self,
-        jobs: Mapping[str, Job],
+        jobs: Mapping[str, FileJob],
         writer: Writer,
         runner: Runner,
         progress: Callable[[Progress], None] | None,
@@ -60,10 +59,12 @@ class Indexer:
         self.notices: list[str] = []
         self._jobs = jobs
         self._writer = writer
-        self._tasks = Tasks(writer.settings, runner.stop if runner.in_process else None)
+        self._tasks = Tasks(
+            writer.settings, writer.recipe, runner.stop if runner.in_process else None
+        )
         self._runner = runner
         self._progress = progress
-        self._layouts: dict[str, list[Layout]] = {}  # of each item of the surveyed files
+        self._pixel_formats: dict[str, list[PixelFormat]] = {}  # of each item of the surveyed files
 
     def announce(self, notice: str) -> None:
         self.notices.append(notice)
@@ -86,7 +87,7 @@ class Indexer:
     def _index(self, work: Work) -> None:
         """At most two passes: the second is in a Space that was fitted to every item."""
         writer = self._writer
-        get_method(writer.settings.method, writer.settings.model).prepare()
+        writer.recipe.load_networks()
         had_index = writer.space is not None
         if not had_index:
             self._restart(self._first_samples())
@@ -101,17 +102,19 @@ class Indexer:
         self._describe(everything, check_fit=False)
 
     def _numbers(self, path: str, done: Collection[int] = ()) -> Collection[int]:
-        numbers = range(0 if path in self._writer.skipped else len(self._layouts[path]))
+        numbers = range(0 if path in self._writer.skipped else len(self._pixel_formats[path]))
         return set(numbers).difference(done) if done else numbers  # a range takes less memory
 
     def _survey(self, paths: Iterable[str]) -> None:
-        known = self._layouts.keys() | self._writer.skipped.keys()
+        known = self._pixel_formats.keys() | self._writer.skipped.keys()
         jobs = [self._jobs[path] for path in sorted(set(paths) - known)]
         batches = (jobs[at : at + SURVEY_BATCH] for at in range(0, len(jobs), SURVEY_BATCH))
-        shared: dict[Layout, Layout] = {}  # one object for a million equal layouts
+        shared: dict[PixelFormat, PixelFormat] = {}  # one object for a million equal formats
         guesses = {}
         for job, [survey] in self._run(self._tasks.survey, batches, len(jobs), "Reading headers"):
-            self._layouts[job.path] = [shared.setdefault(each, each) for each in survey.layouts]
+            self._pixel_formats[job.path] = [
+                shared.setdefault(each, each) for each in survey.pixel_formats
+            ]
             if survey.guess and job.path not in self._writer.guesses:
                 guesses[job.path] = survey.guess
         self._writer.guesses.update(guesses)
@@ -127,7 +130,7 @@ class Indexer:
             settings = self._writer.settings
             space = Space.fit(
                 samples,
-                colour_model=get_method(settings.method, settings.model).colour_model,
+                colour_model=self._writer.recipe.colour_model,
                 channels=settings.channels,
                 per_image=settings.per_image_scaling,
             )
@@ -135,22 +138,22 @@ class Indexer:
 
     def _first_samples(self) -> list[Sample]:
         samples: list[Sample] = []
-        while not samples and (chosen := self._spread(FIRST_SAMPLES_PER_LAYOUT)):
+        while not samples and (chosen := self._evenly_chosen(FIRST_SAMPLES_PER_FORMAT)):
             samples = self._sample(chosen)
         photographs = all(sample.colour and sample.dtype == "uint8" for sample in samples)
         if photographs and self._writer.settings.channels is None:
             return samples
-        more = self._spread(SAMPLES_PER_LAYOUT)
+        more = self._evenly_chosen(SAMPLES_PER_FORMAT)
         return samples + self._sample({path: more[path] - chosen[path] for path in more})
 
-    def _spread(self, count: int) -> defaultdict[str, set[int]]:
-        """Up to `count` items of each layout, spread evenly over the sorted paths."""
-        by_layout = defaultdict(list)
-        for path in sorted(self._layouts.keys() - self._writer.skipped.keys()):
-            for number, layout in enumerate(self._layouts[path]):
-                by_layout[layout].append((path, number))
+    def _evenly_chosen(self, count: int) -> defaultdict[str, set[int]]:
+        """Up to `count` items of each pixel format, spread evenly over the sorted paths."""
+        by_format = defaultdict(list)
+        for path in sorted(self._pixel_formats.keys() - self._writer.skipped.keys()):
+            for number, pixel_format in enumerate(self._pixel_formats[path]):
+                by_format[pixel_format].append((path, number))
         chosen = defaultdict(set)
-        for items in by_layout.values():
+        for items in by_format.values():
             for step in range(count):
                 path, number = items[(2 * step + 1) * len(items) // (2 * count)]
                 chosen[path].add(number)
@@ -175,8 +178,8 @@ class Indexer:
                     self._writer.add(each)
         return None
 
-    def _batches(self, work: Work, *, with_records: bool) -> Iterator[list[Job]]:
-        batch: list[Job] = []
+    def _batches(self, work: Work, *, with_records: bool) -> Iterator[list[FileJob]]:
+        batch: list[FileJob] = []
         for path in sorted(work):
             job, numbers = self._jobs[path], sorted(work[path])
             if len(numbers) > ITEM_BATCH:
@@ -191,7 +194,7 @@ class Indexer:
         if batch:
             yield batch
 
-    def _shared(self, job: Job, with_record: bool) -> Job:
+    def _shared(self, job: FileJob, with_record: bool) -> FileJob:
         """Digest and decode a file that spans many batches once, rather than in each."""
         with suppress(OSError, ImageError):  # the worker meets it too, and reports it
             if with_record:
@@ -203,11 +206,11 @@ class Indexer:
 
     def _run(
         self,
-        task: Callable[[Sequence[Job]], list[Outcome[Found]]],
-        batches: Iterable[Sequence[Job]],
+        task: Callable[[Sequence[FileJob]], list[Outcome[Found]]],
+        batches: Iterable[Sequence[FileJob]],
         total: int,
         message: str,
-    ) -> Generator[tuple[Job, list[Found]], None, None]:
+    ) -> Generator[tuple[FileJob, list[Found]], None, None]:
         """What each job found. Reports progress, and skips the files of jobs that failed."""
         done = faults = 0
         if total:

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, st
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_NAME = "bpt-index.json"
 
 
@@ -32,12 +32,16 @@ def skip_reasons(skips: Mapping[str, Skip]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Manifest:
+    """One commit of an index."""
+
     folders: tuple[str, ...]  # where the images are: from the index, and from the root
     settings: IndexSettings
     space: Space
     segments: tuple[SegmentEntry, ...]
     skipped: Mapping[str, Skip]
     guesses: Mapping[str, str]  # by path: what had to be guessed about the axes
+    digests: Mapping[str, str]  # of what made it; see `Recipe.digests`. Format 1 has none
+    upgrading: bool = False  # whether it is part of the way through being indexed again
 
     def to_bytes(self) -> bytes:
         content = {
@@ -47,6 +51,8 @@ class Manifest:
             "segments": [_entry_to_json(entry) for entry in self.segments],
             "skipped": {stored_path(path): self.skipped[path] for path in sorted(self.skipped)},
             "guesses": {stored_path(path): self.guesses[path] for path in sorted(self.guesses)},
+            "digests": dict(self.digests),
+            "upgrading": self.upgrading,
         }
         head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
         return json.dumps(head | content).encode()
@@ -75,6 +81,8 @@ def read_manifest(index_dir: Path) -> Manifest | None:
                 for path, (reason, stamps, lasting) in content["skipped"].items()
             },
             guesses={local_path(path): guess for path, guess in content["guesses"].items()},
+            digests=dict(content["digests"]) if version > 1 else {},
+            upgrading=version > 1 and content["upgrading"],
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.snapshot import indexed_folder, open_segment
 from napari_bpt_retrieval.engine.index.writer import Writer
+from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
 
 
 def read_previous(index_dir: Path, rebuild: bool) -> Manifest | None:
@@ -39,22 +40,27 @@ def candidate_dirs(folder: Path, existing: Path | None) -> list[Path]:
 
 
 def resume(
-    folder: Path, index_dir: Path, settings: IndexSettings, rebuild: bool
+    folder: Path, index_dir: Path, settings: IndexSettings, recipe: Recipe, rebuild: bool
 ) -> tuple[Writer, list[str]]:
     """A writer that holds what can be kept of the locked index, and notices of what cannot."""
     previous = read_previous(index_dir, rebuild)
     directory = store.DirectoryStore(index_dir, previous)
     routes = routes_to(folder, index_dir)
     if previous is None or rebuild:
-        return Writer(directory, settings, routes), []
+        return Writer(directory, settings, recipe, routes), []
     directory.sweep(previous)
     opened = [_open_if_sound(index_dir, entry) for entry in previous.segments]
     segments = [segment for segment in opened if segment is not None]
     _refuse_another_folder(folder, index_dir, previous, segments)
     if changed := settings.differences(previous.settings):
         notice = f"Rebuilding the whole index, because its settings changed: {', '.join(changed)}."
-        return Writer(directory, settings, routes), [notice]
-    writer = Writer(directory, settings, routes, previous.space, segments)
+        return Writer(directory, settings, recipe, routes), [notice]
+    if change := mismatch(previous.digests, recipe.digests()):
+        writer = Writer(directory, settings, recipe, routes)
+        writer.upgrading = True
+        return writer, [f"Indexing every image again, with the same settings, because {change}."]
+    writer = Writer(directory, settings, recipe, routes, previous.space, segments)
+    writer.upgrading = previous.upgrading
     writer.skipped.update(previous.skipped)
     writer.guesses.update(previous.guesses)
     if len(segments) == len(opened):

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.errors import (
     IndexWriteError,
     RetrievalError,
     SettingsError,
-    StoppedError,
+    check_stop,
 )
 
 Batch = TypeVar("Batch")
@@ -33,8 +33,7 @@ class Runner:
     in_process: bool = True  # whether tasks can be given objects that do not pickle
 
     def check_stop(self) -> None:
-        if self.stop is not None and self.stop.is_set():
-            raise StoppedError("Stopped.")
+        check_stop(self.stop)
 
     def run(
         self, task: Callable[[Batch], Result], batches: Iterable[Batch]

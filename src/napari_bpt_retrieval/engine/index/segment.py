@@ -69,6 +69,10 @@ class Segment:
         values, offsets = self.columns[name]
         return values[offsets[index] : offsets[index + 1]]
 
+    def item_arrays(self, index: int) -> dict[str, NDArray[Any]]:
+        """All that the method stored for an item."""
+        return {name: self.item_array(index, name) for name in self.array_names}
+
     @property
     def array_names(self) -> list[str]:
         return [name for name in self.columns.names if not name.startswith(_ITEM)]
@@ -140,9 +144,8 @@ class Segment:
         return [index for index in candidates if self.record(index).path == path]
 
     def live_rows(self) -> Iterator[Row]:
-        names = self.array_names
         for index in self.live_indices():
-            yield Row(self.item(index), {name: self.item_array(index, name) for name in names})
+            yield Row(self.item(index), self.item_arrays(index))
 
     def verify(self, *, items_only: bool = False) -> None:
         """Check the columns now, rather than on first use."""

@@ -1,7 +1,7 @@
 """What an index is built with. Changing any of it rebuilds the index."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral, Real
 from os import fspath
@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import PlaneInfo, checked_axes, smallest_object_for
+from napari_bpt_retrieval.engine.recipes import Recipe, builtin_recipe
 
 FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
 
@@ -73,6 +74,10 @@ class IndexSettings:
         as_channels = self.channels is not None
         return smallest_object_for(info, self.smallest_object, as_channels=as_channels)
 
+    def recipe(self) -> Recipe:
+        """Return the built-in recipe that the settings name."""
+        return builtin_recipe(self.method, self.model)
+
     def differences(self, other: Self) -> list[str]:
         """The names of the settings in which `other` differs."""
         names = [setting.name for setting in fields(self)]
@@ -84,6 +89,9 @@ class IndexSettings:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         return cls(**data)
+
+
+RecipeFor = Callable[[IndexSettings], Recipe]
 
 
 def _checked_channels(channels: Any) -> tuple[int | str, ...]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError
-from napari_bpt_retrieval.engine.images import Plane, Source, Space, open_source
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError, OutdatedIndexError
+from napari_bpt_retrieval.engine.images import Plane, Shape, Source, Space, Window, open_source
 from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_files
 from napari_bpt_retrieval.engine.index.columns import Columns, damaged
 from napari_bpt_retrieval.engine.index.listing import Listing, list_images
@@ -19,7 +21,8 @@ from napari_bpt_retrieval.engine.index.location import (
 from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest, skip_reasons
 from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
-from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
+from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,12 @@ class Index:
     segments: tuple[Segment, ...]
     skips: Mapping[str, Skip]
     guesses: Mapping[str, str]
+    recipe: Recipe  # the one in use; `mismatch` tells whether it made the index
+    digests: Mapping[str, str]
+    upgrading: bool = False
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
-    _digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
+    _file_digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
@@ -72,6 +78,21 @@ class Index:
         """The number of planes."""
         return sum(segment.image_count for segment in self.segments)
 
+    def mismatch(self, *, weights: bool) -> str | None:
+        """Why its recipe would now describe images otherwise, if it would.
+
+        Comparing the `weights` needs the models' files.
+        """
+        return mismatch(self.digests, self.recipe.digests(weights=weights))
+
+    def check_recipe(self, *, weights: bool) -> None:
+        """Refuse an index that cannot be compared with what its recipe now makes."""
+        if change := self.mismatch(weights=weights):
+            raise OutdatedIndexError(
+                f"The index is out of date, because {change}. Index the folder again, with "
+                "`bpt-retrieval index FOLDER` or Collection.build; its settings are kept."
+            )
+
     def open_source(self, path: str) -> Source:
         image = self.arrays[path] if self.folder is None else self.folder / path
         return open_source(image, self.settings.axes)
@@ -85,11 +106,11 @@ class Index:
             stamp = take_stamp(file)
             if stamp == indexed.stamp or stamp.size != indexed.stamp.size:
                 return stamp == indexed.stamp
-            if (item.path, stamp) not in self._digests:
-                self._digests[item.path, stamp] = take_digest(file)
+            if (item.path, stamp) not in self._file_digests:
+                self._file_digests[item.path, stamp] = take_digest(file)
         except OSError:
             return False
-        return self._digests[item.path, stamp] == indexed.digest
+        return self._file_digests[item.path, stamp] == indexed.digest
 
     def items_of(self, path: str, plane: Plane = ()) -> list[tuple[Segment, int]]:
         """The tiles of one plane, in reading order."""
@@ -100,6 +121,20 @@ class Index:
             if segment.plane(index) == tuple(plane)
         ]
         return sorted(found, key=lambda pair: pair[0].numbers[pair[1], 0])
+
+    def items_showing(
+        self, content_key: int, window: Window, working_shape: Shape, image_shape: Shape
+    ) -> list[tuple[Segment, int]]:
+        """The tiles with these pixels, in the same part of an image of the same size."""
+        return [
+            (segment, index)
+            for segment in self.segments
+            for index in np.flatnonzero(segment.content_keys == np.uint64(content_key)).tolist()
+            if segment.live[index]
+            and tuple(segment.windows[index]) == window
+            and tuple(segment.working_shapes[index]) == working_shape
+            and tuple(segment.image_shapes[index]) == image_shape
+        ]
 
     def images(self) -> list[tuple[str, Plane]]:
         return sorted(
@@ -146,7 +181,7 @@ class Index:
         )
 
 
-def open_index(path: StrPath) -> Index:
+def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> Index:
     """Open an indexed folder, or its `index_dir`. Readers take no lock."""
     place = absolute(path)
     index_dir = existing_index_dir(place) or place
@@ -172,6 +207,9 @@ def open_index(path: StrPath) -> Index:
         segments,
         manifest.skipped,
         manifest.guesses,
+        recipe_for(manifest.settings),
+        manifest.digests,
+        manifest.upgrading,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from napari_bpt_retrieval.engine import images
-from napari_bpt_retrieval.engine.errors import ImageError, RetrievalError, StoppedError
+from napari_bpt_retrieval.engine.errors import ImageError, RetrievalError, StoppedError, check_stop
 from napari_bpt_retrieval.engine.images import (
     LabelFile,
     Picture,
@@ -25,17 +25,17 @@ from napari_bpt_retrieval.engine.index.changes import take_record
 from napari_bpt_retrieval.engine.index.listing import Listed
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
-from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.recipes import Place, Recipe
 
 Found = TypeVar("Found")
 
-Layout = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
+PixelFormat = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Job:
+class FileJob:
     """Some items of one image file, or of one array."""
 
     path: str
@@ -61,7 +61,7 @@ class Outcome(Generic[Found]):
 class Survey(NamedTuple):
     """What a file's header tells."""
 
-    layouts: list[Layout]  # of each item
+    pixel_formats: list[PixelFormat]  # of each item
     guess: str | None  # what had to be guessed about its axes
 
 
@@ -82,10 +82,11 @@ class Tasks:
     """Each public method takes a batch of jobs, and gives an outcome for each."""
 
     settings: IndexSettings
+    recipe: Recipe
     stop: threading.Event | None = None  # only for threads: an Event does not pickle
 
-    def survey(self, jobs: Sequence[Job]) -> list[Outcome[Survey]]:
-        def surveyed(job: Job) -> Iterator[Survey]:
+    def survey(self, jobs: Sequence[FileJob]) -> list[Outcome[Survey]]:
+        def surveyed(job: FileJob) -> Iterator[Survey]:
             if job.listed and images.is_export(job.image):
                 raise ImageError("This is an export of search results, not an image to search.")
             source = images.open_source(job.image, self.settings.axes)
@@ -94,20 +95,19 @@ class Tasks:
 
         return [_attempt(surveyed, job) for job in jobs]
 
-    def sample(self, jobs: Sequence[Job]) -> list[Outcome[Sample]]:
-        def samples(job: Job) -> Iterator[Sample]:
+    def sample(self, jobs: Sequence[FileJob]) -> list[Outcome[Sample]]:
+        def samples(job: FileJob) -> Iterator[Sample]:
             for _, _, _, picture in self._read(job):
                 yield images.sample(picture)
 
         return [_attempt(samples, job) for job in jobs]
 
     def describe(
-        self, space: Space, check_fit: bool, jobs: Sequence[Job]
+        self, space: Space, check_fit: bool, jobs: Sequence[FileJob]
     ) -> list[Outcome[Row | Misfit]]:
-        method = get_method(self.settings.method, self.settings.model)
-        method.prepare()
+        self.recipe.load_networks()
 
-        def described(job: Job) -> Iterator[Row | Misfit]:
+        def described(job: FileJob) -> Iterator[Row | Misfit]:
             # The digest comes first, so that a file that changes meanwhile is found stale.
             record = job.record or record_of(job)
             labels = job.labels or labels_of(job)
@@ -126,17 +126,10 @@ class Tasks:
                     number=number,
                     file_items=count,
                 )
-                working_smallest = min(smallest, images.WORKING_SMALLEST)
                 objects = labels.read(info, tile.window, tile.working_shape) if labels else None
-                arrays = method.describe(
-                    picture,
-                    space,
-                    working_smallest,
-                    objects,
-                    window=tile.window,
-                    image_shape=info.shape,
-                )
-                yield Row(item, arrays)
+                place = Place(tile.window, info.shape, smallest)
+                scene = self.recipe.analyse(picture, space, place, objects)
+                yield Row(item, self.recipe.describe(scene))
 
         return [_attempt(described, job) for job in jobs]
 
@@ -149,12 +142,11 @@ class Tasks:
             for tile in plan(info.shape, smallest)
         ]
 
-    def _read(self, job: Job) -> Iterator[tuple[int, int, _Part, Picture]]:
+    def _read(self, job: FileJob) -> Iterator[tuple[int, int, _Part, Picture]]:
         source = images.open_source(job.source or job.image, self.settings.axes)
         parts = self._parts(source)
         for number in job.numbers:
-            if self.stop is not None and self.stop.is_set():
-                raise StoppedError("Stopped.")
+            check_stop(self.stop)
             if number >= len(parts):
                 raise ImageError("The file changed while it was indexed. Index again.")
             info, tile, _ = parts[number]
@@ -162,13 +154,13 @@ class Tasks:
             yield number, len(parts), parts[number], picture
 
 
-def record_of(job: Job, stop: threading.Event | None = None) -> FileRecord:
+def record_of(job: FileJob, stop: threading.Event | None = None) -> FileRecord:
     if job.listed is None:
         return FileRecord(job.path)
     return take_record(job.path, job.image, job.listed, stop)
 
 
-def labels_of(job: Job) -> LabelFile | None:
+def labels_of(job: FileJob) -> LabelFile | None:
     return LabelFile(job.listed.segmentation) if job.listed and job.listed.segmentation else None
 
 
@@ -179,7 +171,7 @@ def content_key(picture: Picture, space: Space) -> int:
     return int.from_bytes(hashlib.sha256(values.data).digest()[:8], "little")
 
 
-def _attempt(work: Callable[[Job], Iterator[Found]], job: Job) -> Outcome[Found]:
+def _attempt(work: Callable[[FileJob], Iterator[Found]], job: FileJob) -> Outcome[Found]:
     """One bad file must not stop the others."""
     try:
         return Outcome(list(work(job)))

@@ -10,6 +10,7 @@ from napari_bpt_retrieval.engine.index.records import FileRecord, Row
 from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS, Segment
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore
+from napari_bpt_retrieval.engine.recipes import Recipe
 
 # Commits come quickly at first, so that there is something to search, and then thin out.
 FIRST_COMMIT_SECONDS = 1.0
@@ -26,17 +27,21 @@ class Writer:
         self,
         store: DirectoryStore | MemoryStore,
         settings: IndexSettings,
+        recipe: Recipe,
         folders: tuple[str, ...] = (),
         space: Space | None = None,
         segments: Iterable[Segment] = (),
     ) -> None:
         self.settings = settings
+        self.recipe = recipe
+        self.upgrading = False
         self.space = space
         self.segments = list(segments)
         self.skipped: dict[str, Skip] = {}
         self.guesses: dict[str, str] = {}
         self.committed = sum(segment.image_count for segment in self.segments)
         self._store = store
+        self._digests = recipe.digests()
         self._folders = folders
         self._inherited = {segment.name for segment in self.segments}
         self._pending: list[Row] = []
@@ -98,15 +103,24 @@ class Writer:
         if self.space is None or (self._restarted and not self.segments):
             return
         entries = tuple(segment.entry for segment in self.segments)
-        self._store.publish(
-            Manifest(self._folders, self.settings, self.space, entries, self.skipped, self.guesses)
+        manifest = Manifest(
+            self._folders,
+            self.settings,
+            self.space,
+            entries,
+            self.skipped,
+            self.guesses,
+            self._digests,
+            self.upgrading,
         )
+        self._store.publish(manifest)
         self.committed = sum(segment.image_count for segment in self.segments)
         self._restarted = False
         self._last_commit = time.monotonic()
 
     def finish(self, check_stop: Callable[[], None]) -> None:
         """Commit, then merge small segments and reclaim the space of removed items."""
+        self.upgrading = False
         self.commit()
         groups = _grouped(self._untidy())
         while groups:

@@ -1,52 +1,41 @@
 """An index snapshot, with what searches of it share."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.descriptors import Block
-from napari_bpt_retrieval.engine.descriptors.block import Longs
-from napari_bpt_retrieval.engine.images import Plane, Shape
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
-from napari_bpt_retrieval.engine.search.scales import NodeSample
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
 
 ImageKey = tuple[str, Plane]
 
+_KEPT_LEAF_MAPS, _KEPT_TILES = 64, 1024
+
 
 class Catalogue:
+    """An index snapshot's tables and tiles, and a sample of its nodes."""
+
     def __init__(self, index: Index) -> None:
         self.index = index
-        self.method = get_method(index.settings.method, index.settings.model)
-        self.blocks = tuple(Block(segment) for segment in index.segments)
+        self.tables = tuple(RegionTable(segment) for segment in index.segments)
         self.sample = NodeSample(index.segments)
-        self.leaf_map = lru_cache(maxsize=16)(Block.leaf_map)
+        self.leaf_map = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_map)
+        self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
 
-    def tiles_of(self, path: str, plane: Plane) -> list["Tile"]:
+    def tiles_of(self, path: str, plane: Plane) -> list["IndexedTile"]:
         segments, found = self.index.segments, self.index.items_of(path, plane)
-        return [Tile(self, segments.index(segment), item) for segment, item in found]
-
-    def tiles_showing(self, content_key: int, grid: Grid, image_shape: Shape) -> list["Tile"]:
-        """Return the tiles with these pixels, in the same part of an image of the same size."""
-        key = np.uint64(content_key)
-        tiles = [
-            Tile(self, number, int(item))
-            for number, segment in enumerate(self.index.segments)
-            for item in np.flatnonzero(segment.content_keys == key)
-            if segment.live[item]
-        ]
-        return [
-            each for each in tiles if (each.grid, each.record.image_shape) == (grid, image_shape)
-        ]
+        return [self.tile(segments.index(segment), item) for segment, item in found]
 
 
 @dataclass(frozen=True)
-class Tile:
+class IndexedTile:
     """One item of the index: an image, or a part of a large one."""
 
     catalogue: Catalogue
@@ -54,24 +43,20 @@ class Tile:
     item: int
 
     @property
-    def block(self) -> Block:
-        return self.catalogue.blocks[self.segment]
+    def table(self) -> RegionTable:
+        return self.catalogue.tables[self.segment]
 
     @cached_property
     def record(self) -> Item:
         return self.catalogue.index.segments[self.segment].item(self.item)
 
-    @property
+    @cached_property
     def image(self) -> ImageKey:
         return self.record.path, self.record.plane
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         return Grid(self.record.window, self.record.working_shape)
-
-    @property
-    def is_whole_image(self) -> bool:
-        return self.record.window == (0, 0, *self.record.image_shape)
 
     @property
     def working_image_shape(self) -> Doubles:
@@ -80,7 +65,7 @@ class Tile:
 
     @cached_property
     def leaf_areas(self) -> Doubles:
-        return self.block.leaf_areas(self.item)
+        return self.table.leaf_areas(self.item)
 
     @cached_property
     def leaf_boxes(self) -> Longs:
@@ -90,7 +75,7 @@ class Tile:
         return boxes[1:]
 
     def leaf_map(self) -> NDArray[np.uint16]:
-        return self.catalogue.leaf_map(self.block, self.item, self.record.working_shape)
+        return self.catalogue.leaf_map(self.table, self.item, self.record.working_shape)
 
 
 @kernel

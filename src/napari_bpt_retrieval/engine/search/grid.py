@@ -7,45 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_bpt_retrieval.engine.images import Shape, Window, bounding_box, size_of, slices_of
+from napari_bpt_retrieval.engine.arrays import Labels
+from napari_bpt_retrieval.engine.images import Shape, Window, size_of
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.tree.filters import smooth
 
-Labels = NDArray[np.integer[Any]]
 _OVER_HALF = 130  # of 255; with rounding, two masks still cannot both reach it
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """Labels in a box of a full-size image; 0 everywhere else."""
-
-    box: Window
-    labels: Labels
-
-    @classmethod
-    def around(cls, labels: Labels, top: int = 0, left: int = 0) -> "Patch":
-        """Cut `labels`, whose first pixel lies at (top, left), down to what is not 0."""
-        box = bounding_box(labels) if labels.any() else (0, 0, 1, 1)
-        moved = box[0] + top, box[1] + left, box[2] + top, box[3] + left
-        return cls(moved, np.array(labels[slices_of(box)]))
-
-    def within(self, window: Window) -> Labels:
-        """Return the labels of any window."""
-        labels = np.zeros(size_of(window), self.labels.dtype)
-        if shared := intersection(window, self.box):
-            labels[_local(shared, window)] = self.labels[_local(shared, self.box)]
-        return labels
-
-
-def intersection(one: Window, other: Window) -> Window | None:
-    top, left = max(one[0], other[0]), max(one[1], other[1])
-    bottom, right = min(one[2], other[2]), min(one[3], other[3])
-    return (top, left, bottom, right) if top < bottom and left < right else None
-
-
-def _local(part: Window, whole: Window) -> tuple[slice, slice]:
-    top, left = whole[:2]
-    return slices_of((part[0] - top, part[1] - left, part[2] - top, part[3] - left))
 
 
 @dataclass(frozen=True)
@@ -60,27 +28,31 @@ class Grid:
         """The height and width of a working pixel, in full-size pixels."""
         return np.asarray(np.divide(size_of(self.window), self.shape), np.float64)
 
-    def reduce(self, patch: Patch) -> Labels:
+    @property
+    def is_reduced(self) -> bool:
+        return size_of(self.window) != self.shape
+
+    def reduce(self, mask: Mask) -> Labels:
         """Return the label under the middle of each working pixel."""
-        if size_of(self.window) == self.shape:
-            return patch.within(self.window)
+        if not self.is_reduced:
+            return mask.within(self.window)
         places, inside = [], []
         for axis in (0, 1):
             middles = nearest_indices(size_of(self.window)[axis], self.shape[axis])
-            middles = middles + self.window[axis] - patch.box[axis]
-            inside.append(np.flatnonzero((middles >= 0) & (middles < patch.labels.shape[axis])))
+            middles = middles + self.window[axis] - mask.box[axis]
+            inside.append(np.flatnonzero((middles >= 0) & (middles < mask.labels.shape[axis])))
             places.append(middles[inside[-1]])
-        labels = np.zeros(self.shape, patch.labels.dtype)
-        labels[np.ix_(*inside)] = patch.labels[np.ix_(*places)]
+        labels = np.zeros(self.shape, mask.labels.dtype)
+        labels[np.ix_(*inside)] = mask.labels[np.ix_(*places)]
         return labels
 
-    def touched(self, patch: Patch) -> Labels:
+    def touched(self, mask: Mask) -> Labels:
         """Like `reduce`, but a stroke thinner than a working pixel is kept."""
-        labels = self.reduce(patch)
-        if size_of(self.window) != self.shape:
-            highest, cells = patch.labels, []
+        labels = self.reduce(mask)
+        if self.is_reduced:
+            highest, cells = mask.labels, []
             for axis in (0, 1):
-                along = np.arange(highest.shape[axis]) + patch.box[axis]
+                along = np.arange(highest.shape[axis]) + mask.box[axis]
                 cell = self.cells(np.column_stack([along, along]))[axis]
                 kept, firsts = np.unique(cell, return_index=True)
                 highest = np.maximum.reduceat(highest, firsts, axis)
@@ -95,11 +67,11 @@ class Grid:
         rows, columns = np.clip(cells, 0, np.subtract(self.shape, 1)).T
         return rows, columns
 
-    def enlarge(self, labels: Labels, top: int = 0, left: int = 0) -> Patch:
+    def enlarge(self, labels: Labels, top: int = 0, left: int = 0) -> Mask:
         """Draw working labels, which start at (top, left), at full size and with smooth edges."""
-        if size_of(self.window) == self.shape or not labels.any():
-            return Patch.around(labels, self.window[0] + top, self.window[1] + left)
-        working = Patch.around(labels, top, left)
+        if not self.is_reduced or not labels.any():
+            return Mask.around(labels, (self.window[0] + top, self.window[1] + left))
+        working = Mask.around(labels, (top, left))
         low = np.maximum(np.subtract(working.box[:2], 3), 0)
         high = np.minimum(np.add(working.box[2:], 3), self.shape)
         start = np.ceil(low * self.step - 1e-6).astype(int)
@@ -113,4 +85,4 @@ class Grid:
             area = tuple(corners[:, ::-1].ravel().tolist())
             large = soft.resize(drawn.shape[::-1], Image.Resampling.BILINEAR, area)
             drawn[np.asarray(large) >= _OVER_HALF] = value
-        return Patch.around(drawn, *(start + self.window[:2]).tolist())
+        return Mask.around(drawn, start + self.window[:2])

@@ -1,22 +1,25 @@
 """A hit: one match of the query in one image."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import StaleHitError
 from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Space, Window
-from napari_bpt_retrieval.engine.search.catalogue import Tile
-from napari_bpt_retrieval.engine.search.grid import Labels, Patch
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.plan import Plan, RegionMatch, Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch
 
 
 class Hit:
-    """Its pixels are drawn when first asked for.
+    """One match of a query in one image. Its pixels are drawn when first asked for.
 
     Attributes
     ----------
@@ -24,26 +27,44 @@ class Hit:
         The image's file, relative to the collection's folder.
     plane
         Where in a stack; () for a single image.
+    class_name
+        The class that it was found as, or accepted as.
     distance
         Eq. 6.12: 0 is a perfect match.
+    probability
+        That it is the thing, with a mask worth keeping; 1 for an accepted hit or an example.
     grade
         Above 0 if the user has accepted it, else 0.
+    is_example
+        Whether it is the painted example itself, whose picture is in the collection.
     """
 
     def __init__(
         self,
-        tile: Tile,
+        tile: IndexedTile,
+        class_name: str,
         distance: float,
+        probability: float,
         explain: Callable[[], Sequence[RegionMatch]],
-        draw: Callable[[], Patch],
+        draw: Callable[[], Mask],
+        *,
         grade: float = 0.0,
+        is_example: bool = False,
     ) -> None:
         self._tile, self._explain, self._draw = tile, explain, draw
-        self.path = Path(tile.record.path)
         self.plane: Plane = tile.record.plane
         self.image_shape: Shape = tile.record.image_shape
-        self.distance = distance
-        self.grade = grade
+        self.class_name, self.distance, self.probability = class_name, distance, probability
+        self.grade, self.is_example = grade, is_example
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self._tile.record.path)
+
+    @property
+    def image(self) -> ImageKey:
+        """Its image as (path, plane), with the path as text."""
+        return self._tile.image
 
     def __repr__(self) -> str:
         plane = f", plane={self.plane}" if self.plane else ""
@@ -52,12 +73,12 @@ class Hit:
     @property
     def box(self) -> Window:
         """The mask's top, left, bottom and right; the last two are exclusive."""
-        return self._drawn.box
+        return self.drawn.box
 
     @property
     def key(self) -> Hashable:
         """Equal for hits and marks with the same mask in the same image."""
-        return self._drawn.key
+        return self._mark.key
 
     @property
     def space(self) -> Space:
@@ -72,16 +93,24 @@ class Hit:
     def crop(self) -> Labels:
         """Return the mask within `box`."""
         self._check_current()
-        return self._drawn.crop.copy()
+        return self.drawn.labels.copy()
 
     def mask(self) -> Labels:
         """Return the full (rows, columns): each region carries its query label, 0 elsewhere."""
         self._check_current()
-        return self._drawn.patch.within((0, 0, *self.image_shape))
+        return self.drawn.within((0, 0, *self.image_shape))
 
-    def mark(self, grade: float = 1.0) -> Mark:
-        """Return a verdict on this hit, from -1, rejected, to 1, accepted."""
-        return replace(self._drawn, grade=grade)
+    def mark(self, grade: float = 1.0, class_name: str | None = None) -> Mark:
+        """Return a verdict on this hit.
+
+        Parameters
+        ----------
+        grade
+            From -1, it is none of the classes, to 1, accepted.
+        class_name
+            The class to accept it as. Left out, its own.
+        """
+        return replace(self._mark, grade=grade, class_name=class_name or self.class_name)
 
     def open_source(self) -> Source:
         """Open the hit's image."""
@@ -93,13 +122,33 @@ class Hit:
         return self.open_source().read(self.plane, window, shape)
 
     @cached_property
-    def _drawn(self) -> Mark:
-        patch, tile = self._draw(), self._tile
-        if tile.grid.step.max() > 1 and not self.grade and not tile.leaf_map().all():
-            valid = self.picture(patch.box).valid  # working pixels straddle transparent ones
+    def drawn(self) -> Mask:
+        """Its labels and their box, whether or not its file has changed since."""
+        mask, tile = self._draw(), self._tile
+        if not self.grade and tile.grid.is_reduced and not tile.leaf_map().all():
+            valid = self.picture(mask.box).valid  # working pixels straddle transparent ones
             if valid is not None:
-                patch = Patch.around(np.where(valid, patch.labels, 0), *patch.box[:2])
-        return Mark(*tile.image, patch.box, patch.labels)
+                mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)
+        return mask
+
+    def without(self, others: Sequence[Mask]) -> "Hit":
+        """Return the hit, less the pixels that other masks hold."""
+        return self._changed(drawn=self.drawn.without(others))
+
+    def judged(self, mark: Mark) -> "Hit":
+        """Return the hit as accepted by a mark on its very mask."""
+        class_name = mark.class_name or self.class_name
+        return self._changed(grade=mark.grade, probability=1.0, class_name=class_name)
+
+    def _changed(self, **values: Any) -> "Hit":
+        changed = copy.copy(self)
+        vars(changed).pop("_mark", None)
+        vars(changed).update(values)
+        return changed
+
+    @cached_property
+    def _mark(self) -> Mark:
+        return Mark(*self.image, self.drawn.box, self.drawn.labels)
 
     def _check_current(self) -> None:
         if not self._tile.catalogue.index.is_current(self._tile.record):
@@ -107,7 +156,3 @@ class Hit:
                 f"{self.path.as_posix()} has changed or gone since it was indexed. "
                 "Index the folder again."
             )
-
-
-def explain_target(plan: Plan, tile: Tile, target: Target) -> Sequence[RegionMatch]:
-    return plan.explain(tile.block, target, tile.working_image_shape)

@@ -1,16 +1,13 @@
 """Telling object from background on a leaf graph."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.filters import Floats
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
+from napari_bpt_retrieval.engine.tree import RegionGraph
 
-Mask = NDArray[np.bool_]
 _ROUNDS = 6
 
 
@@ -34,19 +31,19 @@ def log_density(points: Doubles, typical: Doubles, width: float, floor: float) -
 
 @dataclass(frozen=True, eq=False)
 class LeafGraph:
+    """Leaves that pull on their neighbours, as in a Markov random field."""
+
     ends: Ints
     pull: Doubles  # (n_edges, 2): how hard each end is pulled towards the other
 
     @classmethod
-    def of(
-        cls, ends: Ints, length: NDArray[Any], contrast: NDArray[Any], border: NDArray[Any]
-    ) -> "LeafGraph":
+    def of(cls, graph: RegionGraph) -> "LeafGraph":
         """Weigh each boundary by its share of a leaf's outline, and less the sharper it is."""
-        perimeter = np.bincount(ends.ravel(), length.repeat(2), len(border)) + border
-        pull = (length * np.exp(-contrast))[:, None] / perimeter[ends]
-        return cls(np.ascontiguousarray(ends, np.int32), np.ascontiguousarray(pull, np.float64))
+        strength = graph.length * np.exp(-graph.contrast / graph.length)
+        pull = strength[:, None] / graph.perimeter()[graph.ends]
+        return cls(np.ascontiguousarray(graph.ends, np.int32), np.ascontiguousarray(pull))
 
-    def label(self, odds: Doubles, seed: Mask, smoothness: float) -> Mask:
+    def label(self, odds: Doubles, seed: Bools, smoothness: float) -> Bools:
         """Smooth the log-odds, and return the pieces of object that touch `seed`."""
         kept = np.empty(len(odds), bool)
         _label(np.asarray(odds, np.float64), seed, self.ends, self.pull, float(smoothness), kept)
@@ -71,7 +68,7 @@ def _add_density(points: Floats, typical: Floats, sharpness: float, density: Flo
 
 @kernel
 def _label(
-    odds: Doubles, seed: Mask, ends: Ints, pull: Doubles, smoothness: float, kept: Mask
+    odds: Doubles, seed: Bools, ends: Ints, pull: Doubles, smoothness: float, kept: Bools
 ) -> None:
     # Mean field: a belief runs from -1 to 1, and is damped so that neighbours do not oscillate.
     belief, field = np.zeros(len(odds)), odds.copy()

@@ -1,61 +1,101 @@
 """The user's verdicts. A mark is a file and a mask, so it outlives any index."""
 
 import hashlib
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Self
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Labels
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import Plane, Window, size_of
-from napari_bpt_retrieval.engine.search.grid import Labels, Patch
-
-NEAR_COPY = 0.5  # the IoU from which a mask counts as a rejected one again
+from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.mask import Box, Mask
 
 
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """A mask in an indexed image, accepted (a grade up to 1) or rejected (down to -1)."""
+    """A verdict on a mask in an indexed image.
 
-    path: str  # relative to the folder, with forward slashes
+    Attributes
+    ----------
+    path, plane
+        The image: its file, relative to the folder and with forward slashes, and its plane.
+    box, crop
+        The mask's top, left, bottom and right, and the query's labels within that box.
+    grade
+        Up to 1 for an accepted mask, and down to -1 for one that is none of the classes.
+    class_name
+        The class of an accepted mask. None is the search's first class.
+    features
+        What the mask looks like, as a search has measured it. With these a mark goes on teaching
+        in a folder that lacks its image.
+    """
+
+    path: str
     plane: Plane
-    box: Window
-    crop: Labels  # the query's labels, in the box
+    box: Box
+    crop: Labels
     grade: float = 1.0
+    class_name: str | None = None
+    features: Mapping[str, Doubles] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not 0 < abs(self.grade) <= 1:
             raise QueryError(f"A grade is {self.grade}; give one from -1 to 1, but not 0.")
-        if self.crop.shape != size_of(self.box):
+        if self.crop.shape != tuple(
+            np.subtract(self.box[self.crop.ndim :], self.box[: self.crop.ndim])
+        ):
             raise QueryError(
                 f"A mark's crop has shape {self.crop.shape}, unlike its box {self.box}."
             )
 
     @classmethod
     def from_mask(
-        cls, path: str | PurePath, plane: Plane, mask: Labels, grade: float = 1.0
+        cls,
+        path: str | PurePath,
+        plane: Plane,
+        mask: Labels,
+        grade: float = 1.0,
+        class_name: str | None = None,
     ) -> Self:
-        """Make a mark from a full-size mask that holds the query's labels."""
+        """Make a mark of a mask that you have drawn.
+
+        Parameters
+        ----------
+        path, plane
+            The image, as a hit names it.
+        mask
+            An array of the image's size that holds the query's labels, and 0 elsewhere.
+        grade, class_name
+            The verdict.
+        """
         if not np.any(mask):
             raise QueryError("The mask to mark is empty. Paint the object first.")
         labels = np.asarray(mask)
-        patch = Patch.around(labels.view(np.uint8) if labels.dtype == bool else labels)
+        own = Mask.around(labels.view(np.uint8) if labels.dtype == bool else labels)
         name = path if isinstance(path, str) else path.as_posix()
-        return cls(name, tuple(plane), patch.box, patch.labels, grade)
+        return cls(name, tuple(plane), own.box, own.labels, grade, class_name)
 
     @property
-    def patch(self) -> Patch:
-        return Patch(self.box, self.crop)
+    def image(self) -> tuple[str, Plane]:
+        return self.path, self.plane
 
-    def clashes(self, other: "Mark") -> bool:
-        """Whether a verdict in the same image shares pixels if accepted, or half of them if not."""
-        mine = self.crop > 0
-        shared = np.count_nonzero(other.patch.within(self.box)[mine])
-        either = np.count_nonzero(mine) + np.count_nonzero(other.crop) - shared
-        return bool(shared > 0 if other.grade > 0 else shared >= NEAR_COPY * either)
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask(self.box, self.crop)
+
+    @property
+    def verdict(self) -> tuple[float, str | None]:
+        """Equal for marks that say the same about their masks."""
+        return self.grade, self.class_name if self.grade > 0 else None
+
+    def grade_for(self, class_name: str, is_first: bool) -> float:
+        """Return its grade as one class sees it: what is another class is not this one."""
+        is_own = self.class_name == class_name or (self.class_name is None and is_first)
+        return self.grade if is_own else -abs(self.grade)
 
     @cached_property
     def key(self) -> Hashable:

@@ -1,141 +1,201 @@
-"""Finding a mark's leaves and nodes in the index."""
+"""Finding a mark's tiles, leaves and nodes in the index."""
 
-from collections.abc import Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors import Specimen
-from napari_bpt_retrieval.engine.descriptors.block import Longs
-from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
-from napari_bpt_retrieval.engine.search.grid import intersection
-from napari_bpt_retrieval.engine.search.layout import MISSING
-from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
-from napari_bpt_retrieval.engine.search.margins import narrowed
-from napari_bpt_retrieval.engine.search.marks import NEAR_COPY, Mark
-from napari_bpt_retrieval.engine.search.plan import Target
-from napari_bpt_retrieval.engine.search.query.regions import Region
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.descriptors import Exemplar
+from napari_bpt_retrieval.engine.errors import check_stop
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue, IndexedTile
+from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widened
+from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
+from napari_bpt_retrieval.engine.search.scoring.learner import TrainingSample, TrainingSet
+from napari_bpt_retrieval.engine.search.scoring.scorer import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Footprint:
+class _Footprint:
     """A mark in one tile."""
 
-    tile: Tile
+    tile: IndexedTile
     cover: dict[int, Doubles]  # by label, its pixels in each leaf
 
     @cached_property
     def total(self) -> Doubles:
         return np.asarray(np.sum(list(self.cover.values()), axis=0), np.float64)
 
-    @cached_property
-    def leaves(self) -> Mask:
-        return self.total > 0.5 * self.tile.leaf_areas
-
-    def overlap(self, leaves: Mask) -> float:
-        """Return its IoU with a set of leaves."""
-        shared = self.total @ leaves
-        return float(shared / (self.total.sum() + self.tile.leaf_areas @ leaves - shared))
-
     def node_overlaps(self, cover: Doubles) -> Doubles:
-        block, item = self.tile.block, self.tile.item
-        shared = block.node_totals(item, cover)
-        either = block.node_totals(item, self.tile.leaf_areas) + float(cover.sum()) - shared
-        return shared / either
+        return self.tile.table.node_overlaps(self.tile.item, cover)
 
-    def barred_nodes(self, label: int, accepted: bool) -> Longs:
-        """Return the nodes that lie mostly in an accepted mask, or nearly copy a rejected one."""
-        block, item = self.tile.block, self.tile.item
-        if accepted:
-            barred = block.node_totals(item, 2 * self.total - self.tile.leaf_areas) > 0
+    def excluded_nodes(self, label: int | None, near_copy: float) -> Longs:
+        """Return the near copies of one label, or with None the nodes that lie mostly inside."""
+        table, item = self.tile.table, self.tile.item
+        if label is None:
+            excluded = table.node_totals(item, 2 * self.total - self.tile.leaf_areas) > 0
         else:
-            barred = self.node_overlaps(self.cover.get(label, 0 * self.total)) >= NEAR_COPY
-        return np.flatnonzero(barred).astype(np.int64) + int(block.node_starts[item])
+            excluded = self.node_overlaps(self.cover.get(label, 0 * self.total)) >= near_copy
+        return np.flatnonzero(excluded).astype(np.int64) + int(table.node_starts[item])
 
 
-@dataclass(frozen=True, eq=False)
-class PlacedMark:
-    mark: Mark
-    footprints: Sequence[Footprint]  # the largest first
-    specimens: Sequence[Specimen | None]  # by query region
+class Placer:
+    """Places marks in one snapshot of an index, and remembers where they lie."""
 
-    @property
-    def tile(self) -> Tile:
-        return self.footprints[0].tile
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._footprints: dict[tuple[Hashable, float], list[_Footprint]] = {}
+        self._exemplars: dict[Hashable, list[Exemplar | None]] = {}
 
-    @property
-    def target(self) -> Target:
-        return Target(self.tile.item, tuple(s.node if s else MISSING for s in self.specimens))
+    def tiles_under(self, mark: Mark) -> list[IndexedTile]:
+        """Return the tiles that hold a mark; none if its image is not here, or has changed."""
+        tiles = [footprint.tile for footprint in self._footprints_of(mark, 0)]
+        return tiles if tiles and self._catalogue.index.is_current(tiles[0].record) else []
+
+    def described(
+        self,
+        marks: Iterable[Mark],
+        queries: Iterable[Query],
+        trust_features: bool,
+        stop: threading.Event | None,
+    ) -> tuple[Mark, ...]:
+        check_stop(stop)
+        return tuple(marks)
+
+    def training_set(self, marks: Iterable[Mark], query: Query) -> TrainingSet:
+        """Return what the marks teach one class."""
+        training = []
+        for mark in filter(self.tiles_under, marks):
+            grade = mark.grade_for(query.name, query.is_first)
+            exemplars = [each and replace(each, grade=grade) for each in self._nodes(mark, query)]
+            training.append(TrainingSample(grade, *self.target(mark, query), exemplars))
+        return training
+
+    def target(self, mark: Mark, query: Query) -> tuple[IndexedTile, Target]:
+        """Return the nodes that fit a mark best, in the tile that holds most of it."""
+        tile, exemplars = self._footprints_for(mark, query)[0].tile, self._nodes(mark, query)
+        return tile, Target(tile.item, tuple(each.node if each else MISSING for each in exemplars))
+
+    def excluded_nodes(
+        self, marks: Iterable[Mark], query: Query, near_copy: float
+    ) -> dict[IndexedTile, list[Longs]]:
+        """Return, for each query region, the nodes that the marks have settled."""
+        excluded: defaultdict[IndexedTile, list[list[Longs]]] = defaultdict(list)
+        for mark in marks:
+            labels = [None if mark.grade > 0 else region.label for region in query.regions]
+            for footprint in self._footprints_for(mark, query):
+                nodes = [footprint.excluded_nodes(label, near_copy) for label in labels]
+                excluded[footprint.tile].append(nodes)
+        return {
+            tile: [np.concatenate(nodes) for nodes in zip(*by_mark, strict=True)]
+            for tile, by_mark in excluded.items()
+        }
+
+    def _footprints_for(self, mark: Mark, query: Query) -> list[_Footprint]:
+        """Return a mark's footprints less the margin. A query of one label takes any as its own."""
+        footprints = self._footprints_of(mark, query.settings.margin or 0)
+        footprints = footprints or self._footprints_of(mark, 0)
+        if len(query.labels) > 1:
+            return footprints
+        return [_Footprint(each.tile, {query.labels[0]: each.total}) for each in footprints]
+
+    def _footprints_of(self, mark: Mark, margin: float) -> list[_Footprint]:
+        """Return a mark's footprints, the largest first."""
+        if (mark.key, margin) not in self._footprints:
+            tiles = [
+                tile
+                for tile in self._catalogue.tiles_of(*mark.image)
+                if intersection(tile.grid.window, mark.box)
+                and intersection(mark.box, (0, 0, *tile.record.image_shape)) == mark.box
+            ]
+            footprints = [each for tile in tiles if (each := _footprint(mark, tile, margin)).cover]
+            footprints.sort(key=lambda footprint: -footprint.total.sum())
+            self._footprints[mark.key, margin] = footprints
+        return self._footprints[mark.key, margin]
+
+    def _nodes(self, mark: Mark, query: Query) -> list[Exemplar | None]:
+        key = mark.key, query.settings.margin, tuple(region.pieces[0] for region in query.regions)
+        if key not in self._exemplars:
+            self._exemplars[key] = _nodes_by_region(self._footprints_for(mark, query)[0], query)
+        return self._exemplars[key]
 
 
-def place_mark(
-    mark: Mark, catalogue: Catalogue, regions: Sequence[Region], margin: float
-) -> PlacedMark | None:
-    """Return the place of a mark less its margin, or None if it is not in this collection."""
-    tiles = [
-        t
-        for t in catalogue.tiles_of(mark.path, mark.plane)
-        if intersection(t.grid.window, mark.box)
-    ]
-    if not tiles or intersection(mark.box, (0, 0, *tiles[0].record.image_shape)) != mark.box:
-        return None
-    labels = {region.label for region in regions}
-    footprints = [each for tile in tiles if (each := _footprint(mark, tile, labels, margin)).cover]
-    if not footprints:
-        return None
-    footprints.sort(key=lambda footprint: -footprint.total.sum())
-    specimens: list[Specimen | None] = [None] * len(regions)
-    for label in labels & footprints[0].cover.keys() or labels:
-        places = [place for place, region in enumerate(regions) if region.label == label]
-        cover = footprints[0].cover.get(label, footprints[0].total)
-        found = _best_nodes(footprints[0], cover, len(places), mark.grade)
-        paired = _paired(found, [regions[place].pieces[0].specimen for place in places])
-        for specimen, place in zip(found, paired, strict=True):
-            specimens[places[place]] = specimen
-        if label not in footprints[0].cover:  # painted in labels that the query has lost
-            break
-    return PlacedMark(mark, footprints, specimens)
+def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
+    """Yield each example's paint, once for each indexed image with that example's pixels."""
+    settings, regions = query.settings, query.regions
+    low, high = settings.size_range or (1, 1)
+    if settings.objects_only or not low <= 1 <= high:
+        return
+    by_example: defaultdict[Mask, list[Piece]] = defaultdict(list)
+    for piece in dict.fromkeys(piece for region in regions for piece in region.pieces):
+        by_example[piece.paint].append(piece)
+    for paint, pieces in by_example.items():
+        view, masks = pieces[0].view, [] if settings.pieces_are_examples else [paint]
+        if len(regions) == 1:  # then each piece is a whole example
+            if len(pieces) > 1:
+                masks = [view.grid.enlarge(piece.mask.view(np.uint8)) for piece in pieces]
+            label = np.min_scalar_type(regions[0].label).type(regions[0].label)
+            masks = [Mask(each.box, (each.labels > 0) * label) for each in masks or [paint]]
+        if settings.margin:
+            grid, others = view.grid, view.grid.reduce(paint) > 0
+            width = settings.margin / float(grid.step.mean())
+            masks = [grid.enlarge(widened(grid.reduce(each), width, others)) for each in masks]
+        for image in view.indexed_copies(catalogue.index):
+            yield from (Mark(*image, each.box, each.labels, 1.0, query.name) for each in masks)
 
 
-def _footprint(mark: Mark, tile: Tile, labels: set[int], margin: float) -> Footprint:
-    working = tile.grid.reduce(mark.patch)
+def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> _Footprint:
+    working = tile.grid.reduce(mark.mask)
     if margin and working.any():
         working = narrowed(working, margin / float(tile.grid.step.mean()))
     painted = (working > 0) & (tile.leaf_map() > 0)
-    values, leaves = working[painted], tile.leaf_map()[painted]
-    if len(labels) == 1:
-        values = np.full(len(values), min(labels))
-    count = len(tile.leaf_areas) + 1
+    values, leaves, count = working[painted], tile.leaf_map()[painted], len(tile.leaf_areas) + 1
     cover = {
         int(label): np.bincount(leaves[values == label], minlength=count)[1:].astype(np.float64)
         for label in np.unique(values)
     }
-    return Footprint(tile, cover)
+    return _Footprint(tile, cover)
 
 
-def _best_nodes(footprint: Footprint, cover: Doubles, most: int, grade: float) -> list[Specimen]:
+def _nodes_by_region(footprint: _Footprint, query: Query) -> list[Exemplar | None]:
+    regions = query.regions
+    exemplars: list[Exemplar | None] = [None] * len(regions)
+    # A mark in labels that the query lacks stands for the query's first label.
+    for label in set(query.labels) & footprint.cover.keys() or query.labels[:1]:
+        places = [place for place, region in enumerate(regions) if region.label == label]
+        found = _best_nodes(footprint, footprint.cover.get(label, footprint.total), len(places))
+        paired = _paired(found, [regions[place].pieces[0].exemplar for place in places])
+        for exemplar, place in zip(found, paired, strict=True):
+            exemplars[places[place]] = exemplar
+    return exemplars
+
+
+def _best_nodes(footprint: _Footprint, cover: Doubles, most: int) -> list[Exemplar]:
     """Take the node that overlaps the mask best, then the best for what is left, and so on."""
-    block, item = footprint.tile.block, footprint.tile.item
+    table, item = footprint.tile.table, footprint.tile.item
     masked, left = cover > 0.5 * footprint.tile.leaf_areas, cover.copy()
-    found: list[Specimen] = []
+    found: list[Exemplar] = []
     while len(found) < most and left.sum() > 0.1 * cover.sum():
-        node = int(block.node_starts[item] + footprint.node_overlaps(left).argmax())
-        specimen = Specimen.of_node(block, node)
-        left[specimen.leaves] = 0
-        leaves = masked if masked.any() else specimen.leaves
-        found.append(replace(specimen, leaves=leaves, grade=grade))
+        node = int(table.node_starts[item] + footprint.node_overlaps(left).argmax())
+        exemplar = Exemplar.of_node(table, node)
+        left[exemplar.leaves] = 0
+        found.append(replace(exemplar, leaves=masked) if masked.any() else exemplar)
     return found
 
 
-def _paired(found: Sequence[Specimen], pieces: Sequence[Specimen]) -> list[int]:
+def _paired(found: Sequence[Exemplar], pieces: Sequence[Exemplar]) -> list[int]:
     """Give each found node the piece of its label that lies on the same side of the others."""
     if len(pieces) == 1:
         return [0] * len(found)
     from scipy.optimize import linear_sum_assignment
 
-    here, there = (np.array([s.row("node.geometry")[:2] for s in side]) for side in (found, pieces))
+    here, there = (np.array([each.geometry[:2] for each in side]) for side in (found, pieces))
     agreement = (here - here.mean(axis=0)) @ (there - there.mean(axis=0)).T
     places: list[int] = linear_sum_assignment(agreement, maximize=True)[1].tolist()
     return places

@@ -2,30 +2,48 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.query_image import Example
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 MOST_HITS = 200_000
+MOST_CLASSES = 32
+PLAIN_CLASS = "object"  # the class of a search that names none
+
+
+@dataclass(frozen=True, eq=False)
+class ClassQuery:
+    """One kind of thing to find: its name, its examples and its settings."""
+
+    name: str
+    examples: tuple[Example, ...]
+    settings: SearchSettings = field(default_factory=SearchSettings)
+    is_first: bool = False  # then it takes the accepted marks that name no class
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A search that can be run again, on this collection or another."""
+    """A search that can be run again, on this collection or another.
+
+    `examples`, `settings` and `class_name` are those of its first class.
+    """
 
     examples: tuple[Example, ...]
     settings: SearchSettings = field(default_factory=SearchSettings)
     top: int | None = 20  # None takes all within the cut-off
     per_image: int | None = None
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[Mark, ...] = ()  # a later verdict on the same mask replaces an earlier one
     scales: Mapping[str, Any] | None = None  # what distances are measured by; found anew if None
     within: frozenset[ImageKey] | None = None  # the only images to search
     cutoff: float | None = None
+    class_name: str = PLAIN_CLASS
+    other_classes: tuple[ClassQuery, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("top", "per_image"):
@@ -35,3 +53,41 @@ class Request:
             object.__setattr__(self, name, value and int(value))
         if self.cutoff is not None and (math.isnan(self.cutoff) or self.cutoff < 0):
             raise SettingsError(f"cutoff is {self.cutoff!r}; give a distance of 0 or more.")
+        names = [each.name for each in self.classes]
+        if not all(isinstance(name, str) and name.strip() for name in names):
+            raise QueryError("A class has no name. Give each class a name of its own, as text.")
+        if len(set(names)) < len(names) or len(names) > MOST_CLASSES:
+            raise QueryError(f"Give at most {MOST_CLASSES} classes, each with a name of its own.")
+        for mark in self.marks:
+            if mark.grade > 0 and mark.class_name not in (None, *names):
+                raise QueryError(
+                    f"There is no class {mark.class_name!r}. Choose from {', '.join(names)}."
+                )
+        object.__setattr__(self, "marks", tuple({mark.key: mark for mark in self.marks}.values()))
+
+    @property
+    def classes(self) -> tuple[ClassQuery, ...]:
+        first = ClassQuery(self.class_name, self.examples, self.settings, is_first=True)
+        return first, *self.other_classes
+
+    def with_settings(self, class_name: str, settings: SearchSettings) -> Self:
+        """Return the request with other settings for one class."""
+        if class_name == self.class_name:
+            return replace(self, settings=settings)
+        others = [
+            replace(each, settings=settings) if each.name == class_name else each
+            for each in self.other_classes
+        ]
+        return replace(self, other_classes=tuple(others))
+
+    def has_scales_of(self, recipe: Recipe) -> bool:
+        """Whether its scales, and so its cut-off, were measured by this recipe."""
+        return (self.scales or {}).get("recipe") == recipe.digests(weights=False)
+
+    def scales_of(self, class_name: str, recipe: Recipe) -> Mapping[str, Any]:
+        """Return what has been measured for one class, if that still holds."""
+        known = self.scales["classes"] if self.scales and self.has_scales_of(recipe) else {}
+        return dict(known.get(class_name, {}))
+
+    def with_scales(self, by_class: Mapping[str, Mapping[str, Any]], recipe: Recipe) -> Self:
+        return replace(self, scales={"recipe": recipe.digests(weights=False), "classes": by_class})

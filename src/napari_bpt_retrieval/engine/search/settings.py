@@ -4,10 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.methods import DESCRIPTOR_NAMES, Method
+from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES, Recipe
+
+if TYPE_CHECKING:
+    from napari_bpt_retrieval.engine.search.method import Method
 
 MOST_ROTATIONS = 72
 WIDEST_MARGIN = 500
@@ -88,11 +91,7 @@ class SearchSettings:
     )
     margin: float | None = field(
         default=None,
-        metadata=_about(
-            "Margin",
-            "Pixels by which masks are widened. If left out, it is as far as a blurred object "
-            "fades inside loose paint.",
-        ),
+        metadata=_about("Margin", "Pixels by which masks are widened."),
     )
     pieces_are_examples: bool = field(
         default=False,
@@ -135,7 +134,7 @@ class SearchSettings:
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
 
-    def weights_for(self, label: int, method: Method) -> dict[str, float]:
+    def weights_for(self, label: int, method: Recipe) -> dict[str, float]:
         """Return one label's weight for each of the method's descriptors; they sum to 1."""
         defaults = {descriptor.name: descriptor.weight for descriptor in method.descriptors}
         weights = defaults | dict(self.weights) | dict(self.label_weights.get(label, {}))
@@ -151,12 +150,12 @@ class SearchSettings:
             raise SettingsError(f"All weights of label {label} are zero. Raise at least one.")
         return {name: weight / total for name, weight in weights.items()}
 
-    def missing_cost_for(self, label: int, method: Method) -> float:
+    def missing_cost_for(self, label: int, method: "Method") -> float:
         """Return one label's ξ, whether it is required or not."""
         shared = method.missing_cost if self.missing_cost is None else self.missing_cost
         return self.label_missing_costs.get(label, shared)
 
-    def structure_weight_for(self, method: Method) -> float:
+    def structure_weight_for(self, method: "Method") -> float:
         """Return ω_struct."""
         return method.structure_weight if self.structure_weight is None else self.structure_weight
 

@@ -1,11 +1,9 @@
 """Small separable filters on (channels, rows, columns) float32 images."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.kernels import kernel
-
-Floats = NDArray[np.float32]
 
 
 def smooth(image: Floats, passes: int = 1) -> Floats:

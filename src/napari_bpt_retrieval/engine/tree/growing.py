@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.tree.merging import Criterion, merge_regions
-from napari_bpt_retrieval.engine.tree.partition import Doubles, watershed_basins
+from napari_bpt_retrieval.engine.tree.partition import watershed_basins
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
 from napari_bpt_retrieval.engine.tree.scene import HISTOGRAM_BINS, Leaves, Pixels, Scene
 

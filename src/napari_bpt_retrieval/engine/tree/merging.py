@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, RegionGraph, linked_groups
+from napari_bpt_retrieval.engine.tree.partition import RegionGraph, linked_groups
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
 
 _FLOOR = 1e-3  # keeps the other factors in play where means or gradients are equal

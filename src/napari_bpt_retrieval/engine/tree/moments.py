@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, Partition
+from napari_bpt_retrieval.engine.tree.partition import Partition
 
 # The columns of `central_moments`. Cpq is the mean of z^p · conj(z)^q about the centroid.
 ROW, COLUMN, C11, C20_REAL, C20_IMAGINARY, C21, C30, C22, C31, C40 = range(10)

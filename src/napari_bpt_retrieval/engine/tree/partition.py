@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.lazy import lazy
 
-Ints = NDArray[np.int32]
-Doubles = NDArray[np.float64]
 NO_REGION = -1
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Doubles, Ints
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.tree.lazy import lazy
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,21 +1,16 @@
 """An image with its leaves and tree: what a descriptor describes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.tree.filters import (
-    Floats,
-    gradient_magnitude,
-    smooth,
-    texture_maps,
-)
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints
+from napari_bpt_retrieval.engine.tree.filters import gradient_magnitude, smooth, texture_maps
 from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.moments import central_moments, raw_moments
-from napari_bpt_retrieval.engine.tree.partition import Doubles, Ints, Partition, RegionGraph
+from napari_bpt_retrieval.engine.tree.partition import Partition, RegionGraph
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
 
 HISTOGRAM_BINS = 12
@@ -45,7 +40,7 @@ class Pixels:
     valid: NDArray[np.bool_] | None
     window: tuple[int, int, int, int]  # the part of the full-size image that it shows
     image_shape: tuple[int, int]
-    rgb: Callable[[], NDArray[np.uint8]]  # as people see it, for a pretrained model
+    patch_codes: NDArray[np.uint8] | None = None  # what a network sees, on a grid
 
     @property
     def step(self) -> Doubles:
@@ -152,7 +147,7 @@ class Scene:
     tree: PartitionTree
     smallest: float  # the smallest object to find, in working pixels across
     object_of_leaf: Ints | None = None  # from a segmentation; 0 outside its objects
-    first_wanted: int = 0  # a descriptor may skip dear work for the nodes before this one
+    first_wanted: int = 0  # a descriptor may skip expensive work for the nodes before this one
 
     @property
     def pixels(self) -> Pixels:

@@ -79,7 +79,7 @@ class NewQueries:
             return
 
         def begin(excerpt: Excerpt) -> None:
-            paint = hit.mark().patch.within(excerpt.window)
+            paint = hit.drawn.within(excerpt.window)
             self._begin_on(excerpt.picture, excerpt.image[0], paint)
             self._search_exactly()
 

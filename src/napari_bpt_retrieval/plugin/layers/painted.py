@@ -12,7 +12,7 @@ from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_mat
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Position
 from napari_bpt_retrieval.plugin.model.drafts import Paint, Painting
-from napari_bpt_retrieval.plugin.model.picker import Mask
+from napari_bpt_retrieval.plugin.model.picker import Picked
 
 
 class PaintedLayer:
@@ -74,13 +74,13 @@ class PaintedLayer:
         height, width = self.labels.data.shape[-2:]
         return (row, column) if 0 <= row < height and 0 <= column < width else None
 
-    def brush(self, label: int) -> Callable[[Mask], None]:
+    def brush(self, label: int) -> Callable[[Picked], None]:
         """A function that paints a mask in place of the last that it painted, as one undo step."""
         layer = self.labels
         where: tuple[Any, ...] = (np.zeros(0, int),) * 2
         under = np.zeros(0, layer.data.dtype)
 
-        def paint(mask: Mask) -> None:
+        def paint(mask: Picked) -> None:
             nonlocal where, under
             with layer.block_history():
                 still = layer.data[where] == label
@@ -130,7 +130,7 @@ def _but_for_paint(painting: Painting) -> object:
     return painting.canvas, painting.colours, painting.fills
 
 
-def _sparing_parts(mask: Mask, paint: Paint) -> Mask:
+def _sparing_parts(mask: Picked, paint: Paint) -> Picked:
     """The mask less the regions that it would swallow, like a nucleus picked before its cell."""
     values, covered = np.unique(paint[mask], return_counts=True)
     for value, count in zip(values, covered, strict=True):

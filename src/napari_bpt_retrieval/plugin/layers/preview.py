@@ -14,7 +14,7 @@ from napari_bpt_retrieval.plugin.layers.roles import (
     selection_kept,
     tag,
 )
-from napari_bpt_retrieval.plugin.model.scene import Scene
+from napari_bpt_retrieval.plugin.model.scene import Display
 from napari_bpt_retrieval.plugin.model.session import Session
 
 
@@ -23,7 +23,7 @@ class Preview:
         self.image: Image | None = None
         self.regions: Labels | None = None
         self._viewer, self._session, self._query = viewer, session, query
-        self._shown: Scene | None = None
+        self._shown: Display | None = None
         session.stage.changed.connect(self._show)
 
     def click(self, world: Any) -> bool:
@@ -83,7 +83,7 @@ class Preview:
             alone = self._session.review.by_image
             frame(self._viewer, [self.image, *([] if alone else anchor)])
 
-    def _add_missing(self, scene: Scene, anchor: list[Image]) -> None:
+    def _add_missing(self, scene: Display, anchor: list[Image]) -> None:
         present, layers = self._layers(), self._viewer.layers
         common = {"metadata": tag("preview"), "units": anchor[0].units[-2:] if anchor else None}
         if len(present) == 2:

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.plugin.layers.outlines import Outlines
 from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer
 from napari_bpt_retrieval.plugin.layers.roles import colormap, role_of
 from napari_bpt_retrieval.plugin.model.drafts import Draft
-from napari_bpt_retrieval.plugin.model.picker import Mask
+from napari_bpt_retrieval.plugin.model.picker import Picked
 from napari_bpt_retrieval.plugin.model.session import Session
 
 
@@ -105,14 +105,14 @@ class QueryLayers:
         label = self._query.label
         brush, was_painted = painted.brush(label), label in draft.painting.colours
 
-        def paint(mask: Mask) -> None:
+        def paint(mask: Picked) -> None:
             brush(mask)
             if not was_painted:
                 draft.picked.add(label)
             self.sync()
 
         selected.active = painted.labels  # where Ctrl+Z goes
-        opener = partial(painted.canvas(group).open, self._session.library.index)
+        opener = partial(painted.canvas(group).open, self._session.library.collection)
         self._session.picker.pick(opener, point, paint)
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
 from napari_bpt_retrieval.engine.images import (
     Picture,
@@ -28,7 +29,7 @@ Position = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class LayerSource:
     """A source, and how it relates to the layer that shows it."""
 
     source: Source
@@ -68,7 +69,7 @@ class LayerPixels:
     file: Path | None = None
     #: The engine's own reading, if the dock made the layers.
     picture: Picture | None = None
-    _views: dict[tuple[str | None, int], View] = field(default_factory=dict, repr=False)
+    _views: dict[tuple[str | None, int], LayerSource] = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,17 +77,17 @@ class LayerPixels:
         shape = tuple(self.layers[0][0].shape)
         return shape[:-1] if self.rgb and len(self.layers) == 1 else shape
 
-    def view(self, axes: str | None = None, channels: int = 0) -> View:
+    def view(self, axes: str | None = None, channels: int = 0) -> LayerSource:
         """`axes` is the index's setting, and `channels` how many all of its images have."""
         if (axes, channels) not in self._views:
             if self.picture is not None:
-                view = View(open_source(self.picture))
+                view = LayerSource(open_source(self.picture))
             else:
                 view = self._file_view(axes) or self._array_view(axes, channels)
             self._views[axes, channels] = view
         return self._views[axes, channels]
 
-    def _file_view(self, axes: str | None) -> View | None:
+    def _file_view(self, axes: str | None) -> LayerSource | None:
         data = self.layers[0][0]
         if self.file is None or not _still_holds(self.file, data):
             return None
@@ -101,9 +102,11 @@ class LayerPixels:
             sliders = _without_channels(sliders, raster.axes)
         inks = self.rgb and data.shape[-1] == 4 and not raster.alpha
         misshown = not fits or info.orientation != 1 or info.colour != self.rgb or inks
-        return View(source, sliders, fits and math.prod(sliders) <= len(source.planes), misshown)
+        return LayerSource(
+            source, sliders, fits and math.prod(sliders) <= len(source.planes), misshown
+        )
 
-    def _array_view(self, setting: str | None, channels: int) -> View:
+    def _array_view(self, setting: str | None, channels: int) -> LayerSource:
         sliders = self.shape[:-2]
         axes = ("T" * len(sliders) + "Z")[1:] + "YX"
         if len(self.layers) > 1:
@@ -120,13 +123,13 @@ class LayerPixels:
         source = array_source(
             levels, all_axes, channel_names=self.names, pixel_size=self.pixel_size
         )
-        return View(source, _without_channels(sliders, axes))
+        return LayerSource(source, _without_channels(sliders, axes))
 
 
 @dataclass(frozen=True, eq=False)
 class Opened:
     image: QueryImage
-    view: View | None = None
+    view: LayerSource | None = None
 
     @property
     def orientation(self) -> int:
@@ -148,20 +151,26 @@ class Canvas:
         self._lock = threading.Lock()
         self._opened: tuple[object, Opened] | None = None
 
-    def open(self, index: Index | None) -> Opened:
+    def open(self, collection: Collection | None) -> Opened:
+        index = None if collection is None else collection.index
         with self._lock:
             if self._opened is None or self._opened[0] != recipe_of(index):
                 view = self.pixels.view() if index is None else self._view_for(index)
-                image = QueryImage(view.source, view.plane_at(self.position), index)
+                image = query_image(view.source, view.plane_at(self.position), collection)
                 self._opened = recipe_of(index), Opened(image, view)
             return self._opened[1]
 
-    def _view_for(self, index: Index) -> View:
+    def _view_for(self, index: Index) -> LayerSource:
         counts = index.space.channel_counts
         pixels = self.pixels
         if unknown_channels(pixels.names, index.space.layout):  # a layer's name is only a title
             pixels = replace(pixels, names=())
         return pixels.view(index.settings.axes, counts[0] if len(counts) == 1 else 0)
+
+
+def query_image(image: Any, plane: Plane, collection: Collection | None) -> QueryImage:
+    """Open an image to paint on, also before there is a collection."""
+    return QueryImage(image, plane) if collection is None else collection.query_image(image, plane)
 
 
 def recipe_of(index: Index | None) -> object:

@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import SearchSettings, sketch, suggest_smallest_object
+from napari_bpt_retrieval import Collection, SearchSettings, sketch, suggest_smallest_object
 from napari_bpt_retrieval.engine.export import Colour
 from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
-from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.search import Example, QueryImage
-from napari_bpt_retrieval.engine.search.grid import Patch
+from napari_bpt_retrieval.engine.search import Example
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
-from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened
+from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened, query_image
 
 Paint = NDArray[np.integer]
 
@@ -41,7 +39,6 @@ class Reading:
     sizes: Mapping[int, int]
     has_pieces: bool
     needed_detail: int
-    margin: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +74,14 @@ class Draft:
         return self.readings[self.position(exact)] if self.readings else None
 
 
-def analyse(painting: Painting, index: Index | None) -> Analysis:
+def analyse(painting: Painting, collection: Collection | None) -> Analysis:
     if painting.canvas is None:
         if not painting.colours:
             return Analysis(None)
         pixels, settings = sketch(painting.paint, painting.fills)
-        opened = Opened(QueryImage(pixels, (), index))
+        opened = Opened(query_image(pixels, (), collection))
         return Analysis(opened, [_reading(opened, painting.paint, painting.paint)], settings)
-    opened = painting.canvas.open(index)
+    opened = painting.canvas.open(collection)
     if not painting.colours:
         opened.image.view((0, 0, 1, 1))  # so that the first click is answered at once
         return Analysis(opened)
@@ -99,11 +96,10 @@ def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)
     return Reading(
-        example=Example(opened.image, labels),
+        example=Example(opened.image, labels, exact=True),
         shown=as_stored(labels, opened.orientation),
         is_exact=is_exact,
         sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
         has_pieces=any(len(connected_pieces(painted == value)[1]) > 1 for value in values),
         needed_detail=suggest_smallest_object(labels),
-        margin=0.0 if is_exact else opened.image.margin(Patch.around(paint), Patch.around(labels)),
     )

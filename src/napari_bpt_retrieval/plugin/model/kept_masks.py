@@ -9,8 +9,8 @@ import numpy as np
 from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.engine.images import Window, size_of
 from napari_bpt_retrieval.engine.search import ImageKey, Mark
+from napari_bpt_retrieval.engine.search.selection import OverlapRule
 from napari_bpt_retrieval.plugin.model.drafts import Paint
-from napari_bpt_retrieval.plugin.model.hit_lists import same_object
 from napari_bpt_retrieval.plugin.model.marks import Marks
 from napari_bpt_retrieval.plugin.model.stamping import stamp
 
@@ -68,7 +68,7 @@ class KeptMasks:
             grade = self._marks.grade_of(before.key) if before else 0
             remove += list(each.versions)
             original = next(iter(each.versions.values()), None)
-            if original and not (now and same_object(original, now)):
+            if original and not (now and OverlapRule().overrules(now, original.mask)):
                 add.append(replace(original, grade=-1.0))  # or else the search would list it again
             if now:
                 each.versions[now.key] = now

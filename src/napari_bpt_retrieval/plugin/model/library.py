@@ -9,10 +9,11 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Collection, warm_up
+from napari_bpt_retrieval import Collection, Method, warm_up
 from napari_bpt_retrieval.engine.errors import (
     DamagedIndexError,
     NoIndexError,
+    OutdatedIndexError,
     RetrievalError,
     StaleHitError,
     TooFineError,
@@ -23,7 +24,7 @@ from napari_bpt_retrieval.engine.index import (
     Progress,
     find_index,
 )
-from napari_bpt_retrieval.engine.methods import Method, get_method
+from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
 from napari_bpt_retrieval.plugin.model.glance import Glance, glance_at
 from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
@@ -64,7 +65,7 @@ class Library:
 
     @property
     def method(self) -> Method:
-        return get_method(self.settings.method, self.settings.model)
+        return get_method(self.settings)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -172,7 +173,7 @@ class Library:
             offer = self.finer_offer(error.smallest_object)
         elif isinstance(error, DamagedIndexError):
             offer = self._rebuild_offer()
-        elif isinstance(error, StaleHitError):
+        elif isinstance(error, StaleHitError | OutdatedIndexError):
             offer = Offer("Update index", self.build)
         self._notices.error(topic, error, offer)
 
@@ -201,7 +202,7 @@ class Library:
         searchable, show = 0, self._progress_reporter(job)
 
         def publish() -> None:
-            job.post(partial(self._use, Collection.open(folder)))
+            job.post(partial(self._use, Collection.open(folder, upgrade=False)))
 
         def report(progress: Progress) -> None:
             nonlocal searchable
@@ -211,7 +212,7 @@ class Library:
                 publish()
 
         if reuse:
-            with suppress(NoIndexError):  # an index with no images yet: the build will tell
+            with suppress(NoIndexError, OutdatedIndexError):  # the build will tell
                 publish()
         return Collection.build(
             folder, settings=settings, rebuild=rebuild, progress=report, stop=job.stop

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
 from napari_bpt_retrieval.plugin.model.notices import Notices
 
-Mask = NDArray[np.bool_]
+Picked = NDArray[np.bool_]
 
 
 class Picker:
@@ -34,7 +34,7 @@ class Picker:
         self,
         open_image: Callable[[], Opened],
         point: tuple[int, int],
-        apply: Callable[[Mask], None],
+        apply: Callable[[Picked], None],
     ) -> None:
         """`apply` gets the best region at `point`, and later each one that takes its place.
 
@@ -43,18 +43,18 @@ class Picker:
         above_best = 0
 
         @cache
-        def choices() -> tuple[Sequence[Mask], int, int]:
+        def choices() -> tuple[Sequence[Picked], int, int]:
             opened = open_image()
             opened.check_fit()
             picks = opened.image.pick(_upright_point(point, opened))
             return picks.masks, picks.best, opened.orientation
 
-        def draw(steps: int, _: Job) -> tuple[Mask, int]:
+        def draw(steps: int, _: Job) -> tuple[Picked, int]:
             masks, best, orientation = choices()
             position = min(max(best + steps, 0), len(masks) - 1)
             return as_stored(masks[position], orientation), position - best
 
-        def done(drawn: tuple[Mask, int]) -> None:
+        def done(drawn: tuple[Picked, int]) -> None:
             nonlocal above_best
             mask, above_best = drawn
             apply(mask)

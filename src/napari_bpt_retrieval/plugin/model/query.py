@@ -56,11 +56,6 @@ class Query:
         return tuple(reading.example for reading in self.readings)
 
     @property
-    def margin(self) -> float:
-        """The margin round masks that the first example's paint asks for."""
-        return next((reading.margin for reading in self.readings), 0.0)
-
-    @property
     def colours(self) -> Mapping[int, Colour]:
         """Every painted label, in order, with the colour in which it shows."""
         colours: dict[int, Colour] = {}
@@ -144,8 +139,8 @@ class Query:
         if draft is None:
             self._lane.cancel()
         else:
-            painting, index = draft.painting, self._library.index
-            self._lane.start(lambda _: analyse(painting, index), partial(self._done, draft))
+            painting, collection = draft.painting, self._library.collection
+            self._lane.start(lambda _: analyse(painting, collection), partial(self._done, draft))
         self.changed.emit()
 
     def _done(self, draft: Draft, analysis: Analysis) -> None:

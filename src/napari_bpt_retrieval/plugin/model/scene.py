@@ -53,7 +53,7 @@ class Backdrop:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Display:
     backdrop: Backdrop
     labels: Paint
     colours: Mapping[int, Colour]
@@ -86,7 +86,7 @@ class Stage:
     changed = Signal(bool)
 
     def __init__(self, jobs: Jobs, library: Library, query: Query, review: Review) -> None:
-        self.scene: Scene | None = None
+        self.scene: Display | None = None
         self._library, self._query, self._review = library, query, review
         self._lane = jobs.lane(self._failed)
         self._cast: _Cast | None = None
@@ -113,7 +113,7 @@ class Stage:
             self._cast, backdrop = cast, self.scene.backdrop if self.scene else None
             self._lane.start(lambda _: _compose(cast, hits, colours, backdrop), self._show)
 
-    def _show(self, scene: Scene | None) -> None:
+    def _show(self, scene: Display | None) -> None:
         self.scene = scene
         frame, self._frame = self._frame, False
         self.changed.emit(frame)
@@ -141,7 +141,7 @@ def read_picture(
 
 def _compose(
     cast: _Cast, hits: Sequence[Hit], colours: Mapping[int, Colour], backdrop: Backdrop | None
-) -> Scene:
+) -> Display:
     shape = image_shape(cast.index, cast.image)
     window = (0, 0, *shape) if cast.whole else _context(hits[0].box, shape)
     view = cast.index, cast.image, window
@@ -164,7 +164,7 @@ def _compose(
                 verdict = ACCEPTED if grade > 0 else REJECTED
                 palette[value] = verdict if grade else SELECTED
         stamp(labels, window, values, hit.box)
-    return Scene(backdrop, labels.astype(np.min_scalar_type(max(palette, default=1))), palette)
+    return Display(backdrop, labels.astype(np.min_scalar_type(max(palette, default=1))), palette)
 
 
 def _context(box: Window, shape: tuple[int, int]) -> Window:

@@ -45,7 +45,6 @@ class Searcher:
         self._collection: Collection | None = None
         self._painted: tuple[Example, ...] = ()
         self._labels: tuple[int, ...] = ()
-        self._margin = 0.0
         self._reopened: SavedSearch | None = None
         self._asked = False
         library.rebuilding.connect(self._await_rebuild)
@@ -167,7 +166,7 @@ class Searcher:
         self._tell_lost(self._marks.drop_outdated(collection.index))
         saved, self._reopened = self._reopened, None
         examples, self._painted = self._painted, self._query.examples
-        self._labels, self._margin = tuple(self._query.colours), self._query.margin
+        self._labels = tuple(self._query.colours)
         if saved is not None:
             self._begin_saved(saved, collection)
         elif self.request is not None and examples == self._painted:
@@ -215,7 +214,7 @@ class Searcher:
     def _settings(self) -> SearchSettings:
         assert self._collection is not None
         method, channels = self._collection.method, self._collection.index.space.names
-        return self._tuning.fitted(self._labels, method, channels, self._margin)
+        return self._tuning.fitted(self._labels, method, channels)
 
     def _still_marked(self) -> tuple[Mark, ...]:
         """The marks that the search has learned from, as far as they stand."""

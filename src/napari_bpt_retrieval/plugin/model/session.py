@@ -10,14 +10,10 @@ import numpy as np
 from psygnal import Signal
 
 from napari_bpt_retrieval.engine.export import SavedSearch, load_search
-from napari_bpt_retrieval.engine.images import (
-    Picture,
-    Window,
-    window_around,
-)
+from napari_bpt_retrieval.engine.images import Picture, Window, window_around
 from napari_bpt_retrieval.engine.index import Index, stored_settings
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import ImageKey, Mark, QueryImage
-from napari_bpt_retrieval.engine.search.grid import Patch
 from napari_bpt_retrieval.plugin.model.archive import Archive, autosaves
 from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
@@ -25,7 +21,7 @@ from napari_bpt_retrieval.plugin.model.jobs import Jobs
 from napari_bpt_retrieval.plugin.model.library import Library
 from napari_bpt_retrieval.plugin.model.marks import Marks
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
-from napari_bpt_retrieval.plugin.model.picker import Mask, Picker
+from napari_bpt_retrieval.plugin.model.picker import Picked, Picker
 from napari_bpt_retrieval.plugin.model.query import Query
 from napari_bpt_retrieval.plugin.model.review import Review
 from napari_bpt_retrieval.plugin.model.scene import Stage, image_shape, read_picture
@@ -123,17 +119,13 @@ class Session:
         taken = [m for m in self.marks.all if (m.path, m.plane) == image and m.grade > 0]
         added: list[Hashable] = []
 
-        def add(mask: Mask) -> None:
+        def add(mask: Picked) -> None:
             if added and review.image != image:
                 return  # G and S must not change a mask that is no longer on show
-            patch = Patch.around(mask.view(np.uint8))
-            free = patch.labels > 0
-            for other in taken:
-                free = free & (other.patch.within(patch.box) == 0)
-            if not free.any():
+            free = Mask.around(mask * np.int32(label)).without([other.mask for other in taken])
+            if not free.area:
                 return
-            patch = Patch.around(free * np.int32(label), *patch.box[:2])
-            mark = Mark(*image, patch.box, patch.labels)
+            mark = Mark(*image, free.box, free.labels)
             review.select_when_listed(mark.key)
             self.marks.change(add=[mark], remove=added)
             added[:] = [mark.key]

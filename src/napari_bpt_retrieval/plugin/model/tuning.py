@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import SearchSettings
+from napari_bpt_retrieval import Method, SearchSettings
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.methods import Method
 from napari_bpt_retrieval.plugin.model.notices import Notices
 
 K = TypeVar("K")
@@ -73,7 +72,7 @@ class Tuning:
 
     def learn(self, settings: SearchSettings) -> None:
         self._before_learning = self._before_learning or self.settings
-        self.adopt(replace(settings, margin=self.settings.margin))
+        self.adopt(settings)
 
     def adopt(self, settings: SearchSettings) -> None:
         self.settings = settings
@@ -89,7 +88,7 @@ class Tuning:
         self.adopt(self._defaults)
 
     def fitted(
-        self, labels: Iterable[int], method: Method, channels: Iterable[str], margin: float
+        self, labels: Iterable[int], method: Method, channels: Iterable[str]
     ) -> SearchSettings:
         """The settings, less those for erased regions or for another index."""
         settings, painted, indexed = self.settings, set(labels), set(channels)
@@ -106,7 +105,6 @@ class Tuning:
             # The dock hands over the outlined reading itself.
             exact_paint=True,
             reading=0,
-            margin=(margin or None) if settings.margin is None else settings.margin,
         )
 
 

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QLabel
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import checked_axes
 from napari_bpt_retrieval.engine.index import IndexSettings
-from napari_bpt_retrieval.engine.methods import METHOD_NAMES
+from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form
 from napari_bpt_retrieval.plugin.views.parts import button, described

@@ -6,8 +6,7 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
 
-from napari_bpt_retrieval import SearchSettings
-from napari_bpt_retrieval.engine.methods import Method
+from napari_bpt_retrieval import Method, SearchSettings
 from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form, slider
@@ -124,8 +123,7 @@ class LayoutForm(Form):
         self.widgets["objects_only"].enabled = segmented or self._tuning.settings.objects_only
 
     def _margin(self) -> float:
-        margin = self._tuning.settings.margin
-        return self._session.query.margin if margin is None else margin
+        return self._tuning.settings.margin or 0.0
 
     def _rotations(self, _: object) -> list[int]:
         return sorted({*ROTATIONS, self._tuning.settings.rotations})

@@ -7,41 +7,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors import Block, Matching, Specimen
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.descriptors import Matching
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP, look_channels
-from napari_bpt_retrieval.engine.search.leaf_labelling import Mask, log_density, typical_rows
-from napari_bpt_retrieval.engine.search.plan import RegionCost
-from napari_bpt_retrieval.engine.search.query.regions import Piece, Region
-from napari_bpt_retrieval.engine.tree.partition import Doubles
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
+from napari_bpt_retrieval.engine.search.query.reader import Piece, Region
+from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost
 
-_MOST_LESSONS = 8  # painted examples, and as many accepted hits
+_MOST_SAMPLES = 8  # painted examples
 _LOOK_ALIKE = 0.36  # the cost under which a node is another one of the thing
 _CROWD = 2.5  # look-alikes' area over the example's, from which its image is a crowded field
 _LINEAR_WEIGHT, _RIDGE_PENALTY = 2.0, 0.01
 _DENSITIES = ((0.6, 0.06, 1e-3), (0.2, 0.03, 1e-4))  # weight, kernel width and floor
 
 
-class _Lesson(NamedTuple):
-    block: Block
+class _Sample(NamedTuple):
+    """The leaves of an item that are object, and those that are background."""
+
+    table: RegionTable
     item: int
-    inside: Mask
-    outside: Mask
+    inside: Bools
+    outside: Bools
 
     def shares(self) -> list[Doubles]:
         """Return each leaf's share of the object, and of the background."""
-        areas = self.block.leaf_areas(self.item)
+        areas = self.table.leaf_areas(self.item)
         return [areas * side / max(float(areas @ side), 1) for side in (self.inside, self.outside)]
 
 
 @dataclass(frozen=True, eq=False)
 class MaskModel:
+    """Tells one query region's leaves from their background, by its painted examples."""
+
     region: Region
     cost: RegionCost  # as searched
     plain_cost: RegionCost  # at fixed weights, so that masks stay the same as sliders move
-    accepted: Sequence[Specimen]
     matching: Matching
+    uses_histograms: bool  # whether the method stores `Colour`
 
     @cached_property
     def area(self) -> float:
@@ -50,7 +56,7 @@ class MaskModel:
 
     @cached_property
     def size(self) -> float:
-        return float(np.median([piece.specimen.row("node.geometry")[2] for piece in self._pieces]))
+        return float(np.median([piece.exemplar.geometry[2] for piece in self._pieces]))
 
     @cached_property
     def trust(self) -> float:
@@ -61,83 +67,82 @@ class MaskModel:
     @cached_property
     def is_crowded(self) -> bool:
         """Whether the thing comes in crowds. There, likeness says nothing about where one ends."""
-        crowds = [p.view.block.leaf_areas(0) @ self._unpainted_look_alikes[p] for p in self._pieces]
+        crowds = [p.view.table.leaf_areas(0) @ self._unpainted_look_alikes[p] for p in self._pieces]
         return bool(max(crowds) >= _CROWD * self.area)
 
-    def looks(self, block: Block, item: int) -> Doubles:
+    def looks(self, table: RegionTable, item: int) -> Doubles:
         weights = np.sqrt(self.matching.channel_weights)[look_channels(self.matching.signed)]
-        return np.asarray(block.of_item("leaf.look", item) * (LOOK_STEP * weights), np.float64)
+        return np.asarray(table.of_item(schema.LEAF_LOOK, item) * (LOOK_STEP * weights), np.float64)
 
-    def odds(self, block: Block, item: int) -> Doubles:
+    def odds(self, table: RegionTable, item: int) -> Doubles:
         """Return each leaf's log-odds of being object, by its look alone."""
-        looks, (direction, offset) = self.looks(block, item), self._linear
+        looks, (direction, offset) = self.looks(table, item), self._linear
         odds = _LINEAR_WEIGHT * np.clip(
-            self._features(block, item) @ direction + offset - 0.5, -1, 1
+            self._features(table, item) @ direction + offset - 0.5, -1, 1
         )
         for weight, width, floor in _DENSITIES:
             inside, outside = (log_density(looks, side, width, floor) for side in self._typical)
             odds += weight * (inside - outside)
         return np.asarray(odds, np.float64)
 
-    def scores(self, block: Block, item: int) -> Doubles | None:
+    def scores(self, table: RegionTable, item: int) -> Doubles | None:
         """Return the descriptors' own evidence about an item's leaves, if any has some."""
         scores = [
             found
-            for terms in self.cost.examples[:_MOST_LESSONS]
+            for terms in self.cost.examples[:_MOST_SAMPLES]
             for term in terms
-            if (found := term.descriptor.leaf_evidence(term.probe, block, item)) is not None
+            if (found := term.descriptor.leaf_evidence(term.probe, table, item)) is not None
         ]
         return np.max(scores, axis=0) if scores else None
 
-    def look_alike_nodes(self, block: Block, item: int) -> Mask:
+    def look_alike_nodes(self, table: RegionTable, item: int) -> Bools:
         """Return which of an item's nodes are a whole further one of the thing."""
-        large = block.node_totals(item, block.leaf_areas(item)) >= 0.5 * self.area
+        large = table.node_totals(item, table.leaf_areas(item)) >= 0.5 * self.area
         nodes = np.flatnonzero(large)
-        large[nodes] = self.plain_cost.costs(block, nodes + block.node_starts[item]) <= _LOOK_ALIKE
+        large[nodes] = self.plain_cost.costs(table, nodes + table.node_starts[item]) <= _LOOK_ALIKE
         return large
 
     @property
     def _pieces(self) -> Sequence[Piece]:
-        return self.region.pieces[:_MOST_LESSONS]
+        return self.region.pieces[:_MOST_SAMPLES]
 
     @cached_property
-    def _unpainted_look_alikes(self) -> dict[Piece, Mask]:
+    def _unpainted_look_alikes(self) -> dict[Piece, Bools]:
         return {
-            piece: self._look_alikes(piece.view.block, 0, piece.leaves) for piece in self._pieces
+            piece: self._look_alikes(piece.view.table, 0, piece.leaves) for piece in self._pieces
         }
 
-    def _look_alikes(self, block: Block, item: int, known: Mask) -> Mask:
-        return block.leaves_under(item, self.look_alike_nodes(block, item), apart_from=known)
+    def _look_alikes(self, table: RegionTable, item: int, known: Bools) -> Bools:
+        return table.leaves_under(item, self.look_alike_nodes(table, item), apart_from=known)
 
     @cached_property
-    def _lessons(self) -> list[_Lesson]:
-        lessons = []
+    def _samples(self) -> list[_Sample]:
+        samples = []
         for piece in self._pieces:
             inside, outside = (
-                piece.specimen.leaves,
+                piece.exemplar.leaves,
                 ~(piece.leaves | self._unpainted_look_alikes[piece]),
             )
-            lessons.append(_Lesson(piece.specimen.block, 0, inside, inside & False))
-            lessons.append(_Lesson(piece.view.block, 0, outside & False, outside))
-        for mark in self.accepted[-_MOST_LESSONS:]:
-            outside = ~(mark.leaves | self._look_alikes(mark.block, mark.item, mark.leaves))
-            lessons.append(_Lesson(mark.block, mark.item, mark.leaves, outside))
-        return lessons
+            samples.append(_Sample(piece.exemplar.table, 0, inside, inside & False))
+            samples.append(_Sample(piece.view.table, 0, outside & False, outside))
+        return samples
 
     @cached_property
     def _typical(self) -> list[Doubles]:
-        looks = np.vstack([self.looks(lesson.block, lesson.item) for lesson in self._lessons])
-        sides = np.hstack([lesson.shares() for lesson in self._lessons])
+        looks = np.vstack([self.looks(sample.table, sample.item) for sample in self._samples])
+        sides = np.hstack([sample.shares() for sample in self._samples])
         return [typical_rows(looks, side, 384) for side in sides]
 
     @cached_property
     def _linear(self) -> tuple[Doubles, float]:
-        features = np.vstack([self._features(each.block, each.item) for each in self._lessons])
-        inside, outside = np.hstack([lesson.shares() for lesson in self._lessons])
+        features = np.vstack([self._features(each.table, each.item) for each in self._samples])
+        inside, outside = np.hstack([sample.shares() for sample in self._samples])
         return fit_ridge([(features, inside, outside)], _RIDGE_PENALTY)
 
-    def _features(self, block: Block, item: int) -> Doubles:
+    def _features(self, table: RegionTable, item: int) -> Doubles:
         weights = np.sqrt(self.matching.channel_weights)
-        histograms = block.features(Colour.name, block.leaf_nodes(item)) * Colour.step
+        if not self.uses_histograms:
+            return 4 * self.looks(table, item)
+        histograms = table.features(Colour.name, table.leaf_nodes(item)) * Colour.step
         histograms *= np.resize(weights, histograms.shape[1])
-        return np.hstack([histograms, 4 * self.looks(block, item)[:, len(weights) :]])
+        return np.hstack([histograms, 4 * self.looks(table, item)[:, len(weights) :]])

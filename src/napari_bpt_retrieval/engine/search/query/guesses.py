@@ -12,19 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP, describe_looks
 from napari_bpt_retrieval.engine.images import bounding_box
-from napari_bpt_retrieval.engine.search.leaf_labelling import (
-    LeafGraph,
-    Mask,
-    log_density,
-    typical_rows,
-)
+from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.tree import Scene
-from napari_bpt_retrieval.engine.tree.filters import Floats
 from napari_bpt_retrieval.engine.tree.moments import COLUMN, ROW
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 Cues = Mapping[str, Doubles]
 
@@ -75,6 +70,8 @@ def _best(scores: Doubles, count: int) -> NDArray[np.intp]:
 
 @dataclass(frozen=True, eq=False)
 class Guesser:
+    """Proposes and scores sets of leaves for the paint on one scene."""
+
     scene: Scene
 
     def nodes_under(self, leaf: int) -> tuple[NDArray[np.intp], Doubles]:
@@ -91,25 +88,25 @@ class Guesser:
         }
         return nodes, _score(cues, _CLICK_WEIGHTS)
 
-    def leaves_of(self, nodes: NDArray[np.intp]) -> Mask:
+    def leaves_of(self, nodes: NDArray[np.intp]) -> Bools:
         """Return (n, n_leaves)."""
         spans, leaves = self.scene.tree.spans[nodes], np.arange(self.scene.tree.n_leaves)
         return np.asarray((spans[:, :1] <= leaves) & (leaves < spans[:, 1:]))
 
-    def guesses(self, paint: Mask, barred: Mask) -> Mask:
+    def guesses(self, paint: Bools, excluded: Bools) -> Bools:
         """Return sets of leaves, likeliest first, for paint that lies on the scene's pixels."""
         scene, cover = self.scene, self.scene.leaves.partition.cover(paint)
         if cover.sum() < scene.smallest**2 / 2:
             nodes, scores = self.nodes_under(int(cover.argmax()))
-            sets = self.leaves_of(nodes) & ~barred
+            sets = self.leaves_of(nodes) & ~excluded
         else:
-            sets, cues = self.for_paint(paint, barred)
+            sets, cues = self.for_paint(paint, excluded)
             scores = _score(cues, _PAINT_WEIGHTS)
         order = np.argsort(-scores, kind="stable")
         sets = sets[order]
         return sets[(sets @ cover > 0) & (sets @ scene.leaves.area >= 0.6 * scene.smallest**2)]
 
-    def for_paint(self, paint: Mask, barred: Mask) -> tuple[Mask, Cues]:
+    def for_paint(self, paint: Bools, excluded: Bools) -> tuple[Bools, Cues]:
         """Return the sets of leaves that more than a click may mean, and their cues."""
         partition = self.scene.leaves.partition
         cover, areas = partition.cover(paint), partition.area
@@ -129,7 +126,7 @@ class Guesser:
             "joined": self._joined(cover),
             "node": list(self.leaves_of(nodes)),
         }
-        sets = np.array([each for kind in kinds.values() for each in kind]) & ~barred
+        sets = np.array([each for kind in kinds.values() for each in kind]) & ~excluded
         kind_of = np.repeat(list(kinds), [len(kind) for kind in kinds.values()])
 
         def only(kind: str, values: Any = 1) -> Doubles:
@@ -166,7 +163,7 @@ class Guesser:
             _best(overlap * large, _MOST_NODES), _best(central * circled, _MOST_CIRCLED)
         )
 
-    def _joined(self, cover: Doubles) -> list[Mask]:
+    def _joined(self, cover: Doubles) -> list[Bools]:
         shares = self.scene.tree.sums(cover[:, None])[:, 0] / self.scene.area
         return [
             self.leaves_of(np.flatnonzero(shares >= least)).sum(axis=0) > 0
@@ -175,7 +172,7 @@ class Guesser:
 
     def _standing_out(
         self, depth: Floats, cover: Doubles, core: Doubles, outside: Doubles
-    ) -> list[Mask]:
+    ) -> list[Bools]:
         """Return the painted leaves that are more like the paint's core than what lies outside."""
         leaves = self.scene.leaves
         deep = leaves.partition.means(np.clip(depth / depth.max(), -1, 1)[None])[:, 0]
@@ -185,7 +182,7 @@ class Guesser:
             for least in _STANDING_OUT
         ]
 
-    def _snapped(self, depth: Floats, band: float) -> Mask:
+    def _snapped(self, depth: Floats, band: float) -> Bools:
         """Return the leaves inside an outline that is only known to within `band` pixels."""
         leaves = self.scene.leaves
         inside = leaves.partition.means(np.clip(depth / band, -2, 2)[None])[:, 0]
@@ -206,7 +203,7 @@ class Guesser:
         )
         return np.asarray(np.log(np.linalg.norm(one - other, axis=-1) + 0.05), np.float64)
 
-    def _object_cues(self, sets: Mask, paint_centre: Doubles) -> Cues:
+    def _object_cues(self, sets: Bools, paint_centre: Doubles) -> Cues:
         leaves, graph, held = self.scene.leaves, self.scene.leaves.graph, sets.astype(np.float64)
         one, other = held[:, graph.ends[:, 0]], held[:, graph.ends[:, 1]]
         crossed = abs(one - other) * graph.length
@@ -234,15 +231,14 @@ class Guesser:
 
     @cached_property
     def _looks(self) -> Doubles:
-        return np.asarray(describe_looks(self.scene)["leaf.look"] * LOOK_STEP, np.float64)
+        return np.asarray(describe_looks(self.scene)[schema.LEAF_LOOK] * LOOK_STEP, np.float64)
 
     @cached_property
     def _graph(self) -> LeafGraph:
-        graph = self.scene.leaves.graph
-        return LeafGraph.of(graph.ends, graph.length, graph.contrast / graph.length, graph.border)
+        return LeafGraph.of(self.scene.leaves.graph)
 
 
-def _depth(paint: Mask, reach: float) -> NDArray[Any]:
+def _depth(paint: Bools, reach: float) -> NDArray[Any]:
     """Return how far inside the paint's outline each pixel lies, down to -reach."""
     from scipy import ndimage
 

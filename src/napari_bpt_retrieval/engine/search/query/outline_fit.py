@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles
 from napari_bpt_retrieval.engine.images import bounding_box
-from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
 from napari_bpt_retrieval.engine.tree import Pixels
 from napari_bpt_retrieval.engine.tree.filters import smooth
-from napari_bpt_retrieval.engine.tree.partition import Doubles
 
 _MOST_POINTS = 400
 _REACH = 0.45  # of the paint's equivalent radius, to either side
@@ -37,7 +36,7 @@ class EdgeProfile(NamedTuple):
         return bool(self.strength[near].max() >= max(0.85 * self.strength.max(), 1.35))
 
 
-def edge_profile(paint: Mask, pixels: Pixels) -> EdgeProfile:
+def edge_profile(paint: Bools, pixels: Pixels) -> EdgeProfile:
     """Measure across the outline of paint that lies on `pixels`."""
     top, left, bottom, right = bounding_box(paint)
     padded = np.pad(paint[top:bottom, left:right], 6)

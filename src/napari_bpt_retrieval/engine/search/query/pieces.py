@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Ints, Labels
 from napari_bpt_retrieval.engine.errors import QueryError, TooFineError
 from napari_bpt_retrieval.engine.images import bounding_box, size_of, slices_of
 from napari_bpt_retrieval.engine.index.settings import FINEST_OBJECT
-from napari_bpt_retrieval.engine.search.grid import Labels, Patch
-from napari_bpt_retrieval.engine.tree.partition import Ints
+from napari_bpt_retrieval.engine.mask import Mask
 
 MOST_REGIONS = 8
 MOST_EXAMPLES = 64  # of one label
@@ -73,14 +73,14 @@ def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]
     return regions, owners
 
 
-def largest_pieces(paint: Patch) -> dict[int, Patch]:
+def largest_pieces(paint: Mask) -> dict[int, Mask]:
     """Return each label's largest piece."""
     largest = {}
     for value in label_values(paint.labels):
-        own = Patch.around((paint.labels == value).view(np.uint8), *paint.box[:2])
+        own = Mask.around((paint.labels == value).view(np.uint8), paint.corner)
         pieces, areas = connected_pieces(own.labels.view(bool))
         if len(areas) > 1:
-            own = Patch.around((pieces == 1 + areas.argmax()).view(np.uint8), *own.box[:2])
+            own = Mask.around((pieces == 1 + areas.argmax()).view(np.uint8), own.corner)
         largest[value] = own
     return largest
 
@@ -91,7 +91,7 @@ def _detail_for(piece: NDArray[np.bool_]) -> int:
 
 def suggest_smallest_object(labels: Any) -> int:
     """Return the `smallest_object` that suits a query: half its narrowest region's width."""
-    largest = largest_pieces(Patch.around(np.asarray(labels)))
+    largest = largest_pieces(Mask.around(np.asarray(labels)))
     return min(_detail_for(piece.labels > 0) for piece in largest.values())
 
 
@@ -101,7 +101,7 @@ def is_too_fine(piece: NDArray[np.bool_], smallest: float) -> bool:
     return bool(piece.sum() < smallest**2 / 3 or longer_side < 0.8 * smallest)
 
 
-def check_detail(paint: Patch, smallest: float) -> None:
+def check_detail(paint: Mask, smallest: float) -> None:
     """Refuse full-size labels with a region that the index does not resolve."""
     for value, largest in largest_pieces(paint).items():
         piece = largest.labels > 0

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -11,44 +11,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import images
-from napari_bpt_retrieval.engine.descriptors import Block, JoinedArrays
+from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Space, Window
 from napari_bpt_retrieval.engine.images.examples import query_labels
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
-from napari_bpt_retrieval.engine.methods import Method, get_method, pixels_of
-from napari_bpt_retrieval.engine.search.catalogue import Catalogue, Tile
-from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
-from napari_bpt_retrieval.engine.search.margins import blur_within
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.recipes import Place, Recipe
+from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
+from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.query import reading
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
 from napari_bpt_retrieval.engine.search.query.pieces import label_values
-from napari_bpt_retrieval.engine.tree import Scene, grow_scene
+from napari_bpt_retrieval.engine.tree import Scene
 
-_MARGIN = 60  # working pixels around the paint that a tile must hold, to serve as its view
+_CONTEXT = 60  # working pixels around the paint that a tile must hold, to serve as its view
 _WIDEST_VIEW = 1100
 _KEPT_VIEWS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class AnalysedWindow:
     """The part of a query's image that is analysed: all of it, unless it is very large."""
 
     grid: Grid
     scene: Scene
-    method: Method
-    content_key: Callable[[], int]
+    recipe: Recipe
+    content_key: int
     origin: tuple[Path | None, Plane]
 
     @cached_property
-    def block(self) -> Block:
+    def table(self) -> RegionTable:
         """Its own tree's nodes, described."""
-        return Block(JoinedArrays([self.method.describe_scene(self.scene)]))
+        return RegionTable(JoinedArrays([self.recipe.describe(self.scene)]))
 
-    def twins(self, catalogue: Catalogue) -> list[Tile]:
-        """Return the indexed tiles that have its pixels."""
-        return catalogue.tiles_showing(self.content_key(), self.grid, self.scene.pixels.image_shape)
+    def indexed_copies(self, index: Index) -> list[tuple[str, Plane]]:
+        """Return the indexed images that have its pixels; its own file comes first."""
+        shape = self.scene.pixels.image_shape
+        items = index.items_showing(self.content_key, self.grid.window, self.grid.shape, shape)
+        found = {(segment.record(item).path, segment.plane(item)) for segment, item in items}
+        return sorted(
+            found, key=lambda i: ((index.folder and index.folder / i[0], i[1]) != self.origin, i)
+        )
 
 
 class Picks(NamedTuple):
@@ -59,24 +64,36 @@ class Picks(NamedTuple):
 
 
 class QueryImage:
-    """One plane of an image. It keeps its analysis, so later queries on it are quicker."""
+    """One plane of an image. It keeps its analysis, so later queries on it are quicker.
 
-    def __init__(self, image: Any, plane: Plane = (), index: Index | None = None) -> None:
+    `Collection.query_image` makes one that is analysed and read as that collection's method does.
+    """
+
+    def __init__(
+        self,
+        image: Any,
+        plane: Plane = (),
+        index: Index | None = None,
+        read_paint: Callable[["QueryImage", Mask], Iterator[Mask]] | None = None,
+    ) -> None:
+        self._index, self._read_paint = index, read_paint or QueryImage.guessed_readings
         self._settings = index.settings if index else IndexSettings()
-        self._space = index.space if index else None
+        self.recipe = index.recipe if index else self._settings.recipe()
         self.source = images.open_source(image, self._settings.axes)
         self.plane = tuple(plane)
         self.shape = self.source.info(self.plane).shape
         self.smallest = self._settings.smallest_in(self.source.info(self.plane))
-        self.method = get_method(self._settings.method, self._settings.model)
-        self._views: dict[Grid, View] = {}
+        self._views: dict[Grid, AnalysedWindow] = {}
         self._lock = threading.Lock()
 
     def suits(self, index: Index) -> bool:
         """Whether it is analysed as the images of `index` are."""
-        return (self._settings, self._space) == (index.settings, index.space)
+        own = self._index
+        return own is not None and all(
+            getattr(own, name) == getattr(index, name) for name in ("settings", "space", "digests")
+        )
 
-    def view(self, box: Window) -> View:
+    def view(self, box: Window) -> AnalysedWindow:
         """Return an analysed view that holds `box`."""
         grid = self._grid_for(box)
         with self._lock:
@@ -87,35 +104,24 @@ class QueryImage:
 
     def readings(self, labels: Labels) -> list[Labels]:
         """Return what rough paint may mean, likeliest first. The paint itself is among them."""
-        paint = self.patch_of(labels)
-        found = list(self.read_paint(paint))
-        return [labels if patch is paint else patch.within((0, 0, *self.shape)) for patch in found]
+        paint = self.paint_of(labels)
+        found = list(self._read_paint(self, paint))
+        return [labels if mask is paint else mask.within((0, 0, *self.shape)) for mask in found]
 
-    def read_paint(self, paint: Patch) -> Iterator[Patch]:
-        view = self.view(paint.box)
-        if not self.method.reads_paint:
-            return iter([paint])
-        return reading.read_paint(
-            paint, view.scene, view.grid, partial(self.source.read, self.plane)
-        )
+    def guessed_readings(self, paint: Mask) -> Iterator[Mask]:
+        """Yield the objects that paint may mark, likeliest first, and the paint among them."""
+        view, read = self.view(paint.box), partial(self.source.read, self.plane)
+        return reading.read_paint(paint, view.scene, view.grid, read)
 
-    def margin(self, paint: Patch, reading: Patch) -> float:
-        """Return how far, in full-size pixels, what was read goes on fading inside the paint."""
-        if reading is paint or self._settings.segmentations is not None:  # its outlines stand
-            return 0.0
-        view = self.view(paint.box)
-        painted, read = view.grid.reduce(paint), view.grid.reduce(reading)
-        return blur_within(read > 0, painted > 0, view.scene) * float(view.grid.step.mean())
-
-    def patch_of(self, labels: Labels) -> Patch:
+    def paint_of(self, labels: Labels) -> Mask:
         """Check that `labels` is a query on this image, and cut it down to its paint."""
         if np.shape(labels) != self.shape:
             raise QueryError(
                 f"The labels have shape {np.shape(labels)}, but the image has {self.shape}. "
                 "Paint them on this image, at its full size."
             )
-        paint = Patch.around(np.asarray(labels))
-        paint = Patch(paint.box, query_labels(paint.labels))
+        paint = Mask.around(np.asarray(labels))
+        paint = Mask(paint.box, query_labels(paint.labels))
         label_values(paint.labels)
         return paint
 
@@ -136,7 +142,7 @@ class QueryImage:
     def _grid_for(self, box: Window) -> Grid:
         tiles = images.plan_tiles(self.shape, self.smallest)
         step = max(1.0, self.smallest / images.WORKING_SMALLEST)
-        pad = round(_MARGIN * step)
+        pad = round(_CONTEXT * step)
         roomy = box[0] - pad, box[1] - pad, box[2] + pad, box[3] + pad
         needed = intersection(roomy, (0, 0, *self.shape)) or box
         for tile in tiles:
@@ -147,14 +153,18 @@ class QueryImage:
         step = max(step, max(rows, columns) / _WIDEST_VIEW)
         return Grid(window, (max(1, round(rows / step)), max(1, round(columns / step))))
 
-    def _analyse(self, grid: Grid) -> View:
+    def _analyse(self, grid: Grid) -> AnalysedWindow:
         picture = self.source.read(self.plane, grid.window, grid.shape)
-        space = (self._space or Space.fit([images.sample(picture)])).for_query(picture)
-        pixels = pixels_of(picture, space, grid.window, self.shape)
-        smallest = min(self.smallest, images.WORKING_SMALLEST)
-        scene = grow_scene(pixels, self.method.tree, smallest)
-        key = cache(partial(content_key, picture, space))
-        return View(grid, scene, self.method, key, (self.source.path, self.plane))
+        index = self._index
+        space = (index.space if index else Space.fit([images.sample(picture)])).for_query(picture)
+        key, stored = content_key(picture, space), None
+        if index and self.recipe.network:
+            for segment, item in index.items_showing(key, grid.window, grid.shape, self.shape)[:1]:
+                stored = RegionTable(JoinedArrays([segment.item_arrays(item)]))
+            index.check_recipe(weights=stored is None)
+        place = Place(grid.window, self.shape, self.smallest)
+        scene = self.recipe.analyse(picture, space, place, stored=stored)
+        return AnalysedWindow(grid, scene, self.recipe, key, (self.source.path, self.plane))
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +173,7 @@ class Example:
 
     image: QueryImage
     labels: Labels
+    exact: bool = False  # whether the labels are the object itself, whatever the settings say
     described: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -174,11 +185,13 @@ class Example:
         source, plane, painted = images.read_example(image, labels, axes)
         # A copy, because the caller may paint on while results still refer to this.
         opened = QueryImage(source, plane, index)
-        return cls(opened, Patch.around(painted).within((0, 0, *opened.shape)))
+        return cls(opened, Mask.around(painted).within((0, 0, *opened.shape)))
 
 
 class _NodeMasks(Sequence[NDArray[np.bool_]]):
-    def __init__(self, view: View, nodes: Sequence[int], shape: tuple[int, int]) -> None:
+    """Full-size masks of nodes, each drawn when it is asked for."""
+
+    def __init__(self, view: AnalysedWindow, nodes: Sequence[int], shape: tuple[int, int]) -> None:
         self._view, self._nodes, self._shape = view, nodes, shape
 
     def __len__(self) -> int:
@@ -193,5 +206,5 @@ class _NodeMasks(Sequence[NDArray[np.bool_]]):
             return _NodeMasks(self._view, self._nodes[place], self._shape)
         scene = self._view.scene
         (start, stop), leaves = scene.tree.spans[self._nodes[place]], scene.leaves.partition.labels
-        patch = self._view.grid.enlarge(((leaves >= start) & (leaves < stop)).view(np.uint8))
-        return patch.within((0, 0, *self._shape)).view(bool)
+        mask = self._view.grid.enlarge(((leaves >= start) & (leaves < stop)).view(np.uint8))
+        return mask.within((0, 0, *self._shape)).view(bool)

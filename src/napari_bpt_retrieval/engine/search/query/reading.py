@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Bools, Labels
 from napari_bpt_retrieval.engine.images import Picture, Window
-from napari_bpt_retrieval.engine.search.grid import Grid, Labels, Patch, intersection
-from napari_bpt_retrieval.engine.search.leaf_labelling import Mask
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
@@ -21,8 +22,8 @@ _SAME_GUESS = 0.8  # IoU
 
 
 def read_paint(
-    paint: Patch, scene: Scene, grid: Grid, read: Callable[[Window], Picture]
-) -> Iterator[Patch]:
+    paint: Mask, scene: Scene, grid: Grid, read: Callable[[Window], Picture]
+) -> Iterator[Mask]:
     """Yield what `paint` may mean, likeliest first; `paint` itself is one of them.
 
     `read` gives the image's pixels at full size.
@@ -54,14 +55,14 @@ def _in(labels: Labels) -> set[int]:
     return set(np.unique(labels[labels > 0]).tolist())
 
 
-def _with_kept(drawn: Patch, paint: Patch, kept: set[int]) -> Patch:
+def _with_kept(drawn: Mask, paint: Mask, kept: set[int]) -> Mask:
     """Lay the labels that stay as they were painted over those that were guessed."""
     if not kept:
         return drawn
     top, left = map(min, drawn.box[:2], paint.box[:2])
     bottom, right = map(max, drawn.box[2:], paint.box[2:])
-    labels, painted = (patch.within((top, left, bottom, right)) for patch in (drawn, paint))
-    return Patch.around(np.where(np.isin(painted, list(kept)), painted, labels), top, left)
+    labels, painted = (mask.within((top, left, bottom, right)) for mask in (drawn, paint))
+    return Mask.around(np.where(np.isin(painted, list(kept)), painted, labels), (top, left))
 
 
 def _guessed(labels: Labels, rough: list[int], scene: Scene) -> Iterator[Labels]:
@@ -72,27 +73,27 @@ def _guessed(labels: Labels, rough: list[int], scene: Scene) -> Iterator[Labels]
     regions, owners = pieces.split_into_regions(labels, 0)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
-    options: list[tuple[int, list[Mask]]] = []
+    options: list[tuple[int, list[Bools]]] = []
     for value in rough:
-        barred = partition.cover((labels > 0) & (labels != value)) > 0.5 * areas
+        excluded = partition.cover((labels > 0) & (labels != value)) > 0.5 * areas
         for number in np.flatnonzero(np.equal(owners, value)) + 1:
-            distinct: list[Mask] = []
-            for guess in guesser.guesses(regions == number, barred):
+            distinct: list[Bools] = []
+            for guess in guesser.guesses(regions == number, excluded):
                 overlaps = (areas @ (guess & old) / (areas @ (guess | old)) for old in distinct)
                 if len(distinct) < _MOST_GUESSES and all(iou < _SAME_GUESS for iou in overlaps):
                     distinct.append(guess)
             options += [(value, distinct)] * bool(distinct)
     for turn in range(max((len(guesses) for _, guesses in options), default=0)):
         chosen = [(value, guesses[min(turn, len(guesses) - 1)]) for value, guesses in options]
-        table = np.zeros(partition.count + 1, labels.dtype)
+        lookup = np.zeros(partition.count + 1, labels.dtype)
         # Small over large, so that a click on a nucleus and one on its cell give both parts.
         for value, guess in sorted(chosen, key=lambda pair: -(areas @ pair[1])):
-            table[:-1][guess] = value
-        yield table.take(partition.labels)
+            lookup[:-1][guess] = value
+        yield lookup.take(partition.labels)
 
 
 def _is_speck(
-    piece: Patch, smallest: float, bounds: Window, read: Callable[[Window], Picture]
+    piece: Mask, smallest: float, bounds: Window, read: Callable[[Window], Picture]
 ) -> bool:
     """Whether small paint lies on a thing of its own, too small for the index."""
     from scipy import ndimage

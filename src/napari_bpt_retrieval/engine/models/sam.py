@@ -1,0 +1,149 @@
+"""SAM 2, which outlines the object under a point."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.models.network import Network
+
+TOKEN = 16  # input pixels a side
+LOGITS_PER_TOKEN = 4  # a side
+_INPUT_MULTIPLE = 32
+_BATCH_TOKENS = 4096  # decoded at once; more would leave the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """An image as the encoder has seen it."""
+
+    maps: tuple[Any, Any, Any]  # tensors of (channels, rows, columns): 4, 2 and 1 cells a token
+    shape: tuple[int, int]  # of the image
+
+    @property
+    def tokens(self) -> Longs:
+        """The rows and columns of tokens."""
+        return np.array(self.maps[2].shape[1:])
+
+    @property
+    def token_size(self) -> Doubles:
+        """The height and width of a token, in the image's pixels."""
+        return np.asarray(np.divide(self.shape, self.tokens), np.float64)
+
+
+class Decoded(NamedTuple):
+    """Three masks for each prompt, from small to large as a rule, in a window of the image."""
+
+    logits: Floats  # (prompts, 3, rows, columns), above 0 inside
+    qualities: Floats  # (prompts, 3): the IoU that the model expects
+    corners: Longs  # (prompts, 2): each window's first token
+
+
+class Sam(Network):
+    """Ravi et al., 2024, run at any image size, and decoded in a window round each prompt."""
+
+    family, model_type, setting = "SAM 2", "sam2", "mask_model"
+    default_name = "facebook/sam2.1-hiera-tiny"
+    pinned_revision = "de431c4043854a71d8101e17995dfe596bf101a5"
+
+    def build(self, folder: Path) -> Any:
+        import transformers
+
+        # The published weights are the video model's, of which the image model is a part.
+        settings = transformers.AutoConfig.from_pretrained(folder).to_dict()
+        config = transformers.Sam2Config.from_dict(settings | {"model_type": "sam2"})
+        model = transformers.Sam2Model.from_pretrained(folder, config=config, use_safetensors=True)
+        for block in model.vision_encoder.backbone.blocks:
+            block.attn.forward = MethodType(_attend, block.attn)
+        return model
+
+    def embed(self, rgb: Floats, zoom: float) -> Embedding:
+        """Encode (rows, columns, 3) values from 0 to 1, enlarged about `zoom` times."""
+        model = self.load()
+        import torch
+
+        rows, columns = (
+            max(round(side * zoom / _INPUT_MULTIPLE), 2) * _INPUT_MULTIPLE for side in rgb.shape[:2]
+        )
+        with torch.inference_mode():
+            image = self.as_input(rgb, (rows, columns))
+            fine, middle, coarse = model.vision_encoder(image).fpn_hidden_states
+            decoder = model.mask_decoder
+            coarse = coarse[0] + model.no_memory_embedding.reshape(-1, 1, 1)
+            maps = decoder.conv_s0(fine)[0], decoder.conv_s1(middle)[0], coarse
+        return Embedding(maps, (rgb.shape[0], rgb.shape[1]))
+
+    def decode(self, embedding: Embedding, points: Doubles, inside: Longs, side: int) -> Decoded:
+        """Outline the object of each prompt, in a window of at most `side` tokens a side.
+
+        `points` is (prompts, k, 2): rows and columns of the image. `inside` is (prompts, k): 1 for
+        a point on the object, and 0 for one off it. The window lies round a prompt's first point.
+        """
+        size = np.minimum(side, embedding.tokens)
+        places = (points + 0.5) / embedding.token_size
+        corners = np.clip(np.rint(places[:, 0] - size / 2), 0, embedding.tokens - size).astype(int)
+        count = max(_BATCH_TOKENS // int(size.prod()), 1)
+        batches = [
+            self._decode(embedding, places[part], inside[part], corners[part], size)
+            for part in (slice(first, first + count) for first in range(0, len(points), count))
+        ]
+        logits, qualities = (np.concatenate(part) for part in zip(*batches, strict=True))
+        return Decoded(logits, qualities, corners)
+
+    def _decode(
+        self, embedding: Embedding, places: Doubles, inside: Longs, corners: Longs, size: Longs
+    ) -> tuple[Floats, Floats]:
+        import torch
+
+        model, (rows, columns) = self.load(), size.tolist()
+        span = model.prompt_encoder.image_embedding_size[0]  # tokens, as it was trained
+
+        def encoded(places: Doubles) -> Any:
+            """Fourier features of places in a window, which lies mid-way in the model's square."""
+            fractions = 0.5 + (places - size / 2)[..., ::-1] / span
+            waves = model.shared_image_embedding.positional_embedding.float()
+            phases = 2 * np.pi * torch.tensor(2 * fractions - 1).to(waves) @ waves
+            return torch.cat([phases.sin(), phases.cos()], dim=-1).to(model.dtype)
+
+        def windows(cells: Any, step: int) -> Any:
+            crops = [
+                cells[:, top : top + step * rows, left : left + step * columns].permute(1, 2, 0)
+                for top, left in (step * corners).tolist()
+            ]
+            return torch.stack(crops).permute(0, 3, 1, 2)  # channels last, which is faster
+
+        with torch.inference_mode():
+            prompter, count = model.prompt_encoder, len(places)
+            points = encoded(places - corners[:, None])
+            points += prompter.point_embed(torch.tensor(inside, device=model.device))
+            padding = prompter.not_a_point_embed.weight.expand(count, 1, -1)
+            middles = np.moveaxis(np.indices((rows, columns)), 0, 2) + 0.5
+            logits, qualities, _, _ = model.mask_decoder(
+                image_embeddings=windows(embedding.maps[2], 1),
+                image_positional_embeddings=encoded(middles).permute(2, 0, 1)[None],
+                sparse_prompt_embeddings=torch.cat([points, padding], dim=1)[:, None],
+                dense_prompt_embeddings=prompter.no_mask_embed.weight.reshape(1, -1, 1, 1),
+                multimask_output=True,
+                high_resolution_features=[windows(embedding.maps[n], 4 >> n) for n in (0, 1)],
+            )
+        return logits[:, 0].float().cpu().numpy(), qualities[:, 0].float().cpu().numpy()
+
+
+def _attend(layer: Any, hidden_states: Any, **_: Any) -> Any:
+    """The encoder's attention. transformers' own also works out the weights, and drops them."""
+    from torch.nn import functional
+
+    count, rows, columns, _width = hidden_states.shape
+    query, key, value = layer.qkv(hidden_states).chunk(3, dim=-1)
+    if layer.query_stride:
+        query = functional.max_pool2d(query.permute(0, 3, 1, 2), layer.query_stride)
+        query, (rows, columns) = query.permute(0, 2, 3, 1), query.shape[2:]
+    heads = (
+        part.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2)
+        for part in (query, key, value)
+    )
+    attended = functional.scaled_dot_product_attention(*heads)
+    return layer.proj(attended.transpose(1, 2).reshape(count, rows, columns, -1))

@@ -1,0 +1,15 @@
+"""The columns that every method stores for an item; docs/index-format.md defines each.
+
+A descriptor's own columns are named after it.
+"""
+
+NODE_SPAN = "node.span"  # its first leaf, and the end of its leaves
+NODE_GEOMETRY = "node.geometry"  # row, column and size, in working pixels
+NODE_KIND = "node.kind"  # the bits below
+LEAF_EXTENT = "leaf.extent"  # area, and length of outline on the image's edge
+LEAF_EDGES = "leaf.edges"  # leaf, leaf, boundary length, contrast in CONTRAST_STEPs
+LEAF_LOOK = "leaf.look"  # what mask refinement compares leaves by
+LEAF_MAP = "leaf.map"  # each working pixel's leaf plus 1, compressed
+
+SEARCHABLE, SEGMENTED = 1, 2
+CONTRAST_STEP = 1 / 64

@@ -1,0 +1,111 @@
+"""Segmenters: they turn a candidate's nodes into a mask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Bools
+from napari_bpt_retrieval.engine.descriptors.colour import Colour
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
+from napari_bpt_retrieval.engine.schema import SEGMENTED
+from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
+from napari_bpt_retrieval.engine.search.masking.margins import widened
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
+from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
+from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+
+_KEPT_REFINERS = 64
+
+
+@dataclass(frozen=True)
+class NodeSegmenter:
+    """Takes a candidate's nodes as they are."""
+
+    def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
+        return Masker(model, ())
+
+
+@dataclass(frozen=True)
+class LeafGraphSegmenter(NodeSegmenter):
+    """Grows and trims each node on its image's leaf graph; see `refinement`."""
+
+    def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
+        if model.settings.objects_only:
+            return super().fit(model, scorer)
+        parts = zip(model.query.regions, scorer.regions, model.plain_costs(), strict=True)
+        has_colour = any(isinstance(each, Colour) for each in model.method.descriptors)
+        return Masker(model, [MaskModel(*part, model.matching, has_colour) for part in parts])
+
+
+class Masker:
+    """Draws the masks of one query. It has a MaskModel for each region, or none."""
+
+    def __init__(self, model: CostModel, mask_models: Sequence[MaskModel]) -> None:
+        self._labels = [region.label for region in model.query.regions]
+        self._margin, self._models = model.settings.margin, mask_models
+        self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
+        self._nodes_drawn = lru_cache(1)(self._draw_nodes)
+
+    def seed(self, candidate: Candidate) -> Mask:
+        """Return the candidate's nodes alone, which is quick."""
+        return self._nodes_drawn(candidate)
+
+    def mask(self, candidate: Candidate) -> Mask:
+        """Return the candidate's whole object, at full size."""
+        tile, table = candidate.tile, candidate.tile.table
+        refined = [
+            (place, model, node)
+            for place, (model, node) in enumerate(
+                zip(self._models, candidate.target.nodes, strict=False)
+            )
+            if node != MISSING and not (table.kinds[node] & SEGMENTED or model.is_crowded)
+        ]
+        if not (refined or self._margin):
+            return self.seed(candidate)
+        leaves = _leaves_of(candidate)
+        for place, model, node in refined:
+            refiner = self._refiner(model, table, tile.item)
+            leaves[place] = refiner.refine(node, leaves[place], free=leaves.sum(axis=0) == 0)
+        return self._draw(tile, leaves, self._margin or 0)
+
+    def _draw_nodes(self, candidate: Candidate) -> Mask:
+        return self._draw(candidate.tile, _leaves_of(candidate), 0)
+
+    def _draw(self, tile: IndexedTile, leaves: Bools, margin: float) -> Mask:
+        """Draw (regions, leaves), each region in its label, widened by full-size pixels."""
+        width = margin and margin / float(tile.grid.step.mean())
+        lookup = np.zeros(leaves.shape[1] + 1, np.min_scalar_type(max(self._labels)))
+        for label, own in zip(self._labels, leaves, strict=True):
+            lookup[1:][own] = label
+        boxes, pad = tile.leaf_boxes[lookup[1:] > 0], int(2 * width)
+        top, left = np.maximum(boxes[:, :2].min(axis=0) - pad, 0).tolist()
+        bottom, right = (boxes[:, 2:].max(axis=0) + pad).tolist()
+        leaf_map = tile.leaf_map()[top:bottom, left:right]
+        labels = lookup.take(leaf_map, mode="clip")
+        if margin:
+            others = tile.table.leaves_under(tile.item, self._objects(tile), lookup[1:] > 0)
+            others = np.append(False, others).take(leaf_map, mode="clip")
+            labels = widened(labels, width, others) * (leaf_map > 0)
+        return tile.grid.enlarge(labels, top, left)
+
+    def _objects(self, tile: IndexedTile) -> Bools:
+        """Return the nodes that a margin must leave room for."""
+        nodes: Bools = tile.table.kinds[tile.table.item_nodes(tile.item)] & SEGMENTED > 0
+        for model in self._models:
+            nodes |= model.look_alike_nodes(tile.table, tile.item)
+        return nodes
+
+
+def _leaves_of(candidate: Candidate) -> Bools:
+    """Return (regions, leaves)."""
+    nodes, tile = candidate.target.nodes, candidate.tile
+    leaves = np.zeros((len(nodes), len(tile.leaf_areas)), bool)
+    for own, node in zip(leaves, nodes, strict=True):
+        if node != MISSING:
+            own[slice(*tile.table.spans[node])] = True
+    return leaves

@@ -1,0 +1,48 @@
+"""What a method is made of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from napari_bpt_retrieval.engine.recipes import Recipe
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Retriever
+
+if TYPE_CHECKING:  # the stages are themselves given the method
+    from napari_bpt_retrieval.engine.search.masking.segmenters import NodeSegmenter
+    from napari_bpt_retrieval.engine.search.query.reader import Reader
+    from napari_bpt_retrieval.engine.search.scoring.learner import Learner
+    from napari_bpt_retrieval.engine.search.selection import OverlapRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Recipe):
+    """A recipe for the index, and the stages of a search.
+
+    Make a variant with `dataclasses.replace`, and give it to `Collection.build`.
+
+    Attributes
+    ----------
+    name, colour_model, tree, descriptors
+        What is stored for each image.
+    reader
+        Turns paint into a query's regions.
+    learner
+        Fits a scorer to the query and the marks.
+    retriever
+        Finds the nodes that the scorer finds cheapest.
+    segmenter
+        Turns those nodes into masks.
+    overlap
+        Decides when two masks are the same object.
+    missing_cost, structure_weight
+        The defaults of ξ and ω_struct.
+    """
+
+    reader: Reader
+    learner: Learner
+    retriever: Retriever = field(default_factory=Retriever)
+    segmenter: NodeSegmenter
+    overlap: OverlapRule
+    missing_cost: float
+    structure_weight: float

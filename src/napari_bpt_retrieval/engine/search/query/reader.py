@@ -1,0 +1,195 @@
+"""The first stage: from paint to a query's regions, described like nodes of the index."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.descriptors import Exemplar
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
+from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query.query_image import AnalysedWindow, Example, QueryImage
+from napari_bpt_retrieval.engine.search.request import ClassQuery
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
+from napari_bpt_retrieval.engine.tree import painted_scene
+
+_LEAST_OVERLAP = 0.25  # IoU
+_NODES_SHARE = 0.6  # of an exemplar's features; the rest is the paint's own
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One painted region of one example."""
+
+    label: int
+    exemplar: Exemplar
+    view: AnalysedWindow
+    mask: NDArray[np.bool_]  # in the view's working pixels
+    label_mask: NDArray[np.bool_]  # with the label's other pieces
+    paint: Mask  # of its whole example, at full size
+
+    @cached_property
+    def cover(self) -> Doubles:
+        """Its pixels in each leaf of the view's own tree."""
+        return self.view.scene.leaves.partition.cover(self.mask)
+
+    @cached_property
+    def overlaps(self) -> Doubles:
+        """Its IoU with each node of the view's own tree."""
+        shared = self.view.scene.tree.sums(self.cover[:, None])[:, 0]
+        return np.asarray(shared / (self.view.scene.area + self.cover.sum() - shared), np.float64)
+
+    @cached_property
+    def leaves(self) -> NDArray[np.bool_]:
+        """The leaves of the view's own tree that its label has a good part of."""
+        partition = self.view.scene.leaves.partition
+        return partition.cover(self.label_mask) > 0.25 * partition.area
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A region of the query. A node is as near to it as to the nearest of its `pieces`."""
+
+    label: int
+    pieces: tuple[Piece, ...]  # the first is the one in the layout
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """One class, read: its regions and its settings."""
+
+    name: str
+    is_first: bool
+    regions: Sequence[Region]
+    settings: SearchSettings
+
+    @cached_property
+    def labels(self) -> list[int]:
+        return list(dict.fromkeys(region.label for region in self.regions))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Takes paint as it is."""
+
+    def readings(self, image: QueryImage, paint: Mask) -> Iterator[Mask]:
+        """Yield what the paint may mean, likeliest first."""
+        return iter([paint])
+
+    def exemplar(self, piece: Piece) -> Exemplar:
+        """Return what to compare nodes with."""
+        return piece.exemplar
+
+    def read(self, painted: ClassQuery, index: Index) -> Query:
+        """Take the regions from the first example, and further examples of them from the others."""
+        examples, settings = painted.examples, painted.settings
+        if not examples:
+            raise QueryError("The query is empty. Give an image and its labels.")
+        first, *others = (
+            self._pieces(example, None if settings.exact_paint or example.exact else reading, index)
+            for example, reading in zip(
+                examples, [settings.reading] + [0] * len(examples), strict=False
+            )
+        )
+        regions = _regions(first, others, settings.pieces_are_examples)
+        return Query(painted.name, painted.is_first, regions, settings)
+
+    def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
+        """Describe an example, or recall that from a search with other weights."""
+        known = example.described.get((self, reading))
+        if known is None or not known[0].suits(index):
+            image = example.image
+            image = image if image.suits(index) else QueryImage(image.source, image.plane, index)
+            paint = image.paint_of(example.labels)
+            if reading is not None:
+                readings = list(itertools.islice(self.readings(image, paint), reading + 1))
+                if len(readings) <= reading:
+                    raise SettingsError(
+                        f"This paint has {len(readings)} reading(s), numbered from 0."
+                    )
+                paint = readings[reading]
+            found = [
+                replace(each, exemplar=self.exemplar(each)) for each in _describe(image, paint)
+            ]
+            known = example.described[self, reading] = image, found
+        return list(known[1])
+
+
+class RoughPaintReader(Reader):
+    """Reads a click, a stroke or a loose outline as the object that it marks."""
+
+    def readings(self, image: QueryImage, paint: Mask) -> Iterator[Mask]:
+        return image.guessed_readings(paint)
+
+    def exemplar(self, piece: Piece) -> Exemplar:
+        """Add the nodes that its own tree has for it, unless it outlines no real thing."""
+        best, view = piece.overlaps.max(), piece.view
+        if best < _LEAST_OVERLAP or not edge_profile(piece.mask, view.scene.pixels).follows_edge:
+            return piece.exemplar
+        nodes = np.flatnonzero(piece.overlaps > 0.7 * best)
+        shares = piece.overlaps[nodes] ** 8
+        overlapping = tuple(
+            replace(Exemplar.of_node(view.table, node), grade=_NODES_SHARE * share / shares.sum())
+            for node, share in zip(nodes.tolist(), shares, strict=True)
+        )
+        return replace(piece.exemplar, overlapping=overlapping)
+
+
+def _regions(
+    first: Sequence[Piece], others: Sequence[Sequence[Piece]], pieces_are_examples: bool
+) -> list[Region]:
+    labels = list(dict.fromkeys(piece.label for piece in first))
+    further: dict[int, list[Piece]] = {label: [] for label in labels}
+    for found in others:
+        alone = len(labels) == 1 == len({piece.label for piece in found})
+        for piece in found:
+            if not alone and piece.label not in labels:
+                raise QueryError(
+                    f"A further example has the label {piece.label}, which the first lacks. "
+                    "Paint the same part with the same label in every example."
+                )
+            further[labels[0] if alone else piece.label].append(piece)
+    groups = [[piece] for piece in first]
+    if pieces_are_examples:
+        groups = [[piece for piece in first if piece.label == label] for label in labels]
+    if len(groups) > pieces.MOST_REGIONS:
+        raise pieces.too_many_regions(len(groups))
+    regions = [Region(group[0].label, (*group, *further[group[0].label])) for group in groups]
+    if (most := max(len(region.pieces) for region in regions)) > pieces.MOST_EXAMPLES:
+        raise QueryError(
+            f"A label has {most} examples, and at most {pieces.MOST_EXAMPLES} can be searched. "
+            "Leave some out, and accept hits instead."
+        )
+    return regions
+
+
+def _describe(image: QueryImage, paint: Mask) -> Iterator[Piece]:
+    """Split paint into pieces, and describe each like a node."""
+    pieces.check_detail(paint, image.smallest)
+    view = image.view(paint.box)
+    labels = view.grid.reduce(paint)
+    if view.scene.pixels.valid is not None:
+        labels = labels * view.scene.pixels.valid
+    if lost := set(pieces.label_values(paint.labels)) - set(np.unique(labels[labels > 0]).tolist()):
+        raise QueryError(
+            f"Region {min(lost)} lies on transparent pixels, or is too thin to search. "
+            "Paint it wider, on the picture."
+        )
+    if view.scene.pixels.valid is not None:
+        paint = view.grid.enlarge(labels)
+    regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
+    if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
+        raise pieces.too_many_regions(len(owners))
+    scene = painted_scene(view.scene, regions, len(owners))
+    table = RegionTable(JoinedArrays([image.recipe.describe(scene)]))
+    for number, label in enumerate(owners, 1):
+        exemplar = Exemplar.of_node(table, scene.tree.n_leaves + number - 1)
+        yield Piece(label, exemplar, view, regions == number, labels == label, paint)

@@ -1,0 +1,75 @@
+"""The exact best targets of a collection: segments stream past a falling threshold.
+
+A segment costs less the lower the threshold is, so the first round guesses the final one from
+what it has seen. The second round searches again wherever that guess proves too low.
+"""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future, wait
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import check_stop
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.search.retrieval.segment_scan import (
+    Found,
+    Scan,
+    Scope,
+    cheapest,
+    scan_segment,
+)
+from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+
+_WIDEST_WAVE = 256
+
+
+def scan(
+    scorer: Scorer,
+    scopes: Sequence[Scope],
+    tables: Sequence[RegionTable],
+    wanted: int,
+    threshold: float = np.inf,
+    executor: Executor | None = None,
+    stop: threading.Event | None = None,
+) -> Scan:
+    """Find the `wanted` cheapest targets that cost no more than `threshold`."""
+    sizes = [int(np.count_nonzero(scope.limits)) for scope in scopes]
+    reaches, found = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf), list[Found]()
+    proven, seen, width = True, 0, 1
+    for _ in range(2):
+        numbers = [number for number, reach in reaches.items() if reach < threshold]
+        numbers.sort(key=lambda number: -sizes[number])  # sets the threshold soonest
+        while numbers:
+            wave, numbers = numbers[:width], numbers[width:]
+            seen += sum(sizes[number] for number in wave)
+            likely = _likely_count(wanted, seen / sum(sizes))
+            guess, asked = cheapest(found, likely, threshold)[1], min(likely + 2, wanted)
+            jobs = [(scorer, scopes[number], number, asked, guess) for number in wave]
+            if executor is None:
+                scans = [scan_segment(*job, tables[job[2]], stop) for job in jobs]
+            else:  # orders grow, so that most workers start from a low threshold
+                scans = _results([executor.submit(scan_segment, *job) for job in jobs], stop)
+                width = min(4 * width, _WIDEST_WAVE)
+            for number, part in zip(wave, scans, strict=True):
+                if reaches[number] > -np.inf:
+                    found = [each for each in found if each.segment != number]
+                found, threshold = cheapest(found + part.found, wanted, threshold)
+                reaches[number], proven = part.reach, proven and part.proven
+    return Scan(found, proven, threshold)
+
+
+def _likely_count(wanted: int, share: float) -> int:
+    """Return the most of the `wanted` targets that a share of the images is likely to hold."""
+    expected = wanted * share
+    return min(wanted, int(expected + 2 * expected**0.5 + 2))
+
+
+def _results(futures: Sequence[Future[Scan]], stop: threading.Event | None) -> list[Scan]:
+    try:
+        while wait(futures, timeout=0.1).not_done:
+            check_stop(stop)
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""The second stage: from a query and its marks to a Scorer."""

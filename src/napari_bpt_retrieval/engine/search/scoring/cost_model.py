@@ -1,0 +1,169 @@
+"""From a query and its settings to the terms of a Scorer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
+from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.scanner.layout import Layout, poses_for
+from napari_bpt_retrieval.engine.schema import SEARCHABLE, SEGMENTED
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.query.reader import Query, Region
+from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Scorer, Term
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from napari_bpt_retrieval.engine.search.method import Method
+
+_RANGE_STEEPNESS = 2.0  # a width 1.3 times past the size range adds about 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class CostModel:
+    """The papers' cost, Eq. 6.9 to 6.12, for one query at its settings. A Learner fills it in."""
+
+    query: Query
+    catalogue: Catalogue
+    method: "Method"
+    known_scales: Mapping[str, Any]
+
+    @property
+    def settings(self) -> SearchSettings:
+        return self.query.settings
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return self.query.regions
+
+    @cached_property
+    def matching(self) -> Matching:
+        names, settings = self.catalogue.index.space.names, self.settings
+        if unknown := settings.channel_weights.keys() - set(names):
+            raise SettingsError(
+                f"The index has no channel called {min(unknown)!r}. Choose from {', '.join(names)}."
+            )
+        weights = np.array([settings.channel_weights.get(name, 1.0) for name in names])
+        if not weights.any():
+            raise SettingsError("All channel weights are zero. Raise at least one.")
+        even = tuple((weights / weights.mean()).tolist())
+        statistics = {name: np.array(found) for name, (_, found) in self._statistics.items()}
+        signed = self.catalogue.index.space.signed
+        return Matching(signed, even, settings.mirrored, settings.size_range, statistics=statistics)
+
+    @cached_property
+    def _statistics(self) -> dict[str, tuple[str, Any]]:
+        """By descriptor, the key and the value of its statistics, which the scales keep."""
+        statistics = {}
+        for descriptor in self.method.descriptors:
+            key = f"statistics {descriptor.name} {','.join(self.catalogue.index.space.names)}"
+            if found := self.known_scales.get(key) or self.catalogue.sample.statistics(descriptor):
+                statistics[descriptor.name] = key, found
+        return statistics
+
+    @cached_property
+    def scales(self) -> dict[str, Any]:
+        """The known scales, and any others that this query needs."""
+        scales = {**self.known_scales, **dict(self._statistics.values())}
+        plain = replace(self.matching, size_range=None)
+        for label in self.query.labels:
+            painted = [each.pieces[0].exemplar for each in self.regions if each.label == label]
+            for descriptor in self.method.descriptors:
+                if (key := self._scale_key(label, descriptor.name)) not in scales:
+                    scale = descriptor.fixed_scale or self.method.learner.scale(
+                        descriptor, painted, plain, self.catalogue.sample
+                    )
+                    scales[key] = max(scale, descriptor.smallest_scale)
+        return scales
+
+    def scale(self, label: int, name: str) -> float:
+        return float(self.scales[self._scale_key(label, name)])
+
+    def _scale_key(self, label: int, name: str) -> str:
+        weights = self.matching.channel_weights
+        channels = "" if len(set(weights)) == 1 else " " + ",".join(f"{w:.3g}" for w in weights)
+        return f"{label} {name}{channels}"
+
+    @property
+    def structure_weight(self) -> float:
+        return self.settings.structure_weight_for(self.method) if len(self.regions) > 1 else 0.0
+
+    def scorer(self, marks: Sequence[Sequence[Exemplar]] = ()) -> Scorer:
+        """Make the scorer. `marks` holds each region's marked exemplars, which move its probes."""
+        settings, regions = self.settings, self.regions
+        if settings.objects_only and self.catalogue.index.settings.segmentations is None:
+            raise SettingsError(
+                "objects_only needs an index with segmentations. Index with the segmentations "
+                "setting, or turn objects_only off."
+            )
+        marks = marks or [()] * len(regions)
+        costs = tuple(self._cost(*pair) for pair in zip(regions, marks, strict=True))
+        missing = tuple(settings.missing_cost_for(region.label, self.method) for region in regions)
+        kind = SEGMENTED if settings.objects_only else SEARCHABLE
+        return Scorer(costs, self._layout(missing), missing, kind)
+
+    def with_settings(self, settings: SearchSettings) -> "CostModel":
+        return replace(self, query=replace(self.query, settings=settings), known_scales=self.scales)
+
+    def plain_costs(self) -> tuple[RegionCost, ...]:
+        """Return costs at fixed weights, by the descriptors that compare looks directly."""
+        locked = {
+            each.name for each in self.method.descriptors if not isinstance(each, VectorDescriptor)
+        }
+        plain = SearchSettings(
+            structure_weight=0,
+            locked=frozenset(locked),
+            channel_weights=self.settings.channel_weights,
+        )
+        return self.with_settings(plain).scorer().regions
+
+    def _cost(self, region: Region, marks: Sequence[Exemplar]) -> RegionCost:
+        weights = self.settings.weights_for(region.label, self.method)
+        if len(self.regions) > 1:
+            gained = {d.name: weights[d.name] * d.gain_in_layout for d in self.method.descriptors}
+            weights = {name: weight / sum(gained.values()) for name, weight in gained.items()}
+        factors = {
+            name: weight / self.scale(region.label, name) for name, weight in weights.items()
+        }
+        if self.settings.size_range is not None:
+            if "size" not in weights:
+                raise SettingsError("size_range needs a method with a size descriptor.")
+            others = 1 - weights["size"] or 1
+            factors = {name: factor / others for name, factor in factors.items()}
+            factors["size"], weights["size"] = _RANGE_STEEPNESS, 0
+        matching = replace(self.matching, weights=weights)
+
+        def terms(example: Exemplar, marks: Sequence[Exemplar]) -> tuple[Term, ...]:
+            return tuple(
+                Term(descriptor, descriptor.probe(example, marks, matching), factor)
+                for descriptor in self.method.descriptors
+                if (factor := factors[descriptor.name] * (1 - self.structure_weight)) > 0
+            )
+
+        examples = [piece.exemplar for piece in region.pieces]
+        taught = [list(marks)]
+        if len(examples) > 1:  # an accepted hit moves only the example that it is nearest to
+            alone = [RegionCost(region.label, (terms(example, ()),)) for example in examples]
+            taught = [[mark for mark in marks if mark.grade < 0] for _ in examples]
+            for mark in (mark for mark in marks if mark.grade > 0):
+                costs = [cost.costs(mark.table, np.array([mark.node]))[0] for cost in alone]
+                taught[int(np.argmin(costs))].append(mark)
+        return RegionCost(region.label, tuple(map(terms, examples, taught)))
+
+    def _layout(self, missing_costs: Sequence[float]) -> Layout:
+        settings, structure = self.settings, self.structure_weight
+        places = np.array([r.pieces[0].exemplar.geometry for r in self.regions], float)
+        required = [region.label in settings.required for region in self.regions]
+        position_weight = structure * settings.relative_position_weight
+        turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
+        return Layout(
+            np.column_stack([np.where(required, np.inf, missing_costs), places]),
+            poses_for(*turned),
+            position_weight,
+            structure - position_weight,
+            self.method.learner.position_unit(places),
+        )
