@@ -25,13 +25,14 @@ class ClassQuery:
     examples: tuple[Example, ...]
     settings: SearchSettings = field(default_factory=SearchSettings)
     is_first: bool = False  # then it takes the accepted marks that name no class
+    colour: tuple[int, int, int] | None = None  # red, green and blue; by its place if None
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """A search that can be run again, on this collection or another.
 
-    `examples`, `settings` and `class_name` are those of its first class.
+    `examples`, `settings`, `class_name` and `class_colour` are those of its first class.
     """
 
     examples: tuple[Example, ...]
@@ -44,6 +45,7 @@ class Request:
     cutoff: float | None = None
     class_name: str = PLAIN_CLASS
     other_classes: tuple[ClassQuery, ...] = ()
+    class_colour: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("top", "per_image"):
@@ -67,7 +69,7 @@ class Request:
 
     @property
     def classes(self) -> tuple[ClassQuery, ...]:
-        first = ClassQuery(self.class_name, self.examples, self.settings, is_first=True)
+        first = ClassQuery(self.class_name, self.examples, self.settings, True, self.class_colour)
         return first, *self.other_classes
 
     def with_settings(self, class_name: str, settings: SearchSettings) -> Self:
