@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from drawn import RED, box, disc, iou, labelled, picture
 
-from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings
+from napari_bpt_retrieval import Collection, IndexSettings, Mark, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.search.scoring.classic import inverse_square_weights
 from napari_bpt_retrieval.engine.search.scoring.feedback import suggest_cutoff
@@ -75,11 +75,12 @@ def test_a_weaker_grade_teaches_less_and_the_same_mark_teaches_once(results):
 
 def test_a_mask_of_the_users_own_comes_back_exactly(results):
     own = labelled(box((100, 30), 9, 13))
-    marks = [Mark.from_mask(path, (), own) for path in ("bar 0", "nowhere")]
+    marks = [Mark.from_mask("bar 0", (), own)]
     refined = results.rerun(per_image=None, top=60).refine(marks=marks)
     assert np.array_equal(refined[0].mask(), own)
     assert not any(hit.mask()[own > 0].any() for hit in of_kind(refined[1:], "bar 0"))
-    assert refined.unplaced_marks == (marks[1],)
+    with pytest.raises(RetrievalError, match="nowhere, which is no image"):
+        results.refine(marks=[Mark.from_mask("nowhere", (), own)])
 
 
 def test_a_hit_cannot_have_two_verdicts(results):

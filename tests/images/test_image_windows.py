@@ -119,7 +119,9 @@ def test_the_default_detail_gives_one_tile():
 
 @pytest.mark.parametrize(("length", "smallest"), [(1101, 10), (2048, 4), (20_000, 10), (9001, 23)])
 def test_every_target_up_to_the_overlap_is_whole_in_a_tile(length, smallest):
-    tiles = plan_tiles((50, length), smallest)
+    planned = plan_tiles((50, length), smallest)
+    assert planned[-1].window == (0, 0, 50, length)  # and any larger one in a coarser tile
+    tiles = [tile for tile in planned if tile.level == 0]
     scale = min(1, 10 / smallest)
     assert (tiles[0].window[1], tiles[-1].window[3]) == (0, length)
     for tile, after in itertools.pairwise(tiles):

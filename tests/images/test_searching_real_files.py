@@ -289,7 +289,7 @@ def test_no_target_is_lost_or_doubled_at_a_seam(tmp_path, smallest, radius):
     path = write(tmp_path / "a.tif", pixels, tile=(256, 256), compression="zlib")
     collection = build(tmp_path, smallest_object=smallest)
     results = collection.search(path, truth == 1, top=len(centres) + 20)
-    assert collection.info().item_count == 4
+    assert collection.info().item_count == 5
     covered = sum((hit.mask() > 0).astype(np.uint16) for hit in results)
     assert covered.max() == 1
     found = set()

@@ -71,8 +71,8 @@ def test_a_misfit_brings_one_announced_rebuild(tmp_path, newcomer, caplog):
 
 
 def test_an_outlier_that_the_first_sample_missed_is_not_clipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(indexer, "FIRST_SAMPLES_PER_LAYOUT", 1)
-    monkeypatch.setattr(indexer, "SAMPLES_PER_LAYOUT", 1)
+    monkeypatch.setattr(indexer, "FIRST_SAMPLES_PER_FORMAT", 1)
+    monkeypatch.setattr(indexer, "SAMPLES_PER_FORMAT", 1)
     for seed in range(10):
         save(tmp_path / f"{seed}.tif", grey(seed, gain=100 if seed == 9 else 4))
     index = build_index(tmp_path)

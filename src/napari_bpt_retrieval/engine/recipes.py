@@ -25,6 +25,7 @@ from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Picture, Space, Window, to_display
+from napari_bpt_retrieval.engine.images.tiles import overlaps_below
 from napari_bpt_retrieval.engine.models import Dinov2
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import WARD, Criterion, Pixels, Scene, TreeRecipe, grow_scene
@@ -43,6 +44,8 @@ class Place(NamedTuple):
     window: Window
     image_shape: tuple[int, int]
     smallest: float  # the smallest object to find, in full-size pixels
+    level: int = 0  # of its tile
+    pixel_size: tuple[float, float] | None = None  # in µm
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,13 @@ class Recipe:
         which spares the network.
         """
         pixels = Pixels(
-            space.features(picture), space.signed, picture.valid, place.window, place.image_shape
+            space.features(picture),
+            space.signed,
+            picture.valid,
+            place.window,
+            place.image_shape,
+            overlaps_below=overlaps_below(place.image_shape, place.smallest, place.level),
+            pixel_scale=space.pixel_scale(place.pixel_size),
         )
         if self.network and stored:
             codes = patch_codes.codes_of(stored, 0)

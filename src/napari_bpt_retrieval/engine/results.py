@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.search import (
     SearchSettings,
     pipeline,
 )
+from napari_bpt_retrieval.engine.search.locating import located
 from napari_bpt_retrieval.engine.search.questions import questions
 from napari_bpt_retrieval.engine.search.selection import Selection
 
@@ -167,7 +168,8 @@ class Results(Sequence[Hit]):
         liked, disliked = [hit.mark(1) for hit in accepted], [hit.mark(-1) for hit in rejected]
         if {mark.key for mark in liked} & {mark.key for mark in disliked}:
             raise QueryError("A hit is both accepted and rejected. Give it one verdict.")
-        return self._run(pipeline.taught(self._search, [*liked, *disliked, *marks], stop), stop)
+        marks = self.located([*liked, *disliked, *marks])
+        return self._run(pipeline.taught(self._search, marks, stop), stop)
 
     def rerun(self, *, stop: threading.Event | None = None, **changes: Any) -> "Results":
         """Search again with some fields of `request` changed.
@@ -185,9 +187,16 @@ class Results(Sequence[Hit]):
             return Results.of(replace(self._search, request=request), self._executor, stop)
         return self._run(request, stop)
 
+    def located(self, marks: Iterable[Mark]) -> list[Mark]:
+        """Return marks tied to the pixels that they are on, and under their images' present names.
+
+        Searching does this by itself. Call it for marks of your own that you keep for later.
+        """
+        return [located(mark, self._search.catalogue) for mark in marks]
+
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
-        return self._selection().accepted(marks)
+        return self._selection().accepted(self.located(marks))
 
     def reviewed(self, marks: Iterable[Mark], *, keep_rejected: bool = False) -> list[Hit]:
         """Return these hits with further verdicts applied, but without learning from them.
@@ -200,7 +209,8 @@ class Results(Sequence[Hit]):
         keep_rejected
             Leave a hit in the list if its very mask is rejected, so that it can be shown as such.
         """
-        return self._selection(self.request.within).reviewed(self, marks, keep_rejected)
+        placed = filter(self._search.placer.tiles_under, self.located(marks))
+        return self._selection(self.request.within).reviewed(self, placed, keep_rejected)
 
     def _selection(self, within: frozenset[ImageKey] | None = None) -> Selection:
         return Selection(self._search.classes, self._search.placer, self.method.overlap, within)

@@ -12,4 +12,5 @@ LEAF_LOOK = "leaf.look"  # what mask refinement compares leaves by
 LEAF_MAP = "leaf.map"  # each working pixel's leaf plus 1, compressed
 
 SEARCHABLE, SEGMENTED = 1, 2
+LAYOUT_PART = 4  # a finer tile has it too, but perhaps not all of a layout that it is in
 CONTRAST_STEP = 1 / 64

@@ -1,4 +1,7 @@
-"""Size, in full-size pixels: as the papers compare it, and on a log scale with a range."""
+"""Size: as the papers compare it, and on a log scale with a range.
+
+It is in full-size pixels, or where files state their pixel size, in the collection's usual ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +27,7 @@ class LogSize(VectorDescriptor):
     gain_in_layout = 0.7
 
     def features(self, scene: Scene) -> Doubles:
-        return np.log(scene.area * float(scene.pixels.step.prod()))[:, None] / 2 - 5.5
+        return np.log(scene.area * scene.pixels.pixel_area)[:, None] / 2 - 5.5
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
         example = replace(example, overlapping=())  # the size is the paint's
@@ -42,7 +45,7 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
     tooltip = "The larger size over the smaller, less 1 (ω_size)."
 
     def describe(self, scene: Scene) -> Arrays:
-        squared = scene.moments[:, C11] * scene.pixels.step.prod()
+        squared = scene.moments[:, C11] * scene.pixels.pixel_area
         return {self.name: np.sqrt(squared).astype(np.float32)}
 
     def probe(

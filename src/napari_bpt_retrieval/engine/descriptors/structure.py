@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import TILE_OVERLAP
-from napari_bpt_retrieval.engine.schema import CONTRAST_STEP, SEARCHABLE, SEGMENTED
+from napari_bpt_retrieval.engine.schema import CONTRAST_STEP, LAYOUT_PART, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
+from napari_bpt_retrieval.engine.tree.seams import cut_by_seam, whole_in_finer_tile
 
 MOST_LEAVES = 2**16 - 1
 LOOK_STEP = 1 / 200
@@ -51,16 +51,9 @@ def _kinds(scene: Scene) -> NDArray[np.uint8]:
         counts = np.unique(owner, return_inverse=True, return_counts=True)
         whole = stop - start == counts[2][counts[1]][start]
         segmented = whole & (owner[start] > 0) & (owner[start] == owner[stop - 1])
-    # What a tile's edge cuts off is whole in the next tile, if it is no wider than their overlap.
-    pixels, centre = scene.pixels, scene.moments[:, [ROW, COLUMN]]
-    reach = TILE_OVERLAP / 2 - 4
-    inner_start = np.greater(pixels.window[:2], 0)
-    inner_end = np.less(pixels.window[2:], pixels.image_shape)
-    far_side = np.subtract(pixels.channels.shape[1:], centre)
-    near_seam = ((inner_start & (centre < reach)) | (inner_end & (far_side < reach))).any(axis=1)
-    kept = ~(near_seam & (scene.cut_outline > 0))
     kinds = SEARCHABLE * (large_enough | segmented) + SEGMENTED * segmented
-    return np.asarray(kinds * kept, np.uint8)
+    kinds = np.where(whole_in_finer_tile(scene), LAYOUT_PART * (kinds > 0), kinds)
+    return np.asarray(kinds * ~cut_by_seam(scene), np.uint8)
 
 
 def describe_looks(scene: Scene) -> Arrays:

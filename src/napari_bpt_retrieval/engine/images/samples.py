@@ -48,16 +48,17 @@ class Sample:
     dtype: str  # "float64" for every floating type
     channel_names: tuple[str, ...]
     levels: tuple[Levels, ...]  # by channel; empty if no pixel is valid
+    pixel_size: tuple[float, float] | None = None  # in µm
 
 
-def sample(picture: Picture) -> Sample:
+def sample(picture: Picture, pixel_size: tuple[float, float] | None = None) -> Sample:
     picture = without_false_colour(picture)
     levels: tuple[Levels, ...] = ()
     if picture.valid is None or picture.valid.any():
         channels = np.moveaxis(picture.values, 2, 0)
         white = np.inf if value_type(picture) == "float64" else full_scale(picture.dtype)
         levels = tuple(_levels(channel, picture.valid, white) for channel in channels)
-    return Sample(picture.colour, value_type(picture), picture.channel_names, levels)
+    return Sample(picture.colour, value_type(picture), picture.channel_names, levels, pixel_size)
 
 
 def value_type(picture: Picture) -> str:

@@ -1,5 +1,7 @@
 """How raw values become the feature channels that one collection's images share."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -54,6 +56,7 @@ class Space:
     per_image: bool
     # By value type, then by place in `layout` or "rgb": a range for each kind of image.
     ranges: Mapping[str, Mapping[str, tuple[IntensityRange, ...]]]
+    usual_pixel_side: float | None = None  # in µm, if any image states its pixel size
 
     @classmethod
     def fit(
@@ -76,6 +79,7 @@ class Space:
             channel_counts=tuple(sorted({len(s.channel_names) for s in samples})),
             per_image=per_image,
             ranges={},
+            usual_pixel_side=_commonest(_side(s.pixel_size) for s in samples if s.pixel_size),
         )
         levels: dict[tuple[str, str], list[Levels]] = {}
         for each in samples:
@@ -99,6 +103,11 @@ class Space:
     def signed(self) -> tuple[bool, ...]:
         """Which features are chroma, centred on 0. The others lie in 0..1, but for specks."""
         return tuple(self.colour and i in (1, 2) for i in range(len(self.names)))
+
+    def pixel_scale(self, pixel_size: tuple[float, float] | None) -> float:
+        """The side of a pixel, in the collection's usual ones. One of unknown size is usual."""
+        usual = self.usual_pixel_side
+        return _side(pixel_size) / usual if pixel_size and usual else 1.0
 
     def features(self, picture: Picture) -> NDArray[np.float32]:
         """The picture's features, as (len(names), rows, columns)."""
@@ -141,6 +150,15 @@ class Space:
         sources = matched_channels(channel_names, self.layout, self._places)
         pairs = zip(self._places, sources, strict=True)
         return [self.layout[place] for place, source in pairs if source is None]
+
+    def lacking_in(self, picture: Picture) -> tuple[int, ...]:
+        """The places in `names` of the channels that a picture does not have."""
+        picture = self.as_read(picture)
+        unsigned = [place for place, signed in enumerate(self.signed) if not signed]
+        if picture.colour:
+            return tuple(unsigned[1:])
+        sources = matched_channels(picture.channel_names, self.layout, self._places)
+        return tuple(i for i, source in zip(unsigned, sources, strict=True) if source is None)
 
     def for_query(self, picture: Picture) -> Self:
         """This space, with ranges moved to a query that has another offset or exposure."""
@@ -187,6 +205,8 @@ class Space:
             return f"it has {len(sample.channel_names)} channels, more than any before it"
         elif self._has_room and (unknown := unknown_channels(sample.channel_names, self.layout)):
             return f"it is the first with the channel {unknown[0]}"
+        if sample.pixel_size and self.usual_pixel_side is None:
+            return "it is the first that states its pixel size"
         if self.per_image:
             return None
         for key, own in self._own_levels(sample).items():
@@ -290,6 +310,16 @@ class Space:
                 yield [each.times(full_scale(dtype) / full_scale(stored)) for each in kinds]
                 if np.can_cast(stored, dtype):
                     yield kinds
+
+
+def _side(pixel_size: tuple[float, float]) -> float:
+    """The side of a square pixel of the same area."""
+    return math.sqrt(pixel_size[0] * pixel_size[1])
+
+
+def _commonest(values: Iterable[float]) -> float | None:
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value), default=None)
 
 
 def _plane_levels(picture: Picture, source: int | None) -> Levels:

@@ -14,6 +14,12 @@ TILE_OVERLAP = 160
 
 _TILE_SIDE = 1024
 _LONGEST_UNCUT_SIDE = 1100
+# How much coarser each level is than the last. A ninth more pixels is cheap, and what is just too
+# wide for one level is still over 50 px wide in the next.
+_LEAST_COARSENING, MOST_COARSENING = 2, 3
+
+Overlaps = tuple[list[tuple[int, int]], list[tuple[int, int]]]
+"""The bands that neighbouring tiles share, as (start, stop) in full-size rows, and in columns."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Tile:
 
     window: Window
     working_shape: Shape
+    level: int = 0  # above 0, it is there for what the seams of the level below cut
 
 
 def smallest_object_for(
@@ -39,13 +46,38 @@ def smallest_object_for(
 
 
 def plan_tiles(shape: Shape, smallest: float) -> list[Tile]:
-    """Cut a plane into overlapping tiles on one working grid, row by row."""
-    scale = min(1.0, WORKING_SMALLEST / smallest)
+    """Cut a plane into overlapping tiles, row by row.
+
+    What is wider than their overlap can be cut by a seam. So coarser levels follow, until one tile
+    holds the whole plane.
+    """
     return [
-        Tile((top, left, bottom, right), (rows, columns))
+        Tile((top, left, bottom, right), (rows, columns), level)
+        for level, scale in enumerate(_scales(shape, smallest))
         for top, bottom, rows in _spans(shape[0], scale)
         for left, right, columns in _spans(shape[1], scale)
     ]
+
+
+def overlaps_below(shape: Shape, smallest: float, level: int) -> Overlaps | None:
+    """Where the tiles of the next finer level overlap, if there is one."""
+    if level == 0:
+        return None
+    scale = _scales(shape, smallest)[level - 1]
+    rows, columns = (
+        [(after[0], before[1]) for before, after in itertools.pairwise(_spans(length, scale))]
+        for length in shape
+    )
+    return rows, columns
+
+
+def _scales(shape: Shape, smallest: float) -> list[float]:
+    """Each level's working pixels to a full-size pixel."""
+    scales = [min(1.0, WORKING_SMALLEST / smallest)]
+    while (side := round(max(shape) * scales[-1])) > _LONGEST_UNCUT_SIDE:
+        coarsening = min(max(side / _TILE_SIDE, _LEAST_COARSENING), MOST_COARSENING)
+        scales.append(scales[-1] / coarsening)
+    return scales
 
 
 def _spans(length: int, scale: float) -> list[tuple[int, int, int]]:

@@ -73,6 +73,9 @@ class Item:
     content_key: int  # a hash of the pixels, whatever the file's name or format
     number: int  # its place among the file's items...
     file_items: int  # ...and their count, by which a build resumes inside a file
+    level: int = 0  # above 0, it is there for what the seams of finer tiles cut
+    pixel_size: tuple[float, float] | None = None  # in µm
+    lacking: tuple[int, ...] = ()  # the places in `Space.names` of channels that its image lacks
 
     @property
     def path(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.images import WORKING_SMALLEST
 from napari_bpt_retrieval.engine.index.columns import Columns, write_columns
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row, stored_path
 
@@ -110,8 +112,27 @@ class Segment:
 
     @property
     def image_count(self) -> int:
-        """The number of live planes, each counted at its top left tile."""
-        return int(np.count_nonzero(self.live & ~self.windows[:, :2].any(axis=1)))
+        """The number of live planes."""
+        return int(np.count_nonzero(self.first_tiles))
+
+    @cached_property
+    def first_tiles(self) -> NDArray[np.bool_]:
+        """Which items are live, and the top left one of their plane's finest tiles."""
+        is_finest = self.array(_ITEM + "level") == 0
+        return np.asarray(self.live & is_finest & ~self.windows[:, :2].any(axis=1))
+
+    @cached_property
+    def resolutions(self) -> set[tuple[float, float]]:
+        """Each way in which a live item was reduced.
+
+        That is the side in µm of a working pixel in its image's finest tiles, or 0 if unknown, and
+        how many times coarser than those the item is.
+        """
+        finest = np.maximum(self.array(_ITEM + "smallest") / WORKING_SMALLEST, 1)
+        steps = (self.windows[:, 2:] - self.windows[:, :2]).sum(1) / self.working_shapes.sum(1)
+        coarsenings = np.where(self.array(_ITEM + "level") > 0, steps / finest, 1).round(2)
+        sides = np.sqrt(self.array(_ITEM + "pixel_size").prod(axis=1)) * finest
+        return set(zip(sides[self.live].tolist(), coarsenings[self.live].tolist(), strict=True))
 
     def record(self, index: int) -> FileRecord:
         return self.entry.records.get(index) or FileRecord.from_json(
@@ -123,6 +144,7 @@ class Segment:
 
     def item(self, index: int) -> Item:
         number, file_items = self.numbers[index].tolist()
+        height, width = self.array(_ITEM + "pixel_size")[index].tolist()
         return Item(
             record=self.record(index),
             plane=self.plane(index),
@@ -133,6 +155,9 @@ class Segment:
             content_key=int(self.content_keys[index]),
             number=number,
             file_items=file_items,
+            level=int(self.array(_ITEM + "level")[index]),
+            pixel_size=(height, width) if height else None,
+            lacking=tuple(self.item_array(index, _ITEM + "lacking").tolist()),
         )
 
     def live_indices(self) -> list[int]:
@@ -142,6 +167,18 @@ class Segment:
         """The live items of the file at `path`."""
         candidates = np.flatnonzero(self.live & (self._path_keys == _path_key(path))).tolist()
         return [index for index in candidates if self.record(index).path == path]
+
+    def indices_at(self, path: str, plane: tuple[int, ...]) -> list[int]:
+        """The live items of one plane, without reading the records of a stack's other planes."""
+        candidates = self._by_plane.get((_path_key(path), plane), ())
+        return [index for index in candidates if self.record(index).path == path]
+
+    @cached_property
+    def _by_plane(self) -> dict[tuple[int, tuple[int, ...]], list[int]]:
+        found, keys = defaultdict(list), self._path_keys.tolist()
+        for index in self.live_indices():
+            found[keys[index], self.plane(index)].append(index)
+        return found
 
     def live_rows(self) -> Iterator[Row]:
         for index in self.live_indices():
@@ -197,6 +234,9 @@ def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
         "smallest": np.array([item.smallest], np.float64),
         "content_key": np.array([item.content_key], np.uint64),
         "number": np.array([(item.number, item.file_items)], np.int64),
+        "level": np.array([item.level], np.int64),
+        "pixel_size": np.array([item.pixel_size or (0, 0)], np.float64),
+        "lacking": np.array(item.lacking, np.int64),
     }
     return {_ITEM + name: array for name, array in arrays.items()}
 

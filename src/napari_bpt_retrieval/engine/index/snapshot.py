@@ -117,8 +117,7 @@ class Index:
         found = [
             (segment, index)
             for segment in self.segments
-            for index in segment.indices_of(path)
-            if segment.plane(index) == tuple(plane)
+            for index in segment.indices_at(path, tuple(plane))
         ]
         return sorted(found, key=lambda pair: pair[0].numbers[pair[1], 0])
 

@@ -97,8 +97,8 @@ class Tasks:
 
     def sample(self, jobs: Sequence[FileJob]) -> list[Outcome[Sample]]:
         def samples(job: FileJob) -> Iterator[Sample]:
-            for _, _, _, picture in self._read(job):
-                yield images.sample(picture)
+            for _, _, part, picture in self._read(job):
+                yield images.sample(picture, part.info.pixel_size)
 
         return [_attempt(samples, job) for job in jobs]
 
@@ -112,7 +112,7 @@ class Tasks:
             record = job.record or record_of(job)
             labels = job.labels or labels_of(job)
             for number, count, (info, tile, smallest), picture in self._read(job):
-                if check_fit and (reason := space.misfit(images.sample(picture))):
+                if check_fit and (reason := space.misfit(images.sample(picture, info.pixel_size))):
                     yield Misfit(reason)
                     return
                 item = Item(
@@ -125,9 +125,12 @@ class Tasks:
                     content_key=content_key(picture, space),
                     number=number,
                     file_items=count,
+                    level=tile.level,
+                    pixel_size=info.pixel_size,
+                    lacking=space.lacking_in(picture),
                 )
                 objects = labels.read(info, tile.window, tile.working_shape) if labels else None
-                place = Place(tile.window, info.shape, smallest)
+                place = Place(tile.window, info.shape, smallest, tile.level, info.pixel_size)
                 scene = self.recipe.analyse(picture, space, place, objects)
                 yield Row(item, self.recipe.describe(scene))
 

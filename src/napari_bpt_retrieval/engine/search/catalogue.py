@@ -1,5 +1,6 @@
 """An index snapshot, with what searches of it share."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
@@ -7,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
-from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.images import Plane, fitted_shape
 from napari_bpt_retrieval.engine.index import Index, Item
+from napari_bpt_retrieval.engine.index.changes import indexed_files
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
@@ -17,6 +19,7 @@ from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
 ImageKey = tuple[str, Plane]
 
 _KEPT_LEAF_MAPS, _KEPT_TILES = 64, 1024
+_DIGESTED_SIDE = 512  # an array is reduced to this for its digest, so a lazy one fits in memory
 
 
 class Catalogue:
@@ -28,10 +31,29 @@ class Catalogue:
         self.sample = NodeSample(index.segments)
         self.leaf_map = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_map)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
+        self._array_digests: dict[ImageKey, str] = {}
 
     def tiles_of(self, path: str, plane: Plane) -> list["IndexedTile"]:
         segments, found = self.index.segments, self.index.items_of(path, plane)
         return [self.tile(segments.index(segment), item) for segment, item in found]
+
+    def digest_of(self, image: ImageKey) -> str | None:
+        """Return what tells an image's pixels, as they were indexed; None if it is not here."""
+        if not (tiles := self.tiles_of(*image)):
+            return None
+        if self.index.folder is not None:
+            return tiles[0].record.fingerprint.digest
+        if image not in self._array_digests:
+            shape = fitted_shape(tiles[0].record.image_shape, _DIGESTED_SIDE)
+            values = self.index.open_source(image[0]).read(image[1], None, shape).values
+            self._array_digests[image] = hashlib.sha256(values.tobytes()).hexdigest()[:32]
+        return self._array_digests[image]
+
+    @cached_property
+    def paths_by_digest(self) -> dict[str, str]:
+        """The indexed files by their contents; of equal ones, the first by name."""
+        files = sorted(indexed_files(self.index.segments).items(), reverse=True)
+        return {file.record.image.digest: path for path, file in files if file.record.image.digest}
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,11 @@ class Hit:
         class_name
             The class to accept it as. Left out, its own.
         """
-        return replace(self._mark, grade=grade, class_name=class_name or self.class_name)
+        digest, class_name = (
+            self._tile.catalogue.digest_of(self.image),
+            class_name or self.class_name,
+        )
+        return replace(self._mark, grade=grade, class_name=class_name, digest=digest)
 
     def open_source(self) -> Source:
         """Open the hit's image."""

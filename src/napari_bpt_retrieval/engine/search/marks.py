@@ -32,6 +32,9 @@ class Mark:
     features
         What the mask looks like, as a search has measured it. With these a mark goes on teaching
         in a folder that lacks its image.
+    digest
+        Tells the pixels that it was made on, so that it follows them to another name and never
+        moves to others. Without one, it is on the image that `path` names when it is first used.
     """
 
     path: str
@@ -41,6 +44,7 @@ class Mark:
     grade: float = 1.0
     class_name: str | None = None
     features: Mapping[str, Doubles] = field(default_factory=dict, repr=False)
+    digest: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not 0 < abs(self.grade) <= 1:
@@ -66,7 +70,7 @@ class Mark:
         Parameters
         ----------
         path, plane
-            The image, as a hit names it.
+            The image, as a hit names it or by its absolute path.
         mask
             An array of the image's size that holds the query's labels, and 0 elsewhere.
         grade, class_name

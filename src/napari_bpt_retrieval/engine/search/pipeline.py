@@ -10,6 +10,7 @@ from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.locating import located
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.placing import Placer, example_marks
@@ -51,6 +52,7 @@ def fit(
     """
     check_stop(stop)
     placer = placer or Placer(catalogue)
+    request = replace(request, marks=tuple(located(mark, catalogue) for mark in request.marks))
     queries = {each.name: method.reader.read(each, catalogue.index) for each in request.classes}
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
     marks = placer.described(request.marks, queries.values(), request.has_scales_of(method), stop)

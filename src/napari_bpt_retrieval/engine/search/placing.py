@@ -55,6 +55,8 @@ class Placer:
 
     def tiles_under(self, mark: Mark) -> list[IndexedTile]:
         """Return the tiles that hold a mark; none if its image is not here, or has changed."""
+        if mark.digest is not None and mark.digest != self._catalogue.digest_of(mark.image):
+            return []
         tiles = [footprint.tile for footprint in self._footprints_of(mark, 0)]
         return tiles if tiles and self._catalogue.index.is_current(tiles[0].record) else []
 
@@ -106,7 +108,7 @@ class Placer:
         return [_Footprint(each.tile, {query.labels[0]: each.total}) for each in footprints]
 
     def _footprints_of(self, mark: Mark, margin: float) -> list[_Footprint]:
-        """Return a mark's footprints, the largest first."""
+        """Return a mark's footprints, first that in the finest tile which holds all of it."""
         if (mark.key, margin) not in self._footprints:
             tiles = [
                 tile
@@ -115,7 +117,7 @@ class Placer:
                 and intersection(mark.box, (0, 0, *tile.record.image_shape)) == mark.box
             ]
             footprints = [each for tile in tiles if (each := _footprint(mark, tile, margin)).cover]
-            footprints.sort(key=lambda footprint: -footprint.total.sum())
+            footprints.sort(key=lambda each: (_level_for(mark, each.tile), -each.total.sum()))
             self._footprints[mark.key, margin] = footprints
         return self._footprints[mark.key, margin]
 
@@ -148,6 +150,10 @@ def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
             masks = [grid.enlarge(widened(grid.reduce(each), width, others)) for each in masks]
         for image in view.indexed_copies(catalogue.index):
             yield from (Mark(*image, each.box, each.labels, 1.0, query.name) for each in masks)
+
+
+def _level_for(mark: Mark, tile: IndexedTile) -> float:
+    return tile.record.level if intersection(tile.grid.window, mark.box) == mark.box else np.inf
 
 
 def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> _Footprint:

@@ -65,7 +65,8 @@ class Request:
                 raise QueryError(
                     f"There is no class {mark.class_name!r}. Choose from {', '.join(names)}."
                 )
-        object.__setattr__(self, "marks", tuple({mark.key: mark for mark in self.marks}.values()))
+        latest = {(mark.key, mark.digest): mark for mark in self.marks}
+        object.__setattr__(self, "marks", tuple(latest.values()))
 
     @property
     def classes(self) -> tuple[ClassQuery, ...]:

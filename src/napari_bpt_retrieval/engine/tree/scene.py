@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints
+from napari_bpt_retrieval.engine.images.tiles import Overlaps
 from napari_bpt_retrieval.engine.tree.filters import gradient_magnitude, smooth, texture_maps
 from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.moments import central_moments, raw_moments
@@ -40,6 +41,8 @@ class Pixels:
     valid: NDArray[np.bool_] | None
     window: tuple[int, int, int, int]  # the part of the full-size image that it shows
     image_shape: tuple[int, int]
+    overlaps_below: Overlaps | None = None  # if it is there for what finer tiles cut
+    pixel_scale: float = 1.0  # the side of a full-size pixel, in the collection's usual ones
     patch_codes: NDArray[np.uint8] | None = None  # what a network sees, on a grid
 
     @property
@@ -47,6 +50,11 @@ class Pixels:
         """The height and width of a working pixel, in full-size pixels."""
         sides = np.subtract(self.window[2:], self.window[:2])
         return np.asarray(sides / self.channels.shape[1:], np.float64)
+
+    @property
+    def pixel_area(self) -> float:
+        """The area of a working pixel, in the collection's usual full-size pixels."""
+        return float(self.step.prod()) * self.pixel_scale**2
 
     @lazy
     def balanced(self) -> Floats:

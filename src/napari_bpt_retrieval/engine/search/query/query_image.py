@@ -1,5 +1,6 @@
 """The image that a query is painted on, analysed as the index analyses its own."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ class AnalysedWindow:
     recipe: Recipe
     content_key: int
     origin: tuple[Path | None, Plane]
+    lacking: tuple[int, ...]  # the collection's channels that it does not have
 
     @cached_property
     def table(self) -> RegionTable:
@@ -83,6 +85,12 @@ class QueryImage:
         self.plane = tuple(plane)
         self.shape = self.source.info(self.plane).shape
         self.smallest = self._settings.smallest_in(self.source.info(self.plane))
+        for segment in index.segments if index else ():
+            # An array has lost the pixel size for which its file may have been indexed finer.
+            alike = np.flatnonzero(segment.live & (segment.image_shapes == self.shape).all(axis=1))
+            for item in alike[:1].tolist():
+                self.smallest = min(self.smallest, segment.item(item).smallest)
+        self._pixel_size = self.source.info(self.plane).pixel_size  # or an indexed copy's
         self._views: dict[Grid, AnalysedWindow] = {}
         self._lock = threading.Lock()
 
@@ -101,6 +109,10 @@ class QueryImage:
                 kept = list(self._views.items())[1 - _KEPT_VIEWS :]
                 self._views = dict([*kept, (grid, self._analyse(grid))])
             return self._views[grid]
+
+    def view_at(self, box: Window, step: float) -> AnalysedWindow:
+        """Return a view that holds `box`, with working pixels of another side."""
+        return self._analyse(self._grid_for(box, step))
 
     def readings(self, labels: Labels) -> list[Labels]:
         """Return what rough paint may mean, likeliest first. The paint itself is among them."""
@@ -139,15 +151,17 @@ class QueryImage:
         nodes, scores = Guesser(view.scene).nodes_under(leaf)
         return Picks(_NodeMasks(view, nodes.tolist(), self.shape), int(scores.argmax()))
 
-    def _grid_for(self, box: Window) -> Grid:
+    def _grid_for(self, box: Window, step: float | None = None) -> Grid:
         tiles = images.plan_tiles(self.shape, self.smallest)
-        step = max(1.0, self.smallest / images.WORKING_SMALLEST)
+        step = step or max(1.0, self.smallest / images.WORKING_SMALLEST)
         pad = round(_CONTEXT * step)
         roomy = box[0] - pad, box[1] - pad, box[2] + pad, box[3] + pad
         needed = intersection(roomy, (0, 0, *self.shape)) or box
         for tile in tiles:
-            if intersection(tile.window, needed) == needed:
-                return Grid(tile.window, tile.working_shape)
+            grid = Grid(tile.window, tile.working_shape)
+            has_step = math.isclose(grid.step[np.argmax(grid.shape)], step, rel_tol=0.05)
+            if has_step and intersection(tile.window, needed) == needed:
+                return grid
         window = images.window_around(needed, self.shape, max(*images.size_of(needed), 8 * pad))
         rows, columns = images.size_of(window)
         step = max(step, max(rows, columns) / _WIDEST_VIEW)
@@ -158,13 +172,18 @@ class QueryImage:
         index = self._index
         space = (index.space if index else Space.fit([images.sample(picture)])).for_query(picture)
         key, stored = content_key(picture, space), None
-        if index and self.recipe.network:
-            for segment, item in index.items_showing(key, grid.window, grid.shape, self.shape)[:1]:
+        twins = index.items_showing(key, grid.window, grid.shape, self.shape) if index else []
+        for segment, item in twins[:1]:
+            self._pixel_size = self._pixel_size or segment.item(item).pixel_size
+            if self.recipe.network:
                 stored = RegionTable(JoinedArrays([segment.item_arrays(item)]))
+        if index and self.recipe.network:
             index.check_recipe(weights=stored is None)
-        place = Place(grid.window, self.shape, self.smallest)
+        place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)
         scene = self.recipe.analyse(picture, space, place, stored=stored)
-        return AnalysedWindow(grid, scene, self.recipe, key, (self.source.path, self.plane))
+        return AnalysedWindow(
+            grid, scene, self.recipe, key, (self.source.path, self.plane), space.lacking_in(picture)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +199,7 @@ class Example:
     def of(cls, image: Any, labels: Any, index: Index | None = None) -> Self:
         """Open an image and its labels, each an array or a path."""
         if isinstance(image, QueryImage):
-            return cls(image, np.array(labels))
+            return cls(image, np.array(query_labels(labels)))
         axes = index.settings.axes if index else None
         source, plane, painted = images.read_example(image, labels, axes)
         # A copy, because the caller may paint on while results still refer to this.

@@ -1,8 +1,9 @@
 """The first stage: from paint to a query's regions, described like nodes of the index."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import AnalysedWindow, Example, QueryImage
+from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
 from napari_bpt_retrieval.engine.search.request import ClassQuery
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.tree import painted_scene
@@ -35,6 +37,8 @@ class Piece:
     mask: NDArray[np.bool_]  # in the view's working pixels
     label_mask: NDArray[np.bool_]  # with the label's other pieces
     paint: Mask  # of its whole example, at full size
+    image: QueryImage
+    at_other_steps: dict[float, list["Piece"]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def cover(self) -> Doubles:
@@ -60,6 +64,7 @@ class Region:
 
     label: int
     pieces: tuple[Piece, ...]  # the first is the one in the layout
+    rescaled: tuple[Piece, ...] = ()  # the first example's, at the index's other resolutions
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +105,11 @@ class Reader:
             )
         )
         regions = _regions(first, others, settings.pieces_are_examples)
+        rescaled = self._rescaled(first[0], index)
+        regions = [
+            replace(region, rescaled=tuple(p for p in rescaled if p.label == region.label))
+            for region in regions
+        ]
         return Query(painted.name, painted.is_first, regions, settings)
 
     def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
@@ -116,11 +126,25 @@ class Reader:
                         f"This paint has {len(readings)} reading(s), numbered from 0."
                     )
                 paint = readings[reading]
-            found = [
-                replace(each, exemplar=self.exemplar(each)) for each in _describe(image, paint)
-            ]
+            pieces.check_detail(paint, image.smallest)
+            described = _describe(image, image.view(paint.box), paint)
+            found = [replace(each, exemplar=self.exemplar(each)) for each in described]
             known = example.described[self, reading] = image, found
         return list(known[1])
+
+    def _rescaled(self, first: Piece, index: Index) -> list[Piece]:
+        """Describe the example of a piece again at each other resolution of the index."""
+        found = []
+        for step in other_steps(first.paint, first.view, index):
+            if step not in first.at_other_steps:
+                view, described = first.image.view_at(first.paint.box, step), []
+                with contextlib.suppress(QueryError):  # a thin region is lost in coarse pixels
+                    described = list(_describe(first.image, view, first.paint))
+                first.at_other_steps[step] = [
+                    replace(each, exemplar=self.exemplar(each)) for each in described
+                ]
+            found += first.at_other_steps[step]
+        return found
 
 
 class RoughPaintReader(Reader):
@@ -171,10 +195,8 @@ def _regions(
     return regions
 
 
-def _describe(image: QueryImage, paint: Mask) -> Iterator[Piece]:
+def _describe(image: QueryImage, view: AnalysedWindow, paint: Mask) -> Iterator[Piece]:
     """Split paint into pieces, and describe each like a node."""
-    pieces.check_detail(paint, image.smallest)
-    view = image.view(paint.box)
     labels = view.grid.reduce(paint)
     if view.scene.pixels.valid is not None:
         labels = labels * view.scene.pixels.valid
@@ -189,7 +211,7 @@ def _describe(image: QueryImage, paint: Mask) -> Iterator[Piece]:
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
     scene = painted_scene(view.scene, regions, len(owners))
-    table = RegionTable(JoinedArrays([image.recipe.describe(scene)]))
+    table = RegionTable(JoinedArrays([view.recipe.describe(scene)]))
     for number, label in enumerate(owners, 1):
         exemplar = Exemplar.of_node(table, scene.tree.n_leaves + number - 1)
-        yield Piece(label, exemplar, view, regions == number, labels == label, paint)
+        yield Piece(label, exemplar, view, regions == number, labels == label, paint, image)

@@ -11,7 +11,7 @@ from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.scanner.layout import Layout, poses_for
-from napari_bpt_retrieval.engine.schema import SEARCHABLE, SEGMENTED
+from napari_bpt_retrieval.engine.schema import LAYOUT_PART, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.reader import Query, Region
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Scorer, Term
@@ -103,7 +103,8 @@ class CostModel:
         marks = marks or [()] * len(regions)
         costs = tuple(self._cost(*pair) for pair in zip(regions, marks, strict=True))
         missing = tuple(settings.missing_cost_for(region.label, self.method) for region in regions)
-        kind = SEGMENTED if settings.objects_only else SEARCHABLE
+        kind = SEARCHABLE | (LAYOUT_PART if len(regions) > 1 else 0)
+        kind = SEGMENTED if settings.objects_only else kind
         return Scorer(costs, self._layout(missing), missing, kind)
 
     def with_settings(self, settings: SearchSettings) -> "CostModel":
@@ -144,7 +145,7 @@ class CostModel:
                 if (factor := factors[descriptor.name] * (1 - self.structure_weight)) > 0
             )
 
-        examples = [piece.exemplar for piece in region.pieces]
+        examples = [piece.exemplar for piece in (*region.pieces, *region.rescaled)]
         taught = [list(marks)]
         if len(examples) > 1:  # an accepted hit moves only the example that it is nearest to
             alone = [RegionCost(region.label, (terms(example, ()),)) for example in examples]
