@@ -34,7 +34,7 @@ requirements:
     - numba >=0.61
     - numpy >=2.0
     - pandas >=2.2.2
-    - pillow >=11.0
+    - pillow >=11.3
     - platformdirs >=4.3
     - psygnal >=0.14.2
     - pyarrow >=18

@@ -132,25 +132,6 @@ def test_pages_of_different_sizes_are_series(tmp_path):
         np.testing.assert_array_equal(source.read((number,)).values, np.atleast_3d(page))
 
 
-def test_each_file_of_an_ome_set_gives_only_its_own_planes(tmp_path):
-    ome = (
-        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{}">'
-        '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" '
-        'SizeX="30" SizeY="20" SizeZ="1" SizeC="1" SizeT="2">'
-        + "".join(
-            f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1">'
-            f'<UUID FileName="t{t}.ome.tif">urn:uuid:{t}</UUID></TiffData>'
-            for t in range(2)
-        )
-        + "</Pixels></Image></OME>"
-    )
-    for t in range(2):
-        plane = HYPERSTACK[t, 0, 0]
-        write(tmp_path / f"t{t}.ome.tif", plane, description=ome.format(t), metadata=None)
-    source = open_source(tmp_path / "t1.ome.tif")
-    np.testing.assert_array_equal(source.read().values[..., 0], HYPERSTACK[1, 0, 0])
-
-
 @pytest.mark.parametrize(
     ("shape", "planes", "channels", "colour"),
     [

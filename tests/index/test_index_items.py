@@ -8,7 +8,7 @@ from index_helpers import build_counting, contents, discs, make_folder, paths, s
 from napari_bpt_retrieval.engine import images
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.index import IndexSettings, build_index, indexer, open_index
-from napari_bpt_retrieval.engine.index.listing import list_images
+from napari_bpt_retrieval.engine.index.listing import list_files
 
 
 def grey(seed, gain=4):
@@ -116,7 +116,7 @@ def test_segmentations_are_matched_by_name_and_are_not_images(tmp_path, image, l
     save(folder / image, discs(0))
     save(folder / "unlabelled.png", discs(1))
     save(folder / labels, square(20))
-    listed = list_images(folder, setting).images
+    listed = list_files(folder, IndexSettings(segmentations=setting)).images
     assert {path: each.segmentation for path, each in listed.items()} == {
         image: (folder / labels).resolve(),
         "unlabelled.png": None,
@@ -127,7 +127,8 @@ def test_a_segmentation_is_not_lent_to_a_namesake(tmp_path):
     for day in "12":
         save(tmp_path / day / "a.png", discs(0))
     save(tmp_path / "masks" / "1" / "a.png", square(20))
-    assert list_images(tmp_path, "masks").images["2/a.png"].segmentation is None
+    listing = list_files(tmp_path, IndexSettings(segmentations="masks"))
+    assert listing.images["2/a.png"].segmentation is None
 
 
 def test_added_changed_and_removed_segmentations_are_noticed(tmp_path):

@@ -17,6 +17,7 @@ def show_hits(hits: Sequence[Hit]) -> None:
         "id": [str(number) for number in range(1, len(hits) + 1)],
         "distance": [f"{hit.distance:.4f}" for hit in hits],
         "file": [hit.path.as_posix() for hit in hits],
+        "scene": [hit.scene for hit in hits],
         "plane": [" ".join(map(str, hit.plane)) for hit in hits],
         "rows": [f"{hit.box[0]}:{hit.box[2]}" for hit in hits],
         "columns": [f"{hit.box[1]}:{hit.box[3]}" for hit in hits],
@@ -49,6 +50,7 @@ def _as_json(number: int, hit: Hit) -> dict[str, Any]:
     return {
         "id": number,
         "path": stored_path(hit.path.as_posix()),
+        "scene": hit.scene,
         "plane": list(hit.plane),
         "distance": float(hit.distance),
         "probability": float(hit.probability),

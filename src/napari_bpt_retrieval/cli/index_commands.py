@@ -44,6 +44,7 @@ def index(
     per_image_scaling: Annotated[bool | None, _option("per_image_scaling")] = None,
     segmentations: Annotated[Path | None, _option("segmentations", metavar="DIR")] = None,
     model: Annotated[str | None, _option("model", metavar="NAME")] = None,
+    grouping: Annotated[str | None, _option("grouping", metavar="PATTERN")] = None,
     defaults: Annotated[
         bool, typer.Option("--defaults", help="Start from the defaults, not the index's settings.")
     ] = False,
@@ -69,6 +70,7 @@ def index(
         per_image_scaling=per_image_scaling,
         segmentations=segmentations and _segmentation_folder(segmentations),
         model=model,
+        grouping=grouping,
     )
     settings = None
     if changes or defaults:
@@ -96,6 +98,9 @@ def info(folder: Folder, index_dir: IndexDir = None, as_json: AsJson = False) ->
         "Stale (changed or gone; `bpt-retrieval index` mends this)": dict.fromkeys(summary.stale),
         "Not yet indexed": dict.fromkeys(summary.unindexed),
         "Skipped": summary.skipped,
+        "Images of several files": {
+            path: "with " + ", ".join(files[1:]) for path, files in summary.groups.items()
+        },
         "Axes guessed": summary.guesses,
     }.items():
         if reasons:

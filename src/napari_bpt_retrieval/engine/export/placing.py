@@ -152,7 +152,8 @@ class _FileNames:
 
 
 def _safe(path: str) -> str:
-    return "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in path.split("/") if part) or "_"
+    parts = [part for part in path.split("/") if part not in ("", ".")]  # "." is a Zarr folder
+    return "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in parts) or "image"
 
 
 def _stem(path: str) -> str:

@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.errors import (
     RetrievalError,
 )
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
-from napari_bpt_retrieval.engine.images import open_source, slices_of
+from napari_bpt_retrieval.engine.images import FileSet, open_source, slices_of, with_siblings
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import (
     Stamp,
@@ -88,7 +88,7 @@ class SavedSearch:
         for mark in sorted(marks, key=lambda mark: -mark.grade):
             if self.folder is None or mark.grade < 0 or len(examples) == _MOST_CARRIED_EXAMPLES:
                 break
-            file = self.folder / mark.path
+            file = _image(self.folder / mark.path, self.index_settings)
             whole = set(np.unique(mark.crop).tolist()) >= wanted
             if whole and _digest(file) == self.digests.get(mark.path, ""):
                 source = open_source(file, self.index_settings.axes)
@@ -127,7 +127,7 @@ def save_search(
         "marks": [
             {
                 "path": stored_path(mark.path),
-                "digest": folder and _digest(folder / mark.path),
+                "digest": folder and _digest(_image(folder / mark.path, index_settings)),
                 "plane": mark.plane,
                 "box": mark.box,
                 "grade": mark.grade,
@@ -212,7 +212,11 @@ def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
             draft.unlink()
 
 
-def _digest(file: Path) -> str | None:
+def _image(file: Path, settings: IndexSettings) -> Path | FileSet:
+    return with_siblings(file, settings.grouping, settings.axes)
+
+
+def _digest(file: Path | FileSet) -> str | None:
     try:
         return _digest_at(file, take_stamp(file))
     except OSError:
@@ -220,6 +224,6 @@ def _digest(file: Path) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _digest_at(file: Path, stamp: Stamp) -> str:
+def _digest_at(file: Path | FileSet, stamp: Stamp) -> str:
     """Cached by stamp, because the dock saves at every mark."""
     return take_digest(file)

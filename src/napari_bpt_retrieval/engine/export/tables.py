@@ -71,6 +71,8 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
     for row in rows:
         # "./" keeps a spreadsheet from running the name, and it still names the same file.
         risky = row["file"].lstrip().startswith(_FORMULA_STARTS) or row["file"][:1].isspace()
+        if row.get("scene", "").lstrip().startswith(_FORMULA_STARTS):
+            row = row | {"scene": "'" + row["scene"]}
         writer.writerow(row | {"file": "./" + row["file"]} if risky else row)
     content = text.getvalue()
     # Without a byte order mark, Excel reads other scripts in the system's code page.
@@ -86,7 +88,8 @@ def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, Pic
 
 
 def _identity(number: int, hit: Hit) -> Row:
-    return {"id": number, "file": readable(hit.path.as_posix()), "plane": _plane_text(hit.plane)}
+    row = {"id": number, "file": readable(hit.path.as_posix()), "plane": _plane_text(hit.plane)}
+    return row | {"scene": hit.scene} if hit.scene else row
 
 
 def _plane_text(plane: Plane) -> str:
@@ -135,6 +138,8 @@ def _intensities(mask: NDArray[np.bool_], info: PlaneInfo, picture: Picture) -> 
     inside = mask if picture.valid is None else mask & picture.valid
     for channel, name in enumerate(info.channel_names if inside.any() else ()):
         values = picture.values[..., channel][inside]
+        if info.negated_from is not None:
+            values = info.negated_from - values
         total = float(values.sum(dtype=np.float64))
         row |= {
             f"mean_{name}": total / values.size,

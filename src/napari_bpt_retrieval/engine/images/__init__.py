@@ -3,8 +3,19 @@
 from napari_bpt_retrieval.engine.images.axes import checked_axes
 from napari_bpt_retrieval.engine.images.display import to_display
 from napari_bpt_retrieval.engine.images.examples import read_example
-from napari_bpt_retrieval.engine.images.files import EXPORT_MARK, SUFFIXES, is_export, is_image
+from napari_bpt_retrieval.engine.images.file_sets import FileSet
+from napari_bpt_retrieval.engine.images.files import (
+    EXPORT_MARK,
+    SUFFIXES,
+    ZARR_MARKERS,
+    is_export,
+    is_image,
+    is_zarr,
+    zarr_images,
+)
+from napari_bpt_retrieval.engine.images.grouping import Grouper, with_siblings
 from napari_bpt_retrieval.engine.images.label_files import LabelFile
+from napari_bpt_retrieval.engine.images.naming import NO_GROUPING, checked_grouping, name_parts
 from napari_bpt_retrieval.engine.images.orientation import (
     as_stored,
     stored_window,
@@ -43,9 +54,13 @@ from napari_bpt_retrieval.engine.images.windows import (
 
 __all__ = [
     "EXPORT_MARK",
+    "NO_GROUPING",
     "SUFFIXES",
     "TILE_OVERLAP",
     "WORKING_SMALLEST",
+    "ZARR_MARKERS",
+    "FileSet",
+    "Grouper",
     "LabelFile",
     "Picture",
     "Plane",
@@ -60,9 +75,12 @@ __all__ = [
     "as_stored",
     "bounding_box",
     "checked_axes",
+    "checked_grouping",
     "fitted_shape",
     "is_export",
     "is_image",
+    "is_zarr",
+    "name_parts",
     "open_source",
     "plan_tiles",
     "plane_name",
@@ -76,4 +94,6 @@ __all__ = [
     "turned_shape",
     "upright",
     "window_around",
+    "with_siblings",
+    "zarr_images",
 ]

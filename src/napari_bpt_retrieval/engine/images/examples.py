@@ -49,6 +49,8 @@ def query_labels(labels: Any) -> NDArray[np.integer[Any]]:
 
 
 def _painted_plane(source: Source, painted: NDArray[Any]) -> tuple[Plane, NDArray[Any]]:
+    if painted.ndim == 2 and source.home_plane:  # a mask for the one file that was named
+        return source.home_plane, painted
     first, raster = source.planes[0], source.rasters[0]
     counts = [index + 1 for index in source.planes[-1].plane]
     if raster.channel_axis is not None and painted.shape == tuple(raster.levels[0].shape):

@@ -30,6 +30,20 @@ class PlaneInfo:
     dtype: str
     pixel_size: tuple[float, float] | None  # height and width in µm
     orientation: int  # EXIF, 1-8
+    z_spacing: float | None = None  # µm from one slice to the next; None without a Z axis
+    scene: str = ""  # the well and field, the position or the scene, where the file names it
+    negated_from: int | None = None  # of a white-is-zero picture: a stored value plus its pixel
+
+    @property
+    def z_axis(self) -> int | None:
+        """Which index of `plane` counts the slices of a z-stack, if any does."""
+        return self.plane_axes.index("Z") if "Z" in self.plane_axes else None
+
+    @property
+    def title(self) -> str:
+        """The plane as people read it, such as "B03 field 1 z=12"; empty for a single image."""
+        named = int(bool(self.scene) and self.plane_axes.startswith("P"))
+        return f"{self.scene} {plane_name(self.plane[named:], self.plane_axes[named:])}".strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +76,7 @@ def full_scale(dtype: DTypeLike) -> float:
 
 def plane_name(plane: Plane, plane_axes: str) -> str:
     """A plane as people read it, such as "t=0 z=12"; empty for a single image."""
-    words = {"P": "series", "I": "page", "Q": "plane"}
+    words = {"P": "series", "I": "page", "Q": "plane", "E": "wavelength", "M": "tile"}
     return " ".join(
         f"{words.get(axis, axis.lower())}={index}"
         for axis, index in zip(plane_axes, plane, strict=True)

@@ -46,8 +46,14 @@ class Raster:
     alpha: bool = False  # the last stored channel is opacity
     channel_names: Sequence[str] = ()
     pixel_size: tuple[float, float] | None = None  # as stored
+    z_spacing: float | None = None
+    scene: str = ""
     orientation: int = 1
+    no_data: float | None = None  # a stored value that stands for no pixel
+    absent: frozenset[Plane] = frozenset()  # planes that the header counts, but no file holds
+    home: Plane | None = None  # of an image in many files, the one plane in the file opened
     decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # for palettes, inks and the like
+    negated_from: int | None = None  # white, where a picture is stored with white as 0
     decoded_dtype: str | None = None
     notice: str | None = None
     levels_are_drafts: bool = False  # the smaller levels are only good enough to look at
@@ -91,6 +97,10 @@ class Raster:
         return others if long and self.keeps_single_axes else long
 
     @property
+    def plane_axes(self) -> str:
+        return "".join(self.axes[i] for i in self.plane_positions)
+
+    @property
     def plane_counts(self) -> tuple[int, ...]:
         return tuple(self.levels[0].shape[i] for i in self.plane_positions)
 
@@ -101,7 +111,7 @@ class Raster:
         return int(chunk[self.axes.index("Y")]) if chunk else 1
 
     def planes(self) -> Iterator[Plane]:
-        return np.ndindex(*self.plane_counts)
+        return (plane for plane in np.ndindex(*self.plane_counts) if plane not in self.absent)
 
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""
@@ -125,6 +135,11 @@ class Raster:
         valid = None
         if self.alpha:
             values, valid = values[..., :-1], _is_opaque(values[..., -1])
+        if self.no_data is not None:
+            measured = self._is_measured(values, self.no_data)
+            valid = measured if valid is None else valid & measured
+        if self.negated_from is not None:
+            values = self.negated_from - values
         if self.decode is not None:
             values = self.decode(values)
         if values.dtype.kind == "b":
@@ -135,6 +150,12 @@ class Raster:
             return values, None
         # Formats differ in what they keep under a transparent pixel.
         return np.where(valid[..., None], values, 0), valid
+
+    def _is_measured(self, values: NDArray[Any], no_data: float) -> NDArray[np.bool_]:
+        with np.errstate(over="ignore"):  # the value may lie beyond the file's type
+            blank = np.equal(values, no_data)
+        # Pure red has a green of 0, which is no gap even where 0 stands for no data.
+        return np.asarray(~(blank.all(axis=2) if self.colour else blank.any(axis=2)))
 
     @property
     def channel_axis(self) -> int | None:

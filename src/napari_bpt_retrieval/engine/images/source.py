@@ -12,9 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.engine.images.arrays import array_raster, picture_raster
 from napari_bpt_retrieval.engine.images.axes import checked_axes
+from napari_bpt_retrieval.engine.images.file_sets import FileSet, joined_raster
 from napari_bpt_retrieval.engine.images.files import file_rasters
 from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
 from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, Shape, Window
@@ -56,6 +57,11 @@ class Source:
     def notice(self) -> str | None:
         """What had to be guessed about the axes, and the setting that settles it."""
         return next((raster.notice for raster in self.rasters if raster.notice), None)
+
+    @property
+    def home_plane(self) -> Plane:
+        """The plane meant where none is given: of a stack in many files, that of the one opened."""
+        return (len(self.rasters) == 1 and self.rasters[0].home) or ()
 
     def info(self, plane: Plane = ()) -> PlaneInfo:
         if plane not in self._by_plane:
@@ -114,23 +120,28 @@ class Source:
         several = len(self.rasters) > 1
         size, shape = raster.pixel_size, raster.shape()
         turned = turned_shape((0, 1), raster.orientation)
+        plane_axes = "P" * several + raster.plane_axes
         first = PlaneInfo(
             plane=(),
-            plane_axes="P" * several + "".join(raster.axes[i] for i in raster.plane_positions),
+            plane_axes=plane_axes,
             shape=turned_shape(shape, raster.orientation),
             colour=raster.colour,
             channel_names=raster.names,
             dtype=raster.dtype,
             pixel_size=size and (size[turned[0]], size[turned[1]]),
             orientation=raster.orientation,
+            z_spacing=raster.z_spacing if "Z" in plane_axes else None,
+            scene=raster.scene,
+            negated_from=raster.negated_from,
         )
         return (replace(first, plane=(series,) * several + plane) for plane in raster.planes())
 
 
 def open_source(image: Any, axes: str | None = None) -> Source:
-    """Open a path, an array (NumPy, dask or zarr), a Picture or a Source; only headers are read.
+    """Open a path, a FileSet, an array (NumPy, dask or zarr), a Picture or a Source.
 
-    `axes` says what the axes are, for an image that has as many; others are read as usual.
+    Only headers are read. `axes` says what the axes are, for an image that has as many; others
+    are read as usual.
     """
     if isinstance(image, Source):
         return image
@@ -139,6 +150,9 @@ def open_source(image: Any, axes: str | None = None) -> Source:
     if isinstance(image, str | os.PathLike):
         path, setting = Path(image).expanduser().absolute(), checked_axes(axes) if axes else None
         with explained(path.name):
+            if isinstance(image, FileSet) and image.is_by_name:
+                read_header = functools.partial(_member_rasters, setting)
+                return Source([joined_raster(image, read_header)], path)
             return Source(file_rasters(path, setting), path)
     return array_source([image], axes)
 
@@ -149,6 +163,7 @@ def array_source(
     *,
     channel_names: Sequence[str] = (),
     pixel_size: tuple[float, float] | None = None,
+    z_spacing: float | None = None,
     orientation: int = 1,
 ) -> Source:
     """Open an array, or the levels of a pyramid, with what a file's header would have said."""
@@ -162,10 +177,18 @@ def array_source(
             array_raster(arrays, setting),
             channel_names=channel_names,
             pixel_size=pixel_size,
+            z_spacing=z_spacing,
             orientation=orientation,
             keeps_single_axes=True,
         )
         return Source([raster])
+
+
+class UnreadableError(ImageError):
+    """The error of one named file."""
+
+    def __str__(self) -> str:
+        return "Cannot read {}: {}.".format(*self.args)
 
 
 @contextlib.contextmanager
@@ -173,16 +196,21 @@ def explained(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an ImageError that names the image."""
     try:
         yield
+    except UnreadableError:
+        raise  # it names one of the image's files already
     except FileNotFoundError as error:
-        raise ImageError(f"Cannot read {name}: there is no such file. Check the path.") from error
-    except (ImageError, PermissionError) as error:
+        raise UnreadableError(name, "there is no such file. Check the path") from error
+    except (ImageError, MissingExtraError, PermissionError) as error:
         reason = getattr(error, "strerror", error)
-        raise ImageError(f"Cannot read {name}: {reason}.") from error
+        raise UnreadableError(name, reason) from error
     except Exception as error:  # decoders raise almost anything on a damaged file
         detail = " ".join(str(error).split()) or type(error).__name__
-        raise ImageError(
-            f"Cannot read {name}: it is damaged, cut off or not an image ({detail})."
-        ) from error
+        raise UnreadableError(name, f"it is damaged, cut off or not an image ({detail})") from error
+
+
+def _member_rasters(setting: str | None, path: Path) -> list[Raster]:
+    with explained(path.name):
+        return file_rasters(path, setting)
 
 
 def _checked_window(window: Window, shape: Shape) -> Window:

@@ -11,9 +11,14 @@ from typing import Any
 
 from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError
 from napari_bpt_retrieval.engine.index import resuming
-from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_files
+from napari_bpt_retrieval.engine.index.changes import (
+    IndexedFile,
+    as_listed,
+    find_changes,
+    indexed_files,
+)
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
-from napari_bpt_retrieval.engine.index.listing import Listing, list_images
+from napari_bpt_retrieval.engine.index.listing import Listing, grouped, grouping_notices, list_files
 from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
 from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
@@ -65,9 +70,9 @@ def build_index(
     stored = previous.settings if previous else None
     settings = _settle(settings, stored, method, root)
     recipe = recipe_for(settings)  # refuses an unknown one before anything is written
-    listing = list_images(root, settings.segmentations, stop)
-    if not listing.images:
-        raise _no_images(str(root), listing.skipped)
+    files = list_files(root, settings, stop)
+    if not files.images:
+        raise _no_images(str(root), files.skipped)
     if existing and settings == stored and not rebuild and not os.access(existing, os.W_OK):
         index = open_index(existing, recipe_for)
         info = index.info()
@@ -79,8 +84,14 @@ def build_index(
         runner = stack.enter_context(open_runner(executor, workers, stop))
         place = resuming.lock_first_writable(stack, places)
         writer, notices = resuming.resume(root, place, settings, recipe, rebuild)
-        unfinished = _catch_up(writer, root, listing, stop)
-        jobs = {path: FileJob(path, root / path, listed) for path, listed in listing.images.items()}
+        indexed = indexed_files(writer.segments)
+        listing = grouped(files, root, settings, as_listed(indexed, writer.sets), stop)
+        notices += grouping_notices(root, listing.sets, writer.sets)
+        unfinished = _catch_up(writer, root, listing, indexed, stop)
+        jobs = {
+            path: FileJob(path, listed.image(root, path), listed)
+            for path, listed in listing.images.items()
+        }
         indexer = Indexer(jobs, writer, runner, progress)
         for notice in notices:
             indexer.announce(notice)
@@ -131,11 +142,16 @@ def _settle(
 
 
 def _catch_up(
-    writer: Writer, root: Path, listing: Listing, stop: threading.Event | None
+    writer: Writer,
+    root: Path,
+    listing: Listing,
+    indexed: Mapping[str, IndexedFile],
+    stop: threading.Event | None,
 ) -> dict[str, list[int]]:
     """Apply removals and renames. Returns the unfinished files, with the items that each has."""
-    changes = find_changes(root, listing.images, indexed_files(writer.segments), stop)
+    changes = find_changes(root, listing.images, indexed, stop)
     writer.amend(changes.outdated, changes.updated)
+    writer.sets = listing.sets
     writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {
         path: skip
         for path, skip in writer.skipped.items()
@@ -166,6 +182,7 @@ def _snapshot(
         writer.recipe,
         writer.recipe.digests(),
         notices=tuple(notices),
+        sets=writer.sets,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from napari_bpt_retrieval.engine.images import FileSet
 from napari_bpt_retrieval.engine.index.listing import Listed
 from napari_bpt_retrieval.engine.index.records import FileRecord, Fingerprint, take_digest
 from napari_bpt_retrieval.engine.index.segment import Segment
@@ -36,6 +37,14 @@ def indexed_files(segments: Iterable[Segment]) -> dict[str, IndexedFile]:
     return files
 
 
+def as_listed(indexed: Mapping[str, IndexedFile], sets: Mapping[str, FileSet]) -> dict[str, Listed]:
+    """The indexed images as they were listed then, without their segmentations."""
+    return {
+        path: Listed(file.record.image.stamp, file_set=sets.get(path))
+        for path, file in indexed.items()
+    }
+
+
 def find_changes(
     folder: Path,
     listed: Mapping[str, Listed],
@@ -58,7 +67,7 @@ def find_changes(
         if path in kept or now.stamp.size not in lost_sizes:
             continue
         try:
-            record = take_record(path, folder / path, now, stop)
+            record = take_record(path, now.image(folder, path), now, stop)
         except OSError:
             continue  # indexing it will report why
         if same := lost[_content(record)]:
@@ -69,7 +78,7 @@ def find_changes(
 
 
 def take_record(
-    path: str, file: Path, listed: Listed, stop: threading.Event | None = None
+    path: str, file: Path | FileSet, listed: Listed, stop: threading.Event | None = None
 ) -> FileRecord:
     image = Fingerprint(listed.stamp, take_digest(file, stop))
     if listed.segmentation is None:

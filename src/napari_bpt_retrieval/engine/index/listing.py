@@ -1,38 +1,53 @@
-"""Which images a folder holds, and which segmentation belongs to each."""
+"""Which images a folder holds, which files make each, and which segmentation belongs to it."""
 
 import os
 import posixpath
 import stat
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
-from napari_bpt_retrieval.engine.images import is_image
+from napari_bpt_retrieval.engine.errors import SettingsError, check_stop
+from napari_bpt_retrieval.engine.images import (
+    ZARR_MARKERS,
+    FileSet,
+    Grouper,
+    is_image,
+    is_zarr,
+    name_parts,
+    zarr_images,
+)
+from napari_bpt_retrieval.engine.index.leftovers import field_key, image_key, leftovers
 from napari_bpt_retrieval.engine.index.location import absolute
-from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, take_stamp
+from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, summed, take_stamp
+from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 EXPORT_MARKER = ".bpt-export"
-CELLPOSE_SUFFIX = "_cp_masks"
-SEGMENTATION_SUFFIXES = (CELLPOSE_SUFFIX, "_masks", "_mask", "_labels", "_label")
+SEGMENTATION_SUFFIXES = ("_cp_masks", "_masks", "_mask", "_labels", "_label")
 
 # Thumbnails and deleted files that archivers, network drives and Windows keep in plain sight.
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "#snapshot", "$RECYCLE.BIN"})
 
 
 class Listed(NamedTuple):
-    """An image file as it is now."""
+    """An image as it is now: a file, or a set of files."""
 
     stamp: Stamp
     segmentation: Path | None = None
     segmentation_stamp: Stamp = NO_FILE.stamp
+    file_set: FileSet | None = None
 
     @property
     def stamps(self) -> tuple[int, ...]:
         return *self.stamp, *self.segmentation_stamp
+
+    def image(self, folder: Path, path: str) -> Path | FileSet:
+        """What to open, stamp or digest."""
+        return self.file_set.under(folder) if self.file_set else folder / path
 
 
 @dataclass
@@ -42,16 +57,24 @@ class Listing:
     images: dict[str, Listed] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def sets(self) -> dict[str, FileSet]:
+        return {path: each.file_set for path, each in self.images.items() if each.file_set}
 
-def list_images(
-    folder: Path, segmentations: str | None, stop: threading.Event | None = None
+    def skip(self, reasons: Mapping[str, str]) -> None:
+        self.skipped |= reasons
+        self.images = {path: each for path, each in self.images.items() if path not in reasons}
+
+
+def list_files(
+    folder: Path, settings: IndexSettings, stop: threading.Event | None = None
 ) -> Listing:
-    """The images in `folder` and below it. `segmentations` is absolute, or relative to it."""
-    if segmentations is None:
+    """The image files in `folder` and below it, each on its own. `grouped` joins them."""
+    if settings.segmentations is None:
         listing = _walk(folder, None, stop)
-        _skip_cellpose_output(listing)
+        listing.skip(leftovers(listing.images, settings.grouping))
         return listing
-    label_folder = absolute(folder / segmentations)
+    label_folder = absolute(folder / settings.segmentations)
     if not label_folder.is_dir():
         raise SettingsError(f"The segmentations folder {label_folder} does not exist.")
     listing = _walk(folder, label_folder, stop)
@@ -60,20 +83,104 @@ def list_images(
         listing.images = {path: each for path, each in listing.images.items() if path not in labels}
     else:
         labels = _walk(label_folder, folder, stop).images
-    _skip_cellpose_output(listing)
-    _pair(listing, label_folder, labels)
+    listing.skip(leftovers(listing.images, settings.grouping))
+    _pair(listing, label_folder, labels, settings.grouping)
     return listing
+
+
+def grouped(
+    files: Listing,
+    folder: Path,
+    settings: IndexSettings,
+    indexed: Mapping[str, Listed] | None = None,
+    stop: threading.Event | None = None,
+) -> Listing:
+    """The listing with the files of one image as one entry, under the path of the first.
+
+    `indexed` holds the images as they were indexed. Those that are unchanged need not be opened.
+    """
+    as_before = _Unchanged(folder, files, indexed or {}).set_of
+    grouper = Grouper(folder, settings.grouping, settings.axes, as_before, stop)
+    found = grouper.group(files.images, _segmented_slices(files, settings.grouping))
+    listing = Listing(dict(files.images), dict(files.skipped))
+    listing.skip(found.skipped)
+    for path, file_set in found.sets.items():
+        members = [listing.images.pop(file) for file in file_set.files if file in files.images]
+        segmented = next((each for each in members if each.segmentation), members[0])
+        stamp = _set_stamp(folder, files, file_set)
+        listing.images[path] = segmented._replace(stamp=stamp, file_set=file_set)
+    return listing
+
+
+def grouping_notices(
+    folder: Path, sets: Mapping[str, FileSet], before: Mapping[str, FileSet]
+) -> list[str]:
+    """What to say of the images of several files that are not among those `before`."""
+    new = {path: each for path, each in sets.items() if each.files[1:] and each != before.get(path)}
+    if not new:
+        return []
+    first, files = min(new), [file for each in new.values() for file in each.files]
+    missing = [file for file in files if not (folder / file).exists()]
+    notices = [
+        f"{len(files) - len(missing):,} files are read as {len(new):,} image(s). "
+        f"{first} stands for {new[first].summary()}."
+    ]
+    if missing:
+        notices.append(
+            f"{len(missing):,} file(s) that their metadata names are missing, such as "
+            f"{missing[0]}. The planes that need them are left out."
+        )
+    return notices
+
+
+class _Unchanged:
+    """Tells how a file was grouped when it was indexed, if no file of its image has changed."""
+
+    def __init__(self, folder: Path, files: Listing, indexed: Mapping[str, Listed]) -> None:
+        self._files, self._indexed = files, indexed
+        self._sets = {
+            file: each.file_set
+            for each in indexed.values()
+            if each.file_set and each.stamp == _set_stamp(folder, files, each.file_set)
+            for file in each.file_set.files
+        }
+
+    def set_of(self, path: str) -> FileSet | None:
+        before = self._indexed.get(path)
+        if before and not before.file_set and before.stamp == self._files.images[path].stamp:
+            return FileSet((path,))
+        return self._sets.get(path)
+
+
+def _set_stamp(folder: Path, files: Listing, file_set: FileSet) -> Stamp:
+    """The same as `take_stamp` gives, without a second `stat` of the files that are listed."""
+    members = (*file_set.files, *file_set.sidecars)
+    stamps = [files.images[file].stamp for file in members if file in files.images]
+    if unlisted := tuple(file for file in members if file not in files.images):
+        stamps.append(take_stamp(FileSet(unlisted, folder=folder)))
+    return summed(stamps)
+
+
+def _segmented_slices(files: Listing, grouping: str | None) -> set[str]:
+    """Slices that have a segmentation each. They stay apart, since each has its own numbers."""
+    by_field: defaultdict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
+    for path, listed in files.images.items():
+        if listed.segmentation and (parts := name_parts(path, grouping)):
+            by_field[parts.field, parts.channel][path] = listed.segmentation
+    return {path for own in by_field.values() if len(set(own.values())) > 1 for path in own}
 
 
 def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Listing:
     listing = Listing()
+    if is_zarr(root):
+        listing.images = {path: Listed(take_stamp(root / path)) for path in zarr_images(root)}
+        return listing
     # A link to a folder above the root would take in the root's neighbours.
     seen = {root, *root.parents, left_out}
     # Links wait until last, so that a folder that can be reached both ways keeps its own name.
     folders, links = deque([(root, "")]), deque[tuple[Path, str]]()
     while folders or links:
-        if stop is not None and stop.is_set():
-            raise StoppedError("Stopped.")
+        check_stop(stop)
         folder, prefix = (folders or links).popleft()
         if prefix and folder in seen:
             continue
@@ -84,14 +191,18 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
         except OSError as error:
             listing.skipped[prefix or "."] = f"The folder cannot be read: {error.strerror}."
             continue
-        if prefix and any(entry.name == EXPORT_MARKER for entry in entries):
+        names = {entry.name for entry in entries}
+        if prefix and EXPORT_MARKER in names:
+            continue
+        if prefix and names & ZARR_MARKERS:
+            listing.images[prefix[:-1]] = Listed(take_stamp(folder))
             continue
         for entry in entries:
             path = prefix + entry.name
             try:
-                if _is_hidden(entry):
+                if _is_hidden(entry) or _is_oif_storage(entry.name, names):
                     continue
-                if is_image(entry.name) and _is_image_entry(entry):
+                if is_image(entry.path) and _is_image_entry(entry):
                     listing.images[path] = Listed(take_stamp(entry.path))
                 elif entry.is_dir():
                     queue = links if entry.is_symlink() else folders
@@ -108,58 +219,44 @@ def _is_hidden(entry: os.DirEntry[str]) -> bool:
     return bool(attributes & stat.FILE_ATTRIBUTE_HIDDEN)
 
 
+def _is_oif_storage(name: str, beside: set[str]) -> bool:
+    """The folder in which an Olympus OIF file keeps its planes."""
+    return name.lower().endswith(".oif.files") and name[: -len(".files")] in beside
+
+
 def _is_image_entry(entry: os.DirEntry[str]) -> bool:
     """False for a pipe, and for an ordinary folder called "holiday.jpg"."""
     mode = entry.stat().st_mode
     return entry.name.lower().endswith(".zarr") if stat.S_ISDIR(mode) else stat.S_ISREG(mode)
 
 
-def _stem(path: str) -> str:
-    return posixpath.splitext(path)[0].casefold()
-
-
 def _suffix(path: str) -> str:
-    stem = _stem(path).removesuffix(".ome")
-    return next((suffix for suffix in SEGMENTATION_SUFFIXES if stem.endswith(suffix)), "")
+    key = image_key(path)
+    return next((suffix for suffix in SEGMENTATION_SUFFIXES if key.endswith(suffix)), "")
 
 
-def _key(path: str, suffix: str = "") -> str:
-    """What an image's path and its segmentation's have in common."""
-    return _stem(path).removesuffix(".ome").removesuffix(suffix).removesuffix(".ome")
+def _pair(
+    listing: Listing, label_folder: Path, labels: dict[str, Listed], grouping: str | None
+) -> None:
+    """Pair by relative path; else by file name, where only one image and one label file have it.
 
-
-def _skip_cellpose_output(listing: Listing) -> None:
-    """Cellpose writes beside the images. A plain `_masks` counts only if its image is there."""
-    suspects = [path for path in listing.images if "_masks" in path or path.endswith("_seg.npy")]
-    keys = set(map(_key, listing.images)) if suspects else set()
-    for path in suspects:
-        suffix = _suffix(path)
-        if path.endswith("_seg.npy"):
-            reason = "This is Cellpose's own pickled format. Save its masks as PNG or TIFF."
-        elif suffix == CELLPOSE_SUFFIX or (suffix and _key(path, suffix) in keys):
-            reason = (
-                "This is a segmentation, not an image. "
-                "To use its objects, give its folder as the segmentations setting."
-            )
-        else:
-            continue
-        del listing.images[path]
-        listing.skipped[path] = reason
-
-
-def _pair(listing: Listing, label_folder: Path, labels: dict[str, Listed]) -> None:
-    """Pair by relative path; else by file name, where only one image and one label file have it."""
-    by_path = {_key(path, _suffix(path)): path for path in labels}
-    by_path |= {_key(path): path for path in labels}
-    label_names, image_names = _by_name(by_path), _by_name(map(_key, listing.images))
-    for path, listed in listing.images.items():
-        key = _key(path)
-        name = posixpath.basename(key)
-        if key not in by_path and len(label_names[name]) == len(image_names[name]) == 1:
-            key = label_names[name][0]
-        if key in by_path:
-            found = by_path[key]
-            listing.images[path] = Listed(listed.stamp, label_folder / found, labels[found].stamp)
+    A label image may be named after a file, or after the whole field that the file is part of.
+    """
+    by_path = {
+        image_key(path).removesuffix(_suffix(path)).removesuffix(".ome"): path for path in labels
+    }
+    by_path |= {image_key(path): path for path in labels}
+    label_names = _by_name(by_path)
+    for key_of in (image_key, partial(field_key, grouping=grouping)):
+        keys = {path: key_of(path) for path in listing.images}
+        image_names = _by_name(set(keys.values()))
+        for path, key in keys.items():
+            name, listed = posixpath.basename(key), listing.images[path]
+            if key not in by_path and len(label_names[name]) == len(image_names[name]) == 1:
+                key = label_names[name][0]
+            if (found := by_path.get(key)) and not listed.segmentation:
+                paired = Listed(listed.stamp, label_folder / found, labels[found].stamp)
+                listing.images[path] = paired
     if listing.images and not any(listed.segmentation for listed in listing.images.values()):
         raise SettingsError(
             f"No label image in {label_folder} is named like an image. For cells.tif, name it "

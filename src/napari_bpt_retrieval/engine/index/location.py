@@ -7,10 +7,10 @@ from pathlib import Path
 
 import platformdirs
 
+from napari_bpt_retrieval.engine.images import is_zarr
 from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, read_manifest
+from napari_bpt_retrieval.engine.index.records import INDEX_DIR_NAME
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
-
-INDEX_DIR_NAME = ".bpt-index"
 
 StrPath = str | os.PathLike[str]
 
@@ -20,10 +20,14 @@ def absolute(path: StrPath) -> Path:
 
 
 def default_index_dirs(folder: Path) -> tuple[Path, Path]:
-    """Inside the folder, and for a read-only folder in the user's cache."""
+    """Inside the folder, and for a read-only folder in the user's cache.
+
+    For a Zarr the cache comes first, since other programs stumble over a stranger in one.
+    """
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     cache = platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False)
-    return folder / INDEX_DIR_NAME, cache / "indexes" / key
+    inside, cached = folder / INDEX_DIR_NAME, cache / "indexes" / key
+    return (cached, inside) if is_zarr(folder) else (inside, cached)
 
 
 def existing_index_dir(folder: Path) -> Path | None:

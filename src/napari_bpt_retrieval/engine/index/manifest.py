@@ -3,12 +3,12 @@
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from napari_bpt_retrieval.engine.errors import NewerFormatError
-from napari_bpt_retrieval.engine.images import Space
+from napari_bpt_retrieval.engine.images import FileSet, Space
 from napari_bpt_retrieval.engine.index.columns import damaged
 from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, stored_path
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
@@ -42,6 +42,7 @@ class Manifest:
     guesses: Mapping[str, str]  # by path: what had to be guessed about the axes
     digests: Mapping[str, str]  # of what made it; see `Recipe.digests`. Format 1 has none
     upgrading: bool = False  # whether it is part of the way through being indexed again
+    sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
 
     def to_bytes(self) -> bytes:
         content = {
@@ -53,6 +54,7 @@ class Manifest:
             "guesses": {stored_path(path): self.guesses[path] for path in sorted(self.guesses)},
             "digests": dict(self.digests),
             "upgrading": self.upgrading,
+            "sets": [self.sets[path].to_json(stored_path) for path in sorted(self.sets)],
         }
         head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
         return json.dumps(head | content).encode()
@@ -71,6 +73,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
             )
         if content.pop("checksum") != _checksum(content):
             raise ValueError("the checksum does not match")
+        sets = [FileSet.from_json(each, local_path) for each in content.get("sets", ())]
         return Manifest(
             folders=tuple(map(local_path, content["folders"])),
             settings=IndexSettings.from_json(_with_paths(content["settings"], local_path)),
@@ -83,6 +86,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
             guesses={local_path(path): guess for path, guess in content["guesses"].items()},
             digests=dict(content["digests"]) if version > 1 else {},
             upgrading=version > 1 and content["upgrading"],
+            sets={each.files[0]: each for each in sets},
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import StoppedError
-from napari_bpt_retrieval.engine.images import Plane, Window
+from napari_bpt_retrieval.engine.images import FileSet, Plane, Window
+
+INDEX_DIR_NAME = ".bpt-index"
 
 _BLOCK_BYTES = 1 << 20
 
@@ -76,6 +78,7 @@ class Item:
     level: int = 0  # above 0, it is there for what the seams of finer tiles cut
     pixel_size: tuple[float, float] | None = None  # in µm
     lacking: tuple[int, ...] = ()  # the places in `Space.names` of channels that its image lacks
+    scene: str = ""  # the well and field, the position or the scene, where the file names it
 
     @property
     def path(self) -> str:
@@ -106,20 +109,30 @@ def local_path(stored: str) -> str:
     return os.fsdecode(stored.encode("utf-8", "surrogateescape"))
 
 
-def take_stamp(path: str | Path) -> Stamp:
-    """The stamp of a file, or of all the files of a folder image such as OME-Zarr."""
-    status = os.stat(path)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
+def take_stamp(image: str | Path | FileSet) -> Stamp:
+    """The stamp of a file, or of all the files of a set or of a folder image such as OME-Zarr."""
+    if isinstance(image, FileSet):
+        return summed(map(take_stamp, _present(image)))
+    status = os.stat(image)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
     if not stat.S_ISDIR(status.st_mode):
         return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    stamps = [take_stamp(part) for part in _parts(Path(path))]
+    return summed(map(take_stamp, _parts(Path(image))))
+
+
+def summed(stamps: Iterable[Stamp]) -> Stamp:
     return Stamp(*(sum(values) for values in zip(NO_FILE.stamp, *stamps, strict=True)))
 
 
-def take_digest(path: Path, stop: threading.Event | None = None) -> str:
-    """A digest of the content of a file, or of a folder image."""
+def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> str:
+    """A digest of the content of a file, of a set of files, or of a folder image."""
     digest = hashlib.sha256()
-    for part in _parts(path) if path.is_dir() else [path]:
-        digest.update(os.fsencode(part.relative_to(path).as_posix()))
+    if isinstance(image, FileSet):
+        # The files' names give the channels theirs, so those are content too.
+        parts = [take_digest(path, stop) for path in _present(image)]
+        digest.update(os.fsencode("/".join([*image.channels, str(image.slices), *parts])))
+        return digest.hexdigest()[:32]
+    for part in _parts(image) if image.is_dir() else [image]:
+        digest.update(os.fsencode(part.relative_to(image).as_posix()))
         with part.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
                 if stop is not None and stop.is_set():
@@ -128,10 +141,14 @@ def take_digest(path: Path, stop: threading.Event | None = None) -> str:
     return digest.hexdigest()[:32]
 
 
+def _present(files: FileSet) -> list[Path]:
+    """Metadata may name files that are not there. If one arrives, the stamp changes."""
+    return [path for path in files.paths if path.exists()]
+
+
 def _parts(folder: Path) -> list[Path]:
-    return sorted(
-        Path(parent, name)
-        for parent, _, names in os.walk(folder)
-        for name in names
-        if name != ".DS_Store"
-    )
+    parts = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != INDEX_DIR_NAME]
+        parts += [Path(parent, name) for name in names if name != ".DS_Store"]
+    return sorted(parts)

@@ -63,6 +63,7 @@ def resume(
     writer.upgrading = previous.upgrading
     writer.skipped.update(previous.skipped)
     writer.guesses.update(previous.guesses)
+    writer.sets = previous.sets
     if len(segments) == len(opened):
         return writer, []
     return writer, ["Part of the index was damaged or missing; its images are indexed again."]

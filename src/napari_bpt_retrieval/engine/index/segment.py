@@ -142,6 +142,11 @@ class Segment:
     def plane(self, index: int) -> tuple[int, ...]:
         return tuple(self.item_array(index, _ITEM + "plane").tolist())
 
+    def scene(self, index: int) -> str:
+        if _ITEM + "scene" not in self.columns.names:  # format 1
+            return ""
+        return self.item_array(index, _ITEM + "scene").tobytes().decode()
+
     def item(self, index: int) -> Item:
         number, file_items = self.numbers[index].tolist()
         height, width = self.array(_ITEM + "pixel_size")[index].tolist()
@@ -158,6 +163,7 @@ class Segment:
             level=int(self.array(_ITEM + "level")[index]),
             pixel_size=(height, width) if height else None,
             lacking=tuple(self.item_array(index, _ITEM + "lacking").tolist()),
+            scene=self.scene(index),
         )
 
     def live_indices(self) -> list[int]:
@@ -228,6 +234,7 @@ def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
         "file": np.frombuffer(json.dumps(item.record.to_json()).encode(), np.uint8),
         "path_key": np.array([_path_key(item.path)], np.uint32),
         "plane": np.array(item.plane, np.int64),
+        "scene": np.frombuffer(item.scene.encode(errors="replace"), np.uint8),
         "window": np.array([item.window], np.int64),
         "image_shape": np.array([item.image_shape], np.int64),
         "working_shape": np.array([item.working_shape], np.int64),

@@ -8,7 +8,12 @@ from os import fspath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import PlaneInfo, checked_axes, smallest_object_for
+from napari_bpt_retrieval.engine.images import (
+    PlaneInfo,
+    checked_axes,
+    checked_grouping,
+    smallest_object_for,
+)
 from napari_bpt_retrieval.engine.recipes import Recipe, builtin_recipe
 
 FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
@@ -52,6 +57,12 @@ class IndexSettings:
     model: str | None = _setting(
         None, "Model", "The learned method's model: a name on the model hub, or a folder."
     )
+    grouping: str | None = _setting(
+        None,
+        "Group files",
+        "Left out, grey files whose names differ only in a channel or a slice are one image. "
+        r"Give off, or a pattern with a channel or z group, such as _c(?P<channel>\d+).",
+    )
 
     def __post_init__(self) -> None:
         if self.smallest_object is not None:
@@ -65,6 +76,8 @@ class IndexSettings:
             object.__setattr__(self, "channels", _checked_channels(self.channels))
         if self.axes is not None:
             object.__setattr__(self, "axes", checked_axes(self.axes))
+        if self.grouping is not None:
+            object.__setattr__(self, "grouping", checked_grouping(self.grouping))
         for name in ("segmentations", "model"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, fspath(getattr(self, name)))

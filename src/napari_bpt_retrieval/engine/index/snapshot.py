@@ -1,17 +1,28 @@
 """An index as a reader sees it: one commit, which later builds leave as it is."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError, OutdatedIndexError
-from napari_bpt_retrieval.engine.images import Plane, Shape, Source, Space, Window, open_source
-from napari_bpt_retrieval.engine.index.changes import find_changes, indexed_files
+from napari_bpt_retrieval.engine.images import (
+    FileSet,
+    Plane,
+    Shape,
+    Source,
+    Space,
+    Window,
+    open_source,
+    with_siblings,
+)
+from napari_bpt_retrieval.engine.index.changes import as_listed, find_changes, indexed_files
 from napari_bpt_retrieval.engine.index.columns import Columns, damaged
-from napari_bpt_retrieval.engine.index.listing import Listing, list_images
+from napari_bpt_retrieval.engine.index.listing import Listing, grouped, list_files
 from napari_bpt_retrieval.engine.index.location import (
     StrPath,
     absolute,
@@ -42,6 +53,7 @@ class IndexInfo:
     unindexed: tuple[str, ...]  # new or partly indexed; the next build takes them in
     skipped: Mapping[str, str]  # path: reason
     guesses: Mapping[str, str]  # path: what was guessed about its axes, and how to settle it
+    groups: Mapping[str, tuple[str, ...]]  # path: the files of an image that has several
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +74,7 @@ class Index:
     digests: Mapping[str, str]
     upgrading: bool = False
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
+    sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
     _file_digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
 
@@ -94,14 +107,46 @@ class Index:
             )
 
     def open_source(self, path: str) -> Source:
-        image = self.arrays[path] if self.folder is None else self.folder / path
-        return open_source(image, self.settings.axes)
+        return open_source(self.stored_image(path), self.settings.axes)
+
+    def stored_image(self, path: str) -> Any:
+        """The file, the set of files or the array that is indexed as `path`."""
+        if self.folder is None:
+            return self.arrays[path]
+        return self.sets[path].under(self.folder) if path in self.sets else self.folder / path
+
+    def image_path(self, file: str) -> str:
+        """The path of the image that a file of the folder is part of."""
+        return self._first_files.get(file, file)
+
+    def whole_image(self, image: Any) -> Any:
+        """A query's image: for one file of several, all of them, as the collection has its own."""
+        if isinstance(image, FileSet) or not isinstance(image, str | os.PathLike):
+            return image
+        path = Path(image).expanduser().absolute()
+        place = absolute(path.parent) / path.name
+        if self.folder is not None and place.is_relative_to(self.folder):
+            file = place.relative_to(self.folder).as_posix()
+            if file in self._first_files:
+                return self.sets[self.image_path(file)].under(self.folder).opened_by(file)
+        siblings = with_siblings(path, self.settings.grouping, self.settings.axes)
+        # Against images of one channel, one channel's file is the whole query.
+        has_channels = isinstance(siblings, FileSet) and siblings.channels
+        return path if has_channels and not self._has_channels else siblings
+
+    @cached_property
+    def _first_files(self) -> dict[str, str]:
+        return {file: path for path, each in self.sets.items() for file in each.files}
+
+    @property
+    def _has_channels(self) -> bool:
+        return len(self.space.layout) > 1 and not self.space.colour
 
     def is_current(self, item: Item) -> bool:
         """Whether the item's file is unchanged: one `stat`, unless it was copied or touched."""
         if self.folder is None:
             return True
-        file, indexed = self.folder / item.path, item.fingerprint
+        file, indexed = self.stored_image(item.path), item.fingerprint
         try:
             stamp = take_stamp(file)
             if stamp == indexed.stamp or stamp.size != indexed.stamp.size:
@@ -151,10 +196,8 @@ class Index:
         whole = {path for path, file in files.items() if len(file.numbers) == file.item_count}
         unindexed: set[str] = set()
         if self.folder is not None:
-            present = self.folder.is_dir()
-            listing = (
-                list_images(self.folder, self.settings.segmentations) if present else Listing()
-            )
+            listing = list_files(self.folder, self.settings) if self.folder.is_dir() else Listing()
+            listing = grouped(listing, self.folder, self.settings, as_listed(files, self.sets))
             changes = find_changes(self.folder, listing.images, files)
             renamed = {path for path, record in changes.updated.items() if record.path != path}
             stale = changes.outdated | renamed
@@ -177,6 +220,11 @@ class Index:
             unindexed=tuple(sorted(unindexed)),
             skipped=self.skipped,
             guesses=self.guesses,
+            groups={
+                path: each.files
+                for path, each in self.sets.items()
+                if path in files and each.files[1:]
+            },
         )
 
 
@@ -209,6 +257,7 @@ def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> I
         recipe_for(manifest.settings),
         manifest.digests,
         manifest.upgrading,
+        sets=manifest.sets,
     )
 
 

@@ -11,7 +11,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from napari_bpt_retrieval.engine import images
-from napari_bpt_retrieval.engine.errors import ImageError, RetrievalError, StoppedError, check_stop
+from napari_bpt_retrieval.engine.errors import (
+    ImageError,
+    MissingExtraError,
+    RetrievalError,
+    StoppedError,
+    check_stop,
+)
 from napari_bpt_retrieval.engine.images import (
     LabelFile,
     Picture,
@@ -39,7 +45,7 @@ class FileJob:
     """Some items of one image file, or of one array."""
 
     path: str
-    image: Any  # a Path if `listed`, else whatever `open_source` takes
+    image: Any  # a Path or a FileSet if `listed`, else whatever `open_source` takes
     listed: Listed | None = None
     numbers: Sequence[int] = ()
     # Shared by the many jobs of a large file; otherwise left to the worker.
@@ -128,6 +134,7 @@ class Tasks:
                     level=tile.level,
                     pixel_size=info.pixel_size,
                     lacking=space.lacking_in(picture),
+                    scene=info.scene,
                 )
                 objects = labels.read(info, tile.window, tile.working_shape) if labels else None
                 place = Place(tile.window, info.shape, smallest, tile.level, info.pixel_size)
@@ -182,7 +189,10 @@ def _attempt(work: Callable[[FileJob], Iterator[Found]], job: FileJob) -> Outcom
         raise
     except RetrievalError as error:
         cause = error.__cause__
-        passing = isinstance(cause, MemoryError) or getattr(cause, "errno", None) is not None
+        passing = (
+            isinstance(cause, MemoryError | MissingExtraError)
+            or getattr(cause, "errno", None) is not None
+        )
         return Outcome(failure=str(error), lasting=isinstance(error, ImageError) and not passing)
     except OSError as error:
         return Outcome(failure=f"The file cannot be read: {error.strerror or error}.")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from napari_bpt_retrieval.engine.images import Space
+from napari_bpt_retrieval.engine.images import FileSet, Space
 from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip
 from napari_bpt_retrieval.engine.index.records import FileRecord, Row
 from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS, Segment
@@ -39,6 +39,7 @@ class Writer:
         self.segments = list(segments)
         self.skipped: dict[str, Skip] = {}
         self.guesses: dict[str, str] = {}
+        self.sets: Mapping[str, FileSet] = {}
         self.committed = sum(segment.image_count for segment in self.segments)
         self._store = store
         self._digests = recipe.digests()
@@ -112,6 +113,7 @@ class Writer:
             self.guesses,
             self._digests,
             self.upgrading,
+            self.sets,
         )
         self._store.publish(manifest)
         self.committed = sum(segment.image_count for segment in self.segments)

@@ -25,6 +25,8 @@ class Hit:
     ----------
     path
         The image's file, relative to the collection's folder.
+    scene
+        The well and field, the position or the scene, where the file names it; else empty.
     plane
         Where in a stack; () for a single image.
     class_name
@@ -52,6 +54,7 @@ class Hit:
         is_example: bool = False,
     ) -> None:
         self._tile, self._explain, self._draw = tile, explain, draw
+        self.scene = tile.record.scene
         self.plane: Plane = tile.record.plane
         self.image_shape: Shape = tile.record.image_shape
         self.class_name, self.distance, self.probability = class_name, distance, probability

@@ -1,6 +1,7 @@
 """The viewer's images: which layers belong together, and what their pixels are."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
-from napari_bpt_retrieval.engine.images import Picture
+from napari_bpt_retrieval.engine.images import Picture, name_parts
 from napari_bpt_retrieval.plugin.layers.placement import free_spot, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
@@ -32,10 +33,11 @@ class ImageLayers:
     def groups(self) -> list[Group]:
         """The images from bottom to top, without the preview."""
         groups: list[Group] = []
+        layers_of = Counter(layer.source.path for layer in self._viewer.layers)
         for layer in self._viewer.layers:
             if not isinstance(layer, Image) or role_of(layer) == "preview":
                 continue
-            if groups and _is_channel_of(layer, groups[-1][0]):
+            if groups and _is_channel_of(layer, groups[-1][0], layers_of):
                 groups[-1] += (layer,)
             else:
                 groups.append((layer,))
@@ -115,13 +117,17 @@ def _is_visible(group: Group) -> bool:
     return any(layer.visible for layer in group)
 
 
-def _is_channel_of(layer: Image, first: Image) -> bool:
-    """napari shows channels as like layers that blend, whichever way they were split."""
+def _is_channel_of(layer: Image, first: Image, layers_of: Counter[str | None]) -> bool:
+    """napari shows channels as like layers that blend, whichever way they were split.
+
+    They come from one file, or from a file each. A file that gives several is a whole image.
+    """
+    paths = {layer.source.path, first.source.path}
     return bool(
         layer.blending in ("additive", "minimum")
         and not (layer.rgb or first.rgb)
         and role_of(layer) == role_of(first)
-        and layer.source.path == first.source.path
+        and (len(paths) == 1 or all(path and layers_of[path] == 1 for path in paths))
         and np.array_equal(layer.level_shapes, first.level_shapes)
         and np.allclose(world_matrix(layer), world_matrix(first))
     )
@@ -140,13 +146,20 @@ def _pixels_of(group: Group) -> LayerPixels:
     return LayerPixels(
         layers=[levels_of(layer) for layer in group],
         rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
-        names=_channel_names([layer.name for layer in group]),
+        names=_channel_names([_title(layer) for layer in group]),
         pixel_size=_pixel_size(first),
         file=Path(source.path).absolute()
         if is_plain_file and isinstance(first.data, np.ndarray)
         else None,
         picture=picture,
     )
+
+
+def _title(layer: Image) -> str:
+    """A layer that is named after one channel's file, such as A01_w2, is that channel."""
+    path = layer.source.path
+    parts = name_parts(Path(path).name) if path and Path(path).name.startswith(layer.name) else None
+    return (parts and parts.channel_name) or str(layer.name)
 
 
 def _pixel_size(layer: Image) -> tuple[float, float] | None:

@@ -9,7 +9,13 @@ import numpy as np
 from napari.components import ViewerModel
 
 from napari_bpt_retrieval.engine.export import LABEL_COLOURS
-from napari_bpt_retrieval.engine.images import Picture, open_source, upright, window_around
+from napari_bpt_retrieval.engine.images import (
+    Picture,
+    open_source,
+    upright,
+    window_around,
+    with_siblings,
+)
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
 from napari_bpt_retrieval.plugin.layers.placement import (
     as_arguments,
@@ -55,10 +61,15 @@ class NewQueries:
             self._open_first_image()
 
     def on_file(self, path: Path) -> None:
-        axes = self._session.library.settings.axes
+        settings, index = self._session.library.settings, self._session.library.index
 
         def read() -> Picture:
-            source = open_source(path, axes)
+            whole = (
+                index.whole_image(path)
+                if index
+                else with_siblings(path, settings.grouping, settings.axes)
+            )
+            source = open_source(whole, settings.axes)
             middle = source.planes[len(source.planes) // 2]
             window = window_around((0, 0, *middle.shape), middle.shape, LONGEST_EXCERPT)
             return source.read(middle.plane, window)

@@ -46,7 +46,7 @@ class LayerSource:
 
     def plane_at(self, position: Position) -> Plane:
         if not self.sliders or not self.fits:
-            return self.source.planes[0].plane
+            return self.source.home_plane or self.source.planes[0].plane
         number = np.ravel_multi_index(position, self.sliders, mode="clip")
         return self.source.planes[int(number)].plane
 

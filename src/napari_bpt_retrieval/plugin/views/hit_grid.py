@@ -122,6 +122,7 @@ class _Rows(QAbstractListModel):
 
 def caption(hit: Hit) -> str:
     plane = f" [{', '.join(map(str, hit.plane))}]" if hit.plane else ""
+    plane = f" {hit.scene}".rstrip() + plane
     missing = ", ".join(map(str, missing_labels(hit)))
     return f"{hit.path.as_posix()}{plane} · {hit.distance:.3f}" + (
         f" · lacks {missing}" * bool(missing)

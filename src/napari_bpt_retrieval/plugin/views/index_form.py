@@ -4,14 +4,15 @@ from functools import partial
 
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
-from qtpy.QtCore import QRegularExpression
+from qtpy.QtCore import QRegularExpression, Qt
 from qtpy.QtGui import QRegularExpressionValidator
-from qtpy.QtWidgets import QLabel
+from qtpy.QtWidgets import QLabel, QSizePolicy
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import checked_axes
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
+from napari_bpt_retrieval.plugin.model.grouping_preview import GroupingPreview
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form
 from napari_bpt_retrieval.plugin.views.parts import button, described
@@ -45,6 +46,7 @@ class IndexForm(Form):
             ("model", LineEdit(**describe("model"))),
         ):
             self.add_row(self.tie(name, widget, partial(self._text, name), None))
+        self._add_grouping(session)
         self._segmentations = FileEdit(
             mode=FileDialogMode.EXISTING_DIRECTORY, **describe("segmentations")
         )
@@ -61,11 +63,33 @@ class IndexForm(Form):
         self.tie("per_image_scaling", scaling, lambda: library.settings.per_image_scaling, None)
         self.add_wide(scaling.native)
         self._shown: IndexSettings | None = None
+        self._previewed: tuple[object, ...] = ()
 
     def refresh(self) -> None:
         if self._shown != self._library.settings:  # else the user's unapplied edits would go
             self._shown = self._library.settings
             super().refresh()
+        self._preview_grouping()
+
+    def _add_grouping(self, session: Session) -> None:
+        pattern = LineEdit(**describe("grouping"))
+        pattern.native.setPlaceholderText("automatic")
+        self.add_row(self.tie("grouping", pattern, partial(self._text, "grouping"), None))
+        self.grouping_text = QLabel()
+        self.grouping_text.setTextFormat(Qt.TextFormat.PlainText)
+        self.grouping_text.setWordWrap(True)
+        # A long file name must not widen the dock.
+        self.grouping_text.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.add_wide(self.grouping_text)
+        self._preview = GroupingPreview(session.jobs, self.grouping_text.setText)
+        self.destroyed.connect(self._preview.cancel)
+        pattern.changed.connect(self._preview_grouping)
+
+    def _preview_grouping(self) -> None:
+        library, grouping = self._library, self.widgets["grouping"].value.strip() or None
+        if (asked := (library.folder, library.settings, grouping)) != self._previewed:
+            self._previewed = asked
+            self._preview.start(*asked)
 
     def _text(self, name: str) -> str:
         return str(getattr(self._library.settings, name) or "")
@@ -86,6 +110,7 @@ class IndexForm(Form):
                 channels=chosen if ticks else self._library.settings.channels,
                 axes=checked_axes(value["axes"].strip()) if value["axes"].strip() else None,
                 per_image_scaling=value["per_image_scaling"],
+                grouping=value["grouping"].strip() or None,
                 segmentations=value["segmentations"].strip() or None,
                 model=(value["method"] == "learned" and value["model"].strip()) or None,
             )

@@ -81,8 +81,10 @@ class QueryImage:
         self._index, self._read_paint = index, read_paint or QueryImage.guessed_readings
         self._settings = index.settings if index else IndexSettings()
         self.recipe = index.recipe if index else self._settings.recipe()
-        self.source = images.open_source(image, self._settings.axes)
-        self.plane = tuple(plane)
+        self.source = images.open_source(
+            index.whole_image(image) if index else image, self._settings.axes
+        )
+        self.plane = tuple(plane) or self.source.home_plane
         self.shape = self.source.info(self.plane).shape
         self.smallest = self._settings.smallest_in(self.source.info(self.plane))
         for segment in index.segments if index else ():
@@ -201,7 +203,9 @@ class Example:
         if isinstance(image, QueryImage):
             return cls(image, np.array(query_labels(labels)))
         axes = index.settings.axes if index else None
-        source, plane, painted = images.read_example(image, labels, axes)
+        source, plane, painted = images.read_example(
+            index.whole_image(image) if index else image, labels, axes
+        )
         # A copy, because the caller may paint on while results still refer to this.
         opened = QueryImage(source, plane, index)
         return cls(opened, Mask.around(painted).within((0, 0, *opened.shape)))

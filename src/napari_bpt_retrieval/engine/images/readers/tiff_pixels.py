@@ -1,7 +1,9 @@
 """Reading a window of a TIFF, decoding only the strips or tiles under it."""
 
+import contextlib
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,48 +18,48 @@ from napari_bpt_retrieval.engine.images.raster import (
     Sliceable,
     check_size,
 )
+from napari_bpt_retrieval.engine.images.readers.lazy import WatchedFile
 
 _CACHE_BYTES = 128 * 2**20  # holds the strips under one row of tiles
 _CURE = "save it as a tiled TIFF"
 
 
-def series_data(path: Path, series: Any, *, by_window: bool) -> Sliceable:
+def series_data(series: Any, *, by_window: bool) -> Sliceable:
     """A tifffile series as an array that reads on demand and holds no file open in between."""
     page = series.keyframe
-    if series.dataoffset is not None:
-        if series.dataoffset + series.nbytes > series.parent.filehandle.size:
+    if not series.is_multifile and series.dataoffset is not None:
+        handle = page.parent.filehandle
+        if series.dataoffset + series.nbytes > handle.size:
             raise ImageError("it is cut off")
-        dtype = series.dtype.newbyteorder(series.parent.byteorder)
-        return MappedFile(path, series.dataoffset, series.shape, dtype)
+        dtype = series.dtype.newbyteorder(page.parent.byteorder)
+        return MappedFile(Path(handle.path), series.dataoffset, series.shape, dtype)
     if by_window and page.imagedepth == 1 and series.shape[-page.ndim :] == page.shape:
         check_size(_segment_shape(page), MAX_DECODED_PIXELS, _CURE)
-        return _SegmentedSeries(path, series)
+        return _SegmentedSeries(series)
     check_size((series.size // series.shape[-1], series.shape[-1]), MAX_DECODED_PIXELS, _CURE)
-    return _WholeSeries(path, series)
+    return _WholeSeries(series)
 
 
 class _Series:
-    def __init__(self, path: Path, series: Any) -> None:
+    def __init__(self, series: Any) -> None:
         self.shape, self.dtype = tuple(series.shape), series.dtype
-        self._path, self._series = path, series
-        self._version = self._current_version()
+        self._series = series
+        pages = series.pages if series.is_multifile else [series.keyframe]
+        paths = {page.parent.filehandle.path for page in pages if page is not None}
+        self._files = {path: WatchedFile(Path(path)) for path in paths}
 
-    def __getitem__(self, key: Key) -> NDArray[Any]:
-        if self._current_version() != self._version:  # its offsets would point at anything
-            raise ImageError("it has changed since it was opened")
-        handle = self._series.parent.filehandle
+    @contextlib.contextmanager
+    def _opened(self, page: Any) -> Iterator[None]:
+        """Open the file that holds `page`."""
+        handle = page.parent.filehandle
+        self._files[handle.path].check()
+        was_closed = handle.closed
         handle.open()
         try:
-            return self._read(key)
+            yield
         finally:
-            handle.close()
-
-    def _read(self, key: Key) -> NDArray[Any]:
-        raise NotImplementedError
-
-    def _current_version(self) -> tuple[int, int]:
-        status = self._path.stat()
-        return status.st_size, status.st_mtime_ns
+            if was_closed:
+                handle.close()
 
 
 class _WholeSeries(_Series):
@@ -65,19 +67,20 @@ class _WholeSeries(_Series):
 
     _pixels: NDArray[Any] | None = None
 
-    def _read(self, key: Key) -> NDArray[Any]:
-        if self._pixels is None:
-            self._pixels = np.asarray(self._series.asarray(maxworkers=1))
+    def __getitem__(self, key: Key) -> NDArray[Any]:
+        with self._opened(self._series.keyframe):
+            if self._pixels is None:
+                self._pixels = np.asarray(self._series.asarray(maxworkers=1))
         return self._pixels[key]
 
 
 class _SegmentedSeries(_Series):
-    def __init__(self, path: Path, series: Any) -> None:
-        super().__init__(path, series)
+    def __init__(self, series: Any) -> None:
+        super().__init__(series)
         self._segments: dict[tuple[int, int], NDArray[Any]] = {}  # oldest first
         self._cached_bytes = 0
 
-    def _read(self, key: Key) -> NDArray[Any]:
+    def __getitem__(self, key: Key) -> NDArray[Any]:
         page = self._series.keyframe
         split = len(self.shape) - page.ndim
         numbers = np.arange(math.prod(self.shape[:split])).reshape(self.shape[:split])[key[:split]]
@@ -94,22 +97,24 @@ class _SegmentedSeries(_Series):
         """Part of a page, as (separate samples, rows, columns, interleaved samples)."""
         page = self._series.keyframe
         separate, _, length, width, interleaved = page.shaped
-        window = np.zeros((separate, len(rows), len(columns), interleaved), self.dtype)
+        window = np.full((separate, len(rows), len(columns), interleaved), page.nodata, self.dtype)
         height, breadth = _segment_shape(page)
         down, across = math.ceil(length / height), math.ceil(width / breadth)
-        stored = self._series[number]
+        with self._opened(page):  # tifffile may have yet to read the page's tags
+            stored = self._series[number]
         if stored is None:  # OME files may leave planes out
             return window
-        for sample, i, j in itertools.product(
-            range(separate),
-            range(rows.start // height, math.ceil(rows.stop / height)),
-            range(columns.start // breadth, math.ceil(columns.stop / breadth)),
-        ):
-            segment = self._segment(stored, number, (sample * down + i) * across + j)
-            if segment is not None:
-                to_rows, from_rows = _overlap(rows, i * height, height)
-                to_columns, from_columns = _overlap(columns, j * breadth, breadth)
-                window[sample, to_rows, to_columns] = segment[0, from_rows, from_columns]
+        with self._opened(stored):
+            for sample, i, j in itertools.product(
+                range(separate),
+                range(rows.start // height, math.ceil(rows.stop / height)),
+                range(columns.start // breadth, math.ceil(columns.stop / breadth)),
+            ):
+                segment = self._segment(stored, number, (sample * down + i) * across + j)
+                if segment is not None:
+                    to_rows, from_rows = _overlap(rows, i * height, height)
+                    to_columns, from_columns = _overlap(columns, j * breadth, breadth)
+                    window[sample, to_rows, to_columns] = segment[0, from_rows, from_columns]
         return window
 
     def _segment(self, stored: Any, number: int, index: int) -> NDArray[Any] | None:
@@ -117,7 +122,7 @@ class _SegmentedSeries(_Series):
             size = stored.databytecounts[index]
             if size == 0:  # a sparse file
                 return None
-            handle = self._series.parent.filehandle
+            handle = stored.parent.filehandle
             handle.seek(stored.dataoffsets[index])
             data = handle.read(size)
             if len(data) < size:

@@ -1,4 +1,4 @@
-"""JPEG, PNG, WebP, BMP and GIF files, which decode whole."""
+"""JPEG, PNG, WebP, AVIF, BMP and GIF files, which decode whole."""
 
 import contextlib
 import io
@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import (
+    AvifImagePlugin,
     BmpImagePlugin,
     ExifTags,
     GifImagePlugin,
@@ -29,6 +30,7 @@ _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
     GifImagePlugin.GifImageFile,
     BmpImagePlugin.BmpImageFile,
     WebPImagePlugin.WebPImageFile,
+    AvifImagePlugin.AvifImageFile,
 )
 _JPEG_REDUCTIONS = (2, 4, 8)
 
@@ -41,10 +43,10 @@ def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
         if accepts is not None and accepts(prefix):
             file.seek(0)
             return kind(file)
-    raise ImageError("it is not a JPEG, PNG, WebP, BMP or GIF image")
+    raise ImageError("it is not a JPEG, PNG, WebP, AVIF, BMP or GIF image")
 
 
-def pillow_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with path.open("rb") as file:
         header = open_header(file)
         check_size((header.height, header.width), MAX_DECODED_PIXELS, "save it as a tiled TIFF")

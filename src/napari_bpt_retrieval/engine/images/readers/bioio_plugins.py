@@ -1,0 +1,37 @@
+"""Any format for which the user has installed a bioio plugin."""
+
+from pathlib import Path
+
+import bioio
+import bioio.plugins
+
+from napari_bpt_retrieval.engine.images.arrays import stated_raster
+from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.previews import is_extra
+
+
+def suffixes() -> list[str]:
+    """What the installed plugins say that they read."""
+    return list(bioio.plugins.get_plugins(use_cache=True))
+
+
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    # BioImage itself would drop every axis but T, C and Z without a word.
+    reader = bioio.BioImage(path).reader
+    scenes = [scene for scene in reader.scenes if not is_extra(scene)] or reader.scenes
+    found = []
+    for scene in scenes:
+        reader.set_scene(scene)
+        depth, height, width = reader.physical_pixel_sizes
+        names = [str(name) for name in reader.channel_names or ()]
+        metadata = Metadata(
+            pixel_size(height, width, "µm"),
+            micrometres(depth, "µm"),
+            names,
+            scene if len(scenes) > 1 else "",
+        )
+        raster = stated_raster([reader.dask_data], reader.dims.order, setting)
+        found.append(metadata.applied_to(raster))
+    return found

@@ -1,0 +1,40 @@
+"""NIfTI. Its first axis is x, so a plane has the second axis down and the first across."""
+
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.arrays import stated_raster
+from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Raster, check_size
+from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+
+
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    watched = WatchedFile(path)
+    image: Any = nibabel.load(path, mmap=False)
+    stored, shape = image.dataobj, image.shape[::-1]
+    if not 2 <= len(shape) <= 5:
+        raise ImageError(f"an array of shape {image.shape} is not an image")
+    check_size(shape[-2:], MAX_DECODED_PIXELS, "save it as a tiled TIFF")
+    samples = [len(stored.dtype.names)] if stored.dtype.names else []  # RGB is a record
+
+    def decode(index: Index) -> NDArray[Any]:
+        watched.check()
+        frame: NDArray[Any] = stored[(slice(None), slice(None), *index[::-1])].T
+        return structured_to_unstructured(frame) if samples else frame
+
+    is_scaled = (stored.slope, stored.inter) != (1, 0)
+    dtype = np.uint8 if samples else np.float32 if is_scaled else stored.dtype
+    data = WholeFrames([*shape, *samples], dtype, len(shape) - 2, decode)
+    axes = "CTZYX"[-len(shape) :] + "S" * len(samples)
+    width, height, depth = (*image.header.get_zooms(), 0)[:3]
+    unit = image.header.get_xyzt_units()[0]
+    metadata = Metadata(pixel_size(height, width, unit), micrometres(depth, unit))
+    return [metadata.applied_to(stated_raster([data], axes, setting))]

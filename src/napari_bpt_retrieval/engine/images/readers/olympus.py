@@ -1,0 +1,56 @@
+"""Olympus FluoView OIB, and OIF with its folder. Both hold a TIFF for each plane."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import oiffile
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.arrays import stated_raster
+from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+
+
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    watched = WatchedFile(path)
+    with oiffile.OifFile(path) as file:
+        if not file.series:
+            raise ImageError("it holds no image")
+        planes = file.series[0]  # any others are reference images
+        names = dict(zip(map(tuple, planes.indices), planes, strict=True))
+        first = file.asarray(planes[0])  # one plane, since a region of interest alters the size
+        metadata = _metadata(file.mainfile)
+    if len(names) < np.prod(planes.shape):
+        raise ImageError("some of its planes are missing")
+
+    def decode(index: Index) -> NDArray[Any]:
+        watched.check()
+        with oiffile.OifFile(path) as file:
+            return file.asarray(names[index])
+
+    data = WholeFrames((*planes.shape, *first.shape), first.dtype, len(planes.shape), decode)
+    axes = planes.axes.upper().replace("L", "E") + "YXS"[: first.ndim]  # L is lambda
+    return [metadata.applied_to(stated_raster([data], axes, setting))]
+
+
+def _metadata(settings: Any) -> Metadata:
+    reference = settings.get("Reference Image Parameter", {})
+    height, width = (
+        micrometres(reference.get(f"{side}ConvertValue"), reference.get(f"{side}Unit"))
+        for side in ("Height", "Width")
+    )
+    z = settings.get("Axis 3 Parameters Common", {})
+    channels: list[Any] = []
+    while (channel := settings.get(f"Channel {len(channels) + 1} Parameters")) is not None:
+        channels.append(channel)
+    dyes = [str(channel.get("DyeName", "")) for channel in channels]
+    names = [
+        str(channel.get("CH Name", "")) if dye in ("", "None", "(null)") else dye
+        for channel, dye in zip(channels, dyes, strict=True)
+    ]
+    depth = micrometres(z.get("Interval"), z.get("PixUnit", "nm"))
+    return Metadata(pixel_size(height, width, "µm"), depth, names)

@@ -1,0 +1,233 @@
+"""Which images a TIFF holds, and what its tags say about their axes and values."""
+
+import contextlib
+import functools
+import struct
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.axes import (
+    ambiguity,
+    colour_doubt,
+    guessed_axes,
+    setting_applies,
+)
+from napari_bpt_retrieval.engine.images.file_sets import FileSet
+from napari_bpt_retrieval.engine.images.orientation import known_orientation
+from napari_bpt_retrieval.engine.images.picture import Plane, full_scale
+from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.readers.ome import (
+    OmeImage,
+    OmeSet,
+    metadata_holders,
+    ome_set,
+)
+from napari_bpt_retrieval.engine.images.readers.previews import without_previews
+from napari_bpt_retrieval.engine.images.readers.tiff_metadata import (
+    NDTIFF_INDEX,
+    ndtiff_files,
+    tiff_metadata,
+)
+from napari_bpt_retrieval.engine.images.readers.tiff_pixels import series_data
+
+_PLAIN_FLAGS = frozenset({"shaped", "uniform", "multipage", "bigtiff", "geotiff", "gdal"})
+_FEWEST_RAMP_STEPS = 128  # half of an 8-bit table, since a display range may flatten the rest
+
+
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    with _opened(path) as (file, ome):
+        pyramids = _pyramids(file)
+        if not pyramids:
+            raise ImageError("it holds no image")
+        if _is_cut_off(file):
+            raise ImageError("it is cut off")
+        full_sized = [levels[0] for levels in pyramids]
+        images = [(ome and ome.image_of(each)) or OmeImage(each.name) for each in full_sized]
+        found = []
+        for number in without_previews(full_sized, [image.name for image in images]):
+            series = full_sized[number]
+            metadata = tiff_metadata(series, images[number].metadata)
+            raster = metadata.applied_to(_raster(pyramids[number], setting, raw))
+            found.append(_with_planes_in_files(raster, series, ome))
+        if not (found := [raster for raster in found if any(True for _ in raster.planes())]):
+            lacking = ome.missing[0] if ome and ome.missing else "another file"
+            raise ImageError(
+                f"it lacks a channel or a slice, which its metadata places in {lacking}"
+            )
+        return found
+
+
+def stated_set(path: Path) -> FileSet:
+    """The files, by name, that this one's metadata joins it with."""
+    with tifffile.TiffFile(path, is_mmstack=False) as file:
+        if file.is_ndtiff:
+            return FileSet(ndtiff_files(path.parent), sidecars=(NDTIFF_INDEX,))
+        xml = file.ome_metadata
+    ome = ome_set(path, xml)
+    return FileSet(ome.files if ome else (path.name,), sidecars=metadata_holders(xml))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[tifffile.TiffFile, OmeSet | None]]:
+    # tifffile would take all of Micro-Manager's positions for one series; its OME-XML parts them.
+    with tifffile.TiffFile(path, is_mmstack=False) as file:
+        ome = ome_set(path, file.ome_metadata)
+        if ome is None:
+            file.is_ome = False
+            # Micro-Manager marks these for ImageJ too, which sees only the pages of one file.
+            if file.is_ndtiff:
+                file.is_imagej = False  # type: ignore[attr-defined]
+            yield file, None
+            return
+    with tifffile.TiffFile(path, is_mmstack=False, omexml=ome.xml) as file:
+        yield file, ome
+
+
+def _is_cut_off(file: tifffile.TiffFile) -> bool:
+    """Whether the last page points to one past the end; tifffile only logs that, and reads on."""
+    handle, layout = file.filehandle, file.tiff
+    handle.seek(file.pages.next_page_offset or 0)
+    pointer = handle.read(layout.offsetsize)
+    return len(pointer) < layout.offsetsize or bool(
+        struct.unpack(layout.offsetformat, pointer)[0] >= handle.size
+    )
+
+
+def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
+    """Each image in the file, with its reduced copies."""
+    pyramids: list[list[Any]] = []
+    for series in file.series:
+        pyramids.append([series])
+        own = pyramids[-1]
+        for level in series.levels[1:]:
+            # tifffile also takes for a level any page that happens to be half the size.
+            page: Any = level.keyframe
+            if page.is_reduced or page.is_subifd or page.is_tiled:
+                own.append(level)
+            else:
+                pyramids.append([level])
+    return pyramids
+
+
+def _raster(levels: list[Any], setting: str | None, raw: bool) -> Raster:
+    series, page = levels[0], levels[0].keyframe
+    guessed = series.kind == "shaped" and series.axes.endswith("QYX") and not raw
+    axes = guessed_axes(series.shape).replace("S", "C") if guessed else series.axes
+    colour, alpha, notice = _samples(series)
+    if setting is not None and setting_applies(setting, axes, series.shape, guessed=guessed):
+        samples = series.shape[setting.index("S")] if "S" in setting else 0
+        if setting != axes or notice:
+            colour, alpha = samples >= 3, samples in (2, 4)
+        axes, notice = setting, None
+    by_window = all(axes.index(axis) == series.axes.index(axis) for axis in "YX")
+    raster = Raster(
+        [series_data(level, by_window=by_window) for level in levels],
+        axes,
+        colour=colour,
+        alpha=alpha,
+        no_data=_no_data(page),
+        orientation=known_orientation(page.tags.valueof("Orientation")),
+        notice=notice or ambiguity(axes, series.shape),
+    )
+    return raster if raw else _with_decoding(raster, series)
+
+
+def _samples(series: Any) -> tuple[bool, bool, str | None]:
+    """Whether a pixel's samples are colours, whether the last is alpha, and any doubt."""
+    page = series.keyframe
+    alpha = len(page.extrasamples) == 1 and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED
+    jpeg = page.compression in (6, 7, 33003, 33005)  # whose decoders turn YCbCr into RGB
+    rgb = page.photometric == PHOTOMETRIC.RGB or (page.photometric == PHOTOMETRIC.YCBCR and jpeg)
+    if not rgb or page.samplesperpixel != 3 + alpha:
+        return False, alpha, None
+    deep, planar = series.dtype != np.uint8, page.axes == "SYX"
+    if deep and series.parent.is_imagej:  # its colour images are always 8-bit
+        return False, False, None
+    if series.kind == "shaped" and (deep or planar):
+        # tifffile tags any axis of length 3 or 4 as colours unless it is told otherwise.
+        colour = deep + planar + alpha == 1
+        return colour, False, colour_doubt(series.axes, read_as_colour=colour)
+    return True, alpha, None
+
+
+def _no_data(page: Any) -> float | None:
+    """GDAL's tag. tifffile's own `nodata` is 0 where there is none."""
+    try:
+        return float(page.tags.valueof("GDAL_NODATA", "").replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _with_planes_in_files(raster: Raster, series: Any, ome: OmeSet | None) -> Raster:
+    """Note the planes that no file holds, which tifffile fills with zeros, and this file's own."""
+    if series.kind not in ("ome", "ndtiff") or series.ndim == series.keyframe.ndim:
+        return raster
+
+    def planes_where(combine: Any, flags: list[bool]) -> frozenset[Plane]:
+        by_page = np.reshape(flags, series.shape[: -series.keyframe.ndim])
+        others = tuple(set(range(by_page.ndim)) - set(raster.plane_positions))
+        by_plane = combine(by_page, axis=others)
+        return frozenset(plane for plane in raster.planes() if by_plane[plane[: by_plane.ndim]])
+
+    pages = list(series.pages)
+    # A microscope may take a channel in some slices only, but a lost file leaves a plane unusable.
+    absent = planes_where(np.any if ome and ome.missing else np.all, [p is None for p in pages])
+    absent = _whole_stacks(raster, absent, always=bool(ome and ome.missing))
+    own = planes_where(np.any, [p is not None and p.parent is series.parent for p in pages])
+    home = next(iter(own)) if len(own) == 1 and not own & absent else None
+    return replace(raster, absent=absent, home=home)
+
+
+def _whole_stacks(raster: Raster, absent: frozenset[Plane], *, always: bool) -> frozenset[Plane]:
+    """Widen absent slices to their stacks, unless a run was stopped in its only stack."""
+    if not absent or "Z" not in raster.plane_axes:
+        return absent
+    z = raster.plane_axes.index("Z")
+    stack_of = {plane: plane[:z] + plane[z + 1 :] for plane in raster.planes()}
+    broken = {stack_of[plane] for plane in absent}
+    widened = frozenset(plane for plane, stack in stack_of.items() if stack in broken)
+    return widened if always or len(widened) < len(stack_of) else absent
+
+
+def _with_decoding(raster: Raster, series: Any) -> Raster:
+    page = series.keyframe
+    # Where a tag tells of an instrument or of ImageJ, a lookup table only shows measurements.
+    measured = bool(series.parent.flags - _PLAIN_FLAGS)
+    if page.photometric == PHOTOMETRIC.PALETTE and not (measured or _is_ramp(page.colormap)):
+        table = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+        decode = functools.partial(_from_palette, table)
+        return replace(raster, colour=True, decode=decode, decoded_dtype="uint8")
+    if page.photometric == PHOTOMETRIC.SEPARATED and len(raster.names) == 4:
+        return replace(raster, colour=True, decode=_from_inks)
+    # tifffile tags any mask as white-is-zero; a fax or a scanned page means it.
+    is_scan = series.dtype.kind == "b" and series.kind != "shaped"
+    if page.photometric == PHOTOMETRIC.MINISWHITE and is_scan:
+        return replace(raster, decode=np.logical_not)
+    if page.photometric == PHOTOMETRIC.MINISWHITE and series.dtype == np.uint8 and not measured:
+        return replace(raster, negated_from=2**page.bitspersample - 1)
+    return raster
+
+
+def _is_ramp(colormap: NDArray[Any]) -> bool:
+    """Whether a palette only tints or inverts grey: each primary runs one way, in many steps."""
+    steps = np.diff(colormap.astype(np.int32), axis=1)
+    one_way = ((steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)).all()
+    return bool(one_way and steps.any(axis=0).sum() >= _FEWEST_RAMP_STEPS)
+
+
+def _from_palette(table: NDArray[np.uint8], indices: NDArray[Any]) -> NDArray[np.uint8]:
+    return table.take(indices[..., 0], axis=0)
+
+
+def _from_inks(inks: NDArray[Any]) -> NDArray[Any]:
+    white = full_scale(inks.dtype)
+    light = (white - inks[..., :3]) * (white - inks[..., 3:]) / white
+    return np.asarray(light if inks.dtype.kind == "f" else light.round(), inks.dtype)

@@ -1,0 +1,99 @@
+"""Video, as a time series of its frames."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.arrays import stated_raster
+from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
+
+MAX_FRAMES = 20_000
+"""Each frame is indexed as an image, so a stray film would take hours."""
+
+# FFmpeg goes by a file's content, and would follow a playlist to other files and hosts.
+_CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts"
+_ORIENTATIONS = {90: 8, 180: 3, 270: 6}  # from degrees anticlockwise to EXIF
+_FURTHEST_STEP = 32  # frames; decoding up to one that is further ahead takes longer than seeking
+
+
+def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    film = _Film(path)
+    first = film.frame(0)
+    is_grey = first.format.name.startswith("gray")
+    is_deep = first.format.components[0].bits > 8
+    layout = ("gray16le" if is_deep else "gray") if is_grey else "rgb24"
+
+    def decode(index: Index) -> NDArray[Any]:
+        pixels: NDArray[Any] = film.frame(index[0]).to_ndarray(format=layout)
+        return pixels
+
+    shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
+    data = WholeFrames(shape, np.uint16 if is_grey and is_deep else np.uint8, 1, decode)
+    raster = stated_raster([data], "TYX" if is_grey else "TYXS", setting)
+    return [replace(raster, orientation=_ORIENTATIONS.get(round(first.rotation) % 360, 1))]
+
+
+class _Film:
+    """A video's frames by number. Frames build on each other, so it carries on from the last."""
+
+    _frames: Iterator[Any]
+    _next: int  # the number of the frame that `_frames` gives next
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._version = path, WatchedFile(path)
+        self._start()
+        self.times = self._frame_times()
+        # An AVI file numbers its frames as they are stored, not as they are shown.
+        reordered = self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
+        self._seekable = None not in self.times and not reordered
+        if self._seekable:
+            self.times.sort()
+        self._start()
+
+    def frame(self, number: int) -> Any:
+        self._version.check()
+        if self._seekable and not self._next <= number <= self._next + _FURTHEST_STEP:
+            self._container.seek(self.times[number], stream=self._stream)
+            self._frames = self._container.decode(self._stream)
+            for frame in self._frames:
+                if frame.pts == self.times[number]:
+                    self._next = number + 1
+                    return frame
+                if frame.pts is None or frame.pts > self.times[number]:
+                    break
+            self._start()  # some containers seek only roughly
+        elif number < self._next:
+            self._start()
+        for frame in self._frames:
+            self._next += 1
+            if self._next > number:
+                return frame
+        raise ImageError("it is cut off")
+
+    def _start(self) -> None:
+        options = {"format_whitelist": _CONTAINERS}
+        self._container: Any = av.open(WatchedFile(self._path), "r", container_options=options)
+        if not self._container.streams.video:
+            raise ImageError("it holds no video")
+        self._stream = self._container.streams.video[0]
+        self._frames = self._container.decode(self._stream)
+        self._next = 0
+
+    def _frame_times(self) -> list[Any]:
+        """From the packets, undecoded: a header's count is often absent, or wrong after a trim."""
+        times = []
+        for packet in self._container.demux(self._stream):
+            if packet.size and not packet.is_discard:
+                times.append(packet.pts)
+            if len(times) > MAX_FRAMES:
+                raise ImageError(
+                    f"it is too long (the limit is {MAX_FRAMES:,} frames); cut out a shorter part"
+                )
+        return times

@@ -1,0 +1,248 @@
+"""Writers of makers' formats: the libraries' own where there are any, else the bare minimum."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+import tifffile
+
+
+def write_czi(path, scenes, names=(), pixel=0.0, z_step=0.0):
+    """`scenes` has the axes scene, Z, C, Y, X and samples. Lengths are in µm."""
+    czi = pytest.importorskip("pylibCZIrw.czi")  # which has no wheels for Linux on Arm
+
+    with czi.create_czi(str(path)) as file:
+        for scene, z, c in np.ndindex(scenes.shape[:3]):
+            place = (1000 * scene - 30, 7)  # stage coordinates do not start at 0
+            pixels = np.ascontiguousarray(scenes[scene, z, c, ..., ::-1])
+            file.write(pixels, location=place, plane={"Z": z, "C": c}, scene=scene)
+        file.write_metadata(
+            channel_names=dict(enumerate(names)),
+            scale_x=pixel * 1e-6,
+            scale_y=pixel * 1e-6,
+            scale_z=z_step * 1e-6,
+        )
+    return path
+
+
+def write_lif(path, images, dyes, pixel, z_step):
+    """`images` maps names to uint16 arrays with the axes Z, C, Y and X."""
+    elements, blocks = "", b""
+    for number, (name, pixels) in enumerate(images.items()):
+        depth, _, rows, columns = pixels.shape
+        channels = "".join(
+            f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="1" '
+            f'NameOfMeasuredQuantity="" Unit="" LUTName="Gray" IsLUTInverted="0" BitInc="0" '
+            f'BytesInc="{c * pixels.strides[1]}"><ChannelProperty><Key>DyeName</Key>'
+            f"<Value>Leica/{dye}</Value></ChannelProperty></ChannelDescription>"
+            for c, dye in enumerate(dyes)
+        )
+        dimensions = "".join(
+            f'<DimensionDescription DimID="{kind}" NumberOfElements="{count}" Origin="0" Unit="m" '
+            f'Length="{(count - 1) * step * 1e-6}" BitInc="0" BytesInc="{pixels.strides[axis]}"/>'
+            for kind, count, step, axis in [
+                (1, columns, pixel, 3),
+                (2, rows, pixel, 2),
+                (3, depth, z_step, 0),
+            ]
+        )
+        block = f"MemBlock_{number}"
+        elements += (
+            f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
+            f"<Dimensions>{dimensions}</Dimensions></ImageDescription></Image></Data>"
+            f'<Memory Size="{pixels.nbytes}" MemoryBlockID="{block}"/></Element>'
+        )
+        blocks += struct.pack("<IIBQBI", 0x70, 0, 0x2A, pixels.nbytes, 0x2A, len(block))
+        blocks += block.encode("utf-16-le") + pixels.tobytes()
+    xml = (
+        '<LMSDataContainerHeader Version="2"><Element Name="project">'
+        f"<Children>{elements}</Children></Element></LMSDataContainerHeader>"
+    )
+    head = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml))
+    path.write_bytes(head + xml.encode("utf-16-le") + blocks)
+    return path
+
+
+def write_nd2(path, pixels, positions, names, pixel, z_step):
+    """`pixels` is uint16, with the axes position, Z, Y, X and components."""
+    _, depth, rows, columns, components = pixels.shape
+    attributes = {
+        "uiWidth": columns,
+        "uiHeight": rows,
+        "uiWidthBytes": 2 * columns * components,
+        "uiComp": components,
+        "uiBpcInMemory": 16,
+        "uiBpcSignificant": 16,
+        "uiSequenceCount": len(positions) * depth,
+        "uiVirtualComponents": components,
+    }
+    probe = {"pFluorescentProbe": {"m_sName": ""}}
+    planes = {
+        f"a{c}": {"sDescription": name, "uiCompCount": components // len(names), **probe}
+        for c, name in enumerate(names)
+    }
+    picture = {
+        "bCalibrated": pixel is not None,
+        "dCalibration": pixel or 1.0,
+        "sPicturePlanes": {"uiCount": len(names), "sPlaneNew": planes},
+    }
+    stack = {"eType": 4, "uLoopPars": {"uiCount": depth, "dZStep": z_step}}
+    points = {f"p{p}": {"dPosName": name} for p, name in enumerate(positions)}
+    loops = {"eType": 2, "uLoopPars": {"Points": points}, "ppNextLevelEx": {"a": stack}}
+    chunks = {
+        "ImageAttributesLV!": _variant("SLxImageAttributes", attributes),
+        "ImageMetadataSeqLV|0!": _variant("SLxPictureMetadata", picture),
+        "ImageMetadataLV!": _variant("SLxExperiment", loops),
+    }
+    for number, frame in enumerate(pixels.reshape(-1, *pixels.shape[2:])):
+        chunks[f"ImageDataSeq|{number}!"] = bytes(8) + frame.tobytes()  # after a time stamp
+    content = _chunk("ND2 FILE SIGNATURE CHUNK NAME01!", b"Ver3.0".ljust(64, b"\0"), 32)
+    table = b""
+    for name, data in chunks.items():
+        table += name.encode() + struct.pack("<QQ", len(content), len(data))
+        content += _chunk(name, data, 4072)
+    table += b"ND2 CHUNK MAP SIGNATURE 0000001!" + struct.pack("<Q", len(content))
+    path.write_bytes(content + _chunk("ND2 FILEMAP SIGNATURE NAME 0001!", table, 32))
+    return path
+
+
+def _chunk(name, data, name_bytes):
+    head = struct.pack("<IIQ", 0x0ABECEDA, name_bytes, len(data))
+    return head + name.encode().ljust(name_bytes, b"\0") + data
+
+
+def _variant(name, value):
+    def element(name, value):
+        if isinstance(value, dict):
+            inner = "".join(element(*item) for item in value.items())
+            return f'<{name} runtype="CLxListVariant">{inner}</{name}>'
+        kind = {bool: "bool", int: "lx_int32", float: "double", str: "CLxStringW"}[type(value)]
+        return f'<{name} runtype="{kind}" value="{value}"/>'
+
+    return f'<variant version="1.0">{element(name, value)}</variant>'.encode()
+
+
+def write_olympus(path, pixels, dyes, pixel, z_step):
+    """An OIF with its folder, or an OIB. `pixels` has the axes C, Z, Y and X."""
+    sections = {
+        "ProfileSaveInfo": {"Name": '"a"', "Version": '"1.2.6.0"'},
+        "Reference Image Parameter": {
+            **dict.fromkeys(["HeightConvertValue", "WidthConvertValue"], pixel),
+            **dict.fromkeys(["HeightUnit", "WidthUnit"], '"um"'),
+        },
+        "Axis 3 Parameters Common": {"Interval": z_step * 1000, "PixUnit": '"nm"'},
+    }
+    sections |= {f"Channel {c + 1} Parameters": {"DyeName": f'"{d}"'} for c, d in enumerate(dyes)}
+    planes = {}
+    for c, z in np.ndindex(pixels.shape[:2]):
+        tifffile.imwrite(stream := io.BytesIO(), pixels[c, z], metadata=None)
+        planes[f"s_C{c + 1:03}Z{z + 1:03}.tif"] = stream.getvalue()
+    if path.suffix == ".oif":
+        path.write_bytes(_settings(sections))
+        (folder := path.with_suffix(".oif.files")).mkdir()
+        for name, data in planes.items():
+            (folder / name).write_bytes(data)
+        return path
+    files = {"a.oif": _settings(sections), **planes}
+    info = {f"Stream{number:05}": name for number, name in enumerate(files)}
+    streams = {stream: files[name] for stream, name in info.items()}
+    streams["OibInfo.txt"] = _settings({"OibSaveInfo": info | {"MainFileName": "Stream00000"}})
+    path.write_bytes(_compound_file(streams))
+    return path
+
+
+def _settings(sections):
+    lines = []
+    for title, values in sections.items():
+        lines += [f"[{title}]", *(f"{key}={value}" for key, value in values.items())]
+    return "\r\n".join(lines).ljust(2047, "\n").encode("utf-16")
+
+
+def _compound_file(streams):
+    """An OLE file. Each stream fills 8 sectors, the least that needs no mini stream."""
+    end, free = 0xFFFFFFFE, 0xFFFFFFFF
+
+    def entry(name, kind, right, child, start, size):
+        title = (name + "\0").encode("utf-16-le")
+        return struct.pack(
+            "<64sHBBIII36xIQ", title, len(title), kind, 1, free, right, child, start, size
+        )
+
+    def chain(count):
+        table.extend([*range(len(table) + 1, len(table) + count), end])
+
+    table, body = [0xFFFFFFFD], b""
+    directory = entry("Root Entry", 5, free, 1, end, 0)
+    for number, (name, data) in enumerate(streams.items(), 1):
+        right = number + 1 if number < len(streams) else free
+        directory += entry(name, 2, right, free, len(table), 4096)
+        body += data.ljust(4096, b"\0")
+        chain(8)
+    first, sectors = len(table), -(-len(directory) // 512)
+    chain(sectors)
+    head = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H6x10I", 0x3E, 3, 0xFFFE, 9, 6, 0, 1, first, 0, 4096, end, 0, end, 0, 0
+    )
+    allocation = struct.pack(f"<{len(table)}I", *table).ljust(512, b"\xff")
+    return head.ljust(512, b"\xff") + allocation + body + directory.ljust(512 * sectors, b"\0")
+
+
+def write_dicom(path, pixels, photometric="MONOCHROME2", **attributes):
+    import pydicom
+
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
+    dataset.update(attributes)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def write_video(path, frames, codec, layout, rotation=0, **options):
+    import av
+
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=25, options=options)
+        stream.height, stream.width = frames.shape[1:3]
+        stream.pix_fmt = layout
+        if rotation:
+            stream.set_display_rotation(rotation)
+        given = "rgb24" if frames.ndim == 4 else layout
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format=given)))
+        container.mux(stream.encode())
+    return path
+
+
+def write_ome_set(folder, images, names=("DAPI", "GFP"), holder=None):
+    """`images` holds for each OME image its (T, C, Y, X) pixels, and a file's name by (t, c).
+
+    With `holder`, only the file of that name has the metadata, and the others point to it.
+    """
+    pages, described = {}, ""
+    for number, (pixels, file_of) in enumerate(images):
+        times, channels, rows, columns = pixels.shape
+        described += (
+            f'<Image ID="Image:{number}" Name="Pos{number}"><Pixels DimensionOrder="XYCZT" '
+            f'Type="uint16" SizeX="{columns}" SizeY="{rows}" SizeZ="1" SizeC="{channels}" '
+            f'SizeT="{times}" PhysicalSizeX="0.5" PhysicalSizeY="0.5">'
+            + "".join(f'<Channel Name="{name}" SamplesPerPixel="1"/>' for name in names)
+        )
+        for t, c in np.ndindex(times, channels):
+            own = pages.setdefault(name := file_of(t, c), [])
+            described += (
+                f'<TiffData FirstT="{t}" FirstC="{c}" IFD="{len(own)}" PlaneCount="1">'
+                f'<UUID FileName="{name}">urn:uuid:{name}</UUID></TiffData>'
+            )
+            own.append(pixels[t, c])
+        described += "</Pixels></Image>"
+    document = (
+        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{}">{}</OME>'
+    )
+    for name, own in pages.items():
+        inner = described if holder in (None, name) else f'<BinaryOnly MetadataFile="{holder}"/>'
+        options = {"description": document.format(name, inner), "photometric": "minisblack"}
+        tifffile.imwrite(folder / name, np.stack(own), metadata=None, **options)
+    if holder and holder not in pages:
+        (folder / holder).write_text(document.format(holder, described))
