@@ -64,7 +64,7 @@ def write_lif(path, images, dyes, pixel, z_step):
     return path
 
 
-def write_nd2(path, pixels, positions, names, pixel, z_step):
+def write_nd2(path, pixels, positions, names, pixel, z_step, taken=None):
     """`pixels` is uint16, with the axes position, Z, Y, X and components."""
     _, depth, rows, columns, components = pixels.shape
     attributes = {
@@ -74,7 +74,7 @@ def write_nd2(path, pixels, positions, names, pixel, z_step):
         "uiComp": components,
         "uiBpcInMemory": 16,
         "uiBpcSignificant": 16,
-        "uiSequenceCount": len(positions) * depth,
+        "uiSequenceCount": taken or len(positions) * depth,
         "uiVirtualComponents": components,
     }
     probe = {"pFluorescentProbe": {"m_sName": ""}}
@@ -95,7 +95,7 @@ def write_nd2(path, pixels, positions, names, pixel, z_step):
         "ImageMetadataSeqLV|0!": _variant("SLxPictureMetadata", picture),
         "ImageMetadataLV!": _variant("SLxExperiment", loops),
     }
-    for number, frame in enumerate(pixels.reshape(-1, *pixels.shape[2:])):
+    for number, frame in enumerate(pixels.reshape(-1, *pixels.shape[2:])[:taken]):
         chunks[f"ImageDataSeq|{number}!"] = bytes(8) + frame.tobytes()  # after a time stamp
     content = _chunk("ND2 FILE SIGNATURE CHUNK NAME01!", b"Ver3.0".ljust(64, b"\0"), 32)
     table = b""

@@ -62,6 +62,13 @@ def test_a_changed_or_cut_off_file_is_an_image_error(tmp_path, name):
         source.read(source.planes[-1].plane)
 
 
+@pytest.mark.parametrize(("taken", "last"), [(2, (1,)), (3, (2,)), (5, (1, 1))])
+def test_frames_that_a_stopped_run_never_took_are_no_planes(tmp_path, taken, last):
+    path = write_nd2(tmp_path / "a.nd2", np.moveaxis(STACKS, 2, 4), "AB", NAMES, 1.0, 1.0, taken)
+    planes = open_source(path).planes
+    assert (len(planes), planes[-1].plane) == (taken, last)
+
+
 def test_colour_that_is_stored_blue_first_is_read_red_first(tmp_path):
     deep = RGB.astype(np.uint16)
     czi = open_source(write_czi(tmp_path / "a.czi", RGB[None, None, None]))

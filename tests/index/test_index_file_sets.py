@@ -113,8 +113,10 @@ def test_a_field_that_lacks_a_channel_is_skipped_until_it_has_it(plate):
     assert (len(collection), collection.skipped) == (3, {})
 
 
-def test_a_damaged_member_costs_its_field_and_is_named(plate):
-    (plate / "A02_w2.tif").write_bytes(b"junk")
+@pytest.mark.parametrize("bytes_left", [4, 1000])
+def test_a_damaged_member_costs_its_field_and_is_named(plate, bytes_left):
+    path = write(plate / "A02_w2.tif", channel(3), compression="zlib")
+    path.write_bytes(path.read_bytes()[:bytes_left])
     collection = Collection.build(plate)
     assert len(collection) == 1
     assert "Cannot read A02_w2.tif" in collection.skipped["A02_w1.tif"]
@@ -210,6 +212,12 @@ def test_an_ome_set_is_indexed_once_and_follows_its_members(tmp_path, holder):
     collection = Collection.build(tmp_path)
     assert (len(collection), collection.skipped, collection.info().stale) == (2, {}, ())
     assert collection.query_image(tmp_path / "t1c0.ome.tif").plane == (1,)
+
+
+def test_an_ome_set_whose_names_do_not_say_so_is_indexed_once(tmp_path):
+    write_ome_set(tmp_path, [(np.zeros((3, 2, 8, 9), np.uint16), "{}-{}.tif".format)])
+    fill(tmp_path, ["-plain.tif"])
+    assert list(listed(tmp_path).images) == ["-plain.tif", "0-0.tif"]
 
 
 def test_positions_that_share_their_metadata_stay_separate_and_are_named(tmp_path):

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.files import file_rasters
 from napari_bpt_retrieval.engine.images.naming import is_numbered
 from napari_bpt_retrieval.engine.images.picture import default_channel_names
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WindowedFrames
+from napari_bpt_retrieval.engine.images.unreadable import explained
 
 _NAME_LISTS = ("files", "channels", "sidecars")
 
@@ -90,9 +92,14 @@ def grey_layout(rasters: list[Raster]) -> tuple[Any, ...] | None:
     )
 
 
-def joined_raster(files: FileSet, read_header: Callable[[Path], list[Raster]]) -> Raster:
+def joined_raster(files: FileSet, setting: str | None) -> Raster:
     """The image that files joined by name make. Only those of the first slice are opened now."""
     paths, count = files.paths, len(files.channels) or 1
+
+    def read_header(path: Path) -> list[Raster]:
+        with explained(path.name):
+            return file_rasters(path, setting)
+
     layout = grey_layout(read_header(paths[0]))
 
     @functools.lru_cache(maxsize=count)  # a member may keep all its decoded pixels
@@ -105,11 +112,13 @@ def joined_raster(files: FileSet, read_header: Callable[[Path], list[Raster]]) -
 
     def read(level: int, index: Index, key: Key) -> NDArray[Any]:
         *plane, z, channel = index
-        raster = member(z * count + channel)
+        number = z * count + channel
+        raster = member(number)
         rows: Any = range(raster.shape(level)[0])[key[0]]
         columns: Any = range(raster.shape(level)[1])[key[1]]
         window = rows.start, columns.start, rows.stop, columns.stop
-        block = raster.block(tuple(plane), window, level)[..., 0]
+        with explained(paths[number].name):
+            block = raster.block(tuple(plane), window, level)[..., 0]
         return block.astype(dtype, casting="safe", copy=False)
 
     members = [member(number) for number in range(count)]

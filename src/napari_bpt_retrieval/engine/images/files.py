@@ -115,7 +115,7 @@ def is_image(path: str | os.PathLike[str]) -> bool:
 
 
 def is_tiff(path: str | os.PathLike[str]) -> bool:
-    return _format_of(os.fspath(path)) is _TIFF
+    return _READ_BY_SUFFIX.get(os.path.splitext(path)[1].lower()) is _TIFF  # noqa: PTH122
 
 
 def is_zarr(folder: Path) -> bool:

@@ -15,9 +15,10 @@ from napari_bpt_retrieval.engine.errors import ImageError, check_stop
 from napari_bpt_retrieval.engine.images.file_sets import FileSet, grey_layout
 from napari_bpt_retrieval.engine.images.files import is_image, is_tiff
 from napari_bpt_retrieval.engine.images.naming import NameParts, name_parts, natural_order
-from napari_bpt_retrieval.engine.images.source import explained, open_source
+from napari_bpt_retrieval.engine.images.source import open_source
+from napari_bpt_retrieval.engine.images.unreadable import explained
 
-_MAY_SPAN_FILES = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
+_NAMED_AS_IN_A_SET = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
 _CURE = "or set grouping to off to search each file on its own"
 
 Members = dict[str, NameParts]  # by path
@@ -93,13 +94,19 @@ class Grouper:
         return found
 
     def _by_metadata(self, paths: list[str]) -> dict[str, FileSet]:
-        suspects = {path: self.as_before(path) for path in paths if _MAY_SPAN_FILES.search(path)}
+        suspects = {p: self.as_before(p) for p in paths if is_tiff(p) or p.lower().endswith(".oif")}
+        plain = set()  # a TIFF without such metadata speaks for those that are numbered like it
         listed, sets, taken = set(paths), {}, set[str]()
         # New and changed files go first, since they may claim files that stood alone.
         for path in sorted(suspects, key=lambda path: suspects[path] is not None):
             if path in taken:
                 continue
-            stated = suspects[path] or self._stated_set(path)
+            stated, series = suspects[path], _without_numbers(path)
+            if stated is None and (series not in plain or _NAMED_AS_IN_A_SET.search(path)):
+                stated = self._stated_set(path)
+            if stated is None:
+                plain.add(series)
+                continue
             if stated.is_by_name or not taken.isdisjoint(stated.files):
                 continue
             if len(stated.files) > 1 or stated.sidecars:
@@ -108,20 +115,20 @@ class Grouper:
                 taken.update(stated.files)
         return sets
 
-    def _stated_set(self, path: str) -> FileSet:
-        """The file and those that its metadata names. Indexing reports a file that is damaged."""
+    def _stated_set(self, path: str) -> FileSet | None:
+        """The file and those that its metadata names; None if it has no metadata that could."""
         check_stop(self.stop)
-        if path.lower().endswith(".oif"):
-            return FileSet((path,), sidecars=(f"{path}.files",))
-        if is_tiff(path):
-            from napari_bpt_retrieval.engine.images.readers import tiff  # slow to import
+        if not is_tiff(path):
+            return FileSet((path,), sidecars=(f"{path}.files",))  # an OIF
+        from napari_bpt_retrieval.engine.images.readers import tiff  # slow to import
 
-            with contextlib.suppress(ImageError), explained(path):
-                stated = tiff.stated_set(self.folder / path)
-                beside = functools.partial(posixpath.join, posixpath.dirname(path))
-                files = tuple(map(beside, stated.files))
-                if path in files:
-                    return FileSet(files, sidecars=tuple(map(beside, stated.sidecars)))
+        with contextlib.suppress(ImageError), explained(path):  # indexing will report it
+            if (stated := tiff.stated_set(self.folder / path)) is None:
+                return None
+            beside = functools.partial(posixpath.join, posixpath.dirname(path))
+            files = tuple(map(beside, stated.files))
+            if path in files:
+                return FileSet(files, sidecars=tuple(map(beside, stated.sidecars)))
         return FileSet((path,))
 
     def _fit_together(self, candidate: _Field) -> bool:
@@ -230,7 +237,11 @@ class _UsualChannels:
 
 def _experiment(candidate: _Field) -> str:
     """What the names of an experiment's fields share: all but their wells and numbers."""
-    return re.sub(r"[A-Z]?\d+", "#", candidate.parts.field)
+    return _without_numbers(candidate.parts.field)
+
+
+def _without_numbers(path: str) -> str:
+    return re.sub(r"[A-Z]?\d+", "#", path)
 
 
 def _neighbourhood(candidate: _Field) -> tuple[str, int]:

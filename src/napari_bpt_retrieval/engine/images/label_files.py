@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.images.orientation import stored_window, turned
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo, Shape, Window
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
-from napari_bpt_retrieval.engine.images.source import explained
+from napari_bpt_retrieval.engine.images.unreadable import explained
 from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_PIXELS = 2**22

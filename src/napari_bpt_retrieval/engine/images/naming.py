@@ -58,6 +58,8 @@ _Z_PATTERNS = [
         r"(?:^|[\W_]|(?:[\W\d_][acst]|xy)\d+)z(?P<z>\d+)(?=$|[\W_]|(?:[cmt]|xy)\d)",
     )
 ]
+# Any digit in a pattern may be a 5, so one answer serves a whole folder of numbered photographs.
+_ALL_FIVES = str.maketrans("0123456789", "5" * 10)
 _NUMBERED = re.compile(r"(?:[cdw]|ch|channel)[ _-]?\d+", re.IGNORECASE)
 
 
@@ -93,6 +95,17 @@ def name_parts(path: str, grouping: str | None = None) -> NameParts | None:
         return None
     if grouping is not None:
         return _by_users_pattern(path, grouping)
+    if not _has_parts(path.rpartition("/")[2].translate(_ALL_FIVES)):
+        return None
+    return _by_conventions(path)
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_parts(name: str) -> bool:
+    return _by_conventions(name) is not None
+
+
+def _by_conventions(path: str) -> NameParts | None:
     folder, name = posixpath.split(path)
     stem, suffix = posixpath.splitext(name)
     if stem.lower().endswith(".ome"):

@@ -113,6 +113,16 @@ class Raster:
     def planes(self) -> Iterator[Plane]:
         return (plane for plane in np.ndindex(*self.plane_counts) if plane not in self.absent)
 
+    def whole_stacks(self, absent: frozenset[Plane], *, always: bool) -> frozenset[Plane]:
+        """Absent slices widened to their stacks; unless `always`, not if that leaves nothing."""
+        if not absent or "Z" not in self.plane_axes:
+            return absent
+        z = self.plane_axes.index("Z")
+        stack_of = {plane: plane[:z] + plane[z + 1 :] for plane in self.planes()}
+        broken = {stack_of[plane] for plane in absent}
+        widened = frozenset(plane for plane, stack in stack_of.items() if stack in broken)
+        return widened if always or len(widened) < len(stack_of) else absent
+
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""
         kept = {

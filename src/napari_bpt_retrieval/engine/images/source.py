@@ -1,6 +1,5 @@
 """Any image, file or array, as upright 2-D planes that are read a window at a time."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -12,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.arrays import array_raster, picture_raster
 from napari_bpt_retrieval.engine.images.axes import checked_axes
 from napari_bpt_retrieval.engine.images.file_sets import FileSet, joined_raster
@@ -21,6 +20,7 @@ from napari_bpt_retrieval.engine.images.orientation import stored_window, turned
 from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, Shape, Window
 from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
 from napari_bpt_retrieval.engine.images.resampling import AreaAverage
+from napari_bpt_retrieval.engine.images.unreadable import explained
 from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_VALUES = 2**22
@@ -151,8 +151,7 @@ def open_source(image: Any, axes: str | None = None) -> Source:
         path, setting = Path(image).expanduser().absolute(), checked_axes(axes) if axes else None
         with explained(path.name):
             if isinstance(image, FileSet) and image.is_by_name:
-                read_header = functools.partial(_member_rasters, setting)
-                return Source([joined_raster(image, read_header)], path)
+                return Source([joined_raster(image, setting)], path)
             return Source(file_rasters(path, setting), path)
     return array_source([image], axes)
 
@@ -182,35 +181,6 @@ def array_source(
             keeps_single_axes=True,
         )
         return Source([raster])
-
-
-class UnreadableError(ImageError):
-    """The error of one named file."""
-
-    def __str__(self) -> str:
-        return "Cannot read {}: {}.".format(*self.args)
-
-
-@contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Turn whatever a decoder raises into an ImageError that names the image."""
-    try:
-        yield
-    except UnreadableError:
-        raise  # it names one of the image's files already
-    except FileNotFoundError as error:
-        raise UnreadableError(name, "there is no such file. Check the path") from error
-    except (ImageError, MissingExtraError, PermissionError) as error:
-        reason = getattr(error, "strerror", error)
-        raise UnreadableError(name, reason) from error
-    except Exception as error:  # decoders raise almost anything on a damaged file
-        detail = " ".join(str(error).split()) or type(error).__name__
-        raise UnreadableError(name, f"it is damaged, cut off or not an image ({detail})") from error
-
-
-def _member_rasters(setting: str | None, path: Path) -> list[Raster]:
-    with explained(path.name):
-        return file_rasters(path, setting)
 
 
 def _checked_window(window: Window, shape: Shape) -> Window:

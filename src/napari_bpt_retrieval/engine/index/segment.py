@@ -142,11 +142,6 @@ class Segment:
     def plane(self, index: int) -> tuple[int, ...]:
         return tuple(self.item_array(index, _ITEM + "plane").tolist())
 
-    def scene(self, index: int) -> str:
-        if _ITEM + "scene" not in self.columns.names:  # format 1
-            return ""
-        return self.item_array(index, _ITEM + "scene").tobytes().decode()
-
     def item(self, index: int) -> Item:
         number, file_items = self.numbers[index].tolist()
         height, width = self.array(_ITEM + "pixel_size")[index].tolist()
@@ -163,7 +158,7 @@ class Segment:
             level=int(self.array(_ITEM + "level")[index]),
             pixel_size=(height, width) if height else None,
             lacking=tuple(self.item_array(index, _ITEM + "lacking").tolist()),
-            scene=self.scene(index),
+            scene=self.item_array(index, _ITEM + "scene").tobytes().decode(),
         )
 
     def live_indices(self) -> list[int]:

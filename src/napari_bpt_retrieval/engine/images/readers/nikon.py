@@ -1,6 +1,7 @@
 """Nikon ND2. Each stage position is an image of its own."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import nd2
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.arrays import stated_raster
 from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
@@ -28,7 +30,18 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             read = functools.partial(frames.read, position)
             data = WindowedFrames(list(sizes.values()), file.dtype, leading, read)
             raster = stated_raster([data], "".join(sizes), setting)
+            # A run that was stopped early still states all the frames that were planned.
+            planned = np.ndindex(*data.shape[:leading])
+            untaken = {
+                i for i in planned if frames.number(position, i) >= file.attributes.sequenceCount
+            }
+            absent = frozenset(plane for plane in raster.planes() if plane[:leading] in untaken)
+            if len(untaken) == np.prod(data.shape[:leading]):
+                continue
+            raster = replace(raster, absent=raster.whole_stacks(absent, always=False))
             found.append(metadata._replace(scene=names.get(position, "")).applied_to(raster))
+    if not found:
+        raise ImageError("it holds no image")
     return found
 
 
@@ -41,13 +54,16 @@ class _Frames:
         # Blue is stored first, except in the old files that hold JPEG 2000.
         self._blue_first = "S" in file.sizes and not file.is_legacy
 
-    def read(self, position: int, index: Index, key: Key) -> NDArray[Any]:
+    def number(self, position: int, index: Index) -> int:
+        """A frame's place in the order of acquisition."""
         others = iter(index)
         place = [position if axis == "P" else next(others) for axis in self._loops]
-        number = np.ravel_multi_index(place, list(self._loops.values())) if place else 0
+        return int(np.ravel_multi_index(place, list(self._loops.values()))) if place else 0
+
+    def read(self, position: int, index: Index, key: Key) -> NDArray[Any]:
         self._watched.check()
         with self._file:
-            frame = self._file.read_frame(number)
+            frame = self._file.read_frame(self.number(position, index))
             window = np.array((frame[..., ::-1] if self._blue_first else frame)[key])
             del frame  # a view of the mapping, which closes with the file
         return window

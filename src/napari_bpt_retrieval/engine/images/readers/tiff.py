@@ -65,12 +65,14 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         return found
 
 
-def stated_set(path: Path) -> FileSet:
-    """The files, by name, that this one's metadata joins it with."""
+def stated_set(path: Path) -> FileSet | None:
+    """The files, by name, that this one's metadata joins it with; None for a plain TIFF."""
     with tifffile.TiffFile(path, is_mmstack=False) as file:
         if file.is_ndtiff:
             return FileSet(ndtiff_files(path.parent), sidecars=(NDTIFF_INDEX,))
         xml = file.ome_metadata
+    if xml is None:
+        return None
     ome = ome_set(path, xml)
     return FileSet(ome.files if ome else (path.name,), sidecars=metadata_holders(xml))
 
@@ -180,21 +182,10 @@ def _with_planes_in_files(raster: Raster, series: Any, ome: OmeSet | None) -> Ra
     pages = list(series.pages)
     # A microscope may take a channel in some slices only, but a lost file leaves a plane unusable.
     absent = planes_where(np.any if ome and ome.missing else np.all, [p is None for p in pages])
-    absent = _whole_stacks(raster, absent, always=bool(ome and ome.missing))
+    absent = raster.whole_stacks(absent, always=bool(ome and ome.missing))
     own = planes_where(np.any, [p is not None and p.parent is series.parent for p in pages])
     home = next(iter(own)) if len(own) == 1 and not own & absent else None
     return replace(raster, absent=absent, home=home)
-
-
-def _whole_stacks(raster: Raster, absent: frozenset[Plane], *, always: bool) -> frozenset[Plane]:
-    """Widen absent slices to their stacks, unless a run was stopped in its only stack."""
-    if not absent or "Z" not in raster.plane_axes:
-        return absent
-    z = raster.plane_axes.index("Z")
-    stack_of = {plane: plane[:z] + plane[z + 1 :] for plane in raster.planes()}
-    broken = {stack_of[plane] for plane in absent}
-    widened = frozenset(plane for plane, stack in stack_of.items() if stack in broken)
-    return widened if always or len(widened) < len(stack_of) else absent
 
 
 def _with_decoding(raster: Raster, series: Any) -> Raster:

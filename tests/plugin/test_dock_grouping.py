@@ -1,0 +1,45 @@
+"""The dock shows what grouping would do, and takes a file for each channel as one image."""
+
+import tifffile
+from image_files import noise
+from plugin import scenes
+
+from napari_bpt_retrieval.plugin.views.index_form import IndexForm
+
+
+def write_fields(folder, names):
+    folder.mkdir()
+    for seed, name in enumerate(names):
+        tifffile.imwrite(folder / name, noise(40, 50, seed=seed))
+    return folder
+
+
+def test_the_index_form_previews_a_pattern_before_it_is_applied(qtbot, session, tmp_path):
+    folder = write_fields(tmp_path / "cells", ["a_c1.tif", "a_c2.tif", "b_c1.tif"])
+    session.library.choose(folder)
+    scenes.settle(session)
+    qtbot.addWidget(form := IndexForm(session, ()))
+    form.refresh()
+
+    def preview(pattern):
+        form.widgets["grouping"].value = pattern
+        scenes.settle(session)
+        return form.grouping_text.text()
+
+    assert preview("") == "3 files as 3 images."
+    assert "is not valid" in preview("_c(")
+    assert preview(r"_c(?P<channel>\d)").splitlines() == [
+        "3 files as 1 image.",
+        "The first has 2 files as 2 channels (ch1, ch2): a_c1.tif, a_c2.tif",
+        "1 file would be skipped for lack of others.",
+    ]
+    assert session.library.index.image_count == 3
+    form.apply.click()
+    scenes.settle(session)
+    assert session.library.index.image_count == 1
+
+
+def test_a_new_plate_offers_the_channels_of_its_files(session, tmp_path):
+    session.library.choose(write_fields(tmp_path / "plate", ["A01_w1.tif", "A01_w2.tif"]))
+    scenes.settle(session)
+    assert session.library.channels == ("w1", "w2")
