@@ -192,7 +192,7 @@ def test_info_and_index_list_what_is_amiss(run):
     data = json.loads(run("info photos --json").out)
     assert (data["stale"], list(data["skipped"]), data["file_count"]) == (["1.png"], ["cut.jpg"], 5)
     assert data["size_bytes"] >= sum(p.stat().st_size for p in Path("photos").rglob("*.arrow"))
-    assert "1 file changed" in run(QUERY).err
+    assert "3 of 11 images were left out of the counts: 1 changed" in run(QUERY).err
 
 
 @pytest.mark.parametrize(

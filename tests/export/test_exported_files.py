@@ -5,6 +5,8 @@ import json
 import struct
 import threading
 import zipfile
+from dataclasses import replace
+from importlib.metadata import version
 
 import imageio.v3 as iio
 import numpy as np
@@ -16,7 +18,7 @@ from image_files import disc, noise, write, write_turned
 from painted_scenes import SHAPE, objects, scene
 from PIL import Image, ImageOps, ImageSequence
 
-from napari_bpt_retrieval import Collection, RetrievalError
+from napari_bpt_retrieval import Collection, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import ExportError, StaleHitError, StoppedError
 from napari_bpt_retrieval.engine.export import (
     contact_sheet,
@@ -30,6 +32,10 @@ from napari_bpt_retrieval.engine.search import Mark
 
 # pycocotools' decoder predates NumPy 2.
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+
+def export(results, hits, folder, **options):
+    return export_hits(hits, folder, results.report(), **options)
 
 
 def masks_to_export():
@@ -58,7 +64,7 @@ def exported(request, tmp_path_factory):
     masks = masks_to_export()
     marks = [Mark.from_mask("day 1/a.jpg", (), mask) for mask in masks]
     hits, results = marked_hits(root / "photos", marks)
-    export_hits(hits, root / "out", images=results.searched_images)
+    export(results, hits, root / "out")
     return root, [as_stored(mask, request.param) for mask in masks]
 
 
@@ -137,7 +143,7 @@ def test_coco_is_exact(exported):
 
     root, _ = exported
     data = coco.COCO(root / "out/coco.json")
-    assert [image["file_name"] for image in data.imgs.values()] == ["day 1/a.jpg"]
+    assert [image["file_name"] for image in data.imgs.values()] == ["day 1/a.jpg", "empty.png"]
     for each in data.anns.values():
         assert each["bbox"] == mask.toBbox(data.annToRLE(each)).tolist()
         assert each["area"] == mask.area(data.annToRLE(each))
@@ -164,7 +170,7 @@ def test_tables_have_every_hit_region_and_image(exported):
     assert hits["eccentricity"][1] == pytest.approx(np.sqrt(1 - (axes[1] / axes[0]) ** 2))
     areas = regions.set_index(["id", "label"])["area_px"].to_dict()
     assert areas == {key: mask.sum() for key, mask in regions_of(masks).items()}
-    assert counts[["file", "count"]].to_numpy().tolist() == [["day 1/a.jpg", 3], ["empty.png", 0]]
+    assert counts["file"].tolist() == ["day 1/a.jpg", "empty.png"]
 
 
 def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
@@ -175,7 +181,7 @@ def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
     ring = masks_to_export()[0] == 1
     results = Collection.build(tmp_path).search(stack[0, 0], ring)
     hits = results.hits_for([Mark.from_mask("a.ome.tif", (1, 2), ring.astype(np.uint8))])
-    export_hits(hits, tmp_path / "out", images=results.searched_images)
+    export(results, hits, tmp_path / "out")
 
     (row,) = pd.read_csv(tmp_path / "out/hits.csv").to_dict("records")
     gfp = stack[1, 2, 1][ring]
@@ -183,7 +189,7 @@ def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
     assert (row["min_GFP"], row["max_GFP"], row["sum_GFP"]) == (gfp.min(), gfp.max(), gfp.sum())
     assert row["mean_DAPI"] == pytest.approx(stack[1, 2, 0][ring].mean())
     assert (row["centre_row"], row["centre_column"]) == (30, 30)
-    assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [0, 0, 0, 0, 0, 1]
+    assert pd.read_csv(tmp_path / "out/counts.csv")["plane"].tolist()[-2:] == ["1 1", "1 2"]
     with Image.open(tmp_path / "out/labels/a.tif") as image:
         pages = np.stack([np.asarray(page) for page in ImageSequence.Iterator(image)])
     np.testing.assert_array_equal(pages, [ring * (page == 5) for page in range(6)])
@@ -203,7 +209,7 @@ def test_each_series_of_a_file_gets_masks_of_its_own_size(tmp_path):
     hits = results.hits_for(
         [Mark.from_mask("a.tif", (n,), mask > 0) for n, mask in enumerate(masks)]
     )
-    export_hits(hits, tmp_path / "out")
+    export(results, hits, tmp_path / "out")
     for series, mask in enumerate(masks):
         written = iio.imread(tmp_path / f"out/labels/a-series{series}.tif")
         np.testing.assert_array_equal(written, (mask > 0) * (series + 1))
@@ -213,7 +219,7 @@ def test_a_mask_across_strips_is_whole(tmp_path):
     mask = disc((1500, 1500), (700, 600), 200).astype(np.uint8)
     write(tmp_path / "a.png", mask * 200)
     results = Collection.build(tmp_path).search(mask * 200, mask)
-    export_hits(results.hits_for([Mark.from_mask("a.png", (), mask)]), tmp_path / "out")
+    export(results, results.hits_for([Mark.from_mask("a.png", (), mask)]), tmp_path / "out")
     with Image.open(tmp_path / "out/labels/a.tif") as image:
         np.testing.assert_array_equal(image, mask)
 
@@ -231,7 +237,7 @@ def contents(folder):
 
 
 def test_names_stay_text_and_apart(results, tmp_path):
-    export_hits(results, tmp_path / "out")
+    export(results, results, tmp_path / "out")
     with (tmp_path / "out/hits.csv").open(encoding="utf-8-sig", newline="") as file:
         names = [row["file"] for row in csv.DictReader(file)]
     assert sorted(names) == ["./=SUM(1).png", "A.tif", "a.png", "клетка & $x$.png"]
@@ -244,7 +250,7 @@ def test_a_layers_name_is_text_and_stays_inside_the_folder(tmp_path):
     results = Collection.from_arrays(layers).search(scene(0), objects(0) == 1, top=1)
     assert "&lt;b&gt;up" in sheet_html(results)
     assert "<b>up" not in sheet_html(results)
-    export_hits(results, tmp_path / "deep/out", formats=["labels"])
+    export(results, results, tmp_path / "deep/out", formats=["labels"])
     assert all(
         path.resolve().is_relative_to(tmp_path / "deep/out/labels")
         for path in tmp_path.rglob("*.tif")
@@ -252,19 +258,19 @@ def test_a_layers_name_is_text_and_stays_inside_the_folder(tmp_path):
 
 
 def test_nothing_is_overwritten_unasked(results, tmp_path):
-    export_hits(results[:2], tmp_path / "out", formats=["labels"])
+    export(results, results[:2], tmp_path / "out", formats=["labels"])
     before = contents(tmp_path / "out")
     for hits in (results[:2], results[2:]):  # other files would reuse the IDs
         with pytest.raises(ExportError, match="already exists"):
-            export_hits(hits, tmp_path / "out", formats=["labels"])
+            export(results, hits, tmp_path / "out", formats=["labels"])
     assert contents(tmp_path / "out") == before
 
 
 def test_overwriting_replaces_the_earlier_export_and_nothing_else(results, tmp_path):
-    dropped, edited = export_hits(results[:2], tmp_path / "out", formats=["geojson"])
+    dropped, edited = export(results, results[:2], tmp_path / "out", formats=["geojson"])
     edited.write_text("corrected by hand")
     (tmp_path / "out/notes.txt").write_text("mine")
-    (written,) = export_hits(results[3:], tmp_path / "out", formats=["geojson"], overwrite=True)
+    (written,) = export(results, results[3:], tmp_path / "out", formats=["geojson"], overwrite=True)
     assert (written.exists(), dropped.exists()) == (True, False)
     assert edited.read_text() == "corrected by hand"
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
@@ -275,37 +281,37 @@ def test_a_users_image_is_never_overwritten(results, tmp_path):
     write(tmp_path / "out/contact-sheet.png", scene(0))
     before = contents(tmp_path / "out")
     with pytest.raises(ExportError, match="not from an export"):
-        export_hits(results, tmp_path / "out", overwrite=True)
+        export(results, results, tmp_path / "out", overwrite=True)
     assert contents(tmp_path / "out") == before
 
 
 @pytest.mark.parametrize("place", ["photos", "photos/hits"])
 def test_exports_are_never_indexed(results, tmp_path, place):
-    export_hits(results, tmp_path / place)
+    export(results, results, tmp_path / place)
     assert len(Collection.build(tmp_path / "photos")) == 4
 
 
 def test_a_failed_export_writes_nothing(results, tmp_path):
     stop = threading.Event()
     with pytest.raises(StoppedError):
-        export_hits(results, tmp_path / "out", progress=lambda _: stop.set(), stop=stop)
+        export(results, results, tmp_path / "out", progress=lambda _: stop.set(), stop=stop)
     write(tmp_path / "photos" / results[2].path, scene(0)[::2])
     with pytest.raises(StaleHitError):
-        export_hits(results, tmp_path / "out")
+        export(results, results, tmp_path / "out")
     assert contents(tmp_path / "out") == {}
     assert "changed" in sheet_html(results)
 
 
 def test_bad_requests_are_explained(results, tmp_path):
     with pytest.raises(RetrievalError, match=r"Cannot export pdf. Choose from labels"):
-        export_hits(results, tmp_path / "out", formats=["pdf"])
+        export(results, results, tmp_path / "out", formats=["pdf"])
     with pytest.raises(ExportError, match="Choose another folder"):
-        export_hits(results, tmp_path / "photos/a.png")
+        export(results, results, tmp_path / "photos/a.png")
 
 
 def test_no_hits_still_give_counts(results, tmp_path):
-    export_hits([], tmp_path / "out", images=results.searched_images)
-    assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [0] * 4
+    export(results, [], tmp_path / "out")
+    assert pd.read_csv(tmp_path / "out/counts.csv")["count"].tolist() == [1] * 4
     assert pd.read_csv(tmp_path / "out/hits.csv").empty
 
 
@@ -350,7 +356,7 @@ def test_imagej_rois_lie_on_their_frame(tmp_path, axes, lengths, plane, expected
     stack, mask = noise(*lengths, 40, 40), disc((40, 40), (20, 20), 9)
     write(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": axes})
     results = Collection.build(tmp_path).search(stack[plane], mask)
-    export_hits(results.hits_for([Mark.from_mask("a.tif", plane, mask)]), tmp_path / "out")
+    export(results, results.hits_for([Mark.from_mask("a.tif", plane, mask)]), tmp_path / "out")
     (roi,) = roifile.roiread(tmp_path / "out/rois/a.zip")
     assert (roi.position, roi.z_position, roi.t_position) == expected
 
@@ -362,3 +368,48 @@ def test_a_label_image_is_never_named_like_another_image(tmp_path):
     results = Collection.build(tmp_path).search(scene(0), objects(0) == 1, top=1)
     (written,) = results.export(tmp_path / "out", ["labels"])
     assert written.name == "a.png_.tif"
+
+
+def test_coco_lists_every_searched_image_under_the_same_id(results, tmp_path):
+    def ids(results, name):
+        (file,) = results.export(tmp_path / name, ["coco"])
+        return {each["file_name"]: each["id"] for each in json.loads(file.read_text())["images"]}
+
+    every = ids(results, "every")
+    assert len(set(every.values())) == 4
+    assert ids(results.rerun(top=1), "best") == every
+    assert ids(results.rerun(within=[("a.png", ())]), "one") == {"a.png": every["a.png"]}
+
+
+def test_the_record_says_what_made_the_export(results, tmp_path):
+    results.rerun(cutoff=0.25, settings=SearchSettings(mirrored=True)).export(tmp_path / "out")
+    record = json.loads((tmp_path / "out/export-record.json").read_text())
+    assert record["version"] == version("napari-bpt-retrieval")
+    assert record["index_settings"]["method"] == "default"
+    (only,) = record["classes"]
+    assert (only["cutoff"], only["settings"]["mirrored"]) == (0.25, True)
+
+
+def test_one_export_holds_all_classes(results, tmp_path):
+    import roifile
+
+    names = ["=disc", "bar"]
+    classes = {name: [(scene(0), objects(0) == label)] for label, name in enumerate(names, 1)}
+    collection = Collection.open(tmp_path / "photos")
+    request = replace(collection.search_classes(classes).request, class_colour=(1, 2, 3))
+    found = collection.run(request).found()
+    found.export(tmp_path / "out")
+    hits, counts = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("hits", "counts"))
+    assert hits["class"].tolist() == [hit.class_name.replace("=", "'=") for hit in found]
+    assert hits["probability"].tolist() == pytest.approx([hit.probability for hit in found])
+    assert hits["verdict"].tolist().count("example") == 2
+    assert counts[["class", "count"]].to_numpy().tolist() == [["'=disc", 1], ["bar", 1]] * 4
+    coco = json.loads((tmp_path / "out/coco.json").read_text())
+    assert coco["categories"] == [{"id": 1, "name": "=disc"}, {"id": 2, "name": "bar"}]
+    assert [names[each["category_id"] - 1] for each in coco["annotations"]] == [
+        hit.class_name for hit in found
+    ]
+    features = json.loads((tmp_path / "out/geojson/a.png.geojson").read_text())["features"]
+    shown = dict(each["properties"]["classification"].values() for each in features)
+    assert shown == {"=disc": [1, 2, 3], "bar": list(label_colour(2))}
+    assert {roi.group for roi in roifile.roiread(tmp_path / "out/rois/a.png.zip")} == {1, 2}

@@ -11,7 +11,7 @@ from image_files import disc, write, write_turned
 from painted_scenes import iou, objects, scene
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
-from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError
+from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError, QueryError
 from napari_bpt_retrieval.engine.export import load_search, save_search
 from napari_bpt_retrieval.engine.search import Example, Mark
 
@@ -78,21 +78,94 @@ def test_it_follows_a_moved_folder(results, photos, tmp_path):
     )
 
 
-def test_a_mark_is_not_laid_on_a_file_that_has_changed(results, photos, tmp_path):
+def test_a_mark_is_not_laid_on_a_changed_file_and_is_kept(results, photos, tmp_path):
+    original = (photos / "2.png").read_bytes()
     write(photos / "2.png", scene(0))
-    assert [hit.path.name for hit in run_saved(tmp_path, Collection.build(photos)).accepted] == [
-        "1.png"
-    ]
+    results.save(tmp_path / "a.bptsearch", overwrite=True)  # after the change
+    again = run_saved(tmp_path, Collection.build(photos))
+    assert [hit.path.name for hit in again.accepted] == ["1.png"]
+    assert [mark.path for mark in again.unplaced_marks] == ["2.png"]
+    again.save(tmp_path / "a.bptsearch", overwrite=True)
+    (photos / "restored.png").write_bytes(original)
+    restored = run_saved(tmp_path, Collection.build(photos))
+    assert [hit.path.name for hit in restored.accepted] == ["1.png", "restored.png"]
+    np.testing.assert_array_equal(restored.accepted[1].mask(), EDITED)
 
 
-def test_on_another_folder_accepted_marks_are_examples_not_hits(results, tmp_path):
+def test_marks_follow_files_that_swap_names(results, photos, tmp_path):
+    for old, new in [("1", "spare"), ("3", "1"), ("spare", "3")]:
+        (photos / f"{old}.png").rename(photos / f"{new}.png")
+    again = run_saved(tmp_path, Collection.build(photos))
+    assert {mark.path: mark.grade for mark in again.request.marks} == {
+        "3.png": 1,
+        "1.png": -1,
+        "2.png": 0.5,
+    }
+    assert again.unplaced_marks == ()
+
+
+def test_a_mark_on_a_layer_is_not_laid_on_another_of_that_name(tmp_path):
+    results = Collection.from_arrays({"a": scene(1)}).search(scene(0), objects(0) == 1, top=1)
+    results.refine(results).save(tmp_path / "a.bptsearch")
+    assert len(run_saved(tmp_path, Collection.from_arrays({"a": scene(1)})).accepted) == 1
+    assert run_saved(tmp_path, Collection.from_arrays({"a": scene(2)})).accepted == []
+
+
+def test_a_mark_may_name_its_image_by_any_path(results, photos):
+    for path in (photos / "0.png", str(photos / "0.png"), "./0.png"):
+        (hit,) = results.hits_for([Mark.from_mask(path, (), EDITED)])
+        assert hit.path.name == "0.png"
+    with pytest.raises(QueryError, match="no image of this collection"):
+        results.refine(marks=[Mark.from_mask(photos / "9.png", (), EDITED)])
+
+
+def test_on_another_folder_it_keeps_all_that_it_has_learned(results, tmp_path):
+    results = results.rerun(top=None, cutoff=0.3, within=results[:2])
+    results.save(tmp_path / "a.bptsearch", overwrite=True)
     (tmp_path / "other").mkdir()
     for number in range(4):  # the same names on other pictures
         write(tmp_path / f"other/{number}.png", scene(3 - number)[::-1])
     again = run_saved(tmp_path, Collection.build(tmp_path / "other"))
-    assert (len(again.request.examples), again.accepted) == (3, [])
-    for hit in again[:4]:
+    assert (again.request.cutoff, again.request.scales) == (0.3, results.request.scales)
+    assert (again.settings, again.accepted, len(again.unplaced_marks)) == (results.settings, [], 3)
+    assert again.counts()["count"].tolist() == [1] * 4
+    for hit in again:
         assert iou(hit.mask(), objects(3 - int(hit.path.stem))[::-1] == 1) > 0.9
+
+
+def test_the_cutoff_stays_in_a_moved_folder_and_goes_with_another_method(photos, tmp_path):
+    results = Collection.build(photos).search(scene(0), objects(0) == 1).rerun(top=None, cutoff=0.3)
+    results.save(tmp_path / "a.bptsearch")
+    expected, moved = summary(results), shutil.move(photos, tmp_path / "moved")
+    assert summary(run_saved(tmp_path, Collection.open(moved))) == expected
+    saved, classic = (
+        load_search(tmp_path / "a.bptsearch"),
+        Collection.build(moved, method="classic"),
+    )
+    assert saved.request_for(classic.index).cutoff is None
+    assert "cut-off of 0.3 is not used" in saved.notices_for(classic.index)[0]
+
+
+def test_classes_and_what_marks_look_like_are_kept(photos, tmp_path):
+    collection = Collection.build(photos)
+    classes = {"disc": [(scene(n), objects(n) == 1) for n in (0, 1)]}
+    classes["bar"] = [(scene(0), objects(0) == 2)]
+    results = collection.search_classes(classes, settings={"bar": SETTINGS})
+    features = {"look": np.arange(6.0).reshape(2, 3), "size": np.array([0.5])}
+    mark = replace(results[-1].mark(1, "bar"), features=features)
+    exact = replace(results.request.examples[1], exact=True)
+    examples = results.request.examples[0], exact
+    request = replace(results.request, marks=(mark,), class_colour=(1, 2, 3), examples=examples)
+    save_search(tmp_path / "a.bptsearch", request, photos, collection.settings)
+    loaded = load_search(tmp_path / "a.bptsearch").request
+    assert [
+        (c.name, c.colour, c.settings, [e.exact for e in c.examples]) for c in loaded.classes
+    ] == [
+        ("disc", (1, 2, 3), SearchSettings(), [False, True]),
+        ("bar", None, SETTINGS, [False]),
+    ]
+    assert (loaded.marks[0].class_name, loaded.marks[0].digest) == ("bar", mark.digest)
+    np.testing.assert_equal(loaded.marks[0].features, features)
 
 
 def test_pending_marks_and_limits_are_kept(results, photos, tmp_path):
@@ -136,7 +209,7 @@ def test_damaged_and_newer_files_are_explained(results, tmp_path):
         with pytest.raises(ExportError, match="damaged"):
             load_search(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("search.json", json.dumps({"version": 2}))
+        archive.writestr("search.json", json.dumps({"version": 3}))
     with pytest.raises(NewerFormatError, match="later release"):
         load_search(path)
     with pytest.raises(ExportError, match="Cannot open"):

@@ -13,7 +13,6 @@ from napari_bpt_retrieval.cli.console import counted, show, tell
 from napari_bpt_retrieval.cli.hit_tables import show_hits
 from napari_bpt_retrieval.cli.index_commands import build
 from napari_bpt_retrieval.demo import default_demo_folder, make_demo
-from napari_bpt_retrieval.engine.export import export_hits
 
 _HITS = 14
 _QT_BINDINGS = ("PyQt6", "PySide6", "PyQt5")
@@ -53,13 +52,7 @@ def demo(
     results = collection.search(files.image, files.labels, top=_HITS, per_image=1)
     show(f"Query: hair (1), face (2) and mission patch (3), in {counted(len(collection), 'photo')}")
     show_hits(results)
-    (sheet,) = export_hits(
-        results,
-        files.image.parent / "demo-hits",
-        formats=["sheet"],
-        example=results.request.examples[0],
-        overwrite=True,
-    )
+    (sheet,) = results.export(files.image.parent / "demo-hits", ["sheet"], overwrite=True)
     show(f"Contact sheet: {sheet}")
 
 

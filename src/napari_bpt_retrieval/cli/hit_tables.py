@@ -10,12 +10,14 @@ from napari_bpt_retrieval.cli.console import show_table
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index.records import local_path, stored_path
+from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 
 def show_hits(hits: Sequence[Hit]) -> None:
     columns = {
         "id": [str(number) for number in range(1, len(hits) + 1)],
         "distance": [f"{hit.distance:.4f}" for hit in hits],
+        "class": [hit.class_name * (hit.class_name != PLAIN_CLASS) for hit in hits],
         "file": [hit.path.as_posix() for hit in hits],
         "scene": [hit.scene for hit in hits],
         "plane": [" ".join(map(str, hit.plane)) for hit in hits],

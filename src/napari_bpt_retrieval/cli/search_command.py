@@ -152,16 +152,15 @@ def search(
             export.export_hits(
                 hits,
                 out,
+                results.report(pending, stop),
                 formats=chosen_formats,
-                images=results.searched_images,
-                example=request.examples[0],
                 overwrite=overwrite,
                 progress=progress,
                 stop=stop,
             )
             tell(f"Exported {counted(len(hits), 'hit')} to {out}")
     (show_hits_as_json if as_json else show_hits)(hits)
-    _tell_caveats(results)
+    _tell_caveats(results, pending)
 
 
 def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
@@ -176,8 +175,9 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
     """The request that the arguments stand for, and any marks that it has not learned from."""
     if len(query) == 1 and query[0].suffix.lower() == export.SUFFIX:
         saved = export.load_search(query[0])
-        pending = saved.marks_in(collection.index, saved.pending_marks)
-        return saved.request_for(collection.index), pending
+        for notice in saved.notices_for(collection.index):
+            tell(notice)
+        return saved.request_for(collection.index), saved.pending_marks
     if len(query) % 2:
         raise QueryError(
             f"{query[-1]} has no mask. Give IMAGE MASK pairs, or one {export.SUFFIX} file."
@@ -189,11 +189,13 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
     return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
 
 
-def _tell_caveats(results: Results) -> None:
-    if results.stale:
+def _tell_caveats(results: Results, pending: tuple[Mark, ...]) -> None:
+    if left_out := results.left_out():
+        tell(left_out)
+    if unplaced := len(results.unplaced_marks) + len(results.unplaced(pending)):
         tell(
-            f"{counted(len(results.stale), 'file')} changed since indexing and had to be left "
-            "out. `bpt-retrieval index` brings the index up to date."
+            f"{counted(unplaced, 'mark')} of the saved search could not be placed: the images "
+            "have changed, or are not in this folder. Saving again keeps them."
         )
     if not results.proven:
         tell("These are the best layouts found within the step limit, not proven the best.")

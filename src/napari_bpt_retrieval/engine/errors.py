@@ -66,3 +66,7 @@ class StoppedError(RetrievalError):
 def check_stop(stop: threading.Event | None) -> None:
     if stop is not None and stop.is_set():
         raise StoppedError("Stopped.")
+
+
+class TooManyHitsError(SettingsError):
+    """A search has more hits than can be listed."""

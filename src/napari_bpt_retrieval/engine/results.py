@@ -3,14 +3,25 @@
 import math
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from napari_bpt_retrieval.engine import export
-from napari_bpt_retrieval.engine.errors import ExportError, QueryError, SettingsError
+from napari_bpt_retrieval.engine.errors import (
+    ExportError,
+    QueryError,
+    SettingsError,
+    TooManyHitsError,
+)
+from napari_bpt_retrieval.engine.export import Report
+from napari_bpt_retrieval.engine.export.categories import Categories
+from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage, Status, coverage
+from napari_bpt_retrieval.engine.export.tables import Row
+from napari_bpt_retrieval.engine.index import Progress
 from napari_bpt_retrieval.engine.search import (
     Hit,
     ImageKey,
@@ -41,22 +52,18 @@ class Results(Sequence[Hit]):
         What was searched, with its marks and scales.
     proven
         False if an image reached the limit on steps: then these are the best hits found.
-    stale
-        Files that were left out because they have changed since they were indexed.
     unplaced_marks
-        Marks whose image is not in this collection, or has changed.
+        Marks whose image is not in this collection, or has changed. They are kept, and saved.
     """
 
     def __init__(
         self, search: pipeline.Search, ranking: pipeline.Ranking, executor: Executor | None
     ) -> None:
         self._search, self._executor = search, executor
-        self._hits, self.proven, self.stale = ranking
+        self._hits, self.proven, self._passed_over = ranking
         self._found: Results | None = None
         self.request = search.request
-        self.unplaced_marks = tuple(
-            mark for mark in search.request.marks if not search.placer.tiles_under(mark)
-        )
+        self.unplaced_marks = tuple(self.unplaced(search.request.marks))
         self.index_snapshot = search.catalogue.index
         self.method = search.method
 
@@ -98,6 +105,11 @@ class Results(Sequence[Hit]):
         """The hits that the user has accepted."""
         return [hit for hit in self if hit.grade > 0]
 
+    @cached_property
+    def stale(self) -> tuple[str, ...]:
+        """The files that have changed since they were indexed, whether they had hits or not."""
+        return tuple(sorted({*self._passed_over, *self.index_snapshot.info().stale}))
+
     @property
     def searched_images(self) -> list[ImageKey]:
         """Each image that was searched, as (path, plane)."""
@@ -127,9 +139,7 @@ class Results(Sequence[Hit]):
         you have set, or else the suggested one.
         """
         if self._found is None:
-            request, cutoffs = replace(self.request, top=None), self.suggested_cutoffs
-            if request.cutoff is not None:
-                cutoffs = dict.fromkeys(cutoffs, request.cutoff)
+            request, cutoffs = replace(self.request, top=None), self._cutoffs()
             search = replace(self._search, request=request)
             ranking = pipeline.rank(search, None, cutoffs, request.within, self._executor, stop)
             self._found = Results(replace(search, request=self.request), ranking, self._executor)
@@ -194,6 +204,10 @@ class Results(Sequence[Hit]):
         """
         return [located(mark, self._search.catalogue) for mark in marks]
 
+    def unplaced(self, marks: Iterable[Mark]) -> list[Mark]:
+        """Return those of `marks` whose image is not in this collection, or has changed."""
+        return [mark for mark in self.located(marks) if not self._search.placer.tiles_under(mark)]
+
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
         return self._selection().accepted(self.located(marks))
@@ -232,6 +246,10 @@ class Results(Sequence[Hit]):
         formats: Sequence[str] = export.FORMATS,
         which: Literal["found", "accepted", "all"] = "all",
         overwrite: bool = False,
+        *,
+        marks: Iterable[Mark] = (),
+        progress: Callable[[Progress], None] | None = None,
+        stop: threading.Event | None = None,
     ) -> list[Path]:
         """Write masks and measurements into a folder, and return the files.
 
@@ -243,23 +261,98 @@ class Results(Sequence[Hit]):
             Some of "labels", "csv", "geojson", "rois", "coco" and "sheet".
         which
             "found" is what `found` returns. "all" is every hit within the request's cut-off if it
-            has one, and else those listed.
+            has one, and else those listed. `counts.csv` always counts everything found.
         overwrite
             Whether to replace an earlier export in that folder.
+        marks
+            Further verdicts, which are applied as by `reviewed`.
+        progress, stop
+            As for `Collection.build`.
         """
         if which not in ("found", "accepted", "all"):
             raise ExportError(f'which is {which!r}; give "found", "accepted" or "all".')
-        hits: Sequence[Hit] = self.accepted if which == "accepted" else self
+        marks, listed = list(marks), self
         if which == "found" or (which == "all" and self.request.cutoff is not None):
-            hits = self.found()
+            listed = self.found(stop=stop)
+        hits = listed.reviewed(marks)
         return export.export_hits(
-            hits,
+            [hit for hit in hits if hit.grade > 0] if which == "accepted" else hits,
             out_dir,
+            self.report(marks, stop),
             formats=formats,
-            images=self.searched_images,
-            example=self.request.examples[0],
             overwrite=overwrite,
+            progress=progress,
+            stop=stop,
         )
+
+    def report(self, marks: Sequence[Mark] = (), stop: threading.Event | None = None) -> Report:
+        """Return what an export says of this search, besides its hits."""
+        request, index, classes = self.request, self.index_snapshot, self._search.classes
+        cutoffs = self._cutoffs()
+        made_with = {
+            "index_settings": index.settings.to_json(),
+            "classes": [
+                {"name": c.name, "cutoff": cutoffs[c.name], "settings": c.settings.to_json()}
+                for c in request.classes
+            ],
+            "cutoff": request.cutoff,
+            "top": request.top,
+            "per_image": request.per_image,
+            "marks": len(request.marks) + len(marks),
+        }
+        labels = {name: each.model.query.labels for name, each in classes.items()}
+        covered = self._coverage()
+        return Report(
+            covered,
+            partial(self._count_rows, covered, marks, stop),
+            Categories(request.classes, labels),
+            request.examples[0],
+            made_with,
+        )
+
+    def counts(
+        self, *, marks: Iterable[Mark] = (), stop: threading.Event | None = None
+    ) -> "pd.DataFrame":
+        """Return the table of `counts.csv`: how many were found, by image and class.
+
+        It counts everything found, whatever `top` and `per_image` are. An image whose count could
+        be incomplete has none, and its `status` says why.
+
+        Parameters
+        ----------
+        marks
+            Further verdicts, which are applied as by `reviewed`.
+        """
+        import pandas as pd
+
+        rows = self._count_rows(self._coverage(), marks, stop)
+        table = pd.DataFrame(rows, columns=list(COUNT_COLUMNS))
+        return table.astype({"count": "Int64", "accepted": "Int64"})
+
+    def left_out(self) -> str | None:
+        """Say how many images have no count, why, and what to do; None if all have one."""
+        return self._coverage().left_out()
+
+    def _coverage(self) -> Coverage:
+        queries = [each.model.query for each in self._search.classes.values()]
+        return coverage(self.index_snapshot, queries, self.request.within)
+
+    def _count_rows(
+        self, covered: Coverage, marks: Iterable[Mark], stop: threading.Event | None
+    ) -> list[Row]:
+        unlimited = self
+        if self.request.per_image is not None:
+            unlimited = self.rerun(per_image=None, top=1, stop=stop)
+        try:
+            return covered.counts(unlimited.found(stop=stop).reviewed(marks))
+        except TooManyHitsError:  # the best few can still be exported
+            return covered.uncounted(Status.TOO_MANY_HITS).counts([])
+
+    def _cutoffs(self) -> Mapping[str, float]:
+        """For each class, the distance up to which a hit counts."""
+        if self.request.cutoff is None:
+            return self.suggested_cutoffs
+        return dict.fromkeys(self.class_names, self.request.cutoff)
 
     def to_dataframe(self) -> "pd.DataFrame":
         """Return the hits' measurements, as in the exported CSV."""

@@ -1,7 +1,12 @@
 """Keeping the work: masks and measurements for other programs, sheets, and saved searches."""
 
 from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, Colour, label_colour
-from napari_bpt_retrieval.engine.export.exporting import FORMATS, checked_formats, export_hits
+from napari_bpt_retrieval.engine.export.exporting import (
+    FORMATS,
+    Report,
+    checked_formats,
+    export_hits,
+)
 from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
 from napari_bpt_retrieval.engine.export.sheets import contact_sheet, sheet_html
@@ -13,6 +18,7 @@ __all__ = [
     "LABEL_COLOURS",
     "SUFFIX",
     "Colour",
+    "Report",
     "SavedSearch",
     "checked_formats",
     "contact_sheet",

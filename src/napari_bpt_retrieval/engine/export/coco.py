@@ -1,4 +1,4 @@
-"""COCO JSON: an annotation for each region of each hit, with a category for each query label.
+"""COCO JSON: an annotation for each region of each hit.
 
 Everything is upright, because trainers turn a photograph by its EXIF tag when they load it.
 """
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.outlines import polygons
 from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.images import Shape, bounding_box
@@ -20,29 +21,34 @@ from napari_bpt_retrieval.engine.search import Hit, ImageKey
 _LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits
 
 
-def write_coco(path: Path, hits: Sequence[Hit], searched: Mapping[ImageKey, Shape] = {}) -> None:
-    shapes = {**searched, **{(hit.path.as_posix(), hit.plane): hit.image_shape for hit in hits}}
+def write_coco(
+    path: Path, hits: Sequence[Hit], searched: Mapping[ImageKey, Shape], categories: Categories
+) -> None:
+    shapes = {**searched, **{hit.image: hit.image_shape for hit in hits}}
     ids = _image_ids(shapes)
     annotations: list[dict[str, Any]] = []
+    used = set(categories.all)
     for number, hit in enumerate(hits, start=1):
         crop = hit.crop()
         for label in np.unique(crop[crop > 0]).tolist():
+            category = categories.of(hit, label)
+            used.add(category)
             annotations.append(
                 {
                     "id": len(annotations) + 1,
-                    "image_id": ids[hit.path.as_posix(), hit.plane],
-                    "category_id": label,
+                    "image_id": ids[hit.image],
+                    "category_id": category.number,
                     "hit_id": number,
                     "distance": float(hit.distance),
+                    "score": float(hit.probability),
                     "iscrowd": 0,
                     **_geometry(crop == label, *hit.box[:2], hit.image_shape),
                 }
             )
-    labels = sorted({annotation["category_id"] for annotation in annotations})
     data = {
         "info": {"description": "Hits from napari-bpt-retrieval"},
         "images": [_image(key, ids[key], shapes[key]) for key in ids],
-        "categories": [{"id": label, "name": f"region {label}"} for label in labels],
+        "categories": [{"id": each.number, "name": each.name} for each in sorted(used)],
         "annotations": annotations,
     }
     path.write_text(json.dumps(data), encoding="utf-8")

@@ -2,21 +2,28 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
-from napari_bpt_retrieval.engine.export import tables
+from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.coco import write_coco
+from napari_bpt_retrieval.engine.export.counting import Coverage
 from napari_bpt_retrieval.engine.export.destination import Destination
 from napari_bpt_retrieval.engine.export.geojson import write_geojson
 from napari_bpt_retrieval.engine.export.imagej_rois import write_rois
 from napari_bpt_retrieval.engine.export.label_tiffs import write_hit_ids, write_query_labels
 from napari_bpt_retrieval.engine.export.placing import place_hits
 from napari_bpt_retrieval.engine.export.sheets import HITS_PER_SHEET, write_sheet
-from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.export.tables import (
+    Row,
+    measurements,
+    region_measurements,
+    write_csv,
+)
 from napari_bpt_retrieval.engine.index import Progress
 from napari_bpt_retrieval.engine.search import Example, Hit
 
@@ -25,24 +32,33 @@ FORMATS = ("labels", "csv", "geojson", "rois", "coco", "sheet")
 _File = tuple[str, str, Callable[[Path], None]]  # its format, its name, and what writes it
 
 
+@dataclass(frozen=True)
+class Report:
+    """What an export says of a search, besides its hits."""
+
+    coverage: Coverage
+    counts: Callable[[], Sequence[Row]]  # it has to find everything, so it waits to be asked
+    categories: Categories
+    example: Example  # it opens the contact sheet
+    made_with: Mapping[str, Any]
+
+
 def export_hits(
     hits: Sequence[Hit],
     out_dir: str | os.PathLike[str],
+    report: Report,
     *,
     formats: Sequence[str] = FORMATS,
-    images: Sequence[tuple[Any, Plane]] = (),
-    example: Example | None = None,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
 ) -> list[Path]:
     """Write the hits into `out_dir`, all or nothing, and return the files.
 
-    A hit's ID in every format is its place in `hits`, from 1. `images` are the (path, plane)
-    pairs that were searched, so that counts include zeros. `example` opens the contact sheet.
+    A hit's ID in every format is its place in `hits`, from 1.
     """
     formats = checked_formats(formats)
-    planned = [file for file in _files(list(hits), images, example) if file[0] in formats]
+    planned = [file for file in _files(list(hits), report) if file[0] in formats]
     with Destination(Path(out_dir), [name for _, name, _ in planned], overwrite) as destination:
         for done, (_, name, write) in enumerate(planned):
             if stop is not None and stop.is_set():
@@ -50,7 +66,7 @@ def export_hits(
             if progress is not None:
                 progress(Progress(done, len(planned), "Exporting", 0))
             write(destination.staged(name))
-        return destination.commit({})
+        return destination.commit({**report.made_with, "hits": len(hits)})
 
 
 def checked_formats(formats: Sequence[str]) -> tuple[str, ...]:
@@ -60,29 +76,22 @@ def checked_formats(formats: Sequence[str]) -> tuple[str, ...]:
     return formats
 
 
-def _files(
-    hits: list[Hit], searched: Sequence[tuple[Any, Plane]], example: Example | None
-) -> Iterator[_File]:
-    images = place_hits(hits, [Path(path).as_posix() for path, _ in searched])
-    has_parts = len({region.label for hit in hits for region in hit.regions}) > 1
-    for image in images:
+def _files(hits: list[Hit], report: Report) -> Iterator[_File]:
+    coverage, categories = report.coverage, report.categories
+    for image in place_hits(hits, coverage.paths):
         yield "labels", f"labels/{image.name}.tif", partial(write_hit_ids, image=image)
-        if has_parts:
+        if categories.has_parts:
             yield "labels", f"regions/{image.name}.tif", partial(write_query_labels, image=image)
-        yield "geojson", f"geojson/{image.name}.geojson", partial(write_geojson, image=image)
-        yield "rois", f"rois/{image.name}.zip", partial(write_rois, image=image)
-    yield "csv", "hits.csv", _table(tables.measurements, hits)
-    if has_parts:
-        yield "csv", "regions.csv", _table(tables.region_measurements, hits)
-    yield "csv", "counts.csv", _table(partial(tables.counts, images=searched), hits)
-    yield "coco", "coco.json", partial(write_coco, hits=hits)
+        outlined: dict[str, Any] = {"image": image, "categories": categories}
+        yield "geojson", f"geojson/{image.name}.geojson", partial(write_geojson, **outlined)
+        yield "rois", f"rois/{image.name}.zip", partial(write_rois, **outlined)
+    yield "csv", "hits.csv", lambda path: write_csv(path, measurements(hits))
+    if categories.has_parts:
+        yield "csv", "regions.csv", lambda path: write_csv(path, region_measurements(hits))
+    yield "csv", "counts.csv", lambda path: write_csv(path, report.counts())
+    yield "coco", "coco.json", lambda path: write_coco(path, hits, coverage.complete, categories)
+    example = report.example
     for page, start in enumerate(range(0, len(hits), HITS_PER_SHEET), start=1):
         own = hits[start : start + HITS_PER_SHEET]
         name = "contact-sheet.png" if page == 1 else f"contact-sheet-{page}.png"
         yield "sheet", name, partial(write_sheet, hits=own, example=example, first_id=start + 1)
-
-
-def _table(
-    rows: Callable[[Sequence[Hit]], list[tables.Row]], hits: list[Hit]
-) -> Callable[[Path], None]:
-    return lambda path: tables.write_csv(path, rows(hits))

@@ -4,16 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from napari_bpt_retrieval.engine.export.colours import label_colour
+from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.outlines import Ring, polygons
 from napari_bpt_retrieval.engine.export.placing import ImageHits
 
 
-def write_geojson(path: Path, image: ImageHits) -> None:
+def write_geojson(path: Path, image: ImageHits, categories: Categories) -> None:
     features = []
     for placed in image.hits:
         z, t = image.depth_and_time(placed.plane)
         for label, mask in placed.regions():
+            category = categories.of(placed.hit, label)
             geometry = _geometry(polygons(mask, *placed.box[:2]))
             features.append(
                 {
@@ -22,11 +23,12 @@ def write_geojson(path: Path, image: ImageHits) -> None:
                     "properties": {
                         "objectType": "annotation",
                         "name": f"hit {placed.id}",
-                        "classification": {"name": f"region {label}", "color": label_colour(label)},
+                        "classification": {"name": category.name, "color": category.colour},
                         "measurements": {
                             "id": placed.id,
                             "label": label,
                             "distance": float(placed.hit.distance),
+                            "probability": float(placed.hit.probability),
                         },
                     },
                 }

@@ -5,24 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.export.colours import label_colour
+from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.outlines import Ring, polygons
 from napari_bpt_retrieval.engine.export.placing import ImageHits
 
 _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # the steps of a Java path
+_LAST_GROUP = 255
 _SHORT = 2**15  # a polygon's coordinates are 16-bit
 
 
-def write_rois(path: Path, image: ImageHits) -> None:
+def write_rois(path: Path, image: ImageHits, categories: Categories) -> None:
     import roifile
 
     rois = []
     for placed in image.hits:
         z, t = image.depth_and_time(placed.plane)
         for label, mask in placed.regions():
+            category = categories.of(placed.hit, label)
             roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
             roi.name = f"hit-{placed.id}-region-{label}"
-            roi.stroke_color = bytes([255, *label_colour(label)])
+            roi.stroke_color = bytes([255, *category.colour])
+            roi.group = category.number if category.number <= _LAST_GROUP else 0
             if placed.plane and _is_plain_stack(image):
                 roi.position = z + t + 1
             elif placed.plane:

@@ -1,13 +1,13 @@
 """Saved searches: a ZIP of JSON and NumPy arrays that refers to no node of any index."""
 
 import contextlib
-import functools
-import io
+import itertools
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -17,85 +17,79 @@ import numpy as np
 from napari_bpt_retrieval.engine.errors import (
     ExportError,
     NewerFormatError,
-    RetrievalError,
 )
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
-from napari_bpt_retrieval.engine.images import FileSet, open_source, slices_of, with_siblings
+from napari_bpt_retrieval.engine.export.saved_marks import pack_marks, unpack_marks
+from napari_bpt_retrieval.engine.images import FileSet, with_siblings
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import (
-    Stamp,
     local_path,
     stored_path,
-    take_digest,
-    take_stamp,
 )
-from napari_bpt_retrieval.engine.search import Example, Mark, QueryImage, Request, SearchSettings
+from napari_bpt_retrieval.engine.search import ClassQuery, ImageKey, Mark, Request, SearchSettings
+from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 SUFFIX = ".bptsearch"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_HEADER = "search.json"
-_MOST_CARRIED_EXAMPLES = 8
+_HEADER, _MARKS = "search.json", "marks.npz"
+_LARGEST_MEMBER = 2**31  # bytes; many times what the largest example takes
 
 
 @dataclass(frozen=True, eq=False)
 class SavedSearch:
-    """A search as it was saved."""
+    """A search as it was saved: a recipe that counts any folder as it counted the first.
+
+    Attributes
+    ----------
+    request
+        Its classes, settings, scales, cut-off and the marks that it has learned from.
+    folder, index_settings
+        The collection that was searched. The folder is None for open layers.
+    pending_marks
+        Marks that were made since the last refinement.
+    """
 
     request: Request
-    folder: Path | None  # None for open layers
+    folder: Path | None
     index_settings: IndexSettings
-    pending_marks: tuple[Mark, ...] = ()  # made since the last refinement
-    digests: Mapping[str, str] = field(default_factory=dict)  # of the marked files
+    pending_marks: tuple[Mark, ...] = ()
 
     def request_for(self, index: Index) -> Request:
-        """The request to run on `index`, which may be of another folder.
+        """Return the request to run on `index`, which may be of another folder.
 
-        A mark applies only where the same file is. On another folder the distance scales are
-        measured anew, and accepted marks that can still be read become further examples.
+        It keeps every mark. One is only laid on the pixels that it was made on.
         """
-        marks = self.marks_in(index, self.request.marks)
-        every = (*self.request.marks, *self.pending_marks)
-        moved = bool(every) and len(self.marks_in(index, every)) == len(every)
-        if index.folder == self.folder or (moved and index.folder and self._folder_is_gone()):
-            same_measure = index.settings == self.index_settings
-            return replace(
-                self.request, marks=marks, scales=self.request.scales if same_measure else None
-            )
-        elsewhere = [mark for mark in every if not self.marks_in(index, [mark])]
-        examples = (*self.request.examples, *self._as_examples(elsewhere))
-        return replace(
-            self.request, examples=examples, marks=marks, scales=None, within=None, cutoff=None
+        request = self.request
+        if self._loses_cutoff(index):
+            request = replace(request, cutoff=None, top=request.top or Request.top)
+        if request.within is not None and not self._is_its_folder(index, request.within):
+            request = replace(request, within=None)
+        return request
+
+    def notices_for(self, index: Index) -> list[str]:
+        """Return what to tell the user about running it on `index`."""
+        if not self._loses_cutoff(index):
+            return []
+        return [
+            f"The saved cut-off of {self.request.cutoff:g} is not used, because this index "
+            "measures distances in another way. Check what is found, and set a cut-off again."
+        ]
+
+    def _loses_cutoff(self, index: Index) -> bool:
+        request = self.request
+        if request.cutoff is None or request.has_scales_of(index.recipe):
+            return False
+        if request.scales is None:
+            return self.index_settings.method != index.settings.method
+        # The papers' distances are the same in every release.
+        return not self.index_settings.method == index.settings.method == "classic"
+
+    def _is_its_folder(self, index: Index, images: Iterable[ImageKey]) -> bool:
+        has_moved = self.folder is not None and not self.folder.exists()
+        return index.folder == self.folder or (
+            has_moved and any(index.items_of(*image) for image in images)
         )
-
-    def marks_in(self, index: Index, marks: Sequence[Mark]) -> tuple[Mark, ...]:
-        """Those of this search's `marks` whose file `index` holds, as it was when marked."""
-        if index.folder is None or self.folder is None:
-            return tuple(marks) if index.folder == self.folder else ()
-        return tuple(
-            mark
-            for mark in marks
-            for segment, row in index.items_of(mark.path, mark.plane)[:1]
-            if segment.item(row).fingerprint.digest == self.digests.get(mark.path)
-        )
-
-    def _folder_is_gone(self) -> bool:
-        return self.folder is not None and not self.folder.exists()
-
-    def _as_examples(self, marks: Sequence[Mark]) -> list[Example]:
-        wanted = set(np.unique(self.request.examples[0].labels).tolist()) - {0}
-        examples: list[Example] = []
-        for mark in sorted(marks, key=lambda mark: -mark.grade):
-            if self.folder is None or mark.grade < 0 or len(examples) == _MOST_CARRIED_EXAMPLES:
-                break
-            file = _image(self.folder / mark.path, self.index_settings)
-            whole = set(np.unique(mark.crop).tolist()) >= wanted
-            if whole and _digest(file) == self.digests.get(mark.path, ""):
-                source = open_source(file, self.index_settings.axes)
-                labels = np.zeros(source.info(mark.plane).shape, mark.crop.dtype)
-                labels[slices_of(mark.box)] = mark.crop
-                examples.append(Example(QueryImage(source, mark.plane), labels, exact=True))
-        return examples
 
 
 def save_search(
@@ -111,43 +105,52 @@ def save_search(
     path = Path(path)
     if os.path.lexists(path) and not overwrite:
         raise ExportError(f"{path} already exists. Choose another name, or choose to overwrite.")
-    marks = (*request.marks, *pending_marks)
+    entries, arrays = pack_marks((*request.marks, *pending_marks), folder, index_settings)
+    examples = [example for each in request.classes for example in each.examples]
+    members = {_MARKS: arrays} | {_example_name(n): pack_example(e) for n, e in enumerate(examples)}
     within = request.within
     header = {
         "version": FORMAT_VERSION,
         "folder": folder and stored_path(str(folder)),
         "index_settings": index_settings.to_json(),
-        "settings": request.settings.to_json(),
+        "classes": [
+            {
+                "name": each.name,
+                "colour": each.colour,
+                "settings": each.settings.to_json(),
+                "examples": len(each.examples),
+            }
+            for each in request.classes
+        ],
         "top": request.top,
         "per_image": request.per_image,
         "cutoff": request.cutoff,
         "scales": None if request.scales is None else dict(request.scales),
         "within": None if within is None else sorted((stored_path(p), at) for p, at in within),
-        "examples": len(request.examples),
         "marks": [
-            {
-                "path": stored_path(mark.path),
-                "digest": folder and _digest(_image(folder / mark.path, index_settings)),
-                "plane": mark.plane,
-                "box": mark.box,
-                "grade": mark.grade,
-                "pending": number >= len(request.marks),
-            }
-            for number, mark in enumerate(marks)
+            entry | {"pending": number >= len(request.marks)}
+            for number, entry in enumerate(entries)
         ],
     }
-    masks = io.BytesIO()
-    np.savez_compressed(masks, *[mark.crop for mark in marks])
+    header["checksum"] = _checksum(header, members.values())
     with _replacing(path) as archive:
         archive.writestr(_HEADER, json.dumps(header, indent=1, default=np.generic.item))
-        archive.writestr("marks.npz", masks.getvalue())
-        for number, example in enumerate(request.examples):
-            archive.writestr(f"example-{number}.npz", pack_example(example))
+        for name, data in members.items():
+            archive.writestr(name, data)
 
 
 def load_search(path: str | os.PathLike[str]) -> SavedSearch:
+    """Read a `.bptsearch` file.
+
+    Raises
+    ------
+    RetrievalError
+        If it cannot be read, is damaged, has been edited, or is from a later release.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
+            if any(member.file_size > _LARGEST_MEMBER for member in archive.infolist()):
+                raise ValueError("a member is too large")
             header = json.loads(archive.read(_HEADER))
             if header["version"] > FORMAT_VERSION:
                 raise NewerFormatError(
@@ -159,38 +162,67 @@ def load_search(path: str | os.PathLike[str]) -> SavedSearch:
     except OSError as error:
         raise ExportError(f"Cannot open {path}: {error.strerror or error}.") from error
     except Exception as error:  # a damaged archive can raise almost anything
-        reason = error if isinstance(error, RetrievalError) else "Use another copy of it."
-        raise ExportError(f"{path} is damaged, or is not a saved search. {reason}") from error
+        raise ExportError(
+            f"{path} is damaged or has been edited, or is not a saved search. "
+            "Use another copy of it."
+        ) from error
 
 
 def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSearch:
+    is_format_1 = header["version"] == 1
+    if is_format_1:  # it has one class, and scales that no recipe goes with
+        only = {"name": PLAIN_CLASS, "colour": None}
+        only |= {key: header[key] for key in ("settings", "examples")}
+        header |= {"classes": [only], "scales": header["scales"] and {"recipe": None}}
+    count = sum(each["examples"] for each in header["classes"])
+    arrays, packed = archive.read(_MARKS), [archive.read(_example_name(n)) for n in range(count)]
+    if not is_format_1 and header.pop("checksum") != _checksum(header, [arrays, *packed]):
+        raise ValueError("the checksum does not match")
+
     index_settings = IndexSettings.from_json(header["index_settings"])
-    taught: list[Mark] = []
-    pending: list[Mark] = []
-    with np.load(io.BytesIO(archive.read("marks.npz")), allow_pickle=False) as masks:
-        for number, mark in enumerate(header["marks"]):
-            place = local_path(mark["path"]), tuple(mark["plane"]), tuple(mark["box"])
-            made = Mark(*place, masks[f"arr_{number}"], mark["grade"])
-            (pending if mark["pending"] else taught).append(made)
-    within = header["within"]
+    examples = (unpack_example(data, index_settings) for data in packed)
+    first, *others = (
+        ClassQuery(
+            each["name"],
+            tuple(itertools.islice(examples, each["examples"])),
+            SearchSettings.from_json(each["settings"]),
+            colour=each["colour"] and tuple(each["colour"]),
+        )
+        for each in header["classes"]
+    )
+    marks = list(zip(unpack_marks(header["marks"], arrays), header["marks"], strict=True))
     request = Request(
-        examples=tuple(
-            unpack_example(archive.read(f"example-{number}.npz"), index_settings.axes)
-            for number in range(header["examples"])
-        ),
-        settings=SearchSettings.from_json(header["settings"]),
+        examples=first.examples,
+        settings=first.settings,
         top=header["top"],
         per_image=header["per_image"],
-        marks=tuple(taught),
-        scales=header["scales"],
-        within=None
-        if within is None
-        else frozenset((local_path(p), tuple(at)) for p, at in within),
+        marks=tuple(mark for mark, entry in marks if not entry["pending"]),
+        scales=header["scales"] or None,
+        within=None if header["within"] is None else _images(header["within"]),
         cutoff=header["cutoff"],
+        class_name=first.name,
+        other_classes=tuple(others),
+        class_colour=first.colour,
     )
     folder = None if header["folder"] is None else Path(local_path(header["folder"]))
-    digests = {local_path(mark["path"]): mark["digest"] for mark in header["marks"]}
-    return SavedSearch(request, folder, index_settings, tuple(pending), digests)
+    pending = tuple(mark for mark, entry in marks if entry["pending"])
+    return SavedSearch(request, folder, index_settings, pending)
+
+
+def _images(listed: Iterable[tuple[str, Sequence[int]]]) -> frozenset[ImageKey]:
+    return frozenset((local_path(path), tuple(map(int, plane))) for path, plane in listed)
+
+
+def _example_name(number: int) -> str:
+    return f"example-{number}.npz"
+
+
+def _checksum(header: Mapping[str, Any], members: Iterable[bytes]) -> int:
+    """An edit could make a count wrong without a sign, so none is let through."""
+    checksum = zlib.crc32(json.dumps(header, default=np.generic.item).encode())
+    for data in members:
+        checksum = zlib.crc32(data, checksum)
+    return checksum
 
 
 @contextlib.contextmanager
@@ -214,16 +246,3 @@ def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
 
 def _image(file: Path, settings: IndexSettings) -> Path | FileSet:
     return with_siblings(file, settings.grouping, settings.axes)
-
-
-def _digest(file: Path | FileSet) -> str | None:
-    try:
-        return _digest_at(file, take_stamp(file))
-    except OSError:
-        return None
-
-
-@functools.lru_cache(maxsize=4096)
-def _digest_at(file: Path | FileSet, stamp: Stamp) -> str:
-    """Cached by stamp, because the dock saves at every mark."""
-    return take_digest(file)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import (
     Picture,
     Shape,
+    Source,
     Window,
     bounding_box,
     open_source,
     slices_of,
+    with_siblings,
 )
+from napari_bpt_retrieval.engine.images.arrays import picture_raster
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
+from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.search import Example, QueryImage
 
 _MOST_VALUES_KEPT_WHOLE = 2**24
@@ -46,6 +51,8 @@ def pack_example(example: Example) -> bytes:
             "colour": picture.colour,
             "dtype": picture.dtype,
             "channel_names": picture.channel_names,
+            "pixel_size": info.pixel_size,
+            "exact": example.exact,
         }
         arrays: dict[str, Any] = {} if picture.valid is None else {"valid": picture.valid}
         labels = example.labels[slices_of(box)]
@@ -57,7 +64,7 @@ def pack_example(example: Example) -> bytes:
     return _packed[example]
 
 
-def unpack_example(data: bytes, axes: str | None) -> Example:
+def unpack_example(data: bytes, settings: IndexSettings) -> Example:
     """The example, on its own file if that still has the same pixels, else on the saved ones."""
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         header = json.loads(str(arrays["header"]))
@@ -65,16 +72,22 @@ def unpack_example(data: bytes, axes: str | None) -> Example:
     shape, window = tuple(header["shape"]), tuple(header["window"])
     if shape[0] * shape[1] > MAX_PLANE_PIXELS:
         raise ValueError("the example is larger than any image")
-    image = _unchanged_file(header, values, axes) or QueryImage(
-        Picture(
+    if labels.dtype.kind not in "iu" or labels.min() < 0:
+        raise ValueError("the paint is no label image")
+    image = _unchanged_file(header, values, settings)
+    if image is None:
+        picture = Picture(
             _in_place(values, window, shape),
             None if valid is None else _in_place(valid, window, shape),
             header["colour"],
-            header["dtype"],
-            tuple(header["channel_names"]),
+            np.dtype(header["dtype"]).name,
+            tuple(map(str, header["channel_names"])),
         )
-    )
-    example = Example(image, _in_place(labels, tuple(header["box"]), shape))
+        size = header.get("pixel_size")
+        raster = replace(picture_raster(picture), pixel_size=size and tuple(size))
+        image = QueryImage(Source([raster]))
+    paint = _in_place(labels, tuple(header["box"]), shape)
+    example = Example(image, paint, header.get("exact", False))
     _packed[example] = data
     return example
 
@@ -93,12 +106,14 @@ def _kept_window(box: Window, shape: Shape, channels: int) -> Window:
 
 
 def _unchanged_file(
-    header: dict[str, Any], values: NDArray[Any], axes: str | None
+    header: dict[str, Any], values: NDArray[Any], settings: IndexSettings
 ) -> QueryImage | None:
-    path, plane = header["path"], tuple(header["plane"])
-    if path is not None:
+    if header["path"] is None:
+        return None
+    path, plane = Path(header["path"]), tuple(header["plane"])
+    for image in (with_siblings(path, settings.grouping, settings.axes), path):
         with contextlib.suppress(ImageError):
-            source = open_source(Path(path), axes)
+            source = open_source(image, settings.axes)
             if list(source.info(plane).shape) == header["shape"] and np.array_equal(
                 source.read(plane, tuple(header["window"])).values, values
             ):

@@ -19,13 +19,14 @@ from napari_bpt_retrieval.engine.export.tables import verdict
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
 from napari_bpt_retrieval.engine.images import EXPORT_MARK
 from napari_bpt_retrieval.engine.search import Example, Hit
+from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 HITS_PER_SHEET = 100
 
 _SIZE, _GAP, _LINE = 176, 10, 16
 _MOST_COLUMNS = 10
 _HITS_IN_A_NOTEBOOK = 60
-_INKS = {"accepted": "#5fd068", "rejected": "#ff6b6b", "unmarked": "#f0f0f0"}
+_INKS = {"accepted": "#5fd068", "example": "#5fd068", "rejected": "#ff6b6b", "unmarked": "#f0f0f0"}
 _FAINT_INK = "#a8acb4"
 
 
@@ -52,7 +53,10 @@ def contact_sheet(
         name = " ".join(cell.name.split())
         while font.getlength(name) > _SIZE:  # the end of a path says the most
             name = "..." + name[4:]
-        draw.text((x, y + _SIZE + 3), cell.title, cell.ink, font)
+        title = " ".join(cell.title.splitlines())
+        while font.getlength(title) > _SIZE:
+            title = title[:-4] + "..."
+        draw.text((x, y + _SIZE + 3), title, cell.ink, font)
         draw.text((x, y + _SIZE + 3 + _LINE), name, _FAINT_INK, font)
     return np.asarray(sheet)
 
@@ -88,7 +92,9 @@ def _cells(hits: Sequence[Hit], example: Example | None, first_id: int) -> list[
         pictures |= {hit: thumbnail(hit, _SIZE, source=source) for _, hit in numbered}
     for number, hit in enumerate(hits, start=first_id):
         missing = sum(region.missing for region in hit.regions)
-        notes = [verdict(hit)] * bool(hit.grade) + [f"{missing} missing"] * bool(missing)
+        notes = [hit.class_name] * (hit.class_name != PLAIN_CLASS)
+        notes += [verdict(hit)] * (verdict(hit) != "unmarked")
+        notes += [f"{missing} missing"] * bool(missing)
         title = f"#{number}   {hit.distance:.3f}   {', '.join(notes)}"
         name = readable(hit.path.as_posix()) + (f" {list(hit.plane)}" if hit.plane else "")
         cells.append(_Cell(pictures[hit], title, name, _INKS[verdict(hit)]))

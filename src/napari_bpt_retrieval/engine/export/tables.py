@@ -1,9 +1,8 @@
-"""Measurements of hits, and counts per image."""
+"""Measurements of hits, and writing tables."""
 
 import csv
 import io
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ def measurements(hits: Sequence[Hit]) -> list[Row]:
         missing = sorted({region.label for region in hit.regions if region.missing})
         row = _identity(number, hit) | {
             "distance": float(hit.distance),
+            "probability": float(hit.probability),
             "verdict": verdict(hit),
             "grade": float(hit.grade),
             "missing_labels": " ".join(map(str, missing)),
@@ -48,18 +48,10 @@ def region_measurements(hits: Sequence[Hit]) -> list[Row]:
     return sorted(rows, key=lambda row: row["id"])
 
 
-def counts(hits: Sequence[Hit], images: Sequence[tuple[Any, Plane]]) -> list[Row]:
-    """The number of hits in each plane that has any, and in each of `images`."""
-    found = Counter({(Path(path).as_posix(), tuple(plane)): 0 for path, plane in images})
-    found.update((hit.path.as_posix(), hit.plane) for hit in hits)
-    return [
-        {"file": readable(path), "plane": _plane_text(plane), "count": count}
-        for (path, plane), count in sorted(found.items())
-    ]
-
-
 def verdict(hit: Hit) -> str:
-    return "accepted" if hit.grade > 0 else "rejected" if hit.grade < 0 else "unmarked"
+    if hit.grade:
+        return "accepted" if hit.grade > 0 else "rejected"
+    return "example" if hit.is_example else "unmarked"
 
 
 def write_csv(path: Path, rows: Sequence[Row]) -> None:
@@ -69,14 +61,17 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
     writer = csv.DictWriter(text, columns)
     writer.writeheader()
     for row in rows:
-        # "./" keeps a spreadsheet from running the name, and it still names the same file.
-        risky = row["file"].lstrip().startswith(_FORMULA_STARTS) or row["file"][:1].isspace()
-        if row.get("scene", "").lstrip().startswith(_FORMULA_STARTS):
-            row = row | {"scene": "'" + row["scene"]}
-        writer.writerow(row | {"file": "./" + row["file"]} if risky else row)
+        writer.writerow({key: _as_text(value, key) for key, value in row.items()})
     content = text.getvalue()
     # Without a byte order mark, Excel reads other scripts in the system's code page.
     path.write_bytes(content.encode("ascii" if content.isascii() else "utf-8-sig"))
+
+
+def _as_text(value: Any, column: str) -> Any:
+    """Keep a spreadsheet from running a name. With "./", it still names the same file."""
+    if not (isinstance(value, str) and (value.startswith(_FORMULA_STARTS) or value[:1].isspace())):
+        return value
+    return ("./" if column == "file" else "'") + value
 
 
 def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, Picture]]:
@@ -88,11 +83,16 @@ def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, Pic
 
 
 def _identity(number: int, hit: Hit) -> Row:
-    row = {"id": number, "file": readable(hit.path.as_posix()), "plane": _plane_text(hit.plane)}
+    row = {
+        "id": number,
+        "file": readable(hit.path.as_posix()),
+        "plane": plane_text(hit.plane),
+        "class": hit.class_name,
+    }
     return row | {"scene": hit.scene} if hit.scene else row
 
 
-def _plane_text(plane: Plane) -> str:
+def plane_text(plane: Plane) -> str:
     return " ".join(map(str, plane))
 
 

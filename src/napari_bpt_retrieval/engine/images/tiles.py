@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
+from napari_bpt_retrieval.engine.arrays import Overlaps
 from napari_bpt_retrieval.engine.images.picture import PlaneInfo, Shape, Window
 
 WORKING_SMALLEST = 10
@@ -17,9 +18,6 @@ _LONGEST_UNCUT_SIDE = 1100
 # How much coarser each level is than the last. A ninth more pixels is cheap, and what is just too
 # wide for one level is still over 50 px wide in the next.
 _LEAST_COARSENING, MOST_COARSENING = 2, 3
-
-Overlaps = tuple[list[tuple[int, int]], list[tuple[int, int]]]
-"""The bands that neighbouring tiles share, as (start, stop) in full-size rows, and in columns."""
 
 
 @dataclass(frozen=True)

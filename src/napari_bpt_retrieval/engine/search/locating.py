@@ -5,9 +5,11 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
-from napari_bpt_retrieval.engine.errors import QueryError
+from napari_bpt_retrieval.engine.errors import ImageError, QueryError
+from napari_bpt_retrieval.engine.images import Plane, open_source
+from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.records import take_digest
-from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey
 from napari_bpt_retrieval.engine.search.marks import Mark
 
 
@@ -19,26 +21,52 @@ def located(mark: Mark, catalogue: Catalogue) -> Mark:
     """
     if mark.digest is None:
         return _tied_to_its_image(mark, catalogue)
-    if catalogue.digest_of(mark.image) == mark.digest:
+    present = catalogue.digest_of(mark.image)
+    if present == mark.digest:
         return mark
-    renamed = catalogue.paths_by_digest.get(mark.digest)
-    return replace(mark, path=renamed) if renamed else mark
+    if present and not mark.digest and catalogue.index.folder is None:
+        return replace(mark, digest=present)  # it was saved with nothing but its layer's name
+    if renamed := catalogue.paths_by_digest.get(mark.digest):
+        return replace(mark, path=renamed)
+    return _in_its_set(mark, catalogue) or mark
 
 
 def _tied_to_its_image(mark: Mark, catalogue: Catalogue) -> Mark:
     index = catalogue.index
-    for path in _spellings(mark.path, index.folder):
-        for tile in catalogue.tiles_of(path, mark.plane)[:1]:
+    for file in _spellings(mark.path, index.folder):
+        path, plane = _image_of(file, mark.plane, index)
+        for tile in catalogue.tiles_of(path, plane)[:1]:
             digest = catalogue.digest_of(tile.image)
-            if index.folder and not index.is_current(tile.record):  # it was drawn on the new pixels
+            if not index.is_current(tile.record):  # then it was drawn on the new pixels
                 with contextlib.suppress(OSError):
-                    digest = take_digest(index.folder / path)
-            return replace(mark, path=path, digest=digest)
-    plane = f" with the plane {mark.plane}" if mark.plane else ""
+                    digest = take_digest(index.stored_image(path))
+            return replace(mark, path=path, plane=plane, digest=digest)
+    with_plane = f" with the plane {mark.plane}" if mark.plane else ""
     raise QueryError(
-        f"A mark is on {mark.path}{plane}, which is no image of this collection. "
+        f"A mark is on {mark.path}{with_plane}, which is no image of this collection. "
         "Give the path and the plane that a hit in that image has."
     )
+
+
+def _in_its_set(mark: Mark, catalogue: Catalogue) -> Mark | None:
+    """A mark made on a file that has since become one channel or slice of an image."""
+    index = catalogue.index
+    if index.folder is None or index.image_path(mark.path) not in index.sets:
+        return None
+    with contextlib.suppress(OSError, QueryError):
+        if take_digest(index.folder / mark.path) == mark.digest:
+            return _tied_to_its_image(mark, catalogue)
+    return None
+
+
+def _image_of(file: str, plane: Plane, index: Index) -> ImageKey:
+    """The image that a file is part of. Without a plane, a slice's file stands for that slice."""
+    path = index.image_path(file)
+    if index.folder and path in index.sets and not plane and not index.items_of(path):
+        with contextlib.suppress(ImageError):
+            whole = index.whole_image(index.folder / file)
+            plane = open_source(whole, index.settings.axes).home_plane
+    return path, plane
 
 
 def _spellings(path: str, folder: Path | None) -> list[str]:

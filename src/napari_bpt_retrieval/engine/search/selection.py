@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from napari_bpt_retrieval.engine.errors import SettingsError, check_stop
+from napari_bpt_retrieval.engine.errors import TooManyHitsError, check_stop
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.classes import FittedClass
@@ -153,7 +153,7 @@ class Selection:
             if hit := self.admit(candidate, offer):
                 hits.append(hit)
             if len(hits) > MOST_HITS:
-                raise SettingsError(
+                raise TooManyHitsError(
                     f"There are more than {MOST_HITS:,} hits. Lower top or the cut-off."
                 )
             if len(hits) == room:

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints
-from napari_bpt_retrieval.engine.images.tiles import Overlaps
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints, Overlaps
 from napari_bpt_retrieval.engine.tree.filters import gradient_magnitude, smooth, texture_maps
 from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.moments import central_moments, raw_moments

@@ -71,10 +71,8 @@ class Archive:
             )
             if not hits:
                 raise ExportError("There is nothing to export. Accept hits, or set a cut-off.")
-            images, example = lists.images, lists.results.request.examples[0]
-            export_hits(
-                hits, folder, formats=formats, images=images, example=example, overwrite=overwrite
-            )
+            report = lists.results.rerun(cutoff=cutoff).report(marks, job.stop)
+            export_hits(hits, folder, report, formats=formats, overwrite=overwrite)
             return len(hits)
 
         def done(count: int) -> None:

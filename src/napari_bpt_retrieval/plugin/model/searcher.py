@@ -179,7 +179,7 @@ class Searcher:
 
     def _begin_saved(self, saved: SavedSearch, collection: Collection) -> None:
         def run(request: Request) -> None:
-            pending = saved.marks_in(collection.index, saved.pending_marks)
+            pending = saved.pending_marks
             carried = request.examples[len(saved.request.examples) :]
             self.request = replace(
                 self._fresh_request(),
