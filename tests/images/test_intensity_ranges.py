@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from image_files import disc_field
+from image_files import disc, disc_field
 from scipy import ndimage
 
 from napari_bpt_retrieval import Collection
@@ -54,6 +54,8 @@ SPOILERS = {
     "blurred debris": [with_debris(EMPTY)],
     "scale bars": [with_scale_bar(FIELD)] * 12,
     "bright-field": [bright_field()],
+    "bright-field of high contrast": [disc_field(7, background=15_000, signal=30_000)[0]],
+    "bright-field with black corners": [bright_field() * disc(FIELD.shape, (128, 128), 125)],
     "mostly bright-field": [bright_field(seed) for seed in range(4)],
     "bright-field and speck": [with_speck(bright_field(), 0), with_speck(EMPTY)],
     "saturated frame": [np.full_like(FIELD, 65_535)],
@@ -67,6 +69,12 @@ def test_other_images_leave_a_field_as_it_is(others):
     np.testing.assert_allclose(grey(space, FIELD), grey(fit(FIELD), FIELD), atol=0.02)
     assert fit(*others[::-1], FIELD) == space
     assert not any(space.misfit(sample(read(image))) for image in (FIELD, *others))
+
+
+@pytest.mark.parametrize("earlier", ["speck", "blurred debris", "bright-field with black corners"])
+def test_a_field_that_comes_after_its_spoiler_brings_a_new_fit(earlier):
+    assert "far dimmer" in fit(*SPOILERS[earlier]).misfit(sample(read(FIELD)))
+    assert fit(FIELD).misfit(sample(read(disc_field(3, signal=200)[0]))) is None
 
 
 def test_a_black_frame_leaves_fields_with_a_large_offset_as_they_are():

@@ -17,6 +17,7 @@ from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 
 _TOP = 20
+_QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
 _USUAL_FORMATS = ("labels", "csv", "sheet")
 
 _option = partial(options.setting_option, SearchSettings)
@@ -160,6 +161,8 @@ def search(
             )
             tell(f"Exported {counted(len(hits), 'hit')} to {out}")
     (show_hits_as_json if as_json else show_hits)(hits)
+    is_counting = found or out is not None or request.cutoff is not None
+    _tell_left_out(results, thoroughly=is_counting or len(collection) <= _QUICKLY_CHECKED)
     _tell_caveats(results, pending)
 
 
@@ -189,9 +192,17 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
     return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
 
 
-def _tell_caveats(results: Results, pending: tuple[Mark, ...]) -> None:
-    if left_out := results.left_out():
+def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
+    if thoroughly and (left_out := results.left_out()):
         tell(left_out)
+    elif results.passed_over:
+        tell(
+            f"{counted(len(results.passed_over), 'file')} changed since indexing and had to be "
+            "left out. `bpt-retrieval index` brings the index up to date."
+        )
+
+
+def _tell_caveats(results: Results, pending: tuple[Mark, ...]) -> None:
     if unplaced := len(results.unplaced_marks) + len(results.unplaced(pending)):
         tell(
             f"{counted(unplaced, 'mark')} of the saved search could not be placed: the images "

@@ -52,6 +52,8 @@ class Results(Sequence[Hit]):
         What was searched, with its marks and scales.
     proven
         False if an image reached the limit on steps: then these are the best hits found.
+    passed_over
+        Files whose hits were left out, because they have changed since they were indexed.
     unplaced_marks
         Marks whose image is not in this collection, or has changed. They are kept, and saved.
     """
@@ -60,7 +62,7 @@ class Results(Sequence[Hit]):
         self, search: pipeline.Search, ranking: pipeline.Ranking, executor: Executor | None
     ) -> None:
         self._search, self._executor = search, executor
-        self._hits, self.proven, self._passed_over = ranking
+        self._hits, self.proven, self.passed_over = ranking
         self._found: Results | None = None
         self.request = search.request
         self.unplaced_marks = tuple(self.unplaced(search.request.marks))
@@ -108,7 +110,7 @@ class Results(Sequence[Hit]):
     @cached_property
     def stale(self) -> tuple[str, ...]:
         """The files that have changed since they were indexed, whether they had hits or not."""
-        return tuple(sorted({*self._passed_over, *self.index_snapshot.info().stale}))
+        return tuple(sorted({*self.passed_over, *self.index_snapshot.info().stale}))
 
     @property
     def searched_images(self) -> list[ImageKey]:

@@ -13,6 +13,7 @@ _GAP = 2.0  # specks are at least this many times as bright as everything else
 _FEW_SPECKS = 8  # or one in every second image, if that is more
 _OBJECTS_PER_SPECK = 2  # with fewer, the bright things are what the images are about
 _OTHER_KIND = 1.5  # widths of a range, from its low end to the background of another kind of image
+_STAINED = 4.0  # a well-stained field has at least this many times more signal than background
 _SHOULDER = 0.25  # how quickly values above the range flatten, in widths of it
 # In widths of a range: how far outside it an image may lie, and how far it may have moved.
 _TOLERANCE = 0.25
@@ -30,6 +31,9 @@ class IntensityRange(NamedTuple):
     high: float
     ceiling: float
     least_background: float = 0.0  # among several ranges, that of the images that it is for
+    # What it was fitted to, by which a later image can tell that it would have changed the fit.
+    darkest_background: float | None = None
+    has_few_objects: bool = False
 
     @classmethod
     def plain(cls, low: float, high: float) -> Self:
@@ -40,7 +44,12 @@ class IntensityRange(NamedTuple):
         return self.high - self.low
 
     def times(self, factor: float) -> Self:
-        return type(self)(*(factor * value for value in self))
+        return self._replace(
+            low=factor * self.low,
+            high=factor * self.high,
+            ceiling=factor * self.ceiling,
+            least_background=factor * self.least_background,
+        )
 
     def holds(self, levels: Levels) -> bool:
         below, above = self.low - levels.low, levels.high - self.ceiling
@@ -48,6 +57,15 @@ class IntensityRange(NamedTuple):
             return False  # it has another offset
         margin = _TOLERANCE * self.width
         return below <= margin and above <= _TOLERANCE * (self.ceiling - self.low)
+
+    def spoils(self, levels: Levels) -> bool:
+        """Whether an image that it holds would show it to be of another kind, or of specks."""
+        width = levels.high - levels.low
+        if levels.empty or _GAP * width > self.width:
+            return False
+        darkest = self.darkest_background
+        is_darker_kind = darkest is not None and darkest - levels.low > _OTHER_KIND * width
+        return is_darker_kind or (self.has_few_objects and not _has_few_objects([levels]))
 
     def moved_to(self, other: "IntensityRange") -> Self:
         """This range at the offset of `other`, and widened if that is wider."""
@@ -91,11 +109,22 @@ def fit_ranges(images: Sequence[Levels]) -> tuple[IntensityRange, ...]:
 def fit_range(images: Sequence[Levels]) -> IntensityRange:
     """The range from the lowest value to the highest that is not of a speck or a scale bar."""
     low, ceiling = min(image.low for image in images), max(image.high for image in images)
-    limit = _brightest_ordinary_peak(images, low)
-    if limit is None:
-        return IntensityRange(low, ceiling, ceiling)
-    clean = [image.high for image in images if not image.peaks or image.peaks[0].top <= limit]
-    return IntensityRange(low, max([limit, *clean]), ceiling)
+    high, limit = ceiling, _brightest_ordinary_peak(images, low)
+    if limit is not None:
+        clean = [image.high for image in images if not image.peaks or image.peaks[0].top <= limit]
+        high = max([limit, *clean])
+    return IntensityRange(
+        low,
+        high,
+        ceiling,
+        darkest_background=min(image.background for image in images),
+        has_few_objects=_has_few_objects(images),
+    )
+
+
+def _has_few_objects(images: Sequence[Levels]) -> bool:
+    peaks = (peak for image in images for peak in image.peaks)
+    return sum(peak.is_object and not peak.saturated for peak in peaks) <= _FEW_SPECKS
 
 
 def range_at(ranges: Sequence[IntensityRange], background: float) -> IntensityRange:
@@ -125,7 +154,8 @@ def _is_other_kind(image: Levels, darker: IntensityRange) -> bool:
     are then brighter by much more.
     """
     rise = image.background - darker.low
-    return rise > max(_OTHER_KIND * darker.width, fit_range([image]).high - image.background)
+    signal = fit_range([image]).high - image.background
+    return rise > _OTHER_KIND * darker.width and signal < _STAINED * rise
 
 
 def _brightest_ordinary_peak(images: Sequence[Levels], low: float) -> float | None:

@@ -35,7 +35,7 @@ class Levels:
 
     low: float
     high: float
-    background: float  # the lower quartile
+    background: float  # a third of the pixels are darker: more than a round field stop leaves black
     empty: bool = False  # it holds nothing but noise and smooth shading
     peaks: tuple[Peak, ...] = ()  # the highest, from the top
 
@@ -85,7 +85,7 @@ def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float
     bulk = np.sort(values[::stride], kind="stable")
     tail = int(bulk.size * _BULK_SHARE)
     low, high = float(bulk[tail]), float(bulk[-1 - tail])
-    background, median = float(bulk[bulk.size // 4]), float(bulk[bulk.size // 2])
+    background, median = float(bulk[bulk.size // 3]), float(bulk[bulk.size // 2])
     whole = None if valid is None else _over_patches(np.minimum, valid)
     if min(channel.shape) < 3 or (whole is not None and not whole.any()):
         return Levels(*_widened(values, low, high), background)

@@ -213,8 +213,10 @@ class Space:
             known = self.ranges.get(sample.dtype, {}).get(key)
             if known is None:
                 return f"it is the first of its kind with {sample.dtype} values"
-            if not _holds(known, own):
-                nearest = range_at(known, own.background)
+            nearest = range_at(known, own.background)
+            if nearest.spoils(own):
+                return "it is far dimmer than the images before it"
+            if not nearest.holds(own):
                 return (
                     f"its values ({own.low:g} to {own.high:g}) lie well outside the collection's "
                     f"range ({nearest.low:g} to {nearest.ceiling:g})"
@@ -363,4 +365,4 @@ def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
 def _ranges_from_json(kinds: Sequence[Any]) -> tuple[IntensityRange, ...]:
     if not isinstance(kinds[0], list):  # format 1 has one range, without a ceiling
         return (IntensityRange.plain(*map(float, kinds)),)
-    return tuple(IntensityRange(*map(float, each)) for each in kinds)
+    return tuple(IntensityRange(*each) for each in kinds)
