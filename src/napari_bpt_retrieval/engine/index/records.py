@@ -79,6 +79,8 @@ class Item:
     pixel_size: tuple[float, float] | None = None  # in µm
     lacking: tuple[int, ...] = ()  # the places in `Space.names` of channels that its image lacks
     scene: str = ""  # the well and field, the position or the scene, where the file names it
+    z_axis: int | None = None  # which index of `plane` counts the slices of a z-stack
+    z_spacing: float | None = None  # in µm
 
     @property
     def path(self) -> str:

@@ -111,6 +111,11 @@ class Segment:
         return self.array(_ITEM + "number")
 
     @property
+    def z_axes(self) -> NDArray[np.int64]:
+        """Which index of each item's plane counts the slices of a z-stack, or -1."""
+        return self.array(_ITEM + "z_axis")
+
+    @property
     def image_count(self) -> int:
         """The number of live planes."""
         return int(np.count_nonzero(self.first_tiles))
@@ -159,6 +164,8 @@ class Segment:
             pixel_size=(height, width) if height else None,
             lacking=tuple(self.item_array(index, _ITEM + "lacking").tolist()),
             scene=self.item_array(index, _ITEM + "scene").tobytes().decode(),
+            z_axis=None if self.z_axes[index] < 0 else int(self.z_axes[index]),
+            z_spacing=float(self.array(_ITEM + "z_spacing")[index]) or None,
         )
 
     def live_indices(self) -> list[int]:
@@ -239,6 +246,8 @@ def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
         "level": np.array([item.level], np.int64),
         "pixel_size": np.array([item.pixel_size or (0, 0)], np.float64),
         "lacking": np.array(item.lacking, np.int64),
+        "z_axis": np.array([-1 if item.z_axis is None else item.z_axis], np.int64),
+        "z_spacing": np.array([item.z_spacing or 0], np.float64),
     }
     return {_ITEM + name: array for name, array in arrays.items()}
 

@@ -135,6 +135,8 @@ class Tasks:
                     pixel_size=info.pixel_size,
                     lacking=space.lacking_in(picture),
                     scene=info.scene,
+                    z_axis=info.z_axis,
+                    z_spacing=info.z_spacing,
                 )
                 objects = labels.read(info, tile.window, tile.working_shape) if labels else None
                 place = Place(tile.window, info.shape, smallest, tile.level, info.pixel_size)
