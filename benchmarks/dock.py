@@ -79,7 +79,7 @@ def measure(folder: Path) -> dict[str, float]:
     session = dock.session
 
     def idle() -> bool:
-        return not session.jobs.busy
+        return not session.background.busy
 
     from napari_bpt_retrieval.plugin.model import archive
 

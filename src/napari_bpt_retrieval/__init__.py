@@ -2,13 +2,22 @@
 
 from napari_bpt_retrieval.engine.collection import Collection, warm_up
 from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export import load_search
-from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.export import FORMATS as EXPORT_FORMATS
+from napari_bpt_retrieval.engine.export import SUFFIX as SEARCH_SUFFIX
+from napari_bpt_retrieval.engine.export import SavedSearch, load_search, save_search, thumbnail
+from napari_bpt_retrieval.engine.folder import Estimate, ImageFolder
+from napari_bpt_retrieval.engine.index import IndexSettings, Progress, find_index, stored_settings
+from napari_bpt_retrieval.engine.indexed_image import IndexedImage
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.mending import Mend, Mender
+from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
 from napari_bpt_retrieval.engine.results import Results
 from napari_bpt_retrieval.engine.search import (
     ClassQuery,
     Example,
     Hit,
+    ImageKey,
     Mark,
     Method,
     QueryImage,
@@ -17,22 +26,46 @@ from napari_bpt_retrieval.engine.search import (
     sketch,
     suggest_smallest_object,
 )
+from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
+from napari_bpt_retrieval.engine.search.selection import OverlapRule
+from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
 
 __all__ = [
+    "EXPORT_FORMATS",
+    "METHOD_NAMES",
+    "MOST_CLASSES",
+    "PLAIN_CLASS",
+    "SEARCH_SUFFIX",
+    "WIDEST_MARGIN",
     "ClassQuery",
     "Collection",
+    "Estimate",
     "Example",
     "Hit",
+    "ImageFolder",
+    "ImageKey",
     "IndexSettings",
+    "IndexedImage",
     "Mark",
+    "Mask",
+    "Mend",
+    "Mender",
     "Method",
+    "OverlapRule",
+    "Progress",
     "QueryImage",
     "Request",
     "Results",
     "RetrievalError",
+    "SavedSearch",
     "SearchSettings",
+    "find_index",
+    "get_method",
     "load_search",
+    "save_search",
     "sketch",
+    "stored_settings",
     "suggest_smallest_object",
+    "thumbnail",
     "warm_up",
 ]

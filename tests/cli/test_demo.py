@@ -58,7 +58,7 @@ def test_it_replaces_nothing_that_it_did_not_make(tmp_path):
 def test_it_needs_no_writable_home(tmp_path, monkeypatch):
     (tmp_path / "home").touch()
     monkeypatch.setattr(
-        "napari_bpt_retrieval.demo.user_cache_path", lambda *_, **__: tmp_path / "home/cache"
+        "napari_bpt_retrieval.demo.files.user_cache_path", lambda *_, **__: tmp_path / "home/cache"
     )
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert Path(default_demo_folder()).parent == tmp_path

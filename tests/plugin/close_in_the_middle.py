@@ -9,6 +9,7 @@ from qtpy.QtCore import QTimer
 
 from napari_bpt_retrieval.plugin.launch import open_dock
 from napari_bpt_retrieval.plugin.model import archive
+from napari_bpt_retrieval.plugin.model.review import Step
 
 photos, user_data = map(Path, sys.argv[1:])
 archive.user_data_path = lambda *_, **__: user_data
@@ -17,20 +18,20 @@ dock = open_dock(viewer)
 session = dock.session
 session.library.choose(photos)
 viewer.open(photos / "a.png", plugin="napari")
-dock.query.new.click()
+dock.example.query.new.click()
 dock.workspace.click((40, 40))
-dock.search.click()
+dock.example.search.click()
+session.review.go_to(Step.RANKING)
 
 
 def close_once_there_are_hits():
-    if session.stage.scene is None and session.jobs.busy:
+    if session.review.selected is None and session.background.busy:
         QTimer.singleShot(50, close_once_there_are_hits)
         return
     for number in range(200):
         shutil.copy(photos / "b.png", photos / f"copy {number}.png")
     session.library.build()
-    dock.results.accept.click()
-    dock.results.refine.click()
+    dock.ranking.verdicts.accept.click()
     busy = session.library.busy and session.searcher.busy
     print("closed while busy" if busy else list(session.notices))
     dock.window().close()

@@ -8,6 +8,7 @@ from napari_bpt_retrieval import Collection, warm_up
 from napari_bpt_retrieval.plugin.model import archive
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, LayerPixels
 from napari_bpt_retrieval.plugin.model.drafts import Painting
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
 
 os.environ["NAPARI_CONFIG"] = ""  # the tests' windows leave the user's settings alone
@@ -48,7 +49,7 @@ def make_session():
     yield make
     for session in sessions:
         session.close()
-        session.jobs.join()
+        session.background.join()
 
 
 @pytest.fixture
@@ -72,9 +73,11 @@ def paint(session):
 
 @pytest.fixture
 def searched(session, paint, photos):
+    """A search for the discs, on the page of the ranked hits."""
     session.library.choose(photos)
     paint()
-    session.searcher.search()
+    scenes.settle(session)
+    session.review.go_to(Step.RANKING)
     scenes.settle(session)
     assert not scenes.errors(session)
     return session

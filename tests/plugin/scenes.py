@@ -5,6 +5,8 @@ import time
 import imageio.v3 as iio
 import numpy as np
 
+from napari_bpt_retrieval.plugin.model.review import Step
+
 SHAPE = (120, 160)
 RED, BLUE, GREEN = (220, 40, 30), (30, 60, 220), (40, 180, 60)
 #: Each image's red discs, as (row, column, radius).
@@ -73,9 +75,24 @@ def is_disc(hit):
 def settle(session):
     """Deliver replies until no work is left, as the dock's timer does."""
     deadline = time.monotonic() + 300
-    while session.jobs.busy:
+    while session.background.busy:
         assert time.monotonic() < deadline, "the background work never ended"
-        session.jobs.deliver(wait=0.05)
+        session.background.deliver(wait=0.05)
+
+
+def count_discs(session):
+    """Set the cut-off between the discs and all else, whatever the distances are."""
+    hits = session.review.results.rerun(top=DISC_COUNT + 1, cutoff=None)
+    session.searcher.set_cutoff((hits[-2].distance + hits[-1].distance) / 2)
+    settle(session)
+
+
+def ranked(session):
+    """Wait for the search, and list its hits."""
+    settle(session)
+    session.review.go_to(Step.RANKING)
+    settle(session)
+    return session.review.rows
 
 
 def errors(session):

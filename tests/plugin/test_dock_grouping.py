@@ -4,6 +4,7 @@ import tifffile
 from image_files import noise
 from plugin import scenes
 
+from napari_bpt_retrieval import IndexSettings
 from napari_bpt_retrieval.plugin.views.index_form import IndexForm
 
 
@@ -16,7 +17,7 @@ def write_fields(folder, names):
 
 def test_the_index_form_previews_a_pattern_before_it_is_applied(qtbot, session, tmp_path):
     folder = write_fields(tmp_path / "cells", ["a_c1.tif", "a_c2.tif", "b_c1.tif"])
-    session.library.choose(folder)
+    session.library.choose(folder, IndexSettings())
     scenes.settle(session)
     qtbot.addWidget(form := IndexForm(session, ()))
     form.refresh()
@@ -33,10 +34,10 @@ def test_the_index_form_previews_a_pattern_before_it_is_applied(qtbot, session, 
         "The first has 2 files as 2 channels (ch1, ch2): a_c1.tif, a_c2.tif",
         "1 file would be skipped for lack of others.",
     ]
-    assert session.library.index.image_count == 3
+    assert len(session.library.collection) == 3
     form.apply.click()
     scenes.settle(session)
-    assert session.library.index.image_count == 1
+    assert len(session.library.collection) == 1
 
 
 def test_a_new_plate_offers_the_channels_of_its_files(session, tmp_path):

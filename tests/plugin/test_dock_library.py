@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import tifffile
 from plugin import scenes
-from plugin.scenes import errors, is_disc, settle
+from plugin.scenes import errors, is_disc, ranked, settle
 
-from napari_bpt_retrieval import Collection
+from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.engine.index import Progress, stored_settings
+from napari_bpt_retrieval.plugin.model import glance
 
 
 def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path):
@@ -21,8 +23,31 @@ def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path)
     paint()
     session.searcher.search()
     settle(session)
-    assert all(map(is_disc, session.review.rows[: scenes.DISC_COUNT]))
-    assert list(session.library.index.skipped) == ["broken.png"]
+    assert session.library.awaits_choice
+    assert stored_settings(folder) is None
+    session.library.set_method("default")
+    session.library.build()
+    assert sum(map(is_disc, ranked(session))) == scenes.DISC_COUNT
+    assert list(session.library.collection.skipped) == ["broken.png"]
+    assert "1 of 6 images" in session.notices.get("left out").text
+
+
+@pytest.mark.parametrize(
+    ("missing", "patience", "chosen"),
+    [([], 600, "learned"), ([], 1, "default"), (["torch>=2.6"], 600, "default")],
+)
+def test_the_best_masks_are_chosen_if_installed_and_soon_done(
+    session, tmp_path, monkeypatch, missing, patience, chosen
+):
+    monkeypatch.setattr(engine_folder, "_missing_packages", lambda _: missing)
+    monkeypatch.setattr("napari_bpt_retrieval.engine.models.Network.is_at_hand", lambda _: False)
+    monkeypatch.setattr(glance, "PATIENCE", patience)
+    session.library.choose(scenes.write_photos(tmp_path / "new"))
+    settle(session)
+    best, quick = session.library.glance.estimates.values()
+    assert session.library.settings.method == chosen
+    assert (best.seconds > quick.seconds > 0) and (best.download_bytes > quick.download_bytes == 0)
+    assert best.missing_packages == missing
 
 
 @pytest.mark.parametrize(("name", "told"), [("absent", "not a folder"), ("", "no images")])
@@ -56,26 +81,23 @@ def test_search_works_on_what_is_indexed_so_far(session, paint, tmp_path, monkey
         return build(scenes.write_photos(folder), **options)
 
     monkeypatch.setattr(Collection, "build", build_in_two_parts)
-    session.library.choose(folder)
+    session.library.choose(folder, IndexSettings())
     paint()
-    session.searcher.search()
-    while not session.review.rows:
-        session.jobs.deliver(wait=0.05)
+    while session.tally.count is None:
+        session.background.deliver(wait=0.05)
     assert session.library.busy
-    assert session.review.images == [("a.png", ())]
-    session.review.mark_and_advance(1)
+    assert session.review.results.searched_images == [("a.png", ())]
+    session.marks.change([session.review.results[0].mark()])
     go_on.set()
     settle(session)
-    session.notices.accept("partial")
-    settle(session)
-    assert len(session.review.images) == len(scenes.DISCS)
-    assert session.marks.accepted_count == 1
+    assert len(session.tally.count.found.searched_images) == len(scenes.DISCS)
+    assert len(session.tally.count.found.accepted) == 1
 
 
 def test_stop_offers_to_resume(session, tmp_path):
-    session.library.choose(scenes.write_photos(tmp_path / "new"))
+    session.library.choose(scenes.write_photos(tmp_path / "new"), IndexSettings())
     while session.library.glance is None:
-        session.jobs.deliver(wait=0.05)
+        session.background.deliver(wait=0.05)
     session.library.stop()
     settle(session)
     assert "stopped" in session.notices.get("index").text
@@ -94,9 +116,9 @@ def test_channels_are_chosen_before_indexing(session, tmp_path):
     settle(session)
     assert library.channels == ("DAPI", "GFP")
     assert stored_settings(tmp_path) is None
-    library.configure(replace(library.settings, channels=(1,)))
+    library.configure(IndexSettings(channels=(1,)))
     settle(session)
-    assert library.index.space.names == ("GFP",)
+    assert library.collection.channels == ("GFP",)
 
 
 def test_a_segmentations_objects_can_be_searched_alone(searched, tmp_path):
@@ -135,21 +157,19 @@ def test_a_changed_file_is_never_shown_with_its_old_mask(searched, photos):
     iio.imwrite(photos / hit.path, scenes.photo([], seed=50))
     searched.review.select(hit)
     settle(searched)
-    assert searched.stage.scene is None
-    for topic in ("stale", "partial"):
-        searched.notices.accept(topic)
-        settle(searched)
-    assert len(searched.marks) == 1
-    assert "1 mark" in searched.notices.get("lost marks").text
+    assert searched.previewer.preview is None
+    searched.notices.accept("stale")
+    settle(searched)
+    assert (len(searched.marks), len(searched.tally.count.found.accepted)) == (2, 1)
+    assert "1 mark" in searched.notices.get("unplaced").text
     assert hit.key not in [each.key for each in searched.review.rows]
 
 
 def test_another_folder_starts_afresh_and_keeps_the_marks_on_disk(searched, tmp_path):
     searched.review.mark_and_advance(1)
-    searched.searcher.refine()
     searched.library.choose(scenes.write_photos(tmp_path / "other"))
     settle(searched)
-    assert (searched.review.rows, searched.stage.scene, len(searched.marks)) == ((), None, 0)
+    assert (searched.review.rows, searched.previewer.preview, len(searched.marks)) == ((), None, 0)
     assert "1 mark" in searched.notices.get("reopen").text
 
 
@@ -166,14 +186,14 @@ def test_a_query_painted_before_indexing_sets_the_detail(session, paint, large_f
     folder, image, mask = large_folder
     paint(mask, image)
     settle(session)
-    session.library.choose(folder)
+    session.library.choose(folder, IndexSettings())
     settle(session)
     assert stored_settings(folder).smallest_object <= 11
 
 
 def test_a_query_too_fine_for_the_index_is_cured_in_one_click(session, paint, large_folder):
     folder, image, mask = large_folder
-    session.library.choose(folder)
+    session.library.choose(folder, IndexSettings())
     settle(session)
     paint(mask, image)
     session.searcher.search()
@@ -181,6 +201,5 @@ def test_a_query_too_fine_for_the_index_is_cured_in_one_click(session, paint, la
     offers = [notice for notice in session.notices if notice.offer]
     assert len(offers) == 1
     session.notices.accept(offers[0].topic)
-    settle(session)
-    assert scenes.iou(session.review.rows[0].mask(), mask) > 0.8
+    assert scenes.iou(ranked(session)[0].mask(), mask) > 0.8
     assert {notice.topic for notice in session.notices} <= {"rebuilt"}

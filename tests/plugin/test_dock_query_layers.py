@@ -7,9 +7,11 @@ import tifffile
 from napari.layers.utils.stack_utils import split_rgb
 from PIL import Image
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, settle
+from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, ranked, settle
 
-from napari_bpt_retrieval.engine.images import as_stored
+from napari_bpt_retrieval import IndexSettings, SearchSettings
+from napari_bpt_retrieval.images import as_stored
+from napari_bpt_retrieval.plugin.model.review import Step
 
 DISC = scenes.disc(*QUERY_DISC)
 
@@ -36,12 +38,11 @@ def outline_centre(viewer):
     return outline.data_to_world(np.argwhere(outline.data).mean(axis=0))
 
 
-def test_four_actions_search_a_folder(workspace, session, photos):
+def test_a_folder_and_a_click_are_a_search(workspace, session, photos):
     session.library.choose(photos)
-    workspace.new.on_selected_image()
     settle(session)
     workspace.click(workspace.query.active.labels.data_to_world(scenes.DISCS["a.png"][0][:2]))
-    workspace.search()  # before the pick has come back
+    session.review.go_to(Step.RANKING)  # before the pick has come back
     settle(session)
     assert all(map(is_disc, session.review.rows[:DISC_COUNT]))
 
@@ -79,7 +80,7 @@ def test_regions_and_examples(workspace, session, photos):
     workspace.query.select_region(2)
     click(workspace, (90, 130))
     workspace.search()
-    settle(session)
+    ranked(session)
     first, second = session.review.results.request.examples
     assert iou(first.labels == 1, DISC) > 0.9
     assert iou(second.labels == 1, scenes.disc(60, 60, 14)) > 0.9
@@ -117,6 +118,7 @@ def test_the_users_own_labels_on_another_grid_are_read_and_never_drawn_in(
     labels = workspace.viewer.add_labels(coarse.copy(), scale=(2, 2), translate=(10, 20))
     workspace.search()
     click(workspace, (45, 65))
+    ranked(session)
     assert iou(session.review.results.request.examples[0].labels == 7, DISC) > 0.85
     assert np.array_equal(labels.data, coarse)
     assert set(np.unique(session.review.selected.crop())) == {0, 7}
@@ -167,9 +169,9 @@ def test_one_open_stack_is_the_collection_and_kept_hits_land_on_it(workspace, se
     paint[3] = DISC
     viewer.add_labels(paint, scale=image.scale, translate=image.translate)
     workspace.search()
-    settle(session)
+    ranked(session)
     assert [hit.plane for hit in session.review.rows[:2]] == [(3,), (1,)]
-    session.review.step(1)
+    session.review.step_hit(1)
     workspace.kept.keep()
     settle(session)
     kept = viewer.layers.selection.active
@@ -191,7 +193,7 @@ def test_a_photo_that_napari_shows_unrotated(workspace, session, tmp_path):
     assert iou(workspace.query.active.labels.data, shown_disc) > 0.9
     assert outline_centre(workspace.viewer) == pytest.approx(centre, abs=0.5)
     workspace.search()
-    settle(session)
+    ranked(session)
     workspace.kept.keep()
     settle(session)
     assert iou(workspace.viewer.layers.selection.active.data, shown_disc) > 0.85
@@ -230,11 +232,11 @@ def test_a_sketch_finds_its_colour(workspace, session, photos):
     labels.paint_polygon([(100, 100), (100, 190), (190, 190), (190, 100)], 1)
     workspace.query.set_fill(1, scenes.BLUE)
     workspace.search()
-    settle(session)
+    ranked(session)
     assert iou(session.review.selected.mask(), scenes.square()) > 0.8
     workspace.query.set_fill(1, scenes.RED)
     workspace.search()
-    settle(session)
+    ranked(session)
     assert is_disc(session.review.selected)
 
 
@@ -242,15 +244,16 @@ def test_the_whole_image_and_then_a_hit_as_the_query(workspace, session, photos)
     session.library.choose(photos)
     workspace.viewer.open(photos / "b.png", plugin="napari")
     workspace.new.whole_image()
-    settle(session)
+    ranked(session)
     assert session.review.selected.path.name == "b.png"
+    workspace.back_to_query()
     pick_disc(workspace, scenes.DISCS["b.png"][0][:2])
     workspace.search()
-    settle(session)
+    ranked(session)
     hit = next(hit for hit in session.review.rows if hit.path.name == "c.png")
     session.review.select(hit)
     workspace.new.from_hit()
-    settle(session)
+    ranked(session)
     assert np.array_equal(session.review.results.request.examples[0].labels, hit.mask())
     assert session.review.selected.path == hit.path
 
@@ -261,3 +264,79 @@ def test_an_image_from_an_indexed_folder_offers_that_collection(workspace, sessi
     session.notices.accept("offer")
     settle(session)
     assert session.library.collection.folder == photos
+
+
+def test_paint_that_spans_two_images_is_read_from_the_one_on_show(workspace, session):
+    workspace.viewer.add_image(np.zeros((200, 300, 3), np.uint8), visible=False)
+    workspace.viewer.add_image(scenes.query_photo())
+    workspace.viewer.add_labels(np.pad(DISC, ((0, 80), (0, 140))).astype(np.uint8))
+    workspace.search()
+    settle(session)
+    assert np.array_equal(pixels_of(session.query.examples[0]), scenes.query_photo())
+
+
+def test_a_click_on_a_second_object_is_a_further_example(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.viewer.open(photos / "b.png", plugin="napari")
+    pick_disc(workspace, scenes.DISCS["b.png"][0][:2])
+    click(workspace, scenes.DISCS["b.png"][1][:2])
+    assert sum(map(is_disc, ranked(session))) == DISC_COUNT
+    assert len(session.review.selected.regions) == 1
+
+
+def test_a_new_query_has_the_default_weights(workspace, session, photos, tmp_path):
+    session.library.choose(photos)
+    workspace.viewer.add_image(scenes.query_photo())
+    pick_disc(workspace)
+    hits = ranked(session)
+    session.marks.change([hits[0].mark(), hits[-1].mark(-1)])
+    settle(session)
+    assert session.tuning.settings != SearchSettings()
+    session.library.choose(scenes.write_photos(tmp_path / "other"), IndexSettings())
+    workspace.viewer.layers.clear()
+    settle(session)
+    workspace.new.on_selected_image()
+    settle(session)
+    assert session.tuning.settings == SearchSettings()
+
+
+def test_an_earlier_query_comes_back_with_its_marks(workspace, session, photos):
+    session.library.choose(photos)
+    workspace.viewer.add_image(scenes.query_photo())
+    pick_disc(workspace)
+    earlier, hits = workspace.query.active.labels, ranked(session)
+    session.marks.change([hits[0].mark(), hits[-1].mark(-1)])
+    settle(session)
+    found = [hit.key for hit in session.tally.count.found]
+    workspace.back_to_query()
+    pick_disc(workspace, (90, 130))
+    assert len(session.marks) == 0
+    workspace.query.use(earlier)
+    settle(session)
+    assert [mark.key for mark in session.review.results.request.marks] == [
+        hits[0].key,
+        hits[-1].key,
+    ]
+    assert [hit.key for hit in session.tally.count.found] == found
+
+
+def test_a_new_query_in_another_folder_is_on_its_image_and_in_view(
+    workspace, session, photos, tmp_path
+):
+    session.library.choose(photos)
+    settle(session)
+    click(workspace, scenes.DISCS["a.png"][0][:2])
+    ranked(session)
+    workspace.kept.keep()
+    settle(session)
+    (tmp_path / "other").mkdir()
+    Image.fromarray(scenes.query_photo()).save(tmp_path / "other" / "first.png")
+    session.library.choose(tmp_path / "other", IndexSettings())
+    settle(session)
+    workspace.new.on_selected_image()
+    settle(session)
+    image = workspace.query.active.image
+    assert np.array_equal(image.data, scenes.query_photo())
+    assert workspace.viewer.scene.camera.center[-2:] == pytest.approx(
+        image.extent.world.mean(axis=0)
+    )

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from napari.components import ViewerModel
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, settle
+from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, iou, is_disc, ranked, settle
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.index import IndexSettings
@@ -19,7 +19,7 @@ def search_for_disc(workspace):
     workspace.new.on_selected_image()
     workspace.click(QUERY_DISC[:2])
     workspace.search()
-    settle(workspace.session)
+    ranked(workspace.session)
 
 
 @pytest.fixture
@@ -37,13 +37,15 @@ def keep(workspace, name="a.png"):
     return workspace.viewer.layers.selection.active
 
 
-def exported_labels(session, folder, **options):
-    session.archive.export(folder, ["labels"], **options)
+def exported_labels(session, folder, which):
+    session.exporter.set_folder(folder)
+    session.exporter.set_which(which)
+    session.exporter.export()
     settle(session)
     return {file.name[0]: tifffile.imread(file) for file in (folder / "labels").rglob("*.tif")}
 
 
-def test_one_preview_pair_shows_each_hit_clear_of_the_query(found, session):
+def test_the_same_layers_show_each_hit_clear_of_the_query(found, session):
     layers, count = found.viewer.layers, len(found.viewer.layers)
     for hit in session.review.rows[:DISC_COUNT]:
         session.review.select(hit)
@@ -54,11 +56,11 @@ def test_one_preview_pair_shows_each_hit_clear_of_the_query(found, session):
         assert np.allclose(image.extent.world, regions.extent.world)
         assert np.any(image.extent.world[0] > layers["example"].extent.world[1])
     assert len(layers) == count
-    assert layers.selection.active is found.query.active.labels
+    assert layers.selection.active is layers["hit outlines"]
 
 
 def test_kept_layers_carry_features(found, session):
-    session.review.set_cutoff(session.review.rows[DISC_COUNT - 1].distance)
+    count_discs(session)
     session.review.set_all_in_image(True)
     session.review.select(next(hit for hit in session.review.rows if hit.path.name == "b.png"))
     settle(session)
@@ -74,20 +76,20 @@ def test_kept_layers_carry_features(found, session):
         assert np.array_equal(kept.data == value, hit.mask() > 0)
 
 
-@pytest.mark.parametrize("within_cutoff", [False, True])
-def test_edits_to_a_kept_mask_are_what_gets_exported(found, session, tmp_path, within_cutoff):
-    session.review.set_cutoff(session.review.rows[DISC_COUNT - 1].distance)
+@pytest.mark.parametrize("which", ["accepted", "found"])
+def test_edits_to_a_kept_mask_are_what_gets_exported(found, session, tmp_path, which):
+    count_discs(session)
     kept = keep(found)
     kept.brush_size = 8
     kept.paint((40, 40), 0)
     kept.paint((40, 58), 1)
     kept.paint((100, 20), 9)
     settle(session)
-    files = exported_labels(session, tmp_path / "out", within_cutoff=within_cutoff)
+    files = exported_labels(session, tmp_path / "out", which)
     assert np.array_equal(files["a"] > 0, kept.data > 0)
     assert len(np.unique(files["a"])) == 3
     assert session.review.grade == 1
-    assert len(files) == (4 if within_cutoff else 1)
+    assert (len(files) > 1) == (which == "found")
 
 
 def test_erasing_a_kept_mask_rejects_it_and_either_undo_brings_it_back(found, session):
@@ -109,7 +111,7 @@ def test_a_saved_search_reopens_after_the_index_is_rebuilt(
 ):
     session.review.mark_and_advance(1)
     session.review.mark_and_advance(-1)
-    session.searcher.refine()
+    session.review.ranking.refine()
     settle(session)
     kept = keep(found, session.review.selected.path.name)
     kept.paint(np.argwhere(kept.data).mean(axis=0), 0)
@@ -119,7 +121,7 @@ def test_a_saved_search_reopens_after_the_index_is_rebuilt(
     Collection.build(photos, settings=IndexSettings(smallest_object=8))
     again = Workspace(ViewerModel(), make_session())
     again.session.open_search(tmp_path / "discs.bptsearch")
-    settle(again.session)
+    ranked(again.session)
     assert not errors(again.session)
     marks = [{(mark.key, mark.grade) for mark in s.marks.all} for s in (session, again.session)]
     assert marks[0] == marks[1]
@@ -131,18 +133,18 @@ def test_a_saved_search_reopens_after_the_index_is_rebuilt(
 
 def test_a_crash_loses_no_marks(found, session, make_session):
     cutoff = session.review.rows[3].distance
-    session.review.set_cutoff(cutoff)
+    session.searcher.set_cutoff(cutoff)
     session.review.mark_and_advance(1)
     session.review.mark_and_advance(-0.5)
     settle(session)
     after = Workspace(ViewerModel(), make_session())  # the first one is never closed
     after.session.start()
     after.session.notices.accept("reopen")
-    settle(after.session)
+    ranked(after.session)
     assert [mark.grade for mark in after.session.marks.all] == [1, -0.5]
-    assert after.session.review.cutoff == cutoff
+    assert after.session.searcher.cutoff == cutoff
     assert after.session.review.results.request.scales == session.review.results.request.scales
-    assert after.session.review.row == 2
+    assert after.session.review.row == 1
 
 
 def test_a_search_whose_folder_has_moved_keeps_its_marks(found, session, photos, tmp_path):
@@ -156,24 +158,32 @@ def test_a_search_whose_folder_has_moved_keeps_its_marks(found, session, photos,
     assert "is not there" in errors(session)[0]
     session.library.choose(tmp_path / "moved")
     found.search()
-    settle(session)
+    ranked(session)
     assert session.marks.grade_of(session.review.rows[0].key) == 1
 
 
 @pytest.mark.parametrize(
     "name",
-    ["example", "query on example", "query outline", "hit image", "hit regions", "hits in a"],
+    [
+        "example",
+        "query on example",
+        "query outline",
+        "hit image",
+        "hit regions",
+        "hit outlines",
+        "hits in a",
+    ],
 )
 def test_any_layer_can_be_renamed_and_deleted_in_the_middle_of_work(found, session, name):
     keep(found)
     layer = found.viewer.layers[name]
     layer.name = "<b>renamed</b>"
     found.search()
-    session.review.step(1)
+    session.review.step_hit(1)
     found.viewer.layers.remove(layer)
     settle(session)
     session.review.mark_and_advance(1)
-    session.searcher.refine()
+    session.review.ranking.refine()
     settle(session)
     assert is_disc(session.review.selected)
     assert np.array_equal(found.viewer.layers["hit regions"].data, session.review.selected.mask())

@@ -1,9 +1,11 @@
 """The dock in a real napari window, worked through its own controls."""
 
-import shutil
+import json
 import subprocess
 import sys
 import threading
+import warnings
+from collections import Counter
 from pathlib import Path
 
 import napari
@@ -11,30 +13,34 @@ import numpy as np
 import pytest
 import tifffile
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc
+from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, iou, is_disc
+from plugin.user import HAS_XDOTOOL, SCREEN, User
 from qtpy.QtCore import QPoint, QRect, Qt
 from qtpy.QtGui import QColor
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import (
     QAbstractButton,
     QAbstractSlider,
+    QAbstractSpinBox,
     QApplication,
     QColorDialog,
     QComboBox,
-    QFileDialog,
+    QInputDialog,
     QLineEdit,
-    QMenu,
     QPlainTextEdit,
+    QPushButton,
     QScrollArea,
     QWidget,
 )
 
+from napari_bpt_retrieval import Mark
+from napari_bpt_retrieval.demo import coins, make_coins
+from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.plugin import contributions
-from napari_bpt_retrieval.plugin.launch import open_dock
 from napari_bpt_retrieval.plugin.model import library
-from napari_bpt_retrieval.plugin.views.dialogs import ExportDialog
+from napari_bpt_retrieval.plugin.views.parts import Paragraph
 from napari_bpt_retrieval.plugin.views.settings_panel import TITLES
 
-SCREEN = (1366, 768)
 TITLE_AND_TASK_BAR = 70
 
 
@@ -46,223 +52,314 @@ def window(qapp):
     viewer.close()
 
 
-class User:
-    """Does what a user would, and waits for the dock to catch up."""
-
-    def __init__(self, viewer, qtbot):
-        self.viewer, self.qtbot = viewer, qtbot
-        self.open_dock()
-
-    def open_dock(self):
-        self.dock = open_dock(self.viewer)
-        self.session, self.results = self.dock.session, self.dock.results
-        self.review = self.session.review
-
-    def wait(self, until=lambda: True):
-        self.qtbot.waitUntil(lambda: bool(until()) and not self.session.jobs.busy, timeout=180_000)
-
-    def press(self, button):
-        assert button.isVisible() and button.isEnabled()
-        button.click()
-        self.wait()
-
-    def choose(self, button, title):
-        (action,) = [each for each in button.findChild(QMenu).actions() if each.text() == title]
-        action.trigger()
-        self.wait()
-
-    def name_file(self, path):
-        (dialog,) = [each for each in self.dock.findChildren(QFileDialog) if each.isVisible()]
-        dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
-        dialog.accept()
-        self.wait()
-
-    def cell(self, row):
-        grid = self.results.grid
-        return grid.visualRect(grid.model().index(row)).center()
-
-    def select(self, row):
-        self.qtbot.mouseClick(self.results.grid.viewport(), Qt.LeftButton, pos=self.cell(row))
-        self.wait()
-
-    def search(self, folder, *points):
-        self.press(self.dock.collection.browse)
-        self.name_file(folder)
-        self.viewer.add_image(scenes.query_photo(), name="example")
-        self.press(self.dock.query.new)
-        for number, point in enumerate(points or [QUERY_DISC[:2]]):
-            if number:
-                self.press(self.dock.query.add_region)
-            self.dock.workspace.click(point)
-            self.wait()
-        self.press(self.dock.search)
-        assert not errors(self.session)
-
-
 @pytest.fixture
-def user(window, qtbot):
+def user(window, qtbot, request):
     QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
-    user = User(window, qtbot)
+    user = User(window, real_input=getattr(request, "param", False))
     yield user
-    window.window.remove_dock_widget(user.dock)
-    user.session.jobs.join()
     window.layers.clear()
+    window.window.remove_dock_widget(user.dock)
+    user.session.background.join()
 
 
-def test_paint_search_select_accept_reject_refine_keep_export(user, photos, tmp_path):
-    viewer, dock, results, review = user.viewer, user.dock, user.results, user.review
-    user.qtbot.keyClicks(dock.collection.folder, str(photos))
-    user.qtbot.keyClick(dock.collection.folder, Qt.Key_Return)
-    viewer.add_image(scenes.query_photo())
-    user.press(dock.query.new)
-    paint = viewer.layers.selection.active
-    paint.brush_size = 2 * QUERY_DISC[2]
-    paint.paint(QUERY_DISC[:2], 1)
-    user.press(dock.search)
-    assert dock.query.chips[0].text().endswith(" px")
+#: By xdotool where there is one, and else by Qt's own events.
+with_real_input = pytest.mark.parametrize("user", [HAS_XDOTOOL], indirect=True, ids=["input"])
+
+
+def search(user, folder, *points):
+    """Click the regions of one query on a picture that is not in the folder, and list the hits."""
+    page = user.dock.example
+    image = user.viewer.add_image(scenes.query_photo(), name="example")
+    user.press(page.collection.browse)
+    user.name_file(folder)
+    user.press(page.query.new)
+    for number, point in enumerate(points or [QUERY_DISC[:2]]):
+        if number:
+            user.press(page.query.add_region)
+        user.click(image, point)
+    user.press(user.dock.steps.ranking)
+    assert not errors(user.session)
+
+
+def coin_under(tray, mask):
+    """The coin that a mask outlines, if any."""
+    lying = coins.coins_on(int(Path(tray).stem.removeprefix("tray-")))
+    return next((c for c in lying if iou(mask, scenes.disc(*c[1:], mask.shape)) >= 0.7), None)
+
+
+@with_real_input
+def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user, tmp_path):
+    from pycocotools.coco import COCO
+
+    dock, metals = user.dock, list(coins.METALS)
+    user.enter(dock.example.collection.folder, make_coins(tmp_path))
+    user.press(dock.example.offer.quick)
+    user.press(dock.example.offer.start)
+    for coin in coins.coins_on(1)[:3]:
+        user.enter(dock.example.class_name, coin.metal)
+        user.click(user.viewer.layers["tray-1"], coin[1:3])
+        assert user.session.tally.count.by_class[coin.metal] > 5
+        assert len(user.review.in_image) == user.viewer.layers["hit regions"].data.max() > 1
+    user.press(dock.example.go_on)
+    verdicts = 15
+    for _ in range(verdicts):
+        hit = user.review.selected
+        coin = coin_under(hit.path, hit.mask())
+        user.key(
+            "r"
+            if coin is None
+            else "a"
+            if coin.metal == hit.class_name
+            else str(metals.index(coin.metal) + 1)
+        )
+    assert len(user.session.marks) == verdicts
+    user.press(dock.steps.result)
+    user.press(dock.result.export)
+    assert user.actions - verdicts <= 12
+
+    (file,) = (tmp_path / "coins hits").glob("coco*.json")
+    coco = COCO(file)
+    assert [each["name"] for each in json.loads(file.read_bytes())["categories"]] == metals
+    right, counted = Counter(), Counter()
+    for each in coco.anns.values():
+        metal = coco.cats[each["category_id"]]["name"]
+        with warnings.catch_warnings(action="ignore"):  # pycocotools' own, on NumPy 2
+            coin = coin_under(coco.imgs[each["image_id"]]["file_name"], coco.annToMask(each))
+        counted[metal] += 1
+        right[metal] += coin is not None and coin.metal == metal
+    true = Counter(coin.metal for n in range(coins.TRAYS) for coin in coins.coins_on(n + 1))
+    assert all(2 * right[metal] / (counted[metal] + true[metal]) > 0.7 for metal in metals)
+    table = dock.result.table.model()
+    assert [table.index(0, n).data() for n in (1, 2, 3)] == [
+        str(counted[metal]) for metal in metals
+    ]
+    assert [chip.count for chip in dock.classes.chips] == [str(counted[metal]) for metal in metals]
+
+
+@with_real_input
+def test_masks_are_mended_by_keys_and_clicks(user, photos):
+    search(user, photos)
+    count_discs(user.session)
+    user.press(user.dock.steps.result)
+    table, marks = user.dock.result.table, user.session.marks
+    user.press(table.viewport(), table.visualRect(table.model().index(2, 0)).center())
+    user.key("q")
+    user.press(user.dock.steps.review)
+    user.press(user.dock.review.by_image)
+    while user.review.image[0] != "b.png":
+        user.key("shift+j")
+    discs = scenes.DISCS["b.png"]
+    for key, objects in (("c", 1), ("d", 2)):
+        user.key(key)
+        for each in discs:
+            user.click_preview(each[:2])
+        assert marks.accepted_count == objects
+    user.click_preview((90, 130))
+    assert iou(user.review.selected.mask(), scenes.square()) > 0.85
+    user.key("r")  # the canvas has the focus now
+    assert (len(marks), marks.accepted_count) == (3, 2)
+    user.key("u")
+    user.key("1")  # napari's own digits would change the layer's mode
+    assert marks.accepted_count == 3
+
+
+@pytest.mark.skipif(not HAS_XDOTOOL, reason="needs xdotool, on X11")
+@with_real_input
+def test_an_example_is_picked_undone_and_painted(user, photos):
+    image = user.viewer.add_image(scenes.query_photo())
+    user.session.library.choose(photos)
+    user.wait()
+    user.press(user.dock.example.query.new)
+    paint = user.viewer.layers.selection.active
+    user.click(image, QUERY_DISC[:2])
+    assert iou(paint.data, scenes.disc(*QUERY_DISC)) > 0.9
+    area = paint.data.sum()
+    user.key("g")
+    assert paint.data.sum() > area
+    for _ in range(2):
+        user.key("ctrl+z")
+    assert not paint.data.any()
+    user.key("2")
+    paint.brush_size = 8
+    user.drag(image, (44, 43), (44, 57))
+    assert iou(user.review.results.request.examples[0].labels, scenes.disc(*QUERY_DISC)) > 0.85
+    user.press(user.dock.steps.ranking)
+    user.select(user.dock.ranking.grid, 0)
+    for key, row in (("a", 1), ("r", 2), ("shift+a", 3), ("u", 2), ("Right", 3)):
+        user.key(key)
+        assert user.review.row == row
+    assert [mark.grade for mark in user.session.marks.all] == [1, -1]
+
+
+def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
+    viewer, dock, page, review = user.viewer, user.dock, user.dock.ranking, user.review
+    search(user, photos)
     assert all(map(is_disc, review.rows[:DISC_COUNT]))
-    assert all(hit.key in user.session.thumbnails.by_key for hit in review.rows)
-
-    user.select(2)
+    user.wait(lambda: user.session.thumbnails.of(review.rows[0]) is not None)
+    user.select(page.grid, 2)
     accepted = review.rows[2]
     assert np.array_equal(viewer.layers["hit regions"].data, accepted.mask())
-    assert sum(results.why.rows[0][1].values()) == pytest.approx(accepted.distance, abs=1e-4)
-    user.press(results.accept)
-    user.press(results.accept)
-    user.select(DISC_COUNT)
-    rejected = review.selected
-    user.press(results.reject)
-    assert results.refine.text() == "Refine (2 ✓ 1 ✗)"
+    total = sum(value for parts in page.why.terms.values() for _, value in parts)
+    assert total == pytest.approx(accepted.distance, abs=1e-4)
 
-    user.press(dock.unfold)
-    colour = dock.settings.open_at("Weights").widgets["colour"]
+    colour = page.settings.open_at("Weights").widgets["colour"]
     before = colour.value
-    user.press(results.refine)
+    page.settings.hide()
+    user.press(page.verdicts.accept)
+    user.press(page.verdicts.accept)
+    user.select(page.grid, DISC_COUNT)
+    rejected = review.selected
+    user.press(page.verdicts.reject)
+    user.press(page.refine)
+    assert rejected.key not in [hit.key for hit in review.rows]
+    user.press(dock.steps.settings)
     learned = review.results.settings.weights_for(1, user.session.library.method)
     assert colour.value == pytest.approx(learned["colour"], abs=0.01)
-    assert colour.value != before
-    assert rejected.key not in [hit.key for hit in review.rows]
-    assert all(map(is_disc, review.rows[:DISC_COUNT]))
-    user.press(dock.reset)
+    user.press(page.settings.reset)
     assert colour.value == before
     distances = [hit.distance for hit in review.rows]
     colour.value = 0.01
     user.wait()
     assert [hit.distance for hit in review.rows] != distances
-    user.press(dock.unfold)
+    user.press(dock.steps.settings)
 
-    user.select([hit.key for hit in review.rows].index(accepted.key))
-    user.press(results.keep)
+    user.select(page.grid, [hit.key for hit in review.rows].index(accepted.key))
+    user.choose(dock.steps.others, "Keep as layers")
     kept, image = viewer.layers[-1], viewer.layers[-2]
     assert np.allclose(kept.extent.world, image.extent.world)
     assert image.data[kept.data > 0].mean(axis=0) == pytest.approx(scenes.RED, abs=15)
     assert set(kept.features["verdict"]) == {"accepted"}
 
-    user.press(results.export)
-    dialog = dock.findChild(ExportDialog)
-    dialog.folder.value = tmp_path / "out"
-    dialog.accept()
-    user.wait()
+    user.press(dock.steps.result)
+    QTest.keyClick(dock.result.which, Qt.Key_Down)
+    user.enter(dock.result.folder, tmp_path / "out")
+    user.press(dock.result.export)
     (file,) = (tmp_path / "out" / "labels").rglob(f"*{accepted.path.stem}*.tif")
     assert np.array_equal(tifffile.imread(file) > 0, kept.data > 0)
 
 
-@pytest.mark.skipif(not shutil.which("xdotool"), reason="needs xdotool, on X11")
-def test_with_a_real_mouse_and_real_keys(user, photos):
-    viewer, dock, review = user.viewer, user.dock, user.review
-    window = dock.window()
-    canvas = next(w for w in window.findChildren(QWidget) if w.inherits("QOpenGLWidget"))
+def test_the_cutoff_is_dragged_typed_and_made_automatic(user, photos):
+    search(user, photos)
+    page, tally = user.dock.review, user.session.tally
+    distances, automatic = [hit.distance for hit in user.review.rows], len(tally.count)
+    user.press(user.dock.steps.review)
+    between = (distances[DISC_COUNT - 1] + distances[DISC_COUNT]) / 2
+    user.press(page.histogram, QPoint(round(page.histogram.x_of(between)), 20))
+    assert (len(tally.count), page.automatic.isChecked()) == (DISC_COUNT, False)
+    assert page.cutoff.value() == pytest.approx(between, abs=0.01)
+    user.enter(page.cutoff, "0")
+    assert user.dock.count.text.text() == "0 found in 5 images"
+    user.press(page.automatic, QPoint(8, 10))
+    assert len(tally.count) == automatic
+    assert f"of the {automatic} counted" in page.trust.text()
 
-    def xdotool(*words):
-        subprocess.run(["xdotool", *map(str, words)], check=True)
-        user.qtbot.wait(150)
 
-    def move_to(widget, point=None):
-        point = widget.mapToGlobal(widget.rect().center() if point is None else point)
-        xdotool("mousemove", point.x(), point.y())
+def places_of_controls(user):
+    """Check that nothing scrolls or is clipped, and return where each control is."""
+    dock, window, places = user.dock, user.dock.window(), {}
+    QTest.qWait(50)
+    assert window.width() <= SCREEN[0] and window.height() <= SCREEN[1]
+    assert not dock.verticalScrollBar().isVisible()
+    assert not dock.classes.verticalScrollBar().isVisible()
+    for area in (dock, *dock.findChildren(QScrollArea)):
+        assert not area.horizontalScrollBar().isVisible()
+    kinds = QAbstractButton | QAbstractSlider | QAbstractSpinBox | QComboBox | QLineEdit
+    form = dock.ranking.settings.currentWidget()
+    for control in filter(QWidget.isVisible, dock.findChildren(QWidget)):
+        if isinstance(control, Paragraph) and control is not dock.notices.text:
+            assert control.heightForWidth(control.width()) <= control.height(), control.text()
+        if isinstance(control, kinds) and not control.inherits("QScrollBar"):
+            if form.isAncestorOf(control):
+                form.ensureWidgetVisible(control)
+            place = QRect(control.mapTo(window, QPoint()), control.size())
+            assert window.rect().contains(place) and not control.visibleRegion().isEmpty()
+            if isinstance(control, QPushButton):
+                assert control.fontMetrics().horizontalAdvance(control.text()) < control.width()
+            if not dock.notices.isAncestorOf(control):
+                places[control] = place
+    return places
 
-    def move_over(layer, pixel):
-        camera = viewer.scene.camera
-        down, right = (np.array(layer.data_to_world(pixel)) - camera.center[-2:]) * camera.zoom
-        move_to(canvas, canvas.rect().center() + QPoint(round(right), round(down)))
 
-    def click(until):
-        xdotool("click", 1)
-        user.wait(until)
+def test_nothing_moves_or_is_clipped_with_six_classes_and_a_thousand_marks(user, tmp_path):
+    dock, steps, page = user.dock, user.dock.steps, user.dock.example
+    user.enter(page.collection.folder, make_coins(tmp_path))
+    places_of_controls(user)
+    user.press(page.offer.quick)
+    user.press(page.offer.start)
+    for number, coin in enumerate(coins.coins_on(1)[:6]):
+        user.enter(page.class_name, f"a class with a long name, number {number}")
+        user.click(user.viewer.layers["tray-1"], coin[1:3])
 
-    def key(name, until):
-        xdotool("key", name)
-        user.wait(until)
+    def every_page():
+        for button in (
+            steps.example,
+            steps.review,
+            dock.review.by_image,
+            steps.result,
+            steps.ranking,
+        ):
+            user.press(button)
+            yield places_of_controls(user)
+        user.press(steps.review)
+        user.press(dock.review.questions)
 
-    xdotool("windowfocus", int(window.winId()))
-    user.session.library.choose(photos)
-    image = viewer.add_image(scenes.query_photo())
+    before, names = list(every_page()), [each.name for each in user.session.classes]
+    dabs = [
+        Mark(
+            coins.tray_name(n % 8 + 1),
+            (),
+            (row, column, row + 12, column + 12),
+            np.ones((12, 12), "u1"),
+            (-1, -1, 1)[n % 3],
+            names[n // 3 % 6],
+        )
+        for n in range(1000)
+        for row, column in [np.multiply(divmod(n // 8, 15), 30).tolist()]
+    ]
+    user.session.marks.change(user.review.results.located(dabs))
     user.wait()
-    move_to(dock.query.new)
-    click(lambda: user.session.query.drafts)
-    paint = viewer.layers.selection.active
-    move_over(image, QUERY_DISC[:2])
-    click(paint.data.any)
-    assert iou(paint.data, scenes.disc(*QUERY_DISC)) > 0.9
-    area = paint.data.sum()
-    key("g", lambda: paint.data.sum() > area)
-    for _ in range(2):
-        xdotool("key", "ctrl+z")
-    user.wait(lambda: not paint.data.any())
-
-    key("2", lambda: paint.mode == "paint")
-    paint.brush_size = 8
-    move_over(image, (44, 43))
-    xdotool("mousedown", 1)
-    move_over(image, (44, 57))
-    xdotool("mouseup", 1)
-    user.wait(lambda: user.session.query.examples)
-    assert iou(user.session.query.examples[0].labels, scenes.disc(*QUERY_DISC)) > 0.85
-    move_to(dock.search)
-    click(lambda: review.rows)
-
-    key("a", lambda: review.row == 1)
-    key("r", lambda: review.row == 2)
-    key("shift+a", lambda: review.row == 3)
-    key("u", lambda: review.row == 2)
-    key("Right", lambda: review.row == 3)
-    assert [mark.grade for mark in user.session.marks.all] == [1, -1]
-    move_to(user.results.cutoff.on, QPoint(8, 10))
-    click(lambda: review.count_within)
-    key("i", lambda: review.all_in_image)
-    move_over(viewer.layers["hit image"], (90, 130))
-    click(lambda: len(user.session.marks) == 3)
-    assert iou(review.selected.mask(), scenes.square()) > 0.85
-    key("r", lambda: user.session.marks.accepted_count == 1)  # the canvas has the focus now
+    user.session.notices.error("test", "A long message that takes several lines. " * 9)
+    assert len(user.review.results.request.marks) == 1000
+    assert list(every_page()) == before
 
 
 @pytest.mark.parametrize("theme", ["dark", "light"])
-def test_every_control_is_reachable_on_a_small_screen(user, photos, theme):
+def test_every_setting_is_reachable_on_a_small_screen(user, photos, theme):
     user.viewer.theme = theme
-    user.search(photos, QUERY_DISC[:2], (90, 130), (9, 20))
-    window = user.dock.window()
+    search(user, photos, QUERY_DISC[:2], (90, 130), (9, 20))
     for title in TITLES:
-        user.dock.settings.open_at(title)
-        user.qtbot.wait(50)
-        assert window.width() <= SCREEN[0] and window.height() <= SCREEN[1]
-        for area in (user.dock, *user.dock.findChildren(QScrollArea)):
-            assert not area.horizontalScrollBar().isVisible()
-        assert not user.dock.verticalScrollBar().isVisible()
-        page = user.dock.settings.currentWidget()
-        for control in user.dock.findChildren(QWidget):
-            if isinstance(control, QAbstractButton | QAbstractSlider | QComboBox | QLineEdit):
-                if page.widget().isAncestorOf(control):
-                    page.ensureWidgetVisible(control)
-                if control.isVisible():
-                    place = QRect(control.mapTo(window, QPoint()), control.size())
-                    assert window.rect().contains(place)
-                    assert not control.visibleRegion().isEmpty()
+        user.dock.steps.open_settings(title)
+        assert places_of_controls(user)
+    user.press(user.dock.steps.example)
+    assert user.dock.example.query.chips[2] in places_of_controls(user)
+
+
+def test_what_to_install_for_the_best_masks_is_spelled_out(user, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine_folder, "find_spec", lambda _: None)
+    user.enter(user.dock.example.collection.folder, scenes.write_photos(tmp_path / "new"))
+    offer = user.dock.example.offer
+    assert 'pip install "torch>=' in offer.note.text()
+    assert "MB download" in offer.best.text()
+    assert (offer.best.isEnabled(), offer.quick.isChecked()) == (False, True)
+    places_of_controls(user)
+
+
+def test_a_class_is_renamed_by_a_double_click(user, photos):
+    search(user, photos)
+    QTest.mouseDClick(user.dock.classes.chips[0], Qt.LeftButton)
+    dialog = user.dock.findChild(QInputDialog)
+    dialog.setTextValue("<b>disc")
+    dialog.accept()
+    user.wait()
+    assert user.review.results.class_names == ["<b>disc"]
 
 
 def test_settings_reach_the_search_and_the_index(user, photos):
-    user.search(photos, QUERY_DISC[:2], (90, 130))
-    settings = user.dock.settings
-    user.press(user.dock.query.chips[0])
+    search(user, photos, QUERY_DISC[:2], (90, 130))
+    settings = user.dock.ranking.settings
+    user.press(user.dock.steps.example)
+    user.press(user.dock.example.query.chips[0])
+    user.press(user.dock.steps.settings)
     weights = settings.open_at("Weights").widgets
     weights["missing_cost"].value = 0.25
     weights["required"].value = True
@@ -271,7 +368,7 @@ def test_settings_reach_the_search_and_the_index(user, photos):
     layout["rotations"].value = 4
     layout["mirrored"].value = layout["size_range"].value = True
     layout["structure_weight"].value = 0.5
-    channel = user.session.library.index.space.names[1]
+    channel = user.session.library.collection.channels[1]
     settings.open_at("Channels").widgets[channel].value = 0.5
     user.wait()
     used = user.review.results.settings
@@ -285,27 +382,27 @@ def test_settings_reach_the_search_and_the_index(user, photos):
     user.press(index.apply)
     method = user.review.results.method
     assert method.name == "classic"
+    user.press(user.dock.example.collection.skipped)
     sliders = settings.open_at("Weights").widgets
     assert all(descriptor.name in sliders for descriptor in method.descriptors)
-    user.press(user.dock.collection.skipped)
     page = user.dock.findChild(QPlainTextEdit)
     assert "broken.png: " in page.toPlainText()
     page.parent().reject()
 
 
 def test_the_other_ways_to_begin_a_query(user, photos):
-    query, review = user.dock.query, user.review
-    user.search(photos)
-    user.select(1)
+    query, steps, review = user.dock.example.query, user.dock.steps, user.review
+    search(user, photos)
+    user.select(user.dock.ranking.grid, 1)
     hit = review.selected
-    user.choose(query.other_ways, "From the selected hit")
-    assert review.selected.path == hit.path
-    assert iou(review.selected.mask(), hit.mask()) > 0.9
+    user.choose(steps.others, "Use this hit as the query")
+    assert review.results[0].path == hit.path
+    assert iou(review.results[0].mask(), hit.mask()) > 0.9
 
     user.choose(query.other_ways, "On an image file…")
     user.name_file(photos / "b.png")
     user.choose(query.other_ways, "The whole image")
-    assert review.selected.path.name == "b.png"
+    assert review.results[0].path.name == "b.png"
 
     user.choose(query.other_ways, "Sketch")
     user.viewer.layers.selection.active.paint_polygon([(9, 9), (9, 99), (99, 99), (99, 9)], 1)
@@ -313,64 +410,61 @@ def test_the_other_ways_to_begin_a_query(user, photos):
     colours = user.dock.findChild(QColorDialog)
     colours.setCurrentColor(QColor(*scenes.BLUE))
     colours.accept()
-    user.press(user.dock.search)
-    assert iou(review.selected.mask(), scenes.square()) > 0.8
+    user.wait()
+    assert iou(review.results[0].mask(), scenes.square()) > 0.8
 
 
 def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user, photos):
-    viewer, dock, results, review = user.viewer, user.dock, user.results, user.review
+    viewer, dock, page, review = user.viewer, user.dock, user.dock.review, user.review
     planes = [[QUERY_DISC], [(80, 40, 15)], []]
     stack = np.stack([scenes.fluorescence(discs, seed) for seed, discs in enumerate(planes)])
     viewer.add_image(stack, channel_axis=1, scale=(5, 2, 2), name=["discs", "square"])
-    user.press(dock.query.new)
+    user.press(dock.example.query.new)
     for plane, (disc,) in enumerate(planes[:2]):
         if plane:
-            user.press(dock.query.add_example)
+            user.press(dock.example.query.add_example)
         viewer.dims.set_current_step(0, plane)
         dock.workspace.click(np.multiply(disc[:2], 2))
         user.wait()
-    user.press(dock.search)
     assert [example.image.plane for example in review.results.request.examples] == [(0,), (1,)]
-    user.select(1)
-    user.press(results.cutoff.on)
-    assert results.cutoff.count.text().startswith("2 hits")
+    user.press(dock.steps.review)
+    user.enter(page.cutoff, "0")
+    assert dock.count.text.text() == "2 found in 3 images"
 
-    user.press(results.by_image)
+    user.press(page.by_image)
     while review.image[1] != (2,):
-        user.press(results.next_image)
-    assert results.counts.text() == "Image 3 of 3: 0 hits"
+        user.press(page.next_image)
+    assert page.image.text().startswith("3 of 3: 0 hits")
     viewer.layers["discs"].name = "renamed"
     viewer.layers.remove("hit regions")
-    dock.workspace.click(viewer.layers["hit image"].data_to_world((90, 130)))
-    user.wait()
+    user.click_preview((90, 130))
     assert iou(viewer.layers["hit regions"].data, scenes.square()) > 0.85
-    user.press(results.keep)
+    user.choose(dock.steps.others, "Keep as layers")
     kept = viewer.layers.selection.active
     kept.paint((0, 90, 130), 0)
     user.wait()
     assert viewer.dims.current_step[0] == 2
     assert np.array_equal(review.selected.mask(), kept.data[0])
 
-    results.refine.click()
+    page.verdicts.reject.click()
     user.session.library.choose(photos)
-    viewer.layers.remove("square")
+    viewer.layers.clear()
     user.wait()
-    assert results.grid.model().rowCount() == 0
-    assert not viewer.layers["hit image"].visible
+    assert page.grid.model().rowCount() == 0
+    assert dock.example.isVisible()
 
 
-def test_separate_pieces_can_be_switched_to_examples(user, photos):
-    user.search(photos)
-    pieces = user.dock.query.pieces
+def test_separate_pieces_can_be_switched_to_a_layout(user, photos):
+    search(user, photos)
+    user.press(user.dock.steps.example)
+    pieces = user.dock.example.query.pieces
     assert not pieces.isVisible()
-    user.dock.workspace.click((90, 130))
-    user.wait()
-    user.press(user.dock.search)
+    user.click(user.viewer.layers["example"], (90, 130))
     assert pieces.isVisible()
-    assert len(user.review.selected.regions) == 2
-    user.qtbot.keyClick(pieces, Qt.Key_Down)
+    assert len(user.review.results[0].regions) == 1
+    QTest.keyClick(pieces, Qt.Key_Up)
     user.wait()
-    assert len(user.review.selected.regions) == 1
+    assert len(user.review.results[0].regions) == 2
 
 
 def test_a_hidden_dock_leaves_the_keys_alone(user):
@@ -387,17 +481,17 @@ def test_compiling_is_announced_and_does_not_block(user, monkeypatch):
     compiled = threading.Event()
     monkeypatch.setattr(library, "warm_up", compiled.wait)
     user.session.library.compile()
-    user.qtbot.wait(50)
-    assert "Compiling" in user.dock.collection.status.text()
+    QTest.qWait(50)
+    assert "Compiling" in user.dock.example.collection.status.text()
     compiled.set()
     user.wait()
-    assert "Compiling" not in user.dock.collection.status.text()
+    assert "Compiling" not in user.dock.example.collection.status.text()
 
 
 def test_errors_show_in_place_as_plain_text(user, tmp_path):
     user.session.library.choose(tmp_path / "<b>nowhere")
     user.wait()
-    row = user.dock.notices.rows[0]
+    row = user.dock.notices
     assert "<b>nowhere is not a folder" in row.text.text()
     assert row.text.textFormat() == Qt.TextFormat.PlainText
     user.press(row.dismiss)
@@ -405,24 +499,24 @@ def test_errors_show_in_place_as_plain_text(user, tmp_path):
 
 
 def test_marks_outlast_the_dock_and_a_saved_search_opens_by_dropping_it(user, photos, tmp_path):
-    user.search(photos)
-    user.press(user.results.accept)
-    user.choose(user.results.others, "Save search…")
+    search(user, photos)
+    user.press(user.dock.ranking.verdicts.accept)
+    user.choose(user.dock.steps.others, "Save search…")
     user.name_file(tmp_path / "discs")
-    user.results.reject.click()
-    user.dock.search.click()
+    user.dock.ranking.verdicts.reject.click()
     user.viewer.window.remove_dock_widget(user.dock)
     assert "hit image" not in user.viewer.layers
 
     user.open_dock()
     user.wait()
-    user.press(user.dock.notices.rows[0].offer)
+    user.press(user.dock.notices.offer)
     assert [mark.grade for mark in user.session.marks.all] == [1, -1]
     user.viewer.window.remove_dock_widget(user.dock)
 
     user.viewer.open(tmp_path / "discs.bptsearch", plugin=None)
     user.open_dock()
     user.wait()
+    user.press(user.dock.steps.ranking)
     assert [user.session.marks.grade_of(hit.key) for hit in user.review.rows[:2]] == [1, 0]
 
 
@@ -430,9 +524,20 @@ def test_the_sample_is_a_query_with_its_folder(user, tmp_path, monkeypatch):
     monkeypatch.setattr(contributions, "default_demo_folder", lambda: tmp_path)
     user.viewer.open_sample("napari-bpt-retrieval", "query")
     user.wait()
-    user.press(user.dock.search)
+    user.press(user.dock.steps.ranking)
     assert user.review.selected.path.name.startswith("astronaut")
     assert set(np.unique(user.viewer.layers["hit regions"].data)) == {0, 1, 2, 3}
+
+
+def test_the_sample_of_coins_is_counted_by_a_click(user, tmp_path, monkeypatch):
+    monkeypatch.setattr(contributions, "default_demo_folder", lambda: tmp_path)
+    for data, options, kind in contributions.sample_coins():
+        user.viewer.add_layer(napari.layers.Layer.create(data, options, kind))
+    user.wait()
+    user.press(user.dock.example.offer.quick)
+    user.press(user.dock.example.offer.start)
+    user.click(user.viewer.layers["tray-1"], coins.coins_on(1)[0][1:3])
+    assert len(user.session.tally.count.by_image) == coins.TRAYS
 
 
 def test_closing_the_viewer_in_the_middle_of_work_exits_cleanly(photos, tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
-from napari_bpt_retrieval.engine.images import Plane
+from napari_bpt_retrieval.engine.images import Plane, Source, open_source
+from napari_bpt_retrieval.engine.images.channels import unknown_channels
 from napari_bpt_retrieval.engine.index import (
     Index,
     IndexInfo,
@@ -21,6 +22,7 @@ from napari_bpt_retrieval.engine.index import (
     open_index,
 )
 from napari_bpt_retrieval.engine.index.location import default_index_dirs
+from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.results import Results, images_of
 from napari_bpt_retrieval.engine.search import (
@@ -28,6 +30,7 @@ from napari_bpt_retrieval.engine.search import (
     ClassQuery,
     Example,
     Hit,
+    ImageKey,
     Method,
     QueryImage,
     Request,
@@ -172,6 +175,24 @@ class Collection:
         """What the build had to say, such as why it started afresh."""
         return self.index.notices
 
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The names of the channels that a search can weigh."""
+        return self.index.space.names
+
+    @property
+    def version(self) -> Hashable:
+        """Equal for two states of a folder's index only if they hold the same images."""
+        return tuple(
+            (entry.name, entry.removed, tuple(record.path for record in entry.records.values()))
+            for entry in (segment.entry for segment in self.index.segments)
+        )
+
+    @property
+    def analysis(self) -> object:
+        """Equal for collections that analyse a query alike. It stays as images are added."""
+        return self.settings, self.index.space
+
     def info(self) -> IndexInfo:
         """Count the index, and compare it with the folder as it is now."""
         return self.index.info()
@@ -179,6 +200,26 @@ class Collection:
     def query_image(self, image: Any, plane: Plane = ()) -> QueryImage:
         """Open an image for `pick`, `readings` and repeated searches."""
         return QueryImage(image, plane, self.index, self.method.reader.readings)
+
+    def image(self, path: str, plane: Plane = ()) -> IndexedImage:
+        """Return one of its images, named as `hit.image` names it."""
+        return IndexedImage(self._catalogue, path, tuple(plane))
+
+    def open_source(self, file: StrPath) -> Source:
+        """Open any file as its own are opened, with the other files of the same image."""
+        return open_source(self.index.whole_image(file), self.settings.axes)
+
+    def copies_of(self, image: QueryImage) -> list[ImageKey]:
+        """Return those of its images that show the same pixels as a query's image."""
+        return image.view((0, 0, 1, 1)).indexed_copies(self.index)
+
+    def channel_layout(self, names: Sequence[str]) -> tuple[bool, int]:
+        """Tell whether `names` can be its channels, and how many all its images have, or 0."""
+        space = self.index.space
+        counts = space.channel_counts
+        return not unknown_channels(tuple(names), space.layout), counts[0] if len(
+            counts
+        ) == 1 else 0
 
     def search(
         self,

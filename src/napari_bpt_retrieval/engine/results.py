@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage, Status, coverage
 from napari_bpt_retrieval.engine.export.tables import Row
 from napari_bpt_retrieval.engine.index import Progress
+from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.search import (
     Hit,
     ImageKey,
@@ -198,6 +199,27 @@ class Results(Sequence[Hit]):
         if changes.keys() <= _NEEDS_NO_FIT:
             return Results.of(replace(self._search, request=request), self._executor, stop)
         return self._run(request, stop)
+
+    def mender(self, image: ImageKey, hits: Iterable[Hit] | None = None) -> Mender:
+        """Return what mends the masks in one image by clicks.
+
+        Parameters
+        ----------
+        image
+            Its (path, plane), as `hit.image` gives them.
+        hits
+            What it holds. Left out, what is found there.
+        """
+        (image,) = images_of([image])
+        return Mender(
+            self._search, image, self.rerun(within=[image]).found() if hits is None else hits
+        )
+
+    def mended(self, mend: Mend, *, stop: threading.Event | None = None) -> "Results":
+        """Search again with a mend's masks accepted in place of those that they replace."""
+        marks = tuple(mark for mark in self.request.marks if mark.key not in mend.withdrawn)
+        search = replace(self._search, request=replace(self.request, marks=marks))
+        return self._run(pipeline.taught(search, mend.marks, stop), stop)
 
     def located(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return marks tied to the pixels that they are on, and under their images' present names.

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_demo
-from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export import SUFFIX
-from napari_bpt_retrieval.engine.images import read_example
+import numpy as np
+
+from napari_bpt_retrieval import SEARCH_SUFFIX, RetrievalError
+from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_coins, make_demo
+from napari_bpt_retrieval.images import open_source, read_example
 from napari_bpt_retrieval.plugin.layers.new_queries import query_style
 from napari_bpt_retrieval.plugin.layers.roles import tag
 
@@ -17,6 +18,19 @@ LayerData = tuple[Any, dict[str, Any], str]
 def sample_query() -> list[LayerData]:
     """A painted query. The dock takes it up, with the folder of photos that goes with it."""
     return demo_layers(make_demo(default_demo_folder()))
+
+
+def sample_coins() -> list[LayerData]:
+    """The first of the trays, to click on. The dock takes it up, with their folder."""
+    folder = make_coins(default_demo_folder())
+    first = min(folder.glob("tray*.png"))
+    source, metadata = open_source(first), tag("query", folder=str(folder))
+    pixels = source.read(source.planes[0].plane).values
+    paint = {"name": f"query on {first.stem}", "metadata": metadata, **query_style()}
+    return [
+        (pixels, {"name": first.stem, "rgb": True}, "image"),
+        (np.zeros(pixels.shape[:2], np.uint8), paint, "labels"),
+    ]
 
 
 def demo_layers(demo: Demo) -> list[LayerData]:
@@ -29,7 +43,7 @@ def demo_layers(demo: Demo) -> list[LayerData]:
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:
-    return _open_search if isinstance(path, str) and path.lower().endswith(SUFFIX) else None
+    return _open_search if isinstance(path, str) and path.lower().endswith(SEARCH_SUFFIX) else None
 
 
 def _open_search(path: str) -> list[tuple[None]]:

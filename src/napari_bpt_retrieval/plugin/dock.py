@@ -5,78 +5,82 @@ from functools import partial
 from napari.components import ViewerModel
 from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtGui import QKeyEvent, QKeySequence
-from qtpy.QtWidgets import QFrame, QScrollArea, QWidget
+from qtpy.QtWidgets import QFrame, QScrollArea, QStackedWidget, QWidget
 
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.views.collection_bar import CollectionBar
+from napari_bpt_retrieval.plugin.views.class_list import ClassList
+from napari_bpt_retrieval.plugin.views.count_line import CountLine
+from napari_bpt_retrieval.plugin.views.example_page import ExamplePage
 from napari_bpt_retrieval.plugin.views.notice_bar import NoticeBar
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
-from napari_bpt_retrieval.plugin.views.query_bar import QueryBar
-from napari_bpt_retrieval.plugin.views.results_panel import ResultsPanel
-from napari_bpt_retrieval.plugin.views.settings_panel import SettingsPanel
+from napari_bpt_retrieval.plugin.views.parts import stack
+from napari_bpt_retrieval.plugin.views.ranking_page import RankingPage
+from napari_bpt_retrieval.plugin.views.result_page import ResultPage
+from napari_bpt_retrieval.plugin.views.review_page import ReviewPage
+from napari_bpt_retrieval.plugin.views.step_bar import StepBar
 
-DELIVERY_INTERVAL_MS = 10
+DELIVERY_INTERVAL_MS = 5
+_STYLE = """
+SearchDock { padding: 0; margin: 0; }
+QPushButton { padding: 3px 6px; }
+QPushButton:checked,
+QPushButton[leads="true"]:enabled { background: rgb(50, 105, 200); color: white; }
+"""
 
 
 class SearchDock(QScrollArea):
-    """It scrolls only where the window is too small even for one row of hits."""
+    """The steps, the classes and the count, over the page of one step.
+
+    It scrolls only where the window is too small even for one row of hits.
+    """
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__()
         # Through napari's proxy, a layer is never the same object twice.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.session = session = Session()
-        self.workspace = Workspace(viewer, session)
-        self.collection = CollectionBar(session)
-        self.query = QueryBar(self.workspace)
-        self.search = button("Search", self._search, "Find what is outlined.")
-        self.search.setStyleSheet("font-weight: bold;")
-        self.stop = button("Stop", session.searcher.stop, "Stop this search.")
-        self.unfold = button("", self._fold, "Weights, layout, channels and the index")
-        self.reset = button("Reset", session.searcher.reset, "Undo Refine, or else your settings.")
-        self.settings = SettingsPanel(session)
+        self.workspace = workspace = Workspace(viewer, session)
+        self.ranking = RankingPage(workspace)
+        self.steps = StepBar(workspace, self.ranking.settings)
+        self.classes = ClassList(workspace)
+        self.count = CountLine(session)
+        self.example = ExamplePage(workspace, partial(self.steps.open_settings, "Index"))
+        self.review = ReviewPage(workspace)
+        self.result = ResultPage(session)
         self.notices = NoticeBar(session.notices)
-        self.results = ResultsPanel(self.workspace)
+        self._pages = QStackedWidget()
+        for each in (self.example, self.review, self.result, self.ranking):
+            self._pages.addWidget(each)
         page = QWidget()
-        layout = stack(
-            page,
-            self.collection,
-            self.query,
-            row(self.search, self.stop, self.unfold, self.reset, stretch=self.search),
-            self.notices,
-            self.settings,
-            self.results,
-        )
+        layout = stack(page, self.steps, self.classes, self.count, self._pages, self.notices)
         layout.setContentsMargins(2, 0, 4, 2)
-        layout.setStretchFactor(self.settings, 2)
-        layout.setStretchFactor(self.results, 3)
+        layout.setStretchFactor(self._pages, 1)
         self.setWidget(page)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setStyleSheet(
-            "SearchDock { padding: 0; margin: 0; } QPushButton { padding: 3px 6px; }"
-        )
+        self.setStyleSheet(_STYLE)
         self.setMinimumWidth(345)
 
         self._timer = QTimer(self)
         self._timer.setInterval(DELIVERY_INTERVAL_MS)
         self._timer.timeout.connect(self._deliver)
         # The window is going: there are no layers left to tidy, and no Qt object may be touched.
-        self.destroyed.connect(partial(_let_go, self.workspace))
-        for signal in (session.jobs.changed, session.searcher.changed, session.query.changed):
-            signal.connect(self._refresh)
-        session.library.needs_channels.connect(self._show_index_settings)
+        self.destroyed.connect(partial(_let_go, workspace))
+        session.background.changed.connect(self._start_delivery)
+        session.review.stepped.connect(self._turn_page)
         session.start()
 
     def keyPressEvent(self, event: QKeyEvent | None) -> None:
         """The keys also work while the dock has the focus, whichever layer is selected."""
         if event is None:
             return
-        shift = "Shift+" * (event.modifiers() == Qt.KeyboardModifier.ShiftModifier)
-        plain = shift or event.modifiers() == Qt.KeyboardModifier.NoModifier
-        action = self.workspace.keys.get(shift + QKeySequence(event.key()).toString())
-        if plain and action:
+        modifiers, key = event.modifiers() & ~Qt.KeyboardModifier.KeypadModifier, event.text()
+        shift = modifiers == Qt.KeyboardModifier.ShiftModifier
+        if not key.isdecimal():  # some keyboards need Shift for a digit
+            key = "Shift+" * shift + QKeySequence(event.key()).toString()
+        action = self.workspace.keys.get(key)
+        if action and (shift or modifiers == Qt.KeyboardModifier.NoModifier):
             action()
         else:
             super().keyPressEvent(event)
@@ -88,38 +92,35 @@ class SearchDock(QScrollArea):
             self.workspace.close(remove_layers=True)
         elif kind == QEvent.Type.Hide:
             self.workspace.controls.detach()
-        elif kind == QEvent.Type.Show and not self.session.jobs.closed:
+        elif kind == QEvent.Type.Show and not self.session.background.closed:
             self.workspace.controls.attach()
+            self._guard_removals()
         return super().event(event)
 
+    def _guard_removals(self) -> None:
+        """Make the canvas's OpenGL context current whenever a layer is about to be removed.
+
+        napari frees the layer's textures in whichever context is current. If that is the one in
+        which Qt has just drawn the dock, the next redraw can crash.
+        """
+        window = self.window()
+        for widget in window.findChildren(QWidget) if window else ():
+            if make_current := getattr(widget, "makeCurrent", None):
+                self.workspace.before_removal = make_current
+
+    def _start_delivery(self) -> None:
+        if self.session.background.busy and not self._timer.isActive():
+            self._timer.start()
+
     def _deliver(self) -> None:
-        self.session.jobs.deliver()
-        if not self.session.jobs.busy:
+        self.session.background.deliver()
+        if not self.session.background.busy:
             self._timer.stop()
 
-    def _search(self) -> None:
-        self.workspace.search()
-        self.results.grid.setFocus()
-
-    def _fold(self) -> None:
-        if self.settings.isHidden():
-            self.settings.open_at()
-        else:
-            self.settings.hide()
-        self._refresh()
-
-    def _show_index_settings(self) -> None:
-        self.settings.open_at("Index")
-        self._refresh()
-
-    def _refresh(self) -> None:
-        searcher = self.session.searcher
-        if self.session.jobs.busy and not self._timer.isActive():
-            self._timer.start()
-        idle = "Search with the new paint" if searcher.outdated else "Search"
-        self.search.setText("Searching…" if searcher.busy else idle)
-        self.stop.setVisible(searcher.busy)
-        self.unfold.setText("Settings " + ("▸" if self.settings.isHidden() else "▾"))
+    def _turn_page(self) -> None:
+        pages = {Step.EXAMPLE: self.example, Step.RESULT: self.result, Step.RANKING: self.ranking}
+        self._pages.setCurrentWidget(pages.get(self.session.review.step, self.review))
+        self.setFocus()  # or a text box of the new page would take the keys
 
 
 def _let_go(workspace: Workspace, *_: object) -> None:

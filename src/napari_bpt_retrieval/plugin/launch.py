@@ -6,6 +6,7 @@ from napari.layers import Layer
 from napari_bpt_retrieval.demo import Demo
 from napari_bpt_retrieval.plugin.contributions import demo_layers
 from napari_bpt_retrieval.plugin.dock import SearchDock
+from napari_bpt_retrieval.plugin.model.review import Step
 
 
 def open_dock(viewer: napari.Viewer) -> SearchDock:
@@ -24,7 +25,8 @@ def open_demo(viewer: napari.Viewer, demo: Demo) -> SearchDock:
     dock = open_dock(viewer)
     for data, options, kind in demo_layers(demo):
         viewer.add_layer(Layer.create(data, options, kind))
-    dock.search.click()
+    dock.workspace.search()
+    dock.session.review.go_to(Step.RANKING)
     return dock
 
 

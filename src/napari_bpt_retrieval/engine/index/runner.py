@@ -91,12 +91,17 @@ def open_runner(
     if executor is not None:
         yield Runner(executor, workers or FOREIGN_WORKERS, stop, in_process=False)
         return
-    threads = workers or min(_usable_cores(), MOST_THREADS)
+    threads = workers or default_threads()
     if threads == 1:
         yield Runner(None, 1, stop)
         return
     with ThreadPoolExecutor(threads, thread_name_prefix="bpt-index") as pool:
         yield Runner(pool, threads, stop)
+
+
+def default_threads() -> int:
+    """How many images are described at once, unless the caller says."""
+    return min(_usable_cores(), MOST_THREADS)
 
 
 def _usable_cores() -> int:

@@ -15,6 +15,7 @@ class Dinov2(Network):
     family, model_type, setting = "DINOv2", "dinov2", "model"
     default_name = "facebook/dinov2-small"
     pinned_revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+    download_bytes = 88_000_000
 
     def build(self, folder: Path) -> Any:
         import transformers

@@ -28,10 +28,15 @@ class Network:
     setting: ClassVar[str]  # the index setting that names it
     default_name: ClassVar[str]
     pinned_revision: ClassVar[str]  # of the default model
+    download_bytes: ClassVar[int]  # of the default model
 
     def digest(self) -> str:
         """Return a digest of the weights, which are downloaded if need be."""
         return _digest(self._files())
+
+    def is_at_hand(self) -> bool:
+        """Whether it can be loaded without a download."""
+        return Path(self.name).is_dir() or _downloaded(self, offline=True) is not None
 
     def load(self) -> Any:
         """Return the PyTorch model, on the fastest device and in its fastest number type."""
@@ -64,13 +69,20 @@ class Network:
 @cache
 def _hub_folder(network: Network) -> Path:
     """Return a downloaded copy without asking the hub, and download one only if there is none."""
+    folder = _downloaded(network, offline=True) or _downloaded(network, offline=False)
+    if folder is None:
+        raise _cannot_load(network)
+    return folder
+
+
+def _downloaded(network: Network, *, offline: bool) -> Path | None:
     try:
         from huggingface_hub import snapshot_download
     except ImportError as error:
         raise _missing_extra() from error
     pinned = network.pinned_revision if network.name == network.default_name else "main"
     # Another program's download will do: the index records the digest of what it was made with.
-    for revision, offline in (pinned, True), ("main", True), (pinned, False):
+    for revision in (pinned, "main") if offline else (pinned,):
         try:
             folder = Path(
                 snapshot_download(
@@ -83,7 +95,7 @@ def _hub_folder(network: Network) -> Path:
         else:
             if (folder / "config.json").exists() and any(folder.glob("*.safetensors")):
                 return folder
-    raise _cannot_load(network)
+    return None
 
 
 @cache

@@ -48,6 +48,7 @@ class Sam(Network):
     family, model_type, setting = "SAM 2", "sam2", "mask_model"
     default_name = "facebook/sam2.1-hiera-tiny"
     pinned_revision = "de431c4043854a71d8101e17995dfe596bf101a5"
+    download_bytes = 156_000_000
 
     def build(self, folder: Path) -> Any:
         import transformers

@@ -11,8 +11,8 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
-from napari_bpt_retrieval.engine.images import Picture, name_parts
-from napari_bpt_retrieval.plugin.layers.placement import free_spot, world_matrix
+from napari_bpt_retrieval.images import Picture, name_parts
+from napari_bpt_retrieval.plugin.layers.placement import free_spot, rectangle_of, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
 from napari_bpt_retrieval.plugin.model.session import Session
@@ -55,7 +55,9 @@ class ImageLayers:
         def suitability(group: Group) -> tuple[bool, ...]:
             below = layers.index(group[0]) <= layers.index(layer)
             same_place = np.allclose(group[0].extent.world[:, -2:], layer.extent.world[:, -2:])
-            return layer in group, same_place and below, same_place, below, _is_visible(group)
+            # Paint goes on what the user sees, even if a hidden image fits the layer better.
+            seen = _is_visible(group) and _overlap(group[0], layer)
+            return layer in group, seen, same_place and below, same_place, below
 
         return max(reversed(groups), key=suitability, default=None)
 
@@ -82,7 +84,8 @@ class ImageLayers:
         picture = replace(picture, overview=None)
         values, names = picture.values, picture.channel_names
         others = [layer for layer in self._viewer.layers if role_of(layer) != "preview"]
-        common = {"metadata": tag("image", picture=picture), **free_spot(others, picture.shape)}
+        metadata = tag("image", picture=picture, source_folder=self._session.library.folder)
+        common = {"metadata": metadata, **free_spot(others, picture.shape)}
         if picture.colour or len(names) == 1:
             data = values if picture.colour else values[..., 0]
             return (self._viewer.add_image(data, name=name, rgb=picture.colour, **common),)
@@ -115,6 +118,11 @@ def levels_of(layer: Layer) -> list[Any]:
 
 def _is_visible(group: Group) -> bool:
     return any(layer.visible for layer in group)
+
+
+def _overlap(one: Layer, other: Layer) -> bool:
+    (start, end), (other_start, other_end) = rectangle_of([one]), rectangle_of([other])
+    return bool((start < other_end).all() and (other_start < end).all())
 
 
 def _is_channel_of(layer: Image, first: Image, layers_of: Counter[str | None]) -> bool:

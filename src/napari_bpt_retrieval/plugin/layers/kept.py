@@ -10,18 +10,19 @@ from napari.components import ViewerModel
 from napari.layers import Labels
 
 from napari_bpt_retrieval import Hit
-from napari_bpt_retrieval.engine.export import label_colour
-from napari_bpt_retrieval.engine.images import stored_window, turned_shape, upright
+from napari_bpt_retrieval.images import stored_window, turned_shape, upright
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
 from napari_bpt_retrieval.plugin.layers.placement import as_arguments, frame, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import colormap, tag
-from napari_bpt_retrieval.plugin.model.hit_lists import image_of
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.kept_masks import KeptMasks
 from napari_bpt_retrieval.plugin.model.session import Excerpt, Session
 
 
 @dataclass(eq=False)
 class _Kept:
+    """A kept layer, and what its values stand for."""
+
     layer: Labels
     masks: KeptMasks
     orientation: int
@@ -35,25 +36,26 @@ class _Kept:
 
 
 class KeptLayers:
+    """Makes the copies, and keeps them and the marks in step."""
+
     def __init__(self, viewer: ViewerModel, session: Session, images: ImageLayers) -> None:
         self._viewer, self._session, self._images = viewer, session, images
         self._kept: list[_Kept] = []
         session.search_ended.connect(self._let_go)
         session.marks.changed.connect(self._show_marks)
         session.review.changed.connect(self._show_features)
+        session.classes.restyled.connect(self._on_restyled)
 
     def keep(self) -> None:
         """Keep the selected hit and the accepted ones in its image, or all that are on show."""
         review, grade_of = self._session.review, self._session.marks.grade_of
-        if review.shows_whole_image:
-            hits = [hit for hit in review.on_show if grade_of(hit.key) >= 0]
-        else:
-            hits = [
-                hit
-                for hit in review.ranked
-                if image_of(hit) == review.image
-                and (hit is review.selected or grade_of(hit.key) > 0)
-            ]
+        hits = [
+            hit
+            for hit in {hit.key: hit for hit in (*review.in_image, *review.on_show)}.values()
+            if hit is review.selected
+            or grade_of(hit.key) > 0
+            or (review.shows_whole_image and not grade_of(hit.key))
+        ]
         self._session.excerpt(lambda excerpt: self._add(excerpt, hits))
 
     def sync(self, edited: Sequence[Labels]) -> None:
@@ -61,7 +63,8 @@ class KeptLayers:
         self._kept = [kept for kept in self._kept if kept.layer in self._viewer.layers]
         for kept in self._kept:
             if kept.layer in edited and kept.plane().shape == kept.masks.shape:
-                for mark in kept.masks.read_edits(kept.plane(), self._session.label_for_missed()):
+                new = self._session.classes.current.name, self._session.query.label_for_missed
+                for mark in kept.masks.read_edits(kept.plane(), *new):
                     self._session.review.select_when_listed(mark.key)
         self._show_features()
 
@@ -102,7 +105,7 @@ class KeptLayers:
         dims = self._viewer.dims
         for axis, world in enumerate(matrix[: len(position), -1], dims.ndim - layer.ndim):
             dims.set_point(axis, world)
-        masks = KeptMasks(excerpt.image, excerpt.window, self._session.marks)
+        masks = KeptMasks(excerpt.image, excerpt.digest, excerpt.window, self._session.marks)
         return _Kept(layer, masks, orientation)
 
     def _show_marks(self) -> None:
@@ -112,18 +115,21 @@ class KeptLayers:
         self._show_features()
 
     def _show_features(self) -> None:
-        review, colours = self._session.review, self._session.query.colours
+        review, colour_of = self._session.review, self._session.query.colour_of
         for kept in self._kept:
-            table = kept.masks.table((*review.ranked, *review.in_image))
+            table = kept.masks.table((*review.rows, *review.in_image))
             if repr(table) != kept.table:  # as text, since an unknown distance is NaN
                 kept.table = repr(table)
                 kept.layer.features = {"index": table["label"], **table}
-                regions = zip(table["label"], table["region"], strict=True)
-                shown = {
-                    value: colours.get(label) or label_colour(label) for value, label in regions
-                }
-                if shown != kept.colours:
-                    kept.colours, kept.layer.colormap = shown, colormap(shown)
+            regions = zip(table["label"], table["class"], table["region"], strict=True)
+            shown = {value: colour_of(name, label) for value, name, label in regions}
+            if shown != kept.colours:
+                kept.colours, kept.layer.colormap = shown, colormap(shown)
+
+    def _on_restyled(self, restyled: ObjectClass, old_name: str) -> None:
+        for kept in self._kept:
+            kept.masks.rename_class(old_name, restyled.name)
+        self._show_features()
 
     def _let_go(self) -> None:
         self._kept = []

@@ -1,6 +1,6 @@
 """The ways to begin a query, or to add an example to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from napari.components import ViewerModel
 
-from napari_bpt_retrieval.engine.export import LABEL_COLOURS
-from napari_bpt_retrieval.engine.images import (
+from napari_bpt_retrieval import PLAIN_CLASS
+from napari_bpt_retrieval.images import (
+    LABEL_COLOURS,
+    Colour,
     Picture,
     open_source,
     upright,
@@ -25,56 +27,96 @@ from napari_bpt_retrieval.plugin.layers.placement import (
     shows_last_two_axes,
 )
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
-from napari_bpt_retrieval.plugin.layers.roles import colormap, role_of, tag
+from napari_bpt_retrieval.plugin.layers.roles import detail, query_colormap, role_of, tag
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
 from napari_bpt_retrieval.plugin.model.notices import Offer
-from napari_bpt_retrieval.plugin.model.session import LONGEST_EXCERPT, Excerpt, Session
+from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model.session import (
+    LONGEST_EXCERPT,
+    Excerpt,
+    LoadedExample,
+    Session,
+)
 
 SKETCH_SHAPE = (360, 480)
 
 
-def query_style() -> dict[str, Any]:
+def query_style(colour: Colour = LABEL_COLOURS[0]) -> dict[str, Any]:
     """How a query's paint shows: faintly, in the colours that the hits' outlines will have."""
-    return {"opacity": 0.35, "colormap": colormap(dict(enumerate(LABEL_COLOURS, 1)))}
+    return {"opacity": 0.35, "colormap": query_colormap(colour)}
 
 
 class NewQueries:
+    """Adds the layers that examples are painted in, and the images under them."""
+
     def __init__(
         self, viewer: ViewerModel, session: Session, images: ImageLayers, layers: QueryLayers
     ) -> None:
         self._viewer, self._session, self._images, self._layers = viewer, session, images, layers
         self._query = session.query
         self._wants_first_image = False
+        self._glanced_folder: Path | None = None
+        self._file_number = 0
         session.examples_loaded.connect(self._on_examples)
         session.query.analysed.connect(self._offer_true_picture)
-        session.library.changed.connect(self._open_first_image)
+        session.library.changed.connect(self._follow_folder)
+
+    @property
+    def awaits_name(self) -> bool:
+        return self._session.classes.current.name == PLAIN_CLASS and not self._query.colours
 
     def on_selected_image(self) -> None:
         """Begin on the selected image; with none open, on the folder's first."""
         if self._preview_is_selected():
             self._session.excerpt(lambda excerpt: self._begin_on(excerpt.picture, excerpt.image[0]))
+        elif not self._images.groups() or self._is_left_over(self._selected_image()):
+            self._wants_first_image = True
+            self._follow_folder()
         elif group := self._paintable_image():
             self._query.start_over()
             self._add_layer(group)
-        elif not self._images.groups():
-            self._wants_first_image = True
-            self._open_first_image()
+            frame(self._viewer, group, only_if_out_of_view=True)
 
     def on_file(self, path: Path) -> None:
-        settings, index = self._session.library.settings, self._session.library.index
+        self._read(path, lambda picture: self._begin_on(picture, path.name))
 
-        def read() -> Picture:
-            whole = (
-                index.whole_image(path)
-                if index
-                else with_siblings(path, settings.grouping, settings.axes)
-            )
-            source = open_source(whole, settings.axes)
-            middle = source.planes[len(source.planes) // 2]
-            window = window_around((0, 0, *middle.shape), middle.shape, LONGEST_EXCERPT)
-            return source.read(middle.plane, window)
+    def step_file(self, steps: int) -> None:
+        """Open another of the folder's images, to give the current class an example there."""
+        library = self._session.library
+        if library.folder is None or library.glance is None or not library.glance.files:
+            return
+        self._file_number = (self._file_number + steps) % len(library.glance.files)
+        path = library.folder / library.glance.files[self._file_number]
 
-        self._session.fetch(read, lambda picture: self._begin_on(picture, path.name))
+        def show(picture: Picture) -> None:
+            self._drop_unused()
+            self._add_picture(picture, path.name)
+
+        self._read(path, show)
+
+    def add_class(self, name: str) -> None:
+        """Name the current class if it has neither a name nor paint, and else add another."""
+        classes = self._session.classes
+        if self.awaits_name:
+            classes.rename(classes.current, name)
+        else:
+            classes.add(name)
+        self._session.review.go_to(Step.EXAMPLE)
+        self.follow_class()
+
+    def follow_class(self) -> None:
+        """Put the brush on the current class's example in this image, which may be a new one."""
+        active, current = self._layers.active, self._session.classes.current
+        if active is None or self._session.review.step is not Step.EXAMPLE:
+            return
+        here = (
+            each for each in (active, *self._layers.painted.values()) if each.image is active.image
+        )
+        if own := next((each for each in here if each.object_class is current), None):
+            self._viewer.layers.selection.active = own.labels
+            self._layers.follow_selection()
+        elif group := self._images.group_of(active.image):
+            self._add_layer(group, sketch=active.is_sketch)
 
     def whole_image(self) -> None:
         if group := self._paintable_image():
@@ -114,9 +156,18 @@ class NewQueries:
         if not self._query.drafts:
             self.on_selected_image()
         elif self._preview_is_selected():
-            self._session.excerpt(lambda each: self._add_picture(each.picture, each.image[0]))
+            self.add_example_on_hit()
         elif group := self._paintable_image():
             self._add_layer(group)
+
+    def add_example_on_hit(self) -> None:
+        """Open the image under review, for a further example."""
+
+        def show(excerpt: Excerpt) -> None:
+            self._session.review.go_to(Step.EXAMPLE)
+            self._add_picture(excerpt.picture, excerpt.image[0])
+
+        self._session.excerpt(show)
 
     def _preview_is_selected(self) -> bool:
         layer = self._viewer.layers.selection.active
@@ -127,49 +178,102 @@ class NewQueries:
             problem = "A query lies on an image's last two axes. Show those, in 2D."
             self._session.notices.error("query", problem)
             return None
+        return self._selected_image()
+
+    def _selected_image(self) -> Group | None:
         return self._images.under(self._viewer.layers.selection.active)
 
-    def _open_first_image(self) -> None:
+    def _is_left_over(self, group: Group | None) -> bool:
+        """Whether the dock opened this image for another folder than the one now chosen."""
+        folder = self._session.library.folder
+        return bool(group and folder and detail(group[0], "source_folder") not in (None, folder))
+
+    def _follow_folder(self) -> None:
+        """Open the folder's first image when asked, and when there is nothing else to paint on."""
         library = self._session.library
-        if not self._wants_first_image or (library.glance is None and library.busy):
+        if library.glance is None and library.busy:
             return
-        self._wants_first_image = False
-        if library.glance and library.glance.first_image:
-            self.on_file(library.glance.first_image)
-        else:
+        is_new, self._glanced_folder = library.folder != self._glanced_folder, library.folder
+        asked, self._wants_first_image = self._wants_first_image, False
+        idle = not self._query.is_painted and all(map(self._is_left_over, self._images.groups()))
+        if library.folder and library.glance and library.glance.files:
+            if asked or (is_new and idle):
+                self._file_number = 0
+                self.on_file(library.folder / library.glance.files[0])
+        elif asked:
             self._session.notices.error("query", "Choose a folder or open an image first.")
+
+    def _read(self, path: Path, then: Callable[[Picture], object]) -> None:
+        settings, collection = self._session.library.settings, self._session.library.collection
+
+        def read() -> Picture:
+            if collection is None:
+                whole = with_siblings(path, settings.grouping, settings.axes)
+                source = open_source(whole, settings.axes)
+            else:
+                source = collection.open_source(path)
+            middle = source.planes[len(source.planes) // 2]
+            window = window_around((0, 0, *middle.shape), middle.shape, LONGEST_EXCERPT)
+            return source.read(middle.plane, window)
+
+        self._session.fetch(read, then)
+
+    def _drop_unused(self) -> None:
+        """Close the image that the user is leaving, if the dock opened it and nothing is on it."""
+        left = self._layers.active
+        self._layers.drop_unpainted()
+        group = self._images.group_of(left.image) if left else None
+        if group and role_of(group[0]) == "image":
+            labels = (
+                each for each in self._viewer.layers if role_of(each) in (None, "query", "kept")
+            )
+            if all(self._images.under(each) != group for each in labels):
+                for layer in group:
+                    self._viewer.layers.remove(layer)
 
     def _begin_on(self, picture: Picture, path: str, paint: Paint | None = None) -> None:
         self._query.start_over()
         self._add_picture(picture, path, paint)
 
-    def _on_examples(self, examples: Sequence[tuple[Picture, Paint]]) -> None:
-        self._query.start_over()
-        for picture, paint in examples:
-            self._add_picture(picture, "saved example", paint)
+    def _on_examples(self, examples: Sequence[LoadedExample]) -> None:
+        shown: list[tuple[Picture, Group]] = []
+        for example in examples:
+            picture = example.picture
+            same = (group for old, group in shown if np.array_equal(old.values, picture.values))
+            group = next(same, None) or self._images.show(picture, "saved example")
+            shown.append((picture, group))
+            self._session.classes.select(example.object_class)
+            draft = self._add_layer(group, example.paint)
+            draft.choice = example.reading
+            draft.picked = set(draft.painting.colours) if example.reading is None else set()
+        frame(self._viewer, shown[-1][1])
 
     def _add_picture(self, picture: Picture, path: str, paint: Paint | None = None) -> None:
         group = self._images.show(picture, Path(path).stem)
         self._add_layer(group, paint)
         frame(self._viewer, group)
 
-    def _add_layer(self, group: Group, paint: Paint | None = None, *, sketch: bool = False) -> None:
+    def _add_layer(
+        self, group: Group, paint: Paint | None = None, *, sketch: bool = False
+    ) -> Draft:
         image, shape = group[0], self._images.pixels(group).shape[-2:]
         paint = np.zeros(shape, np.uint8) if paint is None else paint
+        current = self._session.classes.current
         kind = "example" if self._query.drafts else "query"
+        kind = kind if current.name == PLAIN_CLASS else current.name
         labels = self._viewer.add_labels(
             paint.astype(np.min_scalar_type(int(paint.max()))),
             name="sketch" if sketch else f"{kind} on {image.name}",
             units=image.units[-2:],
             metadata=tag("query", sketch=sketch),
-            **query_style(),
+            **query_style(current.colour),
             **as_arguments(plane_matrix(image)),
         )
         labels.brush_size = max(3, max(shape) // (12 if sketch else 50))
         if sketch:
             labels.opacity, labels.mode = 1.0, "paint"
         self._query.select_label(min(self._query.colours, default=1))
-        self._layers.add(labels, group)
+        return self._layers.add(labels, group)
 
     def _search_exactly(self) -> None:
         self._query.set_exact(True)

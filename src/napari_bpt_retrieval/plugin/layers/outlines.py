@@ -6,7 +6,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels
 
-from napari_bpt_retrieval.engine.images import bounding_box, fitted_shape, size_of, window_around
+from napari_bpt_retrieval.images import bounding_box, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.roles import (
     colormap,

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
-from napari_bpt_retrieval.engine.export import Colour, label_colour
+from napari_bpt_retrieval.images import Colour, label_colour
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers, levels_of
 from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Position
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.drafts import Paint, Painting
 from napari_bpt_retrieval.plugin.model.picker import Picked
 
@@ -18,8 +19,10 @@ from napari_bpt_retrieval.plugin.model.picker import Picked
 class PaintedLayer:
     """Reads the paint off `labels` and onto the grid of `image`, whatever their transforms."""
 
-    def __init__(self, labels: Labels, image: Image, images: ImageLayers) -> None:
-        self.labels, self.image = labels, image
+    def __init__(
+        self, labels: Labels, image: Image, images: ImageLayers, object_class: ObjectClass
+    ) -> None:
+        self.labels, self.image, self.object_class = labels, image, object_class
         self._images = images
         self._canvas: Canvas | None = None
         self._slice = self._first_painted_slice()
@@ -55,7 +58,11 @@ class PaintedLayer:
         same_paint = before is not None and np.array_equal(paint, before.paint)
         values = np.unique(paint[paint > 0]).tolist()
         shown = {value: self.colour(value) for value in values}
-        colours = {value: label_colour(value) for value in values} if self.is_ours else shown
+        colours = (
+            {value: self.object_class.region_colour(value) for value in values}
+            if self.is_ours
+            else shown
+        )
         if self.is_sketch:
             now = Painting(None, paint, colours, shown)
         else:

@@ -8,7 +8,7 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.images import Window, size_of
+from napari_bpt_retrieval.images import Window, size_of
 
 Matrix = NDArray[np.float64]
 #: Two corners in the world's last two axes: [[top, left], [bottom, right]].
@@ -65,11 +65,16 @@ def rectangle_of(layers: Sequence[Layer]) -> Rectangle:
     return np.array([np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)])
 
 
-def frame(viewer: ViewerModel, layers: Sequence[Layer]) -> None:
+def frame(
+    viewer: ViewerModel, layers: Sequence[Layer], *, only_if_out_of_view: bool = False
+) -> None:
     """Fill the canvas with `layers`. napari's `fit_to_view` fails on flat ones beside a stack."""
     dims, corners = viewer.dims, rectangle_of(layers)
     if shows_last_two_axes(viewer):
         corners = corners[:, np.subtract(dims.displayed, dims.ndim - 2)]
+        centre = viewer.scene.camera.center[-2:]
+        if only_if_out_of_view and np.all((corners[0] <= centre) & (centre <= corners[1])):
+            return
         viewer.scene.camera.center = (0, *corners.mean(axis=0))
         zooms = np.divide(viewer.canvas.viewbox_size(viewer.layers), corners[1] - corners[0])
         viewer.scene.camera.zoom = (1 - GAP) * zooms.min()
@@ -79,7 +84,9 @@ def shows_last_two_axes(viewer: ViewerModel) -> bool:
     return set(viewer.dims.displayed) == {viewer.dims.ndim - 2, viewer.dims.ndim - 1}
 
 
-def beside(anchor: Rectangle, shape: Sequence[int], canvas: Sequence[int]) -> Matrix:
+def beside(
+    anchor: Rectangle, shape: Sequence[int], canvas: Sequence[int], gap: float = GAP
+) -> Matrix:
     """A place right of `anchor`, or under it if both then show larger on `canvas`."""
     size = anchor[1] - anchor[0]
     zooms = [np.min(np.divide(canvas, size * doubled)) for doubled in ((2, 1), (1, 2))]
@@ -88,7 +95,7 @@ def beside(anchor: Rectangle, shape: Sequence[int], canvas: Sequence[int]) -> Ma
     room[along] = max(size[along], 0.75 * size[1 - along])
     fitted = np.multiply(shape, np.min(room / shape))
     corner = anchor[0] + (size - fitted) / 2
-    corner[along] = anchor[1, along] + GAP * size.max()
+    corner[along] = anchor[1, along] + gap * size.max()
     return spanning(corner, fitted, shape)
 
 

@@ -3,27 +3,35 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 
-from napari_bpt_retrieval.engine.export import Colour
+from napari_bpt_retrieval.images import Colour
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
 from napari_bpt_retrieval.plugin.layers.outlines import Outlines
 from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer
-from napari_bpt_retrieval.plugin.layers.roles import colormap, role_of
+from napari_bpt_retrieval.plugin.layers.roles import colormap, query_colormap, role_of
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.drafts import Draft
 from napari_bpt_retrieval.plugin.model.picker import Picked
-from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.session import EarlierQuery, Session
 
 
 class QueryLayers:
+    """Reads each example off its layer, and turns clicks on it into paint."""
+
     def __init__(self, viewer: ViewerModel, session: Session, images: ImageLayers) -> None:
         self.painted: dict[Draft, PaintedLayer] = {}
         self._viewer, self._session, self._images = viewer, session, images
         self._query = session.query
         self._outlines = Outlines(viewer)
+        #: For each layer of an earlier query: that query, and all its examples.
+        self._earlier: dict[Labels, tuple[EarlierQuery, dict[Draft, PaintedLayer]]] = {}
         self._query.changed.connect(self._show)
         self._query.ending.connect(self._forget)
+        session.classes.removed.connect(self._on_class_removed)
+        session.classes.restyled.connect(self._on_restyled)
 
     @property
     def active(self) -> PaintedLayer | None:
@@ -39,6 +47,8 @@ class QueryLayers:
 
     def use(self, labels: Labels) -> None:
         """Turn to this layer if it is one of the examples, and else make it the query."""
+        if self._draft_of(labels) is None and labels in self._earlier:
+            self._take_up(*self._earlier[labels])
         if self._draft_of(labels) is None:
             group = self._images.under(labels)
             if group is None:
@@ -55,12 +65,27 @@ class QueryLayers:
         if candidates and not self.painted:
             self.use(selected if selected in candidates else candidates[-1])
 
-    def add(self, labels: Labels, group: Group) -> None:
-        painted = PaintedLayer(labels, group[0], self._images)
-        self.painted[self._query.add(painted.read(group, None))] = painted
+    def add(self, labels: Labels, group: Group) -> Draft:
+        """Make a layer an example of the current class."""
+        painted = PaintedLayer(labels, group[0], self._images, self._session.classes.current)
+        draft = self._query.add(painted.read(group, None))
+        self.painted[draft] = painted
         self._show()
+        return draft
+
+    def drop_unpainted(self) -> None:
+        """Remove the layers that the dock has made, and that nothing was painted in."""
+        for draft, painted in list(self.painted.items()):
+            if (
+                painted.is_ours
+                and not draft.painting.colours
+                and painted.labels in self._viewer.layers
+            ):
+                self._viewer.layers.remove(painted.labels)
+        self.sync()
 
     def sync(self) -> None:
+        self._earlier = {k: each for k, each in self._earlier.items() if k in self._viewer.layers}
         for draft, painted in list(self.painted.items()):
             group = self._images.group_of(painted.image)
             if group is None or painted.labels not in self._viewer.layers:
@@ -106,6 +131,9 @@ class QueryLayers:
         brush, was_painted = painted.brush(label), label in draft.painting.colours
 
         def paint(mask: Picked) -> None:
+            if was_painted and not _touches(mask, draft.painting.paint == label):
+                # A click on another object shows the same thing again. It is no further part.
+                self._session.tuning.adopt_pieces_as_examples()
             brush(mask)
             if not was_painted:
                 draft.picked.add(label)
@@ -124,10 +152,35 @@ class QueryLayers:
     def _forget(self) -> None:
         painted, self.painted = self.painted, {}
         for each in painted.values():
-            if each.is_ours and each.labels.data.any():
-                each.labels.visible = False
-            elif each.is_ours and each.labels in self._viewer.layers:
-                self._viewer.layers.remove(each.labels)
+            self._put_away(each)
+            if self._session.earlier and each.labels in self._viewer.layers:
+                self._earlier[each.labels] = self._session.earlier, painted
+
+    def _take_up(self, earlier: EarlierQuery, examples: dict[Draft, PaintedLayer]) -> None:
+        self._session.take_up(earlier)
+        for old, painted in examples.items():
+            group = self._images.group_of(painted.image)
+            if group and painted.labels in self._viewer.layers:
+                self._session.classes.select(old.object_class)
+                painted.labels.visible = True
+                draft = self.add(painted.labels, group)
+                draft.choice, draft.picked = old.choice, old.picked
+
+    def _put_away(self, painted: PaintedLayer) -> None:
+        if painted.is_ours and painted.labels.data.any():
+            painted.labels.visible = False
+        elif painted.is_ours and painted.labels in self._viewer.layers:
+            self._viewer.layers.remove(painted.labels)
+
+    def _on_class_removed(self, gone: ObjectClass) -> None:
+        for draft in [draft for draft in self.painted if draft.object_class is gone]:
+            self._put_away(self.painted.pop(draft))
+        self._draw_outlines()
+
+    def _on_restyled(self, restyled: ObjectClass) -> None:
+        for painted in self.painted.values():
+            if painted.object_class is restyled and painted.is_ours and not painted.is_sketch:
+                painted.labels.colormap = query_colormap(restyled.colour)
 
     def _show(self) -> None:
         if self.active and self.active.labels.selected_label not in (0, self._query.label):
@@ -135,9 +188,19 @@ class QueryLayers:
         self._draw_outlines()
 
     def _draw_outlines(self) -> None:
+        """Outline the example in hand, and any other that is not searched just as it is painted."""
         self._outlines.show(
             [
-                (painted.image, draft, draft.reading(self._query.exact))
+                (painted.image, draft, reading)
                 for draft, painted in self.painted.items()
+                for reading in [draft.reading(self._query.exact)]
+                if draft.painting.colours
+                and (draft is self._query.active or (reading and not reading.is_exact))
             ]
         )
+
+
+def _touches(mask: Picked, other: Picked) -> bool:
+    from scipy import ndimage
+
+    return bool((ndimage.binary_dilation(mask, np.ones((3, 3))) & other).any())

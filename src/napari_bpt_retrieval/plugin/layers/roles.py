@@ -9,7 +9,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from napari.utils import CyclicLabelColormap
 
-from napari_bpt_retrieval.engine.export import Colour
+from napari_bpt_retrieval.images import LABEL_COLOURS, Colour
 
 KEY = "bpt-retrieval"
 Role = Literal["query", "outline", "preview", "kept", "image"]
@@ -35,6 +35,11 @@ def colormap(colours: Mapping[int, Colour]) -> CyclicLabelColormap:
     for value, colour in colours.items():
         rgba[value, :3] = np.divide(colour, 255)
     return CyclicLabelColormap(colors=rgba)
+
+
+def query_colormap(first: Colour = LABEL_COLOURS[0]) -> CyclicLabelColormap:
+    """The colours that the hits' outlines will have: the class's own for the first label."""
+    return colormap(dict(enumerate((first, *LABEL_COLOURS[1:]), 1)))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One viewer's side of the dock: its layers, its mouse and its keys, wired to a session."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,31 @@ from napari.layers import Image, Labels, Layer
 from napari.utils.events import Event
 from psygnal import Signal
 
+from napari_bpt_retrieval import IndexSettings
 from napari_bpt_retrieval.plugin.layers.controls import Controls
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
 from napari_bpt_retrieval.plugin.layers.kept import KeptLayers
 from napari_bpt_retrieval.plugin.layers.new_queries import NewQueries
 from napari_bpt_retrieval.plugin.layers.placement import frame
-from napari_bpt_retrieval.plugin.layers.preview import Preview
+from napari_bpt_retrieval.plugin.layers.preview import PreviewLayers
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
-from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
+from napari_bpt_retrieval.plugin.layers.roles import KEY, role_of
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
+from napari_bpt_retrieval.plugin.model.mending import Tool
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine", "units")
 #: Undo and redo announce themselves only as `set_data`.
 _PAINT = ("paint", "set_data", "colormap")
 LIKELY = 0.5  # the grade of a mark made with Shift
+CLASS_KEYS = 9
+TOOL_KEYS = {Tool.ADD: "O", Tool.SPLIT: "D", Tool.PIECE: "T", Tool.JOIN: "C"}
 
 
 class Workspace:
+    """Watches the viewer, and holds the parts that keep its layers."""
+
     #: Layers have come, gone or been renamed.
     layers_changed = Signal()
 
@@ -34,25 +43,29 @@ class Workspace:
         self.images = ImageLayers(viewer, session)
         self.query = QueryLayers(viewer, session, self.images)
         self.new = NewQueries(viewer, session, self.images, self.query)
-        self.preview = Preview(viewer, session, self.query)
-        self.kept = KeptLayers(viewer, session, self.images)
-        review = session.review
+        review, mending = session.review, session.mending
         self.keys: dict[str, Callable[[], object]] = {
             "A": lambda: review.mark_and_advance(1),
             "R": lambda: review.mark_and_advance(-1),
             "Shift+A": lambda: review.mark_and_advance(LIKELY),
             "Shift+R": lambda: review.mark_and_advance(-LIKELY),
+            **{str(place + 1): partial(session.give_class, place) for place in range(CLASS_KEYS)},
             "U": review.undo,
-            "J": lambda: review.step(1),
-            "K": lambda: review.step(-1),
-            "Shift+J": lambda: review.step_image(1),
-            "Shift+K": lambda: review.step_image(-1),
+            "J": lambda: review.step_hit(1),
+            "K": lambda: review.step_hit(-1),
+            "Shift+J": lambda: self.step_image(1),
+            "Shift+K": lambda: self.step_image(-1),
             "I": lambda: review.set_all_in_image(not review.all_in_image),
-            "G": lambda: session.picker.resize(1),
-            "S": lambda: session.picker.resize(-1),
+            **{key: partial(mending.choose, tool) for tool, key in TOOL_KEYS.items()},
+            "G": lambda: session.resize(1),
+            "S": lambda: session.resize(-1),
             "N": session.query.next_reading,
             "Q": self.back_to_query,
         }
+        self.preview = PreviewLayers(viewer, session, self.query, self.keys)
+        self.kept = KeptLayers(viewer, session, self.images)
+        review.stepped.connect(self._on_stepped)
+        self.before_removal: Callable[[], object] = lambda: None
         self._edited: list[Labels] = []
         self._arrived: list[Layer] = []
         self.controls = Controls(viewer, self.keys, self.click)
@@ -68,13 +81,24 @@ class Workspace:
         self.session.searcher.search()
 
     def click(self, world: Any) -> None:
-        if not self.preview.click(world):
+        if self.session.review.step is Step.EXAMPLE:
             self.query.click(world)
+        else:
+            self.preview.click(world)
+
+    def select_class(self, chosen: ObjectClass) -> None:
+        self.session.classes.select(chosen)
+        self.new.follow_class()
+
+    def step_image(self, steps: int) -> None:
+        if self.session.review.step is Step.EXAMPLE:
+            self.new.step_file(steps)
+        else:
+            self.session.review.step_image(steps)
 
     def back_to_query(self) -> None:
-        if painted := self.query.active:
-            self.viewer.layers.selection.active = painted.labels
-            frame(self.viewer, [painted.image])
+        self.session.review.go_to(Step.EXAMPLE)
+        self._on_stepped()
 
     def sync(self) -> None:
         """Tell the model what has happened in the viewer."""
@@ -90,22 +114,23 @@ class Workspace:
 
     def close(self, *, remove_layers: bool) -> None:
         """Let go of the viewer. The query's paint and the kept layers are the user's, and stay."""
-        if self.session.jobs.closed:
+        if self.session.background.closed:
             return
         self.session.close()
+        if remove_layers:
+            self.preview.close()
+            self.query.close()
         for emitter, callback in self._viewer_events():
             emitter.disconnect(callback)
         for layer in self.viewer.layers:
             self._unwatch(layer)
         self.controls.detach()
-        if remove_layers:
-            self.preview.close()
-            self.query.close()
 
     def _viewer_events(self) -> list[tuple[Any, Callable[[Event], None]]]:
         layers = self.viewer.layers
         return [
             (layers.events.inserted, self._on_inserted),
+            (layers.events.removing, self._on_removing),
             (layers.events.removed, self._on_removed),
             (layers.events.moved, self._on_change),
             (layers.selection.events.active, self._on_selection),
@@ -126,7 +151,7 @@ class Workspace:
         for emitter, callback in self._layer_events(layer):
             emitter.connect(callback)
         self._arrived.append(layer)
-        self.session.jobs.later(self.sync)
+        self.session.background.later(self.sync)
 
     def _unwatch(self, layer: Layer) -> None:
         for emitter, callback in self._layer_events(layer):
@@ -136,24 +161,31 @@ class Workspace:
         library = self.session.library
         if isinstance(layer, Image) and layer.source.path:
             library.offer_collection_of(Path(layer.source.path))
-        # The sample data comes as a painted query that knows its folder.
-        if (folder := detail(layer, "folder")) and not self.query.painted:
+        # A sample comes as a query that knows its folder. Only a painted one is indexed unasked.
+        if folder := layer.metadata.get(KEY, {}).pop("folder", None):
             self.query.use(layer)
-            if library.folder is None:
-                library.choose(Path(folder))
+            library.choose(Path(folder), IndexSettings() if layer.data.any() else None)
+
+    def _on_stepped(self) -> None:
+        if self.session.review.step is Step.EXAMPLE and (painted := self.query.active):
+            self.new.follow_class()
+            frame(self.viewer, [painted.image])
 
     def _on_inserted(self, event: Event) -> None:
         self._watch(event.value)
 
+    def _on_removing(self, _: Event) -> None:
+        self.before_removal()
+
     def _on_removed(self, event: Event) -> None:
         self._unwatch(event.value)
-        self.session.jobs.later(self.sync)
+        self.session.background.later(self.sync)
 
     def _on_change(self, event: Event) -> None:
         if isinstance(event.source, Labels) and event.source not in self._edited:
             self._edited.append(event.source)
         # Not now: napari announces some painting before it changes the pixels.
-        self.session.jobs.later(self.sync)
+        self.session.background.later(self.sync)
 
     def _on_selection(self, _: Event) -> None:
         self.query.follow_selection()

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection
-from napari_bpt_retrieval.engine.errors import ImageError, QueryError
-from napari_bpt_retrieval.engine.images import (
+from napari_bpt_retrieval import Collection, QueryImage
+from napari_bpt_retrieval.errors import ImageError, QueryError
+from napari_bpt_retrieval.images import (
     Picture,
     Plane,
     Source,
@@ -20,9 +20,6 @@ from napari_bpt_retrieval.engine.images import (
     open_source,
     turned_shape,
 )
-from napari_bpt_retrieval.engine.images.channels import unknown_channels
-from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.search import QueryImage
 
 #: Indices along a layer's slider axes.
 Position = tuple[int, ...]
@@ -128,6 +125,8 @@ class LayerPixels:
 
 @dataclass(frozen=True, eq=False)
 class Opened:
+    """An image to paint on, as the engine has opened it."""
+
     image: QueryImage
     view: LayerSource | None = None
 
@@ -152,30 +151,24 @@ class Canvas:
         self._opened: tuple[object, Opened] | None = None
 
     def open(self, collection: Collection | None) -> Opened:
-        index = None if collection is None else collection.index
+        analysis = None if collection is None else collection.analysis
         with self._lock:
-            if self._opened is None or self._opened[0] != recipe_of(index):
-                view = self.pixels.view() if index is None else self._view_for(index)
+            if self._opened is None or self._opened[0] != analysis:
+                view = self.pixels.view() if collection is None else self._view_for(collection)
                 image = query_image(view.source, view.plane_at(self.position), collection)
-                self._opened = recipe_of(index), Opened(image, view)
+                self._opened = analysis, Opened(image, view)
             return self._opened[1]
 
-    def _view_for(self, index: Index) -> LayerSource:
-        counts = index.space.channel_counts
-        pixels = self.pixels
-        if unknown_channels(pixels.names, index.space.layout):  # a layer's name is only a title
-            pixels = replace(pixels, names=())
-        return pixels.view(index.settings.axes, counts[0] if len(counts) == 1 else 0)
+    def _view_for(self, collection: Collection) -> LayerSource:
+        names_fit, channels = collection.channel_layout(self.pixels.names)
+        # A layer's name may be only a title.
+        pixels = self.pixels if names_fit else replace(self.pixels, names=())
+        return pixels.view(collection.settings.axes, channels)
 
 
 def query_image(image: Any, plane: Plane, collection: Collection | None) -> QueryImage:
     """Open an image to paint on, also before there is a collection."""
     return QueryImage(image, plane) if collection is None else collection.query_image(image, plane)
-
-
-def recipe_of(index: Index | None) -> object:
-    """All that a query's analysis takes from an index; it stays the same as images are added."""
-    return None if index is None else (index.settings, index.space)
 
 
 class _Channels:

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection, SearchSettings, sketch, suggest_smallest_object
-from napari_bpt_retrieval.engine.export import Colour
-from napari_bpt_retrieval.engine.images import as_stored, bounding_box, slices_of, upright
-from napari_bpt_retrieval.engine.search import Example
-from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
+from napari_bpt_retrieval import (
+    Collection,
+    Example,
+    SearchSettings,
+    sketch,
+    suggest_smallest_object,
+)
+from napari_bpt_retrieval.images import Colour, as_stored, bounding_box, slices_of, upright
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened, query_image
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 
 Paint = NDArray[np.integer]
 
@@ -43,6 +47,8 @@ class Reading:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """The opened image, and what its paint may mean."""
+
     opened: Opened | None
     readings: Sequence[Reading] = ()
     sketch_settings: SearchSettings | None = None
@@ -50,6 +56,9 @@ class Analysis:
 
 @dataclass(eq=False)
 class Draft:
+    """One example of one class, while the user works on it."""
+
+    object_class: ObjectClass
     painting: Painting
     #: None while the painting waits for its turn, or if it cannot be read.
     analysis: Analysis | None = None
@@ -92,6 +101,8 @@ def analyse(painting: Painting, collection: Collection | None) -> Analysis:
 
 
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
+    from scipy import ndimage
+
     painted = labels[slices_of(bounding_box(labels))]
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)
@@ -100,6 +111,6 @@ def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
         shown=as_stored(labels, opened.orientation),
         is_exact=is_exact,
         sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
-        has_pieces=any(len(connected_pieces(painted == value)[1]) > 1 for value in values),
+        has_pieces=any(ndimage.label(painted == value, np.ones((3, 3)))[1] > 1 for value in values),
         needed_detail=suggest_smallest_object(labels),
     )

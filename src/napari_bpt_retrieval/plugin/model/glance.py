@@ -1,14 +1,17 @@
 """A first look at a folder."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_bpt_retrieval.engine.errors import ImageError, NoIndexError
-from napari_bpt_retrieval.engine.images import open_source, with_siblings
-from napari_bpt_retrieval.engine.index import IndexSettings, stored_settings
-from napari_bpt_retrieval.engine.index.listing import list_files
-from napari_bpt_retrieval.plugin.model.jobs import Job
+from napari_bpt_retrieval import Estimate, ImageFolder, IndexSettings, stored_settings
+from napari_bpt_retrieval.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.plugin.model.background import Ticket
+
+BEST, QUICK = "learned", "default"
+#: The best masks are chosen beforehand if they take no more than this many seconds.
+PATIENCE = 600
 
 
 @dataclass(frozen=True)
@@ -16,21 +19,31 @@ class Glance:
     """What can be told of a folder before it is indexed."""
 
     stored: IndexSettings | None
-    first_image: Path | None
+    #: Its files in order, from the first that can be read.
+    files: Sequence[str] = ()
     channels: tuple[str, ...] = ()
     #: The first image has several channels that are not colours.
-    needs_choice: bool = False
+    has_channels: bool = False
+    #: For a folder with no index, what each method would take.
+    estimates: Mapping[str, Estimate] = field(default_factory=dict)
+
+    @property
+    def suggested_method(self) -> str:
+        best = self.estimates[BEST]
+        return QUICK if best.missing_packages or best.seconds > PATIENCE else BEST
 
 
-def glance_at(folder: Path, job: Job) -> Glance:
-    if not folder.is_dir():
-        raise NoIndexError(f"{folder} is not a folder. Choose the folder that holds the images.")
-    stored = stored_settings(folder)
-    settings = replace(stored or IndexSettings(), segmentations=None)
-    for path in sorted(list_files(folder, settings, job.stop).images):
-        with suppress(ImageError):
-            image = with_siblings(folder / path, settings.grouping, settings.axes)
-            plane = open_source(image, settings.axes).planes[0]
+def glance_at(path: Path, settings: IndexSettings, ticket: Ticket) -> Glance:
+    stored = stored_settings(path) if path.is_dir() else None
+    folder = ImageFolder(path, replace(stored or settings, segmentations=None), ticket.stop)
+    for place, file in enumerate(folder.files):
+        with suppress(ImageError, MissingExtraError):
+            plane = folder.open(file).planes[0]
             names = plane.channel_names
-            return Glance(stored, folder / path, names, len(names) > 1 and not plane.colour)
-    return Glance(stored, None)
+            estimates = {
+                method: folder.estimate(replace(settings, method=method))
+                for method in (() if stored else (BEST, QUICK))
+            }
+            has_channels = len(names) > 1 and not plane.colour
+            return Glance(stored, folder.files[place:], names, has_channels, estimates)
+    return Glance(stored)

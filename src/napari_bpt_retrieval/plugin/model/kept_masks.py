@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval import Hit
-from napari_bpt_retrieval.engine.images import Window, size_of
-from napari_bpt_retrieval.engine.search import ImageKey, Mark
-from napari_bpt_retrieval.engine.search.selection import OverlapRule
+from napari_bpt_retrieval import Hit, ImageKey, Mark, OverlapRule
+from napari_bpt_retrieval.images import Window, size_of
 from napari_bpt_retrieval.plugin.model.drafts import Paint
 from napari_bpt_retrieval.plugin.model.marks import Marks
 from napari_bpt_retrieval.plugin.model.stamping import stamp
@@ -19,8 +17,11 @@ Boxes = list[tuple[slice, slice] | None]
 
 @dataclass(eq=False)
 class _Object:
+    """One hit, or one object that the user has painted."""
+
     #: For each of its values in the label image, the query's label.
     regions: dict[int, int]
+    class_name: str
     #: The mask that it stands for now, and all that it has stood for.
     mark: Mark | None
     versions: dict[Hashable, Mark]
@@ -32,9 +33,9 @@ class _Object:
 class KeptMasks:
     """Each region of each hit has a value of its own, so that touching objects stay apart."""
 
-    def __init__(self, image: ImageKey, window: Window, marks: Marks) -> None:
+    def __init__(self, image: ImageKey, digest: str | None, window: Window, marks: Marks) -> None:
         self.image, self.window, self.shape = image, window, size_of(window)
-        self._marks = marks
+        self._digest, self._marks = digest, marks
         self._objects: list[_Object] = []
 
     def value_of(self, hit: Hit | None) -> int:
@@ -43,19 +44,22 @@ class KeptMasks:
 
     def add(self, labels: Paint, hits: Iterable[Hit]) -> None:
         known = {key for each in self._objects for key in each.versions}
-        for mark in (hit.mark() for hit in hits if hit.key not in known):
+        for hit in (hit for hit in hits if hit.key not in known):
+            mark = hit.mark()
             first = max((max(each.regions) for each in self._objects), default=0) + 1
             regions = dict(enumerate(np.unique(mark.crop[mark.crop > 0]).tolist(), first))
-            self._objects.append(_Object(regions, mark, {mark.key: mark}))
+            self._objects.append(
+                _Object(regions, hit.class_name, mark, {mark.key: mark}, distance=hit.distance)
+            )
             self._draw(labels, self._objects[-1], mark)
         self._note_what_shows(labels)
 
-    def read_edits(self, labels: Paint, new_region: int) -> list[Mark]:
+    def read_edits(self, labels: Paint, new_class: str, new_region: int) -> list[Mark]:
         """Accept edited masks and new values, reject erased masks, and return the accepted."""
         boxes = _boxes(labels)
         known = {value for each in self._objects for value in each.regions}
         self._objects += [
-            _Object({value: new_region}, None, {})
+            _Object({value: new_region}, new_class, None, {})
             for value, box in enumerate(boxes, 1)
             if box and value not in known
         ]
@@ -72,7 +76,9 @@ class KeptMasks:
                 add.append(replace(original, grade=-1.0))  # or else the search would list it again
             if now:
                 each.versions[now.key] = now
-                add.append(replace(now, grade=grade if grade > 0 else 1.0))
+                add.append(
+                    replace(now, grade=grade if grade > 0 else 1.0, class_name=each.class_name)
+                )
             each.mark = now
         self._marks.change(add, remove)
         return [mark for mark in add if mark.grade > 0]
@@ -90,17 +96,22 @@ class KeptMasks:
             self._note_what_shows(labels)
         return redrawn
 
+    def rename_class(self, old: str, new: str) -> None:
+        for each in self._objects:
+            each.class_name = new if each.class_name == old else each.class_name
+
     def table(self, listed: Iterable[Hit]) -> dict[str, list[Any]]:
         distances = {hit.key: hit.distance for hit in listed}
-        names = ("label", "hit", "region", "file", "distance", "verdict")
+        names = ("label", "hit", "region", "class", "file", "distance", "verdict")
         rows = []
         for number, each in enumerate(self._objects, 1):
             if each.mark is not None:
                 each.distance = distances.get(each.mark.key, each.distance)
-                grade = self._marks.grade_of(each.mark.key)
+                grade, mark = self._marks.grade_of(each.mark.key), self._marks.get(each.mark.key)
+                each.class_name = (mark and mark.class_name) or each.class_name
                 verdict = "accepted" if grade > 0 else "rejected" if grade else "unmarked"
                 rows += [
-                    (value, number, region, self.image[0], each.distance, verdict)
+                    (value, number, region, each.class_name, self.image[0], each.distance, verdict)
                     for value, region in each.regions.items()
                 ]
         return {name: [row[column] for row in rows] for column, name in enumerate(names)}
@@ -128,7 +139,8 @@ class KeptMasks:
         for value, region in regions.items():
             crop[labels[top:bottom, left:right] == value] = region
         row, column = self.window[:2]
-        return Mark(*self.image, (top + row, left + column, bottom + row, right + column), crop)
+        place = top + row, left + column, bottom + row, right + column
+        return Mark(*self.image, place, crop, digest=self._digest)
 
 
 def _boxes(labels: Paint) -> Boxes:

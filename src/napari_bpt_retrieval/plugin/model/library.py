@@ -1,5 +1,6 @@
 """The collection that the dock searches: a folder, or the open layers."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,35 +10,37 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Collection, Method, warm_up
-from napari_bpt_retrieval.engine.errors import (
+from napari_bpt_retrieval import (
+    Collection,
+    IndexSettings,
+    Method,
+    Progress,
+    RetrievalError,
+    find_index,
+    get_method,
+    warm_up,
+)
+from napari_bpt_retrieval.errors import (
     DamagedIndexError,
     NoIndexError,
     OutdatedIndexError,
-    RetrievalError,
     StaleHitError,
     TooFineError,
 )
-from napari_bpt_retrieval.engine.index import (
-    Index,
-    IndexSettings,
-    Progress,
-    find_index,
-)
-from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.plugin.model.background import Background, Ticket
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
 from napari_bpt_retrieval.plugin.model.glance import Glance, glance_at
-from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
 
 PROGRESS_INTERVAL = 0.25  # seconds; each step of the progress bar redraws napari's whole window
+_FEW_PIXELS = 30_000_000  # about ten seconds of indexing
 
 
 class Library:
+    """Chooses the images, and indexes them in the background."""
+
     changed = Signal()
     progressed = Signal()
-    #: A new folder waits for the user to choose its channels.
-    needs_channels = Signal()
     #: Results made so far are void. The argument tells whether the images are other ones, too.
     dropped = Signal(bool)
     #: The user asked for the same images to be indexed anew.
@@ -45,23 +48,21 @@ class Library:
     #: Indexing has failed or was stopped.
     interrupted = Signal()
 
-    def __init__(self, jobs: Jobs, notices: Notices) -> None:
+    def __init__(self, background: Background, notices: Notices) -> None:
         self.folder: Path | None = None
         self.settings = IndexSettings()
         self.collection: Collection | None = None
         self.glance: Glance | None = None
+        #: A new folder waits for the user to choose how it is indexed.
+        self.awaits_choice = False
         self.progress: Progress | None = None
         self.layers: Mapping[str, LayerPixels] = {}
         #: The detail that the painted query needs, if that is finer than the default.
         self.wanted_detail: Callable[[], int | None] = lambda: None
         self._indexed_layers: Mapping[str, LayerPixels] = {}
         self._notices = notices
-        self._lane = jobs.lane(self._failed)
-        self._compiler = jobs.lane(partial(notices.error, "index"))
-
-    @property
-    def index(self) -> Index | None:
-        return None if self.collection is None else self.collection.index
+        self._worker = background.worker(self._failed)
+        self._compiler = background.worker(partial(notices.error, "index"))
 
     @property
     def method(self) -> Method:
@@ -76,13 +77,19 @@ class Library:
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._worker.busy
 
     @property
     def ready(self) -> bool:
         """Whether a search can run now."""
         current = self.folder is not None or self.layers == self._indexed_layers
         return current and self.collection is not None
+
+    @property
+    def has_few_open_pixels(self) -> bool:
+        """Whether the open layers are the collection, and small enough to index unasked."""
+        pixels = sum(math.prod(each.shape) for each in self.layers.values())
+        return self.folder is None and 0 < pixels <= _FEW_PIXELS
 
     @property
     def compiling(self) -> bool:
@@ -94,7 +101,8 @@ class Library:
     def choose(self, folder: Path | None, settings: IndexSettings | None = None) -> None:
         """Search `folder` from now on, or with None the open layers.
 
-        A folder that has an index keeps that index's settings.
+        A folder that has an index keeps that index's settings. For one that has none, the user is
+        asked, unless `settings` are given.
         """
         folder = folder and Path(folder).expanduser().resolve()
         if folder != self.folder:
@@ -103,7 +111,13 @@ class Library:
             self._drop(other_images=True)
         self._notices.clear("offer", "index")
         if folder is not None:
-            self._lane.start(partial(glance_at, folder), self._glanced, self._stopped)
+            glance = partial(glance_at, folder, self.settings)
+            self._worker.start(glance, partial(self._glanced, settings is None), self._stopped)
+        self.changed.emit()
+
+    def set_method(self, name: str) -> None:
+        """Choose the method for a folder that awaits it."""
+        self.settings = replace(self.settings, method=name)
         self.changed.emit()
 
     def offer_collection_of(self, image: Path) -> None:
@@ -123,7 +137,7 @@ class Library:
         """Start whatever indexing a search has to wait for."""
         if self.folder is None and self.layers != self._indexed_layers:
             self._drop(other_images=False)
-        if self.collection is None and not self.busy:
+        if self.collection is None and not (self.busy or self.awaits_choice):
             self._resume()
 
     def configure(self, settings: IndexSettings) -> None:
@@ -137,6 +151,7 @@ class Library:
 
     def build(self, *, rebuild: bool = False) -> None:
         """Create the index, or bring it up to date."""
+        self.awaits_choice = False
         if rebuild:
             self._drop(other_images=False)
             self.rebuilding.emit()
@@ -157,11 +172,11 @@ class Library:
                 NoIndexError("There is nothing to search. Choose a folder, or open images.")
             )
             return
-        self._lane.start(work, self._built, self._stopped)
+        self._worker.start(work, self._built, self._stopped)
         self.changed.emit()
 
     def stop(self) -> None:
-        self._lane.stop()
+        self._worker.stop()
 
     def report(self, topic: str, error: RetrievalError) -> None:
         """Show an error, with a button where indexing cures it."""
@@ -197,12 +212,17 @@ class Library:
         return Offer("Rebuild", partial(self.build, rebuild=True))
 
     def _index_folder(
-        self, folder: Path, settings: IndexSettings | None, rebuild: bool, reuse: bool, job: Job
+        self,
+        folder: Path,
+        settings: IndexSettings | None,
+        rebuild: bool,
+        reuse: bool,
+        ticket: Ticket,
     ) -> Collection:
-        searchable, show = 0, self._progress_reporter(job)
+        searchable, show = 0, self._progress_reporter(ticket)
 
         def publish() -> None:
-            job.post(partial(self._use, Collection.open(folder, upgrade=False)))
+            ticket.post(partial(self._use, Collection.open(folder, upgrade=False)))
 
         def report(progress: Progress) -> None:
             nonlocal searchable
@@ -215,40 +235,39 @@ class Library:
             with suppress(NoIndexError, OutdatedIndexError):  # the build will tell
                 publish()
         return Collection.build(
-            folder, settings=settings, rebuild=rebuild, progress=report, stop=job.stop
+            folder, settings=settings, rebuild=rebuild, progress=report, stop=ticket.stop
         )
 
     def _index_layers(
-        self, layers: Mapping[str, LayerPixels], settings: IndexSettings, job: Job
+        self, layers: Mapping[str, LayerPixels], settings: IndexSettings, ticket: Ticket
     ) -> Collection:
         return Collection.from_arrays(
             {name: pixels.view(settings.axes).source for name, pixels in layers.items()},
             settings,
-            progress=self._progress_reporter(job),
-            stop=job.stop,
+            progress=self._progress_reporter(ticket),
+            stop=ticket.stop,
         )
 
-    def _progress_reporter(self, job: Job) -> Callable[[Progress], None]:
+    def _progress_reporter(self, ticket: Ticket) -> Callable[[Progress], None]:
         due = 0.0
 
         def report(progress: Progress) -> None:
             nonlocal due
             if progress.total == 0:  # a notice, such as why everything is indexed again
-                job.post(partial(self._notices.tell, "rebuilt", progress.message))
+                ticket.post(partial(self._notices.tell, "rebuilt", progress.message))
             elif time.monotonic() >= due:
                 due = time.monotonic() + PROGRESS_INTERVAL
-                job.post(partial(self._show, progress))
+                ticket.post(partial(self._show, progress))
 
         return report
 
-    def _glanced(self, glance: Glance) -> None:
+    def _glanced(self, asks: bool, glance: Glance) -> None:
         self.glance = glance
         self.settings = glance.stored or self.settings
-        if glance.needs_choice and glance.stored is None and self.settings.channels is None:
-            text = f"These images have {len(glance.channels)} channels. Choose the ones to index."
-            self._notices.tell("index", text, Offer("Index all", self.build))
-            self.needs_channels.emit()
-            self.changed.emit()
+        if asks and glance.estimates:
+            self.awaits_choice = True
+            is_chosen = self.settings.method != IndexSettings().method
+            self.set_method(self.settings.method if is_chosen else glance.suggested_method)
         else:
             self.build()
 
@@ -263,8 +282,8 @@ class Library:
 
     def _built(self, collection: Collection) -> None:
         self.progress = None
-        if collection.index.notices:
-            self._notices.tell("rebuilt", " ".join(collection.index.notices))
+        if collection.notices:
+            self._notices.tell("rebuilt", " ".join(collection.notices))
         self._use(collection)
 
     def _stopped(self) -> None:
@@ -282,6 +301,7 @@ class Library:
         self.changed.emit()
 
     def _drop(self, *, other_images: bool) -> None:
-        self._lane.cancel()
+        self._worker.cancel()
+        self.awaits_choice = False
         self.collection, self.progress, self._indexed_layers = None, None, {}
         self.dropped.emit(other_images)

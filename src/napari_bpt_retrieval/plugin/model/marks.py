@@ -1,23 +1,25 @@
 """The user's verdicts, with undo."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 
 from psygnal import Signal
 
-from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.search import ImageKey, Mark
+from napari_bpt_retrieval import Hit, ImageKey, Mark, OverlapRule, Results
+
+_Marks = dict[Hashable, Mark | None]
 
 
 class Marks:
+    """All verdicts of one search, by the key of their mask."""
+
     changed = Signal()
 
     def __init__(self) -> None:
         self._by_key: dict[Hashable, Mark] = {}
         # Per step, what each key that it touched held before.
-        self._history: list[dict[Hashable, Mark | None]] = []
-        self._index: Index | None = None
-        #: What each marked image held when it was first marked.
-        self._contents: dict[ImageKey, object] = {}
+        self._history: list[_Marks] = []
+        self._unplaced: set[tuple[ImageKey, str | None]] = set()
 
     def __len__(self) -> int:
         return len(self._by_key)
@@ -34,12 +36,29 @@ class Marks:
     def can_undo(self) -> bool:
         return bool(self._history)
 
+    def get(self, key: Hashable) -> Mark | None:
+        return self._by_key.get(key)
+
     def grade_of(self, key: Hashable) -> float:
         return self._by_key[key].grade if key in self._by_key else 0.0
 
+    def class_of(self, hit: Hit) -> str:
+        """The class that the user has given a hit, or else the one that it was found as."""
+        mark = self._by_key.get(hit.key)
+        return (mark and mark.class_name) or hit.class_name
+
+    def in_image(self, image: ImageKey) -> list[Mark]:
+        path, plane = image
+        here = (mark for mark in self._by_key.values() if mark.path == path and mark.plane == plane)
+        return [mark for mark in here if (image, mark.digest) not in self._unplaced]
+
+    def settle(self, hit: Hit) -> bool:
+        """Whether there is a verdict on the object that a hit shows."""
+        return any(OverlapRule().overrules(mark, hit.drawn) for mark in self.in_image(hit.image))
+
     def change(self, add: Iterable[Mark] = (), remove: Iterable[Hashable] = ()) -> None:
         """Make one step that can be undone."""
-        step: dict[Hashable, Mark | None] = {key: None for key in remove if key in self._by_key}
+        step: _Marks = {key: None for key in remove if key in self._by_key}
         step.update((mark.key, mark) for mark in add)
         if step:
             self._history.append({key: self._by_key.get(key) for key in step})
@@ -60,46 +79,29 @@ class Marks:
         """Begin another search's marks, with no way back."""
         self._by_key = {mark.key: mark for mark in marks}
         self._history.clear()
-        self._index, self._contents = None, {}
         self.changed.emit()
 
-    def made_on(self, index: Index) -> None:
-        """From now on, marks are about the images as `index` has them."""
-        self._index = index
-        self._note_contents(self.all)
-
-    def drop_outdated(self, index: Index) -> int:
-        """Forget the marks on images that have changed, and return how many they were."""
-        changed = {
-            image
-            for image, before in self._contents.items()
-            if _content(index, image) not in (None, before)
-        }
-        outdated = [mark.key for mark in self.all if (mark.path, mark.plane) in changed]
-        if changed:
+    def relocate(self, results: Results) -> None:
+        """Follow files that were renamed, and note the marks whose pixels are not there."""
+        located = {mark.key: mark for mark in results.located(self.all)}
+        if located.keys() != self._by_key.keys():
+            self._by_key = located
             self._history.clear()
-            self._contents = {k: v for k, v in self._contents.items() if k not in changed}
-            self._apply(dict.fromkeys(outdated))
-        return len(outdated)
+        self._unplaced = {(mark.image, mark.digest) for mark in results.unplaced_marks}
 
-    def _note_contents(self, marks: Iterable[Mark]) -> None:
-        for image in {(mark.path, mark.plane) for mark in marks} - self._contents.keys():
-            if self._index and (content := _content(self._index, image)) is not None:
-                self._contents[image] = content
+    def rename_class(self, old: str, new: str) -> None:
+        def renamed(mark: Mark) -> Mark:
+            return replace(mark, class_name=new) if mark.class_name == old else mark
 
-    def _apply(self, step: dict[Hashable, Mark | None]) -> None:
+        self._by_key = {key: renamed(mark) for key, mark in self._by_key.items()}
+        self._history = [
+            {k: mark and renamed(mark) for k, mark in step.items()} for step in self._history
+        ]
+
+    def _apply(self, step: _Marks) -> None:
         for key, mark in step.items():
             if mark is None:
                 self._by_key.pop(key, None)
             else:
                 self._by_key[key] = mark
-                self._note_contents([mark])
         self.changed.emit()
-
-
-def _content(index: Index, image: ImageKey) -> object:
-    """Something that changes with the image's pixels; None if the index lacks the image."""
-    if index.folder is None:
-        return index.arrays.get(image[0])
-    items = index.items_of(*image)
-    return items[0][0].item(items[0][1]).fingerprint.digest if items else None

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from psygnal import Signal
 
-from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.images import as_stored
+from napari_bpt_retrieval import RetrievalError
+from napari_bpt_retrieval.images import as_stored
+from napari_bpt_retrieval.plugin.model.background import Background, Ticket
 from napari_bpt_retrieval.plugin.model.canvas import Opened
-from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
 from napari_bpt_retrieval.plugin.model.notices import Notices
 
 Picked = NDArray[np.bool_]
@@ -21,14 +21,14 @@ class Picker:
 
     finished = Signal()
 
-    def __init__(self, jobs: Jobs, notices: Notices) -> None:
-        self._lane = jobs.lane(self._failed)
+    def __init__(self, background: Background, notices: Notices) -> None:
+        self._worker = background.worker(self._failed)
         self._notices = notices
         self._resize: Callable[[int], None] | None = None
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._worker.busy
 
     def pick(
         self,
@@ -49,7 +49,7 @@ class Picker:
             picks = opened.image.pick(_upright_point(point, opened))
             return picks.masks, picks.best, opened.orientation
 
-        def draw(steps: int, _: Job) -> tuple[Picked, int]:
+        def draw(steps: int, _: Ticket) -> tuple[Picked, int]:
             masks, best, orientation = choices()
             position = min(max(best + steps, 0), len(masks) - 1)
             return as_stored(masks[position], orientation), position - best
@@ -63,7 +63,7 @@ class Picker:
         def resize(steps: int) -> None:
             nonlocal above_best
             above_best += steps
-            self._lane.start(partial(draw, above_best), done)
+            self._worker.start(partial(draw, above_best), done)
 
         self._notices.clear("pick")
         self._resize = resize
@@ -75,7 +75,7 @@ class Picker:
 
     def forget(self) -> None:
         self._resize = None
-        self._lane.cancel()
+        self._worker.cancel()
 
     def _failed(self, error: RetrievalError) -> None:
         self._notices.error("pick", error)

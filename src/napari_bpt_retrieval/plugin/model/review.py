@@ -1,218 +1,340 @@
-"""Going through the hits: which are listed, which one is selected, and marking it."""
+"""Going through the hits: the step that the user is at, what it lists, and marking."""
 
+import math
 from collections.abc import Hashable, Sequence
+from enum import Enum, auto
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Hit, Results
-from napari_bpt_retrieval.engine.search import ImageKey
-from napari_bpt_retrieval.plugin.model.hit_lists import HitLists, image_of
-from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs, OnError
+from napari_bpt_retrieval import Hit, ImageKey, Results
+from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
+from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.outcome import Outcome, prepared
+from napari_bpt_retrieval.plugin.model.questions import Questions
+from napari_bpt_retrieval.plugin.model.ranking import Ranking
+from napari_bpt_retrieval.plugin.model.searcher import Searcher
+from napari_bpt_retrieval.plugin.model.tally import Tally
 
-#: More hits are fetched once the selection is this close to the end of the list.
+#: More hits are fetched once the selection is this close to the end of the ranking.
 LOOK_AHEAD = 4
 
 
-class Review:
-    #: The lists, the counts or the switches have changed.
-    changed = Signal()
-    #: Another hit or image is on show. The argument tells whether the user asked for it.
-    moved = Signal(bool)
-    running_out = Signal()
+class Step(Enum):
+    """What the dock shows. The review has two views: questions, and whole images."""
 
-    def __init__(self, jobs: Jobs, marks: Marks, on_error: OnError) -> None:
+    EXAMPLE = auto()
+    QUESTIONS = auto()
+    IMAGES = auto()
+    RESULT = auto()
+    RANKING = auto()
+
+
+class Review:
+    """Which image and which hit are on show."""
+
+    #: The step, the lists or the switches have changed.
+    changed = Signal()
+    stepped = Signal()
+    #: Other hits are on show. The argument tells whether the camera should go to them.
+    moved = Signal(bool)
+
+    def __init__(
+        self,
+        background: Background,
+        searcher: Searcher,
+        tally: Tally,
+        marks: Marks,
+        on_error: OnError,
+    ) -> None:
         self.marks = marks
-        self.lists: HitLists | None = None
-        self.ranked: Sequence[Hit] = ()
-        self.in_image: Sequence[Hit] = ()
-        self.images: Sequence[ImageKey] = ()
+        self.questions = Questions(background, searcher, marks, on_error)
+        self.ranking = Ranking(background, searcher, marks, on_error)
+        self.step = Step.EXAMPLE
         self.selected: Hit | None = None
         self.image: ImageKey | None = None
-        self.by_image = False
+        #: What is found in `image`.
+        self.in_image: Sequence[Hit] = ()
+        #: The searched images. They are listed only for the steps that go through them.
+        self.images: Sequence[ImageKey] = ()
         self.all_in_image = False
-        self.cutoff: float | None = None
-        self.count_within: int | None = None
+        #: Whether `image` is the one on which the user is painting.
+        self.shows_example = False
+        self._searcher, self._tally = searcher, tally
+        self._lister, self._finder = background.worker(on_error), background.worker(on_error)
+        self._image_numbers: dict[ImageKey, int] = {}
+        self._example: Opened | None = None
+        self._question: Hit | None = None
+        self._answered: dict[Hashable, Hit] = {}
         self._wanted: Hashable | None = None
         self._advance_when_listed = False
-        self._lister = jobs.lane(on_error)
-        self._counter = jobs.lane(on_error)
-        marks.changed.connect(self._update)
+        searcher.finished.connect(self._on_outcome)
+        tally.counted.connect(self._on_count)
+        marks.changed.connect(self._list_image)
+        self.questions.changed.connect(self._on_questions)
+        self.ranking.listed.connect(self._on_ranked)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._searcher.outcome
 
     @property
     def results(self) -> Results | None:
-        return self.lists.results if self.lists else None
+        return self.outcome.results if self.outcome else None
 
     @property
     def rows(self) -> Sequence[Hit]:
-        return self.in_image if self.by_image else self.ranked
-
-    @property
-    def shows_whole_image(self) -> bool:
-        return self.by_image or self.all_in_image
-
-    @property
-    def on_show(self) -> Sequence[Hit]:
-        """The hits that the preview draws."""
-        others = self.in_image if self.shows_whole_image else ()
-        unlisted = self.selected is not None and _position(others, self.selected.key) is None
-        return [*others, self.selected] if self.selected and unlisted else others
+        """The hits that J and K go through."""
+        if self.step is Step.RANKING:
+            return self.ranking.hits
+        return self.in_image if self.step is Step.IMAGES else ()
 
     @property
     def row(self) -> int | None:
         return _position(self.rows, self.selected.key) if self.selected else None
 
     @property
+    def image_number(self) -> int | None:
+        return self._image_numbers.get(self.image) if self.image else None
+
+    @property
+    def shows_whole_image(self) -> bool:
+        return self.all_in_image or self.step not in (Step.QUESTIONS, Step.RANKING)
+
+    @property
+    def on_show(self) -> Sequence[Hit]:
+        """The hits that the preview draws, the selected one last."""
+        alone = self.step is Step.RANKING and not self.all_in_image
+        others, selected = () if alone else self.in_image, self.selected
+        if selected is None:
+            return others
+        return [*(hit for hit in others if hit.key != selected.key), selected]
+
+    @property
     def grade(self) -> float:
         return self.marks.grade_of(self.selected.key) if self.selected else 0.0
 
-    def show(self, lists: HitLists | None, *, from_the_top: bool = True) -> None:
-        self.lists, self.count_within = lists, None
-        if lists is None:
-            self._lister.cancel()
-            self._counter.cancel()
-            self.ranked = self.in_image = self.images = ()
-            self.cutoff, self.by_image = None, False
-            self._move(None, None, asked=False)
+    def go_to(self, step: Step, image: ImageKey | None = None) -> None:
+        if step is self.step and image is None:
             return
-        self.images = lists.images
-        if from_the_top:
-            self._wanted = _TOP
-        self._update()
+        self.step, self._advance_when_listed, self.shows_example = step, False, False
+        self._finder.cancel()
+        self._searcher.follow_paint(step is Step.EXAMPLE)
+        self._tally.want_distances(step in (Step.QUESTIONS, Step.IMAGES))
+        self.questions.want(step is Step.QUESTIONS)
+        self.ranking.want(step is Step.RANKING)
+        self.stepped.emit()
+        image = image or self.image
+        if step is Step.QUESTIONS:
+            self._ask_next()
+        elif step is Step.RANKING:
+            self._on_ranked(reordered=True)
+        else:
+            stays = step is Step.IMAGES and self.selected and self.selected.image == image
+            self._move(self.selected if stays else None, None if step is Step.EXAMPLE else image)
+            self._find_image()
 
-    def select(self, hit: Hit) -> None:
+    def look_at_example(self, example: Opened | None) -> None:
+        """Name the image on which the user is painting."""
+        if example is not self._example:
+            self._example = example
+            if self.step is Step.EXAMPLE:
+                self._move(None, None, frame=False)
+                self._find_image()
+
+    def select(self, hit: Hit, *, frame: bool = True) -> None:
         self._advance_when_listed = False
-        self._move(hit, image_of(hit), asked=True)
-        row = self.row
-        if not self.by_image and row is not None and row >= len(self.rows) - LOOK_AHEAD:
-            self.running_out.emit()
+        self._move(hit, hit.image, frame=frame and self.step is not Step.IMAGES)
+        if self.step is Step.RANKING and (self.row or 0) >= len(self.rows) - LOOK_AHEAD:
+            self.ranking.more()
 
     def select_when_listed(self, key: Hashable) -> None:
         """Go to a new mark as soon as it is in the lists, without moving the camera."""
         self._wanted = key
 
-    def step(self, rows: int) -> None:
-        if self.rows:
+    def show_image(self, image: ImageKey) -> None:
+        self._move(None, image)
+
+    def step_hit(self, rows: int) -> None:
+        if self.step is Step.QUESTIONS and rows > 0:
+            self._advance()
+        elif self.rows:
             row = 0 if self.row is None else self.row + rows
             self.select(self.rows[min(max(row, 0), len(self.rows) - 1)])
 
     def step_image(self, steps: int) -> None:
-        if self.images:
-            here = self.images.index(self.image) if self.image in self.images else -steps
-            self.by_image = True
-            self._move(None, self.images[(here + steps) % len(self.images)], asked=True)
+        if self.step not in (Step.IMAGES, Step.RESULT):
+            self.go_to(Step.IMAGES)
+        elif self.images:
+            here = -steps if self.image_number is None else self.image_number
+            self.show_image(self.images[(here + steps) % len(self.images)])
 
-    def set_grade(self, grade: float) -> None:
-        if self.selected and grade:
-            self.marks.change(add=[self.selected.mark(grade)])
-        elif self.selected:
-            self.marks.change(remove=[self.selected.key])
+    def set_grade(self, grade: float, class_name: str | None = None) -> None:
+        if (hit := self.selected) and grade:
+            self.marks.change(add=[hit.mark(grade, class_name or self.marks.class_of(hit))])
+        elif hit:
+            self.marks.change(remove=[hit.key])
 
-    def mark_and_advance(self, grade: float) -> None:
+    def mark_and_advance(self, grade: float, class_name: str | None = None) -> None:
         # Waiting for more hits, a further key press must not overturn the last verdict.
-        if self.selected and not (self._advance_when_listed and self._more_to_come):
-            self.set_grade(grade)
+        if self.selected and not self._advance_when_listed:
+            self._answered[self.selected.key] = self.selected
+            self.set_grade(grade, class_name)
             self._advance()
 
     def undo(self) -> None:
-        """Take back the last mark, and return to its hit."""
+        """Take back the last verdict or mend, and return to its hit."""
         touched = self.marks.undo()
-        if hit := next((hit for hit in self.rows if hit.key in touched), None):
+        known = {**self._answered, **{hit.key: hit for hit in self.rows}}
+        hit = next((known[key] for key in touched if key in known), None)
+        if hit and self.step is Step.QUESTIONS:
+            self._question = hit
+            self.questions.ask_again(hit)
+        elif self.step is Step.QUESTIONS:
+            hit = self._question
+        if hit and self.step in (Step.QUESTIONS, Step.IMAGES, Step.RANKING):
             self.select(hit)
-
-    def set_by_image(self, on: bool) -> None:
-        self.by_image = on
-        self._switched()
 
     def set_all_in_image(self, on: bool) -> None:
         self.all_in_image = on
-        self._switched()
+        self._move(self.selected, self.image)
+        self._list_image()
 
-    def set_cutoff(self, cutoff: float | None) -> None:
-        self.cutoff, self.count_within = cutoff, None
-        self._update()
-        self.changed.emit()
+    def cutoff_for(self, hit: Hit) -> float:
+        """The distance up to which a listed hit counts."""
+        listed = self.ranking.results if self.step is Step.RANKING else None
+        if listed is None or self._searcher.cutoff is not None:
+            return math.inf if self._searcher.cutoff is None else self._searcher.cutoff
+        return listed.suggested_cutoffs.get(hit.class_name, math.inf)
 
     def hit_at(self, row: int, column: int) -> Hit | None:
-        for hit in self.on_show:
-            top, left, bottom, right = hit.box
-            inside = top <= row < bottom and left <= column < right
-            if inside and hit.mark().crop[row - top, column - left]:
+        """The hit on show at a pixel of `image`, unless it is rejected."""
+        for hit in reversed(self.on_show):
+            holds = hit.drawn.within((row, column, row + 1, column + 1)).any()
+            if holds and self.marks.grade_of(hit.key) >= 0:
                 return hit
         return None
 
-    @property
-    def _more_to_come(self) -> bool:
-        return self.lists is not None and not self.by_image and not self.lists.exhausted
-
     def _advance(self) -> None:
-        start = 0 if self.row is None else self.row + 1
-        if hit := self._first_unmarked(self.rows[start:]):
+        if self.step is Step.QUESTIONS:
+            if self._question:
+                self.questions.pass_over(self._question)
+            self._ask_next()
+        elif hit := self._first_unmarked(self.rows[0 if self.row is None else self.row + 1 :]):
             self.select(hit)
-        elif self._more_to_come:
+        elif self.step is Step.RANKING and self.ranking.has_more:
             self._advance_when_listed = True
-            self.running_out.emit()
+            self.ranking.more()
 
     def _first_unmarked(self, hits: Sequence[Hit]) -> Hit | None:
         return next((hit for hit in hits if not self.marks.grade_of(hit.key)), None)
 
-    def _switched(self) -> None:
-        self._update_lists()
-        self._move(self.selected, self.image or next(iter(self.images), None), asked=True)
+    def _ask_next(self) -> None:
+        self._question = hit = next(iter(self.questions.waiting), None)
+        self._move(hit, hit.image if hit else None)
 
-    def _move(self, hit: Hit | None, image: ImageKey | None, *, asked: bool) -> None:
+    def _move(self, hit: Hit | None, image: ImageKey | None, *, frame: bool = True) -> None:
         elsewhere = image != self.image
         self.selected, self.image = hit, image
         if elsewhere:
+            self._lister.cancel()
             self.in_image = ()
-            if self.shows_whole_image:
-                self._update_lists()
+            self._list_image()
         self.changed.emit()
-        self.moved.emit(asked)
+        self.moved.emit(frame)
 
-    def _update(self) -> None:
-        self._update_lists()
-        lists, cutoff, marks = self.lists, self.cutoff, self.marks.all
-        if lists is None or cutoff is None:
-            self._counter.cancel()
-        else:
-            self._counter.start(
-                lambda job: len(lists.within(cutoff, marks, job.stop)), self._counted
-            )
+    def _on_outcome(self, reranked: bool) -> None:
+        if self.outcome is None:
+            self._finder.cancel()
+            self.images, self._answered, self._question = (), {}, None
+            self._move(None, None, frame=False)
+        elif reranked:
+            self._find_image()
 
-    def _update_lists(self) -> None:
-        lists, cutoff, marks = self.lists, self.cutoff, self.marks.all
-        image = self.image if self.shows_whole_image else None
-        if lists is None:
+    def _on_count(self) -> None:
+        # While a question is open, the outlines around it stay as they are.
+        if self.step is not Step.QUESTIONS or self._question is not self.selected:
+            self._list_image()
+
+    def _on_questions(self) -> None:
+        if self.step is Step.QUESTIONS:
+            if self._question is None or not self.questions.waiting:
+                self._ask_next()
+            self.changed.emit()
+
+    def _on_ranked(self, reordered: bool) -> None:
+        if self.step is not Step.RANKING:
             return
-
-        def work(job: Job) -> tuple[list[Hit], list[Hit]]:
-            in_image = lists.in_image(image, cutoff, marks, job.stop) if image else []
-            return lists.ranked(marks), in_image
-
-        self._lister.start(work, self._listed)
-
-    def _listed(self, lists: tuple[list[Hit], list[Hit]]) -> None:
-        self.ranked, self.in_image = lists
-        wanted, self._wanted = self._wanted, None
-        hit = None
-        if wanted is not _TOP:
-            key = wanted or (self.selected and self.selected.key)
-            hit = next((hit for hit in (*self.rows, *self.in_image) if hit.key == key), None)
-        hit = hit or self._first_unmarked(self.rows) or next(iter(self.rows), None)
-        image = image_of(hit) if hit else self.image if self.by_image else None
-        self._move(hit, image, asked=wanted is _TOP)
+        rows, key = self.rows, None if reordered else self.selected and self.selected.key
+        hit = next((hit for hit in (*rows, *self.on_show) if hit.key == key), None)
+        hit = self._take_wanted(rows) or hit or self._first_unmarked(rows) or next(iter(rows), None)
+        self._move(hit, hit.image if hit else None, frame=reordered)
         if self._advance_when_listed:
             self._advance_when_listed = False
             self._advance()
 
-    def _counted(self, count: int) -> None:
-        self.count_within = count
-        self.changed.emit()
+    def _take_wanted(self, hits: Sequence[Hit]) -> Hit | None:
+        hit = next((hit for hit in hits if hit.key == self._wanted), None)
+        self._wanted = None if hit else self._wanted
+        return hit
 
+    def _find_image(self) -> None:
+        """Work out which image to show, for the steps that show whole ones."""
+        outcome, example = self.outcome, self._example
+        if outcome is None or self.step in (Step.QUESTIONS, Step.RANKING):
+            return
+        collection, results = outcome
 
-#: In place of a hit's key: start again at the first unmarked hit.
-_TOP = object()
+        def example_or_best(_: Ticket) -> tuple[ImageKey | None, bool]:
+            copies = collection.copies_of(example.image) if example else []
+            if copies and example:
+                return copies[0], example.orientation == 1
+            return next((hit.image for hit in results), None), False
+
+        def show_example(found: tuple[ImageKey | None, bool]) -> None:
+            image, self.shows_example = found
+            self._move(None, image, frame=not self.shows_example and self.image is None)
+            self._list_image()
+
+        def show_listed(images: Sequence[ImageKey]) -> None:
+            self.images, self._image_numbers = images, {image: n for n, image in enumerate(images)}
+            self.changed.emit()
+            if self.image_number is None:
+                self._move(None, next(iter(images), None))
+            self._list_image()
+
+        if self.step is Step.EXAMPLE:
+            self._finder.start(example_or_best, show_example)
+        else:
+            self._finder.start(lambda _: results.searched_images, show_listed)
+
+    def _list_image(self) -> None:
+        """Find what `image` holds, with the verdicts that the search has yet to learn."""
+        outcome, image, count = self.outcome, self.image, self._tally.count
+        if outcome is None or image is None:
+            return
+        marks = self.marks.in_image(image)
+        # Around a question, a count that is a verdict behind will do.
+        fresh = count is not None and count.outcome is outcome
+        usable = count if fresh or (self.step is Step.QUESTIONS and count is not None) else None
+
+        def work(ticket: Ticket) -> list[Hit]:
+            if usable is None:
+                found = outcome.results.rerun(within=[image], stop=ticket.stop).found(
+                    stop=ticket.stop
+                )
+            else:
+                found = usable.found
+            return prepared(hit for hit in found.reviewed(marks) if hit.image == image)
+
+        self._lister.start(work, self._listed)
+
+    def _listed(self, hits: Sequence[Hit]) -> None:
+        self.in_image, hit = hits, self.selected
+        if hit and self.step is Step.IMAGES:  # learning may have changed its outline
+            same = (each for each in hits if each.drawn.iou(hit.drawn) > 0.5)
+            hit = next(same, None)
+        self._move(self._take_wanted(hits) or hit, self.image, frame=False)
 
 
 def _position(hits: Sequence[Hit], key: Hashable) -> int | None:

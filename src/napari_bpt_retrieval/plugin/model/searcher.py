@@ -1,141 +1,138 @@
-"""Running searches: first ones, re-rankings and rounds of feedback."""
+"""Keeps the results in step with the query, the settings and the marks."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Collection, Results, SearchSettings
-from napari_bpt_retrieval.engine.export import SavedSearch
-from napari_bpt_retrieval.engine.search import Example, Mark, Request
-from napari_bpt_retrieval.plugin.model.hit_lists import HitLists, image_of
-from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs
+from napari_bpt_retrieval import (
+    ClassQuery,
+    Collection,
+    Example,
+    ImageKey,
+    Mark,
+    Request,
+    RetrievalError,
+    SavedSearch,
+)
+from napari_bpt_retrieval.plugin.model.background import Background, Ticket
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.library import Library
-from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
+from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.notices import Notices, counted
+from napari_bpt_retrieval.plugin.model.outcome import Outcome
 from napari_bpt_retrieval.plugin.model.query import Query
-from napari_bpt_retrieval.plugin.model.review import Review
-from napari_bpt_retrieval.plugin.model.tuning import Tuning
+from napari_bpt_retrieval.plugin.model.tuning import Tuning, fitted
 
-#: How many hits are loaded at a time.
-PAGE = 24
+#: Seconds for which learning leaves the processor to the drawing of the next question.
+_HEAD_START = 0.1
 
 
 class Searcher:
+    """Runs first searches, re-rankings and rounds of learning, all by one route."""
+
     changed = Signal()
+    #: There is another outcome. The argument is False if only the marks or the cut-off differ.
+    finished = Signal(bool)
 
     def __init__(
         self,
-        jobs: Jobs,
+        background: Background,
         notices: Notices,
         library: Library,
         query: Query,
         tuning: Tuning,
-        review: Review,
+        marks: Marks,
     ) -> None:
+        self.outcome: Outcome | None = None
         #: The latest request, which may still be running. It outlives a rebuild of the index.
         self.request: Request | None = None
-        self.best_per_image = False
-        #: Search was pressed, and the index or the query's analysis is not there yet.
+        #: Whether the outcome reflects all that the user has done.
+        self.is_current = False
+        #: A search is wanted, and the index or the query's analysis is not there yet.
         self.waiting = False
+        #: This is saved with the search, but only the ranking follows it: a count is of everything.
+        self.best_per_image = False
+        self._follows_paint = True
         self._notices, self._library, self._query = notices, library, query
-        self._tuning, self._review, self._marks = tuning, review, review.marks
-        self._lane = jobs.lane(partial(library.report, "search"))
+        self._background, self._tuning, self._marks = background, tuning, marks
+        self._worker = background.worker(self._failed)
         self._collection: Collection | None = None
-        self._painted: tuple[Example, ...] = ()
-        self._labels: tuple[int, ...] = ()
+        self._examples: Mapping[ObjectClass, tuple[Example, ...]] = {}
+        self._labels: Mapping[ObjectClass, tuple[int, ...]] = {}
         self._reopened: SavedSearch | None = None
-        self._asked = False
+        self._begun_unasked: object = None
+        self._asked = self._reranked = False
         library.rebuilding.connect(self._await_rebuild)
         library.interrupted.connect(self._give_up)
         library.changed.connect(self._proceed)
-        library.changed.connect(self._offer_the_rest)
+        library.changed.connect(self._follow_index)
         query.changed.connect(self._proceed)
-        query.reread.connect(self._search_again)
+        query.classes.restyled.connect(self._restyled)
         tuning.edited.connect(self._rerank)
-        review.running_out.connect(self.more)
-        review.marks.changed.connect(self._unlearn_withdrawn)
+        marks.changed.connect(self._learn)
 
     @property
     def busy(self) -> bool:
-        return self.waiting or self._lane.busy
+        return self.waiting or self._worker.busy or self._worker.has_follow_up
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether it is busy with more than the latest marks."""
+        return self.waiting or (self._worker.busy and self._reranked)
 
     @property
     def outdated(self) -> bool:
         """Whether the query has changed since the hits were found."""
-        return self._collection is not None and self._painted != self._query.examples
+        return self._collection is not None and self._examples != self._query.examples_by_class
 
     @property
-    def is_narrowed(self) -> bool:
-        return self.request is not None and self.request.within is not None
+    def cutoff(self) -> float | None:
+        """The cut-off that the user has set. Without one, each class has its suggested one."""
+        return self.request.cutoff if self.request else None
 
     def search(self) -> None:
-        self._notices.clear(
-            "search", "partial", "reopen", "open", "saved", "export", "pick", "rebuilt"
-        )
+        self._notices.clear("reopen", "open", "saved", "export", "pick", "rebuilt")
         self._query.read_again()
-        self.waiting = self._asked = True
+        self.waiting = True
         self._proceed()
         self.changed.emit()
+
+    def follow_paint(self, on: bool) -> None:
+        """Search whenever the paint changes, or only when asked."""
+        # Paint that is still being read is searched all the same.
+        self.waiting |= not (on or self._query.settled) and self._follows_paint
+        self._follows_paint = on
+        if on:  # not at once: the query may be about to end
+            self._background.later(self._proceed)
 
     def resume(self, saved: SavedSearch | None) -> None:
         """Let the next search carry on from a saved one, whose examples are the query."""
         self._reopened, self.waiting = saved, False
-        if saved is not None:
-            self.best_per_image = saved.request.per_image == 1
+
+    def take_up(self, request: Request | None) -> None:
+        """Let the next search carry on from an earlier one of the same paint."""
+        self.request, self._examples = request, {}
 
     def stop(self) -> None:
         self.waiting = False
-        self._lane.cancel()
-        if (results := self._review.results) is not None:
-            self.request = results.request
+        self._worker.cancel()
         self.changed.emit()
 
-    def refine(self) -> None:
-        if self._collection is None or self.request is None:
-            return
-        marks, top = self._marks.all, self._marks.accepted_count + PAGE
-        run = self._runner(
-            replace(self.request, marks=self._still_marked(), settings=self._settings(), top=top)
-        )
-        self._lane.start(
-            lambda job: HitLists(run(job).refine(marks=marks, stop=job.stop)), self._refined
-        )
+    def set_cutoff(self, cutoff: float | None) -> None:
+        self._run(cutoff=cutoff)
 
-    def reset(self) -> None:
-        """Forget what Refine has learned. The marks stay."""
-        self._tuning.reset()
-        self._review.set_cutoff(None)
-        if self._collection is not None:
-            self._run(settings=self._settings(), marks=())
-
-    def more(self) -> None:
-        lists = self._review.lists
-        if lists and not lists.exhausted and not self.busy:
-            self._run(top=len(lists.results) + PAGE, from_the_top=False)
-
-    def set_best_per_image(self, on: bool) -> None:
-        self.best_per_image = on
-        self._run(per_image=1 if on else None)
-
-    def set_narrowed(self, on: bool) -> None:
-        """Search only the images of the hits now in view, or all images again."""
-        lists, cutoff, marks = self._review.lists, self._review.cutoff, self._marks.all
-        if not on or lists is None:
-            self._run(within=None)
-            return
-        limit = lists.reach if cutoff is None else cutoff
-        self._lane.start(
-            lambda job: frozenset(map(image_of, lists.within(limit, marks, job.stop))),
-            lambda images: self._run(within=images),
-        )
+    def keep_to(self, images: frozenset[ImageKey] | None) -> None:
+        """Search only these images, or with None all again."""
+        self._rerank(within=images)
 
     def drop_results(self) -> None:
-        self._lane.cancel()
-        self._collection = None
-        self._notices.clear("search", "partial", "stale", "unproven")
-        self._review.show(None)
+        self._worker.cancel()
+        self._collection, self.outcome, self.is_current = None, None, False
+        self._notices.clear("search", "stale", "unproven")
+        self.finished.emit(True)
         self.changed.emit()
 
     def start_over(self) -> None:
@@ -143,109 +140,167 @@ class Searcher:
         self.request, self._asked = None, False
         self.drop_results()
 
+    def sorted_marks(self) -> tuple[tuple[Mark, ...], list[Mark]]:
+        """The marks that the search has learned from, and the others."""
+        taught = {mark.key: mark for mark in self.request.marks} if self.request else {}
+        learned, pending = [], []
+        for mark in self._marks.all:
+            if mark.key in taught and taught[mark.key].verdict == mark.verdict:
+                learned.append(taught[mark.key])  # this one has its features
+            else:
+                pending.append(mark)
+        return tuple(learned), pending
+
     def _proceed(self) -> None:
-        """Run the search that waits, once nothing holds it up."""
-        if not self.waiting or not self._query.settled:
+        """Run the search that is wanted, once nothing holds it up."""
+        query, library = self._query, self._library
+        if not query.settled:
             return
-        if self._query.colours and not self._library.ready:
-            self._library.prepare()
+        self.waiting = self.waiting or self._has_new_paint()
+        if not self.waiting:
             return
-        if self._reopened and self._library.busy:
-            return  # a mark is taken over only if its image is in the index
+        self._asked = True
+        if query.is_painted and not library.ready:
+            library.prepare()
+            return
+        if self._reopened and library.busy:
+            return  # a mark is placed only if its image is in the index
         self.waiting = False
-        if not self._query.colours:
+        if not query.is_painted:
             problem = "Nothing is painted. Press New query, then click or paint the object."
             self._notices.error("query", problem)
-        elif self._query.readable:
+        elif query.readable:
             self._begin()
         self.changed.emit()
+
+    def _has_new_paint(self) -> bool:
+        """Whether to search without being asked."""
+        query, library = self._query, self._library
+        if not (self._follows_paint and query.is_painted and query.readable) or self._reopened:
+            return False
+        if library.ready:
+            return self._collection is None or self.outdated
+        # Once for each state, so that an index that fails or is stopped does not start again.
+        before = self._begun_unasked
+        self._begun_unasked = [draft.painting for draft in query.drafts], library.layers
+        return library.has_few_open_pixels and self._begun_unasked != before
 
     def _begin(self) -> None:
         self._collection = collection = self._library.collection
         assert collection is not None
-        self._tell_lost(self._marks.drop_outdated(collection.index))
         saved, self._reopened = self._reopened, None
-        examples, self._painted = self._painted, self._query.examples
-        self._labels = tuple(self._query.colours)
+        before, self._examples = self._examples, self._query.examples_by_class
+        self._labels = {each: tuple(self._query.colours_of(each)) for each in self._examples}
         if saved is not None:
-            self._begin_saved(saved, collection)
-        elif self.request is not None and examples == self._painted:
-            # The same query keeps its scales, so that the cut-off still means the same.
-            self._run(settings=self._settings())
-        else:
-            self._review.set_cutoff(None)
-            self.request = self._fresh_request()
-            self._run()
-
-    def _begin_saved(self, saved: SavedSearch, collection: Collection) -> None:
-        def run(request: Request) -> None:
-            pending = saved.pending_marks
-            carried = request.examples[len(saved.request.examples) :]
-            self.request = replace(
-                self._fresh_request(),
-                examples=self._painted + carried,
-                top=PAGE + sum(mark.grade > 0 for mark in request.marks),
-                marks=request.marks,
-                scales=request.scales,
-                within=request.within,
+            self._worker.start(
+                lambda _: saved.request_for(collection.index),
+                partial(self._resumed, saved, collection),
             )
-            self._marks.start_over((*request.marks, *pending))
-            self._tell_lost(len(saved.request.marks) + len(saved.pending_marks) - len(self._marks))
-            self._review.set_cutoff(request.cutoff if request.scales else None)
-            self._run()
-
-        self._lane.start(lambda _: saved.request_for(collection.index), run)
-
-    def _tell_lost(self, count: int) -> None:
-        if count:
-            text = (
-                f"Left out, as their images have changed or are not here: {counted(count, 'mark')}."
-            )
-            self._notices.tell("lost marks", text)
-
-    def _fresh_request(self) -> Request:
-        return Request(
-            examples=self._painted,
-            settings=self._settings(),
-            top=PAGE,
-            per_image=1 if self.best_per_image else None,
-        )
-
-    def _settings(self) -> SearchSettings:
-        assert self._collection is not None
-        method, channels = self._collection.method, self._collection.index.space.names
-        return self._tuning.fitted(self._labels, method, channels)
-
-    def _still_marked(self) -> tuple[Mark, ...]:
-        """The marks that the search has learned from, as far as they stand."""
-        taught = self.request.marks if self.request else ()
-        return tuple(mark for mark in taught if self._marks.grade_of(mark.key))
-
-    def _run(self, *, from_the_top: bool = True, **changes: Any) -> None:
-        if self._collection is None or self.request is None:
             return
-        self.request = replace(self.request, **{"marks": self._still_marked(), **changes})
-        run = self._runner(self.request)
-        self._lane.start(
-            lambda job: HitLists(run(job)), partial(self._found, from_the_top=from_the_top)
+        if self.request is None:
+            self.request = Request((), top=1)  # the ranking asks for as many as it lists
+        elif before and before != self._examples:  # only the same query has the same distances
+            self.request = replace(self.request, scales=None, cutoff=None)
+        self._rerank()
+
+    def _resumed(self, saved: SavedSearch, collection: Collection, request: Request) -> None:
+        self.request = None
+        named = [
+            replace(mark, class_name=mark.class_name or request.class_name)
+            for mark in (*request.marks, *saved.pending_marks)
+        ]
+        self._marks.start_over(named)
+        self.best_per_image = request.per_image == 1
+        for notice in saved.notices_for(collection.index):
+            self._notices.tell("open", notice)
+        self.request = replace(
+            request, top=1, per_image=None, marks=tuple(named[: len(request.marks)])
         )
+        self._rerank()
+
+    def _learn(self) -> None:
+        # A running search is left to finish, or quick verdicts would keep the count from coming.
+        self.is_current = False
+        self._worker.when_idle(self._run)
+
+    def _restyled(self, restyled: ObjectClass, old_name: str) -> None:
+        self._marks.rename_class(old_name, restyled.name)
+        self._rerank()
+
+    def _rerank(self, **changes: Any) -> None:
+        self._reranked = True
+        self._run(**changes)
+
+    def _run(self, **changes: Any) -> None:
+        collection, earlier = self._collection, self.outcome
+        if collection is None or self.request is None:
+            return
+        classes = {each: self._class_query(each, collection) for each in self._examples}
+        first, *others = classes.values()
+        # The marks of a class whose example is gone wait until it has one again.
+        names = {each.name for each in classes}
+        learned, pending = (
+            tuple(mark for mark in marks if mark.grade < 0 or mark.class_name in names)
+            for marks in self.sorted_marks()
+        )
+        self.request = request = replace(
+            self.request,
+            examples=first.examples,
+            settings=first.settings,
+            class_name=first.name,
+            class_colour=first.colour,
+            other_classes=tuple(others),
+            marks=learned,
+            **changes,
+        )
+
+        def work(ticket: Ticket) -> Outcome:
+            if pending:
+                ticket.stop.wait(_HEAD_START)
+            if earlier is None or earlier.collection is not collection:
+                results = collection.run(request, stop=ticket.stop)
+            elif differences := _differences(request, earlier.results.request):
+                results = earlier.results.rerun(stop=ticket.stop, **differences)
+            else:
+                results = earlier.results
+            if pending:
+                results = results.refine(marks=pending, stop=ticket.stop)
+            return Outcome(collection, results)
+
+        self.is_current = False
+        self._worker.start(work, partial(self._done, list(classes), bool(pending)))
         self.changed.emit()
 
-    def _runner(self, request: Request) -> Callable[[Job], Results]:
-        collection, earlier = self._collection, self._review.results
-        assert collection is not None
-        if earlier is not None and earlier.index_snapshot is collection.index:
-            # It has the marks' descriptions already.
-            return lambda job: earlier.rerun(stop=job.stop, **vars(request))
-        return lambda job: collection.run(request, stop=job.stop)
+    def _class_query(self, each: ObjectClass, collection: Collection) -> ClassQuery:
+        settings = fitted(each.settings, self._labels[each], collection)
+        return ClassQuery(each.name, self._examples[each], settings, colour=each.colour)
 
-    def _rerank(self) -> None:
-        if self._collection is not None:
-            self._run(settings=self._settings())
+    def _done(self, classes: list[ObjectClass], has_learned: bool, outcome: Outcome) -> None:
+        results, reranked = outcome.results, self._reranked
+        if self.outcome is None or self.outcome.collection is not outcome.collection:
+            self._marks.relocate(results)
+        self.outcome, self.request, self._reranked = outcome, results.request, False
+        self.is_current = not self._worker.has_follow_up
+        if has_learned:
+            for each, searched in zip(classes, results.request.classes, strict=True):
+                self._tuning.learn(each, searched.settings)
+        self._notices.clear("search")
+        if reranked:
+            self._tell_of(outcome)
+        self.finished.emit(reranked)
+        self.changed.emit()
 
-    def _search_again(self) -> None:
-        if self._collection is not None:
-            self.search()
+    def _tell_of(self, outcome: Outcome) -> None:
+        results, notices = outcome.results, self._notices
+        notices.clear("stale", "unplaced")
+        if results.unplaced_marks:
+            marks = counted(len(results.unplaced_marks), "mark")
+            text = f"Kept but not counted, as their images have changed or are not here: {marks}."
+            notices.tell("unplaced", text)
+
+    def _failed(self, error: RetrievalError) -> None:
+        self._library.report("search", error)
+        self.changed.emit()
 
     def _await_rebuild(self) -> None:
         self.request = self.request and replace(self.request, scales=None)
@@ -256,43 +311,26 @@ class Searcher:
             self.waiting = False
             self.changed.emit()
 
-    def _unlearn_withdrawn(self) -> None:
-        if self.request is not None and len(self._still_marked()) < len(self.request.marks):
-            self._run(from_the_top=False)
-
-    def _refined(self, lists: HitLists) -> None:
-        self._tuning.learn(lists.results.settings)
-        self._found(lists, from_the_top=True)
-        self._review.set_cutoff(lists.suggested_cutoff)
-
-    def _found(self, lists: HitLists, from_the_top: bool) -> None:
-        results = lists.results
-        self.request = results.request
-        self._notices.clear("search", "stale", "unproven")
-        self._marks.made_on(results.index_snapshot)
-        if not results.proven:
-            text = "These are the best hits found, not proven: the layout has too many fits."
-            self._notices.tell("unproven", text)
-        if results.stale:
-            text = (
-                f"Left out, because changed since indexing: {counted(len(results.stale), 'file')}."
-            )
-            self._notices.tell("stale", text, Offer("Update index", self._library.build))
-        self._review.show(lists, from_the_top=from_the_top)
-        self.changed.emit()
-
-    def _offer_the_rest(self) -> None:
+    def _follow_index(self) -> None:
         searched, latest = self._collection, self._library.collection
         if searched is None or latest is None or self._library.busy or self.waiting:
             return
-        if _contents(searched) == _contents(latest):
-            return
-        if len(self._marks) or self._review.row:
-            text = "The index has changed since this search."
-            self._notices.tell("partial", text, Offer("Search again", self.search))
-        else:
-            self.search()
+        if searched.version != latest.version:
+            # The marks carry over, so a count never stays behind the index.
+            self._collection = latest
+            self._rerank()
 
 
-def _contents(collection: Collection) -> object:
-    return len(collection), [segment.name for segment in collection.index.segments]
+def _differences(request: Request, earlier: Request) -> dict[str, Any]:
+    """The fields in which a request differs. The fewer they are, the more of a fit is reused."""
+
+    def comparable(each: Request, name: str) -> object:
+        if name == "other_classes":
+            return [vars(other) for other in each.other_classes]
+        return id(each.scales) if name == "scales" else getattr(each, name)
+
+    return {
+        name: getattr(request, name)
+        for name in (field.name for field in fields(Request))
+        if comparable(request, name) != comparable(earlier, name)
+    }

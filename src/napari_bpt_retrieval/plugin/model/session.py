@@ -1,31 +1,39 @@
 """Everything that one dock knows, wired together."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 from psygnal import Signal
 
-from napari_bpt_retrieval.engine.export import SavedSearch, load_search
-from napari_bpt_retrieval.engine.images import Picture, Window, window_around
-from napari_bpt_retrieval.engine.index import Index, stored_settings
-from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.search import ImageKey, Mark, QueryImage
+from napari_bpt_retrieval import (
+    Example,
+    ImageKey,
+    Mark,
+    Request,
+    SavedSearch,
+    load_search,
+    stored_settings,
+)
+from napari_bpt_retrieval.images import Picture, Window, label_colour, window_around
 from napari_bpt_retrieval.plugin.model.archive import Archive, autosaves
-from napari_bpt_retrieval.plugin.model.canvas import Opened
+from napari_bpt_retrieval.plugin.model.background import Background
+from napari_bpt_retrieval.plugin.model.classes import Classes, ObjectClass
+from napari_bpt_retrieval.plugin.model.count_table import CountTable
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
-from napari_bpt_retrieval.plugin.model.jobs import Jobs
+from napari_bpt_retrieval.plugin.model.exporter import Exporter
 from napari_bpt_retrieval.plugin.model.library import Library
 from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.mending import Mending
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
-from napari_bpt_retrieval.plugin.model.picker import Picked, Picker
+from napari_bpt_retrieval.plugin.model.picker import Picker
+from napari_bpt_retrieval.plugin.model.previewer import Previewer
 from napari_bpt_retrieval.plugin.model.query import Query
-from napari_bpt_retrieval.plugin.model.review import Review
-from napari_bpt_retrieval.plugin.model.scene import Stage, image_shape, read_picture
+from napari_bpt_retrieval.plugin.model.review import Review, Step
 from napari_bpt_retrieval.plugin.model.searcher import Searcher
+from napari_bpt_retrieval.plugin.model.tally import Tally
 from napari_bpt_retrieval.plugin.model.thumbnails import Thumbnails
 from napari_bpt_retrieval.plugin.model.tuning import Tuning
 
@@ -40,37 +48,68 @@ class Excerpt:
     """Full-size pixels of a searched image: all of it, unless it is huge."""
 
     image: ImageKey
+    digest: str | None
     window: Window
     picture: Picture
 
 
+@dataclass(frozen=True, eq=False)
+class LoadedExample:
+    """One example of a saved search."""
+
+    object_class: ObjectClass
+    picture: Picture
+    paint: Paint
+    reading: int | None  # None if the paint is the object itself
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierQuery:
+    """What a query had when another took its place."""
+
+    folder: Path | None
+    classes: Sequence[ObjectClass]
+    marks: Sequence[Mark]
+    request: Request | None
+
+
 class Session:
+    """The dock without its widgets and its layers."""
+
     #: The marks and the hits now belong to another query, or to other images.
     search_ended = Signal()
-    #: A saved search's examples, as (picture, labels), are to become the query.
+    #: A saved search's examples, each a `LoadedExample`, are to become the query.
     examples_loaded = Signal(object)
 
     def __init__(self) -> None:
-        self.jobs = jobs = Jobs()
+        self.background = background = Background()
         self.notices = notices = Notices()
-        self.library = library = Library(jobs, notices)
-        self.picker = Picker(jobs, notices)
-        self.query = Query(jobs, notices, library, self.picker)
-        self.tuning = Tuning(notices)
-        self.marks = Marks()
-        self.review = Review(jobs, self.marks, partial(library.report, "search"))
-        self.searcher = Searcher(jobs, notices, library, self.query, self.tuning, self.review)
-        self.stage = Stage(jobs, library, self.query, self.review)
-        self.thumbnails = Thumbnails(
-            jobs, self.query, self.review, partial(library.report, "search")
-        )
-        self.archive = Archive(jobs, notices, library, self.review, self.searcher)
-        self._opener = jobs.lane(partial(library.report, "open"))
-        self._clicked: tuple[tuple[Index, ImageKey], Opened] | None = None
-        self._is_sketch = False
+        self.library = library = Library(background, notices)
+        self.picker = Picker(background, notices)
+        self.classes = Classes(notices)
+        self.query = query = Query(background, notices, library, self.picker, self.classes)
+        self.tuning = Tuning(notices, self.classes)
+        self.marks = marks = Marks()
+        report = partial(library.report, "search")
+        self.searcher = searcher = Searcher(background, notices, library, query, self.tuning, marks)
+        self.tally = Tally(background, searcher, report)
+        self.review = review = Review(background, searcher, self.tally, marks, report)
+        self.mending = Mending(background, notices, query, review)
+        self.previewer = Previewer(background, library, query, review, self.mending)
+        self.thumbnails = Thumbnails(background, query, review, report)
+        self.archive = Archive(background, notices, library, marks, searcher)
+        self.exporter = Exporter(background, notices, library, searcher, review.ranking)
+        self.count_table = CountTable(background, notices, library, searcher, review, report)
+        self.earlier: EarlierQuery | None = None
+        self._opener = background.worker(partial(library.report, "open"))
         library.dropped.connect(self._on_dropped)
-        self.query.ending.connect(self._on_query_ending)
-        self.query.analysed.connect(self._on_analysed)
+        query.ending.connect(self._on_query_ending)
+        query.analysed.connect(self._on_analysed)
+        query.changed.connect(self._follow_example)
+        review.stepped.connect(self._on_stepped)
+        self.tally.counted.connect(self._tell_if_unproven)
+        review.ranking.listed.connect(self._tell_if_unproven)
+        self.classes.removed.connect(self._on_class_removed)
 
     def start(self) -> None:
         """Get ready in the background, and offer the last search if it had marks."""
@@ -79,7 +118,7 @@ class Session:
             self._offer_to_reopen(last, "Your last search was saved, with its marks.")
 
     def close(self) -> None:
-        self.jobs.close()
+        self.background.close()
         self.archive.set_aside()
 
     def fetch(self, read: Callable[[], T], then: Callable[[T], object]) -> None:
@@ -89,69 +128,56 @@ class Session:
 
     def excerpt(self, then: Callable[[Excerpt], object]) -> None:
         """Read the image that is on show."""
-        results, image, hit = self.review.results, self.review.image, self.review.selected
-        if results is None or image is None:
+        outcome, key, hit = self.review.outcome, self.review.image, self.review.selected
+        if outcome is None or key is None:
             return
-        index, box = results.index_snapshot, hit.box if hit else (0, 0, 1, 1)
+        image, box = outcome.collection.image(*key), hit.box if hit else (0, 0, 1, 1)
 
         def read() -> Excerpt:
-            window = window_around(box, image_shape(index, image), LONGEST_EXCERPT)
-            return Excerpt(image, window, read_picture(index, image, window))
+            window = window_around(box, image.shape, LONGEST_EXCERPT)
+            return Excerpt(key, image.digest, window, image.picture(window))
 
         self.fetch(read, then)
 
-    def click_result(self, row: int, column: int) -> None:
-        """Select the hit at this pixel of the image on show, or else add the missed object."""
-        review, label = self.review, self.label_for_missed()
-        if review.results is None or review.image is None:
+    def give_class(self, place: int) -> None:
+        """Turn to the class at this place in the list, and accept any selected hit as that."""
+        if place >= len(self.classes) or self.review.step is Step.EXAMPLE:
             return
-        if not review.shows_whole_image:
-            text = "To add a missed object with a click, show all the hits in its image."
-            self.notices.tell(
-                "pick", text, Offer("Show all", partial(review.set_all_in_image, True))
-            )
+        chosen = self.classes[place]
+        if chosen not in self.query.examples_by_class:
+            self.notices.error("classes", f"{chosen.name} has no example yet. Give it one.")
             return
-        hit = review.hit_at(row, column)
-        if hit and self.marks.grade_of(hit.key) >= 0:
-            review.select(hit)
-            return
-        index, image = review.results.index_snapshot, review.image
-        taken = [m for m in self.marks.all if (m.path, m.plane) == image and m.grade > 0]
-        added: list[Hashable] = []
+        self.classes.select(chosen)
+        self.review.mark_and_advance(1, chosen.name)
 
-        def add(mask: Picked) -> None:
-            if added and review.image != image:
-                return  # G and S must not change a mask that is no longer on show
-            free = Mask.around(mask * np.int32(label)).without([other.mask for other in taken])
-            if not free.area:
-                return
-            mark = Mark(*image, free.box, free.labels)
-            review.select_when_listed(mark.key)
-            self.marks.change(add=[mark], remove=added)
-            added[:] = [mark.key]
+    def resize(self, steps: int) -> None:
+        """Grow or shrink what the last click has outlined."""
+        (self.picker if self.review.step is Step.EXAMPLE else self.mending).resize(steps)
 
-        self.picker.pick(partial(self._open_clicked, index, image), (row, column), add)
+    def keep_to_found_images(self, on: bool) -> None:
+        """Search only the images in which something is found, or all images again."""
+        count = self.tally.count
+        self.searcher.keep_to(frozenset(count.by_image) if on and count else None)
+
+    def take_up(self, earlier: EarlierQuery) -> None:
+        """Go back to an earlier query's classes, and to its marks if the images are the same."""
+        self.query.start_over(earlier.classes)
+        if earlier.folder == self.library.folder:
+            self.marks.start_over(earlier.marks)
+            self.searcher.take_up(earlier.request)
 
     def open_search(self, path: Path) -> None:
-        def read() -> tuple[SavedSearch, Sequence[tuple[Picture, Paint]], bool]:
+        def read() -> tuple[SavedSearch, list[LoadedExample], bool]:
             saved = load_search(path)
-            examples = [
-                (example.image.source.read(example.image.plane), example.labels)
-                for example in saved.request.examples
-            ]
-            return saved, examples, bool(saved.folder and stored_settings(saved.folder))
+            return saved, _examples_of(saved), bool(saved.folder and stored_settings(saved.folder))
 
         self.notices.clear("reopen")
         self.fetch(read, lambda loaded: self._reopen(*loaded))
 
-    def _reopen(
-        self, saved: SavedSearch, examples: Sequence[tuple[Picture, Paint]], indexed: bool
-    ) -> None:
-        self.examples_loaded.emit(examples)
-        settings = saved.request.settings
-        self.query.restore_reading(settings.exact_paint, settings.reading)
-        self.tuning.adopt(settings)
+    def _reopen(self, saved: SavedSearch, examples: list[LoadedExample], indexed: bool) -> None:
+        self.query.start_over(list(dict.fromkeys(each.object_class for each in examples)))
         self.searcher.resume(saved)
+        self.examples_loaded.emit(examples)
 
         def search_there() -> None:
             self.library.choose(saved.folder, saved.index_settings)
@@ -167,16 +193,22 @@ class Session:
             text = f"{saved.folder} is not there. Choose where the images are, and press Search."
             self.notices.error("open", text)
 
-    def label_for_missed(self) -> int:
-        painted = self.query.colours
-        return self.query.label if self.query.label in painted else min(painted, default=1)
+    def _follow_example(self) -> None:
+        draft = self.query.active
+        if draft is None or draft.analysis:
+            self.review.look_at_example(draft.analysis.opened if draft and draft.analysis else None)
 
-    def _open_clicked(self, index: Index, image: ImageKey) -> Opened:
-        if self._clicked is None or self._clicked[0] != (index, image):
-            image_shape(index, image)
-            opened = Opened(QueryImage(index.open_source(image[0]), image[1], index))
-            self._clicked = (index, image), opened
-        return self._clicked[1]
+    def _on_stepped(self) -> None:
+        self.notices.clear("reopen", "rebuilt", "saved", "pick", "classes")
+
+    def _tell_if_unproven(self) -> None:
+        count = self.tally.count
+        shown = self.review.ranking.results, None if count is None else count.found
+        if all(results is None or results.proven for results in shown):
+            self.notices.clear("unproven")
+        elif self.notices.get("unproven") is None:
+            text = "These are the best hits found, not proven: the layout has too many fits."
+            self.notices.tell("unproven", text)
 
     def _on_dropped(self, other_images: bool) -> None:
         if other_images:
@@ -185,30 +217,54 @@ class Session:
             self.searcher.drop_results()
 
     def _on_query_ending(self) -> None:
-        if self.searcher.request is not None or self._is_sketch:
-            self.tuning.start_over()
-        self._is_sketch = False
+        self.earlier = EarlierQuery(
+            self.library.folder, list(self.classes), self.marks.all, self.searcher.request
+        )
         self.searcher.resume(None)
         self._end_search()
 
     def _on_analysed(self, draft: Draft) -> None:
         settings = draft.analysis and draft.analysis.sketch_settings
-        if settings and not self._is_sketch:
-            self._is_sketch = True
-            self.tuning.start_over(settings)
+        if settings and settings != draft.object_class.defaults:
+            self.tuning.set_defaults(draft.object_class, settings)
+
+    def _on_class_removed(self, gone: ObjectClass) -> None:
+        own = [mark for mark in self.marks.all if mark.grade > 0 and mark.class_name == gone.name]
+        self.marks.change(remove=[mark.key for mark in own])
+        if self.query.is_painted:
+            self.searcher.search()
+        else:
+            self._end_search()
 
     def _end_search(self) -> None:
         saved, count = self.archive.set_aside(), len(self.marks)
         self._opener.cancel()
         self.picker.forget()
         self.searcher.start_over()
+        self.exporter.start_over()
         self.search_ended.emit()
         self.marks.start_over()
-        self.notices.clear("reopen", "lost marks")
+        self.review.go_to(Step.EXAMPLE)
+        self.notices.clear("reopen", "unplaced", "export", "mend")
         if saved and count:
-            self._offer_to_reopen(
-                saved, f"The last search was saved with {counted(count, 'mark')}."
-            )
+            text = f"The last search was saved with {counted(count, 'mark')}."
+            self._offer_to_reopen(saved, text)
 
     def _offer_to_reopen(self, path: Path, text: str) -> None:
         self.notices.tell("reopen", text, Offer("Reopen", partial(self.open_search, path)))
+
+
+def _examples_of(saved: SavedSearch) -> list[LoadedExample]:
+    def loaded(example: Example, into: ObjectClass, reading: int | None) -> LoadedExample:
+        picture = example.image.source.read(example.image.plane)
+        return LoadedExample(into, picture, example.labels, None if example.exact else reading)
+
+    examples = []
+    for place, each in enumerate(saved.request.classes, 1):
+        # The dock reads the paint itself, and hands over what it has outlined.
+        settings = replace(each.settings, exact_paint=False, reading=0)
+        into = ObjectClass(each.name, each.colour or label_colour(place), settings)
+        for number, example in enumerate(each.examples):
+            reading = 0 if number else each.settings.reading
+            examples.append(loaded(example, into, None if each.settings.exact_paint else reading))
+    return examples

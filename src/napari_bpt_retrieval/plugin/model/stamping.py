@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.images import Window
+from napari_bpt_retrieval.images import Window
 
 
 def stamp(target: NDArray[Any], window: Window, values: NDArray[Any], box: Window) -> None:

@@ -1,66 +1,81 @@
-"""The listed hits' thumbnails, drawn in the background."""
+"""Hits' thumbnails, drawn in the background when they are first looked at."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from psygnal import Signal
 
-from napari_bpt_retrieval import Hit
-from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export import Colour, thumbnail
-from napari_bpt_retrieval.plugin.model.jobs import Job, Jobs, OnError
+from napari_bpt_retrieval import Hit, RetrievalError, thumbnail
+from napari_bpt_retrieval.images import Colour
+from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
 from napari_bpt_retrieval.plugin.model.query import Query
-from napari_bpt_retrieval.plugin.model.review import Review
+from napari_bpt_retrieval.plugin.model.review import Review, Step
 
 SIDE = 144  # twice what the grid shows, for sharp screens
-SPARE = 200  # thumbnails kept of hits that have left the list, as a slider may bring them back
+_KEPT = 600
+
+_Orders = dict[Hashable, tuple[Hit, Mapping[int, Colour]]]
 
 
 class Thumbnails:
+    """A cache that fills itself."""
+
     arrived = Signal()
 
-    def __init__(self, jobs: Jobs, query: Query, review: Review, on_error: OnError) -> None:
-        self.by_key: dict[Hashable, NDArray[np.uint8]] = {}
-        self._query, self._review = query, review
-        self._lane = jobs.lane(on_error)
-        self._listed: list[Hashable] = []
-        self._basis: object = None
-        review.changed.connect(self._update)
+    def __init__(
+        self, background: Background, query: Query, review: Review, on_error: OnError
+    ) -> None:
+        self._background, self._query, self._review = background, query, review
+        self._worker = background.worker(on_error)
+        #: None while a thumbnail is being drawn, and if its file has changed.
+        self._pixels: dict[Hashable, NDArray[np.uint8] | None] = {}
+        self._orders: _Orders = {}
+        self._collection: object = None
+        review.changed.connect(self._follow_review)
 
-    def _update(self) -> None:
-        rows, results, colours = self._review.rows, self._review.results, self._query.colours
-        keys = [hit.key for hit in rows]
-        basis = None if results is None else results.index_snapshot
-        if (keys, basis) == (self._listed, self._basis):
-            return
-        if basis is not self._basis or len(self.by_key) > len(keys) + SPARE:
-            self.by_key = {
-                key: self.by_key[key] for key in keys if key in self.by_key and basis is self._basis
-            }
-        self._listed, self._basis = keys, basis
-        self._lane.start(
-            partial(self._draw, [h for h in rows if h.key not in self.by_key], colours)
-        )
+    def of(self, hit: Hit) -> NDArray[np.uint8] | None:
+        """The hit's thumbnail. If there is none yet, `arrived` tells when there is."""
+        colours = self._query.palette(self._review.marks.class_of(hit))
+        key = hit.key, tuple(colours.items())
+        if key not in self._pixels:
+            self._pixels[key], self._orders[key] = None, (hit, colours)
+            self._background.later(self._start_soon)
+        return self._pixels[key]
 
-    def _draw(self, hits: Sequence[Hit], colours: Mapping[int, Colour], job: Job) -> None:
-        by_file: dict[Path, list[Hit]] = {}
-        for hit in hits:
-            by_file.setdefault(hit.path, []).append(hit)
-        for own in by_file.values():
+    def _follow_review(self) -> None:
+        outcome = self._review.outcome
+        if (collection := outcome.collection if outcome else None) is not self._collection:
+            self._worker.cancel()
+            self._collection, self._pixels, self._orders = collection, {}, {}
+        if self._review.step is Step.QUESTIONS:
+            for hit in self._review.questions.waiting:
+                self.of(hit)
+
+    def _start_soon(self) -> None:
+        self._worker.when_idle(self._start)
+
+    def _start(self) -> None:
+        orders, self._orders = self._orders, {}
+        self._pixels = dict(list(self._pixels.items())[-_KEPT:])
+        self._worker.start(partial(self._draw, orders))
+
+    def _draw(self, orders: _Orders, ticket: Ticket) -> None:
+        by_file: dict[str, list[Hashable]] = {}
+        for key, (hit, _) in orders.items():
+            by_file.setdefault(hit.image[0], []).append(key)
+        for keys in by_file.values():
             # A changed file's hits stay blank. Selecting one says why.
             with suppress(RetrievalError):
-                source = own[0].open_source()  # which decodes the file once for all its hits
-                for hit in own:
-                    if job.stop.is_set():
+                source = orders[keys[0]][0].open_source()  # which decodes it once for all its hits
+                for key in keys:
+                    if ticket.stop.is_set():
                         return
-                    job.post(
-                        partial(self._store, hit.key, thumbnail(hit, SIDE, colours, source=source))
-                    )
+                    hit, colours = orders[key]
+                    ticket.post(partial(self._store, key, thumbnail(hit, SIDE, colours, source)))
 
     def _store(self, key: Hashable, pixels: NDArray[np.uint8]) -> None:
-        self.by_key[key] = pixels
+        self._pixels[key] = pixels
         self.arrived.emit()

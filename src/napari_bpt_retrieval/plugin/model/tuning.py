@@ -1,4 +1,4 @@
-"""The search settings as the sliders see them."""
+"""The current class's search settings, as the sliders see them."""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Method, SearchSettings
-from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval import Collection, Method, SearchSettings
+from napari_bpt_retrieval.errors import SettingsError
+from napari_bpt_retrieval.plugin.model.classes import Classes, ObjectClass
 from napari_bpt_retrieval.plugin.model.notices import Notices
 
 K = TypeVar("K")
@@ -15,15 +16,19 @@ V = TypeVar("V")
 
 
 class Tuning:
+    """Edits the settings of whichever class is current."""
+
     changed = Signal()
     #: The user changed a setting, so results should follow.
     edited = Signal()
 
-    def __init__(self, notices: Notices) -> None:
-        self.settings = SearchSettings()
-        self._defaults = self.settings
-        self._before_learning: SearchSettings | None = None
-        self._notices = notices
+    def __init__(self, notices: Notices, classes: Classes) -> None:
+        self._notices, self._classes = notices, classes
+        classes.changed.connect(self.changed.emit)
+
+    @property
+    def settings(self) -> SearchSettings:
+        return self._classes.current.settings
 
     def weights(self, label: int, method: Method) -> dict[str, float]:
         """A label's weights, from 0 to 1. Scaling them to a sum of 1 would move other sliders."""
@@ -36,7 +41,7 @@ class Tuning:
 
     def edit(self, **changes: Any) -> None:
         try:
-            self.settings = replace(self.settings, **changes)
+            self._classes.current.settings = replace(self.settings, **changes)
         except SettingsError as error:
             self._notices.error("settings", error)
             self.changed.emit()
@@ -70,42 +75,48 @@ class Tuning:
         names = self.settings.locked - {descriptor} | ({descriptor} if locked else set())
         self.edit(locked=names)
 
-    def learn(self, settings: SearchSettings) -> None:
-        self._before_learning = self._before_learning or self.settings
-        self.adopt(settings)
+    def adopt_pieces_as_examples(self) -> None:
+        """Like an edit, for paint that is about to change and so will be searched anyway."""
+        self._classes.current.settings = replace(self.settings, pieces_are_examples=True)
+        self.changed.emit()
 
-    def adopt(self, settings: SearchSettings) -> None:
-        self.settings = settings
+    def learn(self, taught: ObjectClass, settings: SearchSettings) -> None:
+        taught.before_learning, taught.settings = (
+            taught.before_learning or taught.settings,
+            settings,
+        )
         self.changed.emit()
 
     def reset(self) -> None:
-        """Go back to before the first Refine, or else to the defaults."""
-        settings, self._before_learning = self._before_learning or self._defaults, None
-        self.adopt(settings)
-
-    def start_over(self, defaults: SearchSettings | None = None) -> None:
-        self._defaults, self._before_learning = defaults or SearchSettings(), None
-        self.adopt(self._defaults)
-
-    def fitted(
-        self, labels: Iterable[int], method: Method, channels: Iterable[str]
-    ) -> SearchSettings:
-        """The settings, less those for erased regions or for another index."""
-        settings, painted, indexed = self.settings, set(labels), set(channels)
-        known = {descriptor.name for descriptor in method.descriptors}
-        by_label = _only(settings.label_weights, painted)
-        return replace(
-            settings,
-            weights=_only(settings.weights, known),
-            label_weights={label: _only(weights, known) for label, weights in by_label.items()},
-            label_missing_costs=_only(settings.label_missing_costs, painted),
-            required=settings.required & painted,
-            locked=settings.locked & known,
-            channel_weights=_only(settings.channel_weights, indexed),
-            # The dock hands over the outlined reading itself.
-            exact_paint=True,
-            reading=0,
+        """Go back to before the marks moved the sliders, or else to the defaults."""
+        current = self._classes.current
+        current.settings, current.before_learning = (
+            current.before_learning or current.defaults,
+            None,
         )
+        self.changed.emit()
+        self.edited.emit()
+
+    def set_defaults(self, target: ObjectClass, defaults: SearchSettings) -> None:
+        target.settings, target.defaults, target.before_learning = defaults, defaults, None
+        self.changed.emit()
+
+
+def fitted(
+    settings: SearchSettings, labels: Iterable[int], collection: Collection
+) -> SearchSettings:
+    """The settings, less those for erased regions or for another index."""
+    painted, known = set(labels), {each.name for each in collection.method.descriptors}
+    by_label = _only(settings.label_weights, painted)
+    return replace(
+        settings,
+        weights=_only(settings.weights, known),
+        label_weights={label: _only(weights, known) for label, weights in by_label.items()},
+        label_missing_costs=_only(settings.label_missing_costs, painted),
+        required=settings.required & painted,
+        locked=settings.locked & known,
+        channel_weights=_only(settings.channel_weights, collection.channels),
+    )
 
 
 def _only(mapping: Mapping[K, V], keys: Container[K]) -> dict[K, V]:

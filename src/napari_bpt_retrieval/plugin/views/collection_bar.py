@@ -1,4 +1,4 @@
-"""The top of the dock: which images are searched, and how far indexing has got."""
+"""Which images are searched, and how far indexing has got."""
 
 from pathlib import Path
 
@@ -13,6 +13,8 @@ COMPILING = "Compiling, which takes a while on the first run…"
 
 
 class CollectionBar(QWidget):
+    """The folder's path, over a line that tells its state."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._library = library = session.library
@@ -33,12 +35,14 @@ class CollectionBar(QWidget):
             row(self.folder, self.browse, stretch=self.folder),
             row(state, self.skipped, self.stop, stretch=state),
         )
-        for signal in (library.changed, library.progressed, session.jobs.changed):
+        for signal in (library.changed, library.progressed, session.background.changed):
             signal.connect(self._refresh)
         self._refresh()
 
     def _browse(self) -> None:
-        dialogs.ask_for_folder(self, self._library.folder, self._library.choose)
+        dialogs.ask_for_folder(
+            self, "Choose the folder of images", self._library.folder, self._library.choose
+        )
 
     def _on_typed(self) -> None:
         if self.folder.isModified():
@@ -47,12 +51,16 @@ class CollectionBar(QWidget):
             self._library.choose(Path(text) if text else None)
 
     def _list_skipped(self) -> None:
-        if index := self._library.index:
-            lines = [f"{path}: {reason}" for path, reason in index.skipped.items()]
+        if (collection := self._library.collection) is not None:
+            lines = [f"{path}: {reason}" for path, reason in collection.skipped.items()]
             dialogs.show_text(self, "Skipped files", "\n".join(lines))
 
     def _refresh(self) -> None:
-        library, index, progress = self._library, self._library.index, self._library.progress
+        library, collection, progress = (
+            self._library,
+            self._library.collection,
+            self._library.progress,
+        )
         if library.folder != self._shown_folder:
             self._shown_folder = library.folder
             self.folder.setText(str(library.folder or ""))
@@ -66,18 +74,24 @@ class CollectionBar(QWidget):
         self.progress.setVisible(counting)
         self.status.setVisible(not counting)
         self.stop.setVisible(library.busy)
-        skipped = len(index.skipped) if index else 0
+        skipped = 0 if collection is None else len(collection.skipped)
         self.skipped.setText(f"{skipped:,} skipped")
         self.skipped.setVisible(skipped > 0)
 
     def _summary(self) -> str:
-        library, index = self._library, self._library.index
+        library, collection = self._library, self._library.collection
         if library.compiling:
             return COMPILING
         if library.busy:
             return "Looking at the images…"
-        if index is not None and library.ready:
-            return f"{counted(index.image_count, 'image')} indexed, {index.settings.method} method"
+        if collection is not None and library.ready:
+            return (
+                f"{counted(len(collection), 'image')} indexed, {collection.settings.method} method"
+            )
         if library.folder is None:
             return f"{counted(len(library.layers), 'open image')} to search"
-        return "Not indexed"
+        return (
+            f"{counted(len(library.glance.files), 'file')}, not indexed"
+            if library.glance
+            else "Not indexed"
+        )

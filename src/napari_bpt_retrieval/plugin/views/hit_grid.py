@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QImage, QKeyEvent, QPainter, QPaintEvent, QPen, QResizeEvent
 from qtpy.QtWidgets import QListView, QScrollBar, QStyledItemDelegate, QStyleOptionViewItem
 
 from napari_bpt_retrieval import Hit
-from napari_bpt_retrieval.plugin.model.scene import ACCEPTED, REJECTED
+from napari_bpt_retrieval.plugin.model.outlining import ACCEPTED, REJECTED
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.views.parts import tooltip
+from napari_bpt_retrieval.plugin.views.parts import HIGHLIGHT, tooltip
 
 PICTURE, MARGIN, LINE = 70, 3, 12
 CELL = QSize(PICTURE + 2 * MARGIN, PICTURE + 2 * MARGIN + 2 * LINE)
-FIRST_STEPS = "Choose a folder, or open images.\nPress New query.\nClick the object.\nPress Search."
-_HIGHLIGHT = QColor(60, 120, 220)
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -25,9 +25,11 @@ def missing_labels(hit: Hit) -> list[int]:
 
 
 class HitGrid(QListView):
-    def __init__(self, session: Session) -> None:
+    """Shows the review's rows at one step, and is empty at the others."""
+
+    def __init__(self, session: Session, step: Step) -> None:
         super().__init__()
-        self._session, self._review = session, session.review
+        self._review, self._step = session.review, step
         self._rows = _Rows(self)
         self._shown: object = None
         self._redrawing = False
@@ -57,11 +59,10 @@ class HitGrid(QListView):
     def paintEvent(self, event: QPaintEvent | None) -> None:
         super().paintEvent(event)
         if not self._rows.hits and (viewport := self.viewport()):
-            text = FIRST_STEPS if self._review.lists is None else "No hits"
-            QPainter(viewport).drawText(viewport.rect(), _CENTRED, text)
+            QPainter(viewport).drawText(viewport.rect(), _CENTRED, "No hits")
 
     def keyPressEvent(self, event: QKeyEvent | None) -> None:
-        if event is not None and event.text().isalpha():
+        if event is not None and event.text().isalnum():
             event.ignore()  # the dock's keys, not a search in the list
         else:
             super().keyPressEvent(event)
@@ -73,8 +74,8 @@ class HitGrid(QListView):
 
     def _on_scrolled(self, _: int) -> None:
         bar = self._bar
-        if bar.sliderPosition() >= bar.maximum() - CELL.height() and not self._review.by_image:
-            self._session.searcher.more()
+        if bar.sliderPosition() >= bar.maximum() - CELL.height() and self._step is Step.RANKING:
+            self._review.ranking.more()
 
     def _repaint(self) -> None:
         if viewport := self.viewport():
@@ -82,8 +83,9 @@ class HitGrid(QListView):
 
     def _refresh(self) -> None:
         self._redrawing = True
-        self._rows.show(self._review.rows)
-        row, selected = self._review.row, self._review.selected
+        is_shown, selected = self._review.step is self._step, self._review.selected
+        self._rows.show(self._review.rows if is_shown else ())
+        row = self._review.row if is_shown else None
         shown = row, selected and selected.key
         if shown != self._shown or self.currentIndex().row() != (-1 if row is None else row):
             self._shown = shown
@@ -93,6 +95,8 @@ class HitGrid(QListView):
 
 
 class _Rows(QAbstractListModel):
+    """The hits as Qt's views want them."""
+
     def __init__(self, grid: HitGrid) -> None:
         super().__init__(grid)
         self.hits: Sequence[Hit] = ()
@@ -120,16 +124,19 @@ class _Rows(QAbstractListModel):
         return text if role == Qt.ItemDataRole.AccessibleTextRole else None
 
 
+def image_title(hit: Hit) -> str:
+    plane = f"[{', '.join(map(str, hit.plane))}]" if hit.plane else ""
+    return " ".join(filter(None, (hit.path.as_posix(), hit.scene, plane)))
+
+
 def caption(hit: Hit) -> str:
-    plane = f" [{', '.join(map(str, hit.plane))}]" if hit.plane else ""
-    plane = f" {hit.scene}".rstrip() + plane
     missing = ", ".join(map(str, missing_labels(hit)))
-    return f"{hit.path.as_posix()}{plane} · {hit.distance:.3f}" + (
-        f" · lacks {missing}" * bool(missing)
-    )
+    return f"{image_title(hit)} · {hit.distance:.3f}" + f" · lacks {missing}" * bool(missing)
 
 
 class _Cell(QStyledItemDelegate):
+    """Paints one hit."""
+
     def __init__(self, grid: HitGrid, session: Session, rows: _Rows) -> None:
         super().__init__(grid)
         self._session, self._rows = session, rows
@@ -139,8 +146,8 @@ class _Cell(QStyledItemDelegate):
 
     def paint(self, painter: Any, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         hit, review = self._rows.hits[index.row()], self._session.review
-        grade, selected = self._session.marks.grade_of(hit.key), index.row() == review.row
-        beyond = review.cutoff is not None and hit.distance > review.cutoff and grade <= 0
+        grade, selected = self._session.marks.grade_of(hit.key), hit is review.selected
+        beyond = grade <= 0 and not hit.is_example and hit.distance > review.cutoff_for(hit)
         cell = option.rect
         picture = QRect(cell.left() + MARGIN, cell.top() + MARGIN, PICTURE, PICTURE)
         font = QFont(option.font)
@@ -148,12 +155,12 @@ class _Cell(QStyledItemDelegate):
         painter.save()
         painter.setFont(font)
         if selected:
-            painter.fillRect(cell, _HIGHLIGHT)
-        painter.setOpacity(0.35 if beyond or grade < 0 else 1)
-        self._paint_picture(painter, picture, hit)
+            painter.fillRect(cell, QColor(*HIGHLIGHT))
+        painter.setOpacity(0.45 if beyond or grade < 0 else 1)
+        paint_thumbnail(painter, picture, self._session.thumbnails.of(hit))
         painter.setOpacity(1)
         if grade:
-            _paint_verdict(painter, picture, grade)
+            paint_verdict(painter, picture, grade)
         if missing := missing_labels(hit):
             badge = QRect(picture.left(), picture.bottom() - LINE + 1, PICTURE, LINE)
             painter.fillRect(badge, QColor(0, 0, 0, 190))
@@ -167,23 +174,23 @@ class _Cell(QStyledItemDelegate):
             painter.drawText(line, _CENTRED, short)
         painter.restore()
 
-    def _paint_picture(self, painter: QPainter, area: QRect, hit: Hit) -> None:
-        pixels = self._session.thumbnails.by_key.get(hit.key)
-        if pixels is None:
-            painter.fillRect(area, QColor(128, 128, 128, 70))
-            return
-        height, width = pixels.shape[:2]
-        data = np.ascontiguousarray(pixels).tobytes()
-        image = QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888)
-        fitted = QRect(
-            area.topLeft(), image.size().scaled(area.size(), Qt.AspectRatioMode.KeepAspectRatio)
-        )
-        fitted.moveCenter(area.center())
-        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        painter.drawImage(fitted, image)
+
+def paint_thumbnail(painter: QPainter, area: QRect, pixels: NDArray[np.uint8] | None) -> None:
+    if pixels is None:
+        painter.fillRect(area, QColor(128, 128, 128, 70))
+        return
+    height, width = pixels.shape[:2]
+    data = np.ascontiguousarray(pixels).tobytes()
+    image = QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888)
+    fitted = QRect(
+        area.topLeft(), image.size().scaled(area.size(), Qt.AspectRatioMode.KeepAspectRatio)
+    )
+    fitted.moveCenter(area.center())
+    painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+    painter.drawImage(fitted, image)
 
 
-def _paint_verdict(painter: QPainter, area: QRect, grade: float) -> None:
+def paint_verdict(painter: QPainter, area: QRect, grade: float) -> None:
     """A frame and a sign, so that the verdict does not rest on telling red from green."""
     colour = QColor(*(ACCEPTED if grade > 0 else REJECTED))
     sure = abs(grade) == 1

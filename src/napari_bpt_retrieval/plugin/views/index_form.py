@@ -8,10 +8,8 @@ from qtpy.QtCore import QRegularExpression, Qt
 from qtpy.QtGui import QRegularExpressionValidator
 from qtpy.QtWidgets import QLabel, QSizePolicy
 
-from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import checked_axes
-from napari_bpt_retrieval.engine.index import IndexSettings
-from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
+from napari_bpt_retrieval import METHOD_NAMES, IndexSettings
+from napari_bpt_retrieval.errors import SettingsError
 from napari_bpt_retrieval.plugin.model.grouping_preview import GroupingPreview
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form
@@ -81,7 +79,7 @@ class IndexForm(Form):
         # A long file name must not widen the dock.
         self.grouping_text.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.add_wide(self.grouping_text)
-        self._preview = GroupingPreview(session.jobs, self.grouping_text.setText)
+        self._preview = GroupingPreview(session.background, self.grouping_text.setText)
         self.destroyed.connect(self._preview.cancel)
         pattern.changed.connect(self._preview_grouping)
 
@@ -108,7 +106,7 @@ class IndexForm(Form):
                 method=value["method"],
                 smallest_object=int(value["smallest_object"]) if value["smallest_object"] else None,
                 channels=chosen if ticks else self._library.settings.channels,
-                axes=checked_axes(value["axes"].strip()) if value["axes"].strip() else None,
+                axes=value["axes"].strip() or None,
                 per_image_scaling=value["per_image_scaling"],
                 grouping=value["grouping"].strip() or None,
                 segmentations=value["segmentations"].strip() or None,

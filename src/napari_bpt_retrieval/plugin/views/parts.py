@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QPainter, QPaintEvent
+from qtpy.QtGui import QPainter, QPaintEvent, QShowEvent
 from qtpy.QtWidgets import (
     QBoxLayout,
     QCheckBox,
@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 Action = Callable[[], object]
+HIGHLIGHT = (60, 120, 220)
 
 
 def tooltip(text: str) -> str:
@@ -40,23 +41,59 @@ def button(text: str, action: Action, tip: str = "") -> QPushButton:
     return widget
 
 
-def menu_button(text: str, actions: Mapping[str, Action], tip: str) -> QPushButton:
-    widget = QPushButton(text)
-    menu = QMenu(widget)
-    for title, action in actions.items():
-        if entry := menu.addAction(title):
-            entry.triggered.connect(lambda *_, action=action: action())
-    # Not `setMenu`, whose arrow napari's theme draws over the text.
-    widget.clicked.connect(lambda *_: menu.popup(widget.mapToGlobal(widget.rect().bottomLeft())))
+def toggle(text: str, action: Action, tip: str) -> QPushButton:
+    """A button that shows a state of the model. A click alone does not change how it looks."""
+    widget = _Toggle(text)
+    widget.setCheckable(True)
+    widget.clicked.connect(lambda *_: action())
     widget.setToolTip(tooltip(tip))
     return widget
+
+
+class _Toggle(QPushButton):
+    def nextCheckState(self) -> None:
+        pass
+
+
+def leading(widget: QPushButton) -> QPushButton:
+    """Make a button stand out as the way on."""
+    widget.setProperty("leads", True)
+    return widget
+
+
+def popup(under: QWidget, actions: Mapping[str, Action]) -> None:
+    menu = QMenu(under)
+    menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    for title, action in actions.items():
+        if entry := menu.addAction(title.replace("&", "&&")):
+            entry.triggered.connect(lambda *_, action=action: action())
+    menu.popup(under.mapToGlobal(under.rect().bottomLeft()))
+
+
+def menu_button(text: str, actions: Mapping[str, Action], tip: str) -> QPushButton:
+    # Not `setMenu`, whose arrow napari's theme draws over the text.
+    widget: QPushButton = button(text, lambda: popup(widget, actions), tip)
+    return widget
+
+
+def heading(text: str) -> QLabel:
+    label = QLabel(text)
+    label.setStyleSheet("font-weight: bold; padding-top: 6px;")
+    return label
+
+
+def keep_room(widget: QWidget) -> None:
+    """Let a widget hold its place while it is hidden."""
+    policy = widget.sizePolicy()
+    policy.setRetainSizeWhenHidden(True)
+    widget.setSizePolicy(policy)
 
 
 def switch(text: str, action: Callable[[bool], object], tip: str) -> QCheckBox:
     """A check box that reports only the user's clicks, so that redrawing never writes back."""
     widget = QCheckBox(text)
     widget.clicked.connect(lambda *_: action(widget.isChecked()))
-    widget.setToolTip(tooltip(tip))
+    widget.setToolTip(tooltip(tip or text))
     return widget
 
 
@@ -88,6 +125,23 @@ def fill(layout: QBoxLayout, *widgets: QWidget) -> QBoxLayout:
     for widget in widgets:
         layout.addWidget(widget)
     return layout
+
+
+class Paragraph(QLabel):
+    """Plain text that wraps, and can be copied. With `lines`, its height is fixed."""
+
+    def __init__(self, lines: int | None = None) -> None:
+        super().__init__()
+        self._lines = lines
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setMinimumWidth(60)  # a long path must not widen the dock
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        if self._lines:  # only now does it have napari's font
+            self.setFixedHeight(self._lines * self.fontMetrics().lineSpacing() + 6)
+        super().showEvent(event)
 
 
 class Line(QLabel):

@@ -6,8 +6,7 @@ from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import QComboBox, QGridLayout, QPushButton, QSizePolicy, QWidget
 
 from napari_bpt_retrieval import SearchSettings
-from napari_bpt_retrieval.engine.export import label_colour
-from napari_bpt_retrieval.engine.images import SUFFIXES
+from napari_bpt_retrieval.images import SUFFIXES, label_colour
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.views import dialogs
 from napari_bpt_retrieval.plugin.views.parts import (
@@ -25,10 +24,12 @@ from napari_bpt_retrieval.plugin.views.parts import (
 MOST_CHIPS = 9  # one more than a query may have, so that the one too many shows
 CHIPS_A_ROW = 3
 _CHIP_STYLE = "QPushButton { border: 1px solid transparent; text-align: left; padding: 2px; }"
-_CHIP_STYLE += "QPushButton:checked { border: 1px solid rgb(70, 140, 230); }"
+_CHIP_STYLE += "QPushButton:checked { background: none; border: 1px solid rgb(70, 140, 230); }"
 
 
 class QueryBar(QWidget):
+    """Shows a control only once it has something to act on."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, session, new = workspace, workspace.session, workspace.new
@@ -40,7 +41,6 @@ class QueryBar(QWidget):
             "▾",
             {
                 "On an image file…": self._ask_for_image,
-                "From the selected hit": new.from_hit,
                 "The whole image": new.whole_image,
                 "Sketch": new.sketch,
             },
@@ -132,11 +132,11 @@ class QueryBar(QWidget):
         count = len(draft.readings) if draft else 0
         position = draft.position(query.exact) + 1 if draft and count else 0
         self.reading.setText(f"Reading {position}/{count}" if count else "Reading")
-        self.reading.setEnabled(count > 1)
         self.exact.setChecked(query.exact)
-        reveal(not is_sketch, self.reading, self.exact)
+        reveal(count > 1 and not is_sketch, self.reading, self.exact)
+        self.layer.setVisible(bool(names))
         self.fill.setVisible(is_sketch)
-        self.add_region.setEnabled(draft is not None)
+        self.add_region.setEnabled(bool(query.colours))
         self.add_example.setEnabled(draft is not None and not is_sketch)
         self.pieces.setVisible(any(reading.has_pieces for reading in query.readings))
         self.pieces.setCurrentIndex(int(self._tuning.settings.pieces_are_examples))
@@ -149,12 +149,12 @@ class QueryBar(QWidget):
         reading = draft.reading(query.exact) if draft else None
         colours = {**query.colours, **(draft.painting.fills if draft else {})}
         self._chip_labels = sorted({*colours, query.label})[:MOST_CHIPS] if colours else []
-        self._chip_grid.setVisible(bool(self._chip_labels))
+        self._chip_grid.setVisible(len(self._chip_labels) > 1)
         for number, chip in enumerate(self.chips):
             chip.setVisible(number < len(self._chip_labels))
         for chip, label in zip(self.chips, self._chip_labels, strict=False):
             swatch = QPixmap(12, 12)
-            swatch.fill(QColor(*(colours.get(label) or label_colour(label))))
+            swatch.fill(QColor(*(colours.get(label) or query.classes.current.region_colour(label))))
             size = reading.sizes.get(label, 0) if reading else None
             required = "!" if label in self._tuning.settings.required else ""
             chip.setIcon(QIcon(swatch))
@@ -165,12 +165,9 @@ class QueryBar(QWidget):
         draft, painted = self._query.active, self._workspace.query.active
         if draft is None or painted is None:
             return ""
-        if self._query.label not in draft.painting.colours:
-            if painted.is_sketch:
-                return "Choose a colour, and draw a blob."
-            return "Click the object, or paint it. G grows, S shrinks." if painted.is_ours else ""
         position = draft.painting.canvas.position if draft.painting.canvas else ()
-        facts = [f"{len(self._query.drafts)} examples"] * (len(self._query.drafts) > 1)
+        count = len(self._query.examples_by_class.get(draft.object_class, ()))
+        facts = [f"{count} examples"] * (count > 1)
         facts += [f"painted on slice {', '.join(map(str, position))}"] * bool(position)
         return "; ".join(facts).capitalize()
 

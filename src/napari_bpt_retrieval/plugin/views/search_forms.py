@@ -6,8 +6,7 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
 
-from napari_bpt_retrieval import Method, SearchSettings
-from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
+from napari_bpt_retrieval import WIDEST_MARGIN, Method, SearchSettings
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form, slider
 from napari_bpt_retrieval.plugin.views.parts import Line, described, switch, tooltip
@@ -32,7 +31,7 @@ class WeightsForm(Form):
             name = descriptor.name
             use = CheckBox(
                 text=descriptor.label,
-                tooltip=tooltip("Untick to lock this out: it weighs 0, and Refine leaves it so."),
+                tooltip=tooltip("Untick to lock this out: it weighs 0, whatever the marks teach."),
             )
             self.tie(
                 f"use {name}",
@@ -65,7 +64,7 @@ class WeightsForm(Form):
 
     def refresh(self) -> None:
         super().refresh()
-        self.title.say(f"Region {self._query.label}")
+        self.title.say(f"{self._query.classes.current.name}, region {self._query.label}")
         for name in (descriptor.name for descriptor in self._method.descriptors):
             self.widgets[name].enabled = self.widgets[f"use {name}"].value
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from psygnal import Signal
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget
 
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form
 from napari_bpt_retrieval.plugin.views.index_form import IndexForm
+from napari_bpt_retrieval.plugin.views.parts import button
 from napari_bpt_retrieval.plugin.views.search_forms import ChannelsForm, LayoutForm, WeightsForm
 
 TITLES = ("Weights", "Layout", "Channels", "Index")
@@ -15,6 +17,9 @@ TITLES = ("Weights", "Layout", "Channels", "Index")
 
 class SettingsPanel(QTabWidget):
     """A form is made when it is first seen, and anew when the method or the channels change."""
+
+    #: It was shown or hidden.
+    folded = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -25,13 +30,25 @@ class SettingsPanel(QTabWidget):
             page.setWidgetResizable(True)
             page.setFrameShape(QFrame.Shape.NoFrame)
             self.addTab(page, title)
-        self.setStyleSheet("QTabWidget::pane { padding: 0; margin: 0; }")
+        self.setStyleSheet(
+            "QTabWidget::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 5px; }"
+        )
         self.setMinimumHeight(110)
-        self.setMaximumHeight(290)
+        self.setMaximumHeight(330)
+        self.reset = button(
+            "Reset",
+            session.tuning.reset,
+            "Go back to the weights before your marks moved them, or else to the defaults.",
+        )
+        self.setCornerWidget(self.reset)
         self.hide()
         self.currentChanged.connect(self._refresh)
         for signal in (session.tuning.changed, session.query.changed, session.library.changed):
             signal.connect(self._refresh)
+
+    def setVisible(self, visible: bool) -> None:
+        super().setVisible(visible)
+        self.folded.emit()
 
     def open_at(self, title: str | None = None) -> Form:
         self.show()
@@ -44,7 +61,8 @@ class SettingsPanel(QTabWidget):
         if self.isHidden():
             return
         session, library = self._session, self._session.library
-        method, weighable = library.method, library.index.space.names if library.index else ()
+        method = library.method
+        weighable = () if library.collection is None else library.collection.channels
         self.setTabEnabled(TITLES.index("Channels"), len(weighable) > 1)
         makers: dict[str, tuple[object, Callable[[], Form]]] = {
             "Weights": (method.name, partial(WeightsForm, session, method)),

@@ -1,69 +1,69 @@
-"""Why the selected hit matched: what each region and descriptor adds to its distance."""
+"""Why the selected hit is no better: the terms that add most to its distance."""
+
+from collections import defaultdict
 
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
-from napari_bpt_retrieval.engine.export import label_colour
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.parts import tooltip
 
-HEADER, BAR = 13, 8
+COLUMNS, ROWS, LINE = 2, 3, 13
 
 
 class WhyBars(QWidget):
-    """A column for each term and a row for each region. The shorter a bar, the better the match."""
+    """A bar for each of the largest terms, in its regions' colours. Short is good."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self.rows: list[tuple[int, dict[str, float]]] = []
-        self._columns: list[str] = []
+        #: For each term, largest first: what each region's label adds.
+        self.terms: dict[str, list[tuple[int, float]]] = {}
+        self.setFixedHeight(ROWS * LINE)
         session.review.moved.connect(self._refresh)
-        self._refresh()
 
     def _refresh(self) -> None:
         review, hit = self._session.review, self._session.review.selected
-        descriptors = review.lists.results.method.descriptors if review.lists else ()
-        titles = {each.name: each.label for each in descriptors}
-        # The columns are the terms of all listed hits, so that they stay put from hit to hit.
-        regions = [region for each in (*review.rows, *review.on_show) for region in each.regions]
-        used = {name for region in regions for name, value in region.terms.items() if value > 0}
-        order = [*titles, *sorted(used - titles.keys())]
-        self._columns = [titles.get(name, name) for name in order if name in used]
-        self.rows = [
-            (region.label, {titles.get(name, name): value for name, value in region.terms.items()})
-            for region in (hit.regions if hit else ())
-        ]
-        lines = [
-            f"Region {label}: " + ", ".join(f"{name} {v:.3f}" for name, v in terms.items() if v)
-            for label, terms in self.rows
-        ]
+        if review.step is not Step.RANKING:
+            return
+        descriptors = review.outcome.collection.method.descriptors if review.outcome else ()
+        titles, terms = {each.name: each.label for each in descriptors}, defaultdict(list)
+        for region in hit.regions if hit else ():
+            for name, value in region.terms.items():
+                terms[titles.get(name, name).lower()].append((region.label, value))
+        totals = {name: sum(value for _, value in parts) for name, parts in terms.items()}
+        self.terms = {name: terms[name] for name in sorted(terms, key=lambda name: -totals[name])}
+        lines = [f"{name}: {totals[name]:.3f}" for name in self.terms if totals[name]]
         self.setToolTip(tooltip("\n".join(["What adds to the distance; less is better.", *lines])))
-        # The height follows the query, not the hit, so that the grid above stays still.
-        self.setFixedHeight(HEADER + BAR * max(1, len(self.rows), len(self._session.query.colours)))
         self.update()
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
-        names = self._columns
-        if not (names and self.rows):
+        review, shown = self._session.review, list(self.terms.items())[: COLUMNS * ROWS]
+        if not (shown and review.selected):
             return
-        lists, colours = self._session.review.lists, self._session.query.colours
         # One scale for all hits, so that a good match has short bars.
-        longest = max(value for _, terms in self.rows for value in terms.values())
-        scale = max(longest, lists.reach / 2 / len(self.rows) if lists else 0) or 1
+        longest = sum(value for _, value in shown[0][1])
+        scale = max(longest, *(hit.distance / 3 for hit in review.rows), 1e-6)
         painter = QPainter(self)
         font = painter.font()
-        font.setPixelSize(HEADER - 4)
+        font.setPixelSize(LINE - 3)
         painter.setFont(font)
-        width = self.width() / len(names)
-        room = int(width) - 2
-        for column, name in enumerate(names):
-            title = name.lower().replace("layout ", "rel. ")
-            title = painter.fontMetrics().elidedText(title, Qt.TextElideMode.ElideRight, room)
-            painter.drawText(QRectF(column * width, 0, width, HEADER), title)
-            for number, (label, terms) in enumerate(self.rows):
-                bar = QRectF(column * width, HEADER + number * BAR, width - 4, BAR - 2)
-                painter.fillRect(bar, QColor(128, 128, 128, 80))
-                bar.setWidth(bar.width() * terms.get(name, 0) / scale)
-                painter.fillRect(bar, QColor(*(colours.get(label) or label_colour(label))))
+        width = self.width() / COLUMNS
+        titles = min(
+            0.7 * width, 6 + max(painter.fontMetrics().horizontalAdvance(n) for n in self.terms)
+        )
+        for number, (name, parts) in enumerate(shown):
+            column, row = divmod(number, ROWS)
+            painter.drawText(
+                QRectF(column * width, row * LINE, titles, LINE), Qt.AlignmentFlag.AlignLeft, name
+            )
+            bar = QRectF(column * width + titles, row * LINE + 3, width - titles - 6, LINE - 6)
+            painter.fillRect(bar, QColor(128, 128, 128, 80))
+            full = bar.width()
+            for label, value in parts:
+                bar.setWidth(full * max(value, 0) / scale)
+                colour = self._session.query.colour_of(review.selected.class_name, label)
+                painter.fillRect(bar, QColor(*colour))
+                bar.moveLeft(bar.right())

@@ -138,7 +138,7 @@ class _Matcher:
                     )
             least = np.minimum(self._least, self._scorer.layout.regions[:, :1])
             spare = count * self.threshold * (1 + _SLACK) - least.sum(axis=0)
-            ceilings = np.where(spare >= 0, least + spare, -1)
+            ceilings = np.where(spare >= 0, least + np.maximum(spare, 0), -1)
         return [self._evaluated(place, each) for place, each in enumerate(ceilings)]
 
     def matches(

@@ -1,21 +1,16 @@
 """A small collection and a painted query, made from the photographs inside scikit-image."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
-from platformdirs import user_cache_path
 
-from napari_bpt_retrieval.engine.errors import ExportError
-
-_MARKER = ".bpt-demo"
+from napari_bpt_retrieval.demo.files import photograph, write_missing
 
 
 class _Shot(NamedTuple):
@@ -76,57 +71,22 @@ class Demo:
     labels: Path  # 1 is the astronaut's hair, 2 her face and 3 the mission patch
 
 
-def default_demo_folder() -> Path:
-    """A folder in the user's cache, or a temporary one where there is no writable home."""
-    folder = user_cache_path("napari-bpt-retrieval", appauthor=False) / "demo"
-    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
-    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return folder if writable else Path(tempfile.mkdtemp(prefix="bpt-demo-"))
-
-
 def make_demo(folder: str | os.PathLike[str]) -> Demo:
     """Write `photos/`, `query.png` and `query-labels.png` into `folder`, where they are missing."""
     root = Path(folder).absolute()
     demo = Demo(root / "photos", root / "query.png", root / "query-labels.png")
-    try:
-        _claim(root, demo)
-        demo.folder.mkdir(exist_ok=True)
-        for path, draw in _pictures(demo):
-            if not os.path.lexists(path):
-                draft = path.with_name(f".{os.getpid()}-{path.name}")
-                draw().save(draft, quality=92)
-                draft.replace(path)
-    except OSError as error:
-        raise ExportError(
-            f"Cannot make the demo in {root}: {error.strerror or error}. Choose another folder."
-        ) from error
+    write_missing(root, [demo.folder, demo.image, demo.labels], _pictures(demo))
     return demo
 
 
-def _claim(root: Path, demo: Demo) -> None:
-    if (root / _MARKER).exists():
-        return
-    for path in (demo.folder, demo.image, demo.labels):
-        if os.path.lexists(path):
-            raise ExportError(f"{path} is not the demo's. Choose another folder for the demo.")
-    root.mkdir(parents=True, exist_ok=True)
-    (root / _MARKER).touch()
-
-
 def _pictures(demo: Demo) -> Iterator[tuple[Path, Callable[[], Image.Image]]]:
-    yield demo.image, partial(_photograph, "astronaut.png")
+    yield demo.image, partial(photograph, "astronaut.png")
     yield demo.labels, _painted_query
     for number, shot in enumerate(_PORTRAITS, start=1):
         yield demo.folder / f"astronaut-{number:02}.jpg", partial(_retaken, "astronaut.png", shot)
     for scene, (name, file) in enumerate(_OTHER_SCENES.items()):
         for number in range(1, _SHOTS_OF_OTHERS + 1):
             yield demo.folder / f"{name}-{number:02}.jpg", partial(_snapped, file, (scene, number))
-
-
-def _photograph(file: str) -> Image.Image:
-    # Straight from the installed package: scikit-image's loaders may go to the network.
-    with (files("skimage") / "data" / file).open("rb") as stream:
-        return Image.open(stream).convert("RGB")
 
 
 def _painted_query() -> Image.Image:
@@ -141,7 +101,7 @@ def _painted_query() -> Image.Image:
 def _snapped(file: str, seed: tuple[int, int]) -> Image.Image:
     """A random shot of a scene, the same every time."""
     rng = np.random.default_rng(seed)
-    whole = np.array(_photograph(file).size)
+    whole = np.array(photograph(file).size)
     size = (whole * rng.uniform(0.65, 1.0, 2)).astype(int)
     left, top = rng.integers(0, whole - size, endpoint=True).tolist()
     box = left, top, left + int(size[0]), top + int(size[1])
@@ -150,7 +110,7 @@ def _snapped(file: str, seed: tuple[int, int]) -> Image.Image:
 
 
 def _retaken(file: str, shot: _Shot) -> Image.Image:
-    view = _photograph(file).crop(shot.box)
+    view = photograph(file).crop(shot.box)
     size = round(view.width * shot.zoom), round(view.height * shot.zoom)
     light = 2.0 ** (shot.stops + 2 * shot.warmth * np.array([1, 0, -1]))
     pixels = np.asarray(view.resize(size, Image.Resampling.LANCZOS)) * light ** (1 / 2.2)

@@ -11,7 +11,8 @@ from weakref import WeakSet
 
 from psygnal import Signal
 
-from napari_bpt_retrieval.engine.errors import RetrievalError, StoppedError
+from napari_bpt_retrieval import RetrievalError
+from napari_bpt_retrieval.errors import StoppedError
 
 T = TypeVar("T")
 Reply = Callable[[], object]
@@ -19,49 +20,61 @@ OnError = Callable[[RetrievalError], object]
 
 
 @dataclass(frozen=True)
-class Job:
-    """A worker's line to the main thread."""
+class Ticket:
+    """What a piece of work holds: its line to the main thread, and the sign to stop."""
 
     post: Callable[[Reply], None]
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-class Lane:
-    """Runs one job at a time. A new job stops the running one and makes its replies void."""
+class Worker:
+    """Does one piece of work at a time. A new one stops the last, and makes its replies void."""
 
-    def __init__(self, jobs: "Jobs", on_error: OnError, *, must_finish: bool) -> None:
+    def __init__(self, background: "Background", on_error: OnError, *, must_finish: bool) -> None:
         self.busy = False
         self.must_finish = must_finish
-        self._jobs = jobs
+        self._background = background
         self._on_error = on_error
         self._count = 0
-        self._job: Job | None = None
+        self._ticket: Ticket | None = None
         self._lock = threading.Lock()
         self._waiting: Callable[[], None] | None = None
         self._thread: threading.Thread | None = None
+        self._follow_up: Reply | None = None
 
     def start(
         self,
-        work: Callable[[Job], T],
+        work: Callable[[Ticket], T],
         done: Callable[[T], object] | None = None,
         stopped: Reply | None = None,
     ) -> None:
         """Run `work`, which may read nothing that the main thread goes on changing."""
-        if self._jobs.closed:
+        if self._background.closed:
             return
         self._outdate()
-        self._job = job = Job(partial(self._post, self._count))
+        self._ticket = ticket = Ticket(partial(self._post, self._count))
         with self._lock:
-            self._waiting = partial(self._run, work, job, done, stopped)
+            self._waiting = partial(self._run, work, ticket, done, stopped)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, daemon=True)
                 self._thread.start()
         self._set_busy(True)
 
+    @property
+    def has_follow_up(self) -> bool:
+        return self._follow_up is not None
+
+    def when_idle(self, call: Reply) -> None:
+        """Call now, or else once the running work is done. Starting other work takes its place."""
+        if self.busy:
+            self._follow_up = call
+        else:
+            call()
+
     def stop(self) -> None:
-        """Ask the job to end early. Its replies still count."""
-        if self._job:
-            self._job.stop.set()
+        """Ask the work to end early. Its replies still count."""
+        if self._ticket:
+            self._ticket.stop.set()
 
     def cancel(self) -> None:
         self._outdate()
@@ -74,16 +87,16 @@ class Lane:
             thread.join()
 
     def _outdate(self) -> None:
-        self._count += 1
+        self._count, self._follow_up = self._count + 1, None
         self.stop()
 
     def _set_busy(self, busy: bool) -> None:
         if busy != self.busy:
             self.busy = busy
-            self._jobs.changed.emit()
+            self._background.changed.emit()
 
     def _post(self, count: int, reply: Reply) -> None:
-        self._jobs.replies.put(lambda: count == self._count and reply())
+        self._background.replies.put(lambda: count == self._count and reply())
 
     def _serve(self) -> None:
         while True:
@@ -96,14 +109,14 @@ class Lane:
 
     def _run(
         self,
-        work: Callable[[Job], T],
-        job: Job,
+        work: Callable[[Ticket], T],
+        ticket: Ticket,
         done: Callable[[T], object] | None,
         stopped: Reply | None,
     ) -> None:
         outcome: Reply | None
         try:
-            result = work(job)
+            result = work(ticket)
             outcome = done and partial(done, result)
         except StoppedError:
             outcome = stopped
@@ -111,39 +124,43 @@ class Lane:
             outcome = partial(self._on_error, error)
         except Exception as error:
             outcome = partial(self._fault, error)
-        job.post(partial(self._finish, outcome))
+        ticket.post(partial(self._finish, outcome))
 
     def _fault(self, error: Exception) -> None:
-        """End whatever waits for the job, and let napari report the traceback."""
+        """End whatever waits for the work, and let napari report the traceback."""
         self._on_error(RetrievalError(f"This failed unexpectedly: {error!r}"))
         raise error
 
     def _finish(self, outcome: Reply | None) -> None:
-        self._set_busy(False)
+        self.busy = False
         if outcome:
             outcome()
+        if self._follow_up and not self.busy:
+            follow_up, self._follow_up = self._follow_up, None
+            follow_up()
+        self._background.changed.emit()
 
 
-class Jobs:
-    """The lanes of one dock. While `busy`, its owner calls `deliver` on the main thread."""
+class Background:
+    """The workers of one dock. While `busy`, its owner calls `deliver` on the main thread."""
 
     changed = Signal()
 
     def __init__(self) -> None:
         self.closed = False
         self.replies: SimpleQueue[Reply] = SimpleQueue()
-        self._lanes: list[Lane] = []
+        self._workers: list[Worker] = []
         self._later: set[Reply] = set()
-        _all_jobs.add(self)
+        _every_background.add(self)
 
-    def lane(self, on_error: OnError, *, must_finish: bool = False) -> Lane:
-        """A new lane. One that writes the user's work `must_finish` even if the dock closes."""
-        self._lanes.append(Lane(self, on_error, must_finish=must_finish))
-        return self._lanes[-1]
+    def worker(self, on_error: OnError, *, must_finish: bool = False) -> Worker:
+        """A new worker. One that writes the user's work `must_finish` even if the dock closes."""
+        self._workers.append(Worker(self, on_error, must_finish=must_finish))
+        return self._workers[-1]
 
     @property
     def busy(self) -> bool:
-        return bool(self._later) or any(lane.busy for lane in self._lanes)
+        return bool(self._later) or any(worker.busy for worker in self._workers)
 
     def later(self, call: Reply) -> None:
         """Call on the main thread once the current event is over; once, however often asked."""
@@ -171,21 +188,21 @@ class Jobs:
     def close(self) -> None:
         self.closed = True
         self.changed.block()
-        for lane in self._lanes:
-            if not lane.must_finish:
-                lane.cancel()
+        for worker in self._workers:
+            if not worker.must_finish:
+                worker.cancel()
 
     def join(self) -> None:
-        for lane in self._lanes:
-            lane.join()
+        for worker in self._workers:
+            worker.join()
 
 
-_all_jobs: WeakSet[Jobs] = WeakSet()
+_every_background: WeakSet[Background] = WeakSet()
 
 
 @atexit.register
 def _wind_down() -> None:
     # A thread that is still in compiled code when the interpreter ends can crash the process.
-    for jobs in list(_all_jobs):
-        jobs.close()
-        jobs.join()
+    for background in list(_every_background):
+        background.close()
+        background.join()

@@ -1,0 +1,185 @@
+"""How often clicks mend what a search has got wrong, and how soon they are answered.
+
+    python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 30] [--cache DIR]
+
+DATA holds jobs/*.json and the sets that they name. Each job is searched from a few of its examples,
+with no marks. A missed object is one that no found hit matches at an IoU of 0.5; one click must
+add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clicks must give both at
+an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
+in place, and its wrong ones are taken as rejected. The last line is JSON.
+"""
+
+import argparse
+import csv
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+from scipy import ndimage
+
+from napari_bpt_retrieval import (
+    Collection,
+    Hit,
+    IndexSettings,
+    Mask,
+    Mend,
+    Mender,
+    Results,
+    RetrievalError,
+)
+
+RIGHT, MENDED = 0.5, 0.7  # IoU
+PAIR = 0.7  # the IoU of a merged pair with its two objects together
+EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    """A missed object, or a hit that holds two."""
+
+    results: Results
+    image: str
+    right_hits: list[Hit]
+    objects: list[Mask]
+    clicks: list[tuple[int, int]]
+    merged: Hit | None = None
+
+    def mend(self, mender: Mender) -> Mend:
+        mender = mender.among(self.right_hits)
+        return mender.split(self.merged, *self.clicks) if self.merged else mender.add(*self.clicks)
+
+
+class Job:
+    """A set of images with labelled objects, and the examples to search it from."""
+
+    def __init__(self, data: Path, name: str) -> None:
+        self.spec = json.loads((data / "jobs" / f"{name}.json").read_text(encoding="utf-8"))
+        self.folder = data / self.spec["set"]
+        masks = {path.stem: path for path in (self.folder / "masks").iterdir()}
+        self.labels = {each: iio.imread(masks[Path(each).stem]) for each in self.spec["images"]}
+        with (self.folder / "objects.csv").open(encoding="utf-8", newline="") as file:
+            self.kinds = {
+                (row["image"], int(row["label"])): [row[each] for each in self.spec["kind_columns"]]
+                for row in csv.DictReader(file)
+                if row["image"] in self.labels
+            }
+
+    def cases(self, method: str, cache: Path, most: int) -> tuple[list[Case], list[Case]]:
+        """Return up to `most` missed objects and as many merged pairs, in the order of images."""
+        index_dir = cache / f"{self.spec['set']}-{method}"
+        settings = IndexSettings(method, grouping="off")  # each file has its own labels
+        collection = Collection.build(self.folder / "images", index_dir, settings=settings)
+        rng, by_objects = np.random.default_rng(0), {}
+        for query in self.spec["queries"][:EXAMPLES]:
+            for key, case in self._cases_of(collection, query["image"], query["labels"][0], rng):
+                by_objects.setdefault(key, case)
+        cases = [list(by_objects.values())[place] for place in rng.permutation(len(by_objects))]
+        missed, merged = ([c for c in cases if bool(c.merged) == is_pair] for is_pair in (0, 1))
+        return tuple(sorted(each[:most], key=lambda c: c.image) for each in (missed, merged))
+
+    def _cases_of(
+        self, collection: Collection, own: str, label: int, rng: np.random.Generator
+    ) -> Iterator[tuple[object, Case]]:
+        wanted = [key for key, kind in self.kinds.items() if kind == self.kinds[own, label]]
+        paint = (self.labels[own] == label).astype(np.uint8)
+        # A review also meets the hits a little beyond the cut-off, and merged pairs lie there.
+        results = collection.search(self.folder / "images" / own, paint, top=2 * len(wanted) + 50)
+        for image, labels in self.labels.items():
+            boxes = ndimage.find_objects(labels)
+            objects = {
+                n: Mask.around((labels[box] == n).view(np.uint8), [each.start for each in box])
+                for name, n in wanted
+                if name == image and n <= len(boxes) and (box := boxes[n - 1])
+            }
+            right = {
+                n: hit
+                for hit in results.found()
+                if hit.image[0] == image
+                for n in _held(hit, labels, objects)
+                if objects[n].iou(hit.drawn) >= RIGHT
+            }
+            for n in objects.keys() - right.keys():
+                click = _click(objects[n], rng)
+                others = [hit for hit in right.values() if not _holds(hit, click)]
+                yield (image, n), Case(results, image, others, [objects[n]], [click])
+            for hit in (hit for hit in results if hit.image[0] == image):
+                held = _held(hit, labels, objects)
+                pair = [objects[n] for n in held]
+                shared, areas = sum(map(hit.drawn.overlap, pair)), sum(each.area for each in pair)
+                if len(pair) == 2 and shared / (areas + hit.drawn.area - shared) >= PAIR:
+                    others = [each for n, each in right.items() if n not in held]
+                    clicks = [_click(each, rng) for each in pair]
+                    yield (image, *held), Case(results, image, others, pair, clicks, hit)
+
+
+def _held(hit: Hit, labels: np.ndarray, objects: dict[int, Mask]) -> list[int]:
+    """The objects of which the hit holds half or more."""
+    top, left, bottom, right = hit.box
+    found = np.unique(labels[top:bottom, left:right][hit.crop() > 0], return_counts=True)
+    counts = zip(*(each.tolist() for each in found), strict=True)
+    return [n for n, count in counts if n in objects and 2 * count >= objects[n].area]
+
+
+def _holds(hit: Hit, point: tuple[int, int]) -> bool:
+    return bool(hit.drawn.within((*point, point[0] + 1, point[1] + 1)).any())
+
+
+def _click(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
+    depth = ndimage.distance_transform_edt(np.pad(thing.labels, 1))[1:-1, 1:-1]
+    return tuple((rng.choice(np.argwhere(depth >= depth.max() / 2)) + thing.corner).tolist())
+
+
+def mended(cases: list[Case]) -> Iterator[tuple[bool, float]]:
+    """Yield whether each case is mended, and the seconds that it took once the image was open."""
+    for case in cases:
+        mender = case.results.mender((case.image, ()), [])
+        mender.prepare(case.clicks[0])
+        start = time.perf_counter()
+        try:
+            masks = [mark.mask for mark in case.mend(mender).marks]
+        except RetrievalError:
+            masks = []
+        ious = [mask.iou(thing) for mask, thing in zip(masks, case.objects, strict=False)]
+        yield min(ious, default=0) >= MENDED, time.perf_counter() - start
+
+
+def arguments(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("jobs", nargs="*", help="left out, all")
+    parser.add_argument("--method", default="default")
+    parser.add_argument("--cases", type=int, default=30, help="of each kind, for each job")
+    parser.add_argument("--cache", type=Path, help="keep the indexes here")
+    chosen = parser.parse_args()
+    chosen.jobs = chosen.jobs or sorted(path.stem for path in chosen.data.glob("jobs/*.json"))
+    return chosen
+
+
+def main() -> None:
+    chosen, outcomes = arguments(__doc__), {"add": [], "split": []}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in chosen.jobs:
+            job = Job(chosen.data, name)
+            cases = job.cases(chosen.method, chosen.cache or Path(scratch), chosen.cases)
+            line = f"{name:10}"
+            for (kind, every), own in zip(outcomes.items(), cases, strict=True):
+                every += (done := list(mended(own)))
+                line += f"  {kind} {sum(ok for ok, _ in done):3} of {len(done):3}"
+            print(line, flush=True)
+    figures = {"method": chosen.method}
+    for kind, every in outcomes.items():
+        if every:
+            succeeded, seconds = np.array(every).T
+            figures[kind] = round(succeeded.mean(), 3)
+            figures[f"{kind}_ms"] = round(1000 * np.median(seconds))
+            figures[f"{kind}_ms_95"] = round(1000 * np.percentile(seconds, 95))
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""What can be told of a folder before it is indexed."""
+
+import contextlib
+import importlib.metadata
+import math
+import re
+import threading
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from napari_bpt_retrieval.engine.errors import NoIndexError, RetrievalError
+from napari_bpt_retrieval.engine.images import (
+    FileSet,
+    Source,
+    open_source,
+    plan_tiles,
+    with_siblings,
+)
+from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.index.listing import grouped, list_files
+from napari_bpt_retrieval.engine.index.runner import default_threads
+from napari_bpt_retrieval.engine.models import Network
+
+_SAMPLED_FILES = 8
+# Seconds for a million working pixels on one core of a laptop, as benchmarks/speed.py times them.
+_TREE_SECONDS, _NETWORK_SECONDS = 0.4, 9.0
+_LEAST_PIXELS = 256**2  # a smaller image takes about as long as one of this size
+_LOADING_SECONDS = 10.0  # for PyTorch and the networks
+_FURTHER_THREAD = 0.7  # what each thread after the first adds to the speed
+
+
+class Estimate(NamedTuple):
+    """What indexing would take."""
+
+    seconds: float  # roughly
+    download_bytes: int
+    missing_packages: Sequence[str]  # requirements to give to pip first
+
+
+class Grouping(NamedTuple):
+    """What a folder's files make when those of one image are taken together."""
+
+    image_count: int
+    sets: Sequence[FileSet]  # the images of several files
+    incomplete: int  # files that are skipped for lack of others
+
+
+class ImageFolder:
+    """The image files in a folder and its subfolders.
+
+    Parameters
+    ----------
+    path
+        The folder.
+    settings
+        Those with which it would be indexed.
+    stop
+        An event that ends the listing.
+    """
+
+    def __init__(
+        self, path: Path, settings: IndexSettings | None = None, stop: threading.Event | None = None
+    ) -> None:
+        if not path.is_dir():
+            raise NoIndexError(f"{path} is not a folder. Choose the folder that holds the images.")
+        self.path, self.settings = path, settings or IndexSettings()
+        self._listing = list_files(path, self.settings, stop)
+        self.files = sorted(self._listing.images)
+
+    def open(self, file: str) -> Source:
+        """Open the image that one of `files` is, or is part of."""
+        return open_source(self._whole(file), self.settings.axes)
+
+    def grouping(self, stop: threading.Event | None = None) -> Grouping:
+        """Tell which files are one image."""
+        listing = grouped(self._listing, self.path, self.settings, stop=stop)
+        sets = [each for _, each in sorted(listing.sets.items()) if each.files[1:]]
+        return Grouping(
+            len(listing.images), sets, len(listing.skipped) - len(self._listing.skipped)
+        )
+
+    def estimate(self, settings: IndexSettings) -> Estimate:
+        """Tell from a few of the files what indexing with `settings` would take."""
+        sample = self.files[:: max(1, len(self.files) // _SAMPLED_FILES)]
+        pixels = sum(self._pixels(file, settings) for file in sample)
+        megapixels = pixels * len(self.files) / max(len(sample), 1) / 1e6
+        networks = [each for each in vars(settings.recipe()).values() if isinstance(each, Network)]
+        speed = 1 + _FURTHER_THREAD * (default_threads() - 1)
+        if not networks:
+            return Estimate(megapixels * _TREE_SECONDS / speed, 0, ())
+        missing = _missing_packages("learned")
+        download = sum(each.download_bytes for each in networks if missing or not each.is_at_hand())
+        return Estimate(_LOADING_SECONDS + megapixels * _NETWORK_SECONDS / speed, download, missing)
+
+    def _whole(self, file: str) -> Path | FileSet:
+        return with_siblings(self.path / file, self.settings.grouping, self.settings.axes)
+
+    def _pixels(self, file: str, settings: IndexSettings) -> float:
+        """Return one file's share of the working pixels of its image."""
+        with contextlib.suppress(RetrievalError):  # such a file is skipped
+            whole = self._whole(file)
+            planes = open_source(whole, self.settings.axes).planes
+            tiles = plan_tiles(planes[0].shape, settings.smallest_in(planes[0]))
+            pixels = max(sum(math.prod(tile.working_shape) for tile in tiles), _LEAST_PIXELS)
+            return pixels * len(planes) / (len(whole.files) if isinstance(whole, FileSet) else 1)
+        return 0
+
+
+def _missing_packages(extra: str) -> list[str]:
+    """Return the requirements of one of our extras that are not installed."""
+    lines = importlib.metadata.requires("napari-bpt-retrieval") or ()
+    wanted = [line.partition(";")[0].strip() for line in lines if re.search(f"== .{extra}.", line)]
+    return [
+        each for each in wanted if not find_spec(re.split(r"[^\w-]", each)[0].replace("-", "_"))
+    ]

@@ -1,0 +1,52 @@
+"""One image of a collection, for programs that show it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
+from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Window, to_display
+from napari_bpt_retrieval.engine.index import Item
+from napari_bpt_retrieval.engine.search import Catalogue
+
+
+@dataclass(frozen=True)
+class IndexedImage:
+    """An image as the collection has indexed it. `Collection.image` gives one."""
+
+    _catalogue: Catalogue
+    path: str
+    plane: Plane
+
+    @property
+    def shape(self) -> Shape:
+        """Its rows and columns."""
+        return self._item().image_shape
+
+    @property
+    def digest(self) -> str | None:
+        """What ties a mark to these pixels."""
+        return self._catalogue.digest_of((self.path, self.plane))
+
+    def check_current(self) -> None:
+        """Raise `StaleHitError` if its file is no longer the one that was indexed."""
+        if not self._catalogue.index.is_current(self._item()):
+            raise StaleHitError(f"{self.path} has changed or gone since it was indexed.")
+
+    def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
+        """Read it, or a window of it, reduced to `shape` if that is given."""
+        self.check_current()
+        with self._catalogue.index.open_source(self.path) as source:
+            return source.read(self.plane, window, shape, draft=shape is not None)
+
+    def display(
+        self, window: Window | None = None, shape: Shape | None = None
+    ) -> NDArray[np.uint8]:
+        """Return the same as 8-bit RGB, with the contrast that all the collection's images have."""
+        return to_display(self.picture(window, shape), self._catalogue.index.space)
+
+    def _item(self) -> Item:
+        for tile in self._catalogue.tiles_of(self.path, self.plane):
+            return tile.record
+        raise QueryError(f"{self.path} is no image of this collection.")

@@ -1,0 +1,144 @@
+"""Small operations on masks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.mask import Box, Mask
+
+Point = tuple[int, int]
+
+_LARGEST_HOLE = 0.5  # of a mask's area, for a hole that is filled
+_CRUMB = 0.05  # of a mask's area
+_SEAM = 2  # pixels; a gap up to twice this wide between two joined masks is filled
+
+
+def holds(mask: Mask, point: Point) -> bool:
+    return bool(mask.within(box_of(point)).any())
+
+
+def around(*boxes: Box, pad: int = 0) -> Box:
+    """Return the box that holds all these, and `pad` pixels more."""
+    corners = np.array(boxes, np.int64)
+    return (
+        *(corners[:, :2].min(axis=0) - pad).tolist(),
+        *(corners[:, 2:].max(axis=0) + pad).tolist(),
+    )
+
+
+def common(mask: Mask, other: Mask) -> Mask:
+    return Mask.around(mask.labels * (other.within(mask.box) > 0), mask.corner)
+
+
+def piece_at(mask: Mask, point: Point) -> Mask:
+    """Return the connected piece that holds a point; it is empty if there is none."""
+    from scipy import ndimage
+
+    pieces = Mask(mask.box, ndimage.label(mask.labels)[0])
+    own = pieces.within(box_of(point)).item()
+    return Mask.around(((pieces.labels == own) & (own > 0)).view(np.uint8), mask.corner)
+
+
+def labelled(mask: Mask, label: int) -> Mask:
+    return Mask(mask.box, (mask.labels > 0).astype(np.min_scalar_type(label)) * label)
+
+
+def labelled_like(mask: Mask, model: Mask) -> Mask:
+    """Give each pixel of a mask the label of the nearest pixel of `model`."""
+    from scipy import ndimage
+
+    box = around(mask.box, model.box)
+    labels = model.within(box)
+    nearest = ndimage.distance_transform_edt(
+        labels == 0, return_distances=False, return_indices=True
+    )
+    return Mask.around(labels[tuple(nearest)] * (mask.within(box) > 0), box[:2])
+
+
+def joined(mask: Mask, other: Mask) -> Mask:
+    """Return both masks as one, with no crack left between them."""
+    from scipy import ndimage
+
+    box = around(mask.box, other.box, pad=_SEAM + 1)
+    one, two = mask.within(box), other.within(box)
+    both = Mask(box, np.where(one > 0, one, two))
+
+    def closed(labels: np.ndarray) -> np.ndarray:
+        return np.asarray(ndimage.binary_closing(labels > 0, np.ones((3, 3)), _SEAM))
+
+    filled = (both.labels > 0) | (closed(both.labels) & ~closed(one) & ~closed(two))
+    return labelled_like(Mask(box, filled.view(np.uint8)), both)
+
+
+def box_of(point: Point) -> Box:
+    return (*point, point[0] + 1, point[1] + 1)
+
+
+def filled(mask: Mask) -> Mask:
+    """Return a mask without its holes, unless they are much of it, as in a ring."""
+    from scipy import ndimage
+
+    gaps = ndimage.label(np.pad(mask.labels == 0, 1, constant_values=True))[0]
+    small = np.bincount(gaps.ravel()) < _LARGEST_HOLE * mask.area
+    small[0], small[gaps[0, 0]] = True, False
+    return Mask(mask.box, small[gaps[1:-1, 1:-1]].view(np.uint8))
+
+
+def polygon(corners: Doubles, shape: Sequence[int]) -> Mask:
+    """Return the pixels of an image of `shape` whose middles lie inside (n, 2) corners."""
+    start = np.clip(np.floor(corners.min(axis=0)), 0, np.subtract(shape, 1)).astype(int)
+    stop = np.clip(np.ceil(corners.max(axis=0)) + 1, start + 1, shape).astype(int)
+    # Three times as fine, because Pillow also fills the pixels that the line only touches.
+    fine = Image.new("L", tuple((3 * (stop - start))[::-1].tolist()))
+    ImageDraw.Draw(fine).polygon((3 * (corners - start) + 1.5)[:, ::-1].ravel().tolist(), 1)
+    return Mask.around(np.asarray(fine)[1::3, 1::3], start)
+
+
+def middle(mask: Mask, away_from: Point) -> Point:
+    """Return a point deep inside a mask, and for choice far from another point."""
+    from scipy import ndimage
+
+    depth = ndimage.distance_transform_edt(np.pad(mask.labels, 1))[1:-1, 1:-1]
+    deep = np.argwhere(depth >= 0.8 * depth.max()) + mask.corner
+    row, column = deep[np.hypot(*(deep - away_from).T).argmax()].tolist()
+    return row, column
+
+
+def parted(one: Mask, other: Mask) -> tuple[Mask, Mask]:
+    """Give each pixel that two masks share to the one in which it lies deeper."""
+    from scipy import ndimage
+
+    box = around(one.box, other.box, pad=1)
+    first, second = (ndimage.distance_transform_edt(each.within(box)) for each in (one, other))
+    return (
+        Mask.around(((first > 0) & (first >= second)).view(np.uint8), box[:2]),
+        Mask.around((second > first).view(np.uint8), box[:2]),
+    )
+
+
+def overlaps(masks: Sequence[Mask], others: Sequence[Mask]) -> Doubles:
+    return np.array([[mask.overlap(other) for other in others] for mask in masks], np.float64)
+
+
+def ious(masks: Sequence[Mask], others: Sequence[Mask]) -> Doubles:
+    shared = overlaps(masks, others)
+    areas = np.add.outer([mask.area for mask in masks], [other.area for other in others])
+    return np.asarray(shared / (areas - shared), np.float64)
+
+
+def only(mask: Mask, label: int) -> Mask:
+    return Mask(mask.box, (mask.labels == label).view(np.uint8))
+
+
+def without_crumbs(mask: Mask, piece: Mask) -> Mask:
+    """Return a mask less a piece, and less the specks that only the piece held on to it."""
+    from scipy import ndimage
+
+    rest = mask.without([piece])
+    pieces = ndimage.label(rest.labels)[0]
+    beside = ndimage.binary_dilation(piece.within(around(rest.box, pad=1)))[1:-1, 1:-1]
+    small = np.bincount(pieces.ravel()) < _CRUMB * rest.area
+    loose = np.isin(pieces, pieces[beside]) & small[pieces]
+    return Mask.around(rest.labels * ~loose, rest.corner)

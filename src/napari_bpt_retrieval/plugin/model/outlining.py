@@ -1,0 +1,138 @@
+"""Drawing masks over a picture, so that each object can be told from the next on any ground."""
+
+import colorsys
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval import Mask
+from napari_bpt_retrieval.images import Colour, Window
+from napari_bpt_retrieval.plugin.model.stamping import stamp
+
+ACCEPTED: Colour = (30, 190, 80)
+REJECTED: Colour = (230, 50, 50)
+SELECTED: Colour = (255, 255, 255)
+
+#: Outlines are drawn on at least this many pixels a side, so that they stay thin on small objects.
+_SIDE = 640
+_WIDTH = 1 / 320  # of that side
+_RIM = (0, 0, 0, 190)
+_FOUND_FILL, _ACCEPTED_FILL, _FAINT_LINE = 25, 90, 150  # opacities, of 255
+_MOST_VALUES = 2**16 - 2
+#: Variants of a colour for objects that touch: a turn of the hue, and a factor on the lightness.
+_SHADES = ((0.0, 1.0), (0.07, 0.75), (-0.06, 1.3), (0.07, 1.3), (-0.06, 0.6), (0.0, 0.5))
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    """A mask, and how to draw it."""
+
+    mask: Mask
+    colours: Mapping[int, Colour]  # by label
+    grade: float = 0.0
+    is_selected: bool = False
+    is_faint: bool = False
+
+    @property
+    def look(self) -> object:
+        """Equal for figures that are drawn alike."""
+        shape = self.mask.box, hash(self.mask.labels.tobytes())
+        return shape, self.colours, self.grade, self.is_selected, self.is_faint
+
+
+def labelled(
+    figures: Sequence[Figure], window: Window, shape: tuple[int, int]
+) -> NDArray[np.uint16]:
+    """Give each region of each figure a value of its own, in their order."""
+    labels, value = np.zeros(shape, np.uint16), 0
+    for figure in figures:
+        crop = figure.mask.labels
+        values = np.zeros(crop.shape, np.uint16)
+        for label in figure.colours:
+            value = value % _MOST_VALUES + 1
+            values[crop == label] = value
+        stamp(labels, window, values, figure.mask.box)
+    return labels
+
+
+def outlined(
+    figures: Sequence[Figure], labels: NDArray[np.uint16], dot: tuple[float, float] | None = None
+) -> NDArray[np.uint8]:
+    """Return RGBA outlines of what `labelled` has drawn. `dot` is in fractions of the picture."""
+    lines, fills = _palettes(figures, _touching(labels))
+    zoom = math.ceil(_SIDE / max(labels.shape))
+    large = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    near_edge = _near_edge(large, round(_WIDTH * max(large.shape)))
+    packed = np.where(near_edge, lines.take(large), fills.take(large))
+    rgba = packed.view(np.uint8).reshape(*large.shape, 4)
+    if dot:
+        row, column = np.multiply(dot, large.shape).astype(int).tolist()
+        for reach, colour in ((_SIDE // 130, _RIM), (_SIDE // 200, (*SELECTED, 255))):
+            rgba[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = (
+                colour
+            )
+    return rgba
+
+
+def _near_edge(labels: NDArray[np.uint16], width: int) -> NDArray[np.bool_]:
+    near = np.zeros(labels.shape, bool)
+    for values, marked in ((labels, near), (labels.T, near.T)):
+        for shift in range(1, width + 1):
+            differs = values[shift:] != values[:-shift]
+            marked[shift:] |= differs
+            marked[:-shift] |= differs
+    return near
+
+
+def _touching(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
+    """Return each value's neighbours, across a gap of a pixel too."""
+    neighbours = defaultdict(set)
+    for values in (labels, labels.T):
+        for shift in (1, 2):
+            one, other = values[shift:], values[:-shift]
+            meet = (one != other) & (one > 0) & (other > 0)
+            for first, second in set(zip(one[meet].tolist(), other[meet].tolist(), strict=True)):
+                neighbours[first].add(second)
+                neighbours[second].add(first)
+    return neighbours
+
+
+def _palettes(
+    figures: Sequence[Figure], neighbours: Mapping[int, set[int]]
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """Return each value's colour at its edge and inside, as packed RGBA. 0's edge is the rim."""
+    lines, fills = [_RIM], [(0, 0, 0, 0)]
+    for figure in figures:
+        for colour in figure.colours.values():
+            taken = {
+                lines[other][:3] for other in neighbours.get(len(lines), ()) if other < len(lines)
+            }
+            if figure.grade < 0:
+                line = shade = REJECTED
+            else:
+                shades = (_shade(colour, turn) for turn in count())
+                line = shade = next(each for each in shades if each not in taken)
+            if figure.is_selected and len(figure.colours) == 1 and figure.grade >= 0:
+                line = SELECTED
+            lines.append((*line, _FAINT_LINE if figure.is_faint else 255))
+            is_tinted = not (figure.is_faint or figure.is_selected or figure.grade)
+            fills.append((*shade, _ACCEPTED_FILL if figure.grade > 0 else _FOUND_FILL * is_tinted))
+    return (
+        np.array(lines, np.uint8).view(np.uint32)[:, 0],
+        np.array(fills, np.uint8).view(np.uint32)[:, 0],
+    )
+
+
+def _shade(colour: Colour, number: int) -> Colour:
+    if number == 0:
+        return colour
+    hue, lightness, saturation = colorsys.rgb_to_hls(*(part / 255 for part in colour))
+    rounds, place = divmod(number, len(_SHADES))
+    turn, factor = _SHADES[place]
+    rgb = colorsys.hls_to_rgb(hue + turn, min(lightness * factor, 0.88) * 0.9**rounds, saturation)
+    return round(255 * rgb[0]), round(255 * rgb[1]), round(255 * rgb[2])

@@ -1,0 +1,69 @@
+"""The choice that a new folder needs: the best masks, or a quick index."""
+
+from collections.abc import Callable
+
+from qtpy.QtWidgets import QRadioButton, QWidget
+
+from napari_bpt_retrieval import Estimate
+from napari_bpt_retrieval.plugin.model.glance import BEST, QUICK
+from napari_bpt_retrieval.plugin.model.library import Library
+from napari_bpt_retrieval.plugin.views.parts import Paragraph, button, leading, row, stack, tooltip
+
+
+class IndexOffer(QWidget):
+    """It shows only while the library awaits the choice."""
+
+    def __init__(self, library: Library, open_options: Callable[[], object]) -> None:
+        super().__init__()
+        self._library = library
+        self.best, self.quick = QRadioButton(), QRadioButton()
+        self.best.setToolTip(tooltip("The learned method: SAM 2 and DINOv2 outline and describe."))
+        self.quick.setToolTip(tooltip("The default method, which needs no model."))
+        self.best.clicked.connect(lambda *_: library.set_method(BEST))
+        self.quick.clicked.connect(lambda *_: library.set_method(QUICK))
+        self.note = Paragraph()
+        self.start = leading(button("Index the folder", library.build))
+        self.options = button("Options…", open_options, "Channels, detail and more")
+        stack(
+            self,
+            self.best,
+            self.quick,
+            self.note,
+            row(self.start, self.options, stretch=self.start),
+        )
+        library.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        library, glance = self._library, self._library.glance
+        self.setVisible(library.awaits_choice)
+        if not library.awaits_choice or glance is None:
+            return
+        best = glance.estimates[BEST]
+        self.best.setText(f"Best masks: {_cost(best)}")
+        self.quick.setText(f"Quick: {_cost(glance.estimates[QUICK])}")
+        self.best.setEnabled(not best.missing_packages)
+        self.best.setChecked(library.settings.method == BEST)
+        self.quick.setChecked(library.settings.method == QUICK)
+        notes = []
+        if best.missing_packages:
+            packages = " ".join(f'"{each}"' for each in best.missing_packages)
+            notes.append(
+                f"For the best masks, run this and restart napari:\npip install {packages}"
+            )
+        if glance.has_channels and library.settings.channels is None:
+            notes.append(f"All {len(glance.channels)} channels will be indexed; see Options.")
+        self.note.setText("\n".join(notes))
+        self.note.setVisible(bool(notes))
+
+
+def _cost(estimate: Estimate) -> str:
+    seconds = estimate.seconds
+    if seconds < 55:
+        time = f"{max(5, 5 * round(seconds / 5))} s"
+    else:
+        time = f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.0f} h"
+    download = (
+        f", {estimate.download_bytes / 1e6:.0f} MB download" if estimate.download_bytes else ""
+    )
+    return f"about {time}{download}"

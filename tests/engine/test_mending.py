@@ -1,0 +1,147 @@
+"""Mending masks by clicks."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from napari_bpt_retrieval import Collection, IndexSettings, Mark, Mask
+from napari_bpt_retrieval.engine.mending import shapes
+from napari_bpt_retrieval.errors import QueryError
+
+SHAPE, IMAGE = (160, 200), ("field", ())
+BRIGHT, DIM, PAIR = [(30, 30), (30, 90), (130, 170)], (30, 160), [(100, 50), (106, 74)]
+
+
+def disc(centre, radius=14, zoom=1):
+    rows, columns = np.indices(np.multiply(SHAPE, zoom))
+    return np.hypot(rows - zoom * centre[0], columns - zoom * centre[1]) <= zoom * radius
+
+
+def iou(one, other):
+    return np.sum((one > 0) & other) / np.sum((one > 0) | other)
+
+
+def full(mark, zoom=1):
+    return mark.mask.within((0, 0, *np.multiply(SHAPE, zoom)))
+
+
+def searched(zoom=1):
+    """Nuclei, of which one is dim and two touch. Only the example is found."""
+    field = np.random.default_rng(0).normal(500, 25, np.multiply(SHAPE, zoom))
+    field[np.any([disc(each, zoom=zoom) for each in (*BRIGHT, *PAIR)], axis=0)] += 2000
+    field[disc(DIM, zoom=zoom)] += 130
+    image = field.astype(np.uint16)
+    collection = Collection.from_arrays({"field": image}, IndexSettings(smallest_object=10 * zoom))
+    return collection.search(image, disc(BRIGHT[0], zoom=zoom) * np.uint8(3)).rerun(cutoff=0)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return searched()
+
+
+def with_accepted(results, *masks):
+    results = results.refine(marks=[Mark.from_mask(*IMAGE, each * np.uint8(3)) for each in masks])
+    by_mask = [max(results.accepted, key=lambda hit: iou(hit.mask(), each)) for each in masks]
+    return results, *by_mask
+
+
+@pytest.mark.parametrize("zoom", [1, 3])
+def test_a_click_adds_a_dim_object_and_the_other_hits_stay(zoom):
+    results = searched(zoom)
+    mend = results.mender(IMAGE).add(np.multiply((27, 164), zoom))
+    example, added = sorted(results.mended(mend).found(), key=lambda hit: hit.grade)
+    assert example.is_example
+    assert iou(added.mask(), disc(DIM, zoom=zoom)) > 0.85
+    assert set(np.unique(added.crop())) == {0, 3}
+
+
+def test_an_added_object_comes_in_sizes(results):
+    mender = results.mender(IMAGE)
+    mends = [mender.add(DIM, larger=steps) for steps in (-1, 0, 99)]
+    areas = [mend.marks[0].mask.area for mend in mends]
+    assert areas[0] < areas[1] <= areas[2]
+    assert mends[2].larger < 99
+
+
+def test_a_click_on_one_half_of_a_rejected_pair_adds_that_half(results):
+    results = results.refine(marks=[Mark.from_mask(*IMAGE, disc(PAIR[0]) | disc(PAIR[1]), -1)])
+    (mark,) = results.mender(IMAGE).add(PAIR[0]).marks
+    assert iou(full(mark), disc(PAIR[0])) > 0.75
+
+
+@pytest.mark.parametrize("zoom", [1, 3])
+def test_two_clicks_split_a_pair_even_once_it_is_accepted(zoom):
+    halves = [disc(each, zoom=zoom) for each in PAIR]
+    results, pair = with_accepted(searched(zoom), halves[0] | halves[1])
+    mend = results.mender(IMAGE).split(pair, *np.multiply([(96, 47), (104, 78)], zoom))
+    assert [
+        iou(full(mark, zoom), half) > 0.8 for mark, half in zip(mend.marks, halves, strict=True)
+    ] == [True, True]
+    assert {hit.key for hit in results.mended(mend).accepted} == {mark.key for mark in mend.marks}
+
+
+def test_joining_closes_the_crack_between_two_hits(results):
+    whole, columns = disc(BRIGHT[1]), np.indices(SHAPE)[1]
+    results, left, right = with_accepted(results, whole & (columns < 89), whole & (columns > 90))
+    (joined,) = results.mended(results.mender(IMAGE).join(left, right)).accepted
+    assert iou(joined.mask(), whole) > 0.99
+
+
+def test_a_piece_is_removed_and_added(results):
+    both = disc(PAIR[0]) | disc(PAIR[1], 9)
+    results, hit = with_accepted(results, both)
+    (mark,) = results.mender(IMAGE).remove_piece(hit, PAIR[1]).marks
+    assert iou(full(mark), disc(PAIR[0])) > 0.85
+    whole = disc(BRIGHT[1])
+    results, half = with_accepted(results, whole & (np.indices(SHAPE)[1] < 93))
+    (mark,) = results.mender(IMAGE).add_piece(half, (30, 98)).marks
+    assert iou(full(mark), whole) > 0.9
+
+
+def test_no_mend_takes_another_hits_pixels(results):
+    results, hit, neighbour = with_accepted(results, disc(PAIR[0]) & ~disc(PAIR[1]), disc(PAIR[1]))
+    mender, rng, made = results.mender(IMAGE), np.random.default_rng(1), 0
+    inside = np.argwhere(hit.mask())
+    for _ in range(8):
+        near, (one, other) = rng.integers((70, 20), (135, 105)), rng.choice(inside, 2)
+        for operation, given in (
+            (mender.add, [near]),
+            (mender.add_piece, [hit, near]),
+            (mender.remove_piece, [hit, one]),
+            (mender.split, [hit, one, other]),
+        ):
+            with contextlib.suppress(QueryError):
+                cover = sum(full(mark) > 0 for mark in operation(*given).marks)
+                assert (cover + (neighbour.mask() > 0)).max() == 1
+                made += 1
+    assert made > 20
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (159, 199), (0, 199)])
+def test_a_click_in_a_corner_stays_in_the_image(results, corner):
+    (mark,) = results.mender(IMAGE).add(corner).marks
+    assert 0 < mark.mask.area == np.count_nonzero(full(mark)) < np.prod(SHAPE) / 3
+
+
+@pytest.mark.parametrize(
+    ("operation", "told"),
+    [
+        (lambda mender, hit: mender.add((-1, 5)), "outside the image"),
+        (lambda mender, hit: mender.add(BRIGHT[0]), "there already"),
+        (lambda mender, hit: mender.add(DIM, "cat"), "no class 'cat'"),
+        (lambda mender, hit: mender.split(hit, BRIGHT[0], BRIGHT[0]), "inside each"),
+        (lambda mender, hit: mender.join(hit, hit), "two different hits"),
+        (lambda mender, hit: mender.remove_piece(hit, DIM), "outside the hit"),
+    ],
+)
+def test_a_click_that_means_nothing_is_explained(results, operation, told):
+    with pytest.raises(QueryError, match=told):
+        operation(results.mender(IMAGE), results[0])
+
+
+def test_a_ring_keeps_its_hole_and_a_disc_loses_its_specks():
+    ring, speckled = disc(DIM) & ~disc(DIM, 11), disc(DIM) & ~disc(DIM, 2)
+    areas = [shapes.filled(Mask.around(each.view(np.uint8))).area for each in (ring, speckled)]
+    assert areas == [ring.sum(), disc(DIM).sum()]
