@@ -1,8 +1,10 @@
 """How promptly the dock responds, in a real napari window.
 
-    xvfb-run -a -s "-screen 0 1366x768x24" python benchmarks/dock.py IMAGES_DIR [--images 200]
+    xvfb-run -a -s "-screen 0 1366x768x24" python benchmarks/dock.py IMAGES_DIR [--images 1000]
 
-The images are copied to a temporary folder. The last line is JSON, in milliseconds.
+The images are copied to a temporary folder, and the middle of the first is clicked. After each of
+30 verdicts it times the next question in the dock, the same on the canvas, and the new count. The
+last line is JSON, in milliseconds but for `found`.
 """
 
 import argparse
@@ -14,12 +16,17 @@ import time
 from collections.abc import Callable
 from itertools import cycle, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 TICK_MS = 5
-SELECTIONS = 20
-TARGETS = {"open_dock": 1000, "longest_stall": 100, "select_hit_worst": 300}
+ROUNDS, COMPARED = 30, 5  # verdicts in all, and those at either end whose median is given
+TARGETS = {"open_dock": 1000, "longest_stall": 100} | {
+    f"{name}_{end}": target
+    for name, target in (("question", 100), ("count", 1000))
+    for end in ("first", "last")
+}
 
 
 def copy_images(source: Path, folder: Path, count: int) -> None:
@@ -81,43 +88,59 @@ def measure(folder: Path) -> dict[str, float]:
     def idle() -> bool:
         return not session.background.busy
 
+    from napari_bpt_retrieval import IndexSettings
     from napari_bpt_retrieval.plugin.model import archive
 
     archive.user_data_path = lambda *_, **__: folder.parent
     figures["longest_stall_getting_ready"] = max(run_until(idle))
-    session.library.choose(folder)
+    # napari's first layer takes seconds, with or without the dock.
+    viewer.layers.remove(viewer.add_labels(np.zeros((2, 2), np.uint8)))
+    run_until(idle)
+    session.library.choose(folder, IndexSettings())
     gaps = run_until(idle)
     figures |= {"indexing": sum(gaps), "longest_stall": max(gaps)}
 
-    dock.query.new.click()
-    run_until(idle)
     paint = viewer.layers.selection.active
-    dock.workspace.click(paint.data_to_world(np.divide(paint.data.shape, 2)))
+    middle = paint.data_to_world(np.divide(paint.data.shape, 2))
+    figures["click_to_count"] = timed(
+        lambda: dock.workspace.click(middle), lambda: session.tally.is_current
+    )
     run_until(idle)
-    figures["search_to_first_hit"] = timed(dock.search.click, lambda: session.stage.scene)
+    dock.steps.review.click()
     run_until(idle)
-    selections = []
-    for _ in range(SELECTIONS):
-        before = session.stage.scene
-        selections.append(
-            timed(
-                dock.results.accept.click, lambda before=before: session.stage.scene is not before
-            )
-        )
-        run_until(idle)
+    rounds = [timed_verdict(dock, window, accept=number % 2 == 0) for number in range(ROUNDS)]
     if errors := [notice.text for notice in session.notices if notice.is_error]:
         raise SystemExit(errors[0])
+    figures["found"] = len(session.tally.count)
     viewer.close()
-    return figures | {
-        "select_hit": float(np.median(selections)),
-        "select_hit_worst": max(selections),
-    }
+    for name, times in zip(("question", "canvas", "count"), np.transpose(rounds), strict=True):
+        figures[f"{name}_first"] = np.median(times[:COMPARED])
+        figures[f"{name}_last"] = np.median(times[-COMPARED:])
+    return figures
+
+
+def timed_verdict(dock: Any, window: Any, accept: bool) -> list[float]:
+    """Milliseconds until the next question shows in the dock, and on the canvas, and the count."""
+    session, verdicts, times = dock.session, dock.review.verdicts, []
+    review, before, start = session.review, session.previewer.preview, time.perf_counter()
+    (verdicts.accept if accept else verdicts.reject).click()
+    for done, widget in (
+        (lambda: review.selected and session.thumbnails.of(review.selected) is not None, dock),
+        (lambda: session.previewer.preview is not before, window),
+        (lambda: session.tally.is_current, dock),
+    ):
+        if not done():
+            run_until(done)
+        widget.repaint()
+        times.append(1000 * (time.perf_counter() - start))
+    run_until(lambda: not session.background.busy)
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("images_dir", type=Path)
-    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--images", type=int, default=1000)
     arguments = parser.parse_args()
     os.environ["NAPARI_CONFIG"] = ""  # neither read nor change the user's settings
     with tempfile.TemporaryDirectory() as scratch:
@@ -126,7 +149,7 @@ def main() -> None:
         figures = {name: round(value) for name, value in measure(folder).items()}
     for name, value in figures.items():
         target = f"(target: {TARGETS[name]})" if name in TARGETS else ""
-        print(f"{name:28} {value:7} ms  {target}")
+        print(f"{name:28} {value:7}  {target}")
     print(json.dumps(figures))
 
 

@@ -21,8 +21,8 @@ from napari_bpt_retrieval.plugin.model.review import Review, Step
 #: The preview has at most this many pixels a side, so that it swaps quickly: for one hit, and
 #: for all in an image, where the user zooms in to look for missed ones.
 LONGEST_SIDE, LONGEST_WHOLE_SIDE = 900, 2048
-#: A small hit is shown with this many times its own extent, and this many pixels at least.
-CONTEXT, LEAST_CONTEXT = 4, 128
+#: A small hit is shown with at least this many times its own extent, and this many pixels.
+CONTEXT, LEAST_CONTEXT = 2.5, 128
 _KEPT_BACKDROPS = 4
 
 
@@ -168,6 +168,9 @@ def _view(image: IndexedImage, focus: Window | None) -> tuple[Window, tuple[int,
     """The window to show, round `focus` or else whole, and its size on show."""
     if focus is None:
         return (0, 0, *image.shape), fitted_shape(image.shape, LONGEST_WHOLE_SIDE)
-    side, longest = max(LEAST_CONTEXT, CONTEXT * max(size_of(focus))), max(image.shape)
+    # Few sizes, because napari swaps a picture three times as fast if its size stays.
+    side, longest = LEAST_CONTEXT, max(image.shape)
+    while side < CONTEXT * max(size_of(focus)):
+        side *= 2
     window = window_around(focus, image.shape, side if 1.5 * side < longest else longest)
     return window, fitted_shape(size_of(window), LONGEST_SIDE)
