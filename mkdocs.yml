@@ -21,6 +21,8 @@ nav:
   - tutorial.md
   - How to:
       - dock.md
+      - several-regions.md
+      - mending.md
       - images.md
       - microscopy.md
       - intensities.md

@@ -19,6 +19,7 @@ def main() -> None:
     menus = entries(viewer.window.main_menu)
     for place, text in [
         ("File > Open Sample", "Painted query"),
+        ("File > Open Sample", "Trays of coins"),
         ("Layers > Segment", "Region search"),
         ("Plugins", "Region search"),
     ]:

@@ -254,6 +254,18 @@ def test_review_by_image_reaches_images_without_hits(searched):
     assert counts == {name: len(discs) for name, discs in scenes.DISCS.items()}
 
 
+def test_a_checked_image_keeps_its_hits_whatever_the_cutoff_becomes(searched):
+    count_discs(searched)
+    searched.review.go_to(Step.IMAGES, ("b.png", ()))
+    settle(searched)
+    for _ in range(2):  # the second press comes before the next image's hits are there
+        searched.review.accept_image()
+    searched.searcher.set_cutoff(0)
+    settle(searched)
+    assert searched.review.image == ("c.png", ())
+    assert [hit.path.name for hit in searched.tally.count.found] == ["b.png"] * 2
+
+
 def test_all_in_image_shows_what_best_per_image_leaves_out(searched):
     review = searched.review
     count_discs(searched)

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 import tifffile
 from plugin import scenes
+from plugin.coin_counter import CoinCounter, coin_under
 from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, iou, is_disc
-from plugin.user import HAS_XDOTOOL, SCREEN, User
+from plugin.user import HAS_XDOTOOL, SCREEN
 from qtpy.QtCore import QPoint, QRect, Qt
 from qtpy.QtGui import QColor
 from qtpy.QtTest import QTest
@@ -55,7 +56,7 @@ def window(qapp):
 @pytest.fixture
 def user(window, qtbot, request):
     QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
-    user = User(window, real_input=getattr(request, "param", False))
+    user = CoinCounter(window, real_input=getattr(request, "param", False))
     yield user
     window.layers.clear()
     window.window.remove_dock_widget(user.dock)
@@ -81,37 +82,16 @@ def search(user, folder, *points):
     assert not errors(user.session)
 
 
-def coin_under(tray, mask):
-    """The coin that a mask outlines, if any."""
-    lying = coins.coins_on(int(Path(tray).stem.removeprefix("tray-")))
-    return next((c for c in lying if iou(mask, scenes.disc(*c[1:], mask.shape)) >= 0.7), None)
-
-
 @with_real_input
 def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user, tmp_path):
     from pycocotools.coco import COCO
 
     dock, metals = user.dock, list(coins.METALS)
-    user.enter(dock.example.collection.folder, make_coins(tmp_path))
-    user.press(dock.example.offer.quick)
-    user.press(dock.example.offer.start)
-    for coin in coins.coins_on(1)[:3]:
-        user.enter(dock.example.class_name, coin.metal)
-        user.click(user.viewer.layers["tray-1"], coin[1:3])
-        assert user.session.tally.count.by_class[coin.metal] > 5
-        assert len(user.review.in_image) == user.viewer.layers["hit regions"].data.max() > 1
+    user.show_examples(make_coins(tmp_path))
+    assert min(user.session.tally.count.by_class[metal] for metal in metals) > 5
+    assert len(user.review.in_image) == user.viewer.layers["hit regions"].data.max() > 3
     user.press(dock.example.go_on)
-    verdicts = 15
-    for _ in range(verdicts):
-        hit = user.review.selected
-        coin = coin_under(hit.path, hit.mask())
-        user.key(
-            "r"
-            if coin is None
-            else "a"
-            if coin.metal == hit.class_name
-            else str(metals.index(coin.metal) + 1)
-        )
+    user.answer(verdicts := 15)
     assert len(user.session.marks) == verdicts
     user.press(dock.steps.result)
     user.press(dock.result.export)

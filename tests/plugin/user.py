@@ -30,6 +30,7 @@ class User:
     def open_dock(self):
         self.dock = open_dock(self.viewer)
         self.session, self.review = self.dock.session, self.dock.session.review
+        QTest.qWait(20)
 
     def wait(self, until=lambda: True):
         deadline = time.monotonic() + 500

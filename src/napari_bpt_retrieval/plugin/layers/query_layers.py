@@ -177,10 +177,12 @@ class QueryLayers:
             self._put_away(self.painted.pop(draft))
         self._draw_outlines()
 
-    def _on_restyled(self, restyled: ObjectClass) -> None:
+    def _on_restyled(self, restyled: ObjectClass, old_name: str) -> None:
         for painted in self.painted.values():
             if painted.object_class is restyled and painted.is_ours and not painted.is_sketch:
                 painted.labels.colormap = query_colormap(restyled.colour)
+                if restyled.name != old_name:
+                    painted.labels.name = f"{restyled.name} on {painted.image.name}"
 
     def _show(self) -> None:
         if self.active and self.active.labels.selected_label not in (0, self._query.label):

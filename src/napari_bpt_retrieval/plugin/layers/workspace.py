@@ -50,6 +50,7 @@ class Workspace:
             "Shift+A": lambda: review.mark_and_advance(LIKELY),
             "Shift+R": lambda: review.mark_and_advance(-LIKELY),
             **{str(place + 1): partial(session.give_class, place) for place in range(CLASS_KEYS)},
+            "Y": review.accept_image,
             "U": review.undo,
             "J": lambda: review.step_hit(1),
             "K": lambda: review.step_hit(-1),

@@ -22,7 +22,7 @@ SELECTED: Colour = (255, 255, 255)
 _SIDE = 640
 _WIDTH = 1 / 320  # of that side
 _RIM = (0, 0, 0, 190)
-_FOUND_FILL, _ACCEPTED_FILL, _FAINT_LINE = 25, 90, 150  # opacities, of 255
+_ACCEPTED_FILL, _FAINT_LINE = 50, 150  # opacities, of 255
 _MOST_VALUES = 2**16 - 2
 #: Variants of a colour for objects that touch: a turn of the hue, and a factor on the lightness.
 _SHADES = ((0.0, 1.0), (0.07, 0.75), (-0.06, 1.3), (0.07, 1.3), (-0.06, 0.6), (0.0, 0.5))
@@ -120,8 +120,7 @@ def _palettes(
             if figure.is_selected and len(figure.colours) == 1 and figure.grade >= 0:
                 line = SELECTED
             lines.append((*line, _FAINT_LINE if figure.is_faint else 255))
-            is_tinted = not (figure.is_faint or figure.is_selected or figure.grade)
-            fills.append((*shade, _ACCEPTED_FILL if figure.grade > 0 else _FOUND_FILL * is_tinted))
+            fills.append((*shade, _ACCEPTED_FILL * (figure.grade > 0)))
     return (
         np.array(lines, np.uint8).view(np.uint32)[:, 0],
         np.array(fills, np.uint8).view(np.uint32)[:, 0],

@@ -62,6 +62,7 @@ class Review:
         self.shows_example = False
         self._searcher, self._tally = searcher, tally
         self._lister, self._finder = background.worker(on_error), background.worker(on_error)
+        self._listed_image: ImageKey | None = None
         self._image_numbers: dict[ImageKey, int] = {}
         self._example: Opened | None = None
         self._question: Hit | None = None
@@ -182,6 +183,12 @@ class Review:
             self.set_grade(grade, class_name)
             self._advance()
 
+    def accept_image(self) -> None:
+        """Accept all that is found in the image, so that later learning keeps it, and go on."""
+        if self.step is Step.IMAGES and self._listed_image == self.image:
+            self.marks.change(hit.mark() for hit in self.in_image if not self.marks.settle(hit))
+            self.step_image(1)
+
     def undo(self) -> None:
         """Take back the last verdict or mend, and return to its hit."""
         touched = self.marks.undo()
@@ -238,7 +245,7 @@ class Review:
         self.selected, self.image = hit, image
         if elsewhere:
             self._lister.cancel()
-            self.in_image = ()
+            self.in_image, self._listed_image = (), None
             self._list_image()
         self.changed.emit()
         self.moved.emit(frame)
@@ -330,7 +337,7 @@ class Review:
         self._lister.start(work, self._listed)
 
     def _listed(self, hits: Sequence[Hit]) -> None:
-        self.in_image, hit = hits, self.selected
+        self.in_image, self._listed_image, hit = hits, self.image, self.selected
         if hit and self.step is Step.IMAGES:  # learning may have changed its outline
             same = (each for each in hits if each.drawn.iou(hit.drawn) > 0.5)
             hit = next(same, None)

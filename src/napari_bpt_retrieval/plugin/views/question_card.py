@@ -29,9 +29,7 @@ class QuestionCard(QWidget):
             if review.questions.busy or self._session.searcher.busy:
                 return ["Choosing questions…"]
             return ["There is nothing more to ask.", "Check By image, or go on to Result."]
-        others = ["If it is another class, press that one's number."] * (
-            len(self._session.classes) > 1
-        )
+        others = ["For another class, press its number."] * (len(self._session.classes) > 1)
         return [
             f"Is this one “{marks.class_of(hit)}”?",
             f"{hit.probability:.0%} likely, in {image_title(hit)}",
@@ -44,7 +42,7 @@ class QuestionCard(QWidget):
         painter.fillRect(area, QColor(*HIGHLIGHT, 28))
         if hit := review.selected:
             side = min(area.height(), LONGEST_SIDE)
-            picture = QRect(0, (area.height() - side) // 2, side, side)
+            picture = QRect(0, 0, side, side)
             paint_thumbnail(painter, picture, self._session.thumbnails.of(hit))
             if review.grade:
                 paint_verdict(painter, picture, review.grade)
@@ -55,7 +53,7 @@ class QuestionCard(QWidget):
             font.setBold(number == 0)
             painter.setFont(font)
             line = painter.fontMetrics().elidedText(
-                line, Qt.TextElideMode.ElideMiddle, int(1.7 * area.width())
+                line, Qt.TextElideMode.ElideMiddle, 2 * area.width()
             )
             area.setTop(painter.drawText(area, Qt.TextFlag.TextWordWrap, line).bottom() + 5)
 

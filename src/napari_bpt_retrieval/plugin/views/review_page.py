@@ -41,6 +41,9 @@ class ReviewPage(QWidget):
         self.card = QuestionCard(session)
         self.grid = HitGrid(session, Step.IMAGES)
         self.image = Line()
+        self.accept_all = button(
+            "All right (Y)", keys["Y"], "Accept every hit in this image, and go to the next."
+        )
         self.previous_image = button("◀", keys["Shift+K"], "The image before (Shift+K)")
         self.next_image = button("▶", keys["Shift+J"], "The next image (Shift+J)")
         self.verdicts = VerdictBar(workspace)
@@ -69,7 +72,13 @@ class ReviewPage(QWidget):
         self._views, images = QStackedWidget(), QWidget()
         stack(
             images,
-            row(self.image, self.previous_image, self.next_image, stretch=self.image),
+            row(
+                self.image,
+                self.accept_all,
+                self.previous_image,
+                self.next_image,
+                stretch=self.image,
+            ),
             self.grid,
         )
         self._views.addWidget(self.card)
@@ -106,7 +115,7 @@ class ReviewPage(QWidget):
         self.tool_hint.setText(chosen.value)
         if by_image and review.image:
             place = f"{(review.image_number or 0) + 1:,} of {len(review.images):,}"
-            self.image.say(f"{place}: {counted(len(review.rows), 'hit')} in {review.image[0]}")
+            self.image.say(f"{place}: {counted(len(review.rows), 'hit')}, {review.image[0]}")
 
     def _refresh_count(self) -> None:
         session, count = self._session, self._session.tally.count
