@@ -1,4 +1,4 @@
-"""The judge's tasks, for benchmarks that ask their queries in other ways."""
+"""The ranking tasks of quality.py, for benchmarks that ask their queries in other ways."""
 
 import argparse
 import contextlib
@@ -58,12 +58,14 @@ class Task:
 
 
 @contextlib.contextmanager
-def arguments(description: str) -> Iterator[argparse.Namespace]:
-    """Parse DATA, --method and --cache; the cache is a temporary folder unless it is named."""
+def arguments(description: str, *flags: str) -> Iterator[argparse.Namespace]:
+    """Parse DATA, --method, --cache and `flags`; the cache is temporary unless it is named."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder that holds tasks/ and the data sets")
     parser.add_argument("--method", default="default")
     parser.add_argument("--cache", type=Path, help="keep the indexes here")
+    for flag in flags:
+        parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         args.cache = args.cache or Path(scratch)

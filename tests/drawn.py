@@ -6,7 +6,7 @@ from scipy import ndimage
 from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
 from napari_bpt_retrieval.engine.recipes import builtin_recipe
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
-from napari_bpt_retrieval.engine.tree import Pixels, grow_scene, painted_scene
+from napari_bpt_retrieval.engine.tree import Forest, Pixels, grow_scene, painted_scene
 
 SHAPE = (120, 160)
 GROUND, RED, BLUE, YELLOW = (90, 120, 90), (210, 40, 40), (40, 70, 210), (235, 215, 60)
@@ -56,8 +56,8 @@ def exemplar_of(mask, method="default"):
     method = builtin_recipe(method)
     scene = grow_scene(pixels_of(0.2 + 0.5 * mask), method.tree, 10)
     scene = painted_scene(scene, mask.astype(np.int32), 1)
-    table = RegionTable(JoinedArrays([method.describe(scene)]))
-    return Exemplar.of_node(table, table.n_nodes - 1)
+    table = RegionTable(JoinedArrays([method.describe(Forest(scene))]))
+    return Exemplar(table, table.n_nodes - 1)
 
 
 def distance(descriptor, one, other, matching=GREY_MATCHING):

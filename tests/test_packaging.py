@@ -59,7 +59,9 @@ def test_the_source_imports_just_what_is_declared():
     distributions = {"PIL": "pillow", "skimage": "scikit-image"}
     requirements = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
-    assert {distributions.get(package, package) for package in packages} == declared
+    assert {
+        distributions.get(package, package.replace("_", "-")) for package in packages
+    } == declared
 
 
 def test_the_base_set_leaves_the_qt_binding_to_the_user():

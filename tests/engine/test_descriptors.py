@@ -11,7 +11,6 @@ from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
 from napari_bpt_retrieval.engine.descriptors.leaf_colour import LeafColour, bin_similarity
 from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
 from napari_bpt_retrieval.engine.descriptors.position import Position
-from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.shape import Shape
 from napari_bpt_retrieval.engine.descriptors.size import LogSize, PrincipalSize
 from napari_bpt_retrieval.engine.descriptors.texture import Texture
@@ -20,9 +19,11 @@ from napari_bpt_retrieval.engine.methods import CLASSIC, DEFAULT
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, LinearTerm, WeightedL2
 from napari_bpt_retrieval.engine.scanner.lanes import LANES
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
-from napari_bpt_retrieval.engine.tree import grow_scene
+from napari_bpt_retrieval.engine.search.masking.ridge import fit_ridge
+from napari_bpt_retrieval.engine.tree import Forest, grow_scene
 
-THREE = Matching((False,) * 3, (1.0,) * 3)
+WIDTHS = {"colour": 18, "texture": 40, "surroundings": 18, "shape": 8, "size": 2}
+THREE = Matching((False,) * 3, (1.0,) * 3, widths=WIDTHS)
 EVERY = [(method, each) for method in (CLASSIC, DEFAULT) for each in method.descriptors]
 
 
@@ -34,7 +35,9 @@ def scenes(method):
 @pytest.fixture(scope="module")
 def tables():
     return {
-        method.name: RegionTable(JoinedArrays([method.describe(each) for each in scenes(method)]))
+        method.name: RegionTable(
+            JoinedArrays([method.describe(Forest(each)) for each in scenes(method)])
+        )
         for method in (CLASSIC, DEFAULT)
     }
 
@@ -45,11 +48,13 @@ def test_bounds_lie_under_distances_and_a_node_is_at_0_from_itself(tables, metho
     nodes = np.arange(table.n_nodes)
     matching = replace(THREE, statistics={descriptor.name: descriptor.statistics(table, nodes)})
     for node in (5, 150, table.n_nodes - 9):
-        probe = descriptor.probe(Exemplar.of_node(table, node), (), matching)
+        probe = descriptor.probe(Exemplar(table, node), (), matching)
         distances = descriptor.distances(probe, table, nodes)
         assert distances.min() >= 0
         assert distances.max() > 0.05
         assert np.array_equal(descriptor.distances(probe, table, nodes[::-97]), distances[::-97])
+        some = [Exemplar(table, each) for each in nodes[::-97]]
+        assert descriptor.distances_to(probe, some) == pytest.approx(distances[::-97], abs=0.02)
         bounds = np.zeros(len(nodes), np.float32)
         descriptor.add_bounds(probe, table, np.arange(3), 2.0, bounds)
         assert (bounds <= 2 * distances * (1 + 1e-5) + 1e-6).all()
@@ -90,10 +95,10 @@ def test_distinctness_is_the_linear_discriminant_of_the_parts_in_use(tables):
     nodes = np.arange(table.n_nodes)
     statistics = {distinctness.name: distinctness.statistics(table, nodes)}
     matching = replace(THREE, weights={"texture": 0}, statistics=statistics)
-    probe = distinctness.probe(Exemplar.of_node(table, 150), (), matching)
+    probe = distinctness.probe(Exemplar(table, 150), (), matching)
     rows = table.features("colour", nodes)
     covariance, apart = np.cov(rows.T, bias=True), rows[150] - rows.mean(axis=0)
-    direction = np.linalg.solve(covariance + 0.05 * covariance.trace() / 18 * np.eye(18), apart)
+    direction = np.linalg.solve(covariance + 0.1 * covariance.trace() / 18 * np.eye(18), apart)
     shortfall = (rows[150] - rows) @ direction / np.sqrt(direction @ apart)  # in σ
     found = distinctness.distances(probe, table, nodes)
     assert found == pytest.approx(np.maximum(shortfall, 0) / 6, abs=1e-4)
@@ -114,7 +119,7 @@ def test_leaf_colour_is_the_quadratic_form_over_all_4096_bins(tables):
     colours = 16 * np.array(list(itertools.product(range(16), repeat=3)))[used]
     similarity = np.exp(-np.linalg.norm(colours[:, None] - colours, axis=2) / 20)
     wanted = np.einsum("ni,ij,nj->n", differences[:, used], similarity, differences[:, used])
-    probe = LeafColour(1).probe(Exemplar.of_node(table, 170), (), THREE)
+    probe = LeafColour(1).probe(Exemplar(table, 170), (), THREE)
     found = LeafColour(1).distances(probe, table, np.arange(len(wanted)))
     assert found == pytest.approx(wanted, abs=1e-6)
 
@@ -159,11 +164,9 @@ def test_ridge_scores_the_object_1_and_the_background_0():
 
 @pytest.mark.parametrize("name", ["node.span", "leaf.edges", "colour"])
 def test_arrays_at_odds_are_refused_before_a_kernel_reads_past_them(name):
-    arrays = DEFAULT.describe(grow_scene(pixels_of(mottled(0)), DEFAULT.tree, 10))
+    arrays = DEFAULT.describe(Forest(grow_scene(pixels_of(mottled(0)), DEFAULT.tree, 10)))
     colour = DEFAULT.descriptors[0]
-    probe = colour.probe(
-        Exemplar.of_node(RegionTable(JoinedArrays([arrays])), 0), (), GREY_MATCHING
-    )
+    probe = colour.probe(Exemplar(RegionTable(JoinedArrays([arrays])), 0), (), GREY_MATCHING)
     spoilt = arrays[name][:-1] if "colour" in name else arrays[name] + np.uint16(9000)
     table = RegionTable(JoinedArrays([arrays | {name: spoilt}]))
     with pytest.raises(DamagedIndexError, match="Rebuild"):

@@ -6,7 +6,6 @@ from drawn import RED, box, disc, iou, labelled, picture
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.search.scoring.classic import inverse_square_weights
-from napari_bpt_retrieval.engine.search.scoring.feedback import suggest_cutoff
 
 SPOT = disc((60, 80), 16)
 QUERY = picture((SPOT, RED), seed=99), labelled(SPOT)
@@ -40,13 +39,15 @@ def test_equation_6_13():
 
 
 @pytest.mark.parametrize(
-    ("wanted", "other", "raised"), [("disc", "bar", "shape"), ("bar", "disc", "colour")]
+    ("wanted", "other", "raised", "lowered"),
+    [("disc", "bar", "shape", "colour"), ("bar", "disc", "colour", "shape")],
 )
-def test_marks_turn_the_search_towards_what_is_wanted(results, wanted, other, raised):
+def test_marks_turn_the_search_towards_what_is_wanted(results, wanted, other, raised, lowered):
     refined = results.refine(of_kind(results, wanted)[:2], of_kind(results, other)[:2])
     assert of_kind(refined[2:3], wanted)  # the best of those not marked
     assert refined[2].mask()[55, 75]
-    assert weights(refined)[raised] > weights(results)[raised]
+    before, after = weights(results), weights(refined)
+    assert after[raised] / after[lowered] > before[raised] / before[lowered]
     within = refined.rerun(top=None, cutoff=refined.suggested_cutoff)
     assert refined.suggested_cutoff > max(hit.distance for hit in refined.accepted)
     assert not of_kind(within, other)
@@ -86,13 +87,6 @@ def test_a_mask_of_the_users_own_comes_back_exactly(results):
 def test_a_hit_cannot_have_two_verdicts(results):
     with pytest.raises(QueryError, match="both"):
         results.refine([results[0]], [results[0]])
-
-
-def test_the_cutoff_parts_accepted_from_rejected():
-    assert suggest_cutoff([0.1, 0.2, 0.4, 0.6], [1, 1, -1, -1]) == pytest.approx(0.3)
-    assert suggest_cutoff([0.1, 0.2], [1, 1]) > 0.2
-    assert suggest_cutoff([0.1, 0.2], [-1, -1]) < 0.1
-    assert suggest_cutoff([], []) is None
 
 
 def test_classic_weights_follow_equation_6_13_but_for_locked_ones(classic):

@@ -11,19 +11,31 @@ from napari_bpt_retrieval.engine.scanner.layout import MISSING, Layout, match_la
 SHAPE = np.array([80.0, 120.0])
 
 
-def random_case(seed, n_regions, n_leaves=4):
-    """Return a layout, and a table with every node of a random tree for every region."""
-    rng = np.random.default_rng(seed)
-    spans = [(leaf, leaf + 1) for leaf in range(n_leaves)]
+def random_spans(rng, first, n_leaves):
+    spans = [(leaf, leaf + 1) for leaf in range(first, first + n_leaves)]
     tops = list(spans)
     while len(tops) > 1:
         at = rng.integers(len(tops) - 1)
         tops[at : at + 2] = [(tops[at][0], tops[at + 1][1])]
         spans.append(tops[at])
+    return spans
+
+
+def random_case(seed, n_regions, n_leaves=4):
+    """Return a layout, and a table with every node of one or two random trees for every region."""
+    rng = np.random.default_rng(seed)
+    if seed % 4 < 2:
+        spans = random_spans(rng, 0, n_leaves)
+        cores = [(start, stop - 1) for start, stop in spans]
+    else:
+        split = n_leaves // 2
+        spans = random_spans(rng, 0, split) + random_spans(rng, split, n_leaves - split)
+        others = [(split, n_leaves) if start < split else (0, split) for start, _ in spans]
+        cores = [sorted(rng.integers(*other, 2)) for other in others]
     places = rng.uniform((0, 0, 3), (80, 120, 12), (len(spans), 3))
     structure, position = rng.choice([0, 0.1, 0.5, 1]), rng.random()
     rows = [
-        ((1 - structure) * rng.random(), *places[node], *span, region)
+        ((1 - structure) * rng.random(), *places[node], *span, region, *cores[node])
         for region in range(n_regions)
         for node, span in enumerate(spans)
     ]
@@ -36,7 +48,11 @@ def random_case(seed, n_regions, n_leaves=4):
 
 
 def meet(table, one, other):
-    return table[one, 4] < table[other, 5] and table[other, 4] < table[one, 5]
+    def leaves(row):
+        return set(range(int(table[row, 4]), int(table[row, 5])))
+
+    holds = set(table[one, 7:]) <= leaves(other) or set(table[other, 7:]) <= leaves(one)
+    return holds or bool(leaves(one) & leaves(other))
 
 
 def overall(layout, table, row, reference, pose):

@@ -2,15 +2,16 @@ import sys
 
 import numpy as np
 import pytest
-from drawn import iou
+from drawn import BLUE, YELLOW, disc, iou, labelled, picture
 from skimage import data
 from skimage.transform import rescale
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
-from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching, patch_codes
+from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.errors import MissingExtraError
 from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.models import Dinov2
+from napari_bpt_retrieval.engine.models import Dinov2, Sam
+from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.search import Catalogue
 
 LEARNED = IndexSettings(method="learned")
@@ -33,7 +34,7 @@ def test_four_bits_keep_the_angles_between_patches():
     features = np.random.default_rng(0).normal(size=(50, 384)).astype(np.float32)
     features[:, 7] += 9  # a network's features have a few large ones
     features /= np.linalg.norm(features, axis=1, keepdims=True)
-    stored = patch_codes.decode(patch_codes.encode(features))
+    stored = embeddings.decode(embeddings.encode(features))
     assert abs(stored @ stored.T - features @ features.T).mean() < 0.01
 
 
@@ -58,27 +59,61 @@ def test_an_indexed_picture_is_searched_the_same_without_the_network(photos, mon
             (hit.key, hit.distance) for hit in photos.search(image, cup, within=[("chelsea", ())])
         ]
     monkeypatch.delattr(Dinov2, "patch_features")
+    monkeypatch.delattr(Sam, "embed")
     assert [
         (hit.key, hit.distance) for hit in photos.search(image, cup, within=[("chelsea", ())])
     ] == wanted
 
 
-def test_the_kernel_matches_numpy_and_the_features_are_stored_compactly(photos):
-    table, descriptor = Catalogue(photos.index).tables[0], photos.method.descriptors[-1]
-    arrays = [table.of_item(f"learned.{name}", 0) for name in ("codes", "links", "length")]
-    assert sum(array.nbytes for array in arrays) < 200_000
-    areas, nodes = table.leaf_areas(0), np.arange(table.node_starts[1])
-    probe = descriptor.probe(Exemplar.of_node(table, nodes[-20]), (), Matching((False,), (1.0,)))
-    features = patch_codes.leaf_features(patch_codes.codes_of(table, 0), arrays[1], len(areas))
-    evidence = features @ probe.discriminant + probe.offset
-    assert descriptor.leaf_evidence(probe, table, 0) == pytest.approx(evidence, abs=0.01)
-    means = np.array([areas[a:b] @ features[a:b] for a, b in table.item_spans(0)])
-    cosines = means @ probe.mean / np.linalg.norm(means, axis=1)
-    belief = areas * np.clip(2.5 * evidence / np.clip(evidence.max(), 0.3, 1) - 1, 0, 1)
-    covered = table.node_totals(0, belief)
-    overlap = covered / (table.node_totals(0, areas) + belief.sum() - covered)
-    wanted = np.sqrt(np.maximum(1 - cosines, 0)) + 0.35 * (1 - overlap)
-    assert descriptor.distances(probe, table, nodes) == pytest.approx(wanted, abs=0.02)
+def test_the_kernel_matches_numpy(photos):
+    table, rng = Catalogue(photos.index).tables[0], np.random.default_rng(0)
+    nodes, vectors = (
+        np.arange(table.node_starts[1]),
+        embeddings.decode(embeddings.leaf_codes(table, 0)),
+    )
+    areas = table.leaf_areas(0)
+    inside = np.array([np.average(vectors[a:b], 0, areas[a:b]) for a, b in table.item_spans(0)])
+    contrast = inside - vectors[table.of_item(embeddings.RINGS, 0)].mean(axis=1)
+    for name, rows in (embeddings.INSIDE, inside), (embeddings.CONTRAST, contrast):
+        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 0.02)
+        direction = rng.normal(size=384) / 20
+        assert embeddings.features(table, nodes)[name] == pytest.approx(rows, abs=1e-3)
+        found = embeddings.dots(table, np.array([0]), {name: direction})
+        assert found[nodes] == pytest.approx(rows @ direction, abs=0.01)
+
+
+def test_a_ring_lies_just_outside_its_node(photos):
+    table = Catalogue(photos.index).tables[0]
+    ends, n_leaves = table.leaf_graph(0).ends, table.tree_starts(0)[1]
+    for (start, stop), ring in zip(
+        table.item_spans(0), table.of_item(embeddings.RINGS, 0), strict=True
+    ):
+        if start < n_leaves and stop - start < n_leaves:
+            inside = (start <= ends) & (ends < stop)
+            assert set(ring) <= set(ends[~inside & inside[:, ::-1]])
+
+
+def test_a_cell_gives_its_nucleus_and_the_rest_as_nodes_and_hits_share_no_pixel(photos):
+    cell, nucleus = disc((60, 80), 40), disc((60, 88), 16)
+    images = {str(n): picture((cell, YELLOW), (nucleus, BLUE), seed=n) for n in range(2)}
+    collection = Collection.from_arrays(images, LEARNED)
+    view = collection.query_image(images["0"]).view((0, 0, 1, 1))
+    of_masks = view.table.spans[:, 0] >= view.table.tree_starts(0)[1]
+    for wanted in cell, nucleus, cell & ~nucleus:
+        assert view.table.node_overlaps(0, view.cover(wanted))[of_masks].max() > 0.9
+    results = collection.search(images["0"], labelled(nucleus, cell & ~nucleus), top=30)
+    assert iou(results[1].mask() == 2, cell & ~nucleus) > 0.9
+    assert np.sum([hit.mask() > 0 for hit in results if hit.path.name == "1"], axis=0).max() == 1
+
+
+def test_a_locked_network_has_no_say_in_what_marks_teach(photos):
+    cup = np.zeros((200, 300), np.uint8)
+    cup[20:140, 90:200] = 1
+    results = photos.search(halved(data.coffee()), cup, settings=SearchSettings(locked={"learned"}))
+    results = results.refine(results[1:3], results[3:6])
+    (terms,) = results._search.classes["object"].scorer.regions[0].examples
+    assert not any(isinstance(term.descriptor, Learned) for term in terms)
+    assert "marks" in results[-1].regions[0].terms
 
 
 def test_without_the_extra_one_message_says_what_to_do(monkeypatch):

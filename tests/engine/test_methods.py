@@ -57,5 +57,5 @@ def test_a_feedback_rule_of_ones_own_is_used():
         def reweight(self, model, training, new_share):
             return replace(model.settings, weights={"shape": 99})
 
-    results = search(replace(DEFAULT, learner=ShapeAlone()))
+    results = search(replace(DEFAULT, learner=ShapeAlone(DEFAULT.learner.prior)))
     assert results.refine([results[0]]).settings.weights == {"shape": 99}

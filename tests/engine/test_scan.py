@@ -23,8 +23,10 @@ IMAGES = {
 SPOTS = [((16, 16), 9), ((44, 22), 12), ((20, 56), 11), ((48, 60), 8)]
 
 
-@pytest.fixture(scope="module", params=["classic", "default"])
+@pytest.fixture(scope="module", params=["classic", "default", "learned"])
 def collection(request):
+    if request.param == "learned":
+        pytest.importorskip("torch")
     return Collection.from_arrays(IMAGES, IndexSettings(method=request.param))
 
 
@@ -61,9 +63,12 @@ def unpruned_costs(search, per_image):
         for item in range(table.n_items):
             nodes = table.node_starts[item] + np.flatnonzero(table.of_item("node.kind", item))
             fixed = np.hstack([table.per_node("node.geometry")[nodes], table.spans[nodes]])
+            cores = table.per_node("node.core")[nodes]
             rows = np.vstack(
                 [
-                    np.column_stack([region.costs(table, nodes), fixed, np.full(len(nodes), place)])
+                    np.column_stack(
+                        [region.costs(table, nodes), fixed, np.full(len(nodes), place), cores]
+                    )
                     for place, region in enumerate(search.scorer.regions)
                 ]
             )

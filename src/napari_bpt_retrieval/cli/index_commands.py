@@ -44,6 +44,7 @@ def index(
     per_image_scaling: Annotated[bool | None, _option("per_image_scaling")] = None,
     segmentations: Annotated[Path | None, _option("segmentations", metavar="DIR")] = None,
     model: Annotated[str | None, _option("model", metavar="NAME")] = None,
+    mask_model: Annotated[str | None, _option("mask_model", metavar="NAME")] = None,
     grouping: Annotated[str | None, _option("grouping", metavar="PATTERN")] = None,
     defaults: Annotated[
         bool, typer.Option("--defaults", help="Start from the defaults, not the index's settings.")
@@ -70,13 +71,14 @@ def index(
         per_image_scaling=per_image_scaling,
         segmentations=segmentations and _segmentation_folder(segmentations),
         model=model,
+        mask_model=mask_model,
         grouping=grouping,
     )
     settings = None
     if changes or defaults:
         settings = IndexSettings() if defaults else _stored(folder, index_dir, rebuild)
         if method not in (None, settings.method):  # whose model this is not
-            settings = replace(settings, model=None)
+            settings = replace(settings, model=None, mask_model=None)
         settings = replace(settings, **changes)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(cluster_executor(scheduler)) if scheduler else None

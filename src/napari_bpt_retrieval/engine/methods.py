@@ -1,20 +1,29 @@
 """The built-in methods: each is a recipe for the index, and the stages of a search."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from napari_bpt_retrieval.engine import recipes
+from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.search.masking.segmenters import LeafGraphSegmenter, NodeSegmenter
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.query.reader import Reader, RoughPaintReader
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.classic import ClassicLearner
-from napari_bpt_retrieval.engine.search.scoring.feedback import FeedbackLearner
+from napari_bpt_retrieval.engine.search.scoring.feedback import ClassifierLearner
 from napari_bpt_retrieval.engine.search.selection import OverlapRule
+
+
+def fitted_learner(numbers: Mapping[str, Any]) -> ClassifierLearner:
+    return ClassifierLearner(Calibration(**numbers["calibration"]), numbers["leniency"])
+
 
 CLASSIC = Method(
     **vars(recipes.CLASSIC),
     reader=Reader(),
-    learner=ClassicLearner(),
+    learner=ClassicLearner(Calibration(**FITTED["classic"]["calibration"])),
     segmenter=NodeSegmenter(),
     # The papers let hits overlap (6.6.7), and a rejection removes only that very hit.
     overlap=OverlapRule(exclusive=False, near_copy=0.97),
@@ -24,7 +33,7 @@ CLASSIC = Method(
 DEFAULT = Method(
     **vars(recipes.DEFAULT),
     reader=RoughPaintReader(),
-    learner=FeedbackLearner(),
+    learner=fitted_learner(FITTED["default"]),
     segmenter=LeafGraphSegmenter(),
     overlap=OverlapRule(),
     missing_cost=0.68,
@@ -36,5 +45,7 @@ def get_method(settings: IndexSettings) -> Method:
     """Return the built-in method that index settings name."""
     recipe = settings.recipe()
     if recipe.name == "learned":
-        return replace(DEFAULT, **vars(recipe), missing_cost=0.72)
+        return replace(
+            DEFAULT, **vars(recipe), learner=fitted_learner(FITTED["learned"]), missing_cost=0.72
+        )
     return CLASSIC if recipe.name == "classic" else DEFAULT

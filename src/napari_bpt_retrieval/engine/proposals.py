@@ -15,7 +15,7 @@ _WINDOWS = (6, 10, 16, 24, 64)
 _ROOM = 2.5  # widths of the node
 _NODES_PER_TOKEN = 0.3
 _GRIDS = ((3, 12), (7, 64))  # tokens between points, and their window
-_LEAST_QUALITY = 0.2
+_LEAST_QUALITY = 0.1
 _NEAR_COPY = 0.8  # IoU
 _SPECK = 0.1  # of a mask's area: smaller pieces and holes are noise
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_bpt_retrieval.engine import tree
+from napari_bpt_retrieval.engine import networks, proposals, tree
 from napari_bpt_retrieval.engine.arrays import Arrays, Ints
-from napari_bpt_retrieval.engine.descriptors import Descriptor, patch_codes, structure
+from napari_bpt_retrieval.engine.descriptors import Descriptor, cues, structure
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
 from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
@@ -24,11 +24,15 @@ from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Picture, Space, Window, to_display
+from napari_bpt_retrieval.engine.fitted import FITTED
+from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Picture, Space, Window
+from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.images.tiles import overlaps_below
-from napari_bpt_retrieval.engine.models import Dinov2
-from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.tree import WARD, Criterion, Pixels, Scene, TreeRecipe, grow_scene
+from napari_bpt_retrieval.engine.models import Dinov2, Network, Sam
+from napari_bpt_retrieval.engine.networks import Networks
+from napari_bpt_retrieval.engine.scanner import embeddings
+from napari_bpt_retrieval.engine.scanner.table import in_strips
+from napari_bpt_retrieval.engine.tree import WARD, Criterion, Forest, Pixels, TreeRecipe, grow_scene
 
 METHOD_NAMES = ("default", "learned", "classic")
 
@@ -56,12 +60,16 @@ class Recipe:
     colour_model: str
     tree: TreeRecipe
     descriptors: tuple[Descriptor[Any], ...]
-    network: Dinov2 | None = None
+    networks: Networks | None = None
+
+    @property
+    def mask_network(self) -> Sam | None:
+        return self.networks.masks if self.networks else None
 
     def load_networks(self) -> None:
-        """Load any model now, so that a missing one stops a build before it starts."""
-        if self.network:
-            self.network.load()
+        """Load any models now, so that a missing one stops a build before it starts."""
+        for network in self._each_network():
+            network.load()
 
     def analyse(
         self,
@@ -69,13 +77,10 @@ class Recipe:
         space: Space,
         place: Place,
         objects: Ints | None = None,
-        stored: RegionTable | None = None,
-    ) -> Scene:
-        """Grow the tree of a picture at working resolution.
-
-        `objects` is a segmentation of it. `stored` holds the same picture as an index has it,
-        which spares the network.
-        """
+        *,
+        with_networks: bool = True,
+    ) -> Forest:
+        """Grow the trees of a picture at working resolution. `objects` is a segmentation of it."""
         pixels = Pixels(
             space.features(picture),
             space.signed,
@@ -85,45 +90,44 @@ class Recipe:
             overlaps_below=overlaps_below(place.image_shape, place.smallest, place.level),
             pixel_scale=space.pixel_scale(place.pixel_size),
         )
-        if self.network and stored:
-            codes = patch_codes.codes_of(stored, 0)
-            rows, columns = _patch_grid(picture.shape, 2 * codes.shape[1])
-            pixels = replace(pixels, patch_codes=codes[: rows * columns].reshape(rows, columns, -1))
-        elif self.network:
-            grid = _patch_grid(picture.shape, self.network.load().config.hidden_size)
-            features = self.network.patch_features(
-                np.divide(to_display(picture, space), 255, dtype=np.float32), grid
-            )
-            pixels = replace(pixels, patch_codes=patch_codes.encode(features))
-        return grow_scene(pixels, self.tree, min(place.smallest, WORKING_SMALLEST), objects)
+        scene = grow_scene(pixels, self.tree, min(place.smallest, WORKING_SMALLEST), objects)
+        if self.networks and with_networks:
+            return self.networks.forest(scene, network_view(picture, space))
+        return Forest(scene)
 
-    def describe(self, scene: Scene) -> Arrays:
-        """Return the arrays to store for a scene."""
-        arrays = structure.describe_structure(scene) | structure.describe_leaf_map(scene)
-        if self.tree.textured:
-            arrays |= structure.describe_looks(scene)
+    def describe(self, forest: Forest) -> Arrays:
+        """Return the arrays to store for a forest."""
+        shared = structure.describe_structure(forest)
+        arrays = shared | (structure.describe_looks(forest.scene) if self.tree.textured else {})
         for descriptor in self.descriptors:
-            arrays |= descriptor.describe(scene)
-        return arrays
+            arrays |= descriptor.describe(forest, shared)
+        return in_strips(arrays)
 
     def digests(self, *, weights: bool = True) -> dict[str, str]:
         """Return a digest of all that decides its arrays, and one of each model's weights."""
-        modules = {structure, patch_codes, tree.growing, tree.merging, tree.scene}
-        parts: list[Any] = [REVISION, self.colour_model, self.tree]
-        for each in self.descriptors:
-            parts.append((type(each).__name__, each.name, getattr(each, "step", None)))
-            if type(each).__module__.startswith(__package__):
-                modules.add(sys.modules[type(each).__module__])
+        modules = {structure, cues, tree.growing, tree.merging, tree.scene}
+        if self.networks:
+            modules |= {
+                embeddings,
+                networks,
+                proposals,
+                tree.nesting,
+                sys.modules[network_view.__module__],
+            }
+        describers = [
+            each for each in self.descriptors if type(each).describe != Descriptor.describe
+        ]
+        own = (type(each).__module__ for each in describers)
+        modules.update(sys.modules[name] for name in own if name.startswith(__package__))
+        parts = [REVISION, self.colour_model, self.tree, [each.signature() for each in describers]]
         parts += sorted(constant for module in modules for constant in _constants(module))
         digests = {_ARRAYS: hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}
-        if self.network and weights:
-            digests[self.network.family] = self.network.digest()
+        for network in self._each_network() if weights else ():
+            digests[network.family] = network.digest()
         return digests
 
-
-def _patch_grid(shape: tuple[int, ...], n_features: int) -> tuple[int, int]:
-    side = max((shape[0] * shape[1] / (768 * 384 // n_features)) ** 0.5, 6)
-    return max(int(shape[0] / side), 1), max(int(shape[1] / side), 1)
+    def _each_network(self) -> list[Network]:
+        return [self.networks.features, self.networks.masks] if self.networks else []
 
 
 def _constants(module: Any) -> list[str]:
@@ -155,7 +159,26 @@ CLASSIC = Recipe(
     descriptors=(LeafColour(1), Contour(1), PrincipalSize(1), Position(1), Orientation(0)),
 )
 
-_LOOKS = Colour(1.5), Texture(4), Surroundings(2), Shape(1.8), LogSize(2.5), Wholeness(2.5)
+
+def fitted_descriptors(numbers: Mapping[str, Any]) -> tuple[Descriptor[Any], ...]:
+    """Return the descriptors of `default` or of `learned`, given that method's fitted numbers."""
+    weights = numbers["weights"]
+    looks = tuple(
+        kind(weights[kind.name]) for kind in (Colour, Texture, Surroundings, Shape, LogSize)
+    )
+    cue_weights = tuple(numbers["cues"].values())
+    descriptors = (
+        *looks,
+        Wholeness(weights[Wholeness.name], cue_weights, numbers["cue offset"]),
+        Distinctness(weights[Distinctness.name], looks),
+        Position(0),
+        Orientation(0),
+    )
+    if Learned.name in weights:
+        return *descriptors, Learned(weights[Learned.name], numbers["contrast share"])
+    return descriptors
+
+
 DEFAULT = Recipe(
     "default",
     colour_model="lab",
@@ -166,19 +189,20 @@ DEFAULT = Recipe(
         criterion=Criterion(difference=1, size=0.9, contrast=0.75, exposure=0.5),
         textured=True,
     ),
-    descriptors=(*_LOOKS, Distinctness(4, _LOOKS), Position(0), Orientation(0)),
+    descriptors=fitted_descriptors(FITTED["default"]),
 )
-LEARNED = replace(DEFAULT, name="learned", descriptors=(*DEFAULT.descriptors, Learned(38)))
+LEARNED = replace(DEFAULT, name="learned", descriptors=fitted_descriptors(FITTED["learned"]))
 
 DESCRIPTOR_NAMES = frozenset(
     descriptor.name for recipe in (CLASSIC, DEFAULT, LEARNED) for descriptor in recipe.descriptors
 )
 
 
-def builtin_recipe(name: str, model: str | None = None) -> Recipe:
-    """Return the recipe of the method called `name`. `model` names the learned method's weights."""
+def builtin_recipe(name: str, model: str | None = None, mask_model: str | None = None) -> Recipe:
+    """Return the recipe of the method called `name`. The others name the learned one's weights."""
     if name not in METHOD_NAMES:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHOD_NAMES)}.")
     if name == "learned":
-        return replace(LEARNED, network=Dinov2(model or Dinov2.default_name))
+        both = Networks(Sam(mask_model or Sam.default_name), Dinov2(model or Dinov2.default_name))
+        return replace(LEARNED, networks=both)
     return CLASSIC if name == "classic" else DEFAULT

@@ -1,5 +1,6 @@
 """The hits of one search, and what can be done with them."""
 
+import contextlib
 import math
 import os
 import threading
@@ -128,7 +129,11 @@ class Results(Sequence[Hit]):
     @property
     def suggested_cutoffs(self) -> Mapping[str, float]:
         """For each class, the distance up to which `found` counts a hit if no cut-off is set."""
-        return {name: each.scorer.calibration.cutoff for name, each in self._search.classes.items()}
+        least = self.request.least_cutoffs()
+        return {
+            name: max(each.scorer.calibration.cutoff, least.get(name, 0))
+            for name, each in self._search.classes.items()
+        }
 
     @property
     def suggested_cutoff(self) -> float:
@@ -182,7 +187,29 @@ class Results(Sequence[Hit]):
         if {mark.key for mark in liked} & {mark.key for mark in disliked}:
             raise QueryError("A hit is both accepted and rejected. Give it one verdict.")
         marks = self.located([*liked, *disliked, *marks])
-        return self._run(pipeline.taught(self._search, marks, stop), stop)
+        refined = self._run(pipeline.taught(self._search, marks, stop), stop)
+        verdicts = {mark.key: mark.verdict for mark in self.request.marks}
+        new = [mark for mark in marks if verdicts.get(mark.key) != mark.verdict]
+        if self.request.cutoff is None and all(mark.grade > 0 for mark in new):
+            with contextlib.suppress(TooManyHitsError):
+                refined = refined._counting_no_fewer_than(self, stop)
+        return refined
+
+    def _counting_no_fewer_than(
+        self, earlier: "Results", stop: threading.Event | None
+    ) -> "Results":
+        """Widen the suggested cut-offs, since nothing said that an earlier hit was wrong."""
+        lacking = len(earlier.found(stop=stop)) - len(self.found(stop=stop))
+        if lacking <= 0:
+            return self
+        least, count = dict(self.suggested_cutoffs), len(earlier.found())
+        for hit in self.rerun(top=count, stop=stop):
+            if not (hit.grade or hit.is_example):
+                least[hit.class_name] = max(least[hit.class_name], hit.distance)
+        search = replace(self._search, request=self.request.with_least_cutoffs(least))
+        return Results(
+            search, pipeline.Ranking(self._hits, self.proven, self.passed_over), self._executor
+        )
 
     def rerun(self, *, stop: threading.Event | None = None, **changes: Any) -> "Results":
         """Search again with some fields of `request` changed.

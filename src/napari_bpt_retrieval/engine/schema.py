@@ -1,15 +1,18 @@
 """The columns that every method stores for an item; docs/index-format.md defines each.
 
-A descriptor's own columns are named after it.
+A descriptor's own columns are named after it. Columns of int8 are stored in strips.
 """
 
 NODE_SPAN = "node.span"  # its first leaf, and the end of its leaves
 NODE_GEOMETRY = "node.geometry"  # row, column and size, in working pixels
 NODE_KIND = "node.kind"  # the bits below
+NODE_CORE = "node.core"  # the first and last of the other tree's leaves that hold its middle part
+NODE_CUES = "node.cues"  # what speaks for its being an object
+TREE_LEAVES = "tree.leaves"  # how many leaves each tree has
 LEAF_EXTENT = "leaf.extent"  # area, and length of outline on the image's edge
 LEAF_EDGES = "leaf.edges"  # leaf, leaf, boundary length, contrast in CONTRAST_STEPs
 LEAF_LOOK = "leaf.look"  # what mask refinement compares leaves by
-LEAF_MAP = "leaf.map"  # each working pixel's leaf plus 1, compressed
+LEAF_MAP = "leaf.map"  # for each tree, each working pixel's leaf plus 1, compressed
 
 SEARCHABLE, SEGMENTED = 1, 2
 LAYOUT_PART = 4  # a finer tile has it too, but perhaps not all of a layout that it is in

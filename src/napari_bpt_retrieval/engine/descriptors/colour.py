@@ -37,7 +37,6 @@ class Colour(VectorDescriptor):
     tooltip = "The histogram of each channel over the region's pixels."
     step = 1 / 127
     smallest_scale = 0.15
-    counts_more_when_rare = True
 
     def features(self, scene: Scene) -> Doubles:
         return histogram_features(scene.histograms, _DCT_COEFFICIENTS)

@@ -9,7 +9,7 @@ from napari_bpt_retrieval.engine.arrays import Arrays, Floats, Longs
 from napari_bpt_retrieval.engine.descriptors import css
 from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.scanner.table import RegionTable, require
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree import Forest
 from napari_bpt_retrieval.engine.tree.moments import C11, C20_IMAGINARY, C20_REAL
 
 
@@ -25,7 +25,8 @@ class Contour(Descriptor[_Contour]):
     tooltip = "The bends of the outer outline, its eccentricity and circularity (ω_shape)."
     is_expensive = True
 
-    def describe(self, scene: Scene) -> Arrays:
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        (scene,) = forest.scenes
         partition, n_nodes = scene.leaves.partition, len(scene.tree)
         peaks, circularity = np.zeros((n_nodes, css.MOST_PEAKS, 2), np.float32), np.ones(n_nodes)
         first_run = np.unique(partition.runs[:, 0], return_index=True)[1]

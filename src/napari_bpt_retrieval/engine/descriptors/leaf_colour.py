@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, ItemwiseDescriptor, Matching
+from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree import Forest
 
 _LEVELS = 16
 _BIN_WIDTH = 256 / _LEVELS
@@ -41,11 +41,12 @@ class _Histogram:
     energy: float  # q'Wq
 
 
-class LeafColour(ItemwiseDescriptor[_Histogram]):
+class LeafColour(Descriptor[_Histogram]):
     name, label = "colour", "Colour"
     tooltip = "The histogram of the region's colours (ω_histo)."
 
-    def describe(self, scene: Scene) -> Arrays:
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        (scene,) = forest.scenes
         means = scene.leaves.means + np.where(scene.pixels.signed, 128 / 255, 0)
         bins = np.clip((means * 255 + 1e-3) // _BIN_WIDTH, 0, _LEVELS - 1).astype(np.uint8)
         palette, entry = np.unique(bins, axis=0, return_inverse=True)
@@ -59,14 +60,15 @@ class LeafColour(ItemwiseDescriptor[_Histogram]):
                 "The classic method has no channel weights. Choose channels when indexing, "
                 "or use the default method."
             )
-        table, inside = example.table, example.leaves
-        bins = table.of_item("colour.bins", example.item)[inside]
+        (table, item), inside = example.place, example.leaves
+        bins = table.of_item("colour.bins", item)[inside]
         palette, entry = np.unique(bins, axis=0, return_inverse=True)
-        areas = np.bincount(entry.ravel(), table.leaf_areas(example.item)[inside])
+        areas = np.bincount(entry.ravel(), table.leaf_areas(item)[inside])
         shares = areas / areas.sum()
         return _Histogram(palette, shares, float(shares @ _similarities(palette) @ shares))
 
-    def fill(self, probe: _Histogram, table: RegionTable, items: Longs, distances: Floats) -> None:
+    def distances(self, probe: _Histogram, table: RegionTable, nodes: Longs) -> Floats:
+        items, distances = np.unique(table.items_of(nodes)), np.empty(table.n_nodes, np.float32)
         n_channels = probe.bins.shape[1]
         by_squared_steps = bin_similarity(_BIN_WIDTH * np.sqrt(np.arange(n_channels * 15**2 + 1)))
         _quadratic_forms(
@@ -75,6 +77,7 @@ class LeafColour(ItemwiseDescriptor[_Histogram]):
             table.per_node("colour.energy"), table.spans, table.node_starts, table.leaf_starts,
             items, distances,
         )  # fmt: skip
+        return distances[nodes]
 
 
 @kernel

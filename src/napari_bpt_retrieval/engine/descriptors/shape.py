@@ -7,10 +7,9 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles
 from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Matching
-from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor, in_bytes
 from napari_bpt_retrieval.engine.scanner.fused import Discount, WeightedL2
-from napari_bpt_retrieval.engine.scanner.table import in_strips
-from napari_bpt_retrieval.engine.tree import Scene, moments
+from napari_bpt_retrieval.engine.tree import Forest, Scene, moments
 
 _GOOD_MATCH = 0.3  # the most that an outline of which too little is seen can cost
 _CUT_FROM, _CUT_TO = 0.05, 0.25  # shares of the outline: over these, shape fades out
@@ -25,11 +24,6 @@ class Shape(VectorDescriptor):
     def features(self, scene: Scene) -> Doubles:
         m = scene.moments.T
         spread, fourth = m[moments.C11], m[moments.C22] + 0.1
-        elongation = np.hypot(m[moments.C20_REAL], m[moments.C20_IMAGINARY]) / spread
-        filling = scene.area / (
-            2 * np.pi * spread * np.sqrt(1 - np.minimum(elongation, 0.999) ** 2)
-        )
-        compactness = 4 * np.sqrt(scene.area) / (scene.inner_outline + scene.cut_outline)
         higher = [
             m[moments.C21] / spread**1.5,
             m[moments.C30] / spread**1.5,
@@ -37,13 +31,21 @@ class Shape(VectorDescriptor):
             m[moments.C31] / fourth,
             m[moments.C40] / fourth,
         ]
-        plain = [0.5 * elongation, 1.3 * np.minimum(filling, 1.05), 0.9 * compactness]
+        plain = [
+            0.5 * moments.elongation(scene.moments),
+            1.3 * moments.filling(scene.moments, scene.area),
+            0.9 * scene.compactness,
+        ]
         return np.column_stack([*plain, *(0.6 * value for value in higher)])
 
-    def describe(self, scene: Scene) -> Arrays:
-        cut = scene.cut_outline / (scene.cut_outline + scene.inner_outline)
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.name, "shape.unseen"
+
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        cut = forest.per_node(lambda s: s.cut_outline / (s.cut_outline + s.inner_outline))
         unseen = np.interp(cut, [_CUT_FROM, _CUT_TO], [0, 127])
-        return super().describe(scene) | {"shape.unseen": in_strips(unseen[:, None])}
+        return super().describe(forest, structure) | {"shape.unseen": in_bytes(unseen[:, None])}
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
         discount = Discount("shape.unseen", example.features("shape.unseen")[0], _GOOD_MATCH)

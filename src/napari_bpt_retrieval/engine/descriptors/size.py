@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, M
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.scanner.fused import WeightedL2
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree import Forest, Scene
 from napari_bpt_retrieval.engine.tree.moments import C11
 
 
@@ -23,6 +23,7 @@ class LogSize(VectorDescriptor):
     name, label = "size", "Size"
     tooltip = "How close the region's area is to the query's."
     step = 1 / 28
+    fixed_scale = 1.0  # twice the width is as far from the query in any collection
     smallest_scale = 0.4
     gain_in_layout = 0.7
 
@@ -44,8 +45,8 @@ class PrincipalSize(Descriptor[tuple[float, float]]):
     name, label = "size", "Size"
     tooltip = "The larger size over the smaller, less 1 (ω_size)."
 
-    def describe(self, scene: Scene) -> Arrays:
-        squared = scene.moments[:, C11] * scene.pixels.pixel_area
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        squared = forest.per_node(lambda scene: scene.moments[:, C11] * scene.pixels.pixel_area)
         return {self.name: np.sqrt(squared).astype(np.float32)}
 
     def probe(

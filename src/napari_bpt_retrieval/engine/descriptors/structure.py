@@ -5,42 +5,71 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import schema
-from napari_bpt_retrieval.engine.arrays import Arrays
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Ints
+from napari_bpt_retrieval.engine.descriptors.cues import node_cues
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.schema import CONTRAST_STEP, LAYOUT_PART, SEARCHABLE, SEGMENTED
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.tree import Forest, Scene
 from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
 from napari_bpt_retrieval.engine.tree.seams import cut_by_seam, whole_in_finer_tile
 
 MOST_LEAVES = 2**16 - 1
 LOOK_STEP = 1 / 200
+_CORE = (0.35, 0.65)  # quantiles of a node's pixels
 
 
-def describe_structure(scene: Scene) -> Arrays:
+def describe_structure(forest: Forest) -> Arrays:
     """Return the arrays that are no descriptor's."""
-    leaves, graph = scene.leaves, scene.leaves.graph
-    if scene.tree.n_leaves > MOST_LEAVES:
+    graph, counts = forest.scene.leaves.graph, [leaves.count for leaves in forest.partitions]
+    if sum(counts) > MOST_LEAVES:
         raise ImageError(
             f"It falls into more than {MOST_LEAVES} separate pieces or segmented objects. "
             "Raise smallest_object, or fill its transparent pixels."
         )
     contrast = np.minimum(graph.contrast / graph.length / CONTRAST_STEP, 255)
     edges = np.column_stack([graph.ends, np.minimum(graph.length, 2**16 - 1), np.rint(contrast)])
-    geometry = np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
+    border = forest.per_node(lambda scene: scene.cut_outline)[: sum(counts)]
     return {
-        schema.NODE_SPAN: scene.tree.spans.astype(np.uint16),
-        schema.NODE_GEOMETRY: geometry.astype(np.float32),
-        schema.NODE_KIND: _kinds(scene),
-        schema.LEAF_EXTENT: np.column_stack([leaves.area, graph.border]).astype(np.float32),
+        schema.TREE_LEAVES: np.array(counts, np.int32),
+        schema.NODE_SPAN: forest.spans.astype(np.uint16),
+        schema.NODE_CORE: _cores(forest).astype(np.uint16),
+        schema.NODE_GEOMETRY: forest.per_node(_geometry).astype(np.float32),
+        schema.NODE_KIND: forest.per_node(_kinds),
+        schema.NODE_CUES: node_cues(forest).astype(np.int8),
+        schema.LEAF_EXTENT: np.column_stack([forest.leaf_areas, border]).astype(np.float32),
         schema.LEAF_EDGES: edges.astype(np.uint16),
+        schema.LEAF_MAP: _leaf_maps(forest),
     }
 
 
-def describe_leaf_map(scene: Scene) -> Arrays:
-    """Return what masks are drawn from: each pixel's leaf plus 1, compressed."""
-    leaf_map = (scene.leaves.partition.labels + 1).astype("<u2")
-    return {schema.LEAF_MAP: np.frombuffer(pa.compress(leaf_map, "zstd"), np.uint8)}
+def _geometry(scene: Scene) -> Doubles:
+    return np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
+
+
+def _cores(forest: Forest) -> Ints:
+    """Return the other tree's leaves between which the middle of each node's pixels lies.
+
+    A node of the other tree whose span holds both has at least 30% of the node's pixels, and one
+    that has 65% of them holds both. With one tree, they are the node's own first and last leaf.
+    """
+    if forest.masks is None:
+        return forest.spans - np.array([0, 1], np.int32)
+
+    def middle(shared: Doubles) -> Ints:
+        running = np.cumsum(shared, axis=1)
+        return np.column_stack([(running < running[:, -1:] * end).sum(axis=1) for end in _CORE])
+
+    in_masks = middle(forest.scene.tree.sums(forest.shared_pixels)) + forest.scene.tree.n_leaves
+    return forest.joined(in_masks, middle(forest.masks.tree.sums(forest.shared_pixels.T)))
+
+
+def _leaf_maps(forest: Forest) -> NDArray[np.uint8]:
+    maps, first = [], 1
+    for leaves in forest.partitions:
+        maps.append(np.where(leaves.labels < 0, 0, leaves.labels + first).astype("<u2"))
+        first += leaves.count
+    return np.frombuffer(pa.compress(np.stack(maps), "zstd"), np.uint8)
 
 
 def _kinds(scene: Scene) -> NDArray[np.uint8]:

@@ -2,22 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching, moved
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, WeightedL2
-from napari_bpt_retrieval.engine.scanner.table import in_strips
-from napari_bpt_retrieval.engine.tree import Scene
-
-_EXAMPLE_WEIGHT = 1.0  # of the painted example, against an accepted hit's 1
-_REPULSION = 0.3
-_PRIOR_COUNT = 2.0  # marks' worth of belief that a feature's spread is the descriptor's average
+from napari_bpt_retrieval.engine.tree import Forest, Scene
 
 
 class VectorDescriptor(FusedDescriptor[WeightedL2]):
+    """A descriptor that only has to give each node of a scene a few numbers."""
+
     step: ClassVar[float]  # what 1 in a stored byte stands for
 
     @abstractmethod
@@ -28,34 +26,24 @@ class VectorDescriptor(FusedDescriptor[WeightedL2]):
         """Return what each feature's squared difference counts for."""
         return 1.0
 
-    def describe(self, scene: Scene) -> Arrays:
-        return {self.name: in_strips(self.features(scene) / self.step)}
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def signature(self) -> tuple[Any, ...]:
+        return *super().signature(), self.step
+
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        return {self.name: in_bytes(forest.per_node(self.features) / self.step)}
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
-        centre = example.typical_features(self.name)
+        centre = moved(example, marks, self.name)
         weights = np.resize(self.feature_weights(matching), len(centre)) * self.step**2
-        if marks:
-            rows = np.array([mark.features(self.name) for mark in marks])
-            centre, emphasis = learn(centre, rows, np.array([mark.grade for mark in marks]))
-            weights *= emphasis
         return WeightedL2(centre, weights)
 
     def fused(self, probe: WeightedL2, factor: float) -> FusedDistance:
         return FusedDistance({self.name: (probe, factor)})
 
 
-def learn(example: Doubles, rows: Doubles, grades: Doubles) -> tuple[Doubles, Doubles]:
-    """Move towards accepted rows, and stress the features on which they agree."""
-    liked = np.vstack([example, rows[grades > 0]])
-    shares = np.append(_EXAMPLE_WEIGHT, grades[grades > 0])
-    centre = np.average(liked, 0, shares)
-    emphasis = np.ones_like(centre)
-    if len(liked) > 1:
-        spread = np.average((liked - centre) ** 2, 0, shares) + 1
-        usual = np.average(spread, weights=liked.any(axis=0) + 1e-9)  # not counting a filler
-        emphasis = (shares.sum() + _PRIOR_COUNT) / (shares.sum() * spread / usual + _PRIOR_COUNT)
-    if (grades < 0).any():
-        dislike = -grades[grades < 0]
-        away = centre - np.average(rows[grades < 0], 0, dislike)
-        centre = centre + _REPULSION * dislike.sum() / (dislike.sum() + _PRIOR_COUNT) * away
-    return centre, emphasis
+def in_bytes(steps: Doubles) -> NDArray[np.int8]:
+    return np.clip(np.rint(steps), -127, 127).astype(np.int8)

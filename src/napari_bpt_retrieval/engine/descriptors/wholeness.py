@@ -1,42 +1,57 @@
-"""A prior for whole objects over fragments. It does not depend on the query."""
+"""A fitted prior for whole objects over fragments and merged pairs. It needs no query."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Matching
-from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
-from napari_bpt_retrieval.engine.scanner.fused import WeightedL2
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Longs
+from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching
+from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP
+from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace, spread_of
+from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, WeightedL2
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.tree import Forest
 
-_BEST = 0.4  # about the least that a region of a real image scores
-
-
-def fragment_scores(scene: Scene) -> Doubles:
-    """Return how little each node looks like a whole object: 0 is whole, 0.4 is usual.
-
-    The score grows with weak stretches of outline, with likeness to the surroundings, and as the
-    node makes up more of its parent. Outline on the image's edge counts for nothing.
-    """
-    graph = scene.leaves.graph
-    weak = scene.outline_sums(graph.length / (graph.contrast / graph.length + 0.1))
-    weakness = (weak + 1) / (scene.inner_outline + 0.1)
-    apart = np.linalg.norm(np.sqrt(scene.histograms) - np.sqrt(scene.outside_histograms), axis=1)
-    share = scene.area / scene.area[scene.tree.parent]
-    score = 0.46 * np.minimum(weakness, 6) + 0.3 / (0.3 + apart) + 0.185 * share
-    return np.asarray(np.maximum(score - _BEST, 0), np.float64)
+STEP = 1 / 40
 
 
-class Wholeness(VectorDescriptor):
+@dataclass(frozen=True)
+class Wholeness(FusedDescriptor[WeightedL2]):
+    """A weighted sum of a node's cues, less that of the most whole-looking nodes."""
+
     name, label = "wholeness", "Whole objects"
-    tooltip = "Prefers regions with a clear outline all round to fragments."
-    step = 1 / 80
-    fixed_scale = 0.5
+    tooltip = "Prefers regions with a clear outline all round to fragments and merged pairs."
+    fixed_scale = 1.0
     gain_in_layout = 2.0
 
-    def features(self, scene: Scene) -> Doubles:
-        return fragment_scores(scene)[:, None]
+    cue_weights: tuple[float, ...] = ()
+    offset: float = 0.0
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.name, schema.NODE_CUES
+
+    def signature(self) -> tuple[Any, ...]:
+        return *super().signature(), self.cue_weights, self.offset
+
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        # Paint has no mask tree, and so fewer cues.
+        cues = structure[schema.NODE_CUES][:, : len(self.cue_weights)] * CUE_STEP
+        scores = cues @ self.cue_weights[: cues.shape[1]] + self.offset
+        return {self.name: np.clip(np.rint(scores / STEP), 0, 127).astype(np.int8)[:, None]}
+
+    def statistics(self, table: RegionTable, nodes: Longs) -> Doubles:
+        return spread_of(table.features(schema.NODE_CUES, nodes) * CUE_STEP)
+
+    def feature_spaces(self, matching: Matching) -> list[FeatureSpace]:
+        spread = matching.statistics[self.name]
+        return [FeatureSpace({schema.NODE_CUES: np.full(spread.shape[1], CUE_STEP)}, spread)]
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
-        return WeightedL2(np.zeros(2), np.full(2, self.step**2))
+        return WeightedL2(np.zeros(2), np.full(2, STEP**2))
+
+    def fused(self, probe: WeightedL2, factor: float) -> FusedDistance:
+        return FusedDistance({self.name: (probe, factor)})

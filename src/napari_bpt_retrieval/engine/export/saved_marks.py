@@ -57,6 +57,7 @@ def unpack_marks(entries: Sequence[Mapping[str, Any]], data: bytes) -> list[Mark
                     entry.get("class"),
                     features,
                     str(entry["digest"] or ""),
+                    bool(entry.get("drawn")),
                 )
             )
     return marks
@@ -75,6 +76,7 @@ def _entry(mark: Mark, folder: Path | None, settings: IndexSettings) -> dict[str
         "box": mark.box,
         "grade": mark.grade,
         "class": mark.class_name,
+        "drawn": mark.is_drawn,
         "features": {name: np.shape(values) for name, values in mark.features.items()},
     }
 

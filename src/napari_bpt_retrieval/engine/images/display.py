@@ -19,13 +19,16 @@ def to_display(picture: Picture, space: Space | None = None) -> NDArray[np.uint8
     picture = space.as_read(picture)
     shown = space.scaled(picture)
     if not picture.colour:
-        count = 1 if len(picture.channel_names) == 1 else shown.shape[2]
-        if count == 1:
-            shown = np.repeat(shown.max(axis=2, keepdims=True), 3, axis=2)
-        else:
-            tints = np.resize(np.array(_TWO_TINTS if count == 2 else _TINTS, "f4"), (count, 3))
-            shown = np.minimum(shown @ tints, 1)
+        shown = np.minimum(tinted(shown, is_grey=len(picture.channel_names) == 1), 1)
     rgb = np.rint(shown * 255).astype(np.uint8)
     if picture.valid is not None:
         rgb[~picture.valid] = _TRANSPARENT_GREY
     return rgb
+
+
+def tinted(channels: NDArray[np.float32], *, is_grey: bool) -> NDArray[np.float32]:
+    """Add up (rows, columns, channels) in a colour each; the sum may pass 1."""
+    count = 1 if is_grey else channels.shape[2]
+    if count == 1:
+        return np.repeat(channels.max(axis=2, keepdims=True), 3, axis=2)
+    return channels @ np.resize(np.array(_TWO_TINTS if count == 2 else _TINTS, "f4"), (count, 3))

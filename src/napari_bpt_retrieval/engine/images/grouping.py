@@ -79,7 +79,7 @@ class Grouper:
         named = {path: parts for path in paths if (parts := name_parts(path, self.grouping))}
         fields = [
             each
-            for each in _fields(named, single_slices)
+            for each in _fields(named, single_slices, by_pattern=self.grouping is not None)
             if len(each.members) == 1 or self._fit_together(each)
         ]
         usual, found = _UsualChannels(fields), Grouping()
@@ -167,7 +167,7 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     return path
 
 
-def _fields(named: Members, single_slices: Collection[str]) -> Iterator[_Field]:
+def _fields(named: Members, single_slices: Collection[str], by_pattern: bool) -> Iterator[_Field]:
     by_field: defaultdict[str, Members] = defaultdict(dict)
     for path, parts in named.items():
         by_field[parts.field][path] = parts
@@ -176,7 +176,7 @@ def _fields(named: Members, single_slices: Collection[str]) -> Iterator[_Field]:
         numbers = sorted({z for _, z in places if z is not None})
         if len(places) < len(members):  # two files claim one place
             continue
-        if _is_a_stack(numbers) and not any(path in single_slices for path in members):
+        if _is_a_stack(numbers, by_pattern) and not any(path in single_slices for path in members):
             yield _Field(members)
             continue
         by_slice: defaultdict[int | None, Members] = defaultdict(dict)
@@ -185,9 +185,15 @@ def _fields(named: Members, single_slices: Collection[str]) -> Iterator[_Field]:
         yield from map(_Field, by_slice.values())
 
 
-def _is_a_stack(numbers: list[int]) -> bool:
-    """Most of a run of slices is a stack. A few that were picked from one are separate images."""
-    return len(numbers) > 1 and 2 * len(numbers) > len(_all_slices(numbers))
+def _is_a_stack(numbers: list[int], by_pattern: bool) -> bool:
+    """Most of a run of slices is a stack. A few that were picked from one are separate images.
+
+    Every second or every fifth slice may be either, so it takes the user's pattern to join those.
+    """
+    if len(numbers) < 2:
+        return False
+    run = _all_slices(numbers)
+    return 2 * len(numbers) > len(run) and (run.step == 1 or by_pattern)
 
 
 def _all_slices(numbers: list[int]) -> range:

@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.index.listing import Listing, grouped, grouping
 from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
 from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
-from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
+from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
 from napari_bpt_retrieval.engine.index.store import MemoryStore
 from napari_bpt_retrieval.engine.index.tasks import FileJob
@@ -126,9 +126,11 @@ def _settle(
     """The settings to build with, spelled so that equal meanings compare equal."""
     settings = given or stored or IndexSettings()
     if method is not None and method != settings.method:
-        settings = replace(settings, method=method, model=given.model if given else None)
-    if settings.model is not None and absolute(settings.model).is_dir():
-        settings = replace(settings, model=str(absolute(settings.model)))
+        models = {name: getattr(given, name, None) for name in MODEL_SETTINGS}
+        settings = replace(settings, method=method, **models)
+    for name in MODEL_SETTINGS:
+        if (model := getattr(settings, name)) is not None and absolute(model).is_dir():
+            settings = replace(settings, **{name: str(absolute(model))})  # type: ignore[arg-type]
     if settings.segmentations is not None:
         # Users name it from where they are; the index names it from the folder.
         labels = absolute(settings.segmentations)

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.images import FileSet, Space
 from napari_bpt_retrieval.engine.index.columns import damaged
 from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, stored_path
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
-from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings
 
 FORMAT_VERSION = 2
 MANIFEST_NAME = "bpt-index.json"
@@ -101,7 +101,8 @@ def _checksum(content: Mapping[str, Any]) -> int:
 
 
 def _with_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:
-    paths = {name: respell(settings[name]) for name in ("segmentations", "model") if settings[name]}
+    names = ("segmentations", *MODEL_SETTINGS)
+    paths = {name: respell(settings[name]) for name in names if settings.get(name)}
     return settings | paths
 
 

@@ -16,6 +16,7 @@ from napari_bpt_retrieval.engine.images import (
 )
 from napari_bpt_retrieval.engine.recipes import Recipe, builtin_recipe
 
+MODEL_SETTINGS = ("model", "mask_model")
 FINEST_OBJECT = 3  # px; anything smaller has no inside to describe
 
 
@@ -30,7 +31,7 @@ class IndexSettings:
     method: str = _setting(
         "default",
         "Method",
-        "default needs no download, learned adds a pretrained model, classic is the papers'.",
+        "default needs no download, learned adds pretrained models, classic is the papers'.",
     )
     smallest_object: int | None = _setting(
         None,
@@ -55,13 +56,18 @@ class IndexSettings:
         "A folder of label images named like the images. Each object becomes a searchable region.",
     )
     model: str | None = _setting(
-        None, "Model", "The learned method's model: a name on the model hub, or a folder."
+        None, "Model", "The learned method's DINOv2 model: a name on the model hub, or a folder."
     )
     grouping: str | None = _setting(
         None,
         "Group files",
         "Left out, grey files whose names differ only in a channel or a slice are one image. "
         r"Give off, or a pattern with a channel or z group, such as _c(?P<channel>\d+).",
+    )
+    mask_model: str | None = _setting(
+        None,
+        "Mask model",
+        "The learned method's SAM 2 model: a name on the model hub, or a folder.",
     )
 
     def __post_init__(self) -> None:
@@ -78,7 +84,7 @@ class IndexSettings:
             object.__setattr__(self, "axes", checked_axes(self.axes))
         if self.grouping is not None:
             object.__setattr__(self, "grouping", checked_grouping(self.grouping))
-        for name in ("segmentations", "model"):
+        for name in ("segmentations", *MODEL_SETTINGS):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, fspath(getattr(self, name)))
 
@@ -89,7 +95,7 @@ class IndexSettings:
 
     def recipe(self) -> Recipe:
         """Return the built-in recipe that the settings name."""
-        return builtin_recipe(self.method, self.model)
+        return builtin_recipe(self.method, self.model, self.mask_model)
 
     def differences(self, other: Self) -> list[str]:
         """The names of the settings in which `other` differs."""

@@ -140,8 +140,8 @@ class Tasks:
                 )
                 objects = labels.read(info, tile.window, tile.working_shape) if labels else None
                 place = Place(tile.window, info.shape, smallest, tile.level, info.pixel_size)
-                scene = self.recipe.analyse(picture, space, place, objects)
-                yield Row(item, self.recipe.describe(scene))
+                forest = self.recipe.analyse(picture, space, place, objects)
+                yield Row(item, self.recipe.describe(forest))
 
         return [_attempt(described, job) for job in jobs]
 

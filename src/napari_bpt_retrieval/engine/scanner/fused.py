@@ -4,7 +4,7 @@ Probes are rounded to whole numbers, to about 1%, because a processor multiplies
 fast as floats, and their sums are the same in any order.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -59,6 +59,15 @@ class LinearTerm(NamedTuple):
     directions: Mapping[str, Doubles]
     level: float
 
+    @classmethod
+    def joined(cls, terms: Sequence["LinearTerm"]) -> "LinearTerm":
+        """Add up terms over different features."""
+        directions = {name: each for term in terms for name, each in term.directions.items()}
+        return cls(directions, sum(term.level for term in terms))
+
+    def dots(self, features: Mapping[str, Doubles]) -> Doubles:
+        return np.asarray(sum(features[name] @ each for name, each in self.directions.items()))
+
 
 _FLAT = LinearTerm({}, 0.0)
 
@@ -96,6 +105,19 @@ class FusedDistance:
         ceilings = np.full(len(strips), np.inf, np.float32)
         self._run(table, strips, LANES * np.arange(len(strips)), ceilings, totals)
         return np.asarray(totals[LANES * places + lanes], np.float32)
+
+    def of_features(self, features: Mapping[str, Doubles]) -> Doubles:
+        """Return the same as `of`, but for its rounding, from rows of features by column."""
+        linear, factor = self.linear
+        totals = factor * np.maximum(linear.level - linear.dots(features), 0)
+        for name, (term, factor) in self.l2_terms.items():
+            found = np.sqrt(np.square(features[name] - term.centre) @ term.weights)
+            found = np.maximum(found - term.radius, 0)
+            if discount := term.discount:
+                share = np.maximum(features[discount.name][:, 0], discount.least) / 127
+                found -= share * np.maximum(found - discount.floor, 0)
+            totals = totals + factor * found
+        return np.asarray(totals, np.float64)
 
     def _run(
         self, table: RegionTable, strips: Longs, places: Longs, ceilings: Floats, totals: Floats

@@ -5,12 +5,13 @@ reference that scales the query; and the other regions are picked greedily. The 
 on from the greedy answer until nothing cheaper can exist.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.lanes import (
     LANES,
@@ -32,7 +33,7 @@ _LOOKS_PER_STEP = 32  # looking at a candidate is much cheaper than a branch
 MISSING = -1
 
 # The columns of a table of candidates. A table of query regions has ξ for its COST.
-COST, ROW, COLUMN, SIZE, START, STOP, REGION = range(7)
+COST, ROW, COLUMN, SIZE, START, STOP, REGION, CORE_FIRST, CORE_LAST = range(9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,16 @@ class Layout:
         unit = self.extent * scale if self.extent else image_shape
         error = np.hypot(*(miss / unit).T)
         return error**2 if self.extent else error, np.maximum(ratio, 1 / ratio) - 1
+
+    def best_fit(self, places: Doubles, present: Bools, image_shape: Doubles) -> tuple[int, int]:
+        """Return the reference and the pose that suit the `present` ones of `places` best."""
+
+        def cost(fit: tuple[int, int]) -> float:
+            position, size = self.errors(places, *fit, image_shape)
+            return float((self.position_weight * position + self.size_weight * size)[present].sum())
+
+        fits = itertools.product(np.flatnonzero(present).tolist(), range(len(self.poses)))
+        return min(fits, key=cost) if len(places) > 1 else (0, 0)
 
 
 def poses_for(rotations: int, mirrored: bool) -> Doubles:
@@ -121,7 +132,14 @@ _POSITION, _SIZE, _EXTENT, _PER_ROW, _PER_COLUMN = range(5)
 
 @kernel
 def _meet(table: Doubles, one: int, other: int) -> bool:
-    return bool(table[one, START] < table[other, STOP] and table[other, START] < table[one, STOP])
+    # Nodes of one tree meet if their spans do, and others if one holds the other's core.
+    start, stop = table[one, START], table[one, STOP]
+    other_start, other_stop = table[other, START], table[other, STOP]
+    return bool(
+        (start < other_stop and other_start < stop)
+        or (start <= table[other, CORE_FIRST] and table[other, CORE_LAST] < stop)
+        or (other_start <= table[one, CORE_FIRST] and table[one, CORE_LAST] < other_stop)
+    )
 
 
 @kernel

@@ -6,7 +6,15 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, broadcast, load, lowest, smaller
-from napari_bpt_retrieval.engine.scanner.layout import COST, REGION, ROW, START, STOP
+from napari_bpt_retrieval.engine.scanner.layout import (
+    CORE_FIRST,
+    CORE_LAST,
+    COST,
+    REGION,
+    ROW,
+    START,
+    STOP,
+)
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
 
@@ -65,7 +73,7 @@ def select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, counts
 @kernel
 def tabulate(
     keys: Longs, nodes: Longs, items: Longs, costs: Floats, ends: Longs, starts: Longs,
-    geometry: Floats, spans: NDArray[np.uint16],
+    geometry: Floats, spans: NDArray[np.uint16], cores: NDArray[np.uint16],
 ) -> tuple[Doubles, Longs]:  # fmt: skip
     """Return the table, by item and then in the order of `keys`, and the node in each row."""
     rows, cursors = np.empty(len(keys), np.int64), starts.copy()
@@ -73,13 +81,14 @@ def tabulate(
         place = key & 0xFFFFFFFF
         rows[place] = cursors[items[place]]
         cursors[items[place]] += 1
-    table, ordered, region = np.empty((len(keys), REGION + 1)), np.empty_like(nodes), 0
+    table, ordered, region = np.empty((len(keys), CORE_LAST + 1)), np.empty_like(nodes), 0
     for place, node in enumerate(nodes):
         while place >= ends[region]:
             region += 1
         row = rows[place]
         ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
         table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
+        table[row, CORE_FIRST], table[row, CORE_LAST] = cores[node, 0], cores[node, 1]
         for axis in range(3):
             table[row, ROW + axis] = geometry[node, axis]
     return table, ordered

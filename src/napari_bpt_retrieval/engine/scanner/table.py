@@ -1,5 +1,6 @@
 """The stored arrays of some items, checked so that kernels can index with them."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
@@ -18,9 +19,9 @@ from napari_bpt_retrieval.engine.tree import RegionGraph
 Bytes = NDArray[np.int8]
 
 
-def in_strips(features: Doubles) -> Bytes:
-    """Round (n_nodes, k) values to bytes, and lay the nodes side by side."""
-    return side_by_side(np.clip(np.rint(features), -127, 127).astype(np.int8))
+def in_strips(arrays: Arrays) -> Arrays:
+    """Lay the rows of each int8 array side by side, as the scan reads them."""
+    return {name: side_by_side(a) if a.dtype == np.int8 else a for name, a in arrays.items()}
 
 
 class JoinedColumns(Protocol):
@@ -168,11 +169,26 @@ class RegionTable:
         border = self.of_item(schema.LEAF_EXTENT, item)[:, 1].astype(np.float64)
         return RegionGraph(ends, length, length * contrast * schema.CONTRAST_STEP, border)
 
-    def leaf_map(self, item: int, shape: tuple[int, int]) -> NDArray[np.uint16]:
-        """Each working pixel's leaf plus 1, and 0 where the image is transparent."""
-        packed = self.of_item(schema.LEAF_MAP, item)
-        pixels = pa.decompress(pa.py_buffer(packed), 2 * shape[0] * shape[1], "zstd")
-        return np.frombuffer(pixels, "<u2").reshape(shape)
+    def leaf_maps(self, item: int, shape: tuple[int, int]) -> NDArray[np.uint16]:
+        """For each tree, each working pixel's leaf plus 1, and 0 where the image is transparent."""
+        packed, n_trees = self.of_item(schema.LEAF_MAP, item), len(self.tree_starts(item)) - 1
+        pixels = pa.decompress(pa.py_buffer(packed), 2 * n_trees * shape[0] * shape[1], "zstd")
+        return np.frombuffer(pixels, "<u2").reshape(n_trees, *shape)
+
+    def tree_starts(self, item: int) -> list[int]:
+        """The first leaf of each of an item's trees, and the end of the last."""
+        return [0, *itertools.accumulate(self.of_item(schema.TREE_LEAVES, item).tolist())]
+
+    def colour_areas(self, item: int) -> Doubles:
+        """The areas of an item's leaves, but 0 for those of its mask tree."""
+        areas = self.leaf_areas(item)
+        areas[self.tree_starts(item)[1] :] = 0
+        return areas
+
+    def cover(self, item: int, pixels: NDArray[np.uint16]) -> Doubles:
+        """Count pixels of `leaf_maps` by leaf."""
+        count = self.leaf_starts[item + 1] - self.leaf_starts[item]
+        return np.bincount(pixels.ravel(), minlength=count + 1)[1 : count + 1].astype(np.float64)
 
     def node_totals(self, item: int, leaf_values: Doubles) -> Doubles:
         """Total one value per leaf under each node of an item."""
@@ -181,10 +197,9 @@ class RegionTable:
 
     def node_overlaps(self, item: int, cover: Doubles) -> Doubles:
         """Return the IoU of each node of an item with a mask that has `cover` pixels by leaf."""
-        shared = self.node_totals(item, cover)
-        return shared / (
-            self.node_totals(item, self.leaf_areas(item)) + float(cover.sum()) - shared
-        )
+        shared, areas = self.node_totals(item, cover), self.node_totals(item, self.leaf_areas(item))
+        area = np.add.reduceat(cover, self.tree_starts(item)[:-1]).max()  # each tree covers it all
+        return np.asarray(shared / (areas + area - shared), np.float64)
 
     def leaves_under(
         self, item: int, chosen: NDArray[np.bool_], apart_from: NDArray[np.bool_]

@@ -29,7 +29,7 @@ class Catalogue:
         self.index = index
         self.tables = tuple(RegionTable(segment) for segment in index.segments)
         self.sample = NodeSample(index.segments)
-        self.leaf_map = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_map)
+        self.leaf_maps = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_maps)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
         self._array_digests: dict[ImageKey, str] = {}
 
@@ -93,11 +93,12 @@ class IndexedTile:
     def leaf_boxes(self) -> Longs:
         """Each leaf's top, left, bottom and right, in working pixels."""
         boxes = np.tile(np.array([*self.record.working_shape, 0, 0]), (len(self.leaf_areas) + 1, 1))
-        _widen_boxes(self.leaf_map(), boxes)
+        for leaf_map in self.leaf_maps():
+            _widen_boxes(leaf_map, boxes)
         return boxes[1:]
 
-    def leaf_map(self) -> NDArray[np.uint16]:
-        return self.catalogue.leaf_map(self.table, self.item, self.record.working_shape)
+    def leaf_maps(self) -> NDArray[np.uint16]:
+        return self.catalogue.leaf_maps(self.table, self.item, self.record.working_shape)
 
 
 @kernel

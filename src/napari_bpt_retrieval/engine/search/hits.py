@@ -132,7 +132,7 @@ class Hit:
     def drawn(self) -> Mask:
         """Its labels and their box, whether or not its file has changed since."""
         mask, tile = self._draw(), self._tile
-        if not self.grade and tile.grid.is_reduced and not tile.leaf_map().all():
+        if not self.grade and tile.grid.is_reduced and not tile.leaf_maps().all():
             valid = self.picture(mask.box).valid  # working pixels straddle transparent ones
             if valid is not None:
                 mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)

@@ -35,6 +35,8 @@ class Mark:
     digest
         Tells the pixels that it was made on, so that it follows them to another name and never
         moves to others. Without one, it is on the image that `path` names when it is first used.
+    is_drawn
+        Whether the user drew or mended the mask. Such a mark teaches most.
     """
 
     path: str
@@ -45,6 +47,7 @@ class Mark:
     class_name: str | None = None
     features: Mapping[str, Doubles] = field(default_factory=dict, repr=False)
     digest: str | None = field(default=None, repr=False)
+    is_drawn: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < abs(self.grade) <= 1:
@@ -81,7 +84,7 @@ class Mark:
         labels = np.asarray(mask)
         own = Mask.around(labels.view(np.uint8) if labels.dtype == bool else labels)
         name = path if isinstance(path, str) else path.as_posix()
-        return cls(name, tuple(plane), own.box, own.labels, grade, class_name)
+        return cls(name, tuple(plane), own.box, own.labels, grade, class_name, is_drawn=True)
 
     @property
     def image(self) -> tuple[str, Plane]:

@@ -55,13 +55,16 @@ def fit(
     request = replace(request, marks=tuple(located(mark, catalogue) for mark in request.marks))
     queries = {each.name: method.reader.read(each, catalogue.index) for each in request.classes}
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
-    marks = placer.described(request.marks, queries.values(), request.has_scales_of(method), stop)
+    marks = request.marks
+    if not request.has_scales_of(method):  # another recipe measured their features
+        marks = tuple(replace(mark, features={}) if mark.features else mark for mark in marks)
+    marks = placer.described(marks, list(queries.values()), method, stop)
 
     classes = {}
     for name, query in queries.items():
         model = CostModel(query, catalogue, method, request.scales_of(name, method))
         rivals = [mark for mark in examples if mark.class_name != name]
-        training = placer.training_set([*marks, *rivals], query)
+        training = placer.training_set([*marks, *rivals], query, method)
         scorer = method.learner.fit(model, training)
         classes[name] = FittedClass(model, training, scorer, method.segmenter.fit(model, scorer))
 
@@ -101,13 +104,14 @@ def rank(
 
 def taught(search: Search, marks: Iterable[Mark], stop: threading.Event | None = None) -> Request:
     """Return the request with further marks, and with the weights that all of them teach."""
-    request, queries = search.request, [each.model.query for each in search.classes.values()]
+    request = search.request
     known = {mark.key: mark.verdict for mark in request.marks}
     request = replace(request, marks=(*request.marks, *marks))
-    marks = search.placer.described(request.marks, queries, True, stop)
+    marks = request.marks
     n_new = sum(known.get(mark.key) != mark.verdict for mark in marks)
     for name, each in search.classes.items() if n_new else ():
-        training = search.placer.training_set(marks, each.model.query)
+        check_stop(stop)
+        training = search.placer.training_set(marks, each.model.query, search.method)
         settings = search.method.learner.reweight(each.model, training, n_new / len(marks))
         request = request.with_settings(name, settings)
     return request

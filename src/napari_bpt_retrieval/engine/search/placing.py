@@ -10,8 +10,10 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
 from napari_bpt_retrieval.engine.descriptors import Exemplar
+from napari_bpt_retrieval.engine.descriptors.base import GEOMETRY
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
@@ -19,6 +21,8 @@ from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widened
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
 from napari_bpt_retrieval.engine.search.scoring.learner import TrainingSample, TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.scorer import Target
+
+_DRAWN_WEIGHT = 2.0  # a mask that the user drew shows the very thing, and one that was missed
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +67,41 @@ class Placer:
     def described(
         self,
         marks: Iterable[Mark],
-        queries: Iterable[Query],
-        trust_features: bool,
+        queries: Sequence[Query],
+        recipe: Recipe,
         stop: threading.Event | None,
     ) -> tuple[Mark, ...]:
-        check_stop(stop)
-        return tuple(marks)
+        """Return the marks with their features. A mark that is not here keeps its own."""
+        names = _feature_names(recipe)
+        described = []
+        for mark in marks:
+            check_stop(stop)
+            features = {
+                _feature_key(query, place, name): exemplar.features(name)
+                for query in (queries if self.tiles_under(mark) else ())
+                for place, exemplar in enumerate(self._nodes(mark, query))
+                for name in (names if exemplar else ())
+                if exemplar
+            }
+            is_known = features.keys() == mark.features.keys() and all(
+                features[key] is mark.features[key] for key in features
+            )
+            described.append(mark if is_known or not features else replace(mark, features=features))
+        return tuple(described)
 
-    def training_set(self, marks: Iterable[Mark], query: Query) -> TrainingSet:
+    def training_set(self, marks: Iterable[Mark], query: Query, recipe: Recipe) -> TrainingSet:
         """Return what the marks teach one class."""
         training = []
-        for mark in filter(self.tiles_under, marks):
+        for mark in marks:
             grade = mark.grade_for(query.name, query.is_first)
-            exemplars = [each and replace(each, grade=grade) for each in self._nodes(mark, query)]
-            training.append(TrainingSample(grade, *self.target(mark, query), exemplars))
+            grade *= _DRAWN_WEIGHT if mark.is_drawn and grade > 0 else 1
+            if tiles := self.tiles_under(mark):
+                found, shape = self._nodes(mark, query), tiles[0].working_image_shape
+            else:
+                found, shape = _remembered(mark, query, recipe), None
+            if any(found):
+                exemplars = [each and replace(each, grade=grade) for each in found]
+                training.append(TrainingSample(grade, shape, exemplars))
         return training
 
     def target(self, mark: Mark, query: Query) -> tuple[IndexedTile, Target]:
@@ -152,6 +177,30 @@ def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
             yield from (Mark(*image, each.box, each.labels, 1.0, query.name) for each in masks)
 
 
+def _feature_names(recipe: Recipe) -> list[str]:
+    return sorted({GEOMETRY, *(name for each in recipe.descriptors for name in each.feature_names)})
+
+
+def _feature_key(query: Query, place: int, name: str) -> str:
+    """Queries of one region share their marks' features, and so do those of the same labels."""
+    labels = [region.label for region in query.regions] if len(query.regions) > 1 else []
+    return f"{name} of region {place} in {labels}"
+
+
+def _remembered(mark: Mark, query: Query, recipe: Recipe) -> list[Exemplar | None]:
+    """Return the exemplars of a mark that is not here, if it has features like the query's."""
+    names = _feature_names(recipe)
+    found: list[Exemplar | None] = []
+    for place, region in enumerate(query.regions):
+        own = region.pieces[0]
+        measured = {name: mark.features.get(_feature_key(query, place, name), ()) for name in names}
+        model = Exemplar(own.view.table)
+        fits = all(np.shape(row) == model.features(name).shape for name, row in measured.items())
+        rows = {name: np.asarray(row, np.float64) for name, row in measured.items()}
+        found.append(Exemplar(None, measured=rows) if fits else None)
+    return found
+
+
 def _level_for(mark: Mark, tile: IndexedTile) -> float:
     return tile.record.level if intersection(tile.grid.window, mark.box) == mark.box else np.inf
 
@@ -160,11 +209,12 @@ def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> _Footprint:
     working = tile.grid.reduce(mark.mask)
     if margin and working.any():
         working = narrowed(working, margin / float(tile.grid.step.mean()))
-    painted = (working > 0) & (tile.leaf_map() > 0)
-    values, leaves, count = working[painted], tile.leaf_map()[painted], len(tile.leaf_areas) + 1
+    near = Mask.around(working)
+    maps = tile.leaf_maps()[:, near.box[0] : near.box[2], near.box[1] : near.box[3]]
+    labels = near.labels * (maps[0] > 0)
     cover = {
-        int(label): np.bincount(leaves[values == label], minlength=count)[1:].astype(np.float64)
-        for label in np.unique(values)
+        int(label): tile.table.cover(tile.item, maps[:, labels == label])
+        for label in np.unique(labels[labels > 0])
     }
     return _Footprint(tile, cover)
 
@@ -185,13 +235,14 @@ def _nodes_by_region(footprint: _Footprint, query: Query) -> list[Exemplar | Non
 def _best_nodes(footprint: _Footprint, cover: Doubles, most: int) -> list[Exemplar]:
     """Take the node that overlaps the mask best, then the best for what is left, and so on."""
     table, item = footprint.tile.table, footprint.tile.item
-    masked, left = cover > 0.5 * footprint.tile.leaf_areas, cover.copy()
-    found: list[Exemplar] = []
-    while len(found) < most and left.sum() > 0.1 * cover.sum():
-        node = int(table.node_starts[item] + footprint.node_overlaps(left).argmax())
-        exemplar = Exemplar.of_node(table, node)
-        left[exemplar.leaves] = 0
-        found.append(replace(exemplar, leaves=masked) if masked.any() else exemplar)
+    starts = table.tree_starts(item)[:-1]
+    left, found = cover.copy(), list[Exemplar]()
+    while len(found) < most and left.sum() > 0.1 * cover.sum() / len(starts):
+        found.append(
+            Exemplar(table, int(table.node_starts[item] + footprint.node_overlaps(left).argmax()))
+        )
+        trees = np.searchsorted(starts, np.arange(len(left)), side="right")
+        left[found[-1].leaves | (trees != trees[found[-1].leaves][0])] = 0  # keep to one tree
     return found
 
 

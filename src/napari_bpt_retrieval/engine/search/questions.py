@@ -1,14 +1,130 @@
 """Choosing the hits whose verdicts would teach most."""
 
+import itertools
 import threading
+from collections.abc import Iterator, Sequence
 
-from napari_bpt_retrieval.engine.search import pipeline
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.selection import Selection
+
+_POOL = 800  # candidates to choose from
+_FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
+_FEW_MARKS = 8  # until then the probabilities are only a guess
+_FIRST_DEPTH = 200  # the rank that the first questions reach, at least
+_DOUBT_WIDTH = 1.5  # log-odds to either side of even odds
+_RANK_POWER = 0.3  # favours early ranks, since there are many more late ones
+_SPARE = 4  # questions, since one may turn out to repeat a better hit
+_REACH = 2.5  # sizes: candidates that lie further apart cannot touch
 
 
-def questions(search: pipeline.Search, count: int, stop: threading.Event | None) -> list[Hit]:
-    """Return up to `count` unmarked hits, those nearest to even odds first."""
-    cutoffs = dict.fromkeys(search.classes, float("inf"))
-    hits = pipeline.rank(search, 20 * count, cutoffs, search.request.within, None, stop).hits
-    unmarked = [hit for hit in hits if not (hit.grade or hit.is_example)]
-    return sorted(unmarked, key=lambda hit: abs(hit.probability - 0.5))[:count]
+def questions(search: Search, count: int, stop: threading.Event | None) -> list[Hit]:
+    """Return up to `count` unmarked hits, the most telling first, the classes taking turns."""
+    by_class = [_questions_of(search, name, count, stop) for name in search.classes]
+    asked: list[Hit] = []
+    for hit in itertools.chain.from_iterable(itertools.zip_longest(*by_class)):
+        if hit and len(asked) < count:
+            others = [each.drawn for each in asked if each.image == hit.image]
+            if not (others and search.method.overlap.repeats(hit.drawn, others)):
+                asked.append(hit)
+    return asked
+
+
+def _questions_of(search: Search, name: str, count: int, stop: threading.Event | None) -> list[Hit]:
+    request, fitted = search.request, search.classes[name]
+    selection = Selection(search.classes, search.placer, search.method.overlap, request.within)
+    selection.pin(request.marks, search.examples, None, None)
+    calibration = fitted.scorer.calibration
+    pool = _pool(search, name, selection, max(_POOL, 2 * count), stop)
+    if not pool:
+        return []
+    order = _spread_out if len(request.marks) < _FEW_MARKS else _most_doubtful
+    chosen = list(itertools.islice(order(pool, calibration), count + _SPARE))
+    # A question's mask is the one that it has in the ranking, so its neighbours go first.
+    needed = sorted({other for place in chosen for other in _neighbours(pool, place)})
+    hits = {place: selection.admit(pool[place], fitted.hit_of(pool[place])) for place in needed}
+    return [hit for place in chosen if (hit := hits[place])]
+
+
+def _pool(
+    search: Search, name: str, selection: Selection, size: int, stop: threading.Event | None
+) -> list[Candidate]:
+    """Return the best candidates, of so few images that they reach well past the cut-off."""
+    scorer = search.classes[name].scorer
+    bounds = selection.bounds(name, np.inf, size)._replace(per_image=search.request.per_image)
+    far_enough = scorer.calibration.cutoff + 0.5 / scorer.calibration.steepness
+    while True:
+        ranked = search.method.retriever.ranked(search.catalogue, scorer, bounds, None, stop)
+        pool, counts = [], dict[object, int]()
+        for candidate in ranked:
+            image = candidate.tile.image
+            counts[image] = counts.get(image, 0) + 1
+            if counts[image] == bounds.per_image:
+                ranked.close(image)
+            pool.append(candidate)
+            if len(pool) == size or (len(pool) > _POOL // 2 and candidate.cost > 1.2 * far_enough):
+                break
+        images = sorted({candidate.tile.image for candidate in pool})
+        if len(pool) < size or pool[-1].cost > far_enough:
+            return pool
+        if len(images) == 1:
+            size *= _FEWER_IMAGES
+        bounds = bounds._replace(within=frozenset(images[::_FEWER_IMAGES]), top=size)
+
+
+def _spread_out(pool: Sequence[Candidate], calibration: Calibration) -> Iterator[int]:
+    """Yield places that are even in the logarithm of rank, to find where the right hits end."""
+    n_counted = sum(candidate.cost <= calibration.cutoff for candidate in pool)
+    depth = min(max(_FIRST_DEPTH, 2 * n_counted), len(pool))
+    log_ranks = np.log(np.arange(depth) + 3.0)
+    gaps = abs(log_ranks - log_ranks.mean()) + np.ptp(log_ranks)
+    gaps[min(1, depth - 1)] = np.inf  # the first question should be an easy yes
+    for _ in range(depth):
+        place = int(gaps.argmax())
+        gaps = np.minimum(gaps, abs(log_ranks - log_ranks[place]))
+        yield place
+
+
+def _most_doubtful(pool: Sequence[Candidate], calibration: Calibration) -> Iterator[int]:
+    """Yield places near even odds, each unlike the earlier ones, on both sides of the cut-off."""
+    costs = np.array([candidate.cost for candidate in pool])
+    odds, is_counted = calibration.log_odds(costs), costs <= calibration.cutoff
+    worth = -0.5 * (odds / _DOUBT_WIDTH) ** 2 - _RANK_POWER * np.log(np.arange(len(pool)) + 5.0)
+    images = np.unique([str(each.tile.image) for each in pool], return_inverse=True)[1]
+    looks = np.column_stack([3 * np.log(_places(pool)[:, 2]), 2 * odds])
+    likeness, left, sides = np.zeros(len(pool)), np.ones(len(pool), bool), list[bool]()
+    for _ in pool:
+        gains = np.where(left, worth + np.log(1.001 - likeness), -np.inf)
+        if (
+            len(sides) >= 3
+            and len(set(sides[-3:])) == 1
+            and (left & (is_counted != sides[-1])).any()
+        ):
+            gains[is_counted == sides[-1]] = -np.inf
+        place = int(gains.argmax())
+        alike = np.exp(-np.square(looks - looks[place]).sum(axis=1))
+        likeness = np.maximum(likeness, (alike + (images == images[place])) / 2)
+        left[place] = False
+        sides.append(bool(is_counted[place]))
+        yield place
+
+
+def _neighbours(pool: Sequence[Candidate], place: int) -> list[int]:
+    """Return a candidate's place, and those of the better ones that may touch it."""
+    own = pool[place]
+    places = [n for n, each in enumerate(pool[: place + 1]) if each.tile.image == own.tile.image]
+    if len(own.target.nodes) > 1 or any(pool[n].tile != own.tile for n in places):
+        return places
+    near = _places([pool[n] for n in places])
+    reaches = np.hypot(*(near[:, :2] - near[-1, :2]).T) <= _REACH * (near[:, 2] + near[-1, 2])
+    return list(itertools.compress(places, reaches))
+
+
+def _places(candidates: Sequence[Candidate]) -> Doubles:
+    """Return the row, column and size of each candidate's reference node."""
+    return np.array([c.tile.table.geometry[c.target.nodes[c.target.reference]] for c in candidates])

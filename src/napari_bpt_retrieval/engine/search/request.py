@@ -1,5 +1,7 @@
 """Everything that determines a search's results."""
 
+import hashlib
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -93,4 +95,22 @@ class Request:
         return dict(known.get(class_name, {}))
 
     def with_scales(self, by_class: Mapping[str, Mapping[str, Any]], recipe: Recipe) -> Self:
-        return replace(self, scales={"recipe": recipe.digests(weights=False), "classes": by_class})
+        kept = self.scales if self.scales and self.has_scales_of(recipe) else {}
+        measured = {"recipe": recipe.digests(weights=False), "classes": by_class}
+        return replace(self, scales={**kept, **measured})
+
+    def least_cutoffs(self) -> Mapping[str, float]:
+        """Return what `with_least_cutoffs` was given, unless a verdict or a setting has changed."""
+        state, cutoffs = (self.scales or {}).get("least cutoffs", (None, {}))
+        return dict(cutoffs) if cutoffs and state == self._state() else {}
+
+    def with_least_cutoffs(self, by_class: Mapping[str, float]) -> Self:
+        least = {"least cutoffs": [self._state(), dict(by_class)]}
+        return replace(self, scales={**(self.scales or {}), **least})
+
+    def _state(self) -> str:
+        verdicts = sorted((float(mark.grade), mark.mask.area) for mark in self.marks)
+        settings = [
+            replace(each.settings, exact_paint=False, reading=0).to_json() for each in self.classes
+        ]
+        return hashlib.sha256(json.dumps([verdicts, settings], sort_keys=True).encode()).hexdigest()

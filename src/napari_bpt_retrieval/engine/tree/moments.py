@@ -57,6 +57,17 @@ def central_moments(raw: Doubles) -> Doubles:
     )
 
 
+def elongation(moments: Doubles) -> Doubles:
+    """Return (λ1 - λ2) / (λ1 + λ2) from rows of `central_moments`."""
+    return np.hypot(moments[:, C20_REAL], moments[:, C20_IMAGINARY]) / moments[:, C11]
+
+
+def filling(moments: Doubles, area: Doubles) -> Doubles:
+    """Return each area over that of the ellipse with the same moments: 1 for an ellipse."""
+    ellipse = 2 * np.pi * moments[:, C11] * np.sqrt(1 - np.minimum(elongation(moments), 0.999) ** 2)
+    return np.asarray(np.minimum(area / ellipse, 1.05), np.float64)
+
+
 @kernel
 def _add_run_moments(runs: Ints, totals: Doubles, middle_row: int, sums: Doubles) -> None:
     for run in range(len(runs)):

@@ -42,7 +42,6 @@ class Pixels:
     image_shape: tuple[int, int]
     overlaps_below: Overlaps | None = None  # if it is there for what finer tiles cut
     pixel_scale: float = 1.0  # the side of a full-size pixel, in the collection's usual ones
-    patch_codes: NDArray[np.uint8] | None = None  # what a network sees, on a grid
 
     @property
     def step(self) -> Doubles:
@@ -189,6 +188,24 @@ class Scene:
     def outside_histograms(self) -> Doubles:
         """The histograms of the leaves around each node."""
         return np.maximum(self.outside_means(self.leaves.histograms), 0)
+
+    @lazy
+    def compactness(self) -> Doubles:
+        """1 for a square, and less the longer a node's outline is for its area."""
+        return np.asarray(4 * np.sqrt(self.area) / (self.inner_outline + self.cut_outline))
+
+    @lazy
+    def outline_weakness(self) -> Doubles:
+        """The mean of 1 / contrast along each node's outline, so that one weak stretch tells."""
+        graph = self.leaves.graph
+        weak = self.outline_sums(graph.length / (graph.contrast / graph.length + 0.1))
+        return (weak + 1) / (self.inner_outline + 0.1)
+
+    @lazy
+    def unlike_surroundings(self) -> Doubles:
+        """The Hellinger distance between each node's histograms and those around it."""
+        apart = np.sqrt(self.histograms) - np.sqrt(self.outside_histograms)
+        return np.asarray(np.linalg.norm(apart, axis=1), np.float64)
 
     def outline_sums(self, edge_values: Doubles) -> Doubles:
         """Total one value per edge of the leaf graph along each node's outline."""

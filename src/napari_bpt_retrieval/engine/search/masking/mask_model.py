@@ -8,19 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine import schema
-from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats
 from napari_bpt_retrieval.engine.descriptors import Matching
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
-from napari_bpt_retrieval.engine.descriptors.ridge import fit_ridge
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP, look_channels
+from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
+from napari_bpt_retrieval.engine.search.masking.ridge import fit_ridge
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Region
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost
+from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
 _MOST_SAMPLES = 8  # painted examples
 _LOOK_ALIKE = 0.36  # the cost under which a node is another one of the thing
-_CROWD = 2.5  # look-alikes' area over the example's, from which its image is a crowded field
+_CROWD = 4.0  # the area of alike leaves over the example's, from which its image is a crowded field
+_NETWORK_PENALTY = 0.003
+_SAME_KIND = 0.5  # of the way from the background's likeness to the object's own
 _LINEAR_WEIGHT, _RIDGE_PENALTY = 2.0, 0.01
 _DENSITIES = ((0.6, 0.06, 1e-3), (0.2, 0.03, 1e-4))  # weight, kernel width and floor
 
@@ -35,7 +39,7 @@ class _Sample(NamedTuple):
 
     def shares(self) -> list[Doubles]:
         """Return each leaf's share of the object, and of the background."""
-        areas = self.table.leaf_areas(self.item)
+        areas = self.table.colour_areas(self.item)
         return [areas * side / max(float(areas @ side), 1) for side in (self.inside, self.outside)]
 
 
@@ -44,15 +48,15 @@ class MaskModel:
     """Tells one query region's leaves from their background, by its painted examples."""
 
     region: Region
-    cost: RegionCost  # as searched
     plain_cost: RegionCost  # at fixed weights, so that masks stay the same as sliders move
     matching: Matching
     uses_histograms: bool  # whether the method stores `Colour`
+    uses_network: bool
 
     @cached_property
     def area(self) -> float:
         """The examples' usual area, in working pixels."""
-        return float(np.median([piece.cover.sum() for piece in self._pieces]))
+        return float(np.median([piece.mask.sum() for piece in self._pieces]))
 
     @cached_property
     def size(self) -> float:
@@ -67,12 +71,17 @@ class MaskModel:
     @cached_property
     def is_crowded(self) -> bool:
         """Whether the thing comes in crowds. There, likeness says nothing about where one ends."""
-        crowds = [p.view.table.leaf_areas(0) @ self._unpainted_look_alikes[p] for p in self._pieces]
+        crowds = [
+            p.view.table.colour_areas(0) @ ((self.odds(p.view.table, 0) > 0) & ~p.leaves)
+            for p in self._pieces
+        ]
         return bool(max(crowds) >= _CROWD * self.area)
 
     def looks(self, table: RegionTable, item: int) -> Doubles:
         weights = np.sqrt(self.matching.channel_weights)[look_channels(self.matching.signed)]
-        return np.asarray(table.of_item(schema.LEAF_LOOK, item) * (LOOK_STEP * weights), np.float64)
+        looks = table.of_item(schema.LEAF_LOOK, item) * (LOOK_STEP * weights)
+        n_others = table.tree_starts(item)[-1] - len(looks)  # a mask tree's leaves take no part
+        return np.asarray(np.pad(looks, ((0, n_others), (0, 0))), np.float64)
 
     def odds(self, table: RegionTable, item: int) -> Doubles:
         """Return each leaf's log-odds of being object, by its look alone."""
@@ -86,14 +95,11 @@ class MaskModel:
         return np.asarray(odds, np.float64)
 
     def scores(self, table: RegionTable, item: int) -> Doubles | None:
-        """Return the descriptors' own evidence about an item's leaves, if any has some."""
-        scores = [
-            found
-            for terms in self.cost.examples[:_MOST_SAMPLES]
-            for term in terms
-            if (found := term.descriptor.leaf_evidence(term.probe, table, item)) is not None
-        ]
-        return np.max(scores, axis=0) if scores else None
+        """Return what the network says of an item's leaves: 0 is background, and 1 object."""
+        if not self.uses_network:
+            return None
+        direction, offset = self._network_score
+        return np.asarray(_embedded(table, item) @ direction + offset, np.float64)
 
     def look_alike_nodes(self, table: RegionTable, item: int) -> Bools:
         """Return which of an item's nodes are a whole further one of the thing."""
@@ -119,13 +125,22 @@ class MaskModel:
     def _samples(self) -> list[_Sample]:
         samples = []
         for piece in self._pieces:
-            inside, outside = (
-                piece.exemplar.leaves,
-                ~(piece.leaves | self._unpainted_look_alikes[piece]),
-            )
-            samples.append(_Sample(piece.exemplar.table, 0, inside, inside & False))
+            inside = piece.exemplar.leaves
+            outside = ~(piece.leaves | self._unpainted_look_alikes[piece])
+            samples.append(_Sample(*piece.exemplar.place, inside, inside & False))
             samples.append(_Sample(piece.view.table, 0, outside & False, outside))
         return samples
+
+    @cached_property
+    def _network_score(self) -> tuple[Doubles, float]:
+        samples = []
+        for piece in self._pieces:
+            table, own = piece.view.table, piece.leaves
+            features, areas = _embedded(table, 0), table.colour_areas(0)
+            inside = piece.cover * (areas > 0)
+            outside = areas * ~(own | _same_kind(table, features, own, inside))
+            samples.append((features, inside / inside.sum(), outside / max(outside.sum(), 1)))
+        return fit_ridge(samples, _NETWORK_PENALTY)
 
     @cached_property
     def _typical(self) -> list[Doubles]:
@@ -146,3 +161,17 @@ class MaskModel:
         histograms = table.features(Colour.name, table.leaf_nodes(item)) * Colour.step
         histograms *= np.resize(weights, histograms.shape[1])
         return np.hstack([histograms, 4 * self.looks(table, item)[:, len(weights) :]])
+
+
+def _embedded(table: RegionTable, item: int) -> Floats:
+    return embeddings.decode(embeddings.leaf_codes(table, item))
+
+
+def _same_kind(table: RegionTable, features: Floats, own: Bools, cover: Doubles) -> Bools:
+    """Return the leaves that the network finds like the paint, in groups apart from it."""
+    likeness, others = features @ (cover @ features), table.colour_areas(0) * ~own
+    inside, outside = (each @ likeness / max(float(each.sum()), 1) for each in (cover, others))
+    alike = own | (likeness > outside + _SAME_KIND * (inside - outside))
+    ends = table.leaf_graph(0).ends
+    groups = linked_groups(ends[alike[ends].all(axis=1)], len(own))
+    return np.asarray(alike & ~np.isin(groups, groups[own]))

@@ -20,7 +20,7 @@ _LIKE_SEED = 0.25  # per unit of log density ratio
 _FAR = 1.0  # against, per size beyond one size from the seed's middle
 _SEED_TOO_SMALL = 0.5  # per unit of log area that the seed lacks
 _ON_BORDER = 1.4  # against
-_SCORE, _RELATIVE_SCORE = 5.5, 2.0  # a descriptor's own evidence: as it is, and against the seed's
+_SCORE, _RELATIVE_SCORE = 5.5, 2.0  # the network's evidence: as it is, and against the seed's
 _LOOK_BESIDE_SCORES = 0.4
 _SMOOTHNESS = 12.0
 _EXCLUDED = -50.0
@@ -31,7 +31,7 @@ class Refiner:
 
     def __init__(self, model: MaskModel, table: RegionTable, item: int) -> None:
         self._model, self._table, self._item = model, table, item
-        self._looks, self._areas = model.looks(table, item), table.leaf_areas(item)
+        self._looks, self._areas = model.looks(table, item), table.colour_areas(item)
         graph = table.leaf_graph(item)
         self._graph = LeafGraph.of(graph)
         self._scores = model.scores(table, item)
@@ -57,6 +57,7 @@ class Refiner:
             relative = (scores - outside) / max(float(inside - outside), 0.1)
             odds += _SCORE * np.clip(scores - 0.5, -1, 1)
             odds += _RELATIVE_SCORE * np.clip(relative - 0.5, -1, 1)
+        free = free & (areas > 0)
         # Two objects that touch stay two.
         free = seed | (free & ~table.leaves_under(self._item, self._look_alikes, apart_from=seed))
         free &= seed | self._own_side(seed)

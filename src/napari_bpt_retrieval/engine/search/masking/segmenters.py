@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
+from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.schema import SEGMENTED
@@ -32,14 +33,17 @@ class NodeSegmenter:
 
 @dataclass(frozen=True)
 class LeafGraphSegmenter(NodeSegmenter):
-    """Grows and trims each node on its image's leaf graph; see `refinement`."""
+    """Grows and trims each colour node on its image's leaf graph; see `refinement`."""
 
     def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
         if model.settings.objects_only:
             return super().fit(model, scorer)
-        parts = zip(model.query.regions, scorer.regions, model.plain_costs(), strict=True)
+        parts = zip(model.query.regions, model.plain_costs(), strict=True)
         has_colour = any(isinstance(each, Colour) for each in model.method.descriptors)
-        return Masker(model, [MaskModel(*part, model.matching, has_colour) for part in parts])
+        has_network = bool(model.method.networks) and Learned.name not in model.settings.locked
+        return Masker(
+            model, [MaskModel(*part, model.matching, has_colour, has_network) for part in parts]
+        )
 
 
 class Masker:
@@ -63,7 +67,8 @@ class Masker:
             for place, (model, node) in enumerate(
                 zip(self._models, candidate.target.nodes, strict=False)
             )
-            if node != MISSING and not (table.kinds[node] & SEGMENTED or model.is_crowded)
+            if node != MISSING and table.spans[node, 0] < table.tree_starts(tile.item)[1]
+            if not (table.kinds[node] & SEGMENTED or model.is_crowded)
         ]
         if not (refined or self._margin):
             return self.seed(candidate)
@@ -85,12 +90,16 @@ class Masker:
         boxes, pad = tile.leaf_boxes[lookup[1:] > 0], int(2 * width)
         top, left = np.maximum(boxes[:, :2].min(axis=0) - pad, 0).tolist()
         bottom, right = (boxes[:, 2:].max(axis=0) + pad).tolist()
-        leaf_map = tile.leaf_map()[top:bottom, left:right]
-        labels = lookup.take(leaf_map, mode="clip")
+        maps = tile.leaf_maps()[:, top:bottom, left:right]
+        labels = lookup.take(maps[0], mode="clip")
+        for leaf_map in maps[1:]:  # where two trees' regions overlap, a network's mask is right
+            found = lookup.take(leaf_map, mode="clip")
+            labels = np.where(found > 0, found, labels)
         if margin:
-            others = tile.table.leaves_under(tile.item, self._objects(tile), lookup[1:] > 0)
-            others = np.append(False, others).take(leaf_map, mode="clip")
-            labels = widened(labels, width, others) * (leaf_map > 0)
+            own = tile.table.cover(tile.item, maps[:, labels > 0]) > 0.5 * tile.leaf_areas
+            others = tile.table.leaves_under(tile.item, self._objects(tile), own)
+            others = np.append(False, others).take(maps, mode="clip").sum(axis=0) > 0
+            labels = widened(labels, width, others) * (maps[0] > 0)
         return tile.grid.enlarge(labels, top, left)
 
     def _objects(self, tile: IndexedTile) -> Bools:

@@ -4,7 +4,7 @@ A guess's score is a weighted sum of the cues named here. The weights were fitte
 rough paint on five public sets at once, by benchmarks/fit_readings.py.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,16 +23,6 @@ from napari_bpt_retrieval.engine.tree.moments import COLUMN, ROW
 
 Cues = Mapping[str, Doubles]
 
-_CLICK_WEIGHTS = {
-    "weak outline": -15.4,
-    "unlike surroundings": 5.5,
-    "on the border": -15.6,
-    "ragged": -4.5,
-    "share of image": -1.2,
-    "share of image, squared": -0.28,
-    "share of parent": -1.0,
-    "off centre": -5.0,
-}
 _PAINT_WEIGHTS = {
     "weak outline": -10.2,
     "unlike surroundings": 5.3,
@@ -73,20 +63,7 @@ class Guesser:
     """Proposes and scores sets of leaves for the paint on one scene."""
 
     scene: Scene
-
-    def nodes_under(self, leaf: int) -> tuple[NDArray[np.intp], Doubles]:
-        """Return the nodes that hold a leaf, from small to large, and their scores for a click."""
-        scene, spans = self.scene, self.scene.tree.spans
-        nodes = np.flatnonzero((spans[:, 0] <= leaf) & (leaf < spans[:, 1]))
-        nodes = nodes[scene.area[nodes] >= min(0.6 * scene.smallest**2, scene.area[nodes[-1]])]
-        share = np.log(scene.area[nodes] / scene.leaves.area.sum())
-        cues = {
-            **self._object_cues(self.leaves_of(nodes), self._centres[leaf]),
-            "share of image": share,
-            "share of image, squared": share**2,
-            "share of parent": self._share_of_parent(nodes),
-        }
-        return nodes, _score(cues, _CLICK_WEIGHTS)
+    masks: Sequence[Bools] = ()  # the leaves of a network's masks near the paint
 
     def leaves_of(self, nodes: NDArray[np.intp]) -> Bools:
         """Return (n, n_leaves)."""
@@ -94,14 +71,10 @@ class Guesser:
         return np.asarray((spans[:, :1] <= leaves) & (leaves < spans[:, 1:]))
 
     def guesses(self, paint: Bools, excluded: Bools) -> Bools:
-        """Return sets of leaves, likeliest first, for paint that lies on the scene's pixels."""
+        """Return sets of leaves, likeliest first, for more than a click on the scene."""
         scene, cover = self.scene, self.scene.leaves.partition.cover(paint)
-        if cover.sum() < scene.smallest**2 / 2:
-            nodes, scores = self.nodes_under(int(cover.argmax()))
-            sets = self.leaves_of(nodes) & ~excluded
-        else:
-            sets, cues = self.for_paint(paint, excluded)
-            scores = _score(cues, _PAINT_WEIGHTS)
+        sets, cues = self.for_paint(paint, excluded)
+        scores = _score(cues, _PAINT_WEIGHTS)
         order = np.argsort(-scores, kind="stable")
         sets = sets[order]
         return sets[(sets @ cover > 0) & (sets @ scene.leaves.area >= 0.6 * scene.smallest**2)]
@@ -125,6 +98,7 @@ class Guesser:
             "stands out": self._standing_out(depth, cover, core, outside),
             "joined": self._joined(cover),
             "node": list(self.leaves_of(nodes)),
+            "mask": list(self.masks),
         }
         sets = np.array([each for kind in kinds.values() for each in kind]) & ~excluded
         kind_of = np.repeat(list(kinds), [len(kind) for kind in kinds.values()])

@@ -4,8 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -19,47 +18,21 @@ from napari_bpt_retrieval.engine.images.examples import query_labels
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.mask import Mask, intersection
-from napari_bpt_retrieval.engine.recipes import Place, Recipe
+from napari_bpt_retrieval.engine.recipes import Place
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.query import reading
-from napari_bpt_retrieval.engine.search.query.guesses import Guesser
+from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
 from napari_bpt_retrieval.engine.search.query.pieces import label_values
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _CONTEXT = 60  # working pixels around the paint that a tile must hold, to serve as its view
 _WIDEST_VIEW = 1100
 _KEPT_VIEWS = 2
 
 
-@dataclass(frozen=True, eq=False)
-class AnalysedWindow:
-    """The part of a query's image that is analysed: all of it, unless it is very large."""
-
-    grid: Grid
-    scene: Scene
-    recipe: Recipe
-    content_key: int
-    origin: tuple[Path | None, Plane]
-    lacking: tuple[int, ...]  # the collection's channels that it does not have
-
-    @cached_property
-    def table(self) -> RegionTable:
-        """Its own tree's nodes, described."""
-        return RegionTable(JoinedArrays([self.recipe.describe(self.scene)]))
-
-    def indexed_copies(self, index: Index) -> list[tuple[str, Plane]]:
-        """Return the indexed images that have its pixels; its own file comes first."""
-        shape = self.scene.pixels.image_shape
-        items = index.items_showing(self.content_key, self.grid.window, self.grid.shape, shape)
-        found = {(segment.record(item).path, segment.plane(item)) for segment, item in items}
-        return sorted(
-            found, key=lambda i: ((index.folder and index.folder / i[0], i[1]) != self.origin, i)
-        )
-
-
 class Picks(NamedTuple):
-    """The nested regions under a point, from small to large, and the most object-like one."""
+    """The regions under a point, from small to large, and the most object-like one."""
 
     masks: Sequence[NDArray[np.bool_]]
     best: int
@@ -125,7 +98,7 @@ class QueryImage:
     def guessed_readings(self, paint: Mask) -> Iterator[Mask]:
         """Yield the objects that paint may mark, likeliest first, and the paint among them."""
         view, read = self.view(paint.box), partial(self.source.read, self.plane)
-        return reading.read_paint(paint, view.scene, view.grid, read)
+        return reading.read_paint(paint, view, read)
 
     def paint_of(self, labels: Labels) -> Mask:
         """Check that `labels` is a query on this image, and cut it down to its paint."""
@@ -145,12 +118,10 @@ class QueryImage:
         if not (0 <= row < self.shape[0] and 0 <= column < self.shape[1]):
             raise QueryError("That point lies outside the image. Click on the object.")
         view = self.view((row, column, row + 1, column + 1))
-        leaf = int(
-            view.scene.leaves.partition.labels[view.grid.cells(np.array([[row, column]]))][0]
-        )
-        if leaf < 0:
+        rows, columns = view.grid.cells(np.array([[row, column]]))
+        if not view.leaf_maps[0, rows[0], columns[0]]:
             raise QueryError("That point is transparent. Click on the object.")
-        nodes, scores = Guesser(view.scene).nodes_under(leaf)
+        nodes, scores = nodes_under(view, (int(rows[0]), int(columns[0])))
         return Picks(_NodeMasks(view, nodes.tolist(), self.shape), int(scores.argmax()))
 
     def _grid_for(self, box: Window, step: float | None = None) -> Grid:
@@ -177,15 +148,13 @@ class QueryImage:
         twins = index.items_showing(key, grid.window, grid.shape, self.shape) if index else []
         for segment, item in twins[:1]:
             self._pixel_size = self._pixel_size or segment.item(item).pixel_size
-            if self.recipe.network:
-                stored = RegionTable(JoinedArrays([segment.item_arrays(item)]))
-        if index and self.recipe.network:
+            stored = RegionTable(JoinedArrays([segment.item_arrays(item)]))
+        if index and self.recipe.networks:
             index.check_recipe(weights=stored is None)
         place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)
-        scene = self.recipe.analyse(picture, space, place, stored=stored)
-        return AnalysedWindow(
-            grid, scene, self.recipe, key, (self.source.path, self.plane), space.lacking_in(picture)
-        )
+        forest = self.recipe.analyse(picture, space, place, with_networks=stored is None)
+        origin, lacking = (self.source.path, self.plane), space.lacking_in(picture)
+        return AnalysedWindow(grid, forest, stored, self.recipe, key, origin, lacking)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,7 +196,5 @@ class _NodeMasks(Sequence[NDArray[np.bool_]]):
     def __getitem__(self, place: int | slice) -> NDArray[np.bool_] | Sequence[NDArray[np.bool_]]:
         if isinstance(place, slice):
             return _NodeMasks(self._view, self._nodes[place], self._shape)
-        scene = self._view.scene
-        (start, stop), leaves = scene.tree.spans[self._nodes[place]], scene.leaves.partition.labels
-        mask = self._view.grid.enlarge(((leaves >= start) & (leaves < stop)).view(np.uint8))
+        mask = self._view.grid.enlarge(self._view.node_mask(self._nodes[place]).view(np.uint8))
         return mask.within((0, 0, *self._shape)).view(bool)

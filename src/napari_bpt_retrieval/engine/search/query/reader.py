@@ -14,14 +14,13 @@ from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
-from napari_bpt_retrieval.engine.search.query.query_image import AnalysedWindow, Example, QueryImage
+from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
+from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 from napari_bpt_retrieval.engine.search.request import ClassQuery
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
-from napari_bpt_retrieval.engine.tree import painted_scene
 
 _LEAST_OVERLAP = 0.25  # IoU
 _NODES_SHARE = 0.6  # of an exemplar's features; the rest is the paint's own
@@ -42,20 +41,18 @@ class Piece:
 
     @cached_property
     def cover(self) -> Doubles:
-        """Its pixels in each leaf of the view's own tree."""
-        return self.view.scene.leaves.partition.cover(self.mask)
+        """Its pixels in each leaf of the view's own trees."""
+        return self.view.cover(self.mask)
 
     @cached_property
     def overlaps(self) -> Doubles:
-        """Its IoU with each node of the view's own tree."""
-        shared = self.view.scene.tree.sums(self.cover[:, None])[:, 0]
-        return np.asarray(shared / (self.view.scene.area + self.cover.sum() - shared), np.float64)
+        """Its IoU with each node of the view's own trees."""
+        return self.view.table.node_overlaps(0, self.cover)
 
     @cached_property
     def leaves(self) -> NDArray[np.bool_]:
-        """The leaves of the view's own tree that its label has a good part of."""
-        partition = self.view.scene.leaves.partition
-        return partition.cover(self.label_mask) > 0.25 * partition.area
+        """The leaves of the view's own trees that its label has a good part of."""
+        return self.view.cover(self.label_mask) > 0.25 * self.view.table.leaf_areas(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +158,7 @@ class RoughPaintReader(Reader):
         nodes = np.flatnonzero(piece.overlaps > 0.7 * best)
         shares = piece.overlaps[nodes] ** 8
         overlapping = tuple(
-            replace(Exemplar.of_node(view.table, node), grade=_NODES_SHARE * share / shares.sum())
+            Exemplar(view.table, node, _NODES_SHARE * share / shares.sum())
             for node, share in zip(nodes.tolist(), shares, strict=True)
         )
         return replace(piece.exemplar, overlapping=overlapping)
@@ -210,8 +207,7 @@ def _describe(image: QueryImage, view: AnalysedWindow, paint: Mask) -> Iterator[
     regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
-    scene = painted_scene(view.scene, regions, len(owners))
-    table = RegionTable(JoinedArrays([view.recipe.describe(scene)]))
+    table = view.described(regions, len(owners))
     for number, label in enumerate(owners, 1):
-        exemplar = Exemplar.of_node(table, scene.tree.n_leaves + number - 1)
+        exemplar = Exemplar(table, table.n_nodes - len(owners) + number - 1)
         yield Piece(label, exemplar, view, regions == number, labels == label, paint, image)

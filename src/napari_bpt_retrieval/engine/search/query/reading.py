@@ -9,25 +9,28 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools, Labels
-from napari_bpt_retrieval.engine.images import Picture, Window
+from napari_bpt_retrieval.engine.images import Picture, Window, slices_of
 from napari_bpt_retrieval.engine.mask import Mask, intersection
-from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
-from napari_bpt_retrieval.engine.tree import Scene
+from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _MOST_GUESSES = 4
 _SAME_GUESS = 0.8  # IoU
+_MOST_MASKS = 8  # of a mask tree, that are offered as guesses
+_SAME_OBJECT = 0.7  # the IoU from which such a mask replaces a guess
 
 
 def read_paint(
-    paint: Mask, scene: Scene, grid: Grid, read: Callable[[Window], Picture]
+    paint: Mask, view: AnalysedWindow, read: Callable[[Window], Picture]
 ) -> Iterator[Mask]:
     """Yield what `paint` may mean, likeliest first; `paint` itself is one of them.
 
     `read` gives the image's pixels at full size.
     """
+    scene, grid = view.scene, view.grid
     labels, values = grid.touched(paint), pieces.label_values(paint.labels)
     if scene.pixels.valid is not None:
         labels = labels * scene.pixels.valid
@@ -45,7 +48,7 @@ def read_paint(
     if len(careful) == len(values):
         yield paint
     kept = set() if len(careful) == len(values) else careful
-    for guess in _guessed(labels, [v for v in values if v not in kept], scene):
+    for guess in _guessed(labels, [v for v in values if v not in kept], view):
         yield _with_kept(grid.enlarge(guess), paint, kept | (set(values) - _in(guess)))
     if len(careful) < len(values):
         yield paint
@@ -65,31 +68,54 @@ def _with_kept(drawn: Mask, paint: Mask, kept: set[int]) -> Mask:
     return Mask.around(np.where(np.isin(painted, list(kept)), painted, labels), (top, left))
 
 
-def _guessed(labels: Labels, rough: list[int], scene: Scene) -> Iterator[Labels]:
+def _guessed(labels: Labels, rough: list[int], view: AnalysedWindow) -> Iterator[Labels]:
     """Yield working labels in which every rough piece has its best guess, its second, and so on."""
-    partition, areas, guesser = scene.leaves.partition, scene.leaves.area, Guesser(scene)
     if not labels.any():
         return
     regions, owners = pieces.split_into_regions(labels, 0)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
-    options: list[tuple[int, list[Bools]]] = []
-    for value in rough:
-        excluded = partition.cover((labels > 0) & (labels != value)) > 0.5 * areas
-        for number in np.flatnonzero(np.equal(owners, value)) + 1:
-            distinct: list[Bools] = []
-            for guess in guesser.guesses(regions == number, excluded):
-                overlaps = (areas @ (guess & old) / (areas @ (guess | old)) for old in distinct)
-                if len(distinct) < _MOST_GUESSES and all(iou < _SAME_GUESS for iou in overlaps):
-                    distinct.append(guess)
-            options += [(value, distinct)] * bool(distinct)
+    options: list[tuple[int, list[Mask]]] = []
+    for number, value in enumerate(owners, 1):
+        distinct: list[Mask] = []
+        others = (labels > 0) & (labels != value)
+        for guess in _guesses(regions == number, others, view) if value in rough else ():
+            mask = Mask.around(guess.view(np.uint8))
+            if mask.area and all(mask.iou(old) < _SAME_GUESS for old in distinct):
+                distinct.append(mask)
+            if len(distinct) == _MOST_GUESSES:
+                break
+        options += [(value, distinct)] * bool(distinct)
     for turn in range(max((len(guesses) for _, guesses in options), default=0)):
         chosen = [(value, guesses[min(turn, len(guesses) - 1)]) for value, guesses in options]
-        lookup = np.zeros(partition.count + 1, labels.dtype)
+        guessed = np.zeros_like(labels)
         # Small over large, so that a click on a nucleus and one on its cell give both parts.
-        for value, guess in sorted(chosen, key=lambda pair: -(areas @ pair[1])):
-            lookup[:-1][guess] = value
-        yield lookup.take(partition.labels)
+        for value, mask in sorted(chosen, key=lambda pair: -pair[1].area):
+            guessed[slices_of(mask.box)][mask.labels > 0] = value
+        yield guessed
+
+
+def _guesses(paint: Bools, others: Bools, view: AnalysedWindow) -> Iterator[Bools]:
+    """Yield the working masks that one piece of paint may mean, likeliest first."""
+    scene, table = view.scene, view.table
+    if paint.sum() < scene.smallest**2 / 2:
+        points = np.argwhere(paint)
+        row, column = points[np.square(points - points.mean(axis=0)).sum(axis=1).argmin()].tolist()
+        nodes, scores = nodes_under(view, (row, column))
+        for node in nodes[np.argsort(-scores, kind="stable")].tolist():
+            yield view.node_mask(node) & ~others
+        return
+    leaves, of_masks = scene.leaves.partition, table.spans[:, 0] >= table.tree_starts(0)[1]
+    overlaps = table.node_overlaps(0, view.cover(paint)) * of_masks
+    near = np.argsort(-overlaps, kind="stable")[: min(_MOST_MASKS, np.count_nonzero(overlaps))]
+    masks = [leaves.cover(view.node_mask(node)) > leaves.area / 2 for node in near.tolist()]
+    for chosen in Guesser(scene, masks).guesses(paint, leaves.cover(others) > leaves.area / 2):
+        guess = np.append(chosen, False).take(leaves.labels)
+        if masks:  # a network's outline is finer than the leaves'
+            overlaps = table.node_overlaps(0, view.cover(guess)) * of_masks
+            if overlaps.max() >= _SAME_OBJECT:
+                guess = view.node_mask(int(overlaps.argmax())) & ~others
+        yield guess
 
 
 def _is_speck(

@@ -10,7 +10,7 @@ from napari_bpt_retrieval.engine.images import TILE_OVERLAP, WORKING_SMALLEST, s
 from napari_bpt_retrieval.engine.images.tiles import MOST_COARSENING
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.search.query.query_image import AnalysedWindow
+from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _ALIKE = 1.3  # resolutions within this ratio give much the same features
 _MOST_STEPS = 3

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.index import Segment
@@ -152,9 +153,9 @@ class _Matcher:
         # Costs are not negative, so their bits sort as they do; a plain sort is the fastest.
         keys = np.sort(costs.view(np.uint32).astype(np.int64) << 32 | np.arange(len(nodes)))
         starts = np.append(0, np.cumsum(np.bincount(items, minlength=table.n_items)))
-        geometry = table.geometry
+        geometry, cores = table.geometry, table.per_node(schema.NODE_CORE, 2)
         rows, nodes = sifting.tabulate(
-            keys, nodes, items, costs, ends, starts, geometry, table.spans
+            keys, nodes, items, costs, ends, starts, geometry, table.spans, cores
         )
         shapes, item = self._scope.segment.working_image_shapes, 0
         while item < table.n_items:

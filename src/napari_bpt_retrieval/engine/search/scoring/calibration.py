@@ -1,7 +1,20 @@
-"""From a distance to a probability."""
+"""From a distance to a probability, and the Bayesian logistic regression that marks train."""
 
 import math
 from typing import NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+
+COUNTED_FROM = 0.3
+"""The probability from which a hit counts.
+
+It lies under one half because no tree holds every object: the wrong hits just above it make up for
+the objects that are never offered, and the F1 score is highest there.
+"""
+
+_NEWTON_STEPS, _DAMPING = 12, 0.7
 
 
 class Calibration(NamedTuple):
@@ -10,13 +23,30 @@ class Calibration(NamedTuple):
     midpoint: float  # the distance at even odds
     steepness: float  # log-odds for each unit of distance
 
+    def log_odds(self, distances: Doubles) -> Doubles:
+        return self.steepness * (self.midpoint - distances)
+
     def probability(self, distance: float) -> float:
         return 0.5 + 0.5 * math.tanh(self.steepness * (self.midpoint - distance) / 2)
 
     @property
     def cutoff(self) -> float:
         """The distance up to which a hit counts as the thing."""
-        return max(self.midpoint, 0.0)
+        return max(
+            self.midpoint - math.log(COUNTED_FROM / (1 - COUNTED_FROM)) / self.steepness, 0.0
+        )
 
 
-UNFITTED = Calibration(0.3, 20.0)
+def posterior_weights(covariance: Doubles, prior_odds: Doubles, grades: Doubles) -> Doubles:
+    """Return α such that `prior_odds + covariance @ α` are the marks' most probable log-odds.
+
+    This is logistic regression with a Gaussian prior on its weights, in the dual form: there are
+    far fewer marks than features. A mark counts as much as the size of its grade.
+    """
+    weights, counts = np.zeros(len(grades)), abs(grades)
+    for _ in range(_NEWTON_STEPS):
+        chance = 0.5 + 0.5 * np.tanh((prior_odds + covariance @ weights) / 2)
+        curvature = np.eye(len(grades)) + (counts * chance * (1 - chance))[:, None] * covariance
+        step = np.linalg.solve(curvature, counts * ((grades > 0) - chance) - weights)
+        weights += _DAMPING * step / max(1, abs(covariance @ step).max() / 4)
+    return weights

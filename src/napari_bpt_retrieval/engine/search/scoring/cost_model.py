@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
+from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
+from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.scanner.layout import Layout, poses_for
 from napari_bpt_retrieval.engine.schema import LAYOUT_PART, SEARCHABLE, SEGMENTED
@@ -53,7 +56,17 @@ class CostModel:
         even = tuple((weights / weights.mean()).tolist())
         statistics = {name: np.array(found) for name, (_, found) in self._statistics.items()}
         signed = self.catalogue.index.space.signed
-        return Matching(signed, even, settings.mirrored, settings.size_range, statistics=statistics)
+        exemplar = self.regions[0].pieces[0].exemplar
+        vectors = [each for each in self.method.descriptors if isinstance(each, VectorDescriptor)]
+        return Matching(
+            signed,
+            even,
+            settings.mirrored,
+            settings.size_range,
+            locked=settings.locked,
+            widths={each.name: len(exemplar.features(each.name)) for each in vectors},
+            statistics=statistics,
+        )
 
     @cached_property
     def _statistics(self) -> dict[str, tuple[str, Any]]:
@@ -105,22 +118,33 @@ class CostModel:
         missing = tuple(settings.missing_cost_for(region.label, self.method) for region in regions)
         kind = SEARCHABLE | (LAYOUT_PART if len(regions) > 1 else 0)
         kind = SEGMENTED if settings.objects_only else kind
-        return Scorer(costs, self._layout(missing), missing, kind)
+        return Scorer(costs, self._layout(missing), missing, kind, self.method.learner.prior)
 
     def with_settings(self, settings: SearchSettings) -> "CostModel":
         return replace(self, query=replace(self.query, settings=settings), known_scales=self.scales)
 
     def plain_costs(self) -> tuple[RegionCost, ...]:
         """Return costs at fixed weights, by the descriptors that compare looks directly."""
-        locked = {
-            each.name for each in self.method.descriptors if not isinstance(each, VectorDescriptor)
-        }
+        direct = (VectorDescriptor, Wholeness)
+        locked = {each.name for each in self.method.descriptors if not isinstance(each, direct)}
         plain = SearchSettings(
             structure_weight=0,
             locked=frozenset(locked),
             channel_weights=self.settings.channel_weights,
         )
         return self.with_settings(plain).scorer().regions
+
+    def feature_spaces(self, label: int) -> list[FeatureSpace]:
+        """Return the features that marks may learn from: those of the descriptors in use."""
+        matching = self._matching_for(label)
+        used = (each for each in self.method.descriptors if matching.weights[each.name])
+        return [space for each in used for space in each.feature_spaces(matching)]
+
+    def _matching_for(self, label: int) -> Matching:
+        weights = self.settings.weights_for(label, self.method)
+        if self.settings.size_range is not None:  # then no other descriptor may judge the size
+            weights["size"] = 0
+        return replace(self.matching, weights=weights)
 
     def _cost(self, region: Region, marks: Sequence[Exemplar]) -> RegionCost:
         weights = self.settings.weights_for(region.label, self.method)
@@ -135,8 +159,8 @@ class CostModel:
                 raise SettingsError("size_range needs a method with a size descriptor.")
             others = 1 - weights["size"] or 1
             factors = {name: factor / others for name, factor in factors.items()}
-            factors["size"], weights["size"] = _RANGE_STEEPNESS, 0
-        matching = replace(self.matching, weights=weights)
+            factors["size"] = _RANGE_STEEPNESS
+        matching = self._matching_for(region.label)
 
         def terms(example: Exemplar, marks: Sequence[Exemplar]) -> tuple[Term, ...]:
             return tuple(
@@ -146,13 +170,13 @@ class CostModel:
             )
 
         examples = [piece.exemplar for piece in (*region.pieces, *region.rescaled)]
-        taught = [list(marks)]
-        if len(examples) > 1:  # an accepted hit moves only the example that it is nearest to
-            alone = [RegionCost(region.label, (terms(example, ()),)) for example in examples]
-            taught = [[mark for mark in marks if mark.grade < 0] for _ in examples]
-            for mark in (mark for mark in marks if mark.grade > 0):
-                costs = [cost.costs(mark.table, np.array([mark.node]))[0] for cost in alone]
-                taught[int(np.argmin(costs))].append(mark)
+        accepted = [mark for mark in marks if mark.grade > 0]
+        taught = [accepted] + [[] for _ in examples[1:]]
+        if len(examples) > 1 and accepted:  # a hit moves only the example that it is nearest to
+            alone = (RegionCost(region.label, (terms(example, ()),)) for example in examples)
+            costs = [[sum(each.values()) for each in cost.parts_of(accepted)] for cost in alone]
+            nearest = np.argmin(costs, axis=0)
+            taught = [list(compress(accepted, nearest == n)) for n in range(len(examples))]
         return RegionCost(region.label, tuple(map(terms, examples, taught)))
 
     def _layout(self, missing_costs: Sequence[float]) -> Layout:

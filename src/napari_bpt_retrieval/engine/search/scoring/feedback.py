@@ -1,36 +1,40 @@
-"""Relevance feedback: the query moves towards accepted hits, and marks set the weights."""
+"""The learner of `default` and `learned`: a fitted scorer, and a classifier from the marks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
-from napari_bpt_retrieval.engine.search.scoring.calibration import UNFITTED
-from napari_bpt_retrieval.engine.search.scoring.classic import (
-    structural_weights,
-    unweighted_distances,
-)
+from napari_bpt_retrieval.engine.descriptors.marks_term import marks_terms
+from napari_bpt_retrieval.engine.descriptors.wholeness import STEP, Wholeness
+from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
+from napari_bpt_retrieval.engine.search.scoring import classifier
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.scoring.classifier import Classifier, LinearPart
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.learner import (
     Learner,
     TrainingSet,
     exemplars_by_region,
+    grades_of,
 )
 from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
-from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, RegionCost, Scorer, Term
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
-_WEIGHT_FLOOR = 0.05  # the weight that a descriptor at 0 can get in one round
-_MOST_GAIN = 2.2  # by which one round can raise or lower a weight
-_PRIOR_COUNT = 3.0  # marks' worth of belief that all descriptors do equally well
-_FOLDS = 4
+_FOLDS = 5
 
 
-class FeedbackLearner(Learner):
-    """Learns from accepted and rejected hits alike."""
+@dataclass(frozen=True)
+class ClassifierLearner(Learner):
+    """Moves the query to the mean of the accepted hits, and trains a classifier on all marks."""
+
+    # How far the prior's midpoint moves with the example's own wholeness: where the example looks
+    # like a fragment, so may the others of its kind.
+    leniency: float = 0.0
 
     def scale(
         self,
@@ -48,64 +52,87 @@ class FeedbackLearner(Learner):
         return float(1.3 * places[:, 2].mean() + 0.1 * np.sqrt((offsets**2).sum(axis=1).mean()))
 
     def fit(self, model: CostModel, training: TrainingSet) -> Scorer:
-        distances, grades, count = list[float](), list[float](), len(model.regions)
-        for fold in range(min(_FOLDS, len(training))):
-            others = [each for n, each in enumerate(training) if n % _FOLDS != fold]
-            scorer = model.scorer(exemplars_by_region(others, count))
-            for grade, tile, target, _ in training[fold::_FOLDS]:
-                shape = tile.working_image_shape
-                matches = scorer.explain(
-                    tile.table, scorer.best_fit(tile.table, target, shape), shape
-                )
-                distances.append(sum(match.distance for match in matches))
-                grades.append(grade)
-        calibration = UNFITTED._replace(
-            midpoint=suggest_cutoff(distances, grades) or UNFITTED.midpoint
-        )
-        return replace(model.scorer(exemplars_by_region(training, count)), calibration=calibration)
+        count = len(model.regions)
+        scorer = model.scorer(exemplars_by_region(training, count))
+        if not training:
+            return replace(scorer, calibration=self._prior(model))
+        taught = self._train(model, training, _held_out_terms(model, training), ())
+        regions = []
+        for place, cost in enumerate(scorer.regions):
+            own: list[LinearTerm] = [term for region, term in taught.terms if region == place]
+            # A hit's distance is the mean over its regions, and the classifier's is the sum.
+            added = tuple(Term(descriptor, probe, count) for descriptor, probe in marks_terms(own))
+            regions.append(RegionCost(cost.label, tuple(each + added for each in cost.examples)))
+        scorer = replace(scorer, regions=tuple(regions), calibration=taught.calibration)
+        return scorer.with_missing_costs_raised(count * taught.missing_costs)
 
     def reweight(self, model: CostModel, training: TrainingSet, new_share: float) -> SearchSettings:
-        settings = model.settings
+        if not training:
+            return model.settings
+        settings, labels = model.settings, model.query.labels
+        weights = {label: settings.weights_for(label, model.method) for label in labels}
+        keys = [(label, name) for label in labels for name in weights[label]]
+        keys += [(0, name) for name in LAYOUT_TERMS]
+        taught = self._train(model, training, _held_out_terms(model, training), keys)
+        gains = dict(zip(keys, (taught.weight_gains**new_share).tolist(), strict=True))
         label_weights = dict(settings.label_weights)
-        for label in model.query.labels:
-            distances, grades = unweighted_distances(model, label, training)
-            if len(grades):
-                old = settings.weights_for(label, model.method)
-                new = _contrasted(np.array(list(old.values())), distances, grades, new_share)
-                new *= [name not in settings.locked for name in old]
-                label_weights[label] = dict(zip(old, (new / new.sum()).tolist(), strict=True))
+        for label in labels:
+            raised = {name: weight * gains[label, name] for name, weight in weights[label].items()}
+            label_weights[label] = {name: w / sum(raised.values()) for name, w in raised.items()}
         settings = replace(settings, label_weights=label_weights)
-        wanted, count = structural_weights(model, [each for each in training if each.grade > 0])
-        if not count:
+        if not model.structure_weight:
             return settings
-        now = np.array([model.structure_weight, settings.relative_position_weight])
-        structure, position = (now + (wanted - now) * new_share * count / (count + 30)).tolist()
-        return replace(settings, structure_weight=structure, relative_position_weight=position)
+        shares = [settings.relative_position_weight, 1 - settings.relative_position_weight]
+        position, size = np.multiply(shares, [gains[0, name] for name in LAYOUT_TERMS]).tolist()
+        structure = model.structure_weight * (position + size)
+        return replace(
+            settings,
+            structure_weight=structure / (structure + 1 - model.structure_weight),
+            relative_position_weight=position / (position + size),
+        )
+
+    def _train(
+        self,
+        model: CostModel,
+        training: TrainingSet,
+        terms: Sequence[dict[tuple[int, str], float]],
+        reweighted: Sequence[tuple[int, str]],
+    ) -> Classifier:
+        count = len(model.regions)
+        parts = [
+            LinearPart.of(place, count, space, marks)
+            for place, region in enumerate(model.regions)
+            if any(marks := [each.exemplars[place] for each in training])
+            for space in model.feature_spaces(region.label)
+        ]
+        distances = np.array([sum(each.values()) for each in terms])
+        columns = np.array([[each.get(key, 0.0) for key in reweighted] for each in terms])
+        prior = self._prior(model)
+        return classifier.train(prior, distances, grades_of(training), count, parts, columns)
+
+    def _prior(self, model: CostModel) -> Calibration:
+        shift = 0.0
+        for region in model.regions:
+            share = model.settings.weights_for(region.label, model.method).get(Wholeness.name)
+            if share and (nodes := region.pieces[0].exemplar.overlapping):
+                values = [each.features(Wholeness.name)[0] * STEP for each in nodes]
+                shift += share * np.average(values, weights=[each.grade for each in nodes])
+        midpoint = self.prior.midpoint + self.leniency * shift / len(model.regions)
+        return self.prior._replace(midpoint=float(midpoint))
 
 
-def suggest_cutoff(distances: Sequence[float], grades: Sequence[float]) -> float | None:
-    """Return the distance that best parts accepted marks from rejected ones."""
-    if not distances:
-        return None
-    order = np.argsort(distances)
-    ranked, graded = np.take(distances, order), np.take(grades, order)
-    steps = np.concatenate(
-        [[0.95 * ranked[0]], (ranked[:-1] + ranked[1:]) / 2, [1.15 * ranked[-1]]]
-    )
-    gains = np.concatenate([[0], np.cumsum(graded)])
-    return float(steps[len(gains) - 1 - np.argmax(gains[::-1])])
+def _held_out_terms(model: CostModel, training: TrainingSet) -> list[dict[tuple[int, str], float]]:
+    """Return each mark's terms, from a query that has not moved towards that mark.
 
-
-def _contrasted(weights: Doubles, distances: Doubles, grades: Doubles, new_share: float) -> Doubles:
-    """Raise the weights on which accepted hits are near and rejected ones are far."""
-    liked, disliked = np.maximum(grades, 0), np.maximum(-grades, 0)
-    squares = distances**2 + 0.1**2
-    # Each side starts from a few marks' worth of an average descriptor, so one mark moves little.
-    usual = _PRIOR_COUNT * weights @ np.average(squares, 0, np.abs(grades))
-    near, far = (
-        (side @ squares + usual) / (side.sum() + _PRIOR_COUNT) for side in (liked, disliked)
-    )
-    gain = (far / near) ** 0.75
-    gain = np.clip(gain / (weights @ gain), 1 / _MOST_GAIN, _MOST_GAIN) ** new_share
-    dormant = _WEIGHT_FLOOR * np.clip(gain - 1, 0, 1) * (liked.sum() >= 2)
-    return np.asarray(np.where(weights > 0, weights * gain, dormant), np.float64)
+    Otherwise accepted marks would lie nearer than their like do, and too few hits would count.
+    """
+    accepted = [place for place, each in enumerate(training) if each.grade > 0]
+    folds = [accepted[first::_FOLDS] for first in range(min(_FOLDS, len(accepted)))]
+    folds.append([place for place, each in enumerate(training) if each.grade < 0])
+    terms: dict[int, dict[tuple[int, str], float]] = {}
+    for fold in filter(None, folds):
+        others = [training[place] for place in sorted(set(accepted).difference(fold))]
+        scorer = model.scorer(exemplars_by_region(others, len(model.regions)))
+        found = scorer.terms_of([training[place].exemplars for place in fold])
+        terms.update(zip(fold, found, strict=True))
+    return [terms[place] for place in range(len(training))]

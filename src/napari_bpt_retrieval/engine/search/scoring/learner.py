@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
-from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
-from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer, Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 
@@ -18,8 +20,7 @@ class TrainingSample(NamedTuple):
     """A mark, as one class sees it."""
 
     grade: float  # below 0 also where it was accepted as another class
-    tile: IndexedTile
-    target: Target
+    image_shape: Doubles | None  # in working pixels; None if its image is not at hand
     exemplars: Sequence[Exemplar | None]  # by query region
 
 
@@ -29,6 +30,8 @@ TrainingSet = Sequence[TrainingSample]
 @dataclass(frozen=True)
 class Learner(ABC):
     """All that a method learns from the query, the collection and the marks."""
+
+    prior: Calibration  # before there are marks
 
     @abstractmethod
     def scale(
@@ -58,3 +61,7 @@ class Learner(ABC):
 
 def exemplars_by_region(training: TrainingSet, count: int) -> list[list[Exemplar]]:
     return [[found for each in training if (found := each.exemplars[n])] for n in range(count)]
+
+
+def grades_of(training: TrainingSet) -> Doubles:
+    return np.array([each.grade for each in training])

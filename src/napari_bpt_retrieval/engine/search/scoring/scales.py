@@ -1,12 +1,12 @@
 """Distance normalisation (6.5.4): what each descriptor's distances are divided by."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Longs
+from napari_bpt_retrieval.engine.arrays import Floats, Longs
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.index import Segment
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
@@ -14,7 +14,6 @@ from napari_bpt_retrieval.engine.schema import SEARCHABLE
 
 _SAMPLED_ITEMS = 32
 _SAMPLED_NODES = 2048
-_USUAL_NEARNESS = 0.4  # the 2nd percentile of colour distances over their median
 _PAIRED_NODES = 48, 256
 
 
@@ -56,20 +55,18 @@ class NodeSample:
         if len(self._nodes) == 0:
             return 0.0
         distances = [descriptor.distances(probe, self._table, self._nodes) for probe in probes]
-        near, median = np.percentile(distances, [2, 50])
-        if not descriptor.counts_more_when_rare or median == 0:
-            return float(median)
-        # Where even the nearest nodes are far, a match says much more.
-        return float(median / np.clip((near / median / _USUAL_NEARNESS) ** 1.3, 0.7, 2.2))
+        return float(np.median(distances))
+
+    def low_cost(self, costs: Callable[[RegionTable, Longs], Floats]) -> float:
+        """Return the cost under which the nearest hundredth of the sample lies."""
+        return float(np.percentile(costs(self._table, self._nodes), 1)) if len(self._nodes) else 0.0
 
     def six_sigma(self, descriptor: Descriptor[Any], matching: Matching) -> float:
         """Return 6σ of the distances between sampled nodes."""
         key = descriptor.name, matching
         if key not in self._six_sigmas:
             some, others = (_evenly_chosen(self._nodes, count) for count in _PAIRED_NODES)
-            probes = [
-                descriptor.probe(Exemplar.of_node(self._table, n), (), matching) for n in some
-            ]
+            probes = [descriptor.probe(Exemplar(self._table, n), (), matching) for n in some]
             distances = [descriptor.distances(probe, self._table, others) for probe in probes]
             self._six_sigmas[key] = 6 * float(np.std(distances)) if distances else 0.0
         return self._six_sigmas[key]

@@ -1,6 +1,7 @@
 """A fitted query: probes, weights and layout. It holds no pixels, and pickles."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.descriptors import Descriptor
+from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
 from napari_bpt_retrieval.engine.descriptors.base import FusedDescriptor
 from napari_bpt_retrieval.engine.scanner import sifting
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance
-from napari_bpt_retrieval.engine.scanner.layout import MISSING, Layout
+from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.search.scoring.calibration import UNFITTED, Calibration
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+
+LAYOUT_TERMS = ("layout position", "layout size")
 
 
 class Term(NamedTuple):
@@ -69,11 +72,29 @@ class RegionCost:
     def parts(self, table: RegionTable, node: int) -> dict[str, float]:
         """Return what each descriptor adds to a node's cost."""
         nodes = np.array([node], np.int64)
-        parts = [
-            {term.descriptor.name: float(term.costs(table, nodes)[0]) for term in terms}
-            for terms in self.examples
+        return self._of_nearest(lambda term: term.costs(table, nodes), 1)[0]
+
+    def parts_of(self, exemplars: Sequence[Exemplar]) -> list[dict[str, float]]:
+        """Return the same for exemplars, from their features."""
+        return self._of_nearest(
+            lambda term: term.factor * term.descriptor.distances_to(term.probe, exemplars),
+            len(exemplars),
+        )
+
+    def _of_nearest(self, measure: Callable[[Term], Any], count: int) -> list[dict[str, float]]:
+        if count == 0:
+            return []
+        by_example = []
+        for terms in self.examples:
+            parts: defaultdict[str, Doubles] = defaultdict(lambda: np.zeros(count))
+            for term in terms:
+                parts[term.descriptor.name] += measure(term)
+            by_example.append(parts)
+        nearest = np.argmin([sum(parts.values(), np.zeros(count)) for parts in by_example], axis=0)
+        return [
+            {name: float(values[place]) for name, values in by_example[example].items()}
+            for place, example in enumerate(nearest)
         ]
-        return min(parts, key=lambda part: sum(part.values()))
 
     @cached_property
     def _fused(self) -> list[tuple[list[FusedDistance], list[Term]]]:
@@ -123,47 +144,86 @@ class Scorer:
     layout: Layout
     missing_costs: tuple[float, ...]  # ξ, also of required regions, which a mark may lack
     kind: int  # the bit that a node's kind must have
-    calibration: Calibration = UNFITTED
+    calibration: Calibration
 
     def with_disjoint(self, disjoint: bool) -> "Scorer":
         return replace(self, layout=replace(self.layout, disjoint=disjoint))
 
-    def layout_errors(
-        self, table: RegionTable, target: Target, shape: Doubles
-    ) -> Sequence[Doubles]:
-        """Return each region's ε_pos and ε_size; `shape` is the image's, in working pixels."""
-        places = table.geometry[list(target.nodes)].astype(np.float64)
-        return self.layout.errors(places, target.reference, target.pose, shape)
-
-    def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
-        """Return the target with the reference and the pose that suit its nodes best."""
-        present = np.not_equal(target.nodes, MISSING)
-
-        def cost(fit: Target) -> float:
-            position, size = self.layout_errors(table, fit, shape)
-            errors = self.layout.position_weight * position + self.layout.size_weight * size
-            return float(errors[present].sum())
-
-        fits = (
-            target._replace(reference=reference, pose=pose)
-            for reference in np.flatnonzero(present).tolist()
-            for pose in range(len(self.layout.poses))
-        )
-        return min(fits, key=cost)
+    def with_missing_costs_raised(self, amounts: Doubles) -> "Scorer":
+        regions = self.layout.regions.copy()
+        regions[:, COST] += amounts
+        costs = tuple(np.add(self.missing_costs, amounts).tolist())
+        return replace(self, layout=replace(self.layout, regions=regions), missing_costs=costs)
 
     def explain(
         self, table: RegionTable, target: Target, shape: Doubles
     ) -> tuple[RegionMatch, ...]:
-        """Split a target's cost, Eq. 6.12, into its terms."""
-        position, size = self.layout_errors(table, target, shape)
-        matches, count = [], len(self.regions)
-        for place, (region, node) in enumerate(zip(self.regions, target.nodes, strict=True)):
-            terms, local = {"missing": self.missing_costs[place]}, None
-            if node != MISSING:
-                terms, local = region.parts(table, node), node - int(table.node_starts[target.item])
-                if count > 1:
-                    terms["layout position"] = self.layout.position_weight * float(position[place])
-                    terms["layout size"] = self.layout.size_weight * float(size[place])
-            shares = {name: value / count for name, value in terms.items()}
-            matches.append(RegionMatch(region.label, local, shares))
-        return tuple(matches)
+        """Split a target's cost, Eq. 6.12, into its terms. `shape` is its image's."""
+        nodes, first = target.nodes, int(table.node_starts[target.item])
+        parts = [
+            None if node == MISSING else region.parts(table, node)
+            for region, node in zip(self.regions, nodes, strict=True)
+        ]
+        places = table.geometry[list(nodes)].astype(np.float64)
+        terms = self._terms(parts, places, target.reference, target.pose, shape)
+        return tuple(
+            RegionMatch(region.label, None if node == MISSING else node - first, own)
+            for region, node, own in zip(self.regions, nodes, terms, strict=True)
+        )
+
+    def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
+        """Return the target with the reference and the pose that suit its nodes best."""
+        places = table.geometry[list(target.nodes)].astype(np.float64)
+        reference, pose = self.layout.best_fit(places, np.not_equal(target.nodes, MISSING), shape)
+        return target._replace(reference=reference, pose=pose)
+
+    def terms_of(
+        self, marks: Sequence[Sequence[Exemplar | None]], shapes: Sequence[Doubles] = ()
+    ) -> list[dict[tuple[int, str], float]]:
+        """Return the terms of marks, each given as an exemplar for each region, by (label, name).
+
+        The layout's terms have the label 0. `shapes` are those of the marks' images.
+        """
+        by_region = [
+            iter(region.parts_of([own for mark in marks if (own := mark[place])]))
+            for place, region in enumerate(self.regions)
+        ]
+        found = []
+        for mark, shape in zip(marks, shapes or [np.ones(2)] * len(marks), strict=True):
+            parts = [
+                next(rows) if each else None for each, rows in zip(mark, by_region, strict=True)
+            ]
+            places = np.array([each.geometry if each else np.ones(3) for each in mark])
+            fit = self.layout.best_fit(places, np.array([each is not None for each in mark]), shape)
+            totals: defaultdict[tuple[int, str], float] = defaultdict(float)
+            for region, terms in zip(
+                self.regions, self._terms(parts, places, *fit, shape), strict=True
+            ):
+                for name, value in terms.items():
+                    totals[0 if name in LAYOUT_TERMS else region.label, name] += value
+            found.append(dict(totals))
+        return found
+
+    def _terms(
+        self,
+        parts: Sequence[dict[str, float] | None],
+        places: Doubles,
+        reference: int,
+        pose: int,
+        shape: Doubles,
+    ) -> list[dict[str, float]]:
+        """Add the layout's terms and ξ to each region's own, and divide by the regions' number."""
+        count = len(self.regions)
+        if count == 1 and parts[0] is not None:
+            return [parts[0]]
+        position, size = self.layout.errors(places, reference, pose, shape)
+        errors = np.column_stack(
+            [self.layout.position_weight * position, self.layout.size_weight * size]
+        )
+        terms = [
+            {"missing": missing}
+            if own is None
+            else own | dict(zip(LAYOUT_TERMS, error, strict=True))
+            for own, missing, error in zip(parts, self.missing_costs, errors.tolist(), strict=True)
+        ]
+        return [{name: value / count for name, value in each.items()} for each in terms]

@@ -1,0 +1,192 @@
+"""Fit the numbers in engine/fitted.json to labelled images.
+
+python benchmarks/fit_scorer.py DATA [--method M] [--cache DIR] [--write | --leave-out]
+
+Seeded objects of the eight jobs and the four ranking tasks are the examples. A logistic regression
+over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
+that are a right hit from the others. A second one turns the distance into a probability, and a
+third chooses among the nodes under a click. Wrong nodes are drawn mostly from those that the
+present numbers like, so run it twice after a large change.
+
+--write      puts the numbers into the package; indexes are then made again
+--leave-out  scores each job, as jobs.py does, by numbers that were fitted without it
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import jobs
+import numpy as np
+from judged import FOUR, arguments, report
+from labelled_nodes import LabelledSet
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit, softmax
+
+from napari_bpt_retrieval import Collection
+from napari_bpt_retrieval.engine import fitted
+from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.methods import fitted_learner, get_method
+from napari_bpt_retrieval.engine.recipes import fitted_descriptors
+
+TOTAL_WEIGHT = {"default": 18.0, "learned": 56.0}  # of the sliders; only ratios matter
+LEAST_WEIGHT = 0.3  # log-odds, so that every slider starts above 0 and marks can raise it
+CUE_PENALTY = 0.3  # strong, since what whole objects look like differs most between sets
+FIRST_CUE = "fragment score"  # the unfitted prior, which the other cues only correct
+CLICK_PENALTY = 2e-4
+
+
+def fit_weights(queries):
+    """Return the log-odds that each term and each cue take from a node."""
+    rows = [query.sample for query in queries]
+    terms, cues, ious = (
+        np.concatenate([getattr(r, n) for r in rows]) for n in ("terms", "cues", "ious")
+    )
+    counts = np.concatenate(
+        [r.counts * query.weight for r, query in zip(rows, queries, strict=True)]
+    )
+    owner = np.repeat(np.arange(len(rows)), [len(r.ious) for r in rows])
+    # A barely right mask is only half a success, since masks are judged at 0.75 too.
+    wanted = np.where(ious >= 0.5, np.minimum(0.5 + 1.6 * (ious - 0.5), 1), 0)
+    counts /= counts[ious >= 0.5].sum()
+    features = np.hstack([terms, cues])
+    features -= np.average(features, 0, counts * wanted)
+    is_free = np.equal(queries[0].cue_names, FIRST_CUE)
+    penalty = np.append(np.zeros(terms.shape[1]), CUE_PENALTY * cues.var(axis=0) * ~is_free) + 1e-4
+    spread = np.sqrt(len(rows))  # so that intercepts and weights are about as stiff
+
+    def loss(values):
+        weights, intercepts = np.split(values, [features.shape[1]])
+        odds = spread * intercepts[owner] - features @ weights.astype(np.float32)
+        errors = counts * (expit(odds) - wanted)
+        value = counts @ ((1 - wanted) * odds - log_expit(odds)) + penalty @ weights**2 / 2
+        slope = penalty * weights - errors.astype(np.float32) @ features
+        return value, np.append(slope, spread * np.bincount(owner, errors))
+
+    start = np.zeros(features.shape[1] + len(rows))
+    bounds = [(LEAST_WEIGHT, None)] * terms.shape[1] + [(None, None)] * (
+        len(start) - terms.shape[1]
+    )
+    found = minimize(
+        loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 150}
+    )
+    return found.x[: terms.shape[1]], found.x[terms.shape[1] : features.shape[1]]
+
+
+def logistic(features, right, counts):
+    def loss(weights):
+        odds = features @ weights
+        value = counts @ ((1 - right) * odds - log_expit(odds))
+        return value, (counts * (expit(odds) - right)) @ features
+
+    return minimize(loss, np.zeros(features.shape[1]), jac=True, method="BFGS").x
+
+
+def fit_calibration(rankings):
+    """Fit (distances, rightness, the example's own prior, weight) of rankings to probabilities."""
+    features, right, counts = [], [], []
+    for distances, is_right, own, weight in rankings:
+        features.append(
+            np.column_stack([np.ones(len(distances)), distances, np.full(len(distances), own)])
+        )
+        right.append(is_right)
+        counts.append(weight / (np.arange(len(distances)) + 10))  # each decade of rank alike
+    level, slope, lenience = logistic(*map(np.concatenate, (features, right, counts)))
+    return {"midpoint": -level / slope, "steepness": -slope}, -lenience / slope
+
+
+def fit_clicks(clicks):
+    """Return the weights that maximise the expected squared IoU of the node that is taken."""
+    tables = [np.column_stack(list(cues.values())) for cues, _ in clicks]
+
+    def loss(weights):
+        value, slope = CLICK_PENALTY * weights @ weights, 2 * CLICK_PENALTY * weights
+        for table, (_, ious) in zip(tables, clicks, strict=True):
+            chances = softmax(table @ weights)
+            expected = chances @ ious**2
+            value -= expected / len(clicks)
+            slope -= chances * (ious**2 - expected) @ table / len(clicks)
+        return value, slope
+
+    found = minimize(loss, np.zeros(tables[0].shape[1]), jac=True, method="L-BFGS-B").x
+    return dict(zip(clicks[0][0], found, strict=True))
+
+
+def fit(sets, method):
+    queries = [query for each in sets for query in each.queries]
+    term_weights, cue_weights = fit_weights(queries)
+    # Wholeness is 0 for the most whole of the right nodes, and 1 for a usual node.
+    floor = np.percentile(
+        np.concatenate([q.sample.cues[q.sample.ious >= 0.5] for q in queries]) @ cue_weights, 1
+    )
+    usual = np.mean([np.median(each.usual_cues @ cue_weights) for each in sets]) - floor
+    total = term_weights.sum() + usual
+    weights = dict(zip(queries[0].term_names, term_weights, strict=True)) | {"wholeness": usual}
+    numbers = {}
+    if "contrast" in weights:
+        weights["learned"] += (contrast := weights.pop("contrast"))
+        numbers["contrast share"] = contrast / weights["learned"]
+
+    def ranking(query):
+        wholeness = np.maximum(query.pool.cues @ cue_weights - floor, 0)
+        distances, right = query.ranked((query.pool.terms @ term_weights + wholeness) / total)
+        return distances, right, max(query.own_cues @ cue_weights - floor, 0) / total, query.weight
+
+    numbers["calibration"], numbers["leniency"] = fit_calibration(map(ranking, queries))
+    return numbers | {
+        "weights": {
+            name: TOTAL_WEIGHT[method] * weight / total for name, weight in weights.items()
+        },
+        "cues": dict(zip(queries[0].cue_names, cue_weights / usual, strict=True)),
+        "cue offset": -floor / usual,
+        "click": fit_clicks([click for each in sets for click in each.clicks]),
+    }
+
+
+def rounded(value):
+    return (
+        {k: rounded(v) for k, v in value.items()}
+        if isinstance(value, dict)
+        else round(float(value), 3)
+    )
+
+
+def score_left_out(held, sets, args):
+    numbers = rounded(fit([each for each in sets if each is not held], args.method))
+    method = replace(
+        get_method(IndexSettings(args.method)),
+        descriptors=fitted_descriptors(numbers),
+        learner=fitted_learner(numbers),
+    )
+    folder = args.data / held.spec["set"]
+    collection = Collection.build(folder / "images", args.cache / f"{held.name}-left-out", method)
+    truth = jobs.Truth(folder, held.spec["images"], held.spec["kind_columns"])
+    scores = [
+        jobs.score_query(collection, folder, truth, q, 3, False) for q in held.spec["queries"]
+    ]
+    names = sorted({name for each in scores for name in each})
+    return {name: np.mean([each[name] for each in scores if name in each]) for name in names}
+
+
+def main() -> None:
+    with arguments(__doc__, "--write", "--leave-out") as args:
+        files = sorted((args.data / "jobs").glob("*.json"))
+        if args.method == "classic":  # its weights are the papers'
+            sets = [LabelledSet(file, args.data, args.cache, "classic") for file in files]
+            numbers = {"calibration": fit_calibration(r for s in sets for r in s.rankings())[0]}
+        else:
+            files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
+            sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
+            if args.leave_out:
+                for held in sets[: -len(FOUR)]:
+                    report(job=held.name, **score_left_out(held, sets, args))
+                return
+            numbers = fit(sets, args.method)
+        report(**rounded(numbers))
+        if args.write:
+            text = json.dumps(fitted.FITTED | {args.method: rounded(numbers)}, indent=1)
+            Path(fitted.__file__).with_suffix(".json").write_text(text + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,226 @@
+"""The nodes of an indexed, labelled set, measured against seeded examples, for fit_scorer.py."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jobs
+import numpy as np
+from scipy import ndimage
+
+from napari_bpt_retrieval import Collection, Example, Request, SearchSettings
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
+from napari_bpt_retrieval.engine.errors import QueryError
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.scanner.layout import Layout, match_layout, poses_for
+from napari_bpt_retrieval.engine.search import Catalogue, pipeline
+from napari_bpt_retrieval.engine.search.query.clicks import click_cues
+
+EXAMPLES, CLICKS = 32, 100  # of each set
+RIGHT_ROWS, WRONG_ROWS, POOL, RANKED = 100, 450, 8000, 1500  # nodes, for each example
+UNFITTED = ("wholeness", "position", "orientation")
+
+
+class Rows(NamedTuple):
+    """Some nodes, as one example sees them."""
+
+    terms: np.ndarray
+    cues: np.ndarray
+    ious: np.ndarray  # with an object of the example's kind
+    counts: np.ndarray  # how many nodes each stands for, over the number of right ones
+
+
+@dataclass
+class Query:
+    """One example."""
+
+    term_names: list[str]
+    cue_names: tuple[str, ...]
+    own_cues: np.ndarray
+    sample: Rows
+    pool: Rows  # the nodes that the present numbers like best
+    pool_places: np.ndarray  # each one's image, object, span and core
+    weight: float
+
+    def ranked(self, distances):
+        """Return the distances of the pool's hits, and which of them are right."""
+        image, thing, *extent = self.pool_places.T
+        order, zeros = np.lexsort([distances, image]), np.zeros(len(image))
+        columns = [distances, zeros, zeros, zeros + 1, *extent[:2], zeros, *extent[2:]]
+        starts = np.searchsorted(image[order], np.arange(image.max() + 2))
+        layout = Layout(np.array([[np.inf, 0, 0, 1]]), poses_for(1, False), 0, 0, 0)
+        table, limits = np.column_stack(columns)[order], np.diff(starts)
+        shapes, found, first = np.ones((len(limits), 2)), [], 0
+        while first < len(limits):
+            matches = match_layout(layout, table, starts, shapes, limits, np.inf, first)
+            found += order[matches.candidates[:, 0]].tolist()
+            first = matches.next_image
+        hits = np.array(sorted(found, key=distances.__getitem__)[:RANKED])
+        matches = zip(self.pool.ious[hits], thing[hits], strict=True)
+        return distances[hits], jobs.right_hits(matches, 0.5)
+
+
+class LabelledSet:
+    def __init__(self, file, data, cache, method):
+        self.name, self.spec = file.stem, json.loads(file.read_text(encoding="utf-8"))
+        self.folder = data / self.spec["set"]
+        self.truth = jobs.Truth(self.folder, self.spec["images"], self.spec["kind_columns"])
+        # Where jobs.py and quality.py keep their indexes.
+        size = f"-{len(self.spec['images'])}" if "find" in self.spec else ""
+        index_dir = cache / f"{self.spec['set']}{size}-{method}"
+        self.collection = Collection.build(self.folder / "images", index_dir, method)
+        self.catalogue, self.things = Catalogue(self.collection.index), list(self.truth.kind)
+
+    @cached_property
+    def queries(self):
+        return list(filter(None, map(self._query, self._examples(EXAMPLES))))
+
+    @cached_property
+    def usual_cues(self):
+        return self._nodes["cues"][::50]
+
+    @cached_property
+    def clicks(self):
+        """The cues and the IoUs of the nodes under clicks near the middles of objects."""
+        rng, found = np.random.default_rng(0), []
+        for name, label in sorted(self._examples(CLICKS)):
+            view = self._image(name).view((0, 0, 1, 1))
+            mask = view.grid.reduce(Mask.around((self.truth.labels[name] == label).view("u1"))) > 0
+            depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+            nodes, cues = click_cues(
+                view, tuple(rng.choice(np.argwhere(depth > 0.7 * depth.max())))
+            )
+            found.append((cues, view.table.node_overlaps(0, view.cover(mask))[nodes]))
+        return found
+
+    def rankings(self):
+        """Yield the present numbers' rankings, with distances in units of the prior's own."""
+        prior = self.collection.method.learner.prior
+        for name, label in self._examples(EXAMPLES // 4):
+            results = self.collection.search(
+                self._image(name), self.truth.labels[name] == label, 300
+            )
+            hits = [hit for hit in results if hit.image[0] != name]
+            matches = [self.truth.match(hit, self.truth.kind[name, label]) for hit in hits]
+            chances = np.clip([hit.probability for hit in hits], 1e-12, 1 - 1e-12)
+            distances = prior.midpoint - np.log(chances / (1 - chances)) / prior.steepness
+            yield distances, jobs.right_hits(matches, 0.5), 0.0, 1.0
+
+    def _image(self, name):
+        return self.collection.query_image(self.folder / "images" / name)
+
+    def _examples(self, count):
+        """Choose objects that have their like in other images, rare kinds more than their share."""
+        kinds, areas = self.truth.kind, self.truth.areas
+        overall, by_image = Counter(kinds.values()), Counter((n, k) for (n, _), k in kinds.items())
+        fit = [
+            (name, label)
+            for (name, label), kind in kinds.items()
+            if areas[name][label] > 100 and overall[kind] - by_image[name, kind] >= 2
+        ]
+        chances = np.array([overall[kinds[each]] ** -0.5 for each in fit])
+        rng = np.random.default_rng(0)
+        chosen = rng.choice(len(fit), min(count, len(fit)), False, chances / chances.sum())
+        return [fit[number] for number in chosen]
+
+    @cached_property
+    def _nodes(self):
+        """Every searchable node's segment, number, cues, best object, IoU with that, and place."""
+        number_of, columns = {thing: n for n, thing in enumerate(self.things)}, []
+        for image, name in enumerate(self.spec["images"]):
+            (tile,) = self.catalogue.tiles_of(name, ())
+            table, item = tile.table, tile.item
+            labels = tile.grid.reduce(Mask.around(self.truth.labels[name]))
+            best = np.zeros((len(table.item_spans(item)), 2))
+            for label in np.unique(labels).tolist():
+                if (name, label) in number_of:
+                    ious = table.node_overlaps(
+                        item, table.cover(item, tile.leaf_maps()[:, labels == label])
+                    )
+                    better = ious > best[:, 0]
+                    best[better] = np.column_stack(
+                        [ious[better], np.full(better.sum(), number_of[name, label])]
+                    )
+            own = np.flatnonzero(table.kinds[table.item_nodes(item)] & schema.SEARCHABLE)
+            nodes = own + table.node_starts[item]
+            extent = np.hstack([table.spans[nodes], table.per_node(schema.NODE_CORE)[nodes]])
+            cues = table.features(schema.NODE_CUES, nodes).astype(np.float32) * np.float32(CUE_STEP)
+            columns.append(
+                {
+                    "segment": np.full(len(nodes), tile.segment),
+                    "node": nodes,
+                    "cues": cues[:, : len(cue_names(cues.shape[1]))],
+                    "iou": best[own, 0],
+                    "place": np.column_stack(
+                        [np.full(len(own), image), best[own, 1], extent]
+                    ).astype("i4"),
+                }
+            )
+        return {name: np.concatenate([each[name] for each in columns]) for name in columns[0]}
+
+    def _measured(self, measure, chosen):
+        """Return `measure(table, nodes)` for some of `_nodes`."""
+        values, segments = np.empty(len(chosen), np.float32), self._nodes["segment"][chosen]
+        for number in np.unique(segments):
+            own = segments == number
+            values[own] = measure(self.catalogue.tables[number], self._nodes["node"][chosen[own]])
+        return values
+
+    def _query(self, thing):
+        name, label = thing
+        example = Example(
+            self._image(name), (self.truth.labels[name] == label).view("u1"), exact=True
+        )
+        try:
+            search = pipeline.fit(
+                self.catalogue, self.collection.method, Request((example,), SearchSettings())
+            )
+        except QueryError:  # it is finer than the index
+            return None
+        (fitted,), nodes = search.classes.values(), self._nodes
+        if len(fitted.model.regions) > 1:  # it lies in pieces
+            return None
+        (region,), (piece,) = fitted.scorer.regions, fitted.model.regions[0].pieces
+        is_kind = np.array(
+            [self.truth.kind[each] == self.truth.kind[thing] for each in self.things]
+        )
+        ious = nodes["iou"] * is_kind[nodes["place"][:, 1]]
+        others = np.flatnonzero(nodes["place"][:, 0] != self.spec["images"].index(name))
+        order = others[np.argsort(self._measured(region.costs, others))]
+        right, wrong = order[ious[order] >= 0.5], order[ious[order] < 0.5]
+        if len(right) == 0:
+            return None
+        rng, chances = np.random.default_rng(0), 1 / (np.arange(len(wrong)) + 3.0 * len(right))
+        chances = np.minimum(WRONG_ROWS * chances / chances.sum(), 1)
+        drawn, some = rng.random(len(wrong)) < chances, rng.permutation(right)[:RIGHT_ROWS]
+        counts = np.append(np.full(len(some), 1 / len(some)), 1 / chances[drawn] / len(right))
+        chosen = np.concatenate([some, wrong[drawn], order[:POOL]])
+        terms = dict(self._terms(region, fitted.model, chosen))
+        rows = np.column_stack(list(terms.values())), nodes["cues"][chosen], ious[chosen]
+        sample = Rows(*(each[: len(counts)] for each in rows), counts)
+        pool = Rows(*(each[len(counts) :] for each in rows), None)
+        own = piece.view.table.features(schema.NODE_CUES, piece.overlaps.argmax(keepdims=True))[0]
+        names = cue_names(len(own))
+        # An example whose like nothing finds says little about how to find them.
+        weight = 0.1 + np.isin(order[: 3 * len(right)], right).mean() ** 0.5
+        own_cues = own[: len(names)] * CUE_STEP
+        return Query(
+            list(terms), names, own_cues, sample, pool, nodes["place"][order[:POOL]], weight
+        )
+
+    def _terms(self, region, model, chosen):
+        """Yield each descriptor's name and distances; the learned one has two parts."""
+        for term in region.examples[0]:
+            name = term.descriptor.name
+            if name == "learned":
+                for part, probe in zip(("learned", "contrast"), term.probe, strict=True):
+                    alone = term._replace(probe=[probe._replace(factor=1)], factor=1)
+                    yield part, self._measured(alone.costs, chosen)
+            elif name not in UNFITTED:
+                yield (
+                    name,
+                    self._measured(term._replace(factor=1 / model.scale(1, name)).costs, chosen),
+                )

@@ -1,0 +1,109 @@
+"""Probabilities, what is counted, and the questions."""
+
+import numpy as np
+import pytest
+from drawn import RED, box, disc, iou, labelled, picture
+
+from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings
+
+SHAPE = (150, 200)
+PLACES = [(25 + 50 * row, 25 + 50 * column) for row in range(3) for column in range(4)]
+
+
+def field(seed):
+    """Eight red discs, and four look-alikes: red squares."""
+    rng = np.random.default_rng(seed)
+    places = rng.permutation(PLACES) + rng.integers(-5, 6, (12, 2))
+    discs = [disc(place, rng.uniform(10, 14), SHAPE) for place in places[:8]]
+    squares = [box(place, 11, 11, SHAPE) for place in places[8:]]
+    shades = [np.add(RED, rng.integers(-15, 15)) for _ in places]
+    return picture(*zip(discs + squares, shades, strict=True), seed=seed, shape=SHAPE), discs
+
+
+FIELDS = {str(seed): field(seed) for seed in range(5)}
+QUERY = field(9)[0], labelled(field(9)[1][0])
+
+
+def is_disc(hit):
+    return max(iou(hit.mask(), each) for each in FIELDS[hit.path.name][1]) > 0.7
+
+
+@pytest.fixture(scope="module", params=["default", "classic"])
+def results(request):
+    images = {name: image for name, (image, _) in FIELDS.items()}
+    settings = SearchSettings(weights={"position": 0})
+    return Collection.from_arrays(images, IndexSettings(request.param)).search(
+        *QUERY, 5, None, settings
+    )
+
+
+def answered(results, count=10):
+    asked = results.questions(count)
+    return results.refine(marks=[hit.mark(1 if is_disc(hit) else -1) for hit in asked])
+
+
+def test_probability_falls_as_distance_rises_and_is_1_once_accepted(results):
+    hits = answered(results).rerun(top=80)
+    chances = [hit.probability for hit in hits if not hit.grade]
+    assert chances == sorted(chances, reverse=True)
+    assert 1 >= chances[0] > 0.5 > chances[-1] >= 0
+    assert {hit.probability for hit in hits.accepted} == {1}
+    for hit in hits:
+        assert sum(hit.regions[0].terms.values()) == pytest.approx(hit.distance, abs=1e-5)
+
+
+def test_found_is_whatever_top_and_a_cutoff_decides_it(results):
+    assert [hit.key for hit in results.found()] == [h.key for h in results.rerun(top=99).found()]
+    cutoff = results[2].distance
+    assert [hit.key for hit in results.rerun(top=1, cutoff=cutoff).found()] == [
+        h.key for h in results[:3]
+    ]
+
+
+@pytest.mark.parametrize("results", ["default"], indirect=True)
+def test_all_discs_are_found_at_once_and_verdicts_remove_most_squares(results):
+    assert sum(map(is_disc, results.found())) == 40
+    found = answered(answered(answered(results))).found()
+    assert sum(map(is_disc, found)) == 40
+    assert len(found) <= 44  # of the 20 squares, a few doubtful ones still count
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_accepting_good_hits_never_shrinks_the_count(results, seed):
+    rng = np.random.default_rng(seed)
+    results = answered(results, seed).rerun(top=45)
+    for _ in range(3):
+        good = [hit for hit in results if is_disc(hit) and not hit.grade]
+        before, results = results, results.refine(good[rng.integers(3) :][: rng.integers(1, 4)])
+        assert len(results.found()) >= len(before.found())
+
+
+@pytest.mark.parametrize("results", ["default"], indirect=True)
+def test_questions_are_unmarked_varied_hits_from_both_sides_of_the_cutoff(results):
+    for each in results, answered(results):
+        asked, ranked = each.questions(10), {hit.key for hit in each.rerun(top=1500)}
+        assert len({hit.key for hit in asked}) == 10
+        assert {hit.key for hit in asked} <= ranked - {mark.key for mark in each.request.marks}
+        assert {hit.distance <= each.suggested_cutoff for hit in asked} == {True, False}
+        assert len({hit.path for hit in asked}) >= 3
+
+
+@pytest.mark.parametrize("results", ["default"], indirect=True)
+def test_a_drawn_mask_teaches_more_than_an_accepted_hit(results):
+    square = next(hit for hit in results.rerun(top=60) if not is_disc(hit))
+
+    def chance_of_next_square(mark):
+        hits = results.refine(marks=[mark]).rerun(top=61)
+        return next(hit.probability for hit in hits if not (is_disc(hit) or hit.grade))
+
+    drawn = Mark.from_mask(square.path, (), square.mask())
+    assert chance_of_next_square(drawn) > chance_of_next_square(square.mark())
+
+
+@pytest.mark.parametrize("results", ["default"], indirect=True)
+def test_marks_go_on_teaching_where_their_images_are_absent(results):
+    taught = answered(answered(results))
+    name = str(taught.found()[-1].path)
+    alone = Collection.from_arrays({"renamed": FIELDS[name][0][::-1]}).run(taught.request)
+    assert len(alone.unplaced_marks) == 20
+    assert alone.suggested_cutoff == pytest.approx(taught.suggested_cutoff, rel=1e-3)
