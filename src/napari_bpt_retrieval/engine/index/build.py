@@ -126,7 +126,7 @@ def _settle(
     """The settings to build with, spelled so that equal meanings compare equal."""
     settings = given or stored or IndexSettings()
     if method is not None and method != settings.method:
-        models = {name: getattr(given, name, None) for name in MODEL_SETTINGS}
+        models: dict[str, Any] = {name: getattr(given, name, None) for name in MODEL_SETTINGS}
         settings = replace(settings, method=method, **models)
     for name in MODEL_SETTINGS:
         if (model := getattr(settings, name)) is not None and absolute(model).is_dir():
