@@ -2,7 +2,7 @@
 
 python benchmarks/fit_readings.py DATA [--cache DIR]
 
-Seeded objects of the judge's five sets are painted in every rough way. The weights maximise the
+Seeded objects of quality.py's five sets are painted in every rough way. The weights maximise the
 expected squared IoU of the guess that is taken. "held_out" scores each set with weights fitted to
 the other four.
 """

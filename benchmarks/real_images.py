@@ -74,7 +74,7 @@ def zoo_objects(folder):
 def zoo(data, scratch, method):
     folder = data / "zoo/images"
     collection = Collection.build(folder, scratch / "index", method)
-    scores = {"file": {}, "altered_copy": {}}
+    scores = {}
     for source, plane, painted in zoo_objects(folder):
         name = source.path.name
         # A search knows an indexed picture and lists its paint as it is. With one pixel changed
@@ -85,25 +85,20 @@ def zoo(data, scratch, method):
         darkest, brightest = copy.values.min(), copy.values.max()
         is_dark = copy.values[pixel].mean() < darkest / 2 + brightest / 2
         copy.values[pixel] = brightest if is_dark else darkest
-        images = collection.query_image(folder / name, plane), collection.query_image(copy)
-        for kind, image in zip(scores, images, strict=True):
-            results = collection.search(image, painted.astype(np.uint8), len(collection), 1)
-            own = next(hit for hit in results if (hit.path.name, hit.plane) == (name, plane))
-            found = own.mask() > 0
-            first = own.distance <= results[0].distance  # the same picture in two formats ties
-            scores[kind][name] = first, (found & painted).sum() / (found | painted).sum()
+        results = collection.search(
+            collection.query_image(copy), painted.astype(np.uint8), len(collection), 1
+        )
+        own = next(hit for hit in results if (hit.path.name, hit.plane) == (name, plane))
+        found = own.mask() > 0
+        first = own.distance <= results[0].distance  # the same picture in two formats ties
+        scores[name] = first, (found & painted).sum() / (found | painted).sum()
     return {
         "files": len(list(folder.iterdir())),
         "indexed": collection.info().file_count,
-        "painted": len(scores["file"]),
-        **{
-            kind: {
-                "found_first": sum(first for first, _ in each.values()),
-                "iou_0.8_or_more": sum(int(iou >= 0.8) for _, iou in each.values()),
-                "iou": {name: round(float(iou), 2) for name, (_, iou) in each.items()},
-            }
-            for kind, each in scores.items()
-        },
+        "painted": len(scores),
+        "found_first": sum(first for first, _ in scores.values()),
+        "iou_0.8_or_more": sum(int(iou >= 0.8) for _, iou in scores.values()),
+        "iou": {name: round(float(iou), 2) for name, (_, iou) in scores.items()},
     }
 
 

@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
-from napari_bpt_retrieval.engine.tree import Leaves, Partition, PartitionTree, Pixels, Scene
+from napari_bpt_retrieval.engine.tree import Forest, Leaves, Partition, PartitionTree, Pixels, Scene
 
 
 def describe(file, shape):
@@ -29,7 +29,7 @@ def describe(file, shape):
     leaves = Leaves(pixels, Partition(inside.astype(np.int32) - 1, 1))
     scene = Scene(leaves, PartitionTree(np.zeros(1, np.int32), 1), 1)
     one_node = {"node.span": np.array([[0, 1]], np.uint16), "leaf.extent": np.zeros((1, 2))}
-    return shape.describe(scene) | one_node
+    return shape.describe(Forest(scene), one_node) | one_node
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
     table = RegionTable(JoinedArrays([describe(file, shape) for file in files]))
     found = 0
     for node in nodes:
-        probe = shape.probe(Exemplar.of_node(table, node), (), Matching((False,), (1,), True))
+        probe = shape.probe(Exemplar(table, node), (), Matching((False,), (1,), True))
         nearest = np.argsort(shape.distances(probe, table, nodes), kind="stable")[:40]
         found += np.count_nonzero(classes[nearest] == classes[node])
     print(f"bull's eye on {len(files)} shapes, in percent:")

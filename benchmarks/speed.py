@@ -22,6 +22,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import faiss
 import higra
@@ -29,12 +30,13 @@ import imageio.v3 as iio
 import numpy as np
 from repeated_index import repeat_index
 from skimage.segmentation import slic
-from speed_inputs import make_pictures, make_queries
+from speed_inputs import NUCLEI_PER_FIELD, make_fields, make_pictures, make_queries
+from watershed import otsu_watershed
 
 from napari_bpt_retrieval import Collection, SearchSettings, warm_up
-from napari_bpt_retrieval.engine.search import Example, Request
+from napari_bpt_retrieval.engine.models import Sam, network
 
-N_TIMED, N_CLASSIC, N_LEARNED = 200, 250, 256
+N_TIMED, N_CLASSIC, N_LEARNED, N_FIELDS = 200, 250, 64, 210
 RATIOS = {}
 
 
@@ -103,9 +105,7 @@ def searcher(collection, **settings):
 
 def timed_described(collection, queries):
     """Time searches whose query has been described before, as after moving a slider."""
-    requests = [Request((Example.of(*query, collection.index),)) for query in queries]
-    for request in requests:
-        collection.run(request)
+    requests = [collection.search(*query).request for query in queries]
     return timed("  its query already described", collection.run, requests)
 
 
@@ -117,6 +117,10 @@ def read_scanned_columns(collection):
             if name in scanned:
                 values = segment.array(name).reshape(-1).view(np.uint8)
                 values[: len(values) // 8 * 8].view(np.uint64).sum()
+
+
+def verdicts(results, count):
+    return [hit.mark(1 if hit.probability > 0.5 else -1) for hit in results.questions(count)]
 
 
 def time_search(collection, queries):
@@ -135,12 +139,28 @@ def time_search(collection, queries):
         cases = queries[count][: 2 if "one" in key or count == 8 else None]  # these take long
         what = f"search, {count} regions {settings or ''}"
         RATIOS[key] = timed(what, searcher(collection, **settings), cases) / peer
-    found = [search(query) for query in queries[1]]
-    refine = timed("feedback, ten marks", lambda r: r.refine(r[:10:2], r[1:10:2]), found)
+    marked = [(each := search(query), verdicts(each, 30)) for query in queries[1]]
+    refine = timed(
+        "30 marks, and the next questions", lambda m: m[0].refine(marks=m[1]).questions(10), marked
+    )
     RATIOS["refine_vs_search"] = refine / one
     hits = [hit for query in queries[1] for hit in search(query)[:1]]
     RATIOS["first_mask_ms"] = 1000 * timed("a search's first mask", lambda hit: hit.mask(), hits)
     return one
+
+
+def time_counting(work):
+    fields, example = make_fields(work / "fields", N_FIELDS)
+    collection = Collection.build(work / "fields")
+    counts = []
+
+    def count(_):
+        hits = collection.search(fields[0], example, top=1).found()
+        counts.append(sum(hit.crop().any() for hit in hits))
+
+    peer = timed("Otsu and watershed, a field", otsu_watershed, [*map(iio.imread, fields[:20])])
+    RATIOS["found_vs_watershed"] = timed("found(), with masks", count, [0]) / (peer * N_FIELDS)
+    RATIOS["found_share"] = counts[-1] / (N_FIELDS * NUCLEI_PER_FIELD)
 
 
 def time_command_line(folder, query, work):
@@ -159,18 +179,43 @@ def time_command_line(folder, query, work):
         RATIOS["first_run_s"] = seconds(lambda: run(compiling, NUMBA_CACHE_DIR=empty))
 
 
-def time_learned(files, queries, work):
-    """The network's pass over the query's image is timed apart: it does not grow with N."""
+def time_learned_indexing(files, work):
+    import torch
+    from transformers import Sam2Model
+
+    torch.set_num_threads(1)
+    folder = work / "square"
+    folder.mkdir(exist_ok=True)
+    for top, bottom in zip(files[:4], files[4:], strict=False):
+        iio.imwrite(folder / top.name, np.vstack([iio.imread(top), iio.imread(bottom)])[:512])
+
+    def build(_):
+        return Collection.build(folder, method="learned", rebuild=True, workers=1)
+
+    own = timed("learned, indexing four images of 512 x 512", build, [0]) / 4
+    RATIOS["learned_kb_per_image"] = Collection.open(folder).info().size_bytes / 4000
+    encoder = Sam2Model.from_pretrained(Sam.default_name).vision_encoder
+    with torch.inference_mode():
+        peer = timed("SAM 2.1 tiny's encoder", encoder, [torch.rand(1, 3, 1024, 1024)])
+    RATIOS["learned_index_vs_sam"] = own / peer
+    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", bool):  # as on most laptops
+        network._loaded.cache_clear()
+        RATIOS["learned_float32_index_vs_sam"] = timed("  in float32", build, [0]) / 4 / peer
+    network._loaded.cache_clear()
+
+
+def time_learned_search(files, queries, work):
+    """The queries' pictures are indexed, so the networks do not run."""
     folder, times = linked(files[:N_LEARNED], work / "learned"), {}
+    for number, (image, _) in enumerate(queries):
+        iio.imwrite(folder / f"query-{number}.png", image)
     for method in ("default", "learned"):
         collection = Collection.build(folder, work / f"{method}-index", method)
-        times[method] = timed(f"{method}, {N_LEARNED} images", searcher(collection), queries)
         many = Collection(repeat_index(collection.index, work / f"many-{method}", 40))
-        times[method, "many"] = timed("  linked 40 times", searcher(many), queries)
-        times[method, "again"] = timed_described(many, queries)
+        times[method] = timed(f"{method}, {len(many)} images, linked", searcher(many), queries)
         shutil.rmtree(work / f"many-{method}")
-    RATIOS["learned_vs_default"] = times["learned", "many"] / times["default", "many"]
-    RATIOS["learned_described_vs_default"] = times["learned", "again"] / times["default", "many"]
+    RATIOS["learned_search_vs_default"] = times["learned"] / times["default"]
+    RATIOS["memory_after_learned_mb"] = private_memory_mb()
 
 
 def private_memory_mb():
@@ -208,6 +253,7 @@ def main() -> None:
         what = f"classic search, {len(classic)} images"
         RATIOS["classic_search_ms"] = 1000 * timed(what, searcher(classic), queries[1])
         RATIOS["classic_described_ms"] = 1000 * timed_described(classic, queries[1])
+        time_counting(work)
         time_command_line(work / "all", queries[1][0], work)
         if args.repeat:
             many = Collection(repeat_index(collection.index, work / "many", args.repeat))
@@ -215,7 +261,8 @@ def main() -> None:
             RATIOS["memory_after_repeated_mb"] = private_memory_mb()
             shutil.rmtree(work / "many")
         if args.learned:
-            time_learned(files, queries[1][:6], work)
+            time_learned_indexing(files, work)
+            time_learned_search(files, queries[1][:6], work)
     print(json.dumps({key: round(float(value), 3) for key, value in RATIOS.items()}))
 
 
