@@ -54,7 +54,10 @@ def index(
         bool, typer.Option("--rebuild", help="Discard the index first, even a damaged one.")
     ] = False,
     workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Images at a time; one a core otherwise.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Images at a time; otherwise one a core, up to four."
+        ),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Index on this dask.distributed cluster.")

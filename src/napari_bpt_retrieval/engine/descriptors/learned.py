@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Forest, Scene
 
-_RING_SAMPLES = 12  # leaves, evenly spaced along a node's outline, that stand for its surroundings
+_RING_SAMPLES = 8  # leaves, evenly spaced along a node's outline, that stand for its surroundings
 _SHRINKAGE = 3.0  # strong, since most of the network's features vary by chance
 _LEAST_APARTNESS = 1e-6
 
