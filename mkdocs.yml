@@ -29,6 +29,7 @@ nav:
       - large-collections.md
       - export.md
   - Reference:
+      - glossary.md
       - settings.md
       - command-line.md
       - api.md
