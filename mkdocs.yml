@@ -25,6 +25,7 @@ nav:
       - mending.md
       - images.md
       - microscopy.md
+      - stacks.md
       - intensities.md
       - large-collections.md
       - export.md

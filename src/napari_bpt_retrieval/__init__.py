@@ -7,6 +7,7 @@ from napari_bpt_retrieval.engine.export import SUFFIX as SEARCH_SUFFIX
 from napari_bpt_retrieval.engine.export import SavedSearch, load_search, save_search, thumbnail
 from napari_bpt_retrieval.engine.folder import Estimate, ImageFolder
 from napari_bpt_retrieval.engine.index import IndexSettings, Progress, find_index, stored_settings
+from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending import Mend, Mender
@@ -29,6 +30,7 @@ from napari_bpt_retrieval.engine.search import (
 from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
 from napari_bpt_retrieval.engine.search.selection import OverlapRule
 from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
+from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
 
 __all__ = [
     "EXPORT_FORMATS",
@@ -59,6 +61,8 @@ __all__ = [
     "RetrievalError",
     "SavedSearch",
     "SearchSettings",
+    "Stack",
+    "VolumeExample",
     "find_index",
     "get_method",
     "load_search",

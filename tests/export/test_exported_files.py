@@ -179,7 +179,9 @@ def test_a_stack_gives_raw_intensities_calibrated_areas_and_planes(tmp_path):
     metadata |= {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25}
     write(tmp_path / "a.ome.tif", stack, metadata=metadata)
     ring = masks_to_export()[0] == 1
-    results = Collection.build(tmp_path).search(stack[0, 0], ring)
+    results = Collection.build(tmp_path).search(
+        stack[0, 0], ring, settings=SearchSettings(planes=True)
+    )
     hits = results.hits_for([Mark.from_mask("a.ome.tif", (1, 2), ring.astype(np.uint8))])
     export(results, hits, tmp_path / "out")
 
@@ -355,7 +357,9 @@ def test_imagej_rois_lie_on_their_frame(tmp_path, axes, lengths, plane, expected
 
     stack, mask = noise(*lengths, 40, 40), disc((40, 40), (20, 20), 9)
     write(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": axes})
-    results = Collection.build(tmp_path).search(stack[plane], mask)
+    results = Collection.build(tmp_path).search(
+        stack[plane], mask, settings=SearchSettings(planes=True)
+    )
     export(results, results.hits_for([Mark.from_mask("a.tif", plane, mask)]), tmp_path / "out")
     (roi,) = roifile.roiread(tmp_path / "out/rois/a.zip")
     assert (roi.position, roi.z_position, roi.t_position) == expected

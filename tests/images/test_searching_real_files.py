@@ -217,7 +217,9 @@ def test_a_hit_in_a_stack_names_its_plane(tmp_path):
     labels = np.zeros(stack.shape, np.uint8)
     labels[0, 1] = DISC
     collection = build(tmp_path)
-    results = collection.search(path, labels, top=4, per_image=1)
+    results = collection.search(
+        path, labels, top=4, per_image=1, settings=SearchSettings(planes=True)
+    )
     assert len(collection) == 12
     assert [(hit.path.name[0], hit.plane) for hit in results] == [
         ("a", (0, 1)),

@@ -168,6 +168,7 @@ def test_one_open_stack_is_the_collection_and_kept_hits_land_on_it(workspace, se
     paint = np.zeros(stack.shape, np.uint8)
     paint[3] = DISC
     viewer.add_labels(paint, scale=image.scale, translate=image.translate)
+    session.tuning.edit(planes=True)
     workspace.search()
     ranked(session)
     assert [hit.plane for hit in session.review.rows[:2]] == [(3,), (1,)]

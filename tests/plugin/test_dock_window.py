@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import drawn_stacks
 import napari
 import numpy as np
 import pytest
@@ -400,6 +401,7 @@ def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user,
     stack = np.stack([scenes.fluorescence(discs, seed) for seed, discs in enumerate(planes)])
     viewer.add_image(stack, channel_axis=1, scale=(5, 2, 2), name=["discs", "square"])
     user.press(dock.example.query.new)
+    user.session.tuning.edit(planes=True)
     for plane, (disc,) in enumerate(planes[:2]):
         if plane:
             user.press(dock.example.query.add_example)
@@ -528,3 +530,38 @@ def test_closing_the_viewer_in_the_middle_of_work_exits_cleanly(photos, tmp_path
     assert (done.returncode, done.stdout.strip()) == (0, "closed while busy"), done.stderr
     assert "Traceback" not in done.stderr
     assert list(tmp_path.rglob("*.bptsearch"))
+
+
+@with_real_input
+def test_from_a_click_in_a_stack_to_exported_volumes(user, tmp_path):
+    dock, viewer, review = user.dock, user.viewer, user.review
+    user.enter(dock.example.collection.folder, drawn_stacks.write_stacks(tmp_path / "stacks"))
+    user.press(dock.example.offer.quick)
+    user.press(dock.example.offer.start)
+    z, *pixel, _ = drawn_stacks.BALLS["a.tif"][0]
+    viewer.dims.set_current_step(0, z)
+    user.click(viewer.layers.selection.active, pixel)
+    assert dock.count.text.text() == "6 found in 2 images"
+
+    user.press(dock.steps.ranking)
+    user.key("j")
+    middle = review.selected.section().plane[0]
+    assert dock.slices.isVisible() and dock.slices.slider.value() == middle
+    user.key("z")
+    assert review.z == middle + 1
+    user.key("a")
+
+    user.press(dock.steps.result)
+    user.press(dock.result.export)
+    for name, balls in drawn_stacks.BALLS.items():
+        labels = tifffile.imread(tmp_path / "stacks hits" / "labels" / name)
+        assert len(np.unique(labels)) == 1 + len(balls)
+        assert all(iou(labels == labels[b[:3]], drawn_stacks.ball(*b)) > 0.65 for b in balls)
+
+    user.choose(dock.steps.others, "Keep as layers")
+    kept = viewer.layers.selection.active
+    assert kept.data.shape == drawn_stacks.SHAPE and kept.data.max() == 3
+    viewer.dims.ndisplay = 3
+    user.wait()
+    assert viewer.screenshot(flash=False)[..., :3].any() and not errors(user.session)
+    viewer.dims.ndisplay = 2

@@ -21,8 +21,9 @@ def show_hits(hits: Sequence[Hit]) -> None:
         "file": [hit.path.as_posix() for hit in hits],
         "scene": [hit.scene for hit in hits],
         "plane": [" ".join(map(str, hit.plane)) for hit in hits],
-        "rows": [f"{hit.box[0]}:{hit.box[2]}" for hit in hits],
-        "columns": [f"{hit.box[1]}:{hit.box[3]}" for hit in hits],
+        "slices": [_span(hit, -3) if hit.is_volume else "" for hit in hits],
+        "rows": [_span(hit, -2) for hit in hits],
+        "columns": [_span(hit, -1) for hit in hits],
         "missing labels": [
             " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
         ],
@@ -31,6 +32,11 @@ def show_hits(hits: Sequence[Hit]) -> None:
     }
     used = [[title, *cells] for title, cells in columns.items() if any(cells)]
     show_table(list(zip(*used, strict=True)) or [["No hits."]])
+
+
+def _span(hit: Hit, axis: int) -> str:
+    starts = hit.box[: len(hit.box) // 2]
+    return f"{starts[axis]}:{hit.box[axis]}"
 
 
 def show_hits_as_json(hits: Sequence[Hit]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from napari_bpt_retrieval import Collection, Example, Mark, Request, Results, SearchSettings
+from napari_bpt_retrieval import Collection, Mark, Request, Results, SearchSettings
 from napari_bpt_retrieval.cli import options
 from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
 from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
@@ -15,6 +15,7 @@ from napari_bpt_retrieval.cli.index_commands import open_collection
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
 from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.search.volumes.examples import examples_of
 
 _TOP = 20
 _QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
@@ -68,6 +69,8 @@ def search(
     margin: Annotated[float | None, _option("margin", metavar="PIXELS")] = None,
     pieces_are_examples: Annotated[bool | None, _option("pieces_are_examples")] = None,
     objects_only: Annotated[bool | None, _option("objects_only")] = None,
+    planes: Annotated[bool | None, _option("planes")] = None,
+    z_spacing: Annotated[float | None, _option("z_spacing", metavar="MICRONS")] = None,
     index_dir: IndexDir = None,
     as_json: AsJson = False,
     out: Annotated[
@@ -123,6 +126,8 @@ def search(
             margin=margin,
             pieces_are_examples=pieces_are_examples,
             objects_only=objects_only,
+            planes=planes,
+            z_spacing=z_spacing,
         ),
     )
     limits = given(per_image=per_image, cutoff=cutoff, within=within and images_in(within))
@@ -186,8 +191,9 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
             f"{query[-1]} has no mask. Give IMAGE MASK pairs, or one {export.SUFFIX} file."
         )
     examples = tuple(
-        Example.of(image, mask, collection.index)
+        example
         for image, mask in zip(query[::2], query[1::2], strict=True)
+        for example in examples_of(image, mask, collection.index)
     )
     return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
 

@@ -28,7 +28,6 @@ from napari_bpt_retrieval.engine.results import Results, images_of
 from napari_bpt_retrieval.engine.search import (
     Catalogue,
     ClassQuery,
-    Example,
     Hit,
     ImageKey,
     Method,
@@ -38,6 +37,7 @@ from napari_bpt_retrieval.engine.search import (
     pipeline,
 )
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
+from napari_bpt_retrieval.engine.search.volumes.examples import examples_of
 
 StrPath = str | os.PathLike[str]
 
@@ -239,7 +239,8 @@ class Collection:
         Parameters
         ----------
         image, labels
-            Each is an array or a path. The image need not be in the collection.
+            Each is an array or a path. The image need not be in the collection. The labels of a
+            z-stack have its shape, and are painted in one slice or in several.
         top, per_image
             The most hits to list, in all and in one image. None is any number.
         settings
@@ -291,7 +292,7 @@ class Collection:
         first, *others = (
             ClassQuery(
                 name,
-                tuple(Example.of(*pair, self.index) for pair in pairs),
+                tuple(each for pair in pairs for each in examples_of(*pair, self.index)),
                 by_name.get(name) or SearchSettings(),
             )
             for name, pairs in classes.items()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
-from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Window, to_display
+from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Window, to_display
 from napari_bpt_retrieval.engine.index import Item
 from napari_bpt_retrieval.engine.search import Catalogue
 
@@ -34,11 +34,18 @@ class IndexedImage:
         if not self._catalogue.index.is_current(self._item()):
             raise StaleHitError(f"{self.path} has changed or gone since it was indexed.")
 
-    def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
-        """Read it, or a window of it, reduced to `shape` if that is given."""
+    def open_source(self) -> Source:
+        """Open its file, with all the planes that the file holds."""
         self.check_current()
-        with self._catalogue.index.open_source(self.path) as source:
-            return source.read(self.plane, window, shape, draft=shape is not None)
+        return self._catalogue.index.open_source(self.path)
+
+    def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
+        """Read it, or a window of it, reduced to `shape` if that is given.
+
+        Of a z-stack, this reads the middle slice.
+        """
+        with self.open_source() as source:
+            return source.read(self._item().plane, window, shape, draft=shape is not None)
 
     def display(
         self, window: Window | None = None, shape: Shape | None = None
@@ -47,6 +54,7 @@ class IndexedImage:
         return to_display(self.picture(window, shape), self._catalogue.index.space)
 
     def _item(self) -> Item:
-        for tile in self._catalogue.tiles_of(self.path, self.plane):
+        planes = self._catalogue.index.stacks.planes((self.path, self.plane))
+        for tile in self._catalogue.tiles_of(*planes[len(planes) // 2]):
             return tile.record
         raise QueryError(f"{self.path} is no image of this collection.")

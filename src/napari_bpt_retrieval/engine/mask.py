@@ -1,7 +1,7 @@
 """The one type for a set of pixels, in any number of axes."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -48,6 +48,53 @@ class Mask:
         kept = np.array(labels[tuple(map(slice, starts, stops))])
         shifts = 2 * ([0] * labels.ndim if corner is None else list(corner))
         return cls(tuple(map(sum, zip(starts + stops, shifts, strict=True))), kept)
+
+    @classmethod
+    def laid_over(cls, masks: Sequence["Mask"]) -> Self:
+        """Join masks into one. Where they overlap, a later one's labels win."""
+        n, boxes = masks[0].labels.ndim, np.array([mask.box for mask in masks])
+        box = (*boxes[:, :n].min(axis=0), *boxes[:, n:].max(axis=0))
+        dtype = np.result_type(*{mask.labels.dtype for mask in masks})
+        labels = np.zeros(np.subtract(box[n:], box[:n]), dtype)
+        for mask in masks:
+            np.copyto(labels[slices_within(mask.box, box)], mask.labels, where=mask.labels != 0)
+        return cls(box, labels)
+
+    @classmethod
+    def stacked(cls, sections: Mapping[int, "Mask"]) -> Self:
+        """Make a volume of its sections, which are given by slice."""
+        return cls.laid_over(
+            [
+                Mask((z, *section.box[:2], z + 1, *section.box[2:]), section.labels[None])
+                for z, section in sections.items()
+                if section.area
+            ]
+            or [Mask((0, 0, 0, 1, 1, 1), np.zeros((1, 1, 1), np.uint8))]
+        )
+
+    def section(self, z: int) -> "Mask":
+        """Return what a volume holds in one slice, which may be nothing."""
+        _, top, left, _, bottom, right = self.box
+        return Mask.around(self.within((z, top, left, z + 1, bottom, right))[0], (top, left))
+
+    def sections(self) -> dict[int, "Mask"]:
+        """Return a volume's sections, by slice."""
+        return {z: self.section(z) for z in self.slices}
+
+    @property
+    def slices(self) -> list[int]:
+        """The slices in which a volume has something."""
+        return [self.box[0] + int(at) for at in np.flatnonzero(self.labels.any(axis=(1, 2)))]
+
+    @cached_property
+    def middle(self) -> int:
+        """The slice that halves a volume."""
+        return self.slice_at(0.5)
+
+    def slice_at(self, share: float) -> int:
+        """Return the slice up to which a share of a volume's voxels lie."""
+        running = np.count_nonzero(self.labels, axis=(1, 2)).cumsum()
+        return int(self.box[0] + np.searchsorted(running, share * running[-1]))
 
     @property
     def corner(self) -> tuple[int, ...]:

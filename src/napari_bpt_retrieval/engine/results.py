@@ -23,7 +23,9 @@ from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage, Status, coverage
 from napari_bpt_retrieval.engine.export.tables import Row
 from napari_bpt_retrieval.engine.index import Progress
+from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mending import Mend, Mender
+from napari_bpt_retrieval.engine.mending.stack_mender import StackMender
 from napari_bpt_retrieval.engine.search import (
     Hit,
     ImageKey,
@@ -34,7 +36,6 @@ from napari_bpt_retrieval.engine.search import (
 )
 from napari_bpt_retrieval.engine.search.locating import located
 from napari_bpt_retrieval.engine.search.questions import questions
-from napari_bpt_retrieval.engine.search.selection import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,9 +118,17 @@ class Results(Sequence[Hit]):
     @property
     def searched_images(self) -> list[ImageKey]:
         """Each image that was searched, as (path, plane)."""
-        within, stale = self.request.within, set(self.stale)
-        images = self.index_snapshot.images()
+        within, stale = self._search.images(self.request.within), set(self.stale)
+        images = dict.fromkeys(map(self._search.stacks.whole, self.index_snapshot.images()))
         return [key for key in images if key[0] not in stale and (within is None or key in within)]
+
+    @property
+    def image_count(self) -> int:
+        """How many images were searched, changed ones included. A stack of volumes is one."""
+        within = self._search.images(self.request.within)
+        if within is not None:
+            return len(within)
+        return self.index_snapshot.image_count - self._search.stacks.further_slices
 
     @property
     def class_names(self) -> list[str]:
@@ -131,7 +140,7 @@ class Results(Sequence[Hit]):
         """For each class, the distance up to which `found` counts a hit if no cut-off is set."""
         least = self.request.least_cutoffs()
         return {
-            name: max(each.scorer.calibration.cutoff, least.get(name, 0))
+            name: max(each.calibration.cutoff, least.get(name, 0))
             for name, each in self._search.classes.items()
         }
 
@@ -192,17 +201,16 @@ class Results(Sequence[Hit]):
         new = [mark for mark in marks if verdicts.get(mark.key) != mark.verdict]
         if self.request.cutoff is None and all(mark.grade > 0 for mark in new):
             with contextlib.suppress(TooManyHitsError):
-                refined = refined._counting_no_fewer_than(self, stop)
+                refined = refined._counting_no_fewer_than(
+                    len(self.found(stop=stop).reviewed(new)), stop
+                )
         return refined
 
-    def _counting_no_fewer_than(
-        self, earlier: "Results", stop: threading.Event | None
-    ) -> "Results":
+    def _counting_no_fewer_than(self, count: int, stop: threading.Event | None) -> "Results":
         """Widen the suggested cut-offs, since nothing said that an earlier hit was wrong."""
-        lacking = len(earlier.found(stop=stop)) - len(self.found(stop=stop))
-        if lacking <= 0:
+        if len(self.found(stop=stop)) >= count:
             return self
-        least, count = dict(self.suggested_cutoffs), len(earlier.found())
+        least = dict(self.suggested_cutoffs)
         for hit in self.rerun(top=count, stop=stop):
             if not (hit.grade or hit.is_example):
                 least[hit.class_name] = max(least[hit.class_name], hit.distance)
@@ -233,14 +241,20 @@ class Results(Sequence[Hit]):
         Parameters
         ----------
         image
-            Its (path, plane), as `hit.image` gives them.
+            Its (path, plane), as `hit.image` gives them. In a z-stack, the mender's points are
+            (slice, row, column).
         hits
             What it holds. Left out, what is found there.
         """
         (image,) = images_of([image])
-        return Mender(
-            self._search, image, self.rerun(within=[image]).found() if hits is None else hits
-        )
+        hits = self.rerun(within=[image]).found() if hits is None else hits
+        if stack := self.stack_of(image):
+            return StackMender(self._search, stack, hits)
+        return Mender(self._search, image, hits)
+
+    def stack_of(self, image: ImageKey) -> Stack | None:
+        """Return the z-stack that an image is, or is a slice of, if its hits are volumes."""
+        return self._search.stacks.of(image)
 
     def mended(self, mend: Mend, *, stop: threading.Event | None = None) -> "Results":
         """Search again with a mend's masks accepted in place of those that they replace."""
@@ -261,7 +275,9 @@ class Results(Sequence[Hit]):
 
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
-        return self._selection().accepted(self.located(marks))
+        return self._search.selection(None).accepted(
+            self._search.like_its_hits(self.located(marks))
+        )
 
     def reviewed(self, marks: Iterable[Mark], *, keep_rejected: bool = False) -> list[Hit]:
         """Return these hits with further verdicts applied, but without learning from them.
@@ -275,10 +291,8 @@ class Results(Sequence[Hit]):
             Leave a hit in the list if its very mask is rejected, so that it can be shown as such.
         """
         placed = filter(self._search.placer.tiles_under, self.located(marks))
-        return self._selection(self.request.within).reviewed(self, placed, keep_rejected)
-
-    def _selection(self, within: frozenset[ImageKey] | None = None) -> Selection:
-        return Selection(self._search.classes, self._search.placer, self.method.overlap, within)
+        selection = self._search.selection(self.request.within)
+        return selection.reviewed(self, self._search.like_its_hits(placed), keep_rejected)
 
     def _run(self, request: Request, stop: threading.Event | None) -> "Results":
         search = pipeline.fit(
@@ -386,7 +400,8 @@ class Results(Sequence[Hit]):
 
     def _coverage(self) -> Coverage:
         queries = [each.model.query for each in self._search.classes.values()]
-        return coverage(self.index_snapshot, queries, self.request.within)
+        within = self._search.images(self.request.within)
+        return coverage(self.index_snapshot, queries, within, self._search.stacks)
 
     def _count_rows(
         self, covered: Coverage, marks: Iterable[Mark], stop: threading.Event | None

@@ -18,6 +18,7 @@ from napari_bpt_retrieval.plugin.views.parts import stack
 from napari_bpt_retrieval.plugin.views.ranking_page import RankingPage
 from napari_bpt_retrieval.plugin.views.result_page import ResultPage
 from napari_bpt_retrieval.plugin.views.review_page import ReviewPage
+from napari_bpt_retrieval.plugin.views.slice_bar import SliceBar
 from napari_bpt_retrieval.plugin.views.step_bar import StepBar
 
 DELIVERY_INTERVAL_MS = 5
@@ -48,12 +49,15 @@ class SearchDock(QScrollArea):
         self.example = ExamplePage(workspace, partial(self.steps.open_settings, "Index"))
         self.review = ReviewPage(workspace)
         self.result = ResultPage(session)
+        self.slices = SliceBar(session.review)
         self.notices = NoticeBar(session.notices)
         self._pages = QStackedWidget()
         for each in (self.example, self.review, self.result, self.ranking):
             self._pages.addWidget(each)
         page = QWidget()
-        layout = stack(page, self.steps, self.classes, self.count, self._pages, self.notices)
+        layout = stack(
+            page, self.steps, self.classes, self.count, self._pages, self.slices, self.notices
+        )
         layout.setContentsMargins(2, 0, 4, 2)
         layout.setStretchFactor(self._pages, 1)
         self.setWidget(page)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from napari_bpt_retrieval.engine.descriptors.base import Descriptor
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.descriptors.base import Descriptor, Exemplar, features_of
 from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
 from napari_bpt_retrieval.engine.descriptors.learned import Learned, Shortfall
 from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
@@ -13,6 +16,11 @@ NAME, LABEL = "marks", "Your marks"
 
 class _OverStrips(Distinctness):
     name, label = NAME, LABEL
+
+    def distances_to(self, probe: LinearTerm, exemplars: Sequence[Exemplar]) -> Doubles:
+        """It reads whichever features the classifier has used."""
+        features = features_of(exemplars, list(probe.directions))
+        return np.zeros(len(exemplars)) + self.fused(probe, 1.0).of_features(features)
 
 
 class _OverEmbeddings(Learned):

@@ -1,4 +1,4 @@
-"""COCO JSON: an annotation for each region of each hit.
+"""COCO JSON: an annotation for each region of each hit, in each slice that a volume crosses.
 
 Everything is upright, because trainers turn a photograph by its EXIF tag when they load it.
 """
@@ -24,11 +24,12 @@ _LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits
 def write_coco(
     path: Path, hits: Sequence[Hit], searched: Mapping[ImageKey, Shape], categories: Categories
 ) -> None:
-    shapes = {**searched, **{hit.image: hit.image_shape for hit in hits}}
+    flat = [(number, each) for number, hit in enumerate(hits, start=1) for each in hit.sections()]
+    shapes = {**searched, **{hit.image: hit.image_shape for _, hit in flat}}
     ids = _image_ids(shapes)
     annotations: list[dict[str, Any]] = []
     used = set(categories.all)
-    for number, hit in enumerate(hits, start=1):
+    for number, hit in flat:
         crop = hit.crop()
         for label in np.unique(crop[crop > 0]).tolist():
             category = categories.of(hit, label)
@@ -42,7 +43,7 @@ def write_coco(
                     "distance": float(hit.distance),
                     "score": float(hit.probability),
                     "iscrowd": 0,
-                    **_geometry(crop == label, *hit.box[:2], hit.image_shape),
+                    **_geometry(crop == label, *hit.window[:2], hit.image_shape),
                 }
             )
     data = {

@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.export.tables import Row, plane_text
 from napari_bpt_retrieval.engine.images import Shape, is_export
 from napari_bpt_retrieval.engine.index import Index, IndexInfo, Item
 from napari_bpt_retrieval.engine.index.leftovers import leftovers
+from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 from napari_bpt_retrieval.engine.search.query.pieces import is_too_fine, largest_pieces
 from napari_bpt_retrieval.engine.search.query.reader import Query
@@ -58,12 +59,16 @@ class Coverage:
     statuses: Mapping[ImageKey, Mapping[str, Status]]  # by image, then by class
     items: Mapping[ImageKey, Item]  # the first tile of each indexed image
     paths: frozenset[str]  # of all the folder's images, whether the search kept to some or not
+    stacks: Stacks
 
     @property
     def complete(self) -> dict[ImageKey, Shape]:
-        """The images that were searched in full for every class, and their shapes."""
+        """The planes that were searched in full for every class, and their shapes."""
         return {
-            key: self.items[key].image_shape for key in self.statuses if self._fault(key) is None
+            plane: self.items[key].image_shape
+            for key in self.statuses
+            if self._fault(key) is None
+            for plane in self.stacks.planes(key)
         }
 
     def left_out(self) -> str | None:
@@ -110,11 +115,14 @@ class Coverage:
 
 
 def coverage(
-    index: Index, queries: Sequence[Query], within: frozenset[ImageKey] | None
+    index: Index, queries: Sequence[Query], within: frozenset[ImageKey] | None, stacks: Stacks
 ) -> Coverage:
-    """Compare an index with its folder, and with what the queries need."""
+    """Compare an index with its folder, and with what the queries need.
+
+    Each of `stacks` counts as one image.
+    """
     items = {
-        (item.path, item.plane): item
+        stacks.whole((item.path, item.plane)): item
         for segment in index.segments
         for item in map(segment.item, segment.first_tiles.nonzero()[0].tolist())
     }
@@ -131,7 +139,7 @@ def coverage(
         }
         for image in sorted(images if within is None else images & within)
     }
-    return Coverage(statuses, items, frozenset({*planes, *by_file, *index.skips}))
+    return Coverage(statuses, items, frozenset({*planes, *by_file, *index.skips}), stacks)
 
 
 def _file_statuses(index: Index, info: IndexInfo, indexed: Collection[str]) -> dict[str, Status]:

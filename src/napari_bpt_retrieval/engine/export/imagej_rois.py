@@ -1,5 +1,6 @@
 """ROI sets for ImageJ's ROI Manager: a ROI for each region of each hit."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,13 @@ _SHORT = 2**15  # a polygon's coordinates are 16-bit
 def write_rois(path: Path, image: ImageHits, categories: Categories) -> None:
     import roifile
 
-    rois = []
+    rois, sections = [], Counter(placed.id for placed in image.hits)
     for placed in image.hits:
         z, t = image.depth_and_time(placed.plane)
         for label, mask in placed.regions():
             category = categories.of(placed.hit, label)
             roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
-            roi.name = f"hit-{placed.id}-region-{label}"
+            roi.name = f"hit-{placed.id}-region-{label}" + f"-z{z}" * (sections[placed.id] > 1)
             roi.stroke_color = bytes([255, *category.colour])
             roi.group = category.number if category.number <= _LAST_GROUP else 0
             if placed.plane and _is_plain_stack(image):

@@ -31,7 +31,9 @@ _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
 
 @dataclass(frozen=True, eq=False)
 class PlacedHit:
-    id: int  # from 1, in the order given
+    """A flat hit, or one section of a volume."""
+
+    id: int  # from 1, in the order given; a volume's sections share it
     hit: Hit
     plane: Plane  # within its series
     box: Window  # as stored
@@ -83,8 +85,9 @@ def place_hits(hits: Sequence[Hit], others: Iterable[str] = ()) -> list[ImageHit
     files = by_file(hits)
     names = _FileNames({*files, *others})
     images = []
-    for path, numbered in sorted(files.items()):
-        planes = numbered[0][1].open_source().planes
+    for path, whole in sorted(files.items()):
+        planes = whole[0][1].open_source().planes
+        numbered = [(number, flat) for number, hit in whole for flat in hit.sections()]
         if not planes[0].plane_axes.startswith("P"):
             images.append(_image_hits(path, names.take(path), None, planes[-1], numbered))
             continue

@@ -1,6 +1,7 @@
 """Saved searches: a ZIP of JSON and NumPy arrays that refers to no node of any index."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -173,6 +174,8 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
     if is_format_1:  # it has one class, and scales that no recipe goes with
         only = {"name": PLAIN_CLASS, "colour": None}
         only |= {key: header[key] for key in ("settings", "examples")}
+        if any(entry["plane"] for entry in header["marks"]) or _is_on_a_plane(archive):
+            only["settings"] = header["settings"] | {"planes": True}  # it knew no volumes
         header |= {"classes": [only], "scales": header["scales"] and {"recipe": None}}
     count = sum(each["examples"] for each in header["classes"])
     arrays, packed = archive.read(_MARKS), [archive.read(_example_name(n)) for n in range(count)]
@@ -207,6 +210,12 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
     folder = None if header["folder"] is None else Path(local_path(header["folder"]))
     pending = tuple(mark for mark, entry in marks if entry["pending"])
     return SavedSearch(request, folder, index_settings, pending)
+
+
+def _is_on_a_plane(archive: zipfile.ZipFile) -> bool:
+    """Whether the first example was painted on one plane of several."""
+    with np.load(io.BytesIO(archive.read(_example_name(0))), allow_pickle=False) as arrays:
+        return bool(json.loads(str(arrays["header"]))["plane"])
 
 
 def _images(listed: Iterable[tuple[str, Sequence[int]]]) -> frozenset[ImageKey]:

@@ -25,7 +25,9 @@ from napari_bpt_retrieval.engine.images import (
 from napari_bpt_retrieval.engine.images.arrays import picture_raster
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
 from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Example, QueryImage
+from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
 
 _MOST_VALUES_KEPT_WHOLE = 2**24
 _LEAST_MARGIN = 512
@@ -42,7 +44,7 @@ def pack_example(example: Example) -> bytes:
         box = bounding_box(example.labels)
         window = _kept_window(box, info.shape, len(info.channel_names))
         picture = source.read(plane, window)
-        header = {
+        header: dict[str, Any] = {
             "path": source.path and str(source.path),
             "plane": plane,
             "shape": info.shape,
@@ -55,6 +57,9 @@ def pack_example(example: Example) -> bytes:
             "exact": example.exact,
         }
         arrays: dict[str, Any] = {} if picture.valid is None else {"valid": picture.valid}
+        if isinstance(example, VolumeExample):
+            header |= {"volume_box": example.volume.box, "z": example.z}
+            arrays["volume"] = example.volume.labels
         labels = example.labels[slices_of(box)]
         packed = io.BytesIO()
         np.savez_compressed(
@@ -69,6 +74,7 @@ def unpack_example(data: bytes, settings: IndexSettings) -> Example:
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         header = json.loads(str(arrays["header"]))
         values, valid, labels = arrays["values"], arrays.get("valid"), arrays["labels"]
+        volume = arrays.get("volume")
     shape, window = tuple(header["shape"]), tuple(header["window"])
     if shape[0] * shape[1] > MAX_PLANE_PIXELS:
         raise ValueError("the example is larger than any image")
@@ -88,6 +94,9 @@ def unpack_example(data: bytes, settings: IndexSettings) -> Example:
         image = QueryImage(Source([raster]))
     paint = _in_place(labels, tuple(header["box"]), shape)
     example = Example(image, paint, header.get("exact", False))
+    if volume is not None:
+        whole = Mask(header["volume_box"], volume)
+        example = VolumeExample(image, paint, example.exact, volume=whole, z=header["z"])
     _packed[example] = data
     return example
 

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_bpt_retrieval.engine.export.placing import by_file, readable
 from napari_bpt_retrieval.engine.images import Picture, Plane, PlaneInfo
+from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Hit
 
 Row = dict[str, Any]
@@ -23,7 +26,7 @@ _SQUARE = 1e-3  # how far the sides of a pixel may differ for a length in pixels
 def measurements(hits: Sequence[Hit]) -> list[Row]:
     """A row for each hit: where it is, its size, its raw intensities, and why it matched."""
     rows = []
-    for number, hit, info, picture in _with_pixels(hits):
+    for number, hit, info, pictures in _with_pixels(hits):
         missing = sorted({region.label for region in hit.regions if region.missing})
         row = _identity(number, hit) | {
             "distance": float(hit.distance),
@@ -32,18 +35,18 @@ def measurements(hits: Sequence[Hit]) -> list[Row]:
             "grade": float(hit.grade),
             "missing_labels": " ".join(map(str, missing)),
         }
-        rows.append(row | _measured(hit, hit.crop() > 0, info, picture) | _terms(hit.regions))
+        rows.append(row | _measured(hit, hit.crop() > 0, info, pictures) | _terms(hit.regions))
     return sorted(rows, key=lambda row: row["id"])
 
 
 def region_measurements(hits: Sequence[Hit]) -> list[Row]:
     """A row for each query label that each hit has."""
     rows = []
-    for number, hit, info, picture in _with_pixels(hits):
+    for number, hit, info, pictures in _with_pixels(hits):
         crop = hit.crop()
         for label in np.unique(crop[crop > 0]).tolist():
             terms = _terms([region for region in hit.regions if region.label == label])
-            measured = _measured(hit, crop == label, info, picture)
+            measured = _measured(hit, crop == label, info, pictures)
             rows.append(_identity(number, hit) | {"label": label} | measured | terms)
     return sorted(rows, key=lambda row: row["id"])
 
@@ -74,12 +77,16 @@ def _as_text(value: Any, column: str) -> Any:
     return ("./" if column == "file" else "'") + value
 
 
-def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, Picture]]:
-    """File by file, so that each is decoded once."""
+def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, list[Picture]]]:
+    """The pixels in each hit's box, slice by slice. File by file, so that each is decoded once."""
     for numbered in by_file(hits).values():
         source = numbered[0][1].open_source()
         for number, hit in sorted(numbered, key=lambda pair: (pair[1].plane, pair[1].box)):
-            yield number, hit, source.info(hit.plane), source.read(hit.plane, hit.box)
+            planes = [hit.plane]
+            if hit.stack:
+                planes = [hit.stack.plane_at(z) for z in range(hit.box[0], hit.box[3])]
+            pictures = [source.read(plane, hit.window) for plane in planes]
+            yield number, hit, source.info(planes[0]), pictures
 
 
 def _identity(number: int, hit: Hit) -> Row:
@@ -96,10 +103,27 @@ def plane_text(plane: Plane) -> str:
     return " ".join(map(str, plane))
 
 
-def _measured(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo, picture: Picture) -> Row:
+def _measured(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo, pictures: list[Picture]) -> Row:
     if not mask.any():
-        return {"area_px": 0}
-    return _geometry(hit, mask, info) | _intensities(mask, info, picture)
+        return {"volume_voxels" if hit.stack else "area_px": 0}
+    if hit.stack:
+        return _volume_geometry(hit, mask, hit.stack) | _intensities(mask, info, pictures)
+    return _geometry(hit, mask, info) | _intensities(mask[None], info, pictures)
+
+
+def _volume_geometry(hit: Hit, mask: NDArray[np.bool_], stack: Stack) -> Row:
+    own = Mask.around(mask.view(np.uint8), hit.box[:3])
+    centre = np.add(ndimage.center_of_mass(own.labels), own.corner).tolist()
+    voxel = None
+    if stack.pixel_size and stack.z_spacing:
+        voxel = stack.z_spacing * stack.pixel_size[0] * stack.pixel_size[1]
+    return {
+        **dict(zip(("front", "top", "left", "back", "bottom", "right"), own.box, strict=True)),
+        **dict(zip(("centre_slice", "centre_row", "centre_column"), centre, strict=True)),
+        "volume_voxels": own.area,
+        "volume_um3": voxel and voxel * own.area,
+        "on_border": bool(np.equal(own.box, (0, 0, 0, stack.depth, *stack.shape)).any()),
+    }
 
 
 def _geometry(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo) -> Row:
@@ -133,11 +157,16 @@ def _geometry(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo) -> Row:
     }
 
 
-def _intensities(mask: NDArray[np.bool_], info: PlaneInfo, picture: Picture) -> Row:
+def _intensities(masks: NDArray[np.bool_], info: PlaneInfo, pictures: list[Picture]) -> Row:
     row: Row = {}
-    inside = mask if picture.valid is None else mask & picture.valid
-    for channel, name in enumerate(info.channel_names if inside.any() else ()):
-        values = picture.values[..., channel][inside]
+    inside = np.concatenate(
+        [
+            picture.values[mask if picture.valid is None else mask & picture.valid]
+            for mask, picture in zip(masks, pictures, strict=True)
+        ]
+    )
+    for channel, name in enumerate(info.channel_names if len(inside) else ()):
+        values = inside[:, channel]
         if info.negated_from is not None:
             values = info.negated_from - values
         total = float(values.sum(dtype=np.float64))

@@ -38,7 +38,7 @@ def thumbnail(
 
     Give the hits of one file the same `source`, so that it is decoded once.
     """
-    source = source or hit.open_source()
+    source, hit = source or hit.open_source(), hit.section()
     return _drawn(source, hit.plane, hit.box, hit.crop(), hit.space, size, colours or {})
 
 

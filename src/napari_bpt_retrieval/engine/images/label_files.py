@@ -5,6 +5,7 @@ Labels are taken as upright. Only those that fit nothing but the stored pixels a
 
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,19 +68,31 @@ class LabelFile:
 
     def whole(self) -> NDArray[Any]:
         """All of it, with an axis for each of its planes' indices."""
-        first = self._rasters[0]
-        window = (0, 0, *first.shape())
-        with self._lock, explained(self._name):
-            planes = [
-                upright(self._regions(raster.block(plane, window), raster), raster.orientation)
-                for raster in self._rasters
-                for plane in raster.planes()
-            ]
-            series = [len(self._rasters)] if len(self._rasters) > 1 else []
-            labels = np.stack(planes).reshape(*series, *first.plane_counts, *planes[0].shape)
-        if first.colour and labels.max() >= _FIRST_COLOUR:  # number them, as a palette would
-            return np.searchsorted(np.union1d(labels, [0]), labels)
+        planes = list(self.planes())
+        with explained(self._name):
+            labels = np.stack(planes).reshape(self.shape)
+        if self._rasters[0].colour and labels.max() >= _FIRST_COLOUR:
+            return np.searchsorted(np.union1d(labels, [0]), labels)  # as a palette would number
         return labels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        first, count = self._rasters[0], len(self._rasters)
+        series = [count] if count > 1 else []
+        return *series, *first.plane_counts, *turned_shape(first.shape(), first.orientation)
+
+    @property
+    def is_grey_stack(self) -> bool:
+        """Whether it has several planes, each of which can be read without the others."""
+        return len(self.shape) > 2 and not self._rasters[0].colour
+
+    def planes(self) -> Iterator[NDArray[Any]]:
+        """Its planes, one at a time. Colours are not numbered yet."""
+        for raster in self._rasters:
+            for plane in raster.planes():
+                with self._lock, explained(self._name):
+                    labels = self._regions(raster.block(plane, (0, 0, *raster.shape())), raster)
+                yield upright(labels, raster.orientation)
 
     def _regions(self, block: NDArray[Any], raster: Raster) -> NDArray[Any]:
         if _has_one_hue(block, raster) and has_soft_edges(shades := _shades(block, raster)):

@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.images.intensity import (
     fit_ranges,
     range_at,
 )
-from napari_bpt_retrieval.engine.images.picture import Picture, full_scale
+from napari_bpt_retrieval.engine.images.picture import Picture, PlaneInfo, full_scale
 from napari_bpt_retrieval.engine.images.samples import (
     Levels,
     Sample,
@@ -159,6 +159,15 @@ class Space:
             return tuple(unsigned[1:])
         sources = matched_channels(picture.channel_names, self.layout, self._places)
         return tuple(i for i, source in zip(unsigned, sources, strict=True) if source is None)
+
+    def weights_in(self, info: PlaneInfo, weights: Sequence[float]) -> list[float]:
+        """Weights of the features in `names`, for an image's own channels; 0 if not indexed."""
+        if info.colour and (self.colour or len(self.layout) == 1):
+            return [1.0] * len(info.channel_names)  # each feature mixes red, green and blue
+        unsigned = [weight for weight, s in zip(weights, self.signed, strict=True) if not s]
+        sources = matched_channels(info.channel_names, self.layout, self._places)
+        by_source = dict(zip(sources, unsigned, strict=True))
+        return [by_source.get(place, 0.0) for place in range(len(info.channel_names))]
 
     def for_query(self, picture: Picture) -> Self:
         """This space, with ranges moved to a query that has another offset or exposure."""

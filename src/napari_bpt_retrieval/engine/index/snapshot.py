@@ -33,6 +33,7 @@ from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_mani
 from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
+from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
 
 
@@ -90,6 +91,11 @@ class Index:
     def image_count(self) -> int:
         """The number of planes."""
         return sum(segment.image_count for segment in self.segments)
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        """The z-stacks among its planes."""
+        return Stacks(self.segments)
 
     def mismatch(self, *, weights: bool) -> str | None:
         """Why its recipe would now describe images otherwise, if it would.

@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
+from napari_bpt_retrieval.engine.search.volumes.grower import Grower
 
 ImageKey = tuple[str, Plane]
 
@@ -31,6 +32,7 @@ class Catalogue:
         self.sample = NodeSample(index.segments)
         self.leaf_maps = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_maps)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
+        self.grower = Grower(index)
         self._array_digests: dict[ImageKey, str] = {}
 
     def tiles_of(self, path: str, plane: Plane) -> list["IndexedTile"]:
@@ -39,6 +41,8 @@ class Catalogue:
 
     def digest_of(self, image: ImageKey) -> str | None:
         """Return what tells an image's pixels, as they were indexed; None if it is not here."""
+        planes = self.index.stacks.planes(image)
+        image = planes[len(planes) // 2]  # a stack is told by its middle slice
         if not (tiles := self.tiles_of(*image)):
             return None
         if self.index.folder is not None:

@@ -12,7 +12,8 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import StaleHitError
 from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Space, Window
-from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch
@@ -28,7 +29,9 @@ class Hit:
     scene
         The well and field, the position or the scene, where the file names it; else empty.
     plane
-        Where in a stack; () for a single image.
+        Where in its file; () for a single image. For a volume, the indices other than z.
+    stack
+        The z-stack that holds a volume, with its depth and its z spacing. None for a flat hit.
     class_name
         The class that it was found as, or accepted as.
     distance
@@ -52,10 +55,12 @@ class Hit:
         *,
         grade: float = 0.0,
         is_example: bool = False,
+        stack: Stack | None = None,
     ) -> None:
         self._tile, self._explain, self._draw = tile, explain, draw
         self.scene = tile.record.scene
-        self.plane: Plane = tile.record.plane
+        self.stack = stack
+        self.plane: Plane = stack.plane if stack else tile.record.plane
         self.image_shape: Shape = tile.record.image_shape
         self.class_name, self.distance, self.probability = class_name, distance, probability
         self.grade, self.is_example = grade, is_example
@@ -67,16 +72,30 @@ class Hit:
     @property
     def image(self) -> ImageKey:
         """Its image as (path, plane), with the path as text."""
-        return self._tile.image
+        return self._tile.record.path, self.plane
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether its mask has three axes."""
+        return self.stack is not None
 
     def __repr__(self) -> str:
         plane = f", plane={self.plane}" if self.plane else ""
         return f"Hit({self.path.as_posix()!r}{plane}, distance={self.distance:.4f})"
 
     @property
-    def box(self) -> Window:
-        """The mask's top, left, bottom and right; the last two are exclusive."""
+    def box(self) -> Box:
+        """The mask's (top, left, bottom, right), or (front, top, left, back, bottom, right).
+
+        The second half is exclusive.
+        """
         return self.drawn.box
+
+    @property
+    def window(self) -> Window:
+        """The top, left, bottom and right of `box`, whether it has slices or not."""
+        box = self.box
+        return (box[1], box[2], box[4], box[5]) if self.stack else box
 
     @property
     def key(self) -> Hashable:
@@ -99,9 +118,27 @@ class Hit:
         return self.drawn.labels.copy()
 
     def mask(self) -> Labels:
-        """Return the full (rows, columns): each region carries its query label, 0 elsewhere."""
+        """Return the full image, or stack: each region carries its query label, 0 elsewhere."""
         self._check_current()
-        return self.drawn.within((0, 0, *self.image_shape))
+        shape = (self.stack.depth, *self.image_shape) if self.stack else self.image_shape
+        return self.drawn.within((0,) * len(shape) + shape)
+
+    def section(self, z: int | None = None) -> "Hit":
+        """Return a volume's part in one slice as a flat hit. A flat hit is its own section.
+
+        Parameters
+        ----------
+        z
+            The slice. Left out, it is the one that halves the volume.
+        """
+        if self.stack is None:
+            return self
+        z = self.drawn.middle if z is None else z
+        return self._changed(drawn=self.drawn.section(z), plane=self.stack.plane_at(z), stack=None)
+
+    def sections(self) -> list["Hit"]:
+        """Return its part in each slice that has one, from front to back."""
+        return [self.section(z) for z in self.drawn.slices] if self.stack else [self]
 
     def mark(self, grade: float = 1.0, class_name: str | None = None) -> Mark:
         """Return a verdict on this hit.
@@ -125,13 +162,18 @@ class Hit:
         return self._tile.catalogue.index.open_source(self._tile.record.path)
 
     def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
-        """Read the hit's plane, or a window of it, reduced to `shape` if that is given."""
-        return self.open_source().read(self.plane, window, shape)
+        """Read its plane, or a window of it, reduced to `shape` if that is given.
+
+        A volume's plane is its middle slice.
+        """
+        return self.open_source().read(self.section().plane, window, shape)
 
     @cached_property
     def drawn(self) -> Mask:
         """Its labels and their box, whether or not its file has changed since."""
         mask, tile = self._draw(), self._tile
+        if self.stack:
+            return mask
         if not self.grade and tile.grid.is_reduced and not tile.leaf_maps().all():
             valid = self.picture(mask.box).valid  # working pixels straddle transparent ones
             if valid is not None:

@@ -35,8 +35,9 @@ def _tied_to_its_image(mark: Mark, catalogue: Catalogue) -> Mark:
     index = catalogue.index
     for file in _spellings(mark.path, index.folder):
         path, plane = _image_of(file, mark.plane, index)
-        for tile in catalogue.tiles_of(path, plane)[:1]:
-            digest = catalogue.digest_of(tile.image)
+        first, *others = index.stacks.planes((path, plane))
+        for tile in catalogue.tiles_of(*first)[:1] if mark.is_volume == bool(others) else ():
+            digest = catalogue.digest_of((path, plane))
             if not index.is_current(tile.record):  # then it was drawn on the new pixels
                 with contextlib.suppress(OSError):
                     digest = take_digest(index.stored_image(path))
@@ -44,7 +45,7 @@ def _tied_to_its_image(mark: Mark, catalogue: Catalogue) -> Mark:
     with_plane = f" with the plane {mark.plane}" if mark.plane else ""
     raise QueryError(
         f"A mark is on {mark.path}{with_plane}, which is no image of this collection. "
-        "Give the path and the plane that a hit in that image has."
+        "Give the path and the plane that a hit in that image has, and a mask with as many axes."
     )
 
 

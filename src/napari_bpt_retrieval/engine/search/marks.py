@@ -24,7 +24,8 @@ class Mark:
     path, plane
         The image: its file, relative to the folder and with forward slashes, and its plane.
     box, crop
-        The mask's top, left, bottom and right, and the query's labels within that box.
+        The mask's top, left, bottom and right, and the query's labels within that box. For
+        a volume, they are as for `Hit.box` and `Hit.crop`, and `plane` leaves z out.
     grade
         Up to 1 for an accepted mask, and down to -1 for one that is none of the classes.
     class_name
@@ -75,7 +76,7 @@ class Mark:
         path, plane
             The image, as a hit names it or by its absolute path.
         mask
-            An array of the image's size that holds the query's labels, and 0 elsewhere.
+            An array of the image's size, or the stack's, with the query's labels and 0 elsewhere.
         grade, class_name
             The verdict.
         """
@@ -89,6 +90,10 @@ class Mark:
     @property
     def image(self) -> tuple[str, Plane]:
         return self.path, self.plane
+
+    @property
+    def is_volume(self) -> bool:
+        return self.crop.ndim == 3
 
     @cached_property
     def mask(self) -> Mask:

@@ -9,9 +9,9 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.pipeline import Search
-from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.selection import Selection
+from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate
 
 _POOL = 800  # candidates to choose from
 _FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
@@ -37,13 +37,17 @@ def questions(search: Search, count: int, stop: threading.Event | None) -> list[
 
 def _questions_of(search: Search, name: str, count: int, stop: threading.Event | None) -> list[Hit]:
     request, fitted = search.request, search.classes[name]
-    selection = Selection(search.classes, search.placer, search.method.overlap, request.within)
-    selection.pin(request.marks, search.examples, None, None)
-    calibration = fitted.scorer.calibration
+    selection = search.selection(request.within)
+    selection.pin(search.like_its_hits(request.marks), search.examples, None, None)
+    calibration = fitted.calibration
     pool = _pool(search, name, selection, max(_POOL, 2 * count), stop)
+    order = _spread_out if len(request.marks) < _FEW_MARKS else _most_doubtful
+    if fitted.volumes:  # many seeds give one object, so the repeats must go before choosing
+        admitted = [(c, hit) for c in pool if (hit := selection.admit(c, fitted.hit_of(c)))]
+        places = order([each for each, _ in admitted], calibration) if admitted else iter(())
+        return [admitted[place][1] for place in itertools.islice(places, count)]
     if not pool:
         return []
-    order = _spread_out if len(request.marks) < _FEW_MARKS else _most_doubtful
     chosen = list(itertools.islice(order(pool, calibration), count + _SPARE))
     # A question's mask is the one that it has in the ranking, so its neighbours go first.
     needed = sorted({other for place in chosen for other in _neighbours(pool, place)})
@@ -53,23 +57,23 @@ def _questions_of(search: Search, name: str, count: int, stop: threading.Event |
 
 def _pool(
     search: Search, name: str, selection: Selection, size: int, stop: threading.Event | None
-) -> list[Candidate]:
+) -> list[AnyCandidate]:
     """Return the best candidates, of so few images that they reach well past the cut-off."""
-    scorer = search.classes[name].scorer
+    calibration = search.classes[name].calibration
     bounds = selection.bounds(name, np.inf, size)._replace(per_image=search.request.per_image)
-    far_enough = scorer.calibration.cutoff + 0.5 / scorer.calibration.steepness
+    far_enough = calibration.cutoff + 0.5 / calibration.steepness
     while True:
-        ranked = search.method.retriever.ranked(search.catalogue, scorer, bounds, None, stop)
+        ranked = search.ranked(name, bounds, None, stop)
         pool, counts = [], dict[object, int]()
         for candidate in ranked:
-            image = candidate.tile.image
+            image = candidate.image
             counts[image] = counts.get(image, 0) + 1
             if counts[image] == bounds.per_image:
                 ranked.close(image)
             pool.append(candidate)
             if len(pool) == size or (len(pool) > _POOL // 2 and candidate.cost > 1.2 * far_enough):
                 break
-        images = sorted({candidate.tile.image for candidate in pool})
+        images = sorted({candidate.image for candidate in pool})
         if len(pool) < size or pool[-1].cost > far_enough:
             return pool
         if len(images) == 1:
@@ -77,7 +81,7 @@ def _pool(
         bounds = bounds._replace(within=frozenset(images[::_FEWER_IMAGES]), top=size)
 
 
-def _spread_out(pool: Sequence[Candidate], calibration: Calibration) -> Iterator[int]:
+def _spread_out(pool: Sequence[AnyCandidate], calibration: Calibration) -> Iterator[int]:
     """Yield places that are even in the logarithm of rank, to find where the right hits end."""
     n_counted = sum(candidate.cost <= calibration.cutoff for candidate in pool)
     depth = min(max(_FIRST_DEPTH, 2 * n_counted), len(pool))
@@ -90,12 +94,12 @@ def _spread_out(pool: Sequence[Candidate], calibration: Calibration) -> Iterator
         yield place
 
 
-def _most_doubtful(pool: Sequence[Candidate], calibration: Calibration) -> Iterator[int]:
+def _most_doubtful(pool: Sequence[AnyCandidate], calibration: Calibration) -> Iterator[int]:
     """Yield places near even odds, each unlike the earlier ones, on both sides of the cut-off."""
     costs = np.array([candidate.cost for candidate in pool])
     odds, is_counted = calibration.log_odds(costs), costs <= calibration.cutoff
     worth = -0.5 * (odds / _DOUBT_WIDTH) ** 2 - _RANK_POWER * np.log(np.arange(len(pool)) + 5.0)
-    images = np.unique([str(each.tile.image) for each in pool], return_inverse=True)[1]
+    images = np.unique([str(each.image) for each in pool], return_inverse=True)[1]
     looks = np.column_stack([3 * np.log(_places(pool)[:, 2]), 2 * odds])
     likeness, left, sides = np.zeros(len(pool)), np.ones(len(pool), bool), list[bool]()
     for _ in pool:
@@ -114,10 +118,10 @@ def _most_doubtful(pool: Sequence[Candidate], calibration: Calibration) -> Itera
         yield place
 
 
-def _neighbours(pool: Sequence[Candidate], place: int) -> list[int]:
+def _neighbours(pool: Sequence[AnyCandidate], place: int) -> list[int]:
     """Return a candidate's place, and those of the better ones that may touch it."""
     own = pool[place]
-    places = [n for n, each in enumerate(pool[: place + 1]) if each.tile.image == own.tile.image]
+    places = [n for n, each in enumerate(pool[: place + 1]) if each.image == own.image]
     if len(own.target.nodes) > 1 or any(pool[n].tile != own.tile for n in places):
         return places
     near = _places([pool[n] for n in places])
@@ -125,6 +129,6 @@ def _neighbours(pool: Sequence[Candidate], place: int) -> list[int]:
     return list(itertools.compress(places, reaches))
 
 
-def _places(candidates: Sequence[Candidate]) -> Doubles:
+def _places(candidates: Sequence[AnyCandidate]) -> Doubles:
     """Return the row, column and size of each candidate's reference node."""
     return np.array([c.tile.table.geometry[c.target.nodes[c.target.reference]] for c in candidates])

@@ -75,6 +75,11 @@ class Request:
         first = ClassQuery(self.class_name, self.examples, self.settings, True, self.class_colour)
         return first, *self.other_classes
 
+    @property
+    def is_in_planes(self) -> bool:
+        """Whether hits in z-stacks are flat. A segmentation's objects are indexed as sections."""
+        return any(each.settings.planes or each.settings.objects_only for each in self.classes)
+
     def with_settings(self, class_name: str, settings: SearchSettings) -> Self:
         """Return the request with other settings for one class."""
         if class_name == self.class_name:

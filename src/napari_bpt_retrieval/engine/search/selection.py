@@ -16,6 +16,7 @@ from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
+from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
 
 _SQUARE = 128  # pixels; masks are filed by the squares that they touch
 
@@ -136,14 +137,17 @@ class Selection:
         return Bounds(cutoff, room, self._per_image, self._within, excluded, self._rule.exclusive)
 
     def select(
-        self, candidates: Mapping[str, Candidates], room: int | None, stop: threading.Event | None
+        self,
+        candidates: Mapping[str, Candidates | JoinedCandidates],
+        room: int | None,
+        stop: threading.Event | None,
     ) -> list[Hit]:
         """Return up to `room` hits, nearest first. Classes compete by probability."""
 
-        def offers(name: str) -> Iterator[tuple[Candidate, Hit]]:
+        def offers(name: str) -> Iterator[tuple[AnyCandidate, Hit]]:
             return ((each, self._classes[name].hit_of(each)) for each in candidates[name])
 
-        stream: Iterable[tuple[Candidate, Hit]]
+        stream: Iterable[tuple[AnyCandidate, Hit]]
         stream = heapq.merge(*map(offers, candidates), key=lambda offer: -offer[1].probability)
         if room is None and self._per_image is None:  # so that each leaf map is unpacked once
             stream = sorted(itertools.islice(stream, 3 * MOST_HITS), key=lambda o: o[1].image)
@@ -163,7 +167,7 @@ class Selection:
                     each.close(offer.image)
         return sorted(hits, key=lambda hit: (hit.distance, hit.image))
 
-    def admit(self, candidate: Candidate, hit: Hit) -> Hit | None:
+    def admit(self, candidate: AnyCandidate, hit: Hit) -> Hit | None:
         """Give a candidate's hit the pixels that are still free; None if it is no new object."""
         tile, claims, rule = candidate.tile, self._claims[hit.image], self._rule
         if hit.image not in self._is_current:
@@ -171,8 +175,11 @@ class Selection:
         if not (self._is_current[hit.image] and self._has_room(hit)):
             return None
         if claims.count:
-            own = None if rule.exclusive else tile
-            seed = self._classes[hit.class_name].masker.seed(candidate)
+            own, seed = None, None
+            if isinstance(candidate, Candidate):
+                own = None if rule.exclusive else tile
+                seed = self._classes[hit.class_name].masker.seed(candidate)
+            seed = seed or hit.drawn
             if rule.repeats(seed, claims.near(seed, own)):
                 return None
             hit = hit.without(claims.near(hit.drawn, own))

@@ -104,6 +104,20 @@ class SearchSettings:
         default=False,
         metadata=_about("Segmented objects only", "Search only the segmentations' objects."),
     )
+    planes: bool = field(
+        default=False,
+        metadata=_about(
+            "Planes, not volumes", "Search each slice of a z-stack as an image of its own."
+        ),
+    )
+    z_spacing: float | None = field(
+        default=None,
+        metadata=_about(
+            "Z spacing",
+            "From one slice of a stack to the next, in µm, in place of what the files say. "
+            "Where no file has a pixel size, in pixels.",
+        ),
+    )
 
     def __post_init__(self) -> None:
         # Copies, so that a caller's later edits cannot change a search that has been run.
@@ -130,6 +144,7 @@ class SearchSettings:
             "channel_weights": _amounts(self.channel_weights, "channel weight"),
             "reading": _count(self.reading, "reading", 0, 99),
             "margin": self.margin and _amount(self.margin, "margin", WIDEST_MARGIN),
+            "z_spacing": (self.z_spacing and _amount(self.z_spacing, "z_spacing")) or None,
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)

@@ -16,6 +16,7 @@ from napari_bpt_retrieval.plugin.layers.placement import free_spot, rectangle_of
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 
 #: An image: one layer, or a layer for each channel.
 Group = tuple[Image, ...]
@@ -78,21 +79,49 @@ class ImageLayers:
         last = np.subtract(levels_of(layer)[0].shape[: layer.ndim - 2], 1)
         return tuple(np.clip(np.rint(indices), 0, last).astype(int).tolist())
 
-    def show(self, picture: Picture, name: str) -> Group:
+    def show(self, shown: Picture | StackPicture, name: str) -> Group:
         """Add the engine's reading of an image, in its own values, clear of all other layers."""
+        if isinstance(shown, StackPicture):
+            return self._show_stack(shown, name)
         # Without the overview, which holds an open source, the layer can be duplicated.
-        picture = replace(picture, overview=None)
-        values, names = picture.values, picture.channel_names
-        others = [layer for layer in self._viewer.layers if role_of(layer) != "preview"]
+        picture = replace(shown, overview=None)
         metadata = tag("image", picture=picture, source_folder=self._session.library.folder)
-        common = {"metadata": metadata, **free_spot(others, picture.shape)}
+        common = {"metadata": metadata, **self._free_spot(picture)}
+        return self._add(picture.values, picture, name, common)
+
+    def go_to_slice(self, layer: Layer, z: int) -> None:
+        """Move napari's slider to a slice of a stack."""
+        dims = self._viewer.dims
+        dims.set_point(dims.ndim - 3, layer.data_to_world((0,) * (layer.ndim - 3) + (z, 0, 0))[-3])
+
+    def _show_stack(self, shown: StackPicture, name: str) -> Group:
+        spot, session = self._free_spot(shown.picture), self._session
+        common = {
+            "metadata": tag("image", source_folder=session.library.folder),
+            "scale": (shown.z_scale(session.tuning.settings.z_spacing), 1, 1),
+            "translate": (0, *spot.get("translate", (0, 0))),
+            "units": spot["units"][-1:] * 3 if spot else None,
+        }
+        group = self._add(shown.values(), shown.picture, name, common)
+        self.go_to_slice(group[0], shown.z)
+        for channel, layer in enumerate(() if shown.picture.colour else group):
+            low, high = np.percentile(shown.picture.values[..., channel], (0, 100))
+            layer.contrast_limits = low, max(high, np.nextafter(low, np.inf))
+        return group
+
+    def _free_spot(self, picture: Picture) -> dict[str, Any]:
+        others = [layer for layer in self._viewer.layers if role_of(layer) != "preview"]
+        return free_spot(others, picture.shape)
+
+    def _add(self, values: Any, picture: Picture, name: str, common: dict[str, Any]) -> Group:
+        names = picture.channel_names
         if picture.colour or len(names) == 1:
             data = values if picture.colour else values[..., 0]
             return (self._viewer.add_image(data, name=name, rgb=picture.colour, **common),)
         # With a channel axis, napari takes a sequence to hold one value a channel.
         each = {key: [value] * len(names) for key, value in common.items()}
         titles = [f"{name} {channel}" for channel in names]
-        return tuple(self._viewer.add_image(values, channel_axis=2, name=titles, **each))
+        return tuple(self._viewer.add_image(values, channel_axis=-1, name=titles, **each))
 
     def publish(self) -> None:
         groups = self.groups()
@@ -156,6 +185,7 @@ def _pixels_of(group: Group) -> LayerPixels:
         rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
         names=_channel_names([_title(layer) for layer in group]),
         pixel_size=_pixel_size(first),
+        z_spacing=_z_spacing(first),
         file=Path(source.path).absolute()
         if is_plain_file and isinstance(first.data, np.ndarray)
         else None,
@@ -175,6 +205,16 @@ def _pixel_size(layer: Image) -> tuple[float, float] | None:
     if not all(size.is_compatible_with("um") for size in sizes):
         return None
     return abs(float(sizes[0].m_as("um"))), abs(float(sizes[1].m_as("um")))
+
+
+def _z_spacing(layer: Image) -> float | None:
+    """In µm if the pixels have a size, and else in pixels. A scale of 1 all over says nothing."""
+    if layer.ndim < 3:
+        return None
+    spacing = abs(layer.scale[-3]) * layer.units[-3]
+    if _pixel_size(layer):
+        return float(spacing.m_as("um")) if spacing.is_compatible_with("um") else None
+    return None if (layer.scale[-3:] == 1).all() else abs(float(layer.scale[-3] / layer.scale[-1]))
 
 
 def _channel_names(titles: list[str]) -> tuple[str, ...]:

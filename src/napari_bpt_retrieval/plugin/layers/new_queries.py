@@ -25,6 +25,7 @@ from napari_bpt_retrieval.plugin.layers.placement import (
     free_spot,
     plane_matrix,
     shows_last_two_axes,
+    world_matrix,
 )
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import detail, query_colormap, role_of, tag
@@ -37,8 +38,11 @@ from napari_bpt_retrieval.plugin.model.session import (
     LoadedExample,
     Session,
 )
+from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 
 SKETCH_SHAPE = (360, 480)
+
+_Shown = Picture | StackPicture
 
 
 def query_style(colour: Colour = LABEL_COLOURS[0]) -> dict[str, Any]:
@@ -68,7 +72,9 @@ class NewQueries:
     def on_selected_image(self) -> None:
         """Begin on the selected image; with none open, on the folder's first."""
         if self._preview_is_selected():
-            self._session.excerpt(lambda excerpt: self._begin_on(excerpt.picture, excerpt.image[0]))
+            self._session.excerpt(
+                lambda excerpt: self._begin_on(excerpt.stack or excerpt.picture, excerpt.image[0])
+            )
         elif not self._images.groups() or self._is_left_over(self._selected_image()):
             self._wants_first_image = True
             self._follow_folder()
@@ -88,7 +94,7 @@ class NewQueries:
         self._file_number = (self._file_number + steps) % len(library.glance.files)
         path = library.folder / library.glance.files[self._file_number]
 
-        def show(picture: Picture) -> None:
+        def show(picture: _Shown) -> None:
             self._drop_unused()
             self._add_picture(picture, path.name)
 
@@ -132,8 +138,11 @@ class NewQueries:
             return
 
         def begin(excerpt: Excerpt) -> None:
-            paint = hit.drawn.within(excerpt.window)
-            self._begin_on(excerpt.picture, excerpt.image[0], paint)
+            box: tuple[int, ...] = excerpt.window
+            if hit.stack:
+                box = 0, 0, 0, hit.stack.depth, *hit.image_shape
+            paint = hit.drawn.within(box)
+            self._begin_on(excerpt.stack or excerpt.picture, excerpt.image[0], paint)
             self._search_exactly()
 
         self._session.excerpt(begin)
@@ -165,7 +174,7 @@ class NewQueries:
 
         def show(excerpt: Excerpt) -> None:
             self._session.review.go_to(Step.EXAMPLE)
-            self._add_picture(excerpt.picture, excerpt.image[0])
+            self._add_picture(excerpt.stack or excerpt.picture, excerpt.image[0])
 
         self._session.excerpt(show)
 
@@ -203,16 +212,19 @@ class NewQueries:
         elif asked:
             self._session.notices.error("query", "Choose a folder or open an image first.")
 
-    def _read(self, path: Path, then: Callable[[Picture], object]) -> None:
+    def _read(self, path: Path, then: Callable[[_Shown], object]) -> None:
         settings, collection = self._session.library.settings, self._session.library.collection
 
-        def read() -> Picture:
+        def read() -> _Shown:
             if collection is None:
                 whole = with_siblings(path, settings.grouping, settings.axes)
                 source = open_source(whole, settings.axes)
             else:
                 source = collection.open_source(path)
             middle = source.planes[len(source.planes) // 2]
+            is_huge = max(middle.shape) > LONGEST_EXCERPT
+            if not is_huge and (stack := StackPicture.middle_of(source)):
+                return stack
             window = window_around((0, 0, *middle.shape), middle.shape, LONGEST_EXCERPT)
             return source.read(middle.plane, window)
 
@@ -231,16 +243,19 @@ class NewQueries:
                 for layer in group:
                     self._viewer.layers.remove(layer)
 
-    def _begin_on(self, picture: Picture, path: str, paint: Paint | None = None) -> None:
+    def _begin_on(self, picture: _Shown, path: str, paint: Paint | None = None) -> None:
         self._query.start_over()
         self._add_picture(picture, path, paint)
 
     def _on_examples(self, examples: Sequence[LoadedExample]) -> None:
         shown: list[tuple[Picture, Group]] = []
         for example in examples:
-            picture = example.picture
+            own = example.picture
+            picture = own.picture if isinstance(own, StackPicture) else own
             same = (group for old, group in shown if np.array_equal(old.values, picture.values))
-            group = next(same, None) or self._images.show(picture, "saved example")
+            group = next(same, None) or self._images.show(own, "saved example")
+            if isinstance(own, StackPicture):
+                self._images.go_to_slice(group[0], own.z)
             shown.append((picture, group))
             self._session.classes.select(example.object_class)
             draft = self._add_layer(group, example.paint)
@@ -248,7 +263,7 @@ class NewQueries:
             draft.picked = set(draft.painting.colours) if example.reading is None else set()
         frame(self._viewer, shown[-1][1])
 
-    def _add_picture(self, picture: Picture, path: str, paint: Paint | None = None) -> None:
+    def _add_picture(self, picture: _Shown, path: str, paint: Paint | None = None) -> None:
         group = self._images.show(picture, Path(path).stem)
         self._add_layer(group, paint)
         frame(self._viewer, group)
@@ -262,12 +277,12 @@ class NewQueries:
         kind = "example" if self._query.drafts else "query"
         kind = kind if current.name == PLAIN_CLASS else current.name
         labels = self._viewer.add_labels(
-            paint.astype(np.min_scalar_type(int(paint.max()))),
+            paint.astype(np.min_scalar_type(int(paint.max())), copy=paint.ndim == 2),
             name="sketch" if sketch else f"{kind} on {image.name}",
-            units=image.units[-2:],
+            units=image.units[-paint.ndim :],
             metadata=tag("query", sketch=sketch),
             **query_style(current.colour),
-            **as_arguments(plane_matrix(image)),
+            **as_arguments(plane_matrix(image) if paint.ndim == 2 else world_matrix(image)),
         )
         labels.brush_size = max(3, max(shape) // (12 if sketch else 50))
         if sketch:

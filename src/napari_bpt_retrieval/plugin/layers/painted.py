@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
+from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.images import Colour, label_colour
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers, levels_of
-from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_matrix
+from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_matrix, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Position
 from napari_bpt_retrieval.plugin.model.classes import ObjectClass
@@ -37,6 +38,8 @@ class PaintedLayer:
         return bool(detail(self.labels, "sketch"))
 
     def follow_image(self) -> None:
+        if self.labels.ndim > 2:
+            return
         matrix = plane_matrix(self.image)
         if self.is_ours and not np.allclose(matrix, plane_matrix(self.labels), atol=0):
             for name, value in as_arguments(matrix).items():
@@ -55,6 +58,11 @@ class PaintedLayer:
     def read(self, group: Group, before: Painting | None) -> Painting:
         """The painting as it stands; `before` itself if nothing has changed."""
         paint = self._paint(self._images.pixels(group).shape[-2:])
+        volume = self._volume(self._images.pixels(group).shape[-3:])
+        if volume is not None:  # whichever of its slices is on show, its widest one stands for it
+            widest = volume.box[0] + int(np.count_nonzero(volume.labels, axis=(1, 2)).argmax())
+            self._slice = (*self._slice[:-1], widest)
+            paint = np.array(self.labels.data[self._slice])
         same_paint = before is not None and np.array_equal(paint, before.paint)
         values = np.unique(paint[paint > 0]).tolist()
         shown = {value: self.colour(value) for value in values}
@@ -71,7 +79,7 @@ class PaintedLayer:
             if self.labels.ndim > 2:
                 world = self.labels.data_to_world((*self._slice, 0, 0))
                 position = self._images.position(self.image, world)
-            now = Painting(self.canvas(group, position), paint, colours)
+            now = Painting(self.canvas(group, position), paint, colours, volume=volume)
         if before and same_paint and _but_for_paint(before) == _but_for_paint(now):
             return before
         return now
@@ -108,6 +116,20 @@ class PaintedLayer:
             return label_colour(value)
         return red, green, blue
 
+    def _volume(self, shape: tuple[int, ...]) -> Mask | None:
+        """The run of painted slices around the one that was read, if there are several."""
+        if self.labels.ndim < 3 or self.labels.multiscale or self.labels.data.shape[-3:] != shape:
+            return None
+        if not np.allclose(world_matrix(self.labels)[-4:, -4:], world_matrix(self.image)[-4:, -4:]):
+            return None
+        sections: dict[int, Mask] = {}
+        for run in (range(self._slice[-1], shape[0]), range(self._slice[-1] - 1, -1, -1)):
+            for z in run:
+                if not (paint := np.asarray(self.labels.data[(*self._slice[:-1], z)])).any():
+                    break
+                sections[z] = Mask.around(paint)
+        return Mask.stacked(sections) if len(sections) > 1 else None
+
     def _first_painted_slice(self) -> Position:
         data, position = levels_of(self.labels)[0], self._images.position(self.labels)
         if position and isinstance(data, np.ndarray) and not data[position].any():
@@ -134,7 +156,8 @@ class PaintedLayer:
 
 
 def _but_for_paint(painting: Painting) -> object:
-    return painting.canvas, painting.colours, painting.fills
+    volume = painting.volume and (painting.volume.box, painting.volume.labels.tobytes())
+    return painting.canvas, painting.colours, painting.fills, volume
 
 
 def _sparing_parts(mask: Picked, paint: Paint) -> Picked:

@@ -122,6 +122,8 @@ class QueryLayers:
         draft, painted, selected = self._query.active, self.active, self._viewer.layers.selection
         if draft is None or painted is None or not painted.is_ours or painted.is_sketch:
             return
+        if painted.labels.ndim > 2:  # a whole volume is there already, and is mended by the brush
+            return
         group, point = self._images.group_of(painted.image), painted.pixel_at(world)
         if group is None or point is None or not painted.labels.visible:
             return

@@ -56,6 +56,8 @@ class Workspace:
             "K": lambda: review.step_hit(-1),
             "Shift+J": lambda: self.step_image(1),
             "Shift+K": lambda: self.step_image(-1),
+            "Z": lambda: review.show_slice(review.z + 1),
+            "Shift+Z": lambda: review.show_slice(review.z - 1),
             "I": lambda: review.set_all_in_image(not review.all_in_image),
             **{key: partial(mending.choose, tool) for tool, key in TOOL_KEYS.items()},
             "G": lambda: session.resize(1),
@@ -135,6 +137,7 @@ class Workspace:
             (layers.events.removed, self._on_removed),
             (layers.events.moved, self._on_change),
             (layers.selection.events.active, self._on_selection),
+            (self.viewer.dims.events.point, self._on_slider),
         ]
 
     def _layer_events(self, layer: Layer) -> list[tuple[Any, Callable[[Event], None]]]:
@@ -187,6 +190,12 @@ class Workspace:
             self._edited.append(event.source)
         # Not now: napari announces some painting before it changes the pixels.
         self.session.background.later(self.sync)
+
+    def _on_slider(self, _: Event) -> None:
+        """On the example's own stack, the outlines follow napari's slider."""
+        review, painted = self.session.review, self.query.active
+        if review.shows_example and painted and (position := self.images.position(painted.image)):
+            review.show_slice(position[-1])
 
     def _on_selection(self, _: Event) -> None:
         self.query.follow_selection()

@@ -62,6 +62,8 @@ class LayerPixels:
     rgb: bool = False
     names: tuple[str, ...] = ()
     pixel_size: tuple[float, float] | None = None
+    #: In µm, or in pixels if there is no `pixel_size`.
+    z_spacing: float | None = None
     #: The file, if napari's own reader made the layer. That reader ignores what values mean.
     file: Path | None = None
     #: The engine's own reading, if the dock made the layers.
@@ -118,7 +120,11 @@ class LayerPixels:
                 axes = f"{axes[:last]}C{axes[last + 1 :]}"
             all_axes = axes + "S" * self.rgb
         source = array_source(
-            levels, all_axes, channel_names=self.names, pixel_size=self.pixel_size
+            levels,
+            all_axes,
+            channel_names=self.names,
+            pixel_size=self.pixel_size,
+            z_spacing=self.z_spacing,
         )
         return LayerSource(source, _without_channels(sliders, axes))
 

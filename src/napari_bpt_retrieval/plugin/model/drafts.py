@@ -1,7 +1,7 @@
 """One painted example, and what the engine reads into it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval import (
     Collection,
     Example,
+    Mask,
     SearchSettings,
+    Stack,
+    VolumeExample,
     sketch,
     suggest_smallest_object,
 )
@@ -31,6 +34,8 @@ class Painting:
     paint: Paint
     colours: Mapping[int, Colour]
     fills: Mapping[int, Colour] = field(default_factory=dict)
+    #: All of the paint, if it runs through several slices. `paint` is then its widest section.
+    volume: Mask | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +102,22 @@ def analyse(painting: Painting, collection: Collection | None) -> Analysis:
     opened.check_fit()
     paint = upright(painting.paint, opened.orientation)
     readings = [_reading(opened, labels, paint) for labels in opened.image.readings(paint)]
+    if volume := _volume_example(painting, opened, paint):
+        exact = [replace(each, example=volume) for each in readings if each.is_exact]
+        others = [each for each in readings if not each.is_exact]
+        readings = exact + others if volume.is_outlined(opened.image) else others + exact
     return Analysis(opened, readings)
+
+
+def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeExample | None:
+    image, volume = opened.image, painting.volume
+    stack = Stack.around(image.source, image.plane)
+    if volume is None or stack is None or opened.orientation != 1:
+        return None
+    z = image.plane[stack.z_axis]
+    is_along_z = np.array_equal(volume.section(z).within((0, 0, *image.shape)), paint)
+    is_along_z &= stack.z_axis == len(image.plane) - 1
+    return VolumeExample(image, paint, exact=True, volume=volume, z=z) if is_along_z else None
 
 
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:

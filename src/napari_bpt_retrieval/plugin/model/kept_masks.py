@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from napari_bpt_retrieval import Hit, ImageKey, Mark, OverlapRule
-from napari_bpt_retrieval.images import Window, size_of
 from napari_bpt_retrieval.plugin.model.drafts import Paint
 from napari_bpt_retrieval.plugin.model.marks import Marks
 from napari_bpt_retrieval.plugin.model.stamping import stamp
 
-Boxes = list[tuple[slice, slice] | None]
+Boxes = list[tuple[slice, ...] | None]
 
 
 @dataclass(eq=False)
@@ -33,8 +32,12 @@ class _Object:
 class KeptMasks:
     """Each region of each hit has a value of its own, so that touching objects stay apart."""
 
-    def __init__(self, image: ImageKey, digest: str | None, window: Window, marks: Marks) -> None:
-        self.image, self.window, self.shape = image, window, size_of(window)
+    def __init__(
+        self, image: ImageKey, digest: str | None, window: tuple[int, ...], marks: Marks
+    ) -> None:
+        """`window` is the box that the label image covers: in a z-stack, with its slices."""
+        self.image, self.window, self._axes = image, window, len(window) // 2
+        self.shape = tuple(np.subtract(window[self._axes :], window[: self._axes]).tolist())
         self._digest, self._marks = digest, marks
         self._objects: list[_Object] = []
 
@@ -133,13 +136,13 @@ class KeptMasks:
         found = [box for value in regions if value <= len(boxes) and (box := boxes[value - 1])]
         if not found:
             return None
-        top, left = (min(box[axis].start for box in found) for axis in (0, 1))
-        bottom, right = (max(box[axis].stop for box in found) for axis in (0, 1))
-        crop = np.zeros((bottom - top, right - left), np.int32)
+        starts = [min(box[axis].start for box in found) for axis in range(self._axes)]
+        stops = [max(box[axis].stop for box in found) for axis in range(self._axes)]
+        shown = labels[tuple(map(slice, starts, stops))]
+        crop = np.zeros(shown.shape, np.int32)
         for value, region in regions.items():
-            crop[labels[top:bottom, left:right] == value] = region
-        row, column = self.window[:2]
-        place = top + row, left + column, bottom + row, right + column
+            crop[shown == value] = region
+        place = tuple(np.add(starts + stops, 2 * self.window[: self._axes]).tolist())
         return Mark(*self.image, place, crop, digest=self._digest)
 
 

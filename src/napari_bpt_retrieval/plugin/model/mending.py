@@ -12,7 +12,8 @@ from napari_bpt_retrieval.plugin.model.notices import Notices
 from napari_bpt_retrieval.plugin.model.query import Query
 from napari_bpt_retrieval.plugin.model.review import Review, Step
 
-Point = tuple[int, int]
+#: A row and a column, after the slice in a z-stack.
+Point = tuple[int, ...]
 #: A mend, given the mender and how many sizes larger than its own choice to go.
 _Operation = Callable[[Mender, int], Mend]
 
@@ -59,8 +60,14 @@ class Mending:
 
     def click(self, point: Point) -> None:
         """Use the tool on a pixel of the image under review."""
+        self._use(self._in_slice(point))
+
+    def _in_slice(self, pixel: Point) -> Point:
+        return (self._review.z, *pixel) if self._review.stack else pixel
+
+    def _use(self, point: Point) -> None:
         if self._worker.busy:  # the hit under this click may be the one that is being made
-            self._worker.when_idle(partial(self.click, point))
+            self._worker.when_idle(partial(self._use, point))
             return
         review, tool, first = self._review, self.tool, self.first_click
         hit, selected = review.hit_at(*point), review.selected
@@ -69,8 +76,12 @@ class Mending:
             name, label = self._query.classes.current.name, self._query.label_for_missed
             self._mend(lambda mender, size: mender.add(point, name, label=label, larger=size))
         elif tool is Tool.PIECE and selected and review.grade >= 0:
-            change = Mender.remove_piece if hit is selected else Mender.add_piece
-            self._mend(lambda mender, size: change(mender, selected, point, larger=size))
+
+            def change(mender: Mender, size: int) -> Mend:
+                method = mender.remove_piece if hit is selected else mender.add_piece
+                return method(selected, point, larger=size)
+
+            self._mend(change)
         elif tool not in (Tool.SPLIT, Tool.JOIN):
             if hit and review.step is not Step.QUESTIONS:  # where a verdict is about the question
                 review.select(hit, frame=False)
@@ -144,8 +155,10 @@ class Mending:
         """Analyse the image before the first click, where one is likely."""
         if self.tool is Tool.SELECT or (mender := self._get_mender()) is None:
             return
-        box = self._review.selected.box if self._review.selected else (0, 0)
-        self._opener.start(lambda _: mender.prepare(box[:2]))
+        point = self._in_slice(
+            self._review.selected.window[:2] if self._review.selected else (0, 0)
+        )
+        self._opener.start(lambda _: mender.prepare(point))
 
     def _follow_review(self) -> None:
         place = self._review.step, self._review.image

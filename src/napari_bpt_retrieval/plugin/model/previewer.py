@@ -1,7 +1,7 @@
 """What the canvas shows of the search: a part of one image, with the outlines of its hits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -77,21 +77,21 @@ class Previewer:
 
     def _update(self, frame: bool = False) -> None:
         review = self._review
-        if review.outcome is None or review.image is None:
+        if review.outcome is None or review.plane is None:
             self._worker.cancel()
             self._drawn = None
             if not (review.step is Step.QUESTIONS and review.questions.busy):
                 self._show(None)
             return
         self._frame |= frame
-        image = review.outcome.collection.image(*review.image)
-        # The window stays put while its hit is mended.
-        if frame or self._focus[0] != image:
-            self._focus = image, review.selected.box if review.selected else None
+        image = review.outcome.collection.image(*review.plane)
+        # The window stays put while its hit is mended, and from slice to slice.
+        if frame or self._focus[0] != review.image:
+            self._focus = review.image, review.selected.window if review.selected else None
         focus = None if review.shows_whole_image else self._focus[1]
         figures, dot, is_of_example = (
             self._figures(),
-            self._mending.first_click,
+            self._mending.first_click and self._mending.first_click[-2:],
             review.shows_example,
         )
         looks = [each.look for each in figures]
@@ -124,6 +124,12 @@ class Previewer:
                     is_faint=not (is_selected or review.shows_whole_image),
                 )
             )
+        if review.stack:
+            figures = [
+                replace(each, mask=each.mask.section(review.z))
+                for each in figures
+                if each.mask.box[0] <= review.z < each.mask.box[3]
+            ]
         return figures
 
     def _compose(
@@ -137,7 +143,7 @@ class Previewer:
         image.check_current()
         window, shape = _view(image, focus)
         labels = labelled(figures, window, shape)
-        place = dot and tuple(np.subtract(np.add(dot, 0.5), window[:2]) / size_of(window))
+        place = tuple((np.add(dot, 0.5) - window[:2]) / size_of(window)) if dot else None
         outlines = outlined(figures, labels, place)
         rejected = sum(len(each.colours) for each in figures if each.is_faint and each.grade < 0)
         masks = labels * (labels > rejected)  # they come first, and are only outlined
@@ -152,7 +158,7 @@ class Previewer:
 
     def _read_ahead(self, hits: Sequence[Hit]) -> None:
         if hits and (outcome := self._review.outcome):
-            image, box = outcome.collection.image(*hits[0].image), hits[0].box
+            image, box = outcome.collection.image(*hits[0].section().image), hits[0].window
             self._reader.start(lambda _: self._backdrop(image, *_view(image, box)))
 
     def _failed(self, error: RetrievalError) -> None:

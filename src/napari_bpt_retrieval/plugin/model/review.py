@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Hit, ImageKey, Results
+from napari_bpt_retrieval import Hit, ImageKey, Results, Stack
 from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
 from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.marks import Marks
@@ -53,6 +53,8 @@ class Review:
         self.step = Step.EXAMPLE
         self.selected: Hit | None = None
         self.image: ImageKey | None = None
+        #: The slice on show, if `image` is a z-stack.
+        self.z = 0
         #: What is found in `image`.
         self.in_image: Sequence[Hit] = ()
         #: The searched images. They are listed only for the steps that go through them.
@@ -68,7 +70,7 @@ class Review:
         self._question: Hit | None = None
         self._answered: dict[Hashable, Hit] = {}
         self._wanted: Hashable | None = None
-        self._advance_when_listed = False
+        self._advance_when_listed = self._in_planes = False
         searcher.finished.connect(self._on_outcome)
         tally.counted.connect(self._on_count)
         marks.changed.connect(self._list_image)
@@ -82,6 +84,17 @@ class Review:
     @property
     def results(self) -> Results | None:
         return self.outcome.results if self.outcome else None
+
+    @property
+    def stack(self) -> Stack | None:
+        """The z-stack on show, if the hits are volumes."""
+        results = self.results
+        return results.stack_of(self.image) if results is not None and self.image else None
+
+    @property
+    def plane(self) -> ImageKey | None:
+        """The image on show, or its slice."""
+        return stack.slices[self.z] if (stack := self.stack) else self.image
 
     @property
     def rows(self) -> Sequence[Hit]:
@@ -145,6 +158,8 @@ class Review:
 
     def select(self, hit: Hit, *, frame: bool = True) -> None:
         self._advance_when_listed = False
+        if frame and hit.is_volume:
+            self.z = hit.drawn.middle
         self._move(hit, hit.image, frame=frame and self.step is not Step.IMAGES)
         if self.step is Step.RANKING and (self.row or 0) >= len(self.rows) - LOOK_AHEAD:
             self.ranking.more()
@@ -155,6 +170,11 @@ class Review:
 
     def show_image(self, image: ImageKey) -> None:
         self._move(None, image)
+
+    def show_slice(self, z: int) -> None:
+        if (stack := self.stack) and z != self.z and 0 <= z < stack.depth:
+            self.z = z
+            self.moved.emit(False)
 
     def step_hit(self, rows: int) -> None:
         if self.step is Step.QUESTIONS and rows > 0:
@@ -214,10 +234,10 @@ class Review:
             return math.inf if self._searcher.cutoff is None else self._searcher.cutoff
         return listed.suggested_cutoffs.get(hit.class_name, math.inf)
 
-    def hit_at(self, row: int, column: int) -> Hit | None:
-        """The hit on show at a pixel of `image`, unless it is rejected."""
+    def hit_at(self, *point: int) -> Hit | None:
+        """The hit on show at a pixel or a voxel of `image`, unless it is rejected."""
         for hit in reversed(self.on_show):
-            holds = hit.drawn.within((row, column, row + 1, column + 1)).any()
+            holds = hit.drawn.within((*point, *(place + 1 for place in point))).any()
             if holds and self.marks.grade_of(hit.key) >= 0:
                 return hit
         return None
@@ -241,8 +261,16 @@ class Review:
         self._move(hit, hit.image if hit else None)
 
     def _move(self, hit: Hit | None, image: ImageKey | None, *, frame: bool = True) -> None:
+        results, z = self.results, None
+        if results is not None and image and (stack := results.stack_of(image)):
+            if image != stack.image:  # one of its slices
+                image, z = stack.image, image[1][stack.z_axis]
+            elif hit and (frame or not self._shows(hit)):
+                z = hit.drawn.middle
+            elif image != self.image:
+                z = stack.depth // 2
         elsewhere = image != self.image
-        self.selected, self.image = hit, image
+        self.selected, self.image, self.z = hit, image, self.z if z is None else z
         if elsewhere:
             self._lister.cancel()
             self.in_image, self._listed_image = (), None
@@ -250,12 +278,20 @@ class Review:
         self.changed.emit()
         self.moved.emit(frame)
 
+    def _shows(self, hit: Hit) -> bool:
+        """Whether a volume needs no other slice: it is in this one, or the user has left it."""
+        is_same = self.selected is not None and self.selected.key == hit.key
+        return hit.image == self.image and (is_same or hit.box[0] <= self.z < hit.box[3])
+
     def _on_outcome(self, reranked: bool) -> None:
         if self.outcome is None:
             self._finder.cancel()
             self.images, self._answered, self._question = (), {}, None
             self._move(None, None, frame=False)
         elif reranked:
+            if self._in_planes != self.outcome.results.request.is_in_planes:
+                self._in_planes, self._answered, self._question = not self._in_planes, {}, None
+                self._move(None, None, frame=False)  # images go by other names now
             self._find_image()
 
     def _on_count(self) -> None:

@@ -14,6 +14,7 @@ from napari_bpt_retrieval import (
     Mark,
     Request,
     SavedSearch,
+    VolumeExample,
     load_search,
     stored_settings,
 )
@@ -33,6 +34,7 @@ from napari_bpt_retrieval.plugin.model.previewer import Previewer
 from napari_bpt_retrieval.plugin.model.query import Query
 from napari_bpt_retrieval.plugin.model.review import Review, Step
 from napari_bpt_retrieval.plugin.model.searcher import Searcher
+from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 from napari_bpt_retrieval.plugin.model.tally import Tally
 from napari_bpt_retrieval.plugin.model.thumbnails import Thumbnails
 from napari_bpt_retrieval.plugin.model.tuning import Tuning
@@ -50,7 +52,8 @@ class Excerpt:
     image: ImageKey
     digest: str | None
     window: Window
-    picture: Picture
+    picture: Picture  # of the slice on show, in a z-stack
+    stack: StackPicture | None = None  # if the hits are volumes
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +61,8 @@ class LoadedExample:
     """One example of a saved search."""
 
     object_class: ObjectClass
-    picture: Picture
-    paint: Paint
+    picture: Picture | StackPicture
+    paint: Paint  # with three axes, if it was painted in several slices
     reading: int | None  # None if the paint is the object itself
 
 
@@ -129,11 +132,17 @@ class Session:
     def excerpt(self, then: Callable[[Excerpt], object]) -> None:
         """Read the image that is on show."""
         outcome, key, hit = self.review.outcome, self.review.image, self.review.selected
-        if outcome is None or key is None:
+        plane = self.review.plane
+        if outcome is None or key is None or plane is None:
             return
-        image, box = outcome.collection.image(*key), hit.box if hit else (0, 0, 1, 1)
+        image, box = outcome.collection.image(*key), hit.window if hit else (0, 0, 1, 1)
 
         def read() -> Excerpt:
+            if plane != key:
+                image.check_current()
+                stack = StackPicture.around(image.open_source(), plane[1])
+                assert stack is not None
+                return Excerpt(key, image.digest, (0, 0, *image.shape), stack.picture, stack)
             window = window_around(box, image.shape, LONGEST_EXCERPT)
             return Excerpt(key, image.digest, window, image.picture(window))
 
@@ -207,7 +216,7 @@ class Session:
         if all(results is None or results.proven for results in shown):
             self.notices.clear("unproven")
         elif self.notices.get("unproven") is None:
-            text = "These are the best hits found, not proven: the layout has too many fits."
+            text = "These are the best hits found, not proven: there are too many fits to try all."
             self.notices.tell("unproven", text)
 
     def _on_dropped(self, other_images: bool) -> None:
@@ -256,8 +265,12 @@ class Session:
 
 def _examples_of(saved: SavedSearch) -> list[LoadedExample]:
     def loaded(example: Example, into: ObjectClass, reading: int | None) -> LoadedExample:
-        picture = example.image.source.read(example.image.plane)
-        return LoadedExample(into, picture, example.labels, None if example.exact else reading)
+        source, plane, paint = example.image.source, example.image.plane, example.labels
+        stack = None if saved.request.is_in_planes else StackPicture.around(source, plane)
+        if stack and isinstance(example, VolumeExample):
+            paint = example.volume.within((0, 0, 0, stack.stack.depth, *paint.shape))
+        picture = stack or source.read(plane)
+        return LoadedExample(into, picture, paint, None if example.exact else reading)
 
     examples = []
     for place, each in enumerate(saved.request.classes, 1):

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.images import Window
+Box = tuple[int, ...]
 
 
-def stamp(target: NDArray[Any], window: Window, values: NDArray[Any], box: Window) -> None:
+def stamp(target: NDArray[Any], window: Box, values: NDArray[Any], box: Box) -> None:
     """Draw the non-zero `values` of `box` on `target`, which shows `window` at any scale."""
     inside, sampled = [], []
     for axis, size in enumerate(target.shape):
-        step = (window[axis + 2] - window[axis]) / size
+        step = (window[axis + target.ndim] - window[axis]) / size
         source = (window[axis] + (np.arange(size) + 0.5) * step).astype(int)
-        start, end = np.searchsorted(source, (box[axis], box[axis + 2]))
+        start, end = np.searchsorted(source, (box[axis], box[axis + target.ndim]))
         inside.append(slice(start, end))
         sampled.append(source[start:end] - box[axis])
     drawn = values[np.ix_(*sampled)]

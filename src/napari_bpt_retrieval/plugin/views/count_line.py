@@ -28,8 +28,7 @@ class CountLine(QWidget):
             idle = "Nothing is counted yet"
             self.text.say("Searching…" if searcher.busy or searcher.outcome else idle)
         else:
-            collection, results = count.outcome
-            searched = len(collection if results.request.within is None else results.request.within)
+            searched = count.outcome.results.image_count
             so_far = " so far" * self._session.library.busy
             dots = "" if self._session.tally.is_current else " …"
             self.text.say(f"{len(count):,} found in {counted(searched, 'image')}{so_far}{dots}")

@@ -1,6 +1,7 @@
 """The search settings: each region's weights, the layout, and the channels."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -111,6 +112,19 @@ class LayoutForm(Form):
         margin.native.setKeyboardTracking(False)
         self.add_row(self.tie("margin", margin, self._margin, partial(self._put, "margin")))
         self.add_wide(self._field("objects_only", CheckBox).native)
+        settings = self._tuning
+        planes = CheckBox(**describe("planes"))
+        put_planes = partial(self._put_for_all, "planes")
+        self.add_wide(
+            self.tie("planes", planes, lambda: settings.settings.planes, put_planes).native
+        )
+        spacing = FloatSpinBox(max=10_000, step=0.001, **describe("z_spacing"))
+        spacing.native.setSpecialValueText("as the files say")
+        spacing.native.setKeyboardTracking(False)
+        put_spacing = partial(self._put_for_all, "z_spacing")
+        self.add_row(
+            self.tie("z_spacing", spacing, lambda: settings.settings.z_spacing or 0.0, put_spacing)
+        )
 
     def refresh(self) -> None:
         with self.widgets["rotations"].changed.blocked():
@@ -146,6 +160,12 @@ class LayoutForm(Form):
 
     def _put(self, name: str, value: Any) -> None:
         self._tuning.edit(**{name: value})
+
+    def _put_for_all(self, name: str, value: Any) -> None:
+        """Set what is true of the images, and so of every class."""
+        for each in self._session.classes:
+            each.settings = replace(each.settings, **{name: value})
+        self._put(name, value)
 
     def _put_size_range(self, _: object) -> None:
         ends = self.widgets["smallest"].value, self.widgets["largest"].value

@@ -29,6 +29,10 @@ class Candidate(NamedTuple):
     tile: IndexedTile
     target: Target
 
+    @property
+    def image(self) -> ImageKey:
+        return self.tile.image
+
 
 class Bounds(NamedTuple):
     """What is wanted of a retriever."""

@@ -1,0 +1,169 @@
+"""From a flat mask, in one or several labels, to a volume in full-size pixels."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Floats
+from napari_bpt_retrieval.engine.images import Source, Space
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
+from napari_bpt_retrieval.engine.search.volumes.growing import grow
+from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure
+from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
+from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels, read_block
+
+USUAL_SPACING = 2.0  # pixels between slices, where nothing says: that of many confocal stacks
+
+_KEPT_SOURCES, _KEPT_BLOCKS, _KEPT_VOLUMES = 4, 2048, 20_000
+_MINOR_PIECE = 1 / 5  # of its label's largest piece: a smaller one is not grown by itself
+
+
+class Viewing(NamedTuple):
+    """The settings that bear on how a stack is seen."""
+
+    channel_weights: tuple[float, ...]  # by the collection's channels
+    z_spacing: float | None
+
+    @classmethod
+    def of(cls, settings: SearchSettings, space: Space) -> "Viewing":
+        weights = tuple(settings.channel_weights.get(name, 1.0) for name in space.names)
+        return cls(weights, settings.z_spacing)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One region of a volume."""
+
+    label: int
+    lattice: Lattice
+    cells: Mask
+
+    def section(self, z: int) -> Mask:
+        drawn = self.lattice.enlarged(self.cells.section(z))
+        return Mask(drawn.box, drawn.labels * self.value)
+
+    @property
+    def value(self) -> np.unsignedinteger[Any]:
+        """Its label, in the smallest type that holds it."""
+        value: np.unsignedinteger[Any] = np.min_scalar_type(self.label).type(self.label)
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A grown object. It is kept in cells, and drawn in pixels when that is asked for."""
+
+    parts: Sequence[Part]  # largest first, so that a nucleus is drawn over its cell
+    measures: Measures  # of the largest
+
+    def section(self, z: int) -> Mask:
+        return Mask.laid_over([part.section(z) for part in self._parts_at(z) or self.parts[:1]])
+
+    def draw(self) -> Mask:
+        (first, *others) = self.parts
+        if not others and first.lattice.step == 1:
+            return Mask(first.cells.box, first.cells.labels * first.value)
+        return Mask.stacked({z: self.section(z) for z in range(self.box[0], self.box[3])})
+
+    @cached_property
+    def box(self) -> Box:
+        """A box in pixels that holds it."""
+        steps = [(1, part.lattice.step, part.lattice.step) * 2 for part in self.parts]
+        boxes = np.multiply([part.cells.box for part in self.parts], steps)
+        return *boxes[:, :3].min(axis=0).tolist(), *boxes[:, 3:].max(axis=0).tolist()
+
+    def _parts_at(self, z: int) -> list[Part]:
+        return [part for part in self.parts if part.cells.box[0] <= z < part.cells.box[3]]
+
+
+def volume_from(
+    voxels: Voxels, z: int, seed: Mask, rim: Rim, *, holding_seed: bool = False
+) -> Volume:
+    """Grow each region of a flat mask in the slice `z`."""
+    pieces = list(_pieces(seed))
+    parts = []
+    for label, piece in pieces:
+        core = grow(voxels, z, piece, holding_seed=holding_seed or len(pieces) > 1)
+        parts.append(Part(label, core.lattice, with_rim(core, rim)))
+    parts.sort(key=lambda part: -part.cells.area * part.lattice.step**2)
+    return Volume(parts, measure(parts[0].lattice, parts[0].cells))
+
+
+def _pieces(seed: Mask) -> list[tuple[int, Mask]]:
+    found = []
+    for label in np.unique(seed.labels[seed.labels > 0]).tolist():
+        pieces, areas = connected_pieces(seed.labels == label)
+        for number in 1 + np.flatnonzero(areas >= _MINOR_PIECE * areas.max()):
+            found.append((label, Mask.around((pieces == number).view(np.uint8), seed.corner)))
+    return found
+
+
+class Grower:
+    """Grows volumes for the searches of one index, and remembers them from round to round."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._source = lru_cache(_KEPT_SOURCES)(index.open_source)
+        self._block = lru_cache(_KEPT_BLOCKS)(self._read_block)
+        self._volume = lru_cache(_KEPT_VOLUMES)(self._grow)
+        self.voxels = lru_cache(_KEPT_BLOCKS)(self._indexed_voxels)
+
+    def volume(
+        self, stack: Stack, z: int, seed: Mask, viewing: Viewing, rim: Rim, *, holding_seed: bool
+    ) -> Volume:
+        """Return the object that a flat match in an indexed stack is a section of."""
+        return self._volume(stack, z, _Seed.of(seed), viewing, rim, holding_seed)
+
+    def voxels_in(self, source: Source, stack: Stack, viewing: Viewing) -> Voxels:
+        """Return a stack that need not be in the index, such as an example's."""
+        block = lru_cache(_KEPT_BLOCKS)(partial(read_block, source, stack))
+        return Voxels(stack, block, *self._seen(source, stack, viewing))
+
+    def _indexed_voxels(self, stack: Stack, viewing: Viewing) -> Voxels:
+        seen = self._seen(self._source(stack.path), stack, viewing)
+        return Voxels(stack, partial(self._block, stack), *seen)
+
+    def _seen(self, source: Source, stack: Stack, viewing: Viewing) -> tuple[Floats, float, float]:
+        space = self._index.space
+        weights = space.weights_in(source.info(stack.plane_at(0)), viewing.channel_weights)
+        side = np.sqrt(np.prod(stack.pixel_size)) if stack.pixel_size else space.usual_pixel_side
+        if viewing.z_spacing:
+            in_pixels = viewing.z_spacing / (side or 1)
+        elif stack.z_spacing and stack.pixel_size:
+            in_pixels = stack.z_spacing / (side or 1)
+        else:  # an array without a pixel size gives its spacing in pixels
+            in_pixels = (source.path is None and stack.z_spacing) or USUAL_SPACING
+        return np.array(weights, np.float32), float(in_pixels), space.pixel_scale(stack.pixel_size)
+
+    def _read_block(self, stack: Stack, z: int, step: int, row: int, column: int) -> Floats:
+        return read_block(self._source(stack.path), stack, z, step, row, column)
+
+    def _grow(
+        self, stack: Stack, z: int, seed: "_Seed", viewing: Viewing, rim: Rim, holding_seed: bool
+    ) -> Volume:
+        voxels = self.voxels(stack, viewing)
+        return volume_from(voxels, z, seed.mask(), rim, holding_seed=holding_seed)
+
+
+class _Seed(NamedTuple):
+    """A flat mask, packed so that it can be a key."""
+
+    box: tuple[int, ...]
+    dtype: str
+    packed: bytes
+
+    @classmethod
+    def of(cls, mask: Mask) -> "_Seed":
+        return cls(mask.box, mask.labels.dtype.str, zlib.compress(mask.labels.tobytes(), 1))
+
+    def mask(self) -> Mask:
+        labels = np.frombuffer(zlib.decompress(self.packed), self.dtype)
+        return Mask(self.box, labels.reshape(self.box[2] - self.box[0], -1))

@@ -1,0 +1,133 @@
+"""What grows and scores the volumes of one class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
+from napari_bpt_retrieval.engine.search.query.reader import Query
+from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
+from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume
+from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure_mask
+from napari_bpt_retrieval.engine.search.volumes.placing import (
+    StackPlacer,
+    section_mark,
+    telling_slices,
+)
+from napari_bpt_retrieval.engine.search.volumes.reading import Reading
+from napari_bpt_retrieval.engine.search.volumes.rims import Rim
+from napari_bpt_retrieval.engine.search.volumes.scoring import (
+    OTHER_SLICES,
+    TERMS,
+    VolumeScorer,
+    fit_volume_scorer,
+)
+
+_MEASURES = "volume"  # their name among a mark's features
+
+
+@dataclass(frozen=True, eq=False)
+class VolumeModel:
+    """One class's flat scorer and masker, and what it has learned about whole objects."""
+
+    flat: CostModel
+    scorer: Scorer
+    masker: Masker
+    placer: StackPlacer
+    rim: Rim
+    whole: VolumeScorer
+
+    @classmethod
+    def fit(
+        cls,
+        flat: CostModel,
+        scorer: Scorer,
+        masker: Masker,
+        placer: StackPlacer,
+        reading: Reading,
+        marks: Sequence[Mark],
+    ) -> "VolumeModel":
+        """Fit the examples, and those of `marks` that are volumes and have been `measured`."""
+        query, marked, costs, grades = flat.query, [], [], []
+        for mark in marks:
+            if len(mark.features.get(_MEASURES, ())) != len(Measures._fields):
+                continue
+            if sections := placer.training_set([mark], query, flat.method):
+                terms = scorer.terms_of([each.exemplars for each in sections])
+                costs.append(np.mean([sum(each.values()) for each in terms]))
+                marked.append(Measures(*mark.features[_MEASURES].tolist()))
+                grades.append(mark.grade_for(query.name, query.is_first))
+        whole = fit_volume_scorer(
+            scorer.calibration, reading.measures, marked, np.array(costs), np.array(grades)
+        )
+        return cls(flat, scorer, masker, placer, reading.rim, whole)
+
+    def grown(self, stack: Stack, z: int, seed: Mask, *, holding_seed: bool = False) -> Volume:
+        """Return the object that has a flat mask as its section in the slice `z`."""
+        grower, viewing = self.flat.catalogue.grower, _viewing(self.flat.query, self.flat.catalogue)
+        return grower.volume(stack, z, seed, viewing, self.rim, holding_seed=holding_seed)
+
+    def as_volume(self, mark: Mark) -> Mark:
+        """Return a mark on one slice as a mark on its whole object. Others stay as they are."""
+        stack = self.flat.catalogue.index.stacks.of(mark.image)
+        if mark.is_volume or not (stack and self.placer.tiles_under(mark)):
+            return mark
+        z = mark.plane[stack.z_axis]
+        grown = self.grown(stack, z, mark.mask, holding_seed=True).draw()
+        whole = Mask.stacked(grown.sections() | {z: mark.mask})
+        digest = self.flat.catalogue.digest_of(stack.image)
+        return replace(mark, plane=stack.plane, box=whole.box, crop=whole.labels, digest=digest)
+
+    def terms(self, stack: Stack, volume: Volume, seed_cost: float) -> dict[str, float]:
+        """Return what a volume costs beyond the section that it was found by."""
+        slices = telling_slices(volume.parts[0].cells)
+        sections = [section_mark(stack, z, volume.section(z)) for z in slices]
+        return self._terms(sections, volume.measures, seed_cost)
+
+    def terms_of_mark(self, mark: Mark, seed_cost: float) -> dict[str, float]:
+        """The same for a volume of the user's, which was found by its middle section."""
+        (mark,) = measured([mark], self.flat.query, self.flat.catalogue, self.placer)
+        measures = Measures(*mark.features[_MEASURES].tolist())
+        return self._terms(self.placer.sections(mark), measures, seed_cost)
+
+    def _terms(
+        self, sections: Sequence[Mark], measures: Measures, seed_cost: float
+    ) -> dict[str, float]:
+        costs = [self._cost(each) for each in sections if self.placer.tiles_under(each)]
+        others = max(float(np.mean(costs or [0])) - seed_cost, 0)
+        whole = self.whole.terms(measures).tolist()
+        return {OTHER_SLICES: others, **dict(zip(TERMS, whole, strict=True))}
+
+    def _cost(self, section: Mark) -> float:
+        """Return the flat cost of the nodes that fit a section best."""
+        tile, target = self.placer.target(section, self.flat.query)
+        if len(target.nodes) == 1:  # as `explain` would, but in one pass
+            return float(self.scorer.regions[0].costs(tile.table, np.array(target.nodes))[0])
+        shape = tile.working_image_shape
+        target = self.scorer.best_fit(tile.table, target, shape)
+        return sum(match.distance for match in self.scorer.explain(tile.table, target, shape))
+
+
+def measured(
+    marks: Sequence[Mark], query: Query, catalogue: Catalogue, placer: StackPlacer
+) -> tuple[Mark, ...]:
+    """Return the marks with their measures as a whole. Those that are not here stay as they are."""
+    viewing, found = _viewing(query, catalogue), []
+    for mark in marks:
+        stack = catalogue.index.stacks.of(mark.image)
+        if stack and mark.is_volume and placer.tiles_under(mark):
+            measures = measure_mask(catalogue.grower.voxels(stack, viewing), mark.mask)
+            found.append(replace(mark, features={**mark.features, _MEASURES: np.array(measures)}))
+        else:
+            found.append(mark)
+    return tuple(found)
+
+
+def _viewing(query: Query, catalogue: Catalogue) -> Viewing:
+    return Viewing.of(query.settings, catalogue.index.space)

@@ -1,0 +1,74 @@
+"""A volume's distance: that of its sections, and terms for what it is like as a whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.search.scoring import classifier
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.volumes.measuring import Measures
+
+OTHER_SLICES = "other slices"
+TERMS = ("volume", "depth", "steadiness", "clarity")
+
+_WEIGHTS = np.array([1.0, 1.0, 3.0, 2.0])  # log-odds for each unit of a departure, before marks
+_TOLERANCE = 0.4  # of a logarithm: objects of one kind differ by this much, at little cost
+_LARGEST_DEPARTURE = 3.0
+_CUT_OFF = 0.3  # how much it counts that a volume is too small, if the stack's faces cut it
+_ALLOWANCE = 1.0  # log-odds: what the terms come to for a usual object of the right kind
+
+
+@dataclass(frozen=True, eq=False)
+class VolumeScorer:
+    """What one class expects of a volume, and how much each departure from that counts."""
+
+    usual: Measures | None  # None while nothing shows how deep the thing is
+    weights: Doubles  # in units of the distance
+    calibration: Calibration
+
+    def terms(self, measures: Measures) -> Doubles:
+        """Return what each of `TERMS` adds to a volume's distance. None is below 0."""
+        return self.weights * _departures(measures, self.usual)
+
+
+def fit_volume_scorer(
+    flat: Calibration,
+    examples: Sequence[Measures],
+    marked: Sequence[Measures],
+    costs: Doubles,
+    grades: Doubles,
+) -> VolumeScorer:
+    """Fit the examples, and the marked volumes, whose sections have the flat `costs`."""
+    liked = [*examples, *(each for each, grade in zip(marked, grades, strict=True) if grade > 0)]
+    liked = [each for each in liked if not each.is_cut] or liked
+    usual = Measures(*np.mean(liked, axis=0).tolist()) if liked else None
+    weights = _WEIGHTS / flat.steepness
+    prior = flat._replace(midpoint=flat.midpoint + bool(liked) * _ALLOWANCE / flat.steepness)
+    if not marked:
+        return VolumeScorer(usual, weights, prior)
+    departures = np.array([_departures(each, usual) for each in marked])
+    taught = classifier.train(
+        prior, costs + departures @ weights, grades, 1, (), departures * weights
+    )
+    weights = weights * taught.weight_gains
+    taught = classifier.train(prior, costs + departures @ weights, grades, 1)
+    return VolumeScorer(usual, weights, taught.calibration)
+
+
+def _departures(measures: Measures, usual: Measures | None) -> Doubles:
+    if usual is None:
+        return np.zeros(len(TERMS))
+
+    def in_size(difference: float) -> float:
+        share = _CUT_OFF if measures.is_cut and difference < 0 else 1
+        return share * (float(np.hypot(difference, _TOLERANCE)) - _TOLERANCE)
+
+    departures = [
+        in_size(measures.log_volume - usual.log_volume),
+        in_size(measures.log_depth - usual.log_depth),
+        usual.steadiness - measures.steadiness,
+        usual.log_clarity - measures.log_clarity,
+    ]
+    return np.asarray(np.clip(departures, 0, _LARGEST_DEPARTURE), np.float64)

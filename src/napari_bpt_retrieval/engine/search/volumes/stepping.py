@@ -1,0 +1,133 @@
+"""One step along z: the section that continues the last one. These are the compiled loops."""
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Bools, Floats, Ints
+from napari_bpt_retrieval.engine.kernels import kernel
+
+# Contrast is 1 in the seed, and 0 around it.
+EDGE = 0.5  # the contrast at an object's edge: half its height
+_OUTLINE, _MOST_OUTLINE = 0.7, 0.3  # the pull of the last section, and the most that it adds inside
+_UPHILL = 2.0  # against cells where the contrast rises outwards, since that is the next object
+_INTERIOR = 0.4  # of the thickness: deeper inside, a slope is only the object's own texture
+
+
+@kernel
+def depth_in(mask: Bools) -> Floats:
+    """Return each cell's chamfer distance from the other side of a mask's edge; below 0 outside."""
+    rows, columns = mask.shape
+    depth = np.full((rows, columns), max(rows, columns), np.float32)
+    for way in (1, -1):
+        for row in range(rows) if way > 0 else range(rows - 1, -1, -1):
+            for column in range(columns) if way > 0 else range(columns - 1, -1, -1):
+                for down, across in ((-way, -1), (-way, 0), (-way, 1), (0, -way)):
+                    r, c = row + down, column + across
+                    if 0 <= r < rows and 0 <= c < columns:
+                        beyond = depth[r, c] if mask[r, c] == mask[row, column] else 0.0
+                        step = np.sqrt(2.0) if down and across else 1.0
+                        depth[row, column] = min(depth[row, column], beyond + step)
+    return np.where(mask, depth, -depth)
+
+
+@kernel
+def smoothed(values: Floats, sigma: float) -> Floats:
+    """Blur with a Gaussian. Beyond the border, the nearest value goes on."""
+    reach = int(3 * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    weights /= weights.sum()
+    for _ in range(2):  # each pass blurs along the rows, and transposes
+        rows, columns = values.shape
+        blurred = np.empty((columns, rows), np.float32)
+        for row in range(rows):
+            for column in range(columns):
+                total = 0.0
+                for at in range(len(weights)):
+                    total += (
+                        weights[at] * values[row, min(max(column + at - reach, 0), columns - 1)]
+                    )
+                blurred[column, row] = total
+        values = blurred
+    return values
+
+
+@kernel
+def next_section(
+    contrast: Floats, depth: Floats, shift: float, thickness: float, is_hollow: bool
+) -> Bools:
+    """Return the cells that continue the section whose `depth_in` is given.
+
+    An outline moves by about `shift` cells between slices. Unless `is_hollow`, holes are filled.
+    """
+    rows, columns = contrast.shape
+    likely = np.empty((rows, columns), np.bool_)
+    for row in range(rows):
+        above, below = max(row - 1, 0), min(row + 1, rows - 1)
+        for column in range(columns):
+            left, right = max(column - 1, 0), min(column + 1, columns - 1)
+            evidence = min(max(contrast[row, column], -0.5), 1.0) - EDGE
+            evidence += min(_OUTLINE * depth[row, column] / shift, _MOST_OUTLINE)
+            if depth[row, column] < _INTERIOR * thickness:
+                inwards = (contrast[below, column] - contrast[above, column]) * (
+                    depth[below, column] - depth[above, column]
+                ) + (contrast[row, right] - contrast[row, left]) * (
+                    depth[row, right] - depth[row, left]
+                )
+                evidence += _UPHILL * thickness * min(inwards / 4, 0.0)
+            likely[row, column] = evidence > 0
+
+    pieces = _pieces(likely)
+    shared = np.zeros(pieces.max() + 1, np.int64)  # with the last section
+    for row, column in np.ndindex(rows, columns):
+        shared[pieces[row, column]] += likely[row, column] and depth[row, column] > 0
+    inside = (2 * shared >= max(shared.max(), 2))[pieces.ravel()].reshape(rows, columns)
+    return inside if is_hollow else filled(inside)
+
+
+@kernel
+def filled(mask: Bools) -> Bools:
+    """Return a mask with its holes filled."""
+    pieces = _pieces(~mask)
+    is_open = np.zeros(pieces.max() + 1, np.bool_)
+    is_open[pieces[0]] = is_open[pieces[-1]] = True
+    is_open[pieces[:, 0]] = is_open[pieces[:, -1]] = True
+    is_open[0] = False
+    return ~is_open[pieces.ravel()].reshape(mask.shape)
+
+
+@kernel
+def _pieces(mask: Bools) -> Ints:
+    """Number a mask's 4-connected pieces from 1."""
+    rows, columns = mask.shape
+    pieces, count = np.zeros((rows, columns), np.int32), 0
+    for start in np.ndindex(rows, columns):
+        if mask[start] and not pieces[start]:
+            count += 1
+            pieces[start], waiting = count, [start]
+            while waiting:
+                row, column = waiting.pop()
+                for r, c in (
+                    (row - 1, column),
+                    (row + 1, column),
+                    (row, column - 1),
+                    (row, column + 1),
+                ):
+                    if 0 <= r < rows and 0 <= c < columns and mask[r, c] and not pieces[r, c]:
+                        pieces[r, c] = count
+                        waiting.append((r, c))
+    return pieces
+
+
+@kernel
+def distance_to(volume: Bools, spacing: float, farthest: float) -> Floats:
+    """Return each voxel's distance from a volume: exact up to `farthest`, and larger beyond."""
+    squared = np.where(volume, np.float32(0), np.float32(np.inf))
+    for step in (1.0, 1.0, spacing):  # each pass runs along the last axis, and puts it first
+        first, second, length = squared.shape
+        nearest, reach = np.empty((length, first, second), np.float32), int(farthest / step)
+        for i, j, at in np.ndindex(first, second, length):
+            least = np.inf
+            for other in range(max(at - reach, 0), min(at + reach + 1, length)):
+                least = min(least, squared[i, j, other] + (step * (other - at)) ** 2)
+            nearest[at, i, j] = least
+        squared = nearest
+    return np.sqrt(squared)
