@@ -16,8 +16,8 @@ from mending import MENDED, Case, Job, arguments
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.mending import choosing, outliner
-from napari_bpt_retrieval.engine.mending.mender import network_view
 from napari_bpt_retrieval.engine.models import Sam
 
 PENALTY = 0.004  # on the squared weights of standardised cues

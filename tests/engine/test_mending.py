@@ -4,9 +4,12 @@ import contextlib
 
 import numpy as np
 import pytest
+from scipy import ndimage
+from skimage import data
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, Mask
 from napari_bpt_retrieval.engine.mending import shapes
+from napari_bpt_retrieval.engine.models import Sam
 from napari_bpt_retrieval.errors import QueryError
 
 SHAPE, IMAGE = (160, 200), ("field", ())
@@ -145,3 +148,23 @@ def test_a_ring_keeps_its_hole_and_a_disc_loses_its_specks():
     ring, speckled = disc(DIM) & ~disc(DIM, 11), disc(DIM) & ~disc(DIM, 2)
     areas = [shapes.filled(Mask.around(each.view(np.uint8))).area for each in (ring, speckled)]
     assert areas == [ring.sum(), disc(DIM).sum()]
+
+
+def test_with_the_learned_method_sam_outlines_the_click(monkeypatch):
+    pytest.importorskip("torch")
+    image = data.coins()[:160, :200]
+    coins = ndimage.label(
+        ndimage.binary_opening(ndimage.binary_fill_holes(image > 125), iterations=4)
+    )[0]
+    example, missed = (coins == coins[point] for point in ((124, 102), (124, 45)))
+    collection = Collection.from_arrays({"field": image}, IndexSettings(method="learned"))
+    results, prompts, decode = collection.search(image, example.view(np.uint8)), [], Sam.decode
+    monkeypatch.setattr(Sam, "decode", lambda *given: prompts.append(given) or decode(*given))
+    mender = results.mender(IMAGE, hits=[])
+    (mark,) = mender.add((120, 50)).marks
+    assert prompts and iou(full(mark), missed) > 0.85
+    (pair,) = results.hits_for([Mark.from_mask(*IMAGE, example | missed)])
+    halves = mender.split(pair, (124, 102), (124, 45)).marks
+    assert iou(full(halves[0]), example) > 0.85 and iou(full(halves[1]), missed) > 0.85
+    (rest,) = mender.remove_piece(pair, (124, 45)).marks
+    assert iou(full(rest), example) > 0.85

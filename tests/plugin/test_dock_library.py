@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import imageio.v3 as iio
 import numpy as np
@@ -13,7 +14,8 @@ from plugin.scenes import errors, is_disc, ranked, settle
 from napari_bpt_retrieval import Collection, IndexSettings
 from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.engine.index import Progress, stored_settings
-from napari_bpt_retrieval.plugin.model import glance
+from napari_bpt_retrieval.errors import StoppedError
+from napari_bpt_retrieval.plugin.model import glance, library
 
 
 def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path):
@@ -94,6 +96,22 @@ def test_search_works_on_what_is_indexed_so_far(session, paint, tmp_path, monkey
     assert len(session.tally.count.found.accepted) == 1
 
 
+def test_the_time_left_follows_the_pace_so_far(session, tmp_path, monkeypatch):
+    clock, told = SimpleNamespace(monotonic=iter([0, 100, 104, 110]).__next__), []
+
+    def build(folder, *, progress, **options):
+        for done in (0, 1, 3, 6):  # the first image also waits for the models to load
+            progress(Progress(done, 10, "Indexing", committed=0))
+        raise StoppedError
+
+    monkeypatch.setattr(library, "time", clock)
+    monkeypatch.setattr(Collection, "build", build)
+    session.library.progressed.connect(lambda: told.append(session.library.seconds_left))
+    session.library.choose(scenes.write_photos(tmp_path / "new"), IndexSettings())
+    settle(session)
+    assert told == [None, None, 14, 8]
+
+
 def test_stop_offers_to_resume(session, tmp_path):
     session.library.choose(scenes.write_photos(tmp_path / "new"), IndexSettings())
     while session.library.glance is None:
@@ -171,6 +189,22 @@ def test_another_folder_starts_afresh_and_keeps_the_marks_on_disk(searched, tmp_
     settle(searched)
     assert (searched.review.rows, searched.previewer.preview, len(searched.marks)) == ((), None, 0)
     assert "1 mark" in searched.notices.get("reopen").text
+
+
+def test_another_folder_can_be_counted_with_the_last_ones_marks_and_cutoff(searched, tmp_path):
+    scenes.count_discs(searched)
+    searched.review.mark_and_advance(1)
+    settle(searched)
+    cutoff, other = searched.searcher.cutoff, tmp_path / "other"
+    other.mkdir()
+    iio.imwrite(other / "a.png", scenes.photo([(50, 60, 16), (90, 30, 15)], seed=7))
+    searched.library.choose(other, IndexSettings())
+    settle(searched)
+    searched.notices.accept("reopen")
+    settle(searched)
+    found = searched.tally.count.found
+    assert (found.request.cutoff, len(found.unplaced_marks), found.accepted) == (cutoff, 1, [])
+    assert len(found) == 2
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def test_edits_to_a_kept_mask_are_what_gets_exported(found, session, tmp_path, w
     assert np.array_equal(files["a"] > 0, kept.data > 0)
     assert len(np.unique(files["a"])) == 3
     assert session.review.grade == 1
-    assert (len(files) > 1) == (which == "found")
+    counted = session.tally.count.by_image if which == "found" else ["a.png"]
+    assert len(files) == len(counted)
 
 
 def test_erasing_a_kept_mask_rejects_it_and_either_undo_brings_it_back(found, session):

@@ -92,7 +92,7 @@ def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user,
     assert min(user.session.tally.count.by_class[metal] for metal in metals) > 5
     assert len(user.review.in_image) == user.viewer.layers["hit regions"].data.max() > 3
     user.press(dock.example.go_on)
-    user.answer(verdicts := 15)
+    user.answer(verdicts := 24)
     assert len(user.session.marks) == verdicts
     user.press(dock.steps.result)
     user.press(dock.result.export)
@@ -109,7 +109,8 @@ def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user,
         counted[metal] += 1
         right[metal] += coin is not None and coin.metal == metal
     true = Counter(coin.metal for n in range(coins.TRAYS) for coin in coins.coins_on(n + 1))
-    assert all(2 * right[metal] / (counted[metal] + true[metal]) > 0.7 for metal in metals)
+    f1 = {metal: 2 * right[metal] / (counted[metal] + true[metal]) for metal in metals}
+    assert min(f1.values()) > 0.7, f1
     table = dock.result.table.model()
     assert [table.index(0, n).data() for n in (1, 2, 3)] == [
         str(counted[metal]) for metal in metals

@@ -21,10 +21,9 @@ from napari_bpt_retrieval.engine.images import (
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads
-from napari_bpt_retrieval.engine.models import Network
 
 _SAMPLED_FILES = 8
-# Seconds for a million working pixels on one core of a laptop, as benchmarks/speed.py times them.
+# Seconds for a million working pixels on one core: about 0.1 s and 2.4 s for 512 x 512.
 _TREE_SECONDS, _NETWORK_SECONDS = 0.4, 9.0
 _LEAST_PIXELS = 256**2  # a smaller image takes about as long as one of this size
 _LOADING_SECONDS = 10.0  # for PyTorch and the networks
@@ -86,7 +85,7 @@ class ImageFolder:
         sample = self.files[:: max(1, len(self.files) // _SAMPLED_FILES)]
         pixels = sum(self._pixels(file, settings) for file in sample)
         megapixels = pixels * len(self.files) / max(len(sample), 1) / 1e6
-        networks = [each for each in vars(settings.recipe()).values() if isinstance(each, Network)]
+        networks = settings.recipe().each_network()
         speed = 1 + _FURTHER_THREAD * (default_threads() - 1)
         if not networks:
             return Estimate(megapixels * _TREE_SECONDS / speed, 0, ())

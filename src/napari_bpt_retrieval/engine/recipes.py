@@ -68,7 +68,7 @@ class Recipe:
 
     def load_networks(self) -> None:
         """Load any models now, so that a missing one stops a build before it starts."""
-        for network in self._each_network():
+        for network in self.each_network():
             network.load()
 
     def analyse(
@@ -122,11 +122,11 @@ class Recipe:
         parts = [REVISION, self.colour_model, self.tree, [each.signature() for each in describers]]
         parts += sorted(constant for module in modules for constant in _constants(module))
         digests = {_ARRAYS: hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}
-        for network in self._each_network() if weights else ():
+        for network in self.each_network() if weights else ():
             digests[network.family] = network.digest()
         return digests
 
-    def _each_network(self) -> list[Network]:
+    def each_network(self) -> list[Network]:
         return [self.networks.features, self.networks.masks] if self.networks else []
 
 

@@ -23,7 +23,17 @@ from napari_bpt_retrieval.engine.tree import Scene
 Cues = Mapping[str, Doubles]
 WEIGHTS_FILE = "weights.json"
 
-_SOURCES = ("node", "edge contour", "step contour", "level", "waist cut", "edge cut", "SAM")
+_SOURCES = (
+    "node",
+    "edge contour",
+    "step contour",
+    "level",
+    "waist cut",
+    "edge cut",
+    "SAM",
+    "SAM, widened",
+    "SAM, fenced",
+)
 
 
 class Usual(NamedTuple):
@@ -57,6 +67,7 @@ def object_cues(scene: Scene, outlines: Sequence[Outline], point: Point, usual: 
     elongation = np.array([_elongation(mask) for mask in masks])
     ious = shapes.ious(masks, masks)
     sources = np.array([each.source for each in outlines])
+    from_sam = np.char.startswith(sources, "SAM")
     others = sources[:, None] != sources
     return {
         "larger than usual": np.maximum(growth, 0),
@@ -71,6 +82,7 @@ def object_cues(scene: Scene, outlines: Sequence[Outline], point: Point, usual: 
         "on the border": border,
         "agreement": (ious**2 * others).sum(axis=1) / np.maximum(others.sum(axis=1), 1),
         "best agreement": (ious * others).max(axis=1),
+        "agreement with SAM": (ious**2 * from_sam).sum(axis=1) / max(from_sam.sum(), 1),
         "quality": np.array([each.quality for each in outlines]),
         **{source: (sources == source).astype(float) for source in _SOURCES},
     }

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import Picture, Space, size_of, slices_of, to_display
+from napari_bpt_retrieval.engine.images import size_of, slices_of
+from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
@@ -176,7 +177,7 @@ class Mender:
     def _mark(self, mask: Mask, class_name: str) -> Mark:
         image = self._image
         mark = Mark(image.path, image.plane, mask.box, mask.labels, 1.0, class_name)
-        return replace(mark, digest=image.digest)
+        return replace(mark, digest=image.digest, is_drawn=True)
 
 
 class _View(NamedTuple):
@@ -219,7 +220,7 @@ class _Analysis:
         with self._lock:
             analysed, image = self._opened.view(box), self._opened
             if self._last is None or self._last.grid != analysed.grid:
-                grid, sam, rgb = analysed.grid, getattr(image.recipe, "mask_network", None), None
+                grid, sam, rgb = analysed.grid, image.recipe.mask_network, None
                 if sam:
                     sam.load()
                     rgb = network_view(
@@ -227,7 +228,3 @@ class _Analysis:
                     )
                 self._last = _View(grid, Outliner(analysed.scene, sam, rgb))
             return self._last
-
-
-def network_view(picture: Picture, space: Space) -> np.ndarray:
-    return np.divide(to_display(picture, space), 255, dtype=np.float32)

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.models import Sam
 from napari_bpt_retrieval.engine.tree import Scene
 
 _LARGEST = 16  # times the usual area; the background is no missed object
-_OBJECT_VIEW, _HIT_VIEW = 5.0, 1.8  # SAM's window, in widths of the usual object and of a hit
+_OBJECT_VIEW, _HIT_VIEW = 3.5, 1.8  # SAM's window, in widths of the usual object and of a hit
 _LARGEST_CUT = 0.6  # of a hit, for the piece that a click cuts off at first
 _SURE = 0.7  # the IoU that SAM must expect of a piece
 _NEXT_SIZE = 1.15  # outlines whose areas differ by less than this count as one size
@@ -89,9 +89,9 @@ class Outliner:
     def object_options(self, point: Point, usual: Usual, taken: Mask) -> tuple[list[Mask], Cues]:
         """Return all that `objects_at` chooses from, and their cues."""
         found = self._around(point, usual.width)
-        reach = usual.width * np.exp(usual.elongation)
-        if prompter := self._prompter(shapes.box_of(point), reach):
-            found += prompter.outlines([point])
+        length = usual.width * np.exp(usual.elongation)
+        if prompter := self._prompter(shapes.box_of(point), length):
+            found += prompter.objects_at(point, usual.width, length)
         found = _cleaned(found, point, [taken])
         return [each.mask for each in found], choosing.object_cues(
             self.scene, found, point, usual
@@ -107,7 +107,10 @@ class Outliner:
         for side, (point, other) in enumerate((points, points[::-1])):
             found = [*(cut[side] for cut in cuts), *self._around(point, usual.width, whole.area)]
             if prompter:
-                found += [*prompter.outlines([point], [other]), *prompter.outlines([point])]
+                found += [
+                    *prompter.outlines([point], [other], "SAM, fenced"),
+                    *prompter.outlines([point]),
+                ]
             beyond = cuts[0][1 - side].mask
             found = [
                 each._replace(mask=each.mask.without([beyond]))

@@ -1,6 +1,7 @@
 """Outlines that SAM's decoder gives for clicks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -8,13 +9,16 @@ from PIL import Image
 from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.images import size_of, window_around
 from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.mending import shapes
 from napari_bpt_retrieval.engine.mending.outlines import Outline
 from napari_bpt_retrieval.engine.mending.shapes import Point
 from napari_bpt_retrieval.engine.models import Sam
 from napari_bpt_retrieval.engine.models.sam import TOKEN
 
-_INPUT_SIDE = 256  # so that encoding takes a part of the time that a click may take
+_INPUT_SIDE = 384  # at 256 a third fewer objects are outlined well, and at 448 a click is slow
 _LEAST_SIDE = 56  # working pixels; enlarged more than this, an image is only blur
+_INNER, _OUTER = 0.22, 1.2  # how far from a click further points lie, in widths and in lengths
+_CROSS = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 
 
 class Prompter:
@@ -27,17 +31,27 @@ class Prompter:
     def __init__(self, sam: Sam, rgb: Floats, box: Box, side: float) -> None:
         shape = rgb.shape[0], rgb.shape[1]
         self._window = window = window_around(box, shape, round(max(side, _LEAST_SIDE)))
+        self._inner_sides = np.not_equal(window, (0, 0, *shape))
         part = rgb[window[0] : window[2], window[1] : window[3]]
         self._sam, self._embedding = sam, sam.embed(part, _INPUT_SIDE / max(size_of(window)))
 
-    def outlines(self, on: Sequence[Point], off: Sequence[Point] = ()) -> Iterator[Outline]:
-        """Yield SAM's three masks for points on the object, and points off it."""
-        points = np.subtract([[*on, *off]], self._window[:2]).astype(np.float64)
+    def objects_at(self, point: Point, width: float, length: float) -> Iterator[Outline]:
+        """Yield SAM's masks for a point alone, and with points that hint at the object's size."""
+        yield from self.outlines([point])
+        yield from self.outlines([point, *(point + _INNER * width * _CROSS)], source="SAM, widened")
+        yield from self.outlines([point], point + _OUTER * length * _CROSS, source="SAM, fenced")
+
+    def outlines(
+        self, on: Iterable[Any], off: Iterable[Any] = (), source: str = "SAM"
+    ) -> Iterator[Outline]:
+        """Yield SAM's masks for points on the object and off it, but none that the window cuts."""
+        on, off, window = list(on), list(off), self._window
+        points = np.subtract([[*on, *off]], window[:2]).astype(np.float64)
         inside = np.array([[1] * len(on) + [0] * len(off)])
         decoded = self._sam.decode(self._embedding, points, inside, _INPUT_SIDE // TOKEN)
         for logits, quality in zip(decoded.logits[0], decoded.qualities[0].tolist(), strict=True):
-            large = Image.fromarray(logits).resize(
-                size_of(self._window)[::-1], Image.Resampling.BILINEAR
-            )
-            mask = Mask.around((np.asarray(large) > 0).view(np.uint8), self._window[:2])
-            yield Outline(mask, "SAM", quality)
+            large = Image.fromarray(logits).resize(size_of(window)[::-1], Image.Resampling.BILINEAR)
+            mask = Mask.around((np.asarray(large) > 0).view(np.uint8), window[:2])
+            own = shapes.piece_at(mask, on[0])
+            if not (np.equal(own.box, window) & self._inner_sides).any():
+                yield Outline(own, source, quality)

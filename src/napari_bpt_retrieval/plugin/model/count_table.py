@@ -13,6 +13,9 @@ from napari_bpt_retrieval.plugin.model.notices import Notices, Offer
 from napari_bpt_retrieval.plugin.model.review import Review, Step
 from napari_bpt_retrieval.plugin.model.searcher import Searcher
 
+#: Finding what is left out walks the whole folder. In a larger one, that waits for the table.
+_FEW_IMAGES = 2000
+
 
 @dataclass(frozen=True)
 class Row:
@@ -49,7 +52,8 @@ class CountTable:
 
     def _on_outcome(self, reranked: bool) -> None:
         self._update()
-        if reranked:
+        outcome = self._review.outcome
+        if reranked and (outcome is None or len(outcome.collection) <= _FEW_IMAGES):
             self._check()
 
     def _update(self) -> None:

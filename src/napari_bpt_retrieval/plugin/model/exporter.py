@@ -2,13 +2,14 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import EXPORT_FORMATS, RetrievalError
+from napari_bpt_retrieval import EXPORT_FORMATS, Progress, RetrievalError
 from napari_bpt_retrieval.errors import ExportError
 from napari_bpt_retrieval.plugin.model import archive
 from napari_bpt_retrieval.plugin.model.background import Background, Ticket
@@ -18,6 +19,7 @@ from napari_bpt_retrieval.plugin.model.ranking import Ranking
 from napari_bpt_retrieval.plugin.model.searcher import Searcher
 
 Which = Literal["found", "accepted", "all"]
+_PROGRESS_STEPS = 50  # each one redraws the dock
 
 
 class Exporter:
@@ -104,13 +106,19 @@ class Exporter:
         top, per_image = self._ranking.top, 1 if searcher.best_per_image else None
 
         def work(ticket: Ticket) -> int:
+            def report(progress: Progress) -> None:
+                if progress.done % max(1, progress.total // _PROGRESS_STEPS) == 0:
+                    ticket.post(partial(self._tell_progress, progress))
+
             chosen = results.found(stop=ticket.stop)
             if which == "all":
                 chosen = results.rerun(top=top, per_image=per_image, cutoff=None, stop=ticket.stop)
             total = len(chosen.accepted if which == "accepted" else chosen)
             if which == "accepted" and not total:
                 raise ExportError("There is nothing to export, because no hit is accepted.")
-            (chosen if which == "all" else results).export(folder, formats, which, overwrite)
+            (chosen if which == "all" else results).export(
+                folder, formats, which, overwrite, progress=report, stop=ticket.stop
+            )
             return total
 
         def done(total: int) -> None:
@@ -118,7 +126,15 @@ class Exporter:
             self._notices.tell("export", f"Exported {counted(total, 'object')} to {folder}.")
             self.changed.emit()
 
-        self._worker.start(work, done)
+        self._worker.start(work, done, self._stopped)
+        self.changed.emit()
+
+    def _tell_progress(self, progress: Progress) -> None:
+        text = f"Exporting: {progress.done:,} of {progress.total:,}…"
+        self._notices.tell("export", text, Offer("Stop", self._worker.stop))
+
+    def _stopped(self) -> None:
+        self._notices.tell("export", "The export was stopped, and the folder is as it was.")
         self.changed.emit()
 
     def _failed(self, error: RetrievalError) -> None:

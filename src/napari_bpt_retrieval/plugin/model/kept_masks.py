@@ -143,7 +143,7 @@ class KeptMasks:
         for value, region in regions.items():
             crop[shown == value] = region
         place = tuple(np.add(starts + stops, 2 * self.window[: self._axes]).tolist())
-        return Mark(*self.image, place, crop, digest=self._digest)
+        return Mark(*self.image, place, crop, digest=self._digest, is_drawn=True)
 
 
 def _boxes(labels: Paint) -> Boxes:

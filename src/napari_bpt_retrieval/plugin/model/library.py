@@ -33,6 +33,7 @@ from napari_bpt_retrieval.plugin.model.glance import Glance, glance_at
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
 
 PROGRESS_INTERVAL = 0.25  # seconds; each step of the progress bar redraws napari's whole window
+_TIMED_FOR = 3.0  # seconds of indexing before the time left is told
 _FEW_PIXELS = 30_000_000  # about ten seconds of indexing
 
 
@@ -56,6 +57,7 @@ class Library:
         #: A new folder waits for the user to choose how it is indexed.
         self.awaits_choice = False
         self.progress: Progress | None = None
+        self.seconds_left: float | None = None
         self.layers: Mapping[str, LayerPixels] = {}
         #: The detail that the painted query needs, if that is finer than the default.
         self.wanted_detail: Callable[[], int | None] = lambda: None
@@ -250,14 +252,21 @@ class Library:
 
     def _progress_reporter(self, ticket: Ticket) -> Callable[[Progress], None]:
         due = 0.0
+        # For each stage, its first step and when that came. What it waited for then is over.
+        starts: dict[str, tuple[int, float]] = {}
 
         def report(progress: Progress) -> None:
             nonlocal due
+            now, left = time.monotonic(), None
+            if progress.done:
+                done, then = starts.setdefault(progress.message, (progress.done, now))
+                if progress.done > done and now - then > _TIMED_FOR:
+                    left = (now - then) * (progress.total - progress.done) / (progress.done - done)
             if progress.total == 0:  # a notice, such as why everything is indexed again
                 ticket.post(partial(self._notices.tell, "rebuilt", progress.message))
-            elif time.monotonic() >= due:
-                due = time.monotonic() + PROGRESS_INTERVAL
-                ticket.post(partial(self._show, progress))
+            elif now >= due:
+                due = now + PROGRESS_INTERVAL
+                ticket.post(partial(self._show, progress, left))
 
         return report
 
@@ -271,8 +280,8 @@ class Library:
         else:
             self.build()
 
-    def _show(self, progress: Progress) -> None:
-        self.progress = progress
+    def _show(self, progress: Progress, seconds_left: float | None) -> None:
+        self.progress, self.seconds_left = progress, seconds_left
         self.progressed.emit()
 
     def _use(self, collection: Collection) -> None:

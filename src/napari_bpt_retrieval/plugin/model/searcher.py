@@ -295,7 +295,7 @@ class Searcher:
         notices.clear("stale", "unplaced")
         if results.unplaced_marks:
             marks = counted(len(results.unplaced_marks), "mark")
-            text = f"Kept but not counted, as their images have changed or are not here: {marks}."
+            text = f"The images of {marks} have changed or are not here, so these only teach."
             notices.tell("unplaced", text)
 
     def _failed(self, error: RetrievalError) -> None:

@@ -220,10 +220,24 @@ class Session:
             self.notices.tell("unproven", text)
 
     def _on_dropped(self, other_images: bool) -> None:
-        if other_images:
-            self._end_search()
-        else:
+        if not other_images:
             self.searcher.drop_results()
+            return
+        marks, request = self.marks.all, self.searcher.request
+        self._end_search()
+        if marks and request:
+            text = (
+                f"The last search is saved. Its {counted(len(marks), 'mark')} can teach here too."
+            )
+            offer = Offer("Use them", partial(self._carry_over, marks, request))
+            self.notices.tell("reopen", text, offer)
+
+    def _carry_over(self, marks: Sequence[Mark], request: Request) -> None:
+        """Count these images as the last ones were counted."""
+        self.searcher.start_over()
+        self.marks.start_over(marks)
+        self.searcher.take_up(replace(request, within=None))
+        self.searcher.search()
 
     def _on_query_ending(self) -> None:
         self.earlier = EarlierQuery(

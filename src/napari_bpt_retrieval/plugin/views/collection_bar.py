@@ -4,7 +4,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QLineEdit, QProgressBar, QWidget
 
-from napari_bpt_retrieval.plugin.model.notices import counted
+from napari_bpt_retrieval.plugin.model.notices import counted, duration
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views import dialogs
 from napari_bpt_retrieval.plugin.views.parts import Line, button, row, stack, tooltip
@@ -68,7 +68,10 @@ class CollectionBar(QWidget):
         if progress and counting:
             self.progress.setMaximum(progress.total)
             self.progress.setValue(progress.done)
-            self.progress.setFormat(f"{progress.message} %v / %m")
+            left = (
+                "" if library.seconds_left is None else f", {duration(library.seconds_left)} left"
+            )
+            self.progress.setFormat(f"{progress.message} %v / %m{left}")
         else:
             self.status.say(self._summary())
         self.progress.setVisible(counting)

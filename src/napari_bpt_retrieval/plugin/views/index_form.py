@@ -42,6 +42,7 @@ class IndexForm(Form):
             ("smallest_object", smallest),
             ("axes", LineEdit(**describe("axes"))),
             ("model", LineEdit(**describe("model"))),
+            ("mask_model", LineEdit(**describe("mask_model"))),
         ):
             self.add_row(self.tie(name, widget, partial(self._text, name), None))
         self._add_grouping(session)
@@ -111,6 +112,7 @@ class IndexForm(Form):
                 grouping=value["grouping"].strip() or None,
                 segmentations=value["segmentations"].strip() or None,
                 model=(value["method"] == "learned" and value["model"].strip()) or None,
+                mask_model=(value["method"] == "learned" and value["mask_model"].strip()) or None,
             )
         except SettingsError as error:
             self._notices.error("index", error)

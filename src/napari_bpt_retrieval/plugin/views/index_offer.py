@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QRadioButton, QWidget
 from napari_bpt_retrieval import Estimate
 from napari_bpt_retrieval.plugin.model.glance import BEST, QUICK
 from napari_bpt_retrieval.plugin.model.library import Library
+from napari_bpt_retrieval.plugin.model.notices import duration
 from napari_bpt_retrieval.plugin.views.parts import Paragraph, button, leading, row, stack, tooltip
 
 
@@ -58,12 +59,7 @@ class IndexOffer(QWidget):
 
 
 def _cost(estimate: Estimate) -> str:
-    seconds = estimate.seconds
-    if seconds < 55:
-        time = f"{max(5, 5 * round(seconds / 5))} s"
-    else:
-        time = f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.0f} h"
     download = (
         f", {estimate.download_bytes / 1e6:.0f} MB download" if estimate.download_bytes else ""
     )
-    return f"about {time}{download}"
+    return f"about {duration(estimate.seconds)}{download}"
