@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 from psygnal import Signal
@@ -192,7 +193,10 @@ class Review:
 
     def set_grade(self, grade: float, class_name: str | None = None) -> None:
         if (hit := self.selected) and grade:
-            self.marks.change(add=[hit.mark(grade, class_name or self.marks.class_of(hit))])
+            mark = self.marks.get(hit.key) or hit.mark()  # a mended mask stays known as drawn
+            self.marks.change(
+                add=[replace(mark, grade=grade, class_name=class_name or mark.class_name)]
+            )
         elif hit:
             self.marks.change(remove=[hit.key])
 
