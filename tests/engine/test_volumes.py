@@ -146,6 +146,19 @@ def test_a_mark_of_your_own_may_be_a_volume_or_one_section(results):
         results.refine(marks=[Mark.from_mask("b.tif", (), truth[13])])
 
 
+def test_flat_images_beside_stacks_count_as_they_do_alone(tmp_path):
+    folder = write_stacks(tmp_path / "mixed")
+    flat = stack_of_balls([(12, 25, 25, 11), (12, 60, 50, 7), (12, 30, 85, 15)], seed=5)[12]
+    write_stack(folder / "flat.tif", flat, "YX")
+    results = Collection.build(folder, method="default").search(folder / "a.tif", click(*FIRST), 9)
+    assert_finds_the_balls(results.found())
+    alone = results.rerun(settings=IN_PLANES, within=[("flat.tif", ())]).found()
+    assert [hit.key for hit in in_file(results.found(), "flat.tif")] == [hit.key for hit in alone]
+    for hit in in_file(results, "flat.tif"):
+        assert sum(region.distance for region in hit.regions) == pytest.approx(hit.distance, 1e-4)
+    assert len(alone) and not alone[0].is_volume
+
+
 def test_time_points_are_separate_stacks(tmp_path):
     frames = np.stack([stack_of_balls(balls, seed) for seed, balls in enumerate(BALLS.values())])
     path = write_stack(tmp_path / "film.tif", frames[:, 2:], "TZYX")

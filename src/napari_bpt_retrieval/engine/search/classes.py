@@ -39,6 +39,7 @@ class FittedClass:
             explain = partial(explain, candidate.terms)
             draw, stack = candidate.volume.draw, self._stack_of(candidate.image)
         else:
+            explain = partial(explain, self.volumes.flat_terms if self.volumes else None)
             draw, stack = partial(self.masker.mask, candidate), None
         return Hit(
             candidate.tile,
@@ -55,7 +56,7 @@ class FittedClass:
         tile, target = placer.target(mark, self.model.query)
         target = self.scorer.best_fit(tile.table, target, tile.working_image_shape)
         matches = self._explain(tile, target)
-        if self.volumes and mark.is_volume:
+        if self.volumes:
             terms = self.volumes.terms_of_mark(mark, sum(match.distance for match in matches))
             matches = self._explain(tile, target, terms)
         return Hit(

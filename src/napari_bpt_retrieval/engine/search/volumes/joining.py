@@ -83,24 +83,30 @@ class JoinedCandidates:
             self._seeds.close(plane)
 
     def __iter__(self) -> Iterator[AnyCandidate]:
-        waiting: list[tuple[float, int, VolumeCandidate, _Grown]] = []
-        most_waiting = _LOOKAHEAD if math.isinf(self._cutoff) else math.inf  # a count is exact
+        waiting: list[tuple[float, int, AnyCandidate, _Grown | None]] = []
+        room = _LOOKAHEAD if math.isinf(self._cutoff) else math.inf  # a count is exact
         for number, seed in enumerate(itertools.chain(self._seeds_worth_growing(), [None])):
             reached = seed.cost if seed else math.inf
-            while waiting and (waiting[0][0] <= reached or len(waiting) > most_waiting):
+            while waiting and (waiting[0][0] <= reached or room < 0):
                 *_, candidate, grown = heapq.heappop(waiting)
                 self._is_in_order &= candidate.cost <= reached
-                grown.is_given_out, most_waiting = True, most_waiting + 1
+                if grown:
+                    grown.is_given_out, room = True, room + 2
                 if candidate.image not in self._closed:
                     yield candidate
             check_stop(self._stop)
-            if seed is None or self._stacks.whole(seed.image) in self._closed:
-                continue
-            stack, index = self._stacks.of(seed.image), seed.tile.catalogue.index
-            if stack is None or not index.is_current(seed.tile.record):
-                yield seed  # the selection passes over a changed file, and reports it
-            elif (found := self._grow(seed, stack)) and found[0].cost <= self._cutoff:
+            if seed and (found := self._joined(seed)) and found[0].cost <= self._cutoff:
                 heapq.heappush(waiting, (found[0].cost, number, *found))
+                room -= found[1] is not None
+
+    def _joined(self, seed: Candidate) -> tuple[AnyCandidate, _Grown | None] | None:
+        stack = self._stacks.of(seed.image)
+        if self._stacks.whole(seed.image) in self._closed:
+            return None
+        # A changed file cannot be read. The selection passes over its seed, and reports it.
+        if stack is None or not seed.tile.catalogue.index.is_current(seed.tile.record):
+            return seed._replace(cost=seed.cost + self._model.whole.flat_baseline), None
+        return self._grow(seed, stack)
 
     def _seeds_worth_growing(self) -> Iterator[Candidate]:
         for seed in self._seeds:

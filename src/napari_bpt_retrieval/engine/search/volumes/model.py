@@ -23,6 +23,7 @@ from napari_bpt_retrieval.engine.search.volumes.placing import (
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim
 from napari_bpt_retrieval.engine.search.volumes.scoring import (
+    BASELINE,
     OTHER_SLICES,
     TERMS,
     VolumeScorer,
@@ -66,6 +67,8 @@ class VolumeModel:
         whole = fit_volume_scorer(
             scorer.calibration, reading.measures, marked, np.array(costs), np.array(grades)
         )
+        if flat.catalogue.index.stacks.leave_planes:
+            whole = whole.beside(scorer.calibration)
         return cls(flat, scorer, masker, placer, reading.rim, whole)
 
     def grown(self, stack: Stack, z: int, seed: Mask, *, holding_seed: bool = False) -> Volume:
@@ -90,8 +93,15 @@ class VolumeModel:
         sections = [section_mark(stack, z, volume.section(z)) for z in slices]
         return self._terms(sections, volume.measures, seed_cost)
 
+    @property
+    def flat_terms(self) -> dict[str, float]:
+        """What a hit in a flat image costs beyond its nodes."""
+        return {BASELINE: self.whole.flat_baseline} if self.whole.flat_baseline else {}
+
     def terms_of_mark(self, mark: Mark, seed_cost: float) -> dict[str, float]:
-        """The same for a volume of the user's, which was found by its middle section."""
+        """Return what a mask of the user's costs beyond its nodes, or its middle section's."""
+        if not mark.is_volume:
+            return self.flat_terms
         (mark,) = measured([mark], self.flat.query, self.flat.catalogue, self.placer)
         measures = Measures(*mark.features[_MEASURES].tolist())
         return self._terms(self.placer.sections(mark), measures, seed_cost)
@@ -102,7 +112,8 @@ class VolumeModel:
         costs = [self._cost(each) for each in sections if self.placer.tiles_under(each)]
         others = max(float(np.mean(costs or [0])) - seed_cost, 0)
         whole = self.whole.terms(measures).tolist()
-        return {OTHER_SLICES: others, **dict(zip(TERMS, whole, strict=True))}
+        baseline = {BASELINE: self.whole.baseline} if self.whole.baseline else {}
+        return {OTHER_SLICES: others, **dict(zip(TERMS, whole, strict=True)), **baseline}
 
     def _cost(self, section: Mark) -> float:
         """Return the flat cost of the nodes that fit a section best."""

@@ -1,7 +1,7 @@
 """A volume's distance: that of its sections, and terms for what it is like as a whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from napari_bpt_retrieval.engine.search.scoring import classifier
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures
 
-OTHER_SLICES = "other slices"
+OTHER_SLICES, BASELINE = "other slices", "baseline"
 TERMS = ("volume", "depth", "steadiness", "clarity")
 
-_WEIGHTS = np.array([1.0, 1.0, 3.0, 2.0])  # log-odds for each unit of a departure, before marks
+_WEIGHTS = np.array([1.5, 2.0, 6.0, 4.0])  # log-odds for each unit of a departure, before marks
 _TOLERANCE = 0.4  # of a logarithm: objects of one kind differ by this much, at little cost
 _LARGEST_DEPARTURE = 3.0
 _CUT_OFF = 0.3  # how much it counts that a volume is too small, if the stack's faces cut it
-_ALLOWANCE = 1.0  # log-odds: what the terms come to for a usual object of the right kind
+_ALLOWANCE = 2.5  # log-odds: what the terms come to for a usual object of the right kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,16 @@ class VolumeScorer:
     usual: Measures | None  # None while nothing shows how deep the thing is
     weights: Doubles  # in units of the distance
     calibration: Calibration
+    # Where stacks and flat images are searched together, one cut-off has to suit both. These are
+    # added to every flat hit's distance, and to every volume's. One of them is 0.
+    flat_baseline: float = 0.0
+    baseline: float = 0.0
+
+    def beside(self, flat: Calibration) -> "VolumeScorer":
+        """Return the scorer for a collection whose flat images are to count as `flat` says."""
+        gap = self.calibration.cutoff - flat.cutoff
+        raised = self.calibration._replace(midpoint=self.calibration.midpoint + max(-gap, 0))
+        return replace(self, calibration=raised, flat_baseline=max(gap, 0), baseline=max(-gap, 0))
 
     def terms(self, measures: Measures) -> Doubles:
         """Return what each of `TERMS` adds to a volume's distance. None is below 0."""
