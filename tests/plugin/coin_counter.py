@@ -38,7 +38,7 @@ class CoinCounter(User):
             self.key("r" if not coin else "a" if coin.metal == hit.class_name else key_of(coin))
 
     def mend_tray(self):
-        """Add, split and correct until each coin of the tray on show has its outline and class."""
+        """Add, split and correct the coins of the tray on show, and reject all else."""
         tray = self.review.image[0]
         for coin in coins_in(tray):
             hit = self.review.hit_at(*coin[1:3])
@@ -56,3 +56,6 @@ class CoinCounter(User):
             elif self.review.hit_at(*coin[1:3]).class_name != coin.metal:
                 self.click_preview(coin[1:3])
                 self.key(key_of(coin))
+        while wrong := [hit for hit in self.review.rows if not coin_under(tray, hit.mask())]:
+            self.review.select(wrong[0])
+            self.key("r")

@@ -25,7 +25,7 @@ _RIM = (0, 0, 0, 190)
 _ACCEPTED_FILL, _FAINT_LINE = 50, 150  # opacities, of 255
 _MOST_VALUES = 2**16 - 2
 #: Variants of a colour for objects that touch: a turn of the hue, and a factor on the lightness.
-_SHADES = ((0.0, 1.0), (0.07, 0.75), (-0.06, 1.3), (0.07, 1.3), (-0.06, 0.6), (0.0, 0.5))
+_SHADES = ((0.0, 1.0), (0.06, 1.35), (-0.07, 1.0), (0.0, 1.65), (0.04, 0.75), (-0.07, 1.5))
 
 
 @dataclass(frozen=True, eq=False)
