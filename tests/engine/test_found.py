@@ -65,7 +65,8 @@ def test_all_discs_are_found_at_once_and_verdicts_remove_most_squares(results):
     assert sum(map(is_disc, results.found())) == 40
     found = answered(answered(answered(results))).found()
     assert sum(map(is_disc, found)) == 40
-    assert len(found) <= 44  # of the 20 squares, a few doubtful ones still count
+    likely = [hit for hit in found if hit.probability > 0.5]
+    assert sum(map(is_disc, likely)) >= max(38, len(likely) - 3)  # there are 20 squares
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -166,7 +166,7 @@ def test_stacks_of_one_channel_each_keep_their_scale_and_stated_names(tmp_path):
         ("1/a_w1 1/a_w2 2/a_w1", 1, 1),
         ("x1_w1 x1_w2 x2_w1 x2_w2 x3_w1 x3_w2 x3_w3", 3, 0),  # one has an extra
         ("x1_w1 x1_w2 x2_w1 x2_w2 y1_w1 y1_w2 y1_w3 y2_w1 y2_w2 y2_w3", 4, 0),
-        ("a_z0 a_z5 a_z10", 1, 0),
+        ("a_z0 a_z5 a_z10", 3, 0),  # picked from a stack
         ("a_z3 a_z17", 2, 0),
         ("a_z1 a_z2 a_z4", 0, 3),
         ("a_z1_w1 a_z1_w2 a_z2_w1", 0, 3),
