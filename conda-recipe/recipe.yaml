@@ -25,6 +25,7 @@ requirements:
     - pip
   run:
     - python >=3.11
+    - dask-core >=2024.8
     - filelock >=3.16
     - imagecodecs >=2026.3.6
     - imageio >=2.36

@@ -80,4 +80,4 @@ def test_the_version_is_the_same_everywhere():
 def test_the_conda_recipe_has_the_same_dependencies():
     recipe = read_yaml("conda-recipe/recipe.yaml")["requirements"]["run"]
     declared = [f"python{PROJECT['requires-python']}", *PROJECT["dependencies"]]
-    assert [line.replace(" ", "") for line in recipe] == declared
+    assert [line.replace(" ", "").replace("-core", "[array]") for line in recipe] == declared

@@ -43,15 +43,17 @@ def random_case(seed, n_regions, n_leaves=4):
     regions = np.column_stack([missing, rng.uniform((0, 0, 3), (60, 60, 12), (n_regions, 3))])
     poses = poses_for(*[(1, False), (3, False), (2, True)][rng.integers(3)])
     weights = structure * position, structure * (1 - position)
-    layout = Layout(regions, poses, *weights, rng.choice([0.0, 30.0]), bool(rng.integers(2)))
-    return layout, np.array(sorted(rows, key=lambda row: row[0]))
+    extent, disjoint, turn_weight = rng.choice([0.0, 30.0]), bool(rng.integers(2)), seed % 3 / 4
+    regions = np.hstack([regions, rng.uniform(-0.7, 0.7, (n_regions, 6))])
+    rows = np.hstack([sorted(rows, key=lambda row: row[0]), rng.uniform(-0.7, 0.7, (len(rows), 6))])
+    return Layout(regions, poses, *weights, extent, disjoint, turn_weight), rows
 
 
 def meet(table, one, other):
     def leaves(row):
         return set(range(int(table[row, 4]), int(table[row, 5])))
 
-    holds = set(table[one, 7:]) <= leaves(other) or set(table[other, 7:]) <= leaves(one)
+    holds = set(table[one, 7:9]) <= leaves(other) or set(table[other, 7:9]) <= leaves(one)
     return holds or bool(leaves(one) & leaves(other))
 
 
@@ -64,6 +66,12 @@ def overall(layout, table, row, reference, pose):
     sizes = table[row, 3], scale * query[3]
     position, size = np.hypot(*(table[row, 1:3] - ideal) / unit), max(sizes) / min(sizes) - 1
     position **= 2 if layout.extent else 1
+    pairs = query[4:].reshape(3, 2), table[row, 9:].reshape(3, 2)
+    for order, wanted, found in zip((2, 3, 4), *pairs, strict=True) if layout.turn_weight else ():
+        corner = np.arctan2(wanted[1], wanted[0]) / order
+        posed = np.arctan2(*pose @ [np.sin(corner), np.cos(corner)])
+        angle = order * posed - np.arctan2(found[1], found[0])
+        position += layout.turn_weight * min(np.hypot(*wanted), np.hypot(*found)) * (1 - np.cos(angle))
     return table[row, 0] + layout.position_weight * position + layout.size_weight * size
 
 
@@ -93,8 +101,8 @@ def allows(layout, table, earlier, later):
 
 def greedy_cost(layout, table, reference):
     """The third stage of 6.6.6: take pairs in order of their cost."""
-    chosen = {int(table[reference, 6]): (reference, table[reference, 0])}
     costs = [overall(layout, table, row, reference, layout.poses[0]) for row in range(len(table))]
+    chosen = {int(table[reference, 6]): (reference, costs[reference])}
     for row in np.argsort(costs, kind="stable"):
         region = int(table[row, 6])
         free = not any(meet(table, row, other) for other, _ in chosen.values())
@@ -105,7 +113,8 @@ def greedy_cost(layout, table, reference):
 
 def run(layout, table, limit, threshold=np.inf):
     starts, limits = np.array([0, len(table)]), np.array([limit])
-    return match_layout(layout, table, starts, SHAPE[None], limits, threshold)
+    rows, axes = map(np.ascontiguousarray, np.hsplit(table, [9]))
+    return match_layout(layout, rows, starts, SHAPE[None], limits, threshold, axes=axes)
 
 
 @pytest.mark.parametrize("n_regions", [1, 2, 3, 4])

@@ -72,9 +72,10 @@ def unpruned_costs(search, per_image):
                     for place, region in enumerate(search.scorer.regions)
                 ]
             )
-            rows = rows[np.argsort(rows[:, 0], kind="stable")]
+            order, layout = np.argsort(rows[:, 0], kind="stable"), search.scorer.layout
+            axes = table.axes(nodes)[order % len(nodes)]
             whole = np.array([0, len(rows)]), segment.working_image_shapes[item : item + 1]
-            found = match_layout(search.scorer.layout, rows, *whole, np.array([per_image]), np.inf)
+            found = match_layout(layout, rows[order], *whole, np.array([per_image]), np.inf, axes=axes)
             costs += found.costs.tolist()
     return sorted(costs)
 

@@ -1,6 +1,7 @@
 """The dock in a real napari window, worked through its own controls."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -320,7 +321,7 @@ def test_what_to_install_for_the_best_masks_is_spelled_out(user, tmp_path, monke
     monkeypatch.setattr(engine_folder, "find_spec", lambda _: None)
     user.enter(user.dock.example.collection.folder, scenes.write_photos(tmp_path / "new"))
     offer = user.dock.example.offer
-    assert 'pip install "torch>=' in offer.note.text()
+    assert re.search(r'pip install .*"torch>=.*"transformers>=', offer.note.text())
     assert "MB download" in offer.best.text()
     assert (offer.best.isEnabled(), offer.quick.isChecked()) == (False, True)
     places_of_controls(user)

@@ -40,7 +40,6 @@ from napari_bpt_retrieval.engine.search.questions import questions
 if TYPE_CHECKING:
     import pandas as pd
 
-_HOPELESS = 0.01  # a hit less probable than this is never counted just to keep a count up
 _NEEDS_NO_FIT = frozenset({"top", "per_image", "within", "cutoff"})
 
 
@@ -213,7 +212,7 @@ class Results(Sequence[Hit]):
             return self
         least = dict(self.suggested_cutoffs)
         for hit in self.rerun(top=count, stop=stop):
-            if not (hit.grade or hit.is_example) and hit.probability >= _HOPELESS:
+            if not (hit.grade or hit.is_example):
                 least[hit.class_name] = max(least[hit.class_name], hit.distance)
         search = replace(self._search, request=self.request.with_least_cutoffs(least))
         return Results(

@@ -5,6 +5,7 @@ A descriptor's own columns are named after it. Columns of int8 are stored in str
 
 NODE_SPAN = "node.span"  # its first leaf, and the end of its leaves
 NODE_GEOMETRY = "node.geometry"  # row, column and size, in working pixels
+NODE_AXES = "node.axes"  # which way it is turned, in AXES_STEPs
 NODE_KIND = "node.kind"  # the bits below
 NODE_CORE = "node.core"  # the first and last of the other tree's leaves that hold its middle part
 NODE_CUES = "node.cues"  # what speaks for its being an object
@@ -17,3 +18,4 @@ LEAF_MAP = "leaf.map"  # for each tree, each working pixel's leaf plus 1, compre
 SEARCHABLE, SEGMENTED = 1, 2
 LAYOUT_PART = 4  # a finer tile has it too, but perhaps not all of a layout that it is in
 CONTRAST_STEP = 1 / 64
+AXES_STEP = 1 / 127

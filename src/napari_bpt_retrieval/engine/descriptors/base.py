@@ -44,7 +44,7 @@ class Exemplar:
                     {k: v[0] for k, v in embeddings.features(table, nodes).items()}
                 )
             else:
-                rows = table.geometry[nodes] if name == GEOMETRY else table.features(name, nodes)
+                rows = table.places(nodes) if name == GEOMETRY else table.features(name, nodes)
                 self.measured[name] = rows[0].astype(np.float64)
         return self.measured[name]
 
@@ -55,7 +55,7 @@ class Exemplar:
 
     @property
     def geometry(self) -> Doubles:
-        """Its row, column and size, in working pixels."""
+        """Its row, column and size, in working pixels, and then its axes."""
         return self.features(GEOMETRY)
 
     @cached_property

@@ -8,9 +8,9 @@ from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Ints
 from napari_bpt_retrieval.engine.descriptors.cues import node_cues
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.schema import CONTRAST_STEP, LAYOUT_PART, SEARCHABLE, SEGMENTED
+from napari_bpt_retrieval.engine.schema import AXES_STEP, CONTRAST_STEP, LAYOUT_PART, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.tree import Forest, Scene
-from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW
+from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW, axes
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS
 from napari_bpt_retrieval.engine.tree.seams import cut_by_seam, whole_in_finer_tile
 
@@ -35,6 +35,7 @@ def describe_structure(forest: Forest) -> Arrays:
         schema.NODE_SPAN: forest.spans.astype(np.uint16),
         schema.NODE_CORE: _cores(forest).astype(np.uint16),
         schema.NODE_GEOMETRY: forest.per_node(_geometry).astype(np.float32),
+        schema.NODE_AXES: np.rint(forest.per_node(_axes) / AXES_STEP).astype(np.int8),
         schema.NODE_KIND: forest.per_node(_kinds),
         schema.NODE_CUES: node_cues(forest).astype(np.int8),
         schema.LEAF_EXTENT: np.column_stack([forest.leaf_areas, border]).astype(np.float32),
@@ -45,6 +46,10 @@ def describe_structure(forest: Forest) -> Arrays:
 
 def _geometry(scene: Scene) -> Doubles:
     return np.column_stack([scene.moments[:, [ROW, COLUMN]], np.sqrt(scene.moments[:, C11])])
+
+
+def _axes(scene: Scene) -> Doubles:
+    return np.clip(axes(scene.moments), -1, 1)
 
 
 def _cores(forest: Forest) -> Ints:

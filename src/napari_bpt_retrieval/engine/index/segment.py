@@ -102,6 +102,10 @@ class Segment:
         return np.asarray(self.image_shapes * self.working_shapes / windows, np.float64)
 
     @property
+    def smallest(self) -> NDArray[np.float64]:
+        return self.array(_ITEM + "smallest")
+
+    @property
     def content_keys(self) -> NDArray[np.uint64]:
         return self.array(_ITEM + "content_key")
 
@@ -133,7 +137,7 @@ class Segment:
         That is the side in µm of a working pixel in its image's finest tiles, or 0 if unknown, and
         how many times coarser than those the item is.
         """
-        finest = np.maximum(self.array(_ITEM + "smallest") / WORKING_SMALLEST, 1)
+        finest = np.maximum(self.smallest / WORKING_SMALLEST, 1)
         steps = (self.windows[:, 2:] - self.windows[:, :2]).sum(1) / self.working_shapes.sum(1)
         coarsenings = np.where(self.array(_ITEM + "level") > 0, steps / finest, 1).round(2)
         sides = np.sqrt(self.array(_ITEM + "pixel_size").prod(axis=1)) * finest
@@ -156,7 +160,7 @@ class Segment:
             window=tuple(self.windows[index].tolist()),
             image_shape=tuple(self.image_shapes[index].tolist()),
             working_shape=tuple(self.working_shapes[index].tolist()),
-            smallest=float(self.array(_ITEM + "smallest")[index]),
+            smallest=float(self.smallest[index]),
             content_key=int(self.content_keys[index]),
             number=number,
             file_items=file_items,

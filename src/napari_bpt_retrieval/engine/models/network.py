@@ -115,8 +115,9 @@ def _loaded(network: Network, digest: str) -> Any:
     except ImportError as error:
         raise _missing_extra() from error
     folder = network._files()[0][0].parent
-    transformers.logging.set_verbosity_error()  # its notes on a model's settings are not for users
-    transformers.logging.disable_progress_bar()
+    logging: Any = transformers.logging  # its notes on a model's settings are not for users
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         if not transformers.AutoConfig.from_pretrained(folder).model_type.startswith(
             network.model_type

@@ -7,6 +7,7 @@ on from the greedy answer until nothing cheaper can exist.
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,17 +31,20 @@ MOST_STEPS = 4_000_000
 _STEPS_PER_TARGET = 2_000  # past the limit, each further target still gets its greedy answer
 _STEPS_PER_CALL = 500_000  # between looks at Stop
 _LOOKS_PER_STEP = 32  # looking at a candidate is much cheaper than a branch
+_BINS = 64  # of an image's width, in which candidates are filed
 MISSING = -1
+NOWHERE = np.ones(9)  # a place for a missing region
 
 # The columns of a table of candidates. A table of query regions has ξ for its COST.
 COST, ROW, COLUMN, SIZE, START, STOP, REGION, CORE_FIRST, CORE_LAST = range(9)
+_AXES = 4  # where those of a query region start
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Where the query's regions lie, and what it costs to depart from that."""
 
-    regions: Doubles  # (k, 4): ξ (infinite if required), row, column, size
+    regions: Doubles  # (k, 10): ξ (infinite if required), row, column, size, axes
     poses: Doubles  # (n, 2, 2): the rotations and reflections to try
     position_weight: float  # ω_struct · ω_relpos
     size_weight: float  # ω_struct · (1 - ω_relpos)
@@ -48,19 +52,32 @@ class Layout:
     # shift a little, but not far. If 0, it is the papers' distance in the image's sides.
     extent: float
     disjoint: bool = True  # whether further targets share no leaf, or only are no repeats (6.6.7)
+    turn_weight: float = 0.0  # how much a part that is not turned as the pose is adds to its ε_pos
+
+    @cached_property
+    def posed_axes(self) -> Doubles:
+        """The query regions' axes in each pose: (n, k, 6)."""
+        axes = self.regions[:, _AXES::2] + 1j * self.regions[:, _AXES + 1 :: 2]
+        is_mirrored = np.linalg.det(self.poses)[:, None, None] < 0
+        turn = (self.poses[:, 1, 1] + 1j * self.poses[:, 0, 1])[:, None, None]
+        posed = np.where(is_mirrored, axes.conj(), axes) * turn ** (2 + np.arange(axes.shape[1]))
+        return np.ascontiguousarray(posed).view(np.float64)
 
     def errors(
         self, places: Doubles, reference: int, pose: int, image_shape: Doubles
     ) -> tuple[Doubles, Doubles]:
-        """Return ε_pos and ε_size of regions matched at `places`, (k, 3): row, column, size."""
+        """Return ε_pos and ε_size of regions matched at `places`: row, column, size, axes."""
         query = self.regions[:, ROW:]
         scale = places[reference, 2] / query[reference, 2]
         offsets = (query[:, :2] - query[reference, :2]) @ self.poses[pose].T
         miss = places[:, :2] - places[reference, :2] - scale * offsets
         ratio = places[:, 2] / (scale * query[:, 2])
         unit = self.extent * scale if self.extent else image_shape
-        error = np.hypot(*(miss / unit).T)
-        return error**2 if self.extent else error, np.maximum(ratio, 1 / ratio) - 1
+        error = np.hypot(*(miss / unit).T) ** (2 if self.extent else 1)
+        if self.turn_weight:
+            axes, posed = np.ascontiguousarray(places[:, _AXES - ROW :]), self.posed_axes[pose]
+            error += [self.turn_weight * _misturn(axes, n, posed, n) for n in range(len(axes))]
+        return error, np.maximum(ratio, 1 / ratio) - 1
 
     def best_fit(self, places: Doubles, present: Bools, image_shape: Doubles) -> tuple[int, int]:
         """Return the reference and the pose that suit the `present` ones of `places` best."""
@@ -102,20 +119,24 @@ def match_layout(
     threshold: float,
     first_image: int = 0,
     enough: int = 1024,
+    axes: Doubles | None = None,
 ) -> Matches:
     """Find up to limits[i] targets under `threshold` in image i, for a moment's worth of images.
 
     Image i has the candidates table[starts[i]:starts[i + 1]], sorted by COST, which is
-    (1 - ω_struct) · S_single. The call also returns once it has `enough` targets.
+    (1 - ω_struct) · S_single. The call also returns once it has `enough` targets. A layout with
+    a `turn_weight` needs the candidates' `axes`.
     """
     n_regions = len(layout.regions)
     room = enough + int(limits.max())
     costs, found = np.empty(room), np.empty((room, 3 + n_regions), np.int64)
-    weights = np.array([layout.position_weight, layout.size_weight, layout.extent, 0, 0])
+    turn_weight = layout.position_weight * layout.turn_weight
+    weights = np.array([layout.position_weight, layout.size_weight, layout.extent, turn_weight, 0, 0])
+    axes = np.zeros((len(table), 0)) if axes is None else axes
     state = np.array([first_image, 0, enough, layout.disjoint, MOST_STEPS], np.int64)
     count = _match_images(
-        table, starts, image_shapes, limits, layout.regions, layout.poses, weights,
-        threshold * n_regions, state, costs, found,
+        table, axes, starts, image_shapes, limits, layout.regions, layout.poses, layout.posed_axes,
+        weights, threshold * n_regions, state, costs, found,
     )  # fmt: skip
     found = found[:count]
     return Matches(
@@ -127,7 +148,30 @@ def match_layout(
 _ROOM = 2e-4  # for single precision
 _INVERSE_SIZE, _LANE_ROWS = 4, 5  # a region's lanes hold COST, ROW, COLUMN, SIZE and this as rows
 _IMAGE, _UNPROVEN, _ENOUGH, _DISJOINT, _LIMIT = range(5)
-_POSITION, _SIZE, _EXTENT, _PER_ROW, _PER_COLUMN = range(5)
+_POSITION, _SIZE, _EXTENT, _TURN, _PER_ROW, _PER_COLUMN = range(6)
+_FIRST_SCALE = int(np.float32(1 / 16).view(np.int32)) >> 20
+
+
+def _scale_errors() -> Floats:
+    """Return the least ε_size between each two steps of scale."""
+    edges = ((_FIRST_SCALE + np.arange(LANES + 1, dtype=np.int32)) << 20).view(np.float32)
+    gaps = np.maximum(edges[:-1, None] / edges[1:] - 1, 0)
+    return np.asarray(np.maximum(gaps, gaps.T), np.float32)
+
+
+_SCALE_ERRORS = _scale_errors()
+
+
+@kernel
+def _misturn(axes: Doubles, row: int, posed: Doubles, region: int) -> float:
+    # 1 - cos of the angle between each pair of axes, as far as both of them are pronounced.
+    error = 0.0
+    for first in range(0, axes.shape[1], 2):
+        x, y = axes[row, first], axes[row, first + 1]
+        posed_x, posed_y = posed[region, first], posed[region, first + 1]
+        own, wanted = np.sqrt(x * x + y * y), np.sqrt(posed_x * posed_x + posed_y * posed_y)
+        error += min(own, wanted) - (x * posed_x + y * posed_y) / max(own, wanted, 1e-9)
+    return max(error, 0.0)
 
 
 @kernel
@@ -174,7 +218,7 @@ def _assign(
     for region in range(k - 1, -1, -1):
         rest[region] = rest[region + 1] + least[region]
         chosen[region], spent[region] = MISSING, query[region, COST]
-    chosen[own], spent[own] = reference, table[reference, COST]
+    chosen[own], spent[own] = reference, least[own]
     for _ in range(k - 1):  # the papers' greedy answer
         pick, cheapest = MISSING, np.inf
         for region in range(k):
@@ -203,7 +247,7 @@ def _assign(
             continue
         steps[0] -= 1
         cost = costs[depth, option] if option < counts[depth] else query[depth, COST]
-        cost = spent[depth] + (table[reference, COST] if depth == own else cost)
+        cost = spent[depth] + (least[own] if depth == own else cost)
         if (cost + rest[depth + 1]) * (1 + 1e-12) >= limit:
             continue
         if option < counts[depth]:
@@ -221,56 +265,127 @@ def _assign(
 
 
 @kernel
-def _reference_bound(
-    table: Doubles, query: Doubles, weights: Doubles, reference: int, posed: bool, lanes: Floats,
-    n_rows: Longs, least: Doubles, limit: float, steps: Longs,
-) -> float:  # fmt: skip
-    # `_narrow`'s bound, a little lower, in vector instructions; it rules out most references.
-    own, k = int(table[reference, REGION]), len(query)
-    scale, squared = table[reference, SIZE] / query[own, SIZE], weights[_EXTENT] > 0
-    per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
-    if squared:
-        per_row = per_column = 1 / (weights[_EXTENT] * scale)
-    if not posed:
-        per_row = per_column = min(per_row, per_column)
-    bound, looks, width = table[reference, COST] - least[own], 0, lanes.shape[2]
-    for region in range(k):
-        bound += least[region]
-    for region in range(k):
-        if region == own or bound >= limit:
+def _bin_of(place: float) -> int:
+    return int(min(place, _BINS - 1)) if place > 0 else 0
+
+
+@kernel
+def _file_by_column(
+    table: Doubles, first: int, end: int, lanes: Floats, bins: Longs, span: Doubles, slots: Longs
+) -> None:
+    # Lay each region's rows out from left to right, so that those near a place lie together.
+    # bins[region, n] is where bin n starts, and `slots` says where each row went.
+    low, high = np.inf, -np.inf
+    for row in range(first, end):
+        low, high = min(low, table[row, COLUMN]), max(high, table[row, COLUMN])
+    span[0], span[1] = low, _BINS / (high - low + 1)
+    bins[:] = 0
+    for row in range(first, end):
+        slots[row - first] = _bin_of((table[row, COLUMN] - low) * span[1])
+        bins[int(table[row, REGION]), slots[row - first] + 2] += 1
+    for region in range(len(bins)):
+        for n in range(1, bins.shape[1]):
+            bins[region, n] += bins[region, n - 1]
+        store(lanes, region * _LANE_ROWS * lanes.shape[2] + bins[region, -1], broadcast(np.inf))
+    for row in range(first, end):
+        region, cursor = int(table[row, REGION]), slots[row - first] + 1
+        slots[row - first] = slot = bins[region, cursor]
+        bins[region, cursor] += 1
+        for column in range(4):
+            lanes[region, column, slot] = table[row, column]
+        lanes[region, _INVERSE_SIZE, slot] = 1 / table[row, SIZE]
+
+
+@kernel
+def _scale_step(scale: float) -> int:
+    # A float's leading bits count eighths of an octave.
+    return min(max((int(np.float32(scale).view(np.int32)) >> 20) - _FIRST_SCALE, 0), LANES - 1)
+
+
+@kernel
+def _bound_by_scale(
+    table: Doubles, first: int, end: int, query: Doubles, size_weight: float, by_scale: Floats
+) -> None:
+    # For each region and each step of scale, the least that the region can cost anywhere.
+    by_scale[:] = np.inf
+    for row in range(end - 1, first - 1, -1):  # the cheapest come last
+        region = int(table[row, REGION])
+        by_scale[region, _scale_step(table[row, SIZE] / query[region, SIZE])] = table[row, COST]
+    for region in range(len(query)):
+        costs = broadcast(query[region, COST])
+        for step in range(LANES):
+            if by_scale[region, step] < query[region, COST]:
+                misfit = load(_SCALE_ERRORS, step * LANES) * size_weight
+                costs = smaller(costs, misfit + by_scale[region, step])
+        store(by_scale, region * LANES, costs - _ROOM / 2)
+
+
+@kernel
+def _next_reference(
+    table: Doubles, query: Doubles, weights: Doubles, start: int, first: int, end: int,
+    posed: bool, lanes: Floats, bins: Longs, span: Doubles, by_scale: Floats, bounds: Doubles,
+    best: float, limit: float, steps: Longs,
+) -> int:  # fmt: skip
+    # Return the first row from `start` on that may be the reference of a target under `best`. This
+    # is `_narrow`'s bound, a little lower, in vector instructions; it rules out most references.
+    k, squared, width, looks = len(query), weights[_EXTENT] > 0, lanes.shape[2], 0
+    reference, per_position = start, 1 / weights[_POSITION]
+    while reference < end and table[reference, COST] < best:
+        if bounds[reference - first] >= best:
+            reference += 1
             continue
-        bound -= least[region]
-        down = scale * (query[region, ROW] - query[own, ROW])
-        across = scale * (query[region, COLUMN] - query[own, COLUMN])
-        radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
-        at_row, at_column = table[reference, ROW], table[reference, COLUMN]
-        at_row, at_column = at_row + posed * down, at_column + posed * across
-        size, best = scale * query[region, SIZE], min(query[region, COST], limit - bound + _ROOM)
-        costs, inverse = broadcast(best), 1 / size
-        for first in range(0, n_rows[region], LANES):
-            if lanes[region, COST, first] >= best:
-                break
-            looks, at = looks + 1, region * _LANE_ROWS * width + first
-            y = (load(lanes, at + ROW * width) - at_row) * per_row
-            x = (load(lanes, at + COLUMN * width) - at_column) * per_column
-            error = y * y + x * x
-            if not (posed and squared):
-                error = root(error) - radius
-                error = error * error if squared else larger(error, 0 - error)
-            ratio = load(lanes, at + SIZE * width) * inverse
-            ratio = larger(ratio, load(lanes, at + _INVERSE_SIZE * width) * size)
-            misfit = error * weights[_POSITION] + (ratio - 1) * weights[_SIZE]
-            costs = smaller(costs, load(lanes, at + COST * width) + misfit)
-        bound += max(lowest(costs) - _ROOM / 2, least[region])
+        own, bound = int(table[reference, REGION]), table[reference, COST]
+        scale = table[reference, SIZE] / query[own, SIZE]
+        step = _scale_step(scale)
+        for region in range(k):
+            bound += 0.0 if region == own else by_scale[region, step]
+        per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
+        if squared:
+            per_row = per_column = 1 / (weights[_EXTENT] * scale)
+        if not posed:
+            per_row = per_column = min(per_row, per_column)
+        for region in range(k):
+            if region == own or not bound < limit:
+                continue
+            least = by_scale[region, step]
+            bound -= least
+            down = scale * (query[region, ROW] - query[own, ROW])
+            across = scale * (query[region, COLUMN] - query[own, COLUMN])
+            radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
+            at_row, at_column = table[reference, ROW], table[reference, COLUMN]
+            at_row, at_column = at_row + posed * down, at_column + posed * across
+            size, most = scale * query[region, SIZE], min(query[region, COST], limit - bound + _ROOM)
+            reach = (most - least + _ROOM) * per_position
+            reach = (radius + (np.sqrt(reach) if squared else reach)) / per_column
+            costs, inverse = broadcast(most), 1 / size
+            left = _bin_of((at_column - reach - span[0]) * span[1])
+            right = _bin_of((at_column + reach - span[0]) * span[1])
+            for slot in range(bins[region, left], bins[region, right + 1], LANES):
+                looks, at = looks + 1, region * _LANE_ROWS * width + slot
+                y = (load(lanes, at + ROW * width) - at_row) * per_row
+                x = (load(lanes, at + COLUMN * width) - at_column) * per_column
+                error = y * y + x * x
+                if not (posed and squared):
+                    error = root(error) - radius
+                    error = error * error if squared else larger(error, 0 - error)
+                ratio = load(lanes, at + SIZE * width) * inverse
+                ratio = larger(ratio, load(lanes, at + _INVERSE_SIZE * width) * size)
+                misfit = error * weights[_POSITION] + (ratio - 1) * weights[_SIZE]
+                costs = smaller(costs, load(lanes, at + COST * width) + misfit)
+            bound += max(lowest(costs) - _ROOM / 2, least)
+        if bound < limit:
+            break
+        bounds[reference - first] = min(bound * (1 - 1e-12), 1e300)
+        reference += 1
     steps[0] -= looks // 4
-    return float(bound)
+    return reference
 
 
 @kernel
 def _narrow(
     table: Doubles, query: Doubles, weights: Doubles, reference: int, pose: Doubles, posed: bool,
     rows: Longs, n_rows: Longs, cheapest: Doubles, limit: float, options: Longs, costs: Doubles,
-    counts: Longs, least: Doubles, steps: Longs,
+    counts: Longs, least: Doubles, steps: Longs, axes: Doubles, posed_axes: Doubles,
 ) -> float:  # fmt: skip
     # Keep the rows of each region that can still make a target under `limit`, and return a lower
     # bound on that target. Unless `posed`, only the distance from the reference is compared,
@@ -280,9 +395,10 @@ def _narrow(
     per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
     if weights[_EXTENT] > 0:
         per_row = per_column = 1 / (weights[_EXTENT] * scale)
-    bound, looks = 0.0, 0
+    bound, looks, turn_weight = 0.0, 0, weights[_TURN] if posed else 0.0
+    own_cost = table[reference, COST] + turn_weight * _misturn(axes, reference, posed_axes, own)
     for region in range(len(query)):
-        least[region] = table[reference, COST] if region == own else cheapest[region]
+        least[region] = own_cost if region == own else cheapest[region]
         bound += least[region]
     for region in range(len(query)):
         counts[region] = 0
@@ -312,6 +428,8 @@ def _narrow(
             else:
                 error = abs(np.sqrt(y * y + x * x) - radius) * min(per_row, per_column) * (1 - 1e-9)
             cost += weights[_POSITION] * (error * error if weights[_EXTENT] > 0 else error)
+            if cost < ceiling and turn_weight:
+                cost += turn_weight * _misturn(axes, row, posed_axes, region)
             if cost < ceiling and not _meet(table, row, reference):
                 options[region, counts[region]], costs[region, counts[region]] = row, cost
                 counts[region] += 1
@@ -324,8 +442,9 @@ def _narrow(
 
 @kernel
 def _match_images(
-    table: Doubles, starts: Longs, shapes: Doubles, limits: Longs, query: Doubles, poses: Doubles,
-    weights: Doubles, threshold: float, state: Longs, totals: Doubles, found: Longs,
+    table: Doubles, axes: Doubles, starts: Longs, shapes: Doubles, limits: Longs, query: Doubles,
+    poses: Doubles, posed_axes: Doubles, weights: Doubles, threshold: float, state: Longs,
+    totals: Doubles, found: Longs,
 ) -> int:  # fmt: skip
     k, widest = len(query), 1
     for image in range(len(limits)):
@@ -336,11 +455,16 @@ def _match_images(
     work, sums = np.empty((3, k), np.int64), np.empty((2, k + 1))
     bounds, steps = np.empty(widest), np.zeros(1, np.int64)
     lanes = np.ones((k, _LANE_ROWS, widest + LANES), np.float32)
-    free, cheapest, count, used = counts[0], least[0], 0, 0
+    bins, span, slots = np.empty((k, _BINS + 2), np.int64), np.empty(2), np.empty(widest, np.int64)
+    by_scale, is_posed, count, used = np.empty((k, LANES), np.float32), len(poses) == 1, 0, 0
     while state[_IMAGE] < len(limits) and count < state[_ENOUGH] and used < _STEPS_PER_CALL:
         image = state[_IMAGE]
         state[_IMAGE] += 1
         first, end, first_target = starts[image], starts[image + 1], count
+        if first == end:
+            continue
+        _file_by_column(table, first, end, lanes, bins, span, slots)
+        _bound_by_scale(table, first, end, query, weights[_SIZE], by_scale)
         weights[_PER_ROW], weights[_PER_COLUMN] = 1 / shapes[image, 0], 1 / shapes[image, 1]
         for row in range(first, end):
             bounds[row - first] = table[row, COST]  # on any target with this reference
@@ -352,43 +476,33 @@ def _match_images(
                 if bounds[row - first] < np.inf:
                     region = int(table[row, REGION])
                     rows[0, region, counts[0, region]] = row
-                    for column in range(4):
-                        lanes[region, column, counts[0, region]] = table[row, column]
-                    lanes[region, _INVERSE_SIZE, counts[0, region]] = 1 / table[row, SIZE]
                     counts[0, region] += 1
                     least[0, region] = min(least[0, region], table[row, COST])
-            for region in range(k):
-                store(lanes, region * lanes[0].size + counts[0, region], broadcast(np.inf))
             earlier = found[count if state[_DISJOINT] else first_target : count]
             steps[0] = max(steps[0], min(state[_LIMIT], _STEPS_PER_TARGET))
-            best, before = threshold, steps[0]
-            for reference in range(first, end):
-                if table[reference, COST] >= best or (steps[0] <= 0 and reference > first and (
-                    best < threshold or steps[0] < -_STEPS_PER_TARGET
-                )):  # fmt: skip
-                    break
-                if bounds[reference - first] >= best:
-                    continue
+            best, before, reference = threshold, steps[0], first - 1
+            while steps[0] > 0 or (best >= threshold and steps[0] >= -_STEPS_PER_TARGET):
                 # Looking a little past the best spares the next targets this reference.
                 limit = best if count == first_target else min(1.2 * best, threshold)
-                bound = _reference_bound(
-                    table, query, weights, reference, len(poses) == 1, lanes, free, cheapest, limit,
-                    steps,
+                reference = _next_reference(
+                    table, query, weights, reference + 1, first, end, is_posed, lanes, bins, span,
+                    by_scale, bounds, best, limit, steps,
                 )  # fmt: skip
-                if bound >= limit:
-                    bounds[reference - first] = min(bound * (1 - 1e-12), 1e300)
-                    continue
+                if reference == end or table[reference, COST] >= best:
+                    break
                 bound = _narrow(
-                    table, query, weights, reference, poses[0], len(poses) == 1, rows[0], counts[0],
-                    least[0], limit, rows[1], costs, counts[1], least[1], steps,
+                    table, query, weights, reference, poses[0], is_posed, rows[0], counts[0],
+                    least[0], limit, rows[1], costs, counts[1], least[1], steps, axes,
+                    posed_axes[0],
                 )  # fmt: skip
-                level = 1 if len(poses) == 1 else 2
+                level = 1 if is_posed else 2
                 for pose in range(len(poses)):
                     if bound >= limit:
                         break
                     if level == 2 and limit <= _narrow(
                         table, query, weights, reference, poses[pose], level == 2, rows[1],
                         counts[1], least[1], limit, rows[2], costs, counts[2], least[2], steps,
+                        axes, posed_axes[pose],
                     ):  # fmt: skip
                         continue
                     limit = _assign(
@@ -410,5 +524,6 @@ def _match_images(
             for row in range(first, end if state[_DISJOINT] else first):
                 if not _is_free(table, found[count, 3:], row):
                     bounds[row - first] = np.inf
+                    lanes[int(table[row, REGION]), COST, slots[row - first]] = np.inf
             count += 1
     return count

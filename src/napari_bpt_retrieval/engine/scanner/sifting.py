@@ -17,6 +17,9 @@ from napari_bpt_retrieval.engine.scanner.layout import (
 )
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
+# A key has 10 bits for its item, 31 for its cost, and these for its place.
+MOST_ITEMS, _PLACE_BITS = 2**10, 22
+
 
 def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats) -> Floats:
     """Return 0 for nodes of `kind` in items whose ceiling is not negative, and else ∞.
@@ -71,24 +74,43 @@ def select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, counts
 
 
 @kernel
+def sorting_keys(
+    costs: NDArray[np.uint32], starts: Longs, first_item: int, end_item: int
+) -> tuple[Longs, Longs]:
+    """Return keys that sort some items' candidates by item and cost, and where each item starts.
+
+    The candidates of a region in an item are costs[starts[region, item] : starts[region, item + 1]].
+    Costs are not negative, so their bits sort as they do, and a plain sort is the fastest.
+    """
+    item_starts = np.zeros(end_item - first_item + 1, np.int64)
+    keys, count = np.empty((starts[:, end_item] - starts[:, first_item]).sum(), np.int64), 0
+    for item in range(first_item, end_item):
+        for region in range(len(starts)):
+            for place in range(starts[region, item], starts[region, item + 1]):
+                rank = (item - first_item) << 31 | np.int64(costs[place] & 0x7FFFFFFF)
+                keys[count] = rank << _PLACE_BITS | count
+                count += 1
+        item_starts[item - first_item + 1] = count
+    return keys, item_starts
+
+
+@kernel
 def tabulate(
-    keys: Longs, nodes: Longs, items: Longs, costs: Floats, ends: Longs, starts: Longs,
+    keys: Longs, nodes: Longs, costs: Floats, starts: Longs, first_item: int, end_item: int,
     geometry: Floats, spans: NDArray[np.uint16], cores: NDArray[np.uint16],
 ) -> tuple[Doubles, Longs]:  # fmt: skip
-    """Return the table, by item and then in the order of `keys`, and the node in each row."""
-    rows, cursors = np.empty(len(keys), np.int64), starts.copy()
-    for key in keys:
-        place = key & 0xFFFFFFFF
-        rows[place] = cursors[items[place]]
-        cursors[items[place]] += 1
-    table, ordered, region = np.empty((len(keys), CORE_LAST + 1)), np.empty_like(nodes), 0
-    for place, node in enumerate(nodes):
-        while place >= ends[region]:
-            region += 1
-        row = rows[place]
-        ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
-        table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
-        table[row, CORE_FIRST], table[row, CORE_LAST] = cores[node, 0], cores[node, 1]
-        for axis in range(3):
-            table[row, ROW + axis] = geometry[node, axis]
+    """Return the table in the order of the sorted `keys`, and the node in each row."""
+    rows = np.empty(len(keys), np.int64)
+    for row, key in enumerate(keys):
+        rows[key & (1 << _PLACE_BITS) - 1] = row
+    table, ordered, count = np.empty((len(keys), CORE_LAST + 1)), np.empty_like(rows), 0
+    for item in range(first_item, end_item):
+        for region in range(len(starts)):
+            for place in range(starts[region, item], starts[region, item + 1]):
+                row, node, count = np.uint64(rows[count]), np.uint64(nodes[place]), count + 1
+                ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
+                table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
+                table[row, CORE_FIRST], table[row, CORE_LAST] = cores[node, 0], cores[node, 1]
+                for axis in range(3):
+                    table[row, ROW + axis] = geometry[node, axis]
     return table, ordered

@@ -108,6 +108,13 @@ class RegionTable:
         """Each node's row, column and size, in working pixels."""
         return self.per_node(schema.NODE_GEOMETRY, 3)
 
+    def places(self, nodes: Longs) -> Doubles:
+        """Return the nodes' geometry and then their axes, which is all that a layout looks at."""
+        return np.hstack([self.geometry[nodes], self.axes(nodes)])
+
+    def axes(self, nodes: Longs) -> Doubles:
+        return self.features(schema.NODE_AXES, nodes) * schema.AXES_STEP
+
     def per_node(self, name: str, width: int | None = None) -> NDArray[Any]:
         """An array with one row for each node."""
         return self._aligned(name, self.node_starts, width)

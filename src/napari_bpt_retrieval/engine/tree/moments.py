@@ -8,6 +8,7 @@ from napari_bpt_retrieval.engine.tree.partition import Partition
 
 # The columns of `central_moments`. Cpq is the mean of z^p · conj(z)^q about the centroid.
 ROW, COLUMN, C11, C20_REAL, C20_IMAGINARY, C21, C30, C22, C31, C40 = range(10)
+_C30_REAL, _C30_IMAGINARY, _C40_REAL, _C40_IMAGINARY = range(10, 14)
 _ORDER = 5
 
 
@@ -28,7 +29,7 @@ def raw_moments(partition: Partition) -> Doubles:
 
 
 def central_moments(raw: Doubles) -> Doubles:
-    """Turn sums of `raw_moments` into the columns named above; from C21 on, absolute values."""
+    """Turn sums of `raw_moments` into the columns named above. C21 to C40 are absolute values."""
     m = (raw / raw[:, :1]).T.reshape(_ORDER, _ORDER, len(raw))
     y, x = m[1, 0], m[0, 1]
     yy, xx, xy = m[2, 0] - y * y, m[0, 2] - x * x, m[1, 1] - x * y
@@ -40,6 +41,7 @@ def central_moments(raw: Doubles) -> Doubles:
     yyyx = m[3, 1] - x * m[3, 0] - 3 * y * (yyx + y * xy)
     yxxx = m[1, 3] - y * m[0, 3] - 3 * x * (yxx + x * xy)
     yyxx = m[2, 2] - 2 * (y * yxx + x * yyx) - y * y * xx - x * x * yy - x * y * (4 * xy + x * y)
+    c30, c40 = (xxx - 3 * yyx, 3 * yxx - yyy), (xxxx - 6 * yyxx + yyyy, 4 * (yxxx - yyyx))
     pixel = 1 / 6  # a pixel's own spread, so that no region has size 0
     return np.column_stack(
         [
@@ -49,10 +51,12 @@ def central_moments(raw: Doubles) -> Doubles:
             xx - yy,
             2 * xy,
             np.hypot(xxx + yyx, yxx + yyy),
-            np.hypot(xxx - 3 * yyx, 3 * yxx - yyy),
+            np.hypot(*c30),
             np.abs(xxxx + 2 * yyxx + yyyy),
             np.hypot(xxxx - yyyy, 2 * (yxxx + yyyx)),
-            np.hypot(xxxx - 6 * yyxx + yyyy, 4 * (yxxx - yyyx)),
+            np.hypot(*c40),
+            *c30,
+            *c40,
         ]
     )
 
@@ -60,6 +64,21 @@ def central_moments(raw: Doubles) -> Doubles:
 def elongation(moments: Doubles) -> Doubles:
     """Return (λ1 - λ2) / (λ1 + λ2) from rows of `central_moments`."""
     return np.hypot(moments[:, C20_REAL], moments[:, C20_IMAGINARY]) / moments[:, C11]
+
+
+def axes(moments: Doubles) -> Doubles:
+    """Return which way each region's two, three and four corners point, as three plane vectors.
+
+    Turning a region turns these two, three and four times as far. A disc's are all 0.
+    """
+    spread = moments[:, [C11]]
+    return np.hstack(
+        [
+            moments[:, [C20_REAL, C20_IMAGINARY]] / spread,
+            moments[:, [_C30_REAL, _C30_IMAGINARY]] / (2 * spread**1.5),
+            moments[:, [_C40_REAL, _C40_IMAGINARY]] / (moments[:, [C22]] + 0.1),
+        ]
+    )
 
 
 def filling(moments: Doubles, area: Doubles) -> Doubles:

@@ -63,8 +63,7 @@ class QueryImage:
         for segment in index.segments if index else ():
             # An array has lost the pixel size for which its file may have been indexed finer.
             alike = np.flatnonzero(segment.live & (segment.image_shapes == self.shape).all(axis=1))
-            for item in alike[:1].tolist():
-                self.smallest = min(self.smallest, segment.item(item).smallest)
+            self.smallest = float(segment.smallest[alike[:1]].min(initial=self.smallest))
         self._pixel_size = self.source.info(self.plane).pixel_size  # or an indexed copy's
         self._views: dict[Grid, AnalysedWindow] = {}
         self._lock = threading.Lock()

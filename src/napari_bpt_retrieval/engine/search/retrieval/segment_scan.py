@@ -25,6 +25,7 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer, Target
 _FIRST_LEVEL = 1.04  # of the threshold; any target under that has a region under this
 _PROMISING = 1.2  # of an item's lowest bound
 _HIGHEST_COST = 1e30  # under the cost of an excluded node
+_BATCH_ROWS = 12_000
 _SLACK = 1e-4  # bounds and costs round differently; pruning leaves this much room
 
 
@@ -57,8 +58,8 @@ class _Evaluated(NamedTuple):
     """Nodes with their exact costs."""
 
     nodes: Longs
-    items: Longs
     costs: Floats
+    counts: Longs  # by item
 
 
 def cheapest(found: list[Found], wanted: int, threshold: float) -> tuple[list[Found], float]:
@@ -146,27 +147,27 @@ class _Matcher:
         self, candidates: list[_Evaluated], limits: Longs, enough: int
     ) -> Iterator[Matches]:
         """Yield batches of targets, as nodes, under `self.threshold`, which may fall meanwhile."""
-        table, ends = self._table, np.cumsum([len(part.nodes) for part in candidates])
-        if ends[-1] == 0:
-            return
-        nodes, items, costs = (np.concatenate(part) for part in zip(*candidates, strict=True))
-        # Costs are not negative, so their bits sort as they do; a plain sort is the fastest.
-        keys = np.sort(costs.view(np.uint32).astype(np.int64) << 32 | np.arange(len(nodes)))
-        starts = np.append(0, np.cumsum(np.bincount(items, minlength=table.n_items)))
-        geometry, cores = table.geometry, table.per_node(schema.NODE_CORE, 2)
-        rows, nodes = sifting.tabulate(
-            keys, nodes, items, costs, ends, starts, geometry, table.spans, cores
-        )
-        shapes, item = self._scope.segment.working_image_shapes, 0
-        while item < table.n_items:
-            check_stop(self._stop)
-            just_over = self.threshold * (1 + 1e-9) + 1e-12
-            matches = match_layout(
-                self._scorer.layout, rows, starts, shapes, limits, just_over, item, enough
-            )
-            item, self.proven = matches.next_image, self.proven and matches.proven
-            chosen = np.where(matches.candidates == MISSING, MISSING, nodes[matches.candidates])
-            yield matches._replace(candidates=chosen)
+        table, layout = self._table, self._scorer.layout
+        nodes, costs, counts = (np.concatenate(part) for part in zip(*candidates, strict=True))
+        ends = np.append(0, np.cumsum(counts))
+        starts = np.array([ends[n * table.n_items :][: table.n_items + 1] for n in range(len(candidates))])
+        columns = table.geometry, table.spans, table.per_node(schema.NODE_CORE, 2)
+        for first, end in _batches(starts.sum(axis=0)) if len(nodes) else ():
+            keys, row_starts = sifting.sorting_keys(costs.view(np.uint32), starts, first, end)
+            keys.sort()
+            rows, row_nodes = sifting.tabulate(keys, nodes, costs, starts, first, end, *columns)
+            axes = table.axes(row_nodes) if layout.turn_weight else None
+            images = row_starts, self._scope.segment.working_image_shapes[first:end], limits[first:end]
+            item = 0
+            while item < end - first:
+                check_stop(self._stop)
+                just_over = self.threshold * (1 + 1e-9) + 1e-12
+                matches = match_layout(layout, rows, *images, just_over, item, enough, axes)
+                item, self.proven = matches.next_image, self.proven and matches.proven
+                if len(matches.costs):
+                    chosen = matches.candidates
+                    chosen = np.where(chosen == MISSING, MISSING, row_nodes[chosen])
+                    yield matches._replace(images=matches.images + first, candidates=chosen)
 
     def _evaluated(self, place: int, ceilings: Doubles) -> _Evaluated:
         """Evaluate those nodes of a region whose bounds lie under their item's ceiling."""
@@ -175,7 +176,17 @@ class _Matcher:
         counts, nodes = np.empty(table.n_items, np.int64), np.empty(table.n_nodes + 1, np.int64)
         nodes = nodes[: sifting.select(bounds, table.node_starts, _roomy(ceilings), nodes, counts)]
         costs = region.costs(table, nodes) if region.is_expensive else bounds[nodes]
-        return _Evaluated(nodes, np.repeat(np.arange(table.n_items), counts), costs)
+        return _Evaluated(nodes, costs, counts)
+
+
+def _batches(starts: Longs) -> Iterator[tuple[int, int]]:
+    """Yield runs of items whose candidates fit the processor's cache, given where each starts."""
+    first = 0
+    while first < len(starts) - 1:
+        fitting = int(np.searchsorted(starts, starts[first] + _BATCH_ROWS, side="right")) - 1
+        end = min(max(fitting, first + 1), first + sifting.MOST_ITEMS)
+        yield first, end
+        first = end
 
 
 def _roomy(ceilings: NDArray[np.floating]) -> Floats:

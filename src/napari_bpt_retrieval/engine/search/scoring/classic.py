@@ -10,6 +10,7 @@ from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.classifier import train
+from napari_bpt_retrieval.engine.scanner.layout import NOWHERE
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.learner import Learner, TrainingSet, grades_of
 from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
@@ -112,7 +113,7 @@ def _structural_weights(model: CostModel, accepted: TrainingSet) -> tuple[list[f
         scorer = model.scorer()
         looks = model.with_settings(replace(settings, structure_weight=0)).scorer().regions
         for _, shape, exemplars in accepted:
-            places = np.array([each.geometry if each else np.ones(3) for each in exemplars])
+            places = np.array([each.geometry if each else NOWHERE for each in exemplars])
             present, shape = np.array([each is not None for each in exemplars]), np.asarray(shape)
             reference, pose = scorer.layout.best_fit(places, present, shape)
             position, size = scorer.layout.errors(places, reference, pose, shape)

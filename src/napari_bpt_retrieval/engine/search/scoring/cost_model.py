@@ -191,4 +191,5 @@ class CostModel:
             position_weight,
             structure - position_weight,
             self.method.learner.position_unit(places),
+            turn_weight=self.method.learner.turn_weight if turned[0] > 1 else 0,
         )

@@ -36,6 +36,8 @@ class ClassifierLearner(Learner):
     # like a fragment, so may the others of its kind.
     leniency: float = 0.0
 
+    turn_weight = 1.0
+
     def scale(
         self,
         descriptor: Descriptor[Any],

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class Learner(ABC):
     """All that a method learns from the query, the collection and the marks."""
 
     prior: Calibration  # before there are marks
+
+    turn_weight: ClassVar[float] = 0.0  # `Layout.turn_weight`, where rotations are tried
 
     @abstractmethod
     def scale(

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
 from napari_bpt_retrieval.engine.descriptors.base import FusedDescriptor
 from napari_bpt_retrieval.engine.scanner import sifting
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance
-from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout
+from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, NOWHERE, Layout
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 
@@ -164,7 +164,7 @@ class Scorer:
             None if node == MISSING else region.parts(table, node)
             for region, node in zip(self.regions, nodes, strict=True)
         ]
-        places = table.geometry[list(nodes)].astype(np.float64)
+        places = _places(table, nodes)
         terms = self._terms(parts, places, target.reference, target.pose, shape)
         return tuple(
             RegionMatch(region.label, None if node == MISSING else node - first, own)
@@ -173,7 +173,7 @@ class Scorer:
 
     def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
         """Return the target with the reference and the pose that suit its nodes best."""
-        places = table.geometry[list(target.nodes)].astype(np.float64)
+        places = _places(table, target.nodes)
         reference, pose = self.layout.best_fit(places, np.not_equal(target.nodes, MISSING), shape)
         return target._replace(reference=reference, pose=pose)
 
@@ -193,7 +193,7 @@ class Scorer:
             parts = [
                 next(rows) if each else None for each, rows in zip(mark, by_region, strict=True)
             ]
-            places = np.array([each.geometry if each else np.ones(3) for each in mark])
+            places = np.array([each.geometry if each else NOWHERE for each in mark])
             fit = self.layout.best_fit(places, np.array([each is not None for each in mark]), shape)
             totals: defaultdict[tuple[int, str], float] = defaultdict(float)
             for region, terms in zip(
@@ -227,3 +227,7 @@ class Scorer:
             for own, missing, error in zip(parts, self.missing_costs, errors.tolist(), strict=True)
         ]
         return [{name: value / count for name, value in each.items()} for each in terms]
+
+
+def _places(table: RegionTable, nodes: Sequence[int]) -> Doubles:
+    return table.places(np.maximum(nodes, 0))  # nothing reads the place of a missing region
