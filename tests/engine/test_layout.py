@@ -71,7 +71,9 @@ def overall(layout, table, row, reference, pose):
         corner = np.arctan2(wanted[1], wanted[0]) / order
         posed = np.arctan2(*pose @ [np.sin(corner), np.cos(corner)])
         angle = order * posed - np.arctan2(found[1], found[0])
-        position += layout.turn_weight * min(np.hypot(*wanted), np.hypot(*found)) * (1 - np.cos(angle))
+        position += (
+            layout.turn_weight * min(np.hypot(*wanted), np.hypot(*found)) * (1 - np.cos(angle))
+        )
     return table[row, 0] + layout.position_weight * position + layout.size_weight * size
 
 

@@ -17,6 +17,9 @@ Box = tuple[Any, ...]
 def intersection(one: Box, other: Box) -> Box | None:
     """Return the box that two boxes share, if any."""
     n = len(one) // 2
+    for axis in range(n):  # most boxes are apart, and this tells soonest
+        if one[axis] >= other[n + axis] or other[axis] >= one[n + axis]:
+            return None
     starts, stops = tuple(map(max, one[:n], other[:n])), tuple(map(min, one[n:], other[n:]))
     return starts + stops if all(map(operator.lt, starts, stops)) else None
 

@@ -8,7 +8,13 @@ from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Ints
 from napari_bpt_retrieval.engine.descriptors.cues import node_cues
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.schema import AXES_STEP, CONTRAST_STEP, LAYOUT_PART, SEARCHABLE, SEGMENTED
+from napari_bpt_retrieval.engine.schema import (
+    AXES_STEP,
+    CONTRAST_STEP,
+    LAYOUT_PART,
+    SEARCHABLE,
+    SEGMENTED,
+)
 from napari_bpt_retrieval.engine.tree import Forest, Scene
 from napari_bpt_retrieval.engine.tree.moments import C11, COLUMN, ROW, axes
 from napari_bpt_retrieval.engine.tree.scene import TEXTURE_LEVELS

@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.export.geojson import write_geojson
 from napari_bpt_retrieval.engine.export.imagej_rois import write_rois
 from napari_bpt_retrieval.engine.export.label_tiffs import write_hit_ids, write_query_labels
 from napari_bpt_retrieval.engine.export.placing import place_hits
-from napari_bpt_retrieval.engine.export.sheets import HITS_PER_SHEET, write_sheet
+from napari_bpt_retrieval.engine.export.sheets import sheet_files
 from napari_bpt_retrieval.engine.export.tables import (
     Row,
     measurements,
@@ -90,8 +90,5 @@ def _files(hits: list[Hit], report: Report) -> Iterator[_File]:
         yield "csv", "regions.csv", lambda path: write_csv(path, region_measurements(hits))
     yield "csv", "counts.csv", lambda path: write_csv(path, report.counts())
     yield "coco", "coco.json", lambda path: write_coco(path, hits, coverage.complete, categories)
-    example = report.example
-    for page, start in enumerate(range(0, len(hits), HITS_PER_SHEET), start=1):
-        own = hits[start : start + HITS_PER_SHEET]
-        name = "contact-sheet.png" if page == 1 else f"contact-sheet-{page}.png"
-        yield "sheet", name, partial(write_sheet, hits=own, example=example, first_id=start + 1)
+    for name, write in sheet_files(hits, report.example):
+        yield "sheet", name, write

@@ -24,8 +24,9 @@ def network_view(picture: Picture, space: Space) -> Floats:
     if picture.colour and picture.dtype != "uint8":
         shown = shown / max(float(np.percentile(shown[valid], _STRETCHED[1])), 1 / _MOST_GAIN)
     elif not picture.colour:
-        low, high = np.percentile(shown[valid], _STRETCHED, axis=0)
-        shown = np.clip((shown - low) / np.maximum(high - low, 1 / _MOST_GAIN), 0, 1)
+        for channel in np.moveaxis(shown, 2, 0):  # in place, since there may be many
+            low, high = np.percentile(channel[valid], _STRETCHED)
+            channel[:] = np.clip((channel - low) / max(high - low, 1 / _MOST_GAIN), 0, 1)
         shown = tinted(shown, is_grey=len(picture.channel_names) == 1)
         shown = shown / max(float(np.percentile(shown[valid], _STRETCHED[1])), 1)  # tints add up
     shown = np.where(valid[..., None], shown, np.median(shown[valid][::16], axis=0))

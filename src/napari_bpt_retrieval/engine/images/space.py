@@ -118,6 +118,8 @@ class Space:
             if count == 3 and self.colour:
                 return converted
             filled = dict(enumerate(converted[: 3 if self.colour else 1]))
+        elif not any(self.signed):
+            return self._scaled_channels(picture)
         else:
             unsigned = [i for i, signed in enumerate(self.signed) if not signed]
             filled = dict(zip(unsigned, self._scaled_channels(picture), strict=True))
@@ -143,7 +145,8 @@ class Space:
         if picture.colour:
             limits = self._range_for(picture, _RGB)
             return limits._replace(ceiling=limits.high).scaled(picture.values)
-        return np.moveaxis(np.minimum(self._scaled_channels(picture), 1), 0, 2)
+        channels = self._scaled_channels(picture)
+        return np.moveaxis(np.minimum(channels, 1, out=channels), 0, 2)
 
     def lacking(self, channel_names: Sequence[str]) -> list[str]:
         """The indexed channels that an image with these, not read as colour, does not have."""

@@ -177,17 +177,17 @@ class Segment:
 
     def indices_of(self, path: str) -> list[int]:
         """The live items of the file at `path`."""
-        candidates = np.flatnonzero(self.live & (self._path_keys == _path_key(path))).tolist()
+        candidates = np.flatnonzero(self.live & (self.path_keys == path_key(path))).tolist()
         return [index for index in candidates if self.record(index).path == path]
 
     def indices_at(self, path: str, plane: tuple[int, ...]) -> list[int]:
         """The live items of one plane, without reading the records of a stack's other planes."""
-        candidates = self._by_plane.get((_path_key(path), plane), ())
+        candidates = self._by_plane.get((path_key(path), plane), ())
         return [index for index in candidates if self.record(index).path == path]
 
     @cached_property
     def _by_plane(self) -> dict[tuple[int, tuple[int, ...]], list[int]]:
-        found, keys = defaultdict(list), self._path_keys.tolist()
+        found, keys = defaultdict(list), self.path_keys.tolist()
         for index in self.live_indices():
             found[keys[index], self.plane(index)].append(index)
         return found
@@ -203,10 +203,10 @@ class Segment:
                 self.array(name)
 
     @cached_property
-    def _path_keys(self) -> NDArray[np.uint32]:
+    def path_keys(self) -> NDArray[np.uint32]:
         keys = self.array(_ITEM + "path_key").copy()
         for index, record in self.entry.records.items():
-            keys[index] = _path_key(record.path)
+            keys[index] = path_key(record.path)
         return keys
 
 
@@ -238,7 +238,7 @@ def write_segment(sink: BinaryIO, rows: Sequence[Row]) -> None:
 def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {
         "file": np.frombuffer(json.dumps(item.record.to_json()).encode(), np.uint8),
-        "path_key": np.array([_path_key(item.path)], np.uint32),
+        "path_key": np.array([path_key(item.path)], np.uint32),
         "plane": np.array(item.plane, np.int64),
         "scene": np.frombuffer(item.scene.encode(errors="replace"), np.uint8),
         "window": np.array([item.window], np.int64),
@@ -256,7 +256,7 @@ def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
     return {_ITEM + name: array for name, array in arrays.items()}
 
 
-def _path_key(path: str) -> int:
+def path_key(path: str) -> int:
     return zlib.crc32(stored_path(path).encode("utf-8", "surrogateescape"))
 
 

@@ -1,14 +1,17 @@
 """An index as a reader sees it: one commit, which later builds leave as it is."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError, OutdatedIndexError
 from napari_bpt_retrieval.engine.images import (
     FileSet,
@@ -31,10 +34,12 @@ from napari_bpt_retrieval.engine.index.location import (
 )
 from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest, skip_reasons
 from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
-from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
+from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, path_key
 from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
+
+_KEPT_SOURCES = 2  # few, since each may hold a decoded image
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,19 @@ class Index:
             )
 
     def open_source(self, path: str) -> Source:
-        return open_source(self.stored_image(path), self.settings.axes)
+        """Open an image. The last ones stay open, since some headers take long to read."""
+        stamp = None
+        with suppress(OSError):  # opening it says what is wrong
+            stamp = take_stamp(self.stored_image(path)) if self.folder else None
+        return self._opened(path, stamp)
+
+    @cached_property
+    def _opened(self) -> Callable[[str, Stamp | None], Source]:
+        @lru_cache(_KEPT_SOURCES)
+        def opened(path: str, _: Stamp | None) -> Source:
+            return open_source(self.stored_image(path), self.settings.axes)
+
+        return opened
 
     def stored_image(self, path: str) -> Any:
         """The file, the set of files or the array that is indexed as `path`."""
@@ -165,12 +182,26 @@ class Index:
 
     def items_of(self, path: str, plane: Plane = ()) -> list[tuple[Segment, int]]:
         """The tiles of one plane, in reading order."""
+        return [(self.segments[number], item) for number, item in self.places_of(path, plane)]
+
+    def places_of(self, path: str, plane: Plane) -> list[tuple[int, int]]:
+        """The same, with each segment given by its number."""
+        (keys, numbers), key = self._segments_by_path, np.uint32(path_key(path))
+        holders = numbers[np.searchsorted(keys, key) : np.searchsorted(keys, key, side="right")]
         found = [
-            (segment, index)
-            for segment in self.segments
-            for index in segment.indices_at(path, tuple(plane))
+            (number, index)
+            for number in holders.tolist()
+            for index in self.segments[number].indices_at(path, tuple(plane))
         ]
-        return sorted(found, key=lambda pair: pair[0].numbers[pair[1], 0])
+        return sorted(found, key=lambda pair: self.segments[pair[0]].numbers[pair[1], 0])
+
+    @cached_property
+    def _segments_by_path(self) -> tuple[NDArray[np.uint32], Longs]:
+        """The sorted keys of all paths, and for each the number of a segment that has it."""
+        by_segment = [np.unique(segment.path_keys) for segment in self.segments]
+        keys = np.concatenate([np.zeros(0, np.uint32), *by_segment])
+        order = np.argsort(keys)
+        return keys[order], np.repeat(np.arange(len(by_segment)), [*map(len, by_segment)])[order]
 
     def items_showing(
         self, content_key: int, window: Window, working_shape: Shape, image_shape: Shape

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -37,7 +39,11 @@ Found = TypeVar("Found")
 
 PixelFormat = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
 
+_LARGE_TILE = 12_000_000  # values; several threads with such tiles would pass 1 GB
+_HASHED_BANDS = 16  # so that a picture is never copied whole
+
 logger = logging.getLogger(__name__)
+_one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -162,8 +168,10 @@ class Tasks:
             if number >= len(parts):
                 raise ImageError("The file changed while it was indexed. Index again.")
             info, tile, _ = parts[number]
-            picture = source.read(info.plane, tile.window, tile.working_shape)
-            yield number, len(parts), parts[number], picture
+            is_large = len(info.channel_names) * math.prod(tile.working_shape) > _LARGE_TILE
+            with _one_at_a_time if is_large else nullcontext():
+                picture = source.read(info.plane, tile.window, tile.working_shape)
+                yield number, len(parts), parts[number], picture
 
 
 def record_of(job: FileJob, stop: threading.Event | None = None) -> FileRecord:
@@ -178,9 +186,10 @@ def labels_of(job: FileJob) -> LabelFile | None:
 
 def content_key(picture: Picture, space: Space) -> int:
     """A hash of what is searched in a picture, whatever its file, value type or other channels."""
-    levels = space.scaled(space.as_read(picture)) * np.float32(65535) + np.float32(0.5)
-    values = levels.astype("<u2", order="C").reshape(-1).view(np.uint8)
-    return int.from_bytes(hashlib.sha256(values.data).digest()[:8], "little")
+    digest = hashlib.sha256()
+    for band in np.array_split(space.scaled(space.as_read(picture)), _HASHED_BANDS):
+        digest.update((band * np.float32(65535) + np.float32(0.5)).astype("<u2", order="C").data)
+    return int.from_bytes(digest.digest()[:8], "little")
 
 
 def _attempt(work: Callable[[FileJob], Iterator[Found]], job: FileJob) -> Outcome[Found]:

@@ -131,7 +131,9 @@ def match_layout(
     room = enough + int(limits.max())
     costs, found = np.empty(room), np.empty((room, 3 + n_regions), np.int64)
     turn_weight = layout.position_weight * layout.turn_weight
-    weights = np.array([layout.position_weight, layout.size_weight, layout.extent, turn_weight, 0, 0])
+    weights = np.array(
+        [layout.position_weight, layout.size_weight, layout.extent, turn_weight, 0, 0]
+    )
     axes = np.zeros((len(table), 0)) if axes is None else axes
     state = np.array([first_image, 0, enough, layout.disjoint, MOST_STEPS], np.int64)
     count = _match_images(
@@ -354,7 +356,10 @@ def _next_reference(
             radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
             at_row, at_column = table[reference, ROW], table[reference, COLUMN]
             at_row, at_column = at_row + posed * down, at_column + posed * across
-            size, most = scale * query[region, SIZE], min(query[region, COST], limit - bound + _ROOM)
+            size, most = (
+                scale * query[region, SIZE],
+                min(query[region, COST], limit - bound + _ROOM),
+            )
             reach = (most - least + _ROOM) * per_position
             reach = (radius + (np.sqrt(reach) if squared else reach)) / per_column
             costs, inverse = broadcast(most), 1 / size

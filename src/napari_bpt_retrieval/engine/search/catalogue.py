@@ -36,8 +36,7 @@ class Catalogue:
         self._array_digests: dict[ImageKey, str] = {}
 
     def tiles_of(self, path: str, plane: Plane) -> list["IndexedTile"]:
-        segments, found = self.index.segments, self.index.items_of(path, plane)
-        return [self.tile(segments.index(segment), item) for segment, item in found]
+        return [self.tile(*place) for place in self.index.places_of(path, plane)]
 
     def digest_of(self, image: ImageKey) -> str | None:
         """Return what tells an image's pixels, as they were indexed; None if it is not here."""

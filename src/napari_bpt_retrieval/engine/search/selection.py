@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from napari_bpt_retrieval.engine.errors import TooManyHitsError, check_stop
-from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
 
-_SQUARE = 128  # pixels; masks are filed by the squares that they touch
+_SQUARE = 64  # pixels; masks are filed by the squares that they touch
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,13 @@ class _Claims:
             hit, tile = self._waiting.pop()
             for square in _squares(hit.drawn):
                 self._by_square[square].append((hit.drawn, tile))
-        found = {claim for square in _squares(mask) for claim in self._by_square.get(square, ())}
-        return [other for other, tile in found if tile is None or tile != apart_from]
+        found = {
+            other
+            for square in _squares(mask)
+            for other, tile in self._by_square.get(square, ())
+            if intersection(mask.box, other.box) and (tile is None or tile != apart_from)
+        }
+        return list(found)
 
 
 def _squares(mask: Mask) -> Iterator[tuple[int, ...]]:
@@ -180,9 +185,12 @@ class Selection:
                 own = None if rule.exclusive else tile
                 seed = self._classes[hit.class_name].masker.seed(candidate)
             seed = seed or hit.drawn
-            if rule.repeats(seed, claims.near(seed, own)):
+            near = claims.near(seed, own)
+            if rule.repeats(seed, near):
                 return None
-            hit = hit.without(claims.near(hit.drawn, own))
+            if hit.drawn is not seed:
+                near = claims.near(hit.drawn, own)
+            hit = hit.without(near) if near else hit
             if not hit.drawn.area:
                 return None
         rejected = (mark for mark in self._marks.get(hit.image, ()) if mark.grade < 0)

@@ -58,7 +58,7 @@ class Pixels:
     def balanced(self) -> Floats:
         """The channels as boundaries are looked for in them."""
         gain = np.where(self.signed, _CHROMA_GAIN, 1).astype(np.float32)
-        return self.channels * gain[:, None, None]
+        return self.channels * gain[:, None, None] if any(self.signed) else self.channels
 
     @lazy
     def gradient(self) -> Floats:
@@ -72,15 +72,6 @@ class Pixels:
         local = smooth(np.ascontiguousarray(self.gradient[None, ::2, ::2]), 8)[0]
         inverse = (1 / (local + np.float32(0.01))).repeat(2, axis=1).repeat(2, axis=0)
         return np.asarray(self.gradient * inverse[:n_rows, :n_columns], np.float32)
-
-    @lazy
-    def textures(self) -> list[list[Floats]]:
-        """`texture_maps` of each channel but chroma."""
-        return [
-            texture_maps(channel, TEXTURE_LEVELS)
-            for channel, signed in zip(self.channels, self.signed, strict=True)
-            if not signed
-        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +109,10 @@ class Leaves:
         """(n_leaves, unsigned channels * TEXTURE_LEVELS * 4)"""
         sums = [
             self.partition.sums(responses, level)
-            for pyramid in self.pixels.textures
-            for level, responses in enumerate(pyramid)
+            for channel, signed in zip(self.pixels.channels, self.pixels.signed, strict=True)
+            if not signed
+            # The maps are not kept, since they take five times the memory of their channel.
+            for level, responses in enumerate(texture_maps(channel, TEXTURE_LEVELS))
         ]
         return np.hstack(sums) / self.area[:, None]
 

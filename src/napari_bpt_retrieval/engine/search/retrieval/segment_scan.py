@@ -150,14 +150,20 @@ class _Matcher:
         table, layout = self._table, self._scorer.layout
         nodes, costs, counts = (np.concatenate(part) for part in zip(*candidates, strict=True))
         ends = np.append(0, np.cumsum(counts))
-        starts = np.array([ends[n * table.n_items :][: table.n_items + 1] for n in range(len(candidates))])
+        starts = np.array(
+            [ends[n * table.n_items :][: table.n_items + 1] for n in range(len(candidates))]
+        )
         columns = table.geometry, table.spans, table.per_node(schema.NODE_CORE, 2)
         for first, end in _batches(starts.sum(axis=0)) if len(nodes) else ():
             keys, row_starts = sifting.sorting_keys(costs.view(np.uint32), starts, first, end)
             keys.sort()
             rows, row_nodes = sifting.tabulate(keys, nodes, costs, starts, first, end, *columns)
             axes = table.axes(row_nodes) if layout.turn_weight else None
-            images = row_starts, self._scope.segment.working_image_shapes[first:end], limits[first:end]
+            images = (
+                row_starts,
+                self._scope.segment.working_image_shapes[first:end],
+                limits[first:end],
+            )
             item = 0
             while item < end - first:
                 check_stop(self._stop)

@@ -8,9 +8,9 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
+from napari_bpt_retrieval.engine.scanner.layout import NOWHERE
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.classifier import train
-from napari_bpt_retrieval.engine.scanner.layout import NOWHERE
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.learner import Learner, TrainingSet, grades_of
 from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
