@@ -296,7 +296,7 @@ class Results(Sequence[Hit]):
 
     def _run(self, request: Request, stop: threading.Event | None) -> "Results":
         search = pipeline.fit(
-            self._search.catalogue, self.method, request, stop, self._search.placer
+            self._search.catalogue, self.method, request, stop, self._search
         )
         return Results.of(search, self._executor, stop)
 

@@ -64,7 +64,7 @@ class Distinctness(FusedDescriptor[LinearTerm]):
         return LinearTerm({}, 0.0)
 
     def fused(self, probe: LinearTerm, factor: float) -> FusedDistance:
-        return FusedDistance(linear=(probe, factor))
+        return FusedDistance(linear_terms=[(probe, factor)])
 
 
 def _unit(part: VectorDescriptor) -> float:

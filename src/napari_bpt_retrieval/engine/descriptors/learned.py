@@ -89,9 +89,9 @@ class Learned(Descriptor[Sequence[Shortfall]]):
         ]
 
     def distances(self, probe: Sequence[Shortfall], table: RegionTable, nodes: Longs) -> Floats:
-        totals = np.zeros(table.n_nodes, np.float32)
-        self.add_bounds(probe, table, np.unique(table.items_of(nodes)), 1.0, totals)
-        return totals[nodes]
+        items = np.unique(table.items_of(nodes))
+        found = (embeddings.dots(table, items, each.term.directions)[nodes] for each in probe)
+        return np.asarray(sum(map(Shortfall.of, probe, found)), np.float32)
 
     def add_bounds(
         self,

@@ -4,7 +4,7 @@ Probes are rounded to whole numbers, to about 1%, because a processor multiplies
 fast as floats, and their sums are the same in any order.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -30,8 +30,8 @@ from napari_bpt_retrieval.engine.scanner.table import RegionTable
 Shorts = NDArray[np.int16]
 
 _LARGEST_SHORT, _LARGEST_SUM = 30_000, 2e9  # with room for rounding
-_BATCH, _AHEAD = 128, 3  # strips: that stay in the cache together, and that are fetched early
-_PAIRS, _FIRST, _ADDRESS, _DISCOUNTS = range(4)
+_BATCH, _AHEAD = 96, 3  # strips: that stay in the cache together, and that are fetched early
+_PAIRS, _FIRST, _ADDRESS, _DISCOUNTS, _LINEAR = range(5)
 _GAIN, _RADIUS, _SLOPE, _LEAST, _FLOOR = range(5)
 
 
@@ -69,23 +69,18 @@ class LinearTerm(NamedTuple):
         return np.asarray(sum(features[name] @ each for name, each in self.directions.items()))
 
 
-_FLAT = LinearTerm({}, 0.0)
-
-
 @dataclass(frozen=True, eq=False)
 class FusedDistance:
     """A sum of distances, each times a factor, over the stored features that they name."""
 
     l2_terms: Mapping[str, tuple[WeightedL2, float]] = field(default_factory=dict)
-    linear: tuple[LinearTerm, float] = (_FLAT, 0.0)
+    linear_terms: Sequence[tuple[LinearTerm, float]] = ()
 
     @classmethod
-    def joined(cls, distances: Iterable[Self]) -> list[Self]:
-        """Return as few passes as add up to `distances`: a pass holds one linear term."""
-        distances = list(distances)
+    def joined(cls, distances: Sequence[Self]) -> Self:
+        """Add up distances. No two may have a WeightedL2 over the same features."""
         l2_terms = {name: term for each in distances for name, term in each.l2_terms.items()}
-        first, *others = [each.linear for each in distances if each.linear[1]] or [(_FLAT, 0.0)]
-        return [cls(l2_terms, first), *(cls({}, other) for other in others)]
+        return cls(l2_terms, [term for each in distances for term in each.linear_terms])
 
     def add(self, table: RegionTable, ceilings: Floats, totals: Floats) -> None:
         """Add to the nodes' totals; one that passes its item's ceiling may get only that far.
@@ -108,8 +103,10 @@ class FusedDistance:
 
     def of_features(self, features: Mapping[str, Doubles]) -> Doubles:
         """Return the same as `of`, but for its rounding, from rows of features by column."""
-        linear, factor = self.linear
-        totals = factor * np.maximum(linear.level - linear.dots(features), 0)
+        totals = sum(
+            factor * np.maximum(term.level - term.dots(features), 0)
+            for term, factor in self.linear_terms
+        )
         for name, (term, factor) in self.l2_terms.items():
             found = np.sqrt(np.square(features[name] - term.centre) @ term.weights)
             found = np.maximum(found - term.radius, 0)
@@ -127,37 +124,39 @@ class FusedDistance:
         for row, (name, discount) in zip(sizes, names, strict=True):
             row[_ADDRESS] = table.address_of(name, row[_PAIRS])
             row[_DISCOUNTS] = table.address_of(discount.name, 1) if discount else 0
-        level = self.linear[0].level * self.linear[1]
-        _add(sizes, factors, pairs, level, table.strip_nodes, strips, places, ceilings, totals)
+        levels = np.array([term.level * factor for term, factor in self.linear_terms], np.float32)
+        _add(sizes, factors, pairs, levels, table.strip_nodes, strips, places, ceilings, totals)
 
     @cached_property
     def _tables(self) -> tuple[list[tuple[str, Discount | None]], Longs, Floats, Shorts]:
-        linear, steepness = self.linear
         names, sizes, factors = [], [], []
         pairs = [np.array([[[0, 0], [0, 0], [1, 0]]])]  # reads a discount as it is
-        work = {
-            name: len(b.centre) * (2 if b.discount else 1) for name, (b, _) in self.l2_terms.items()
-        }
+
+        def add(name: str, rows: Doubles, discount: Discount | None, linear: int) -> None:
+            names.append((name, discount))
+            filled = np.zeros((3, rows.shape[1] + rows.shape[1] % 2))
+            filled[:, : rows.shape[1]] = rows
+            sizes.append([filled.shape[1] // 2, sum(map(len, pairs)), 0, 0, linear])
+            pairs.append(filled.reshape(3, -1, 2).transpose(1, 0, 2))
+
+        def work(name: str) -> int:
+            term = self.l2_terms[name][0]
+            return len(term.centre) * (2 if term.discount else 1)
+
         # Cheap ones first, so that most strips pass their ceiling before the others are read.
-        for name in sorted(
-            {**self.l2_terms, **linear.directions}, key=lambda n: work.get(n, np.inf)
-        ):
-            direction = linear.directions.get(name)
-            flat = np.zeros_like(self.l2_terms[name][0].centre if direction is None else direction)
-            l2, factor = self.l2_terms.get(name) or (WeightedL2(flat, flat), 0.0)
-            gains, gain_unit = _whole_gains(l2)
-            steps, step_unit = _whole_steps(flat if direction is None else direction)
-            rows = np.zeros((3, len(flat) + len(flat) % 2))
-            rows[:, : len(flat)] = gains, np.rint(gains * l2.centre), steps
-            least, floor = l2.discount[1:] if l2.discount else (0, 0)
-            names.append((name, l2.discount))
-            sizes.append([rows.shape[1] // 2, sum(map(len, pairs)), 0, 0])
-            gain, radius = gain_unit * factor, l2.radius * factor
-            factors.append([gain, radius, step_unit * steepness, least, floor * factor])
-            pairs.append(rows.reshape(3, -1, 2).transpose(1, 0, 2))
+        for name in sorted(self.l2_terms, key=work):
+            l2, factor = self.l2_terms[name]
+            (gains, unit), (least, floor) = _whole_gains(l2), l2.discount[1:] if l2.discount else (0, 0)
+            add(name, np.array([gains, np.rint(gains * l2.centre), 0 * gains]), l2.discount, -1)
+            factors.append([unit * factor, l2.radius * factor, 0, least, floor * factor])
+        for number, (linear, factor) in enumerate(self.linear_terms):
+            for name, direction in linear.directions.items():
+                steps, unit = _whole_steps(direction)
+                add(name, np.array([0 * steps, 0 * steps, steps]), None, number)
+                factors.append([0, 0, unit * factor, 0, 0])
         return (
             names,
-            np.array(sizes, np.int64).reshape(-1, 4),
+            np.array(sizes, np.int64).reshape(-1, 5),
             np.array(factors, np.float32).reshape(-1, 5),
             np.ascontiguousarray(np.concatenate(pairs), np.int16),
         )
@@ -181,7 +180,7 @@ def _whole_steps(direction: Doubles) -> tuple[Doubles, float]:
 
 @kernel
 def _add(
-    sizes: Longs, factors: Floats, pairs: Shorts, level: float, firsts: Longs, strips: Longs,
+    sizes: Longs, factors: Floats, pairs: Shorts, levels: Floats, firsts: Longs, strips: Longs,
     places: Longs, ceilings: Floats, totals: Floats,
 ) -> None:  # fmt: skip
     sums, live = np.empty(_BATCH * LANES, np.float32), np.empty(_BATCH, np.int64)
@@ -211,15 +210,21 @@ def _add(
                 store(sums, slot * LANES, found)
                 live[n_live] = slot
                 n_live += lowest(found) <= ceilings[first + slot]
-        for slot in live[:n_live]:
-            shortfall = broadcast(level)
-            for part in range(len(sizes)):
-                if factors[part, _SLOPE]:
-                    count, stride = sizes[part, _PAIRS], sizes[part, _PAIRS] * 2 * LANES
-                    at = sizes[part, _ADDRESS] + batch[slot] * stride
-                    found = dots(at, pairs, sizes[part, _FIRST], count, at + stride)
-                    shortfall = shortfall - found * factors[part, _SLOPE]
-            store(sums, slot * LANES, load(sums, slot * LANES) + larger(shortfall, 0))
+        for linear in range(len(levels)):
+            n_before, n_live = n_live, 0
+            for turn in range(n_before):
+                slot, later = live[turn], batch[live[min(turn + 1, n_before - 1)]]
+                shortfall = broadcast(levels[linear])
+                for part in range(len(sizes)):
+                    if sizes[part, _LINEAR] == linear:
+                        count, at = sizes[part, _PAIRS], sizes[part, _ADDRESS]
+                        here, ahead = at + batch[slot] * count * 2 * LANES, at + later * count * 2 * LANES
+                        found = dots(here, pairs, sizes[part, _FIRST], count, ahead)
+                        shortfall = shortfall - found * factors[part, _SLOPE]
+                found = load(sums, slot * LANES) + larger(shortfall, 0)
+                store(sums, slot * LANES, found)
+                live[n_live] = slot
+                n_live += lowest(found) <= ceilings[first + slot]
         for slot in range(len(batch)):
             place, filled = places[first + slot], firsts[batch[slot] + 1] - firsts[batch[slot]]
             if filled == LANES:

@@ -79,7 +79,7 @@ def sorting_keys(
 ) -> tuple[Longs, Longs]:
     """Return keys that sort some items' candidates by item and cost, and where each item starts.
 
-    The candidates of a region in an item are costs[starts[region, item] : starts[region, item + 1]].
+    A region's candidates in an item run from starts[region, item] to starts[region, item + 1].
     Costs are not negative, so their bits sort as they do, and a plain sort is the fastest.
     """
     item_starts = np.zeros(end_item - first_item + 1, np.int64)

@@ -77,7 +77,8 @@ class IndexedTile:
 
     @cached_property
     def image(self) -> ImageKey:
-        return self.record.path, self.record.plane
+        segment = self.catalogue.index.segments[self.segment]
+        return segment.record(self.item).path, segment.plane(self.item)
 
     @cached_property
     def grid(self) -> Grid:

@@ -55,16 +55,14 @@ class FittedClass:
         """Return a mask of the user's as a hit, at the distance of the nodes that fit it best."""
         tile, target = placer.target(mark, self.model.query)
         target = self.scorer.best_fit(tile.table, target, tile.working_image_shape)
-        matches = self._explain(tile, target)
-        if self.volumes:
-            terms = self.volumes.terms_of_mark(mark, sum(match.distance for match in matches))
-            matches = self._explain(tile, target, terms)
+        cost = self.scorer.cost(tile.table, target, tile.working_image_shape)
+        terms = self.volumes.terms_of_mark(mark, cost) if self.volumes else {}
         return Hit(
             tile,
             self.model.query.name,
-            sum(match.distance for match in matches),
+            cost + sum(terms.values()),
             1.0,
-            lambda: matches,
+            partial(self._explain, tile, target, terms),
             lambda: mark.mask,
             grade=0.0 if is_example else mark.grade,
             is_example=is_example,

@@ -96,14 +96,14 @@ def fit(
     method: Method,
     request: Request,
     stop: threading.Event | None = None,
-    placer: StackPlacer | None = None,
+    earlier: Search | None = None,
 ) -> Search:
     """Read the paint, and fit each class's scorer and segmenter to it and to the marks.
 
-    The `placer` of an earlier search of the same catalogue knows where its marks lie.
+    An `earlier` search of the same catalogue knows where its marks lie, and its hits' masks.
     """
     check_stop(stop)
-    index, placer = catalogue.index, placer or StackPlacer(catalogue)
+    index, placer = catalogue.index, earlier.placer if earlier else StackPlacer(catalogue)
     stacks = Stacks(()) if request.is_in_planes else index.stacks
     request = replace(request, marks=tuple(located(mark, catalogue) for mark in request.marks))
     painted = [with_outlines_exact(each, method.reader, index) for each in request.classes]
@@ -130,6 +130,8 @@ def fit(
         training = placer.training_set([*marks, *rivals], query, method)
         scorer = method.learner.fit(model, training)
         masker, volumes, scales[name] = method.segmenter.fit(model, scorer), None, model.scales
+        if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
+            masker = earlier.classes[name].masker
         if reading := readings.get(name):
             volumes = VolumeModel.fit(model, scorer, masker, placer, reading, marks)
             scales[name] = model.scales | {_VOLUMES: reading.to_json()}

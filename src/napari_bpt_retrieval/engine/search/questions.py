@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.search.selection import Selection
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate
 
 _POOL = 800  # candidates to choose from
+_SAMPLE, _ENOUGH = 1200, 60  # images, and the likely candidates that they must hold
 _FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
 _FEW_MARKS = 8  # until then the probabilities are only a guess
 _FIRST_DEPTH = 200  # the rank that the first questions reach, at least
@@ -62,6 +63,9 @@ def _pool(
     calibration = search.classes[name].calibration
     bounds = selection.bounds(name, np.inf, size)._replace(per_image=search.request.per_image)
     far_enough = calibration.cutoff + 0.5 / calibration.steepness
+    # In a large collection, a sample of the files mostly has enough to ask about.
+    if bounds.within is None and (one_in := search.catalogue.index.image_count // _SAMPLE) > 1:
+        bounds = bounds._replace(one_file_in=one_in)
     while True:
         ranked = search.ranked(name, bounds, None, stop)
         pool, counts = [], dict[object, int]()
@@ -73,12 +77,15 @@ def _pool(
             pool.append(candidate)
             if len(pool) == size or (len(pool) > _POOL // 2 and candidate.cost > 1.2 * far_enough):
                 break
-        images = sorted({candidate.image for candidate in pool})
+        if bounds.one_file_in > 1 and sum(each.cost <= far_enough for each in pool) < _ENOUGH:
+            bounds = bounds._replace(one_file_in=1)
+            continue
         if len(pool) < size or pool[-1].cost > far_enough:
             return pool
+        images = sorted({candidate.image for candidate in pool})
         if len(images) == 1:
             size *= _FEWER_IMAGES
-        bounds = bounds._replace(within=frozenset(images[::_FEWER_IMAGES]), top=size)
+        bounds = bounds._replace(within=frozenset(images[::_FEWER_IMAGES]), top=size, one_file_in=1)
 
 
 def _spread_out(pool: Sequence[AnyCandidate], calibration: Calibration) -> Iterator[int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
@@ -20,7 +21,7 @@ from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
-_KEPT_REFINERS = 64
+_KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,20 @@ class Masker:
     def __init__(self, model: CostModel, mask_models: Sequence[MaskModel]) -> None:
         self._labels = [region.label for region in model.query.regions]
         self._margin, self._models = model.settings.margin, mask_models
+        self._catalogue = model.catalogue
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
+        self._refined = lru_cache(_KEPT_MASKS)(self._refine)
+        self._basis = (
+            [(region.pieces, region.rescaled) for region in model.regions],
+            model.scales,
+            [(each.matching, each.uses_network) for each in mask_models],
+            self._margin,
+        )
+
+    def draws_like(self, other: "Masker") -> bool:
+        """Whether both give the same masks. Marks and weights change none."""
+        return self._basis == other._basis
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -61,25 +74,34 @@ class Masker:
 
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
-        tile, table = candidate.tile, candidate.tile.table
-        refined = [
-            (place, model, node)
-            for place, (model, node) in enumerate(
-                zip(self._models, candidate.target.nodes, strict=False)
-            )
-            if node != MISSING and table.spans[node, 0] < table.tree_starts(tile.item)[1]
-            if not (table.kinds[node] & SEGMENTED or model.is_crowded)
-        ]
-        if not (refined or self._margin):
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if not (self._margin or self._refinable(tile, nodes)):
             return self.seed(candidate)
-        leaves = _leaves_of(candidate)
-        for place, model, node in refined:
-            refiner = self._refiner(model, table, tile.item)
-            leaves[place] = refiner.refine(node, leaves[place], free=leaves.sum(axis=0) == 0)
+        packed = self._refined(tile.segment, tile.item, nodes)
+        leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
         return self._draw(tile, leaves, self._margin or 0)
 
+    def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
+        """Return the regions whose nodes are only seeds."""
+        table = tile.table
+        return [
+            place
+            for place, (model, node) in enumerate(zip(self._models, nodes, strict=False))
+            if node != MISSING and not (model.is_crowded or table.kinds[node] & SEGMENTED)
+            if table.spans[node, 0] < table.tree_starts(tile.item)[1]
+        ]
+
+    def _refine(self, segment: int, item: int, nodes: tuple[int, ...]) -> NDArray[np.uint8]:
+        """Return each region's leaves, as bits."""
+        tile = self._catalogue.tile(segment, item)
+        leaves = _leaves_of(tile, nodes)
+        for place in self._refinable(tile, nodes):
+            refiner = self._refiner(self._models[place], tile.table, item)
+            leaves[place] = refiner.refine(nodes[place], leaves[place], leaves.sum(axis=0) == 0)
+        return np.packbits(leaves, axis=1)
+
     def _draw_nodes(self, candidate: Candidate) -> Mask:
-        return self._draw(candidate.tile, _leaves_of(candidate), 0)
+        return self._draw(candidate.tile, _leaves_of(candidate.tile, candidate.target.nodes), 0)
 
     def _draw(self, tile: IndexedTile, leaves: Bools, margin: float) -> Mask:
         """Draw (regions, leaves), each region in its label, widened by full-size pixels."""
@@ -110,9 +132,8 @@ class Masker:
         return nodes
 
 
-def _leaves_of(candidate: Candidate) -> Bools:
+def _leaves_of(tile: IndexedTile, nodes: tuple[int, ...]) -> Bools:
     """Return (regions, leaves)."""
-    nodes, tile = candidate.target.nodes, candidate.tile
     leaves = np.zeros((len(nodes), len(tile.leaf_areas)), bool)
     for own, node in zip(leaves, nodes, strict=True):
         if node != MISSING:

@@ -43,6 +43,7 @@ class Bounds(NamedTuple):
     within: frozenset[ImageKey] | None
     excluded: Mapping[IndexedTile, Sequence[Longs]]  # nodes, for each query region
     disjoint: bool  # whether a tile's candidates share no leaf, or only are no repeats (6.6.7)
+    one_file_in: int = 1  # above 1, only a sample of the files is searched
 
 
 @dataclass(frozen=True)
@@ -118,12 +119,20 @@ class Candidates:
             for cost, segment, target in found
         ]
         # Stable, so that a tile's own candidates stay in order where costs tie.
-        return sorted(candidates, key=lambda c: (c.cost, c.tile.image, c.tile.record.window))
+        costs = Counter(candidate.cost for candidate in candidates)
+        return sorted(
+            candidates,
+            key=lambda c: (c.cost, costs[c.cost] > 1 and (c.tile.image, c.tile.record.window)),
+        )
 
     def _scopes(self, depth: int) -> list[Scope]:
         catalogue, within = self._catalogue, self._bounds.within
         segments = catalogue.index.segments
-        limits = [segment.live * np.int64(depth if within is None else 0) for segment in segments]
+        limits = [
+            (segment.live & (segment.path_keys % self._bounds.one_file_in == 0))
+            * np.int64(depth if within is None else 0)
+            for segment in segments
+        ]
         for image in (*(within or ()), *self._closed):
             for tile in catalogue.tiles_of(*image):
                 limits[tile.segment][tile.item] = 0 if image in self._closed else depth

@@ -49,12 +49,11 @@ class RegionCost:
         Nodes that are not of `kind`, and items with a negative ceiling, cost ∞.
         """
         least, items = None, np.flatnonzero(ceilings >= 0)
-        for passes, others in self._fused:
+        for fused, others in self._fused:
             totals = sifting.excluded_nodes(table, kind, ceilings)
             for descriptor, probe, factor in others:
                 descriptor.add_bounds(probe, table, items, factor, totals[: table.n_nodes])
-            for fused in passes:  # last, since they can stop at a ceiling
-                fused.add(table, ceilings, totals)
+            fused.add(table, ceilings, totals)  # last, since it can stop at a ceiling
             totals = totals[: table.n_nodes]
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
@@ -62,10 +61,8 @@ class RegionCost:
 
     def costs(self, table: RegionTable, nodes: Longs) -> Floats:
         least = np.full(len(nodes), np.inf, np.float32)
-        for passes, others in self._fused if len(nodes) else ():
-            totals = sum(term.costs(table, nodes) for term in others)
-            for fused in passes:
-                totals = fused.of(table, nodes, totals)
+        for fused, others in self._fused if len(nodes) else ():
+            totals = fused.of(table, nodes, sum(term.costs(table, nodes) for term in others))
             np.minimum(least, totals, out=least)
         return least
 
@@ -97,12 +94,12 @@ class RegionCost:
         ]
 
     @cached_property
-    def _fused(self) -> list[tuple[list[FusedDistance], list[Term]]]:
-        """For each example, the passes that add up its fused terms, and the other terms."""
+    def _fused(self) -> list[tuple[FusedDistance, list[Term]]]:
+        """For each example, the sum of its fused terms, and the other terms."""
         return [
             (
                 FusedDistance.joined(
-                    d.fused(*rest) for d, *rest in terms if isinstance(d, FusedDescriptor)
+                    [d.fused(*rest) for d, *rest in terms if isinstance(d, FusedDescriptor)]
                 ),
                 [term for term in terms if not isinstance(term.descriptor, FusedDescriptor)],
             )
@@ -171,8 +168,16 @@ class Scorer:
             for region, node, own in zip(self.regions, nodes, terms, strict=True)
         )
 
+    def cost(self, table: RegionTable, target: Target, shape: Doubles) -> float:
+        """Return the sum of what `explain` gives, which for one region is much quicker."""
+        if len(target.nodes) == 1:
+            return float(self.regions[0].costs(table, np.array(target.nodes))[0])
+        return sum(match.distance for match in self.explain(table, target, shape))
+
     def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
         """Return the target with the reference and the pose that suit its nodes best."""
+        if len(target.nodes) == 1:
+            return target
         places = _places(table, target.nodes)
         reference, pose = self.layout.best_fit(places, np.not_equal(target.nodes, MISSING), shape)
         return target._replace(reference=reference, pose=pose)

@@ -118,11 +118,8 @@ class VolumeModel:
     def _cost(self, section: Mark) -> float:
         """Return the flat cost of the nodes that fit a section best."""
         tile, target = self.placer.target(section, self.flat.query)
-        if len(target.nodes) == 1:  # as `explain` would, but in one pass
-            return float(self.scorer.regions[0].costs(tile.table, np.array(target.nodes))[0])
         shape = tile.working_image_shape
-        target = self.scorer.best_fit(tile.table, target, shape)
-        return sum(match.distance for match in self.scorer.explain(tile.table, target, shape))
+        return self.scorer.cost(tile.table, self.scorer.best_fit(tile.table, target, shape), shape)
 
 
 def measured(
