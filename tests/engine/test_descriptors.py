@@ -77,7 +77,9 @@ def test_a_gauge_is_within_its_rounding_of_plain_arithmetic(tables, seed):
         )
         wanted += 5 * np.maximum(np.sqrt((rows - centre) ** 2 @ weights) - radius, 0)
         dots += rows @ directions[name]
-    fused = FusedDistance(l2_terms, [(LinearTerm(directions, np.median(dots)), n) for n in (3.0, 4.0)])
+    fused = FusedDistance(
+        l2_terms, [(LinearTerm(directions, np.median(dots)), n) for n in (3.0, 4.0)]
+    )
     found = fused.of(table, nodes)
     assert found == pytest.approx(wanted + 7 * np.maximum(np.median(dots) - dots, 0), rel=0.02)
     totals = np.zeros(table.n_nodes + LANES, np.float32)

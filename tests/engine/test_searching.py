@@ -137,7 +137,7 @@ def test_the_painted_thing_itself_comes_first_with_its_own_outline():
     inner = labelled(disc((60, 80), 12))
     (example,) = collection.search(RED_SPOT[0], inner, 1, settings=SearchSettings(exact_paint=True))
     assert np.array_equal(example.mask(), inner)
-    assert example.distance == sum(example.regions[0].terms.values()) > 0.05
+    assert 0.05 < example.distance == pytest.approx(sum(example.regions[0].terms.values()))
     assert np.array_equal(results[0].mask(), RED_SPOT[1])
     assert names(results.refine(rejected=[results[0]]))[0] == "twin"
 
@@ -201,3 +201,21 @@ NO_WEIGHTS = dict.fromkeys(DESCRIPTOR_NAMES, 0)
 def test_bad_queries_get_one_clear_message(spots, labels, settings, error, message):
     with pytest.raises(error, match=message):
         spots.search(RED_SPOT[0], labels.astype(np.uint8), settings=SearchSettings(**settings))
+
+
+def test_with_rotations_each_part_must_be_turned_as_the_layout_is():
+    def two_bars(turned):
+        labels = np.zeros((120, 120), np.uint8)
+        labels[54:66, 10:50] = 1
+        labels[(np.s_[40:80, 84:96] if turned else np.s_[54:66, 70:110])] = 2
+        return np.array([(30, 30, 30), (220, 60, 40), (40, 90, 220)], np.uint8)[labels], labels
+
+    query = two_bars(turned=False)
+    images = {"copy": np.rot90(query[0]), "bent": np.rot90(two_bars(turned=True)[0])}
+    results = Collection.from_arrays(images).search(*query, 2, 1, SearchSettings(rotations=24))
+    misfits = {
+        str(hit.path): sum(each.terms.get("layout position", 1) for each in hit.regions)
+        for hit in results
+    }
+    assert misfits["copy"] < 0.001 < 0.1 < misfits["bent"]
+    assert str(results[0].path) == "copy"

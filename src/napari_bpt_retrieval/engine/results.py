@@ -295,9 +295,7 @@ class Results(Sequence[Hit]):
         return selection.reviewed(self, self._search.like_its_hits(placed), keep_rejected)
 
     def _run(self, request: Request, stop: threading.Event | None) -> "Results":
-        search = pipeline.fit(
-            self._search.catalogue, self.method, request, stop, self._search
-        )
+        search = pipeline.fit(self._search.catalogue, self.method, request, stop, self._search)
         return Results.of(search, self._executor, stop)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:

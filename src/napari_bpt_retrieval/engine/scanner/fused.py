@@ -146,7 +146,10 @@ class FusedDistance:
         # Cheap ones first, so that most strips pass their ceiling before the others are read.
         for name in sorted(self.l2_terms, key=work):
             l2, factor = self.l2_terms[name]
-            (gains, unit), (least, floor) = _whole_gains(l2), l2.discount[1:] if l2.discount else (0, 0)
+            (gains, unit), (least, floor) = (
+                _whole_gains(l2),
+                l2.discount[1:] if l2.discount else (0, 0),
+            )
             add(name, np.array([gains, np.rint(gains * l2.centre), 0 * gains]), l2.discount, -1)
             factors.append([unit * factor, l2.radius * factor, 0, least, floor * factor])
         for number, (linear, factor) in enumerate(self.linear_terms):
@@ -218,7 +221,10 @@ def _add(
                 for part in range(len(sizes)):
                     if sizes[part, _LINEAR] == linear:
                         count, at = sizes[part, _PAIRS], sizes[part, _ADDRESS]
-                        here, ahead = at + batch[slot] * count * 2 * LANES, at + later * count * 2 * LANES
+                        here, ahead = (
+                            at + batch[slot] * count * 2 * LANES,
+                            at + later * count * 2 * LANES,
+                        )
                         found = dots(here, pairs, sizes[part, _FIRST], count, ahead)
                         shortfall = shortfall - found * factors[part, _SLOPE]
                 found = load(sums, slot * LANES) + larger(shortfall, 0)

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from napari_bpt_retrieval.engine.search.method import Method
 
 _RANGE_STEEPNESS = 2.0  # a width 1.3 times past the size range adds about 0.5
+# This share of the parts' leeway allows for a slight turn, and is not needed with rotations. With
+# still less leeway, benchmarks/planted.py scores higher, but real things are seldom that rigid.
+_POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,11 +188,12 @@ class CostModel:
         required = [region.label in settings.required for region in self.regions]
         position_weight = structure * settings.relative_position_weight
         turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
+        rigidity = self.method.learner.rigidity(places) if turned[0] > 1 else 0.0
         return Layout(
             np.column_stack([np.where(required, np.inf, missing_costs), places]),
             poses_for(*turned),
             position_weight,
             structure - position_weight,
-            self.method.learner.position_unit(places),
-            turn_weight=self.method.learner.turn_weight if turned[0] > 1 else 0,
+            self.method.learner.position_unit(places) * (1 - _POSED_LEEWAY * rigidity),
+            turn_weight=_TURN_WEIGHT * rigidity,
         )

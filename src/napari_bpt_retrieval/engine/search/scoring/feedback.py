@@ -26,6 +26,7 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, Regi
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 _FOLDS = 5
+_NESTED_TO_APART = 0.5, 2.0  # the spread of a layout, in sizes of its parts
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,6 @@ class ClassifierLearner(Learner):
     # How far the prior's midpoint moves with the example's own wholeness: where the example looks
     # like a fragment, so may the others of its kind.
     leniency: float = 0.0
-
-    turn_weight = 1.0
 
     def scale(
         self,
@@ -50,8 +49,11 @@ class ClassifierLearner(Learner):
 
     def position_unit(self, places: Doubles) -> float:
         # Mostly the parts' own width: a ring's middle can shift far more than a dot's.
-        offsets = places[:, :2] - places[:, :2].mean(axis=0)
-        return float(1.3 * places[:, 2].mean() + 0.1 * np.sqrt((offsets**2).sum(axis=1).mean()))
+        return float(1.3 * places[:, 2].mean() + 0.1 * _spread(places))
+
+    def rigidity(self, places: Doubles) -> float:
+        # Parts that lie apart fix a pose. A nucleus in its cell fixes none.
+        return float(np.interp(_spread(places) / places[:, 2].mean(), _NESTED_TO_APART, (0, 1)))
 
     def fit(self, model: CostModel, training: TrainingSet) -> Scorer:
         count = len(model.regions)
@@ -121,6 +123,10 @@ class ClassifierLearner(Learner):
                 shift += share * np.average(values, weights=[each.grade for each in nodes])
         midpoint = self.prior.midpoint + self.leniency * shift / len(model.regions)
         return self.prior._replace(midpoint=float(midpoint))
+
+
+def _spread(places: Doubles) -> float:
+    return float(np.sqrt(places[:, :2].var(axis=0).sum()))
 
 
 def _held_out_terms(model: CostModel, training: TrainingSet) -> list[dict[tuple[int, str], float]]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,6 @@ class Learner(ABC):
 
     prior: Calibration  # before there are marks
 
-    turn_weight: ClassVar[float] = 0.0  # `Layout.turn_weight`, where rotations are tried
-
     @abstractmethod
     def scale(
         self,
@@ -48,6 +46,10 @@ class Learner(ABC):
     @abstractmethod
     def position_unit(self, places: Doubles) -> float:
         """Return `Layout.extent` for query regions with these rows, columns and sizes."""
+
+    def rigidity(self, places: Doubles) -> float:
+        """Return from 0 to 1 how closely such regions must follow a rotated pose."""
+        return 0.0
 
     @abstractmethod
     def fit(self, model: CostModel, training: TrainingSet) -> Scorer:
