@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
 _KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
+_SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
 
 
 @dataclass(frozen=True)
@@ -88,16 +89,25 @@ class Masker:
             place
             for place, (model, node) in enumerate(zip(self._models, nodes, strict=False))
             if node != MISSING and not (model.is_crowded or table.kinds[node] & SEGMENTED)
-            if table.spans[node, 0] < table.tree_starts(tile.item)[1]
         ]
 
     def _refine(self, segment: int, item: int, nodes: tuple[int, ...]) -> NDArray[np.uint8]:
         """Return each region's leaves, as bits."""
         tile = self._catalogue.tile(segment, item)
         leaves = _leaves_of(tile, nodes)
+        seeds = np.array([_in_colour_leaves(tile, own) for own in leaves])
+        areas = tile.table.colour_areas(tile.item)
         for place in self._refinable(tile, nodes):
-            refiner = self._refiner(self._models[place], tile.table, item)
-            leaves[place] = refiner.refine(nodes[place], leaves[place], leaves.sum(axis=0) == 0)
+            if not (seed := seeds[place]).any():
+                continue
+            refiner = self._refiner(self._models[place], tile.table, tile.item)
+            found = refiner.refine(nodes[place], seed, ~seeds.any(axis=0))
+            kept, is_mask = areas @ (found & seed), not areas @ leaves[place]
+            if is_mask and kept >= _SAME_MASK * (areas @ (found | seed)):
+                continue  # a network's outline is finer than the leaves'
+            has_grown = is_mask and kept >= _SAME_MASK * (areas @ seed)
+            leaves[place] = (found & ~seed) | leaves[place] if has_grown else found
+            seeds[place] = found
         return np.packbits(leaves, axis=1)
 
     def _draw_nodes(self, candidate: Candidate) -> Mask:
@@ -139,3 +149,15 @@ def _leaves_of(tile: IndexedTile, nodes: tuple[int, ...]) -> Bools:
         if node != MISSING:
             own[slice(*tile.table.spans[node])] = True
     return leaves
+
+
+def _in_colour_leaves(tile: IndexedTile, leaves: Bools) -> Bools:
+    """Return the colour tree's leaves that lie mostly in some leaves of either tree."""
+    areas = tile.table.colour_areas(tile.item)
+    if areas @ leaves or not leaves.any():
+        return leaves
+    boxes = tile.leaf_boxes[leaves]
+    (top, left), (bottom, right) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    colour, masks = tile.leaf_maps()[:, top:bottom, left:right]
+    inside = np.append(False, leaves).take(masks, mode="clip")
+    return 2 * tile.table.cover(tile.item, colour[inside]) > tile.leaf_areas
