@@ -129,7 +129,10 @@ def fit(sets, method):
 
     def ranking(query):
         wholeness = np.maximum(query.pool.cues @ cue_weights - floor, 0)
-        distances, right = query.ranked((query.pool.terms @ term_weights + wholeness) / total)
+        gained = term_weights * query.gains
+        distances, right = query.ranked(
+            (query.pool.terms @ gained + wholeness) / (gained.sum() + usual)
+        )
         return distances, right, max(query.own_cues @ cue_weights - floor, 0) / total, query.weight
 
     numbers["calibration"], numbers["leniency"] = fit_calibration(map(ranking, queries))

@@ -44,6 +44,7 @@ class Query:
     pool: Rows  # the nodes that the present numbers like best
     pool_places: np.ndarray  # each one's image, object, span and core
     weight: float
+    gains: np.ndarray  # of the terms' weights, in its collection
 
     def ranked(self, distances):
         """Return the distances of the pool's hits, and which of them are right."""
@@ -207,9 +208,9 @@ class LabelledSet:
         # An example whose like nothing finds says little about how to find them.
         weight = 0.1 + np.isin(order[: 3 * len(right)], right).mean() ** 0.5
         own_cues = own[: len(names)] * CUE_STEP
-        return Query(
-            list(terms), names, own_cues, sample, pool, nodes["place"][order[:POOL]], weight
-        )
+        gains = np.array([fitted.model.gains[n.replace("contrast", "learned")] for n in terms])
+        places = nodes["place"][order[:POOL]]
+        return Query(list(terms), names, own_cues, sample, pool, places, weight, gains)
 
     def _terms(self, region, model, chosen):
         """Yield each descriptor's name and distances; the learned one has two parts."""

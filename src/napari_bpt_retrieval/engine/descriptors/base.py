@@ -130,6 +130,10 @@ class Descriptor(ABC, Generic[Probe]):
         """The `Exemplar.features` that it reads, which a mark takes along to other folders."""
         return ()
 
+    def gain(self, matching: Matching) -> float:
+        """Return what its weight is multiplied by, for how well it suits this collection."""
+        return 1.0
+
     def signature(self) -> tuple[Any, ...]:
         """Return what decides its arrays, besides its module's named constants."""
         return type(self).__name__, self.name

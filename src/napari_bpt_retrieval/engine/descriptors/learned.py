@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Forest, Scene
 
-_RING_SAMPLES = 8  # leaves, evenly spaced along a node's outline, that stand for its surroundings
+_RING_SAMPLES = 6  # leaves, evenly spaced along a node's outline, that stand for its surroundings
 _SHRINKAGE = 3.0  # strong, since most of the network's features vary by chance
 _LEAST_APARTNESS = 1e-6
 
@@ -50,13 +50,21 @@ class Learned(Descriptor[Sequence[Shortfall]]):
     name, label = "learned", "Learned look"
     tooltip = "What a pretrained network (DINOv2) sees in the region."
     fixed_scale = 1.0
-    gain_in_layout = 0.4
+    # The most in eight sets of micrographs, and the least in four of photographs.
+    variance_in_micrographs, variance_in_photographs = 0.53, 0.7
+    gain_in_photographs = 3.5  # best in benchmarks/quality.py
 
     contrast_share: float = 0.5
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         return INSIDE, CONTRAST
+
+    def gain(self, matching: Matching) -> float:
+        """The network knows the things in photographs best, and there its features vary most."""
+        variance = np.square(self.feature_spaces(matching)[0].spread[1:]).sum()
+        between = self.variance_in_micrographs, self.variance_in_photographs
+        return float(np.interp(variance, between, (1, self.gain_in_photographs)))
 
     def describe(self, forest: Forest, structure: Arrays) -> Arrays:
         assert forest.leaf_codes is not None

@@ -80,7 +80,9 @@ def _leaf_maps(forest: Forest) -> NDArray[np.uint8]:
     for leaves in forest.partitions:
         maps.append(np.where(leaves.labels < 0, 0, leaves.labels + first).astype("<u2"))
         first += leaves.count
-    return np.frombuffer(pa.compress(np.stack(maps), "zstd"), np.uint8)
+    # Beside a network's pass, the time for tighter packing is nothing.
+    codec = pa.Codec("zstd", 12 if forest.masks else 1)
+    return np.frombuffer(codec.compress(np.stack(maps)), np.uint8)
 
 
 def _kinds(scene: Scene) -> NDArray[np.uint8]:

@@ -25,7 +25,6 @@ class Wholeness(FusedDescriptor[WeightedL2]):
     name, label = "wholeness", "Whole objects"
     tooltip = "Prefers regions with a clear outline all round to fragments and merged pairs."
     fixed_scale = 1.0
-    gain_in_layout = 2.0
 
     cue_weights: tuple[float, ...] = ()
     offset: float = 0.0

@@ -14,6 +14,9 @@ It lies under one half because no tree holds every object: the wrong hits just a
 the objects that are never offered, and the F1 score is highest there.
 """
 
+COUNTED_WITHOUT_MARKS = 0.2
+"""The same before there are marks. The worse a ranking is, the lower its best cut lies."""
+
 _NEWTON_STEPS, _DAMPING = 12, 0.7
 
 
@@ -22,6 +25,7 @@ class Calibration(NamedTuple):
 
     midpoint: float  # the distance at even odds
     steepness: float  # log-odds for each unit of distance
+    counted_from: float = COUNTED_FROM
 
     def log_odds(self, distances: Doubles) -> Doubles:
         return self.steepness * (self.midpoint - distances)
@@ -32,9 +36,8 @@ class Calibration(NamedTuple):
     @property
     def cutoff(self) -> float:
         """The distance up to which a hit counts as the thing."""
-        return max(
-            self.midpoint - math.log(COUNTED_FROM / (1 - COUNTED_FROM)) / self.steepness, 0.0
-        )
+        least_odds = math.log(self.counted_from / (1 - self.counted_from))
+        return max(self.midpoint - least_odds / self.steepness, 0.0)
 
 
 def posterior_weights(covariance: Doubles, prior_odds: Doubles, grades: Doubles) -> Doubles:

@@ -96,6 +96,14 @@ class CostModel:
                     scales[key] = max(scale, descriptor.smallest_scale)
         return scales
 
+    @cached_property
+    def gains(self) -> dict[str, float]:
+        """By descriptor, what its weight is multiplied by for this collection and this query."""
+        return {
+            each.name: each.gain(self.matching) * (each.gain_in_layout if self.regions[1:] else 1)
+            for each in self.method.descriptors
+        }
+
     def scale(self, label: int, name: str) -> float:
         return float(self.scales[self._scale_key(label, name)])
 
@@ -151,9 +159,8 @@ class CostModel:
 
     def _cost(self, region: Region, marks: Sequence[Exemplar]) -> RegionCost:
         weights = self.settings.weights_for(region.label, self.method)
-        if len(self.regions) > 1:
-            gained = {d.name: weights[d.name] * d.gain_in_layout for d in self.method.descriptors}
-            weights = {name: weight / sum(gained.values()) for name, weight in gained.items()}
+        gained = {name: weight * self.gains[name] for name, weight in weights.items()}
+        weights = {name: weight / sum(gained.values()) for name, weight in gained.items()}
         factors = {
             name: weight / self.scale(region.label, name) for name, weight in weights.items()
         }

@@ -12,7 +12,10 @@ from napari_bpt_retrieval.engine.descriptors.marks_term import marks_terms
 from napari_bpt_retrieval.engine.descriptors.wholeness import STEP, Wholeness
 from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
 from napari_bpt_retrieval.engine.search.scoring import classifier
-from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.scoring.calibration import (
+    COUNTED_WITHOUT_MARKS,
+    Calibration,
+)
 from napari_bpt_retrieval.engine.search.scoring.classifier import Classifier, LinearPart
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.learner import (
@@ -122,7 +125,7 @@ class ClassifierLearner(Learner):
                 values = [each.features(Wholeness.name)[0] * STEP for each in nodes]
                 shift += share * np.average(values, weights=[each.grade for each in nodes])
         midpoint = self.prior.midpoint + self.leniency * shift / len(model.regions)
-        return self.prior._replace(midpoint=float(midpoint))
+        return Calibration(float(midpoint), self.prior.steepness, COUNTED_WITHOUT_MARKS)
 
 
 def _spread(places: Doubles) -> float:
