@@ -1,79 +1,97 @@
-"""Fit the weights by which guesses at rough paint are scored, and print them.
+"""Fit the weights by which paint is read, which are "guesses" and "care" in engine/fitted.json.
 
-python benchmarks/fit_readings.py DATA [--cache DIR]
+python benchmarks/fit_readings.py DATA [--cache DIR] [--write]
 
-Seeded objects of quality.py's five sets are painted in every rough way. The weights maximise the
-expected squared IoU of the guess that is taken. "held_out" scores each set with weights fitted to
-the other four.
+Seeded objects of fit_scorer.py's twelve sets are painted with care, and in every rough way. The
+first weights maximise the expected squared IoU of the guess that is taken. The second say whether
+the paint is better than that guess. The last line has the mean IoU of what is then read, with each
+set left out of its own fit.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from judged import FOUR, Task, arguments, report
+from fit_scorer import fit_choice, logistic, rounded, write_fitted
+from judged import FOUR, arguments, report
+from labelled_nodes import LabelledSet
 from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query.outline_fit import care_cues
 
-OBJECTS, PENALTY = 90, 2e-5
-
-
-def objects(task, collection, rng):
-    """Yield scenes, each with a mask of an object of a kind that the task asks for."""
-    kinds = {kind for query in task.queries() for kind in query.kinds}
-    found = [place for place, kind in task.truth.kind.items() if kind in kinds]
-    for number in rng.permutation(len(found))[:OBJECTS]:
-        name, label = found[number]
-        image = collection.query_image(task.images / name)
-        view, mask = image.view((0, 0, *image.shape)), task.truth.mask(name)[0] == label
-        mask = view.grid.reduce(Mask.around(mask.astype(np.uint8))) > 0
-        if mask.sum() >= 80:
-            yield view.scene, mask
+OBJECTS, PENALTY = 60, 2e-5
+CAREFUL_WEIGHT = 4  # to overrule careful work is worse than to take rough work as it is
 
 
-def cases(scene, mask, rng):
-    """Yield the way of painting, the guesses' cues and their IoUs, for paint that needs a guess."""
-    paints = {way: paint(mask) for way, paint in ROUGH_PAINTS.items()} | {"careful": mask}
-    paints |= {way: paint(mask, rng) for way, paint in RANDOM_PAINTS.items()}
-    cover = scene.leaves.partition.cover(mask)
-    for way, paint in paints.items():
-        if paint.sum() >= 50 and not edge_profile(paint, scene.pixels).follows_edge:
+class Case(NamedTuple):
+    way: str
+    guess_cues: dict
+    guess_ious: np.ndarray
+    care_cues: dict
+    iou: float  # of the paint itself
+
+    def guessed(self, weights):
+        return self.guess_ious[sum(w * self.guess_cues[n] for n, w in weights.items()).argmax()]
+
+    def read(self, numbers):
+        is_careful = sum(w * self.care_cues[n] for n, w in numbers["care"].items()) > 0
+        return self.iou if is_careful else self.guessed(numbers["guesses"])
+
+
+def cases(labelled, rng):
+    for name, label in sorted(labelled.examples(OBJECTS)):
+        view = labelled.image(name).view((0, 0, 1, 1))
+        mask = view.grid.reduce(Mask.around((labelled.truth.labels[name] == label).view("u1"))) > 0
+        if mask.sum() < 80:
+            continue
+        paints = {way: paint(mask) for way, paint in ROUGH_PAINTS.items()} | {"careful": mask}
+        paints |= {way: paint(mask, rng) for way, paint in RANDOM_PAINTS.items()}
+        scene, cover = view.scene, view.scene.leaves.partition.cover(mask)
+        for way, paint in paints.items():
+            if paint.sum() < 50:  # it is read as a click
+                continue
             sets, cues = Guesser(scene).for_paint(paint, np.zeros(len(cover), bool))
             area, shared = sets @ scene.leaves.area, sets @ cover
-            kept, ious = area >= 0.6 * scene.smallest**2, shared / (area + cover.sum() - shared)
-            if kept.any():
-                yield way, {name: cue[kept] for name, cue in cues.items()}, ious[kept]
+            if (kept := area >= 0.6 * scene.smallest**2).any():
+                yield Case(
+                    way,
+                    {name: cue[kept] for name, cue in cues.items()},
+                    (shared / (area + cover.sum() - shared))[kept],
+                    care_cues(paint, scene.pixels),
+                    (paint & mask).sum() / (paint | mask).sum(),
+                )
 
 
-def fit(cues, ious):
-    def loss(weights):
-        value, slope = PENALTY * weights @ weights, 2 * PENALTY * weights
-        for table, iou in zip(cues, ious, strict=True):
-            chances = softmax(table @ weights)
-            expected = chances @ iou**2
-            value -= expected / len(cues)
-            slope -= chances * (iou**2 - expected) @ table / len(cues)
-        return value, slope
-
-    return minimize(loss, np.zeros(cues[0].shape[1]), jac=True, method="L-BFGS-B").x
+def fit(cases):
+    # Nothing tells how far a dab is to be grown, and trying to would spoil the other ways.
+    rough = [
+        case
+        for case in cases
+        if case.way not in ("careful", "dab") and not case.care_cues["follows an edge"]
+    ]
+    guesses = fit_choice([(case.guess_cues, case.guess_ious) for case in rough], PENALTY)
+    gains = np.array([case.iou**2 - case.guessed(guesses) ** 2 for case in cases])
+    stakes = abs(gains) * [CAREFUL_WEIGHT if case.way == "careful" else 1 for case in cases]
+    care = logistic(np.array([[*case.care_cues.values()] for case in cases]), gains > 0, stakes)
+    return {"guesses": guesses, "care": dict(zip(cases[0].care_cues, care, strict=True))}
 
 
 def main() -> None:
-    rng, rows = np.random.default_rng(0), []
-    with arguments(__doc__) as args:
-        for task in (Task(args.data, name) for name in (*FOUR, "nuclei")):
-            for scene, mask in objects(task, task.collection(args.cache, "default"), rng):
-                for way, named, iou in cases(scene, mask, rng):
-                    rows.append((task.name, way, np.column_stack(list(named.values())), iou))
-    sets, ways, cues, ious = np.array(rows, object).T
-    weights = fit(cues, ious)
-    report(**dict(zip(named, weights.round(1), strict=True)))
-    others = {name: fit(cues[sets != name], ious[sets != name]) for name in set(sets)}
-    for scoring, by_set in (("fitted", dict.fromkeys(others, weights)), ("held_out", others)):
-        taken = np.array([iou[(table @ by_set[name]).argmax()] for name, _, table, iou in rows])
-        report(weights=scoring, **{way: taken[ways == way].mean() for way in dict.fromkeys(ways)})
+    rng, ious = np.random.default_rng(0), {}
+    with arguments(__doc__, "--write") as args:
+        files = sorted((args.data / "jobs").glob("*.json"))
+        files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
+        sets = [[*cases(LabelledSet(f, args.data, args.cache, "default"), rng)] for f in files]
+    numbers = rounded(fit([case for each in sets for case in each]))
+    report(**numbers)
+    if args.write:
+        write_fitted(numbers)
+    for held in sets:
+        numbers = fit([case for each in sets if each is not held for case in each])
+        for case in held:
+            ious.setdefault(case.way, []).append(case.read(numbers))
+    report(**{way: np.mean(values) for way, values in ious.items()})
 
 
 if __name__ == "__main__":

@@ -95,21 +95,21 @@ def fit_calibration(rankings):
     return {"midpoint": -level / slope, "steepness": -slope}, -lenience / slope
 
 
-def fit_clicks(clicks):
-    """Return the weights that maximise the expected squared IoU of the node that is taken."""
-    tables = [np.column_stack(list(cues.values())) for cues, _ in clicks]
+def fit_choice(choices, penalty):
+    """Return the weights that maximise the expected squared IoU of the option that is taken."""
+    tables = [np.column_stack(list(cues.values())) for cues, _ in choices]
 
     def loss(weights):
-        value, slope = CLICK_PENALTY * weights @ weights, 2 * CLICK_PENALTY * weights
-        for table, (_, ious) in zip(tables, clicks, strict=True):
+        value, slope = penalty * weights @ weights, 2 * penalty * weights
+        for table, (_, ious) in zip(tables, choices, strict=True):
             chances = softmax(table @ weights)
             expected = chances @ ious**2
-            value -= expected / len(clicks)
-            slope -= chances * (ious**2 - expected) @ table / len(clicks)
+            value -= expected / len(choices)
+            slope -= chances * (ious**2 - expected) @ table / len(choices)
         return value, slope
 
     found = minimize(loss, np.zeros(tables[0].shape[1]), jac=True, method="L-BFGS-B").x
-    return dict(zip(clicks[0][0], found, strict=True))
+    return dict(zip(choices[0][0], found, strict=True))
 
 
 def fit(sets, method):
@@ -142,7 +142,7 @@ def fit(sets, method):
         },
         "cues": dict(zip(queries[0].cue_names, cue_weights / usual, strict=True)),
         "cue offset": -floor / usual,
-        "click": fit_clicks([click for each in sets for click in each.clicks]),
+        "click": fit_choice([click for each in sets for click in each.clicks], CLICK_PENALTY),
     }
 
 
@@ -152,6 +152,11 @@ def rounded(value):
         if isinstance(value, dict)
         else round(float(value), 3)
     )
+
+
+def write_fitted(numbers):
+    text = json.dumps(fitted.FITTED | numbers, indent=1)
+    Path(fitted.__file__).with_suffix(".json").write_text(text + "\n", encoding="utf-8")
 
 
 def score_left_out(held, sets, args):
@@ -187,8 +192,7 @@ def main() -> None:
             numbers = fit(sets, args.method)
         report(**rounded(numbers))
         if args.write:
-            text = json.dumps(fitted.FITTED | {args.method: rounded(numbers)}, indent=1)
-            Path(fitted.__file__).with_suffix(".json").write_text(text + "\n", encoding="utf-8")
+            write_fitted({args.method: rounded(numbers)})
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class LabelledSet:
 
     @cached_property
     def queries(self):
-        return list(filter(None, map(self._query, self._examples(EXAMPLES))))
+        return list(filter(None, map(self._query, self.examples(EXAMPLES))))
 
     @cached_property
     def usual_cues(self):
@@ -87,8 +87,8 @@ class LabelledSet:
     def clicks(self):
         """The cues and the IoUs of the nodes under clicks near the middles of objects."""
         rng, found = np.random.default_rng(0), []
-        for name, label in sorted(self._examples(CLICKS)):
-            view = self._image(name).view((0, 0, 1, 1))
+        for name, label in sorted(self.examples(CLICKS)):
+            view = self.image(name).view((0, 0, 1, 1))
             mask = view.grid.reduce(Mask.around((self.truth.labels[name] == label).view("u1"))) > 0
             depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
             nodes, cues = click_cues(
@@ -100,9 +100,9 @@ class LabelledSet:
     def rankings(self):
         """Yield the present numbers' rankings, with distances in units of the prior's own."""
         prior = self.collection.method.learner.prior
-        for name, label in self._examples(EXAMPLES // 4):
+        for name, label in self.examples(EXAMPLES // 4):
             results = self.collection.search(
-                self._image(name), self.truth.labels[name] == label, 300
+                self.image(name), self.truth.labels[name] == label, 300
             )
             hits = [hit for hit in results if hit.image[0] != name]
             matches = [self.truth.match(hit, self.truth.kind[name, label]) for hit in hits]
@@ -110,10 +110,10 @@ class LabelledSet:
             distances = prior.midpoint - np.log(chances / (1 - chances)) / prior.steepness
             yield distances, jobs.right_hits(matches, 0.5), 0.0, 1.0
 
-    def _image(self, name):
+    def image(self, name):
         return self.collection.query_image(self.folder / "images" / name)
 
-    def _examples(self, count):
+    def examples(self, count):
         """Choose objects that have their like in other images, rare kinds more than their share."""
         kinds, areas = self.truth.kind, self.truth.areas
         overall, by_image = Counter(kinds.values()), Counter((n, k) for (n, _), k in kinds.items())
@@ -173,7 +173,7 @@ class LabelledSet:
     def _query(self, thing):
         name, label = thing
         example = Example(
-            self._image(name), (self.truth.labels[name] == label).view("u1"), exact=True
+            self.image(name), (self.truth.labels[name] == label).view("u1"), exact=True
         )
         try:
             search = pipeline.fit(

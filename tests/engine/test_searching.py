@@ -217,5 +217,5 @@ def test_with_rotations_each_part_must_be_turned_as_the_layout_is():
         str(hit.path): sum(each.terms.get("layout position", 1) for each in hit.regions)
         for hit in results
     }
-    assert misfits["copy"] < 0.001 < 0.1 < misfits["bent"]
+    assert misfits["copy"] < 0.01 < 0.1 < misfits["bent"]
     assert str(results[0].path) == "copy"

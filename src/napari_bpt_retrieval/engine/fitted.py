@@ -1,4 +1,4 @@
-"""The numbers that were fitted to labelled images, by benchmarks/fit_scorer.py."""
+"""The numbers that were fitted to labelled images, by fit_scorer.py and fit_readings.py."""
 
 import json
 from importlib import resources

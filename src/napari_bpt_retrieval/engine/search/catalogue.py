@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.search.volumes.grower import Grower
 
 ImageKey = tuple[str, Plane]
 
-_KEPT_LEAF_MAPS, _KEPT_TILES = 64, 1024
+_KEPT_LEAF_MAP_PIXELS, _KEPT_TILES = 40_000_000, 1024
 _DIGESTED_SIDE = 512  # an array is reduced to this for its digest, so a lazy one fits in memory
 
 
@@ -30,7 +30,8 @@ class Catalogue:
         self.index = index
         self.tables = tuple(RegionTable(segment) for segment in index.segments)
         self.sample = NodeSample(index.segments)
-        self.leaf_maps = lru_cache(maxsize=_KEPT_LEAF_MAPS)(RegionTable.leaf_maps)
+        largest = max(int(each.working_shapes.prod(axis=1).max()) for each in index.segments)
+        self.leaf_maps = lru_cache(_KEPT_LEAF_MAP_PIXELS // largest)(RegionTable.leaf_maps)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
         self.grower = Grower(index)
         self._array_digests: dict[ImageKey, str] = {}

@@ -1,7 +1,7 @@
 """The sets of leaves that one piece of rough paint may mean, and how likely each is.
 
 A guess's score is a weighted sum of the cues named here. The weights were fitted to simulated
-rough paint on five public sets at once, by benchmarks/fit_readings.py.
+rough paint on twelve public sets at once, by benchmarks/fit_readings.py.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP, describe_looks
+from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.images import bounding_box
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
@@ -23,25 +24,6 @@ from napari_bpt_retrieval.engine.tree.moments import COLUMN, ROW
 
 Cues = Mapping[str, Doubles]
 
-_PAINT_WEIGHTS = {
-    "weak outline": -10.2,
-    "unlike surroundings": 5.3,
-    "on the border": -7.8,
-    "ragged": 1.6,
-    "off centre": -5.9,
-    "paint held": 7.3,
-    "unpainted": -3.4,
-    "excess growth": -8.7,
-    "growth from thin paint": 4.8,
-    "unlike the paint's core": -2.0,
-    "left out, unlike the outside": -3.5,
-    "moved": 0.9,
-    "grown": 1.6,
-    "stands out": 0.8,
-    "moved to an edge": 5.5,
-    "moved inwards": -1.4,
-    "share of parent": 2.6,
-}
 _MOST_NODES, _MOST_CIRCLED = 40, 8
 _PAINTED_SHARES = (0.15, 0.25, 0.4)  # every node with this much paint on it, together
 _GROWTH = (0.6, 1.0)  # of the paint's equivalent radius
@@ -74,7 +56,7 @@ class Guesser:
         """Return sets of leaves, likeliest first, for more than a click on the scene."""
         scene, cover = self.scene, self.scene.leaves.partition.cover(paint)
         sets, cues = self.for_paint(paint, excluded)
-        scores = _score(cues, _PAINT_WEIGHTS)
+        scores = _score(cues, FITTED["guesses"])
         order = np.argsort(-scores, kind="stable")
         sets = sets[order]
         return sets[(sets @ cover > 0) & (sets @ scene.leaves.area >= 0.6 * scene.smallest**2)]

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.images import bounding_box
 from napari_bpt_retrieval.engine.tree import Pixels
 from napari_bpt_retrieval.engine.tree.filters import smooth
 
 _MOST_POINTS = 400
 _REACH = 0.45  # of the paint's equivalent radius, to either side
+_LEAST_EDGE = 1.02  # of the average strength; on a flat colour, every outline has 1
 _STEPS = 16  # to either side, at most
 
 
@@ -32,8 +34,42 @@ class EdgeProfile(NamedTuple):
     @property
     def follows_edge(self) -> bool:
         """Whether the outline is sharpest where it is."""
-        near = abs(self.offsets) <= max(1.01, 0.09 * self.offsets[-1])
-        return bool(self.strength[near].max() >= max(0.85 * self.strength.max(), 1.35))
+        return self.in_place >= max(0.85 * float(self.strength.max()), 1.35)
+
+    @property
+    def in_place(self) -> float:
+        """The strength at the outline itself, give or take a pixel."""
+        return float(self.strength[abs(self.offsets) <= max(1.01, 0.09 * self.offsets[-1])].max())
+
+
+def is_careful(paint: Bools, pixels: Pixels) -> bool:
+    """Whether paint is likely to be nearer to its object than a guess would be."""
+    cues = care_cues(paint, pixels)
+    odds = sum(weight * cues[name] for name, weight in FITTED["care"].items())
+    return bool(odds > 0 and cues["edge in place"] > np.log(_LEAST_EDGE))
+
+
+def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:
+    """Return what tells a careful outline from a rough one, even where its edge is faint."""
+    from scipy import ndimage
+
+    profile, (top, left, bottom, right) = edge_profile(paint, pixels), bounding_box(paint)
+    radius = float(np.sqrt(paint.sum() / np.pi))
+    own = np.pad(paint[top:bottom, left:right], 1)
+    spread = np.cov(np.nonzero(own), bias=True) + np.eye(2) / 12
+    middle = len(profile.offsets) // 2
+    return {
+        "constant": 1.0,
+        "follows an edge": float(profile.follows_edge),
+        "edge in place": float(np.log(profile.in_place)),
+        "edge inside": float(np.log(profile.strength[:middle].max())),
+        "edge outside": float(np.log(profile.strength[middle + 1 :].max())),
+        "no ellipse": float(
+            np.log(max(1 - radius**2 / 4 / np.linalg.det(spread) ** 0.5, 0) + 0.01)
+        ),
+        "thin": float(np.log(radius / ndimage.distance_transform_edt(own).max())),
+        "log radius": float(np.log(radius)),
+    }
 
 
 def edge_profile(paint: Bools, pixels: Pixels) -> EdgeProfile:

@@ -1,6 +1,6 @@
 """Reading paint as the object that was meant.
 
-Paint whose outline follows an edge is taken as it is. Other paint is an inner blob, a loose
+Paint that looks like a careful outline is taken as it is. Other paint is an inner blob, a loose
 outline, a stroke or a click, and each of its pieces is replaced by a guess.
 """
 
@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
+from napari_bpt_retrieval.engine.search.query.outline_fit import is_careful
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _MOST_GUESSES = 4
@@ -43,7 +43,7 @@ def read_paint(
             # Only the full-size pixels can tell a dab on a large thing from a tiny thing.
             if _is_speck(piece, smallest, grid.window, read):
                 careful.add(value)
-        elif edge_profile(labels == value, scene.pixels).follows_edge:
+        elif is_careful(labels == value, scene.pixels):
             careful.add(value)
     if len(careful) == len(values):
         yield paint

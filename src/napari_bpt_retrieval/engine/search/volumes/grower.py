@@ -65,7 +65,8 @@ class Volume:
     measures: Measures  # of the largest
 
     def section(self, z: int) -> Mask:
-        return Mask.laid_over([part.section(z) for part in self._parts_at(z) or self.parts[:1]])
+        first, *others = (part.section(z) for part in self._parts_at(z) or self.parts[:1])
+        return Mask.laid_over([first, *others]) if others else first
 
     def draw(self) -> Mask:
         (first, *others) = self.parts

@@ -6,12 +6,12 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.index.stacks import ImageKey, Stack, Stacks
-from napari_bpt_retrieval.engine.mask import Box, intersection
+from napari_bpt_retrieval.engine.mask import Box, Mask, intersection
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate, Candidates
 from napari_bpt_retrieval.engine.search.scoring.scorer import Target
@@ -46,6 +46,7 @@ class _Grown:
     volume: Volume
     window: Box
     is_given_out: bool = False
+    sections: dict[int, Mask] = field(default_factory=dict)  # those that have been asked for
 
 
 class JoinedCandidates:
@@ -122,7 +123,7 @@ class JoinedCandidates:
         for grown in self._by_slice[stack, z]:
             if not intersection(grown.window, section.box):
                 continue
-            other = grown.volume.section(z)
+            other = grown.sections[z] = grown.sections.get(z) or grown.volume.section(z)
             shared = section.overlap(other)
             if shared >= _SAME_SECTION * (section.area + other.area - shared) or (
                 grown.is_given_out and 2 * shared >= section.area

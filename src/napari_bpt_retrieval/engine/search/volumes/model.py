@@ -1,7 +1,8 @@
 """What grows and scores the volumes of one class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,11 +16,7 @@ from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure_mask
-from napari_bpt_retrieval.engine.search.volumes.placing import (
-    StackPlacer,
-    section_mark,
-    telling_slices,
-)
+from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim
 from napari_bpt_retrieval.engine.search.volumes.scoring import (
@@ -43,6 +40,7 @@ class VolumeModel:
     placer: StackPlacer
     rim: Rim
     whole: VolumeScorer
+    _section_costs: WeakKeyDictionary[Volume, float] = field(default_factory=WeakKeyDictionary)
 
     @classmethod
     def fit(
@@ -89,9 +87,9 @@ class VolumeModel:
 
     def terms(self, stack: Stack, volume: Volume, seed_cost: float) -> dict[str, float]:
         """Return what a volume costs beyond the section that it was found by."""
-        slices = telling_slices(volume.parts[0].cells)
-        sections = [section_mark(stack, z, volume.section(z)) for z in slices]
-        return self._terms(sections, volume.measures, seed_cost)
+        if volume not in self._section_costs:
+            self._section_costs[volume] = self._cost(self.placer.telling_sections(stack, volume))
+        return self._terms(self._section_costs[volume], volume.measures, seed_cost)
 
     @property
     def flat_terms(self) -> dict[str, float]:
@@ -104,22 +102,22 @@ class VolumeModel:
             return self.flat_terms
         (mark,) = measured([mark], self.flat.query, self.flat.catalogue, self.placer)
         measures = Measures(*mark.features[_MEASURES].tolist())
-        return self._terms(self.placer.sections(mark), measures, seed_cost)
+        return self._terms(self._cost(self.placer.sections(mark)), measures, seed_cost)
 
-    def _terms(
-        self, sections: Sequence[Mark], measures: Measures, seed_cost: float
-    ) -> dict[str, float]:
-        costs = [self._cost(each) for each in sections if self.placer.tiles_under(each)]
-        others = max(float(np.mean(costs or [0])) - seed_cost, 0)
+    def _terms(self, section_cost: float, measures: Measures, seed_cost: float) -> dict[str, float]:
+        others = max(section_cost - seed_cost, 0)
         whole = self.whole.terms(measures).tolist()
         baseline = {BASELINE: self.whole.baseline} if self.whole.baseline else {}
         return {OTHER_SLICES: others, **dict(zip(TERMS, whole, strict=True)), **baseline}
 
-    def _cost(self, section: Mark) -> float:
-        """Return the flat cost of the nodes that fit a section best."""
-        tile, target = self.placer.target(section, self.flat.query)
-        shape = tile.working_image_shape
-        return self.scorer.cost(tile.table, self.scorer.best_fit(tile.table, target, shape), shape)
+    def _cost(self, sections: Sequence[Mark]) -> float:
+        """Return the mean flat cost of the nodes that fit each section best."""
+        costs = []
+        for section in filter(self.placer.tiles_under, sections):
+            tile, target = self.placer.target(section, self.flat.query)
+            table, shape = tile.table, tile.working_image_shape
+            costs.append(self.scorer.cost(table, self.scorer.best_fit(table, target, shape), shape))
+        return sum(costs) / max(len(costs), 1)
 
 
 def measured(

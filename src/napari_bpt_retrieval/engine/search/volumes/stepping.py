@@ -17,15 +17,22 @@ def depth_in(mask: Bools) -> Floats:
     """Return each cell's chamfer distance from the other side of a mask's edge; below 0 outside."""
     rows, columns = mask.shape
     depth = np.full((rows, columns), max(rows, columns), np.float32)
+    one, diagonal = np.float32(1), np.float32(np.sqrt(2))
     for way in (1, -1):
-        for row in range(rows) if way > 0 else range(rows - 1, -1, -1):
-            for column in range(columns) if way > 0 else range(columns - 1, -1, -1):
-                for down, across in ((-way, -1), (-way, 0), (-way, 1), (0, -way)):
-                    r, c = row + down, column + across
-                    if 0 <= r < rows and 0 <= c < columns:
-                        beyond = depth[r, c] if mask[r, c] == mask[row, column] else 0.0
-                        step = np.sqrt(2.0) if down and across else 1.0
-                        depth[row, column] = min(depth[row, column], beyond + step)
+        first_row, first_column = (0, 0) if way > 0 else (rows - 1, columns - 1)
+        for row in range(first_row, first_row + way * rows, way):
+            sides, here = mask[row], depth[row]
+            if row != first_row:
+                earlier_sides, earlier = mask[row - way], depth[row - way]
+                for across in range(-1, 2):
+                    step = diagonal if across else one
+                    for column in range(max(-across, 0), columns - max(across, 0)):
+                        at, beside = np.uint64(column), np.uint64(column + across)
+                        beyond = earlier[beside] * (earlier_sides[beside] == sides[at])
+                        here[at] = min(here[at], beyond + step)
+            for column in range(first_column + way, first_column + way * columns, way):
+                at, beside = np.uint64(column), np.uint64(column - way)
+                here[at] = min(here[at], here[beside] * (sides[beside] == sides[at]) + one)
     return np.where(mask, depth, -depth)
 
 
