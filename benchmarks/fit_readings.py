@@ -18,7 +18,7 @@ from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
 
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.outline_fit import care_cues
+from napari_bpt_retrieval.engine.search.query.outline_fit import care_cues, is_dab
 
 OBJECTS, PENALTY = 60, 2e-5
 CAREFUL_WEIGHT = 4  # to overrule careful work is worse than to take rough work as it is
@@ -49,7 +49,7 @@ def cases(labelled, rng):
         paints |= {way: paint(mask, rng) for way, paint in RANDOM_PAINTS.items()}
         scene, cover = view.scene, view.scene.leaves.partition.cover(mask)
         for way, paint in paints.items():
-            if paint.sum() < 50:  # it is read as a click
+            if paint.sum() < 50 or is_dab(paint, scene.pixels):  # it is read as a click
                 continue
             sets, cues = Guesser(scene).for_paint(paint, np.zeros(len(cover), bool))
             area, shared = sets @ scene.leaves.area, sets @ cover
@@ -64,12 +64,7 @@ def cases(labelled, rng):
 
 
 def fit(cases):
-    # Nothing tells how far a dab is to be grown, and trying to would spoil the other ways.
-    rough = [
-        case
-        for case in cases
-        if case.way not in ("careful", "dab") and not case.care_cues["follows an edge"]
-    ]
+    rough = [c for c in cases if c.way != "careful" and not c.care_cues["follows an edge"]]
     guesses = fit_choice([(case.guess_cues, case.guess_ious) for case in rough], PENALTY)
     gains = np.array([case.iou**2 - case.guessed(guesses) ** 2 for case in cases])
     stakes = abs(gains) * [CAREFUL_WEIGHT if case.way == "careful" else 1 for case in cases]

@@ -12,7 +12,8 @@ from napari_bpt_retrieval.engine.tree.filters import smooth
 
 _MOST_POINTS = 400
 _REACH = 0.45  # of the paint's equivalent radius, to either side
-_LEAST_EDGE = 1.02  # of the average strength; on a flat colour, every outline has 1
+_DISC = 0.92  # roundness; careful outlines of round things seldom reach it
+_LEAST_EDGE, _CLEAR_EDGE = 1.02, 1.6  # strengths; on a flat colour, every outline has 1
 _STEPS = 16  # to either side, at most
 
 
@@ -42,11 +43,23 @@ class EdgeProfile(NamedTuple):
         return float(self.strength[abs(self.offsets) <= max(1.01, 0.09 * self.offsets[-1])].max())
 
 
+def roundness(paint: Bools) -> float:
+    """Return the IoU of paint with the disc that has its middle and its area."""
+    points = np.argwhere(paint)
+    within = np.hypot(*(points - points.mean(axis=0)).T) <= np.sqrt(len(points) / np.pi)
+    return float(within.sum() / (2 * len(points) - within.sum()))
+
+
+def is_dab(paint: Bools, pixels: Pixels) -> bool:
+    """Whether paint is one press of a round brush, with no clear edge near its outline."""
+    return roundness(paint) > _DISC and edge_profile(paint, pixels).strength.max() < _CLEAR_EDGE
+
+
 def is_careful(paint: Bools, pixels: Pixels) -> bool:
     """Whether paint is likely to be nearer to its object than a guess would be."""
     cues = care_cues(paint, pixels)
     odds = sum(weight * cues[name] for name, weight in FITTED["care"].items())
-    return bool(odds > 0 and cues["edge in place"] > np.log(_LEAST_EDGE))
+    return bool(odds > 0 and cues["edge in place"] > np.log(_LEAST_EDGE) and not is_dab(paint, pixels))
 
 
 def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:

@@ -14,11 +14,12 @@ from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
 from napari_bpt_retrieval.engine.search.query.guesses import Guesser
-from napari_bpt_retrieval.engine.search.query.outline_fit import is_careful
+from napari_bpt_retrieval.engine.search.query.outline_fit import is_careful, is_dab
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _MOST_GUESSES = 4
 _SAME_GUESS = 0.8  # IoU
+_HELD = 0.8  # of a dab, by its object
 _MOST_MASKS = 8  # of a mask tree, that are offered as guesses
 _SAME_OBJECT = 0.7  # the IoU from which such a mask replaces a guess
 
@@ -98,11 +99,13 @@ def _guessed(labels: Labels, rough: list[int], view: AnalysedWindow) -> Iterator
 def _guesses(paint: Bools, others: Bools, view: AnalysedWindow) -> Iterator[Bools]:
     """Yield the working masks that one piece of paint may mean, likeliest first."""
     scene, table = view.scene, view.table
-    if paint.sum() < scene.smallest**2 / 2:
+    is_click = paint.sum() < scene.smallest**2 / 2
+    if is_click or is_dab(paint, scene.pixels):
         points = np.argwhere(paint)
         row, column = points[np.square(points - points.mean(axis=0)).sum(axis=1).argmin()].tolist()
         nodes, scores = nodes_under(view, (row, column))
-        for node in nodes[np.argsort(-scores, kind="stable")].tolist():
+        holds = is_click | (table.node_totals(0, view.cover(paint))[nodes] > _HELD * paint.sum())
+        for node in nodes[np.lexsort([-scores, ~holds])].tolist():
             yield view.node_mask(node) & ~others
         return
     leaves, of_masks = scene.leaves.partition, table.spans[:, 0] >= table.tree_starts(0)[1]

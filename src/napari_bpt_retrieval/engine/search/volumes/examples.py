@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.outline_fit import roundness
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 
 FEWEST_OUTLINES = 3  # slices; paint in fewer is only the start of an object
@@ -39,14 +40,8 @@ class VolumeExample(Example):
         paint = image.paint_of(self.labels)
         if pieces.is_too_fine(paint.labels > 0, image.smallest):
             return False
-        may_be_dab = len(self.volume.slices) < FEWEST_OUTLINES or _is_round(paint)
+        may_be_dab = len(self.volume.slices) < FEWEST_OUTLINES or roundness(paint.labels > 0) >= _ROUND
         return not may_be_dab or paint.area >= _DAB * next(read(image, paint)).area
-
-
-def _is_round(paint: Mask) -> bool:
-    points = np.argwhere(paint.labels)
-    within = np.hypot(*(points - points.mean(axis=0)).T) <= np.sqrt(paint.area / np.pi)
-    return bool(within.sum() / (2 * paint.area - within.sum()) >= _ROUND)
 
 
 def examples_of(image: Any, labels: Any, index: Index | None = None) -> list[Example]:
