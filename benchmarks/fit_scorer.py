@@ -179,17 +179,13 @@ def score_left_out(held, sets, args):
 def main() -> None:
     with arguments(__doc__, "--write", "--leave-out") as args:
         files = sorted((args.data / "jobs").glob("*.json"))
-        if args.method == "classic":  # its weights are the papers'
-            sets = [LabelledSet(file, args.data, args.cache, "classic") for file in files]
-            numbers = {"calibration": fit_calibration(r for s in sets for r in s.rankings())[0]}
-        else:
-            files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
-            sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
-            if args.leave_out:
-                for held in sets[: -len(FOUR)]:
-                    report(job=held.name, **score_left_out(held, sets, args))
-                return
-            numbers = fit(sets, args.method)
+        files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
+        sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
+        if args.leave_out:
+            for held in sets[: -len(FOUR)]:
+                report(job=held.name, **score_left_out(held, sets, args))
+            return
+        numbers = fit(sets, args.method)
         report(**rounded(numbers))
         if args.write:
             write_fitted({args.method: rounded(numbers)})

@@ -97,19 +97,6 @@ class LabelledSet:
             found.append((cues, view.table.node_overlaps(0, view.cover(mask))[nodes]))
         return found
 
-    def rankings(self):
-        """Yield the present numbers' rankings, with distances in units of the prior's own."""
-        prior = self.collection.method.learner.prior
-        for name, label in self.examples(EXAMPLES // 4):
-            results = self.collection.search(
-                self.image(name), self.truth.labels[name] == label, 300
-            )
-            hits = [hit for hit in results if hit.image[0] != name]
-            matches = [self.truth.match(hit, self.truth.kind[name, label]) for hit in hits]
-            chances = np.clip([hit.probability for hit in hits], 1e-12, 1 - 1e-12)
-            distances = prior.midpoint - np.log(chances / (1 - chances)) / prior.steepness
-            yield distances, jobs.right_hits(matches, 0.5), 0.0, 1.0
-
     def image(self, name):
         return self.collection.query_image(self.folder / "images" / name)
 

@@ -5,6 +5,7 @@ import pytest
 from drawn import RED, box, disc, iou, labelled, picture
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings
+from napari_bpt_retrieval.engine.search import questions
 
 SHAPE = (150, 200)
 PLACES = [(25 + 50 * row, 25 + 50 * column) for row in range(3) for column in range(4)]
@@ -108,3 +109,17 @@ def test_marks_go_on_teaching_where_their_images_are_absent(results):
     alone = Collection.from_arrays({"renamed": FIELDS[name][0][::-1]}).run(taught.request)
     assert len(alone.unplaced_marks) == 20
     assert alone.suggested_cutoff == pytest.approx(taught.suggested_cutoff, rel=1e-3)
+
+
+def test_masks_that_are_kept_from_round_to_round_are_those_of_a_new_search(results):
+    later = answered(results, 0).rerun(top=45)
+    fresh = Collection(later.index_snapshot).run(later.request)
+    assert [hit.key for hit in later] == [hit.key for hit in fresh]
+
+
+def test_a_large_collection_is_asked_about_from_a_sample_of_its_files(results, monkeypatch):
+    monkeypatch.setattr(questions, "_SAMPLE", results.image_count // 2)
+    monkeypatch.setattr(questions, "_ENOUGH", 1)
+    sampled = {hit.image for hit in results.questions(40)}
+    monkeypatch.setattr(questions, "_ENOUGH", 10_000)  # then no sample has enough to ask about
+    assert set() < sampled < {hit.image for hit in results.questions(40)}

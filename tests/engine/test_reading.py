@@ -64,3 +64,16 @@ def test_a_tiny_thing_is_refused_rather_than_read_as_its_background(paint_radius
 
 def test_the_suggested_detail_is_half_the_narrowest_region():
     assert suggest_smallest_object(labelled(disc((30, 30), 20), disc((80, 80), 7.5))) == 7
+
+
+def test_one_press_of_a_wide_brush_is_a_click():
+    image = picture((disc((60, 80), 45), RED))
+    assert iou(QueryImage(image).readings(labelled(disc((55, 70), 8)))[0], disc((60, 80), 45)) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_careful_outline_of_a_faint_thing_is_not_given_up_for_its_bright_middle(seed):
+    cell = box((60, 80), 22, 30) | disc((45, 110), 20) | disc((78, 55), 18)
+    noise = np.random.default_rng(seed).normal(0, 5, cell.shape)
+    image = (100 + 6 * cell + 80 * disc((60, 80), 11) + noise).astype(np.uint8)
+    assert np.array_equal(QueryImage(image).readings(labelled(cell))[0] > 0, cell)

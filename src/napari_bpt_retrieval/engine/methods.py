@@ -23,7 +23,9 @@ def fitted_learner(numbers: Mapping[str, Any]) -> ClassifierLearner:
 CLASSIC = Method(
     **vars(recipes.CLASSIC),
     reader=Reader(),
-    learner=ClassicLearner(Calibration(**FITTED["classic"]["calibration"])),
+    # No one curve fits its distances on the public sets. So until there are marks, it guesses even
+    # odds at half the cost of the nearest hundredth of the nodes.
+    learner=ClassicLearner(Calibration(midpoint=0.5, steepness=3.0)),
     segmenter=NodeSegmenter(),
     # The papers let hits overlap (6.6.7), and a rejection removes only that very hit.
     overlap=OverlapRule(exclusive=False, near_copy=0.97),

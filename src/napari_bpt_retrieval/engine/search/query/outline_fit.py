@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.tree.filters import smooth
 
 _MOST_POINTS = 400
 _REACH = 0.45  # of the paint's equivalent radius, to either side
+_RING = 4  # pixels around the paint, that it may stand out from
 _DISC = 0.92  # roundness; careful outlines of round things seldom reach it
 _LEAST_EDGE, _CLEAR_EDGE = 1.02, 1.6  # strengths; on a flat colour, every outline has 1
 _STEPS = 16  # to either side, at most
@@ -59,7 +60,9 @@ def is_careful(paint: Bools, pixels: Pixels) -> bool:
     """Whether paint is likely to be nearer to its object than a guess would be."""
     cues = care_cues(paint, pixels)
     odds = sum(weight * cues[name] for name, weight in FITTED["care"].items())
-    return bool(odds > 0 and cues["edge in place"] > np.log(_LEAST_EDGE) and not is_dab(paint, pixels))
+    return bool(
+        odds > 0 and cues["edge in place"] > np.log(_LEAST_EDGE) and not is_dab(paint, pixels)
+    )
 
 
 def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:
@@ -68,7 +71,13 @@ def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:
 
     profile, (top, left, bottom, right) = edge_profile(paint, pixels), bounding_box(paint)
     radius = float(np.sqrt(paint.sum() / np.pi))
-    own = np.pad(paint[top:bottom, left:right], 1)
+    near = np.s_[max(top - _RING, 0) : bottom + _RING, max(left - _RING, 0) : right + _RING]
+    own, colours = paint[near], pixels.balanced[:, *near]
+    ring = ndimage.binary_dilation(own, iterations=_RING) & ~own
+    inside, around = colours[:, own], colours[:, ring if ring.any() else own]
+    step = np.linalg.norm(inside.mean(axis=1) - around.mean(axis=1))
+    stands_out = float(np.log1p(step / (np.sqrt((inside.var(1) + around.var(1)).sum()) + 0.005)))
+    thin = float(np.log(radius / ndimage.distance_transform_edt(np.pad(own, 1)).max()))
     spread = np.cov(np.nonzero(own), bias=True) + np.eye(2) / 12
     middle = len(profile.offsets) // 2
     return {
@@ -80,7 +89,9 @@ def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:
         "no ellipse": float(
             np.log(max(1 - radius**2 / 4 / np.linalg.det(spread) ** 0.5, 0) + 0.01)
         ),
-        "thin": float(np.log(radius / ndimage.distance_transform_edt(own).max())),
+        "thin": thin,
+        "stands out": stands_out,
+        "thin, and stands out": thin * stands_out,
         "log radius": float(np.log(radius)),
     }
 

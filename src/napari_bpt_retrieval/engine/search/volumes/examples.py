@@ -40,7 +40,9 @@ class VolumeExample(Example):
         paint = image.paint_of(self.labels)
         if pieces.is_too_fine(paint.labels > 0, image.smallest):
             return False
-        may_be_dab = len(self.volume.slices) < FEWEST_OUTLINES or roundness(paint.labels > 0) >= _ROUND
+        may_be_dab = (
+            len(self.volume.slices) < FEWEST_OUTLINES or roundness(paint.labels > 0) >= _ROUND
+        )
         return not may_be_dab or paint.area >= _DAB * next(read(image, paint)).area
 
 
