@@ -2,12 +2,13 @@
 
     python benchmarks/repeated_index.py INDEXED_FOLDER OUT_DIR TIMES
 
-OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are hard links, so
-it takes no more disk or page cache than the original, and must be on the same file system. It
-opens far more slowly than a real index, because its manifest renames every item.
+OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are real copies, which
+share no memory. It opens far more slowly than a real index, because its manifest renames every item.
 """
 
 import argparse
+import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,11 +29,21 @@ def repeat_index(index: Index, out_dir: Path, times: int) -> Index:
             records = {place: segment.record(place) for place in segment.live_indices()}
             renamed = {i: each._replace(path=f"{copy}/{each.path}") for i, each in records.items()}
             entries.append(replace(segment.entry, name=new_name(), records=renamed))
-            (index_dir / entries[-1].name).hardlink_to(index.index_dir / segment.name)
+            shutil.copy(index.index_dir / segment.name, index_dir / entries[-1].name)
     routes = routes_to(out_dir, index_dir)
-    manifest = Manifest(routes, index.settings, index.space, tuple(entries), {}, {})
+    manifest = Manifest(
+        routes, index.settings, index.space, tuple(entries), {}, {}, digests=index.digests
+    )
     DirectoryStore(index_dir, None).publish(manifest)
     return open_index(out_dir)
+
+
+def evict(index_dir: Path) -> None:
+    """Drop an index that is not open from the page cache, on Linux."""
+    for path in index_dir.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ The collection is N distinct 512x288 JPEGs: seeded crops, scales and colour shif
 images. Queries are objects in further such pictures, which are not in the collection. Each time is
 a median with its 95th percentile, on one thread unless said. The last line is JSON.
 
---learned also times that method, on N_LEARNED images. --repeat also searches the index linked
-that many times over.
+--learned also times that method, on N_LEARNED images. --repeat also searches that many copies of
+the index, first from the disk and then from memory.
 """
 
 import os
@@ -15,6 +15,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads
 
 import argparse
+import gc
 import json
 import shutil
 import subprocess
@@ -28,7 +29,7 @@ import faiss
 import higra
 import imageio.v3 as iio
 import numpy as np
-from repeated_index import repeat_index
+from repeated_index import evict, repeat_index
 from skimage.segmentation import slic
 from speed_inputs import NUCLEI_PER_FIELD, make_fields, make_pictures, make_queries
 from watershed import otsu_watershed
@@ -111,12 +112,14 @@ def timed_described(collection, queries):
 
 def read_scanned_columns(collection):
     scanned = {each.name for each in collection.method.descriptors if each.weight}
-    scanned |= {"node.kind", "shape.unseen"}
+    scanned, size = scanned | {"node.kind", "shape.unseen"}, 0
     for segment in collection.index.segments:
         for name in segment.array_names:
             if name in scanned:
                 values = segment.array(name).reshape(-1).view(np.uint8)
                 values[: len(values) // 8 * 8].view(np.uint64).sum()
+                size += len(values)
+    return size
 
 
 def verdicts(results, count):
@@ -147,6 +150,18 @@ def time_search(collection, queries):
     hits = [hit for query in queries[1] for hit in search(query)[:1]]
     RATIOS["first_mask_ms"] = 1000 * timed("a search's first mask", lambda hit: hit.mask(), hits)
     return one
+
+
+def time_copies(collection, times, queries, work):
+    index_dir = repeat_index(collection.index, work / "many", times).index_dir
+    gc.collect()
+    evict(index_dir)
+    many = Collection.open(index_dir)
+    RATIOS["copies_cold_s"] = seconds(searcher(many), queries[0])
+    RATIOS["copies_warm_s"] = timed(f"{len(many)} images, in real copies", searcher(many), queries)
+    RATIOS["memory_after_copies_mb"] = private_memory_mb()
+    RATIOS["scanned_kb_per_image"] = read_scanned_columns(collection) / len(collection) / 1000
+    shutil.rmtree(work / "many")
 
 
 def time_counting(work):
@@ -211,8 +226,8 @@ def time_learned_search(files, queries, work):
         iio.imwrite(folder / f"query-{number}.png", image)
     for method in ("default", "learned"):
         collection = Collection.build(folder, work / f"{method}-index", method)
-        many = Collection(repeat_index(collection.index, work / f"many-{method}", 40))
-        times[method] = timed(f"{method}, {len(many)} images, linked", searcher(many), queries)
+        many = Collection(repeat_index(collection.index, work / f"many-{method}", 30))
+        times[method] = timed(f"{method}, {len(many)} images, in copies", searcher(many), queries)
         shutil.rmtree(work / f"many-{method}")
     RATIOS["learned_search_vs_default"] = times["learned"] / times["default"]
     RATIOS["memory_after_learned_mb"] = private_memory_mb()
@@ -256,10 +271,7 @@ def main() -> None:
         time_counting(work)
         time_command_line(work / "all", queries[1][0], work)
         if args.repeat:
-            many = Collection(repeat_index(collection.index, work / "many", args.repeat))
-            RATIOS["repeated_s"] = timed(f"{len(many)} images, linked", searcher(many), queries[1])
-            RATIOS["memory_after_repeated_mb"] = private_memory_mb()
-            shutil.rmtree(work / "many")
+            time_copies(collection, args.repeat, queries[1][:6], work)
         if args.learned:
             time_learned_indexing(files, work)
             time_learned_search(files, queries[1][:6], work)

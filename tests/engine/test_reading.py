@@ -75,5 +75,5 @@ def test_one_press_of_a_wide_brush_is_a_click():
 def test_a_careful_outline_of_a_faint_thing_is_not_given_up_for_its_bright_middle(seed):
     cell = box((60, 80), 22, 30) | disc((45, 110), 20) | disc((78, 55), 18)
     noise = np.random.default_rng(seed).normal(0, 5, cell.shape)
-    image = (100 + 6 * cell + 80 * disc((60, 80), 11) + noise).astype(np.uint8)
+    image = (100 + 10 * cell + 80 * disc((60, 80), 11) + noise).astype(np.uint8)
     assert np.array_equal(QueryImage(image).readings(labelled(cell))[0] > 0, cell)

@@ -330,5 +330,6 @@ def warm_up() -> None:
     image = (disc[..., None] * [180, 60, 20] + (rows * columns % 7)[..., None]).astype(np.uint8)
     click = np.zeros(disc.shape, np.uint8)
     click[24, 24] = 1
-    results = Collection.from_arrays({"disc": image}).search(image, click, top=1, per_image=1)
+    results = Collection.from_arrays({"disc": image[::-1]}).search(image, click, top=1)
     results[0].mask()
+    results.refine(results[:1])

@@ -101,8 +101,8 @@ def tabulate(
 ) -> tuple[Doubles, Longs]:  # fmt: skip
     """Return the table in the order of the sorted `keys`, and the node in each row."""
     rows = np.empty(len(keys), np.int64)
-    for row, key in enumerate(keys):
-        rows[key & (1 << _PLACE_BITS) - 1] = row
+    for rank, key in enumerate(keys):
+        rows[key & (1 << _PLACE_BITS) - 1] = rank
     table, ordered, count = np.empty((len(keys), CORE_LAST + 1)), np.empty_like(rows), 0
     for item in range(first_item, end_item):
         for region in range(len(starts)):

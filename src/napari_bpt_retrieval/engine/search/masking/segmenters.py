@@ -101,7 +101,7 @@ class Masker:
             if not (seed := seeds[place]).any():
                 continue
             refiner = self._refiner(self._models[place], tile.table, tile.item)
-            found = refiner.refine(nodes[place], seed, ~seeds.any(axis=0))
+            found = refiner.refine(nodes[place], seed, seeds.sum(axis=0) == 0)
             kept, is_mask = areas @ (found & seed), not areas @ leaves[place]
             if is_mask and kept >= _SAME_MASK * (areas @ (found | seed)):
                 continue  # a network's outline is finer than the leaves'

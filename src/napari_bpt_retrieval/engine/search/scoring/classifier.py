@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration, 
 _SHIFT = 2.2  # in log-odds
 _SLOPE = 0.6  # as a share of the slope
 _TERM_WEIGHT = 0.4  # as a share of a descriptor's weight
-_LINEAR_SCORE = 0.7  # in log-odds, over the collection
+_LINEAR_SCORE = 0.9  # in log-odds, over the collection
 _SHRINKAGE = 1.0  # of a feature space's covariance
 _FLATTEST = 0.3  # as a share of the slope; probability must go on falling with distance
 

@@ -94,7 +94,7 @@ class ClassifierLearner(Learner):
         structure = model.structure_weight * (position + size)
         return replace(
             settings,
-            structure_weight=structure / (structure + 1 - model.structure_weight),
+            structure_weight=structure / (structure + (1 - model.structure_weight)),
             relative_position_weight=position / (position + size),
         )
 

@@ -28,6 +28,7 @@ from napari_bpt_retrieval.engine.search.volumes.scoring import (
 )
 
 _MEASURES = "volume"  # their name among a mark's features
+_OTHERS_SHARE = 0.3  # the best section tells most, since the others may fit no node well
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,8 @@ class VolumeModel:
                 continue
             if sections := placer.training_set([mark], query, flat.method):
                 terms = scorer.terms_of([each.exemplars for each in sections])
-                costs.append(np.mean([sum(each.values()) for each in terms]))
+                own = [sum(each.values()) for each in terms]
+                costs.append(min(own) + _OTHERS_SHARE * (np.mean(own) - min(own)))
                 marked.append(Measures(*mark.features[_MEASURES].tolist()))
                 grades.append(mark.grade_for(query.name, query.is_first))
         whole = fit_volume_scorer(
@@ -105,7 +107,7 @@ class VolumeModel:
         return self._terms(self._cost(self.placer.sections(mark)), measures, seed_cost)
 
     def _terms(self, section_cost: float, measures: Measures, seed_cost: float) -> dict[str, float]:
-        others = max(section_cost - seed_cost, 0)
+        others = _OTHERS_SHARE * max(section_cost - seed_cost, 0)
         whole = self.whole.terms(measures).tolist()
         baseline = {BASELINE: self.whole.baseline} if self.whole.baseline else {}
         return {OTHER_SLICES: others, **dict(zip(TERMS, whole, strict=True)), **baseline}

@@ -16,7 +16,7 @@ _NOISE_SMOOTHING = 2.0  # cells, over the object's clarity: a clean edge stays s
 _ROUNDING = 1.0  # cells by which a rim's outside is smoothed
 _OTHER_OBJECT = 1.5  # cells from the core, beyond which what stands out belongs to another
 _REACHES, _LEVELS = (0.0, 1.6, 2.3), (0.3, 0.02, -np.inf)
-_CLEAR_GAIN = 0.05  # the IoU by which another rim must beat the usual one on the examples
+_CLEAR_GAIN = 0.12  # the IoU by which another rim must beat the usual one on the examples
 
 
 class Rim(NamedTuple):
