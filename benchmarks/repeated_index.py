@@ -3,7 +3,7 @@
     python benchmarks/repeated_index.py INDEXED_FOLDER OUT_DIR TIMES
 
 OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are real copies, which
-share no memory. It opens far more slowly than a real index, because its manifest renames every item.
+share no memory. It opens far more slowly than a real index, since its manifest renames every item.
 """
 
 import argparse

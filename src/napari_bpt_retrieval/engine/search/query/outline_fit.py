@@ -65,18 +65,26 @@ def is_careful(paint: Bools, pixels: Pixels) -> bool:
     )
 
 
+def standing_out(mask: Bools, pixels: Pixels) -> float:
+    """Return log(1 + the step from a mask to the ring around it, over the spread within each)."""
+    from scipy import ndimage
+
+    top, left, bottom, right = bounding_box(mask)
+    near = np.s_[max(top - _RING, 0) : bottom + _RING, max(left - _RING, 0) : right + _RING]
+    own, colours = mask[near], pixels.balanced[:, *near]
+    ring = ndimage.binary_dilation(own, iterations=_RING) & ~own
+    inside, around = colours[:, own], colours[:, ring if ring.any() else own]
+    step = np.linalg.norm(inside.mean(axis=1) - around.mean(axis=1))
+    return float(np.log1p(step / (np.sqrt((inside.var(1) + around.var(1)).sum()) + 0.005)))
+
+
 def care_cues(paint: Bools, pixels: Pixels) -> dict[str, float]:
     """Return what tells a careful outline from a rough one, even where its edge is faint."""
     from scipy import ndimage
 
     profile, (top, left, bottom, right) = edge_profile(paint, pixels), bounding_box(paint)
     radius = float(np.sqrt(paint.sum() / np.pi))
-    near = np.s_[max(top - _RING, 0) : bottom + _RING, max(left - _RING, 0) : right + _RING]
-    own, colours = paint[near], pixels.balanced[:, *near]
-    ring = ndimage.binary_dilation(own, iterations=_RING) & ~own
-    inside, around = colours[:, own], colours[:, ring if ring.any() else own]
-    step = np.linalg.norm(inside.mean(axis=1) - around.mean(axis=1))
-    stands_out = float(np.log1p(step / (np.sqrt((inside.var(1) + around.var(1)).sum()) + 0.005)))
+    own, stands_out = paint[top:bottom, left:right], standing_out(paint, pixels)
     thin = float(np.log(radius / ndimage.distance_transform_edt(np.pad(own, 1)).max()))
     spread = np.cov(np.nonzero(own), bias=True) + np.eye(2) / 12
     middle = len(profile.offsets) // 2
