@@ -56,12 +56,12 @@ class Layout:
 
     @cached_property
     def posed_axes(self) -> Doubles:
-        """The query regions' axes in each pose: (n, k, 6)."""
+        """The query regions' axes in the first pose, then in the second, and so on: (n · k, 6)."""
         axes = self.regions[:, _AXES::2] + 1j * self.regions[:, _AXES + 1 :: 2]
         is_mirrored = np.linalg.det(self.poses)[:, None, None] < 0
         turn = (self.poses[:, 1, 1] + 1j * self.poses[:, 0, 1])[:, None, None]
         posed = np.where(is_mirrored, axes.conj(), axes) * turn ** (2 + np.arange(axes.shape[1]))
-        return np.ascontiguousarray(posed).view(np.float64)
+        return np.ascontiguousarray(posed).view(np.float64).reshape(len(self.poses) * len(axes), -1)
 
     def errors(
         self, places: Doubles, reference: int, pose: int, image_shape: Doubles
@@ -75,7 +75,8 @@ class Layout:
         unit = self.extent * scale if self.extent else image_shape
         error = np.hypot(*(miss / unit).T) ** (2 if self.extent else 1)
         if self.turn_weight:
-            axes, posed = np.ascontiguousarray(places[:, _AXES - ROW :]), self.posed_axes[pose]
+            axes = np.ascontiguousarray(places[:, _AXES - ROW :])
+            posed = self.posed_axes[pose * len(axes) :]
             error += [self.turn_weight * _misturn(axes, n, posed, n) for n in range(len(axes))]
         return error, np.maximum(ratio, 1 / ratio) - 1
 
@@ -324,9 +325,9 @@ def _bound_by_scale(
 
 @kernel
 def _next_reference(
-    table: Doubles, query: Doubles, weights: Doubles, start: int, first: int, end: int,
-    posed: bool, lanes: Floats, bins: Longs, span: Doubles, by_scale: Floats, bounds: Doubles,
-    best: float, limit: float, steps: Longs,
+    table: Doubles, axes: Doubles, query: Doubles, poses: Doubles, posed_axes: Doubles,
+    weights: Doubles, start: int, first: int, end: int, lanes: Floats, bins: Longs, span: Doubles,
+    by_scale: Floats, bounds: Doubles, best: float, limit: float, steps: Longs,
 ) -> int:  # fmt: skip
     # Return the first row from `start` on that may be the reference of a target under `best`. This
     # is `_narrow`'s bound, a little lower, in vector instructions; it rules out most references.
@@ -336,51 +337,59 @@ def _next_reference(
         if bounds[reference - first] >= best:
             reference += 1
             continue
-        own, bound = int(table[reference, REGION]), table[reference, COST]
+        own, anywhere = int(table[reference, REGION]), table[reference, COST]
         scale = table[reference, SIZE] / query[own, SIZE]
-        step = _scale_step(scale)
+        step, lowest_bound = _scale_step(scale), np.inf
         for region in range(k):
-            bound += 0.0 if region == own else by_scale[region, step]
-        per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
-        if squared:
-            per_row = per_column = 1 / (weights[_EXTENT] * scale)
-        if not posed:
-            per_row = per_column = min(per_row, per_column)
-        for region in range(k):
-            if region == own or not bound < limit:
-                continue
-            least = by_scale[region, step]
-            bound -= least
-            down = scale * (query[region, ROW] - query[own, ROW])
-            across = scale * (query[region, COLUMN] - query[own, COLUMN])
-            radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
-            at_row, at_column = table[reference, ROW], table[reference, COLUMN]
-            at_row, at_column = at_row + posed * down, at_column + posed * across
-            size, most = (
-                scale * query[region, SIZE],
-                min(query[region, COST], limit - bound + _ROOM),
-            )
-            reach = (most - least + _ROOM) * per_position
-            reach = (radius + (np.sqrt(reach) if squared else reach)) / per_column
-            costs, inverse = broadcast(most), 1 / size
-            left = _bin_of((at_column - reach - span[0]) * span[1])
-            right = _bin_of((at_column + reach - span[0]) * span[1])
-            for slot in range(bins[region, left], bins[region, right + 1], LANES):
-                looks, at = looks + 1, region * _LANE_ROWS * width + slot
-                y = (load(lanes, at + ROW * width) - at_row) * per_row
-                x = (load(lanes, at + COLUMN * width) - at_column) * per_column
-                error = y * y + x * x
-                if not (posed and squared):
-                    error = root(error) - radius
-                    error = error * error if squared else larger(error, 0 - error)
-                ratio = load(lanes, at + SIZE * width) * inverse
-                ratio = larger(ratio, load(lanes, at + _INVERSE_SIZE * width) * size)
-                misfit = error * weights[_POSITION] + (ratio - 1) * weights[_SIZE]
-                costs = smaller(costs, load(lanes, at + COST * width) + misfit)
-            bound += max(lowest(costs) - _ROOM / 2, least)
-        if bound < limit:
+            anywhere += 0.0 if region == own else by_scale[region, step]
+        for pose in range(-1 if len(poses) > 1 else 0, len(poses)):  # -1 stands for all at once
+            posed, bound = pose >= 0, anywhere
+            per_row, per_column = weights[_PER_ROW], weights[_PER_COLUMN]
+            if squared:
+                per_row = per_column = 1 / (weights[_EXTENT] * scale)
+            if not posed:
+                per_row = per_column = min(per_row, per_column)
+            elif weights[_TURN]:
+                bound += weights[_TURN] * _misturn(axes, reference, posed_axes, pose * k + own)
+            for region in range(k):
+                if region == own or not bound < limit:
+                    continue
+                least = by_scale[region, step]
+                bound -= least
+                down = scale * (query[region, ROW] - query[own, ROW])
+                across = scale * (query[region, COLUMN] - query[own, COLUMN])
+                radius = 0.0 if posed else np.sqrt(down**2 + across**2) * per_row
+                at_row, at_column = table[reference, ROW], table[reference, COLUMN]
+                if posed:
+                    at_row += poses[pose, 0, 0] * down + poses[pose, 0, 1] * across
+                    at_column += poses[pose, 1, 0] * down + poses[pose, 1, 1] * across
+                size = scale * query[region, SIZE]
+                most = min(query[region, COST], limit - bound + _ROOM)
+                reach = (most - least + _ROOM) * per_position
+                reach = (radius + (np.sqrt(reach) if squared else reach)) / per_column
+                left = _bin_of((at_column - reach - span[0]) * span[1])
+                right = _bin_of((at_column + reach - span[0]) * span[1])
+                costs, inverse = broadcast(most), 1 / size
+                for slot in range(bins[region, left], bins[region, right + 1], LANES):
+                    looks, at = looks + 1, region * _LANE_ROWS * width + slot
+                    y = (load(lanes, at + ROW * width) - at_row) * per_row
+                    x = (load(lanes, at + COLUMN * width) - at_column) * per_column
+                    error = y * y + x * x
+                    if not (posed and squared):
+                        error = root(error) - radius
+                        error = error * error if squared else larger(error, 0 - error)
+                    ratio = load(lanes, at + SIZE * width) * inverse
+                    ratio = larger(ratio, load(lanes, at + _INVERSE_SIZE * width) * size)
+                    misfit = error * weights[_POSITION] + (ratio - 1) * weights[_SIZE]
+                    costs = smaller(costs, load(lanes, at + COST * width) + misfit)
+                bound += max(lowest(costs) - _ROOM / 2, least)
+            if posed or not bound < limit:
+                lowest_bound = min(lowest_bound, bound)
+                if bound < limit or not posed:
+                    break
+        if lowest_bound < limit:
             break
-        bounds[reference - first] = min(bound * (1 - 1e-12), 1e300)
+        bounds[reference - first] = min(lowest_bound * (1 - 1e-12), 1e300)
         reference += 1
     steps[0] -= looks // 4
     return reference
@@ -424,15 +433,19 @@ def _narrow(
             looks += 1
             if table[row, COST] >= ceiling:
                 break
-            ratio = max(size, table[row, SIZE]) / min(size, table[row, SIZE])
-            cost = table[row, COST] + weights[_SIZE] * (ratio - 1)
             y = table[row, ROW] - table[reference, ROW]
             x = table[row, COLUMN] - table[reference, COLUMN]
             if posed:
-                error = np.sqrt(((y - down) * per_row) ** 2 + ((x - across) * per_column) ** 2)
+                error = ((y - down) * per_row) ** 2 + ((x - across) * per_column) ** 2
             else:
-                error = abs(np.sqrt(y * y + x * x) - radius) * min(per_row, per_column) * (1 - 1e-9)
-            cost += weights[_POSITION] * (error * error if weights[_EXTENT] > 0 else error)
+                error = ((np.sqrt(y * y + x * x) - radius) * min(per_row, per_column)) ** 2
+                error *= 1 - 1e-9
+            error = error if weights[_EXTENT] > 0 else np.sqrt(error)
+            cost = table[row, COST] + weights[_POSITION] * error
+            if cost >= ceiling:  # as most are, in most poses
+                continue
+            ratio = max(size, table[row, SIZE]) / min(size, table[row, SIZE])
+            cost += weights[_SIZE] * (ratio - 1)
             if cost < ceiling and turn_weight:
                 cost += turn_weight * _misturn(axes, row, posed_axes, region)
             if cost < ceiling and not _meet(table, row, reference):
@@ -490,15 +503,15 @@ def _match_images(
                 # Looking a little past the best spares the next targets this reference.
                 limit = best if count == first_target else min(1.2 * best, threshold)
                 reference = _next_reference(
-                    table, query, weights, reference + 1, first, end, is_posed, lanes, bins, span,
-                    by_scale, bounds, best, limit, steps,
+                    table, axes, query, poses, posed_axes, weights, reference + 1, first, end,
+                    lanes, bins, span, by_scale, bounds, best, limit, steps,
                 )  # fmt: skip
                 if reference == end or table[reference, COST] >= best:
                     break
                 bound = _narrow(
                     table, query, weights, reference, poses[0], is_posed, rows[0], counts[0],
                     least[0], limit, rows[1], costs, counts[1], least[1], steps, axes,
-                    posed_axes[0],
+                    posed_axes,
                 )  # fmt: skip
                 level = 1 if is_posed else 2
                 for pose in range(len(poses)):
@@ -507,7 +520,7 @@ def _match_images(
                     if level == 2 and limit <= _narrow(
                         table, query, weights, reference, poses[pose], level == 2, rows[1],
                         counts[1], least[1], limit, rows[2], costs, counts[2], least[2], steps,
-                        axes, posed_axes[pose],
+                        axes, posed_axes[pose * k :],
                     ):  # fmt: skip
                         continue
                     limit = _assign(
