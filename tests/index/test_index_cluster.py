@@ -16,6 +16,7 @@ from index_helpers import build_counting, contents, discs, make_folder
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.errors import IndexWriteError, MissingExtraError, SettingsError
 from napari_bpt_retrieval.engine.index import build_index, cluster, cluster_executor, open_index
+from napari_bpt_retrieval.engine.models import network
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -81,6 +82,17 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_build(dask_c
     assert workers[0].wait() != 0
     assert contents(remote.index) == contents(local.index)
     assert searched_remotely == ranking(remote) == ranking(local) != []
+
+
+def test_each_worker_loads_the_learned_models_once(dask_cluster, tmp_path):
+    pytest.importorskip("torch")
+    distributed, (address, _) = pytest.importorskip("distributed"), dask_cluster
+    folder = make_folder(tmp_path / "photos", 13)  # four batches
+    with cluster_executor(address) as executor:
+        assert len(Collection.build(folder, method="learned", executor=executor)) == 13
+    with distributed.Client(address, set_as_default=False) as client:
+        loads = client.run(lambda: network._loaded.cache_info().misses).values()
+    assert max(loads) == 2
 
 
 def test_any_executor_will_do(tmp_path):
