@@ -75,12 +75,4 @@ def blob(mask: Mask, rng: np.random.Generator) -> Mask:
     return np.asarray(depth > rng.uniform(0.25, 0.5) * depth.max())
 
 
-def dab(mask: Mask, rng: np.random.Generator) -> Mask:
-    """Press a round brush once, somewhere inside it."""
-    depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
-    painted, middle = np.zeros_like(mask), rng.choice(np.argwhere(depth > 0.6 * depth.max()))
-    painted[draw.disk(middle, rng.uniform(0.25, 0.5) * depth.max(), shape=mask.shape)] = True
-    return painted
-
-
-RANDOM_PAINTS = {"dab": dab, "loose": loose, "circled": circled, "polygon": polygon, "blob": blob}
+RANDOM_PAINTS = {"loose": loose, "circled": circled, "polygon": polygon, "blob": blob}
