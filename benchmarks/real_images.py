@@ -145,7 +145,7 @@ def write_set(folder, task, fields):
 def score_set(scratch, name, task, fields, method, **settings):
     task = write_set(scratch / name, task, fields)
     (scratch / f"{name}.json").write_text(json.dumps(task), encoding="utf-8")
-    # The judge brings this index up to date, and so keeps its settings.
+    # quality.py brings this index up to date, and so keeps its settings.
     index_dir = scratch / f"{name}-{len(fields)}-{method}"
     Collection.build(
         scratch / name / "images", index_dir, method, settings=IndexSettings(**settings)
@@ -192,7 +192,7 @@ def joined(parts):
 
 
 def in_its_field(hit, names):
-    """A hit on the mosaic as the judge wants it: on the field that holds its middle."""
+    """A hit on the mosaic as quality.py wants it: on the field that holds its middle."""
     top, left, bottom, right = hit.box
     row, column = (top + bottom) // 2 // FIELD[0], min(2, (left + right) // 2 // FIELD[1])
 
