@@ -30,7 +30,7 @@ import tifffile
 from skimage import data as photographs
 from skimage.draw import polygon2mask
 
-from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.images import open_source
 
 FINE = 10
@@ -86,7 +86,11 @@ def zoo(data, scratch, method):
         is_dark = copy.values[pixel].mean() < darkest / 2 + brightest / 2
         copy.values[pixel] = brightest if is_dark else darkest
         results = collection.search(
-            collection.query_image(copy), painted.astype(np.uint8), len(collection), 1
+            collection.query_image(copy),
+            painted.astype(np.uint8),
+            len(collection),
+            1,
+            settings=SearchSettings(planes=True),
         )
         own = next(hit for hit in results if (hit.path.name, hit.plane) == (name, plane))
         found = own.mask() > 0
