@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.search.volumes.measuring import Measures
 OTHER_SLICES, BASELINE = "other slices", "baseline"
 TERMS = ("volume", "depth", "steadiness", "clarity")
 
-_WEIGHTS = np.array([1.5, 4.0, 10.0, 8.0])  # log-odds for each unit of a departure, before marks
+_WEIGHTS = np.array([1.5, 4.0, 10.0, 4.0])  # log-odds for each unit of a departure, before marks
 _TOLERANCE = 0.4  # of a logarithm: objects of one kind differ by this much, at little cost
 _LARGEST_DEPARTURE = 3.0
 _CUT_OFF = 0.3  # how much it counts that a volume is too small, if the stack's faces cut it
