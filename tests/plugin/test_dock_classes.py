@@ -102,7 +102,8 @@ def test_a_saved_search_holds_names_colours_and_marks(two_classes, session, make
     settle(session)
     session.archive.save(tmp_path / "both.bptsearch")
     settle(session)
-    again = Workspace(ViewerModel(), make_session()).session
+    reopened = Workspace(ViewerModel(), make_session())  # held, since signals refer to it weakly
+    again = reopened.session
     again.open_search(tmp_path / "both.bptsearch")
     settle(again)
     assert [(c.name, c.colour) for c in again.classes] == [
