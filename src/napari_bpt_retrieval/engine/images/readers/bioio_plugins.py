@@ -4,6 +4,7 @@ from pathlib import Path
 
 import bioio
 import bioio.plugins
+import numpy as np
 
 from napari_bpt_retrieval.engine.images.arrays import stated_raster
 from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
@@ -32,6 +33,10 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             names,
             scene if len(scenes) > 1 else "",
         )
-        raster = stated_raster([reader.dask_data], reader.dims.order, setting)
+        # A plugin's chunk may be a view of a mapped file, which it closes once the chunk is read.
+        pixels = reader.dask_data
+        raster = stated_raster(
+            [pixels.map_blocks(np.copy, dtype=pixels.dtype)], reader.dims.order, setting
+        )
         found.append(metadata.applied_to(raster))
     return found
