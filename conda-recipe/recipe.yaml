@@ -26,7 +26,7 @@ requirements:
   run:
     - python >=3.11
     - dask-core >=2024.8
-    - filelock >=3.16
+    - filelock >=4.7
     - imagecodecs >=2026.3.6
     - imageio >=2.36
     - llvmlite >=0.44
