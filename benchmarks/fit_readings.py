@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.search.query.outline_fit import care_cues, is_d
 
 OBJECTS, PENALTY = 60, 2e-5
 CAREFUL_WEIGHT = 4  # to overrule careful work is worse than to take rough work as it is
+STROKE_WEIGHT = 3  # it is the commonest rough paint, and the furthest from its object
 
 
 class Case(NamedTuple):
@@ -64,6 +65,7 @@ def cases(labelled, rng):
 
 
 def fit(cases):
+    cases = cases + [case for case in cases if case.way == "stroke"] * (STROKE_WEIGHT - 1)
     rough = [c for c in cases if c.way != "careful" and not c.care_cues["follows an edge"]]
     guesses = fit_choice([(case.guess_cues, case.guess_ious) for case in rough], PENALTY)
     gains = np.array([case.iou**2 - case.guessed(guesses) ** 2 for case in cases])

@@ -1,6 +1,6 @@
 """Fit the numbers in engine/fitted.json to labelled images.
 
-python benchmarks/fit_scorer.py DATA [--method M] [--cache DIR] [--write | --leave-out]
+python benchmarks/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
 
 Seeded objects of the eight jobs and the four ranking tasks are the examples. A logistic regression
 over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
@@ -8,7 +8,8 @@ that are a right hit from the others. A second one turns the distance into a pro
 third chooses among the nodes under a click. Wrong nodes are drawn mostly from those that the
 present numbers like, so run it twice after a large change.
 
---write      puts the numbers into the package; indexes are then made again
+--keep-cues  leaves the cues of wholeness as they are, and so keeps indexes valid
+--write      puts the numbers into the package
 --leave-out  scores each job, as jobs.py does, by numbers that were fitted without it
 """
 
@@ -36,8 +37,11 @@ FIRST_CUE = "fragment score"  # the unfitted prior, which the other cues only co
 CLICK_PENALTY = 2e-4
 
 
-def fit_weights(queries):
-    """Return the log-odds that each term and each cue take from a node."""
+def fit_weights(queries, kept_cues=None):
+    """Return the log-odds that each term and each cue take from a node.
+
+    With `kept_cues`, the cues' weights keep those ratios.
+    """
     rows = [query.sample for query in queries]
     terms, cues, ious = (
         np.concatenate([getattr(r, n) for r in rows]) for n in ("terms", "cues", "ious")
@@ -49,9 +53,11 @@ def fit_weights(queries):
     # A barely right mask is only half a success, since masks are judged at 0.75 too.
     wanted = np.where(ious >= 0.5, np.minimum(0.5 + 1.6 * (ious - 0.5), 1), 0)
     counts /= counts[ious >= 0.5].sum()
+    is_free = np.equal(queries[0].cue_names, FIRST_CUE)
+    if kept_cues is not None:
+        cues, is_free = (cues @ kept_cues)[:, None].astype(np.float32), np.array([True])
     features = np.hstack([terms, cues])
     features -= np.average(features, 0, counts * wanted)
-    is_free = np.equal(queries[0].cue_names, FIRST_CUE)
     penalty = np.append(np.zeros(terms.shape[1]), CUE_PENALTY * cues.var(axis=0) * ~is_free) + 1e-4
     spread = np.sqrt(len(rows))  # so that intercepts and weights are about as stiff
 
@@ -70,7 +76,8 @@ def fit_weights(queries):
     found = minimize(
         loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 150}
     )
-    return found.x[: terms.shape[1]], found.x[terms.shape[1] : features.shape[1]]
+    term_weights, cue_weights = np.split(found.x[: features.shape[1]], [terms.shape[1]])
+    return term_weights, cue_weights if kept_cues is None else cue_weights * kept_cues
 
 
 def logistic(features, right, counts):
@@ -83,16 +90,14 @@ def logistic(features, right, counts):
 
 
 def fit_calibration(rankings):
-    """Fit (distances, rightness, the example's own prior, weight) of rankings to probabilities."""
+    """Fit (distances, rightness, weight) of rankings to probabilities."""
     features, right, counts = [], [], []
-    for distances, is_right, own, weight in rankings:
-        features.append(
-            np.column_stack([np.ones(len(distances)), distances, np.full(len(distances), own)])
-        )
+    for distances, is_right, weight in rankings:
+        features.append(np.column_stack([np.ones(len(distances)), distances]))
         right.append(is_right)
         counts.append(weight / (np.arange(len(distances)) + 10))  # each decade of rank alike
-    level, slope, lenience = logistic(*map(np.concatenate, (features, right, counts)))
-    return {"midpoint": -level / slope, "steepness": -slope}, -lenience / slope
+    level, slope = logistic(*map(np.concatenate, (features, right, counts)))
+    return {"midpoint": -level / slope, "steepness": -slope}
 
 
 def fit_choice(choices, penalty):
@@ -112,14 +117,19 @@ def fit_choice(choices, penalty):
     return dict(zip(choices[0][0], found, strict=True))
 
 
-def fit(sets, method):
+def fit(sets, method, keep_cues=False):
     queries = [query for each in sets for query in each.queries]
-    term_weights, cue_weights = fit_weights(queries)
+    present = fitted.FITTED[method]
+    kept = np.array(list(present["cues"].values())) if keep_cues else None
+    term_weights, cue_weights = fit_weights(queries, kept)
     # Wholeness is 0 for the most whole of the right nodes, and 1 for a usual node.
     floor = np.percentile(
         np.concatenate([q.sample.cues[q.sample.ious >= 0.5] for q in queries]) @ cue_weights, 1
     )
     usual = np.mean([np.median(each.usual_cues @ cue_weights) for each in sets]) - floor
+    if keep_cues:
+        usual = cue_weights @ kept / (kept @ kept)
+        floor = -present["cue offset"] * usual
     total = term_weights.sum() + usual
     weights = dict(zip(queries[0].term_names, term_weights, strict=True)) | {"wholeness": usual}
     numbers = {}
@@ -133,9 +143,9 @@ def fit(sets, method):
         distances, right = query.ranked(
             (query.pool.terms @ gained + wholeness) / (gained.sum() + usual)
         )
-        return distances, right, max(query.own_cues @ cue_weights - floor, 0) / total, query.weight
+        return distances, right, query.weight
 
-    numbers["calibration"], numbers["leniency"] = fit_calibration(map(ranking, queries))
+    numbers["calibration"] = fit_calibration(map(ranking, queries))
     return numbers | {
         "weights": {
             name: TOTAL_WEIGHT[method] * weight / total for name, weight in weights.items()
@@ -160,7 +170,7 @@ def write_fitted(numbers):
 
 
 def score_left_out(held, sets, args):
-    numbers = rounded(fit([each for each in sets if each is not held], args.method))
+    numbers = rounded(fit([each for each in sets if each is not held], args.method, args.keep_cues))
     method = replace(
         get_method(IndexSettings(args.method)),
         descriptors=fitted_descriptors(numbers),
@@ -177,7 +187,7 @@ def score_left_out(held, sets, args):
 
 
 def main() -> None:
-    with arguments(__doc__, "--write", "--leave-out") as args:
+    with arguments(__doc__, "--keep-cues", "--write", "--leave-out") as args:
         files = sorted((args.data / "jobs").glob("*.json"))
         files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
         sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
@@ -185,7 +195,7 @@ def main() -> None:
             for held in sets[: -len(FOUR)]:
                 report(job=held.name, **score_left_out(held, sets, args))
             return
-        numbers = fit(sets, args.method)
+        numbers = fit(sets, args.method, args.keep_cues)
         report(**rounded(numbers))
         if args.write:
             write_fitted({args.method: rounded(numbers)})

@@ -10,14 +10,14 @@ import jobs
 import numpy as np
 from scipy import ndimage
 
-from napari_bpt_retrieval import Collection, Example, Request, SearchSettings
+from napari_bpt_retrieval import ClassQuery, Collection, Example, Request
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import Layout, match_layout, poses_for
 from napari_bpt_retrieval.engine.search import Catalogue, pipeline
-from napari_bpt_retrieval.engine.search.query.clicks import click_cues
+from napari_bpt_retrieval.engine.search.query.clicks import EXCESS_COST, click_cues
 
 EXAMPLES, CLICKS = 32, 100  # of each set
 RIGHT_ROWS, WRONG_ROWS, POOL, RANKED = 100, 450, 8000, 1500  # nodes, for each example
@@ -39,7 +39,6 @@ class Query:
 
     term_names: list[str]
     cue_names: tuple[str, ...]
-    own_cues: np.ndarray
     sample: Rows
     pool: Rows  # the nodes that the present numbers like best
     pool_places: np.ndarray  # each one's image, object, span and core
@@ -85,7 +84,7 @@ class LabelledSet:
 
     @cached_property
     def clicks(self):
-        """The cues and the IoUs of the nodes under clicks near the middles of objects."""
+        """The cues and Tversky indices of the nodes under clicks near the middles of objects."""
         rng, found = np.random.default_rng(0), []
         for name, label in sorted(self.examples(CLICKS)):
             view = self.image(name).view((0, 0, 1, 1))
@@ -94,7 +93,11 @@ class LabelledSet:
             nodes, cues = click_cues(
                 view, tuple(rng.choice(np.argwhere(depth > 0.7 * depth.max())))
             )
-            found.append((cues, view.table.node_overlaps(0, view.cover(mask))[nodes]))
+            shared, areas = (
+                view.table.node_totals(0, each)[nodes]
+                for each in (view.cover(mask), view.table.leaf_areas(0))
+            )
+            found.append((cues, shared / (mask.sum() + EXCESS_COST * (areas - shared))))
         return found
 
     def image(self, name):
@@ -164,14 +167,14 @@ class LabelledSet:
         )
         try:
             search = pipeline.fit(
-                self.catalogue, self.collection.method, Request((example,), SearchSettings())
+                self.catalogue, self.collection.method, Request((ClassQuery("thing", (example,)),))
             )
         except QueryError:  # it is finer than the index
             return None
         (fitted,), nodes = search.classes.values(), self._nodes
         if len(fitted.model.regions) > 1:  # it lies in pieces
             return None
-        (region,), (piece,) = fitted.scorer.regions, fitted.model.regions[0].pieces
+        (region,) = fitted.scorer.regions
         is_kind = np.array(
             [self.truth.kind[each] == self.truth.kind[thing] for each in self.things]
         )
@@ -190,14 +193,12 @@ class LabelledSet:
         rows = np.column_stack(list(terms.values())), nodes["cues"][chosen], ious[chosen]
         sample = Rows(*(each[: len(counts)] for each in rows), counts)
         pool = Rows(*(each[len(counts) :] for each in rows), None)
-        own = piece.view.table.features(schema.NODE_CUES, piece.overlaps.argmax(keepdims=True))[0]
-        names = cue_names(len(own))
+        names = cue_names(nodes["cues"].shape[1])
         # An example whose like nothing finds says little about how to find them.
         weight = 0.1 + np.isin(order[: 3 * len(right)], right).mean() ** 0.5
-        own_cues = own[: len(names)] * CUE_STEP
         gains = np.array([fitted.model.gains[n.replace("contrast", "learned")] for n in terms])
         places = nodes["place"][order[:POOL]]
-        return Query(list(terms), names, own_cues, sample, pool, places, weight, gains)
+        return Query(list(terms), names, sample, pool, places, weight, gains)
 
     def _terms(self, region, model, chosen):
         """Yield each descriptor's name and distances; the learned one has two parts."""

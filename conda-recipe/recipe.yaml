@@ -42,6 +42,7 @@ requirements:
     - qtpy >=2.4
     - roifile >=2025.2.20
     - scikit-image >=0.25
+    - scikit-learn >=1.5
     - scipy >=1.14
     - tifffile >=2026.3.3
     - tqdm >=4.66

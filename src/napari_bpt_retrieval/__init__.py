@@ -15,8 +15,10 @@ from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
 from napari_bpt_retrieval.engine.results import Results
 from napari_bpt_retrieval.engine.search import (
+    Check,
     ClassQuery,
     Example,
+    Frame,
     Hit,
     ImageKey,
     Mark,
@@ -27,9 +29,9 @@ from napari_bpt_retrieval.engine.search import (
     sketch,
     suggest_smallest_object,
 )
+from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
-from napari_bpt_retrieval.engine.search.selection import OverlapRule
-from napari_bpt_retrieval.engine.search.settings import WIDEST_MARGIN
+from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, WIDEST_MARGIN
 from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
 
 __all__ = [
@@ -38,11 +40,14 @@ __all__ = [
     "MOST_CLASSES",
     "PLAIN_CLASS",
     "SEARCH_SUFFIX",
+    "TAUGHT_TERMS",
     "WIDEST_MARGIN",
+    "Check",
     "ClassQuery",
     "Collection",
     "Estimate",
     "Example",
+    "Frame",
     "Hit",
     "ImageFolder",
     "ImageKey",

@@ -109,7 +109,7 @@ def test_every_search_setting_is_an_option(run):
         planes=True,
         z_spacing=1.5,
     )
-    assert load_search("all.bptsearch").request.settings == expected
+    assert load_search("all.bptsearch").request.classes[0].settings == expected
     assert "segmentation" in run(f"{QUERY} --objects-only", 2).err
     untested = [
         field.name
@@ -119,7 +119,7 @@ def test_every_search_setting_is_an_option(run):
     assert untested == ["objects_only"]
 
     run(f"search photos all.bptsearch --no-mirrored --weight {second}=1 --save changed")
-    changed = load_search("changed.bptsearch").request.settings
+    changed = load_search("changed.bptsearch").request.classes[0].settings
     assert (changed.mirrored, changed.rotations) == (False, 4)
     assert changed.weights_for(1, Collection.open("photos").method) == changed.weights_for(
         2, Collection.open("photos").method

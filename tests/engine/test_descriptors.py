@@ -100,7 +100,7 @@ def test_distinctness_is_the_linear_discriminant_of_the_parts_in_use(tables):
     probe = distinctness.probe(Exemplar(table, 150), (), matching)
     rows = table.features("colour", nodes)
     covariance, apart = np.cov(rows.T, bias=True), rows[150] - rows.mean(axis=0)
-    direction = np.linalg.solve(covariance + 0.1 * covariance.trace() / 18 * np.eye(18), apart)
+    direction = np.linalg.solve(covariance + covariance.trace() / 18 * np.eye(18), apart)
     shortfall = (rows[150] - rows) @ direction / np.sqrt(direction @ apart)  # in σ
     found = distinctness.distances(probe, table, nodes)
     assert found == pytest.approx(np.maximum(shortfall, 0) / 6, abs=1e-4)

@@ -5,7 +5,7 @@ from drawn import RED, box, disc, iou, labelled, picture
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.search.scoring.classic import inverse_square_weights
+from napari_bpt_retrieval.engine.search.learning.classic import inverse_square_weights
 
 SPOT = disc((60, 80), 16)
 QUERY = picture((SPOT, RED), seed=99), labelled(SPOT)
@@ -70,7 +70,11 @@ def test_one_mark_or_only_rejections_move_the_weights_a_little(results):
 def test_a_weaker_grade_teaches_less_and_the_same_mark_teaches_once(results):
     bar = of_kind(results, "bar")[0]
     weak, strong = (results.refine(marks=[bar.mark(grade)]) for grade in (0.2, 1))
-    assert weights(results)["colour"] < weights(weak)["colour"] < weights(strong)["colour"]
+    chances = [
+        next(hit.probability for hit in of_kind(each, "bar") if hit.path != bar.path)
+        for each in (results, weak, strong)
+    ]
+    assert chances[0] < chances[1] < chances[2]
     assert weights(strong.refine([bar])) == weights(strong)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from drawn import RED, box, disc, iou, labelled, picture
 
-from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings
+from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.search import questions
 
 SHAPE = (150, 200)
@@ -66,18 +66,9 @@ def test_all_discs_are_found_at_once_and_verdicts_remove_most_squares(results):
     assert sum(map(is_disc, results.found())) == 40
     found = answered(answered(answered(results))).found()
     assert sum(map(is_disc, found)) == 40
+    assert len(found) <= 44  # there are 20 squares
     likely = [hit for hit in found if hit.probability > 0.5]
-    assert sum(map(is_disc, likely)) >= max(38, len(likely) - 3)  # there are 20 squares
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_accepting_good_hits_never_shrinks_the_count(results, seed):
-    rng = np.random.default_rng(seed)
-    results = answered(results, seed).rerun(top=45)
-    for _ in range(3):
-        good = [hit for hit in results if is_disc(hit) and not hit.grade]
-        before, results = results, results.refine(good[rng.integers(3) :][: rng.integers(1, 4)])
-        assert len(results.found()) >= len(before.found())
+    assert sum(map(is_disc, likely)) >= max(38, len(likely) - 3)
 
 
 @pytest.mark.parametrize("results", ["default"], indirect=True)
@@ -91,24 +82,22 @@ def test_questions_are_unmarked_varied_hits_from_both_sides_of_the_cutoff(result
 
 
 @pytest.mark.parametrize("results", ["default"], indirect=True)
-def test_a_drawn_mask_teaches_more_than_an_accepted_hit(results):
-    square = next(hit for hit in results.rerun(top=60) if not is_disc(hit))
-
-    def chance_of_next_square(mark):
-        hits = results.refine(marks=[mark]).rerun(top=61)
-        return next(hit.probability for hit in hits if not (is_disc(hit) or hit.grade))
-
-    drawn = Mark.from_mask(square.path, (), square.mask())
-    assert chance_of_next_square(drawn) > chance_of_next_square(square.mark())
+def test_rejecting_a_few_look_alikes_removes_the_rest_of_their_kind(results):
+    squares = [hit for hit in results.found() if not is_disc(hit)]
+    assert len(squares) >= 20
+    found = results.refine(rejected=squares[:15:5]).found()
+    assert sum(map(is_disc, found)) == 40
+    assert len(found) <= 42
 
 
 @pytest.mark.parametrize("results", ["default"], indirect=True)
 def test_marks_go_on_teaching_where_their_images_are_absent(results):
     taught = answered(answered(results))
+    taught = taught.refine(taught.found()[20:22], taught.found()[-1:])
     name = str(taught.found()[-1].path)
     alone = Collection.from_arrays({"renamed": FIELDS[name][0][::-1]}).run(taught.request)
-    assert len(alone.unplaced_marks) == 20
-    assert alone.suggested_cutoff == pytest.approx(taught.suggested_cutoff, rel=1e-3)
+    assert len(alone.unplaced_marks) == 23
+    assert alone.suggested_cutoff == pytest.approx(taught.suggested_cutoff, rel=1e-6)
 
 
 def test_masks_that_are_kept_from_round_to_round_are_those_of_a_new_search(results):

@@ -10,9 +10,11 @@ from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.errors import MissingExtraError
 from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.models import Dinov2, Sam
 from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.search import Catalogue
+from napari_bpt_retrieval.engine.tree.nesting import nest
 
 LEARNED = IndexSettings(method="learned")
 
@@ -99,8 +101,16 @@ def test_a_cell_gives_its_nucleus_and_the_rest_as_nodes_and_hits_share_no_pixel(
     collection = Collection.from_arrays(images, LEARNED)
     view = collection.query_image(images["0"]).view((0, 0, 1, 1))
     of_masks = view.table.spans[:, 0] >= view.table.tree_starts(0)[1]
-    for wanted in cell, nucleus, cell & ~nucleus:
-        assert view.table.node_overlaps(0, view.cover(wanted))[of_masks].max() > 0.9
+    best = []
+    for wanted in cell, nucleus:
+        overlaps = view.table.node_overlaps(0, view.cover(wanted)) * of_masks
+        assert overlaps.max() > 0.9
+        best.append(Mask.around(view.node_mask(overlaps.argmax()).view(np.uint8)))
+    # Whether a poor third mask comes between these two depends on the network's rounding, and then
+    # only the colour tree has the rest. So it is their own nesting that must give it.
+    nested = nest(best, cell.shape, None)
+    assert max(iou(nested.leaves.labels == n, cell & ~nucleus) for n in range(3)) > 0.9
+    assert view.table.node_overlaps(0, view.cover(cell & ~nucleus)).max() > 0.9
     results = collection.search(images["0"], labelled(nucleus, cell & ~nucleus), top=30)
     assert iou(results[1].mask() == 2, cell & ~nucleus) > 0.9
     assert np.sum([hit.mask() > 0 for hit in results if hit.path.name == "1"], axis=0).max() == 1

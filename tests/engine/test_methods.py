@@ -10,6 +10,7 @@ from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
 from napari_bpt_retrieval.engine.descriptors.shape import Shape
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.methods import DEFAULT
+from napari_bpt_retrieval.engine.search.learning.learner import Fit
 
 SPOT, WANTED = disc((60, 80), 16), disc((40, 50), 16)
 QUERY = picture((SPOT, RED), seed=99), labelled(SPOT)
@@ -54,8 +55,10 @@ def test_two_linear_terms_both_count():
 def test_a_feedback_rule_of_ones_own_is_used():
     @dataclass(frozen=True)
     class ShapeAlone(type(DEFAULT.learner)):
-        def reweight(self, model, training, new_share):
-            return replace(model.settings, weights={"shape": 99})
+        def fit(self, lessons):
+            ((name, lesson),) = lessons.items()
+            model = lesson.model.with_settings(SearchSettings(label_weights={1: {"shape": 99}}))
+            return {name: Fit(model, model.scorer(), {})}
 
     results = search(replace(DEFAULT, learner=ShapeAlone(DEFAULT.learner.prior)))
-    assert results.refine([results[0]]).settings.weights == {"shape": 99}
+    assert results.refine([results[0]]).settings.label_weights == {1: {"shape": 99}}

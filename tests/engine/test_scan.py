@@ -11,7 +11,7 @@ from drawn import disc, labelled, mottled
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import StoppedError
 from napari_bpt_retrieval.engine.scanner.layout import match_layout
-from napari_bpt_retrieval.engine.search import Catalogue, Example, Request, pipeline
+from napari_bpt_retrieval.engine.search import Catalogue, ClassQuery, Example, Request, pipeline
 from napari_bpt_retrieval.engine.search.retrieval.scan import scan
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import Scope
 
@@ -48,13 +48,13 @@ def random_request(collection, seed):
     labels = labelled(*(disc(*spot, SHAPE) for spot in SPOTS[:n_regions]))
     images = [IMAGES["00"][::-1], IMAGES["01"][::-1]][: 1 + (seed % 3 == 0)]
     examples = tuple(Example.of(image, labels, collection.index) for image in images)
-    return Request(examples, settings)
+    return Request((ClassQuery("thing", examples, settings),))
 
 
 def random_search(collection, seed):
     catalogue = Catalogue(collection.index)
     search = pipeline.fit(catalogue, collection.method, random_request(collection, seed))
-    return SimpleNamespace(catalogue=catalogue, scorer=search.classes["object"].scorer)
+    return SimpleNamespace(catalogue=catalogue, scorer=search.classes["thing"].scorer)
 
 
 def unpruned_costs(search, per_image):

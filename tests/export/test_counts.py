@@ -116,6 +116,6 @@ def test_segmented_objects_are_only_counted_where_the_segmentation_is_current(fo
 
 def test_past_the_limit_on_hits_the_best_are_exported_without_counts(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("napari_bpt_retrieval.engine.search.selection.MOST_HITS", 5)
-    Collection.build(folder).search(QUERY, PAINT, top=2).export(tmp_path / "out", ["csv"])
+    Collection.build(folder).search(QUERY, PAINT, top=2).export(tmp_path / "out", ["csv"], "all")
     assert set(pd.read_csv(tmp_path / "out/counts.csv")["status"]) == {"too many hits"}
     assert len(pd.read_csv(tmp_path / "out/hits.csv")) == 2

@@ -81,8 +81,7 @@ def outcome(search):
 
 def run(collection, file):
     saved = load_search(file)
-    results = collection.run(saved.request_for(collection.index))
-    return results.reviewed(saved.pending_marks)
+    return collection.run(saved.request_for(collection.index))
 
 
 @pytest.fixture(scope="module")

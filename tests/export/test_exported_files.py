@@ -329,7 +329,7 @@ def test_a_thumbnail_outlines_the_hit_in_its_labels_colour(results):
 def test_sheets_show_the_query_and_every_hit(results):
     from scipy import ndimage
 
-    sheet = contact_sheet(results, results.request.examples[0])
+    sheet = contact_sheet(results, results.request.classes[0].examples[0])
     outlined = (sheet == label_colour(1)).all(axis=2)
     assert ndimage.label(outlined, np.ones((3, 3)))[1] == 5
     assert results._repr_html_().count("<img") == 5
@@ -400,8 +400,9 @@ def test_one_export_holds_all_classes(results, tmp_path):
     names = ["=disc", "bar"]
     classes = {name: [(scene(0), objects(0) == label)] for label, name in enumerate(names, 1)}
     collection = Collection.open(tmp_path / "photos")
-    request = replace(collection.search_classes(classes).request, class_colour=(1, 2, 3))
-    found = collection.run(request).found()
+    request = collection.search_classes(classes).request
+    coloured = replace(request.classes[0], colour=(1, 2, 3)), request.classes[1]
+    found = collection.run(replace(request, classes=coloured)).found()
     found.export(tmp_path / "out")
     hits, counts = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("hits", "counts"))
     assert hits["class"].tolist() == [hit.class_name.replace("=", "'=") for hit in found]

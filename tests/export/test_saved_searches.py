@@ -13,7 +13,7 @@ from painted_scenes import iou, objects, scene
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError, QueryError
 from napari_bpt_retrieval.engine.export import load_search, save_search
-from napari_bpt_retrieval.engine.search import Example, Mark
+from napari_bpt_retrieval.engine.search import ClassQuery, Example, Mark, Request
 
 SETTINGS = SearchSettings(label_missing_costs={1: 0.4}, required={1}, size_range=(0.5, 2))
 EDITED = (objects(2) == 1).astype(np.uint8) * (np.arange(128) < 100)
@@ -50,8 +50,8 @@ def test_it_gives_the_same_results_after_a_rebuild_without_its_query_file(
     results, photos, tmp_path
 ):
     saved = load_search(tmp_path / "a.bptsearch")
-    assert saved.request.settings == results.settings
-    assert saved.request.examples[0].image.source.path == tmp_path / "query.png"
+    assert saved.request.classes[0].settings == SETTINGS
+    assert saved.request.classes[0].examples[0].image.source.path == tmp_path / "query.png"
     expected = summary(results)
     (tmp_path / "query.png").unlink()
     assert summary(run_saved(tmp_path, Collection.build(photos, rebuild=True))) == expected
@@ -126,7 +126,7 @@ def test_on_another_folder_it_keeps_all_that_it_has_learned(results, tmp_path):
     for number in range(4):  # the same names on other pictures
         write(tmp_path / f"other/{number}.png", scene(3 - number)[::-1])
     again = run_saved(tmp_path, Collection.build(tmp_path / "other"))
-    assert (again.request.cutoff, again.request.scales) == (0.3, results.request.scales)
+    assert (again.request.cutoff, again.suggested_cutoff) == (0.3, results.suggested_cutoff)
     assert (again.settings, again.accepted, len(again.unplaced_marks)) == (results.settings, [], 3)
     assert again.counts()["count"].tolist() == [1] * 4
     for hit in again:
@@ -153,9 +153,10 @@ def test_classes_and_what_marks_look_like_are_kept(photos, tmp_path):
     results = collection.search_classes(classes, settings={"bar": SETTINGS})
     features = {"look": np.arange(6.0).reshape(2, 3), "size": np.array([0.5])}
     mark = replace(results[-1].mark(1, "bar"), features=features)
-    exact = replace(results.request.examples[1], exact=True)
-    examples = results.request.examples[0], exact
-    request = replace(results.request, marks=(mark,), class_colour=(1, 2, 3), examples=examples)
+    disc_class, bar_class = results.request.classes
+    examples = disc_class.examples[0], replace(disc_class.examples[1], exact=True)
+    classes = replace(disc_class, colour=(1, 2, 3), examples=examples), bar_class
+    request = replace(results.request, marks=(mark,), classes=classes)
     save_search(tmp_path / "a.bptsearch", request, photos, collection.settings)
     loaded = load_search(tmp_path / "a.bptsearch").request
     assert [
@@ -168,22 +169,24 @@ def test_classes_and_what_marks_look_like_are_kept(photos, tmp_path):
     np.testing.assert_equal(loaded.marks[0].features, features)
 
 
-def test_pending_marks_and_limits_are_kept(results, photos, tmp_path):
-    request = replace(results.request, top=None, cutoff=0.25, within=frozenset({("1.png", ())}))
-    pending = [Mark.from_mask("0.png", (), EDITED, grade=-0.5)]
-    save_search(tmp_path / "b.bptsearch", request, photos, IndexSettings(), pending_marks=pending)
-    saved = load_search(tmp_path / "b.bptsearch")
-    for name in ("top", "per_image", "cutoff", "within", "scales"):
-        assert getattr(saved.request, name) == getattr(request, name)
-    assert [(mark.key, mark.grade) for mark in saved.pending_marks] == [(pending[0].key, -0.5)]
+def test_limits_and_how_marks_were_made_are_kept(results, photos, tmp_path):
+    answer = results.questions(1)[0].mark(-0.5, outline_wrong=True)
+    limits = {"top": None, "cutoff": 0.25, "within": frozenset({("1.png", ())})}
+    request = replace(results.request, marks=(answer, results[0].mark()), **limits)
+    save_search(tmp_path / "b.bptsearch", request, photos, IndexSettings())
+    saved = load_search(tmp_path / "b.bptsearch").request
+    for name in ("top", "per_image", "cutoff", "within"):
+        assert getattr(saved, name) == getattr(request, name)
+    how = [(mark.grade, mark.is_asked, mark.is_outline_wrong) for mark in saved.marks]
+    assert how == [(-0.5, True, True), (1, False, False)]
 
 
 def test_of_a_huge_query_only_the_paints_surroundings_are_kept(results, photos, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (4200, 4200), np.uint8)
     labels = disc(pixels.shape, (3000, 100), 50)
-    request = replace(results.request, examples=(Example.of(pixels, labels),))
+    request = Request((ClassQuery("disc", (Example.of(pixels, labels),)),))
     save_search(tmp_path / "b.bptsearch", request, photos, IndexSettings())
-    (example,) = load_search(tmp_path / "b.bptsearch").request.examples
+    (example,) = load_search(tmp_path / "b.bptsearch").request.classes[0].examples
     assert (tmp_path / "b.bptsearch").stat().st_size < pixels.nbytes / 10
     np.testing.assert_array_equal(example.labels, labels)
     kept = example.image.source.read((), (2500, 0, 3500, 600)).values
@@ -209,7 +212,7 @@ def test_damaged_and_newer_files_are_explained(results, tmp_path):
         with pytest.raises(ExportError, match="damaged"):
             load_search(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("search.json", json.dumps({"version": 3}))
+        archive.writestr("search.json", json.dumps({"version": 4}))
     with pytest.raises(NewerFormatError, match="later release"):
         load_search(path)
     with pytest.raises(ExportError, match="Cannot open"):

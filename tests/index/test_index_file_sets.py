@@ -69,7 +69,7 @@ def test_a_saved_search_keeps_its_marks_and_channels(plate, tmp_path):
     hits.refine(accepted=[hits[1]]).save(tmp_path / "search.bpt")
     again = collection.run(load_search(tmp_path / "search.bpt").request_for(collection.index))
     assert [hit.path for hit in again.accepted] == [hits[1].path]
-    assert again.request.examples[0].image.source.planes[0].channel_names == ("w1", "w2")
+    assert again.request.classes[0].examples[0].image.source.planes[0].channel_names == ("w1", "w2")
 
 
 @pytest.mark.parametrize("change", ["rewrite", "remove", "swap"])
@@ -141,7 +141,7 @@ def test_slices_and_channels_make_a_stack(tmp_path):
         np.testing.assert_array_equal(window, np.dstack(stack[z, :, 3:30, 5:50]))
     # A flat mask lies on the slice of the file that is named.
     results = collection.search(tmp_path / "a_z10_ch01.png", NUCLEUS)
-    assert results.request.examples[0].image.plane == (1,)
+    assert results.request.classes[0].examples[0].image.plane == (1,)
 
 
 def test_stacks_of_one_channel_each_keep_their_scale_and_stated_names(tmp_path):

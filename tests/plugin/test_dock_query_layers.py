@@ -81,7 +81,7 @@ def test_regions_and_examples(workspace, session, photos):
     click(workspace, (90, 130))
     workspace.search()
     ranked(session)
-    first, second = session.review.results.request.examples
+    first, second = session.review.results.request.classes[0].examples
     assert iou(first.labels == 1, DISC) > 0.9
     assert iou(second.labels == 1, scenes.disc(60, 60, 14)) > 0.9
     assert iou(session.review.selected.mask() == 2, scenes.square()) > 0.85
@@ -119,7 +119,7 @@ def test_the_users_own_labels_on_another_grid_are_read_and_never_drawn_in(
     workspace.search()
     click(workspace, (45, 65))
     ranked(session)
-    assert iou(session.review.results.request.examples[0].labels == 7, DISC) > 0.85
+    assert iou(session.review.results.request.classes[0].examples[0].labels == 7, DISC) > 0.85
     assert np.array_equal(labels.data, coarse)
     assert set(np.unique(session.review.selected.crop())) == {0, 7}
 
@@ -255,7 +255,7 @@ def test_the_whole_image_and_then_a_hit_as_the_query(workspace, session, photos)
     session.review.select(hit)
     workspace.new.from_hit()
     ranked(session)
-    assert np.array_equal(session.review.results.request.examples[0].labels, hit.mask())
+    assert np.array_equal(session.review.results.request.classes[0].examples[0].labels, hit.mask())
     assert session.review.selected.path == hit.path
 
 

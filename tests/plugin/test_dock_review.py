@@ -140,11 +140,11 @@ def test_all_weights_zero_is_explained_and_can_be_taken_back(searched, tmp_path)
 
 def test_marks_move_the_sliders_and_the_ranking_holds_still_until_refine(searched):
     review, tuning, method = searched.review, searched.tuning, searched.library.method
-    before, weights = keys(review.rows), tuning.settings.weights_for(1, method)
+    before, weights = keys(review.rows), tuning.in_force.weights_for(1, method)
     accepted, rejected = review.rows[1:3], review.rows[DISC_COUNT]
     searched.marks.change([*(hit.mark() for hit in accepted), rejected.mark(-1)])
     settle(searched)
-    assert tuning.settings.weights_for(1, method) != pytest.approx(weights)
+    assert tuning.in_force.weights_for(1, method) != pytest.approx(weights)
     assert keys(review.rows) == before
     review.ranking.refine()
     settle(searched)
@@ -287,9 +287,9 @@ def test_rough_paint_has_readings_and_the_one_in_use_is_searched(session, paint,
     assert scenes.iou(outlined, scenes.disc(*scenes.QUERY_DISC)) > 0.85
     session.query.next_reading()
     settle(session)
-    searched_labels = session.review.results.request.examples[0].labels
+    searched_labels = session.review.results.request.classes[0].examples[0].labels
     assert np.array_equal(searched_labels, draft.reading(exact=False).shown)
     assert not np.array_equal(searched_labels, outlined)
     session.query.set_exact(True)
     settle(session)
-    assert np.array_equal(session.review.results.request.examples[0].labels, dab)
+    assert np.array_equal(session.review.results.request.classes[0].examples[0].labels, dab)

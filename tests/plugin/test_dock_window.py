@@ -165,7 +165,10 @@ def test_an_example_is_picked_undone_and_painted(user, photos):
     user.key("2")
     paint.brush_size = 8
     user.drag(image, (44, 43), (44, 57))
-    assert iou(user.review.results.request.examples[0].labels, scenes.disc(*QUERY_DISC)) > 0.85
+    assert (
+        iou(user.review.results.request.classes[0].examples[0].labels, scenes.disc(*QUERY_DISC))
+        > 0.85
+    )
     user.press(user.dock.steps.ranking)
     user.select(user.dock.ranking.grid, 0)
     for key, row in (("a", 1), ("r", 2), ("shift+a", 3), ("u", 2), ("Right", 3)):
@@ -410,7 +413,10 @@ def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user,
         viewer.dims.set_current_step(0, plane)
         dock.workspace.click(np.multiply(disc[:2], 2))
         user.wait()
-    assert [example.image.plane for example in review.results.request.examples] == [(0,), (1,)]
+    assert [example.image.plane for example in review.results.request.classes[0].examples] == [
+        (0,),
+        (1,),
+    ]
     user.press(dock.steps.review)
     user.enter(page.cutoff, "0")
     assert dock.count.text.text() == "2 found in 3 images"

@@ -8,6 +8,7 @@ from typing import Any
 from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.cli.console import show_table
 from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.export.tables import verdict
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index.records import local_path, stored_path
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
@@ -27,7 +28,7 @@ def show_hits(hits: Sequence[Hit]) -> None:
         "missing labels": [
             " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
         ],
-        "mark": ["accepted" if hit.grade > 0 else "example" * hit.is_example for hit in hits],
+        "mark": [verdict(hit).removeprefix("unmarked") for hit in hits],
         "probability": [f"{hit.probability:.2f}" for hit in hits],
     }
     used = [[title, *cells] for title, cells in columns.items() if any(cells)]
@@ -64,6 +65,7 @@ def _as_json(number: int, hit: Hit) -> dict[str, Any]:
         "probability": float(hit.probability),
         "class": hit.class_name,
         "is_example": hit.is_example,
+        "is_checked": hit.is_checked,
         "box": [int(edge) for edge in hit.box],
         "grade": float(hit.grade),
         "regions": [

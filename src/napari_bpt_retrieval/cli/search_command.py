@@ -1,5 +1,7 @@
 """`bpt-retrieval search`."""
 
+import contextlib
+import threading
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,14 +9,21 @@ from typing import Annotated
 
 import typer
 
-from napari_bpt_retrieval import Collection, Mark, Request, Results, SearchSettings
+from napari_bpt_retrieval import (
+    PLAIN_CLASS,
+    ClassQuery,
+    Collection,
+    Request,
+    Results,
+    SearchSettings,
+)
 from napari_bpt_retrieval.cli import options
 from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
 from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
 from napari_bpt_retrieval.cli.index_commands import open_collection
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
 from napari_bpt_retrieval.engine import export
-from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooManyHitsError
 from napari_bpt_retrieval.engine.search.volumes.examples import examples_of
 
 _TOP = 20
@@ -50,6 +59,10 @@ def search(
     within: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the images of an earlier --json.")
     ] = None,
+    checked: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Label images that show all objects of their images."),
+    ] = None,
     weight: Annotated[_Texts, _option("weights", metavar="[LABEL:]NAME=WEIGHT")] = None,
     lock: Annotated[_Texts, _option("locked", metavar="NAME")] = None,
     channel_weight: Annotated[_Texts, _option("channel_weights", metavar="NAME=WEIGHT")] = None,
@@ -74,7 +87,7 @@ def search(
     index_dir: IndexDir = None,
     as_json: AsJson = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Export the hits into this folder.")
+        Path | None, typer.Option(metavar="DIR", help="Export all that is found, or the --top.")
     ] = None,
     formats: Annotated[
         _Texts,
@@ -101,42 +114,47 @@ def search(
     """
     chosen_formats = _formats(formats, out)
     collection = open_collection(folder, index_dir)
-    request, pending = _request(collection, query)
-    before = request.settings
-    settings = replace(
-        before,
-        **options.merged_weights(weight, before.weights, before.label_weights),
-        **options.merged_missing_costs(missing_cost, before.label_missing_costs),
-        **given(
-            locked=lock and frozenset(listed(lock)),
-            channel_weights=channel_weight
-            and {
-                **before.channel_weights,
-                **options.numbers_by_name("--channel-weight", channel_weight),
-            },
-            required=required
-            and frozenset(options.label_number("--required", text) for text in listed(required)),
-            structure_weight=structure_weight,
-            relative_position_weight=relative_position_weight,
-            rotations=rotations,
-            mirrored=mirrored,
-            size_range=size_range,
-            exact_paint=exact_paint,
-            reading=reading,
-            margin=margin,
-            pieces_are_examples=pieces_are_examples,
-            objects_only=objects_only,
-            planes=planes,
-            z_spacing=z_spacing,
-        ),
-    )
+    request = _request(collection, query)
+    label_of = partial(options.label_number, "--required")
+
+    def with_options(before: SearchSettings) -> SearchSettings:
+        return replace(
+            before,
+            **options.merged_weights(weight, before.weights, before.label_weights),
+            **options.merged_missing_costs(missing_cost, before.label_missing_costs),
+            **given(
+                locked=lock and frozenset(listed(lock)),
+                channel_weights=channel_weight
+                and {
+                    **before.channel_weights,
+                    **options.numbers_by_name("--channel-weight", channel_weight),
+                },
+                required=required and frozenset(map(label_of, listed(required))),
+                structure_weight=structure_weight,
+                relative_position_weight=relative_position_weight,
+                rotations=rotations,
+                mirrored=mirrored,
+                size_range=size_range,
+                exact_paint=exact_paint,
+                reading=reading,
+                margin=margin,
+                pieces_are_examples=pieces_are_examples,
+                objects_only=objects_only,
+                planes=planes,
+                z_spacing=z_spacing,
+            ),
+        )
+
     limits = given(per_image=per_image, cutoff=cutoff, within=within and images_in(within))
-    request = replace(request, settings=settings, **limits)
+    classes = tuple(replace(each, settings=with_options(each.settings)) for each in request.classes)
+    request = replace(request, classes=classes, **limits)
     if top is not None or request.cutoff is not None:
         request = replace(request, top=top)
     with stop_on_interrupt() as stop, progress_bar() as progress:
-        results = collection.run(request, stop=stop)
-        hits = (results.found(stop=stop) if found else results).reviewed(pending)
+        results = collection.run(request, progress=progress, stop=stop)
+        if checked is not None:
+            results = results.check_folder(checked)
+        hits = list(results.found(stop=stop) if found else results)
         if accepted:
             hits = [hit for hit in hits if hit.grade > 0]
             if not hits:
@@ -145,30 +163,28 @@ def search(
                 )
         if save is not None:
             path = save if save.suffix == export.SUFFIX else Path(f"{save}{export.SUFFIX}")
-            export.save_search(
-                path,
-                results.request,
-                collection.folder,
-                collection.settings,
-                pending_marks=pending,
-                overwrite=overwrite,
-            )
+            results.save(path, overwrite)
             tell(f"Saved the search as {path}")
         if out is not None:
+            is_chosen = accepted or top is not None
+            exported = hits if is_chosen else results.found(stop=stop)
             export.export_hits(
-                hits,
+                exported,
                 out,
-                results.report(pending, stop),
+                results.report(stop=stop),
                 formats=chosen_formats,
                 overwrite=overwrite,
                 progress=progress,
                 stop=stop,
             )
-            tell(f"Exported {counted(len(hits), 'hit')} to {out}")
+            tell(f"Exported {counted(len(exported), 'hit')} to {out}")
+        is_counting = found or out is not None or request.cutoff is not None
+        summary = _summary(results, stop) if is_counting or checked else None
     (show_hits_as_json if as_json else show_hits)(hits)
-    is_counting = found or out is not None or request.cutoff is not None
+    if summary:
+        tell(summary)
     _tell_left_out(results, thoroughly=is_counting or len(collection) <= _QUICKLY_CHECKED)
-    _tell_caveats(results, pending)
+    _tell_caveats(results)
 
 
 def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
@@ -179,13 +195,13 @@ def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
     return export.FORMATS if "all" in listed(texts) else export.checked_formats(listed(texts))
 
 
-def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[Mark, ...]]:
-    """The request that the arguments stand for, and any marks that it has not learned from."""
+def _request(collection: Collection, query: list[Path]) -> Request:
+    """The request that the arguments stand for."""
     if len(query) == 1 and query[0].suffix.lower() == export.SUFFIX:
         saved = export.load_search(query[0])
         for notice in saved.notices_for(collection.index):
             tell(notice)
-        return saved.request_for(collection.index), saved.pending_marks
+        return saved.request_for(collection.index)
     if len(query) % 2:
         raise QueryError(
             f"{query[-1]} has no mask. Give IMAGE MASK pairs, or one {export.SUFFIX} file."
@@ -195,7 +211,13 @@ def _request(collection: Collection, query: list[Path]) -> tuple[Request, tuple[
         for image, mask in zip(query[::2], query[1::2], strict=True)
         for example in examples_of(image, mask, collection.index)
     )
-    return Request(examples=examples, settings=SearchSettings(), top=_TOP), ()
+    return Request((ClassQuery(PLAIN_CLASS, examples),), top=_TOP)
+
+
+def _summary(results: Results, stop: threading.Event) -> str | None:
+    with contextlib.suppress(TooManyHitsError):  # the best few were asked for, and are shown
+        return results.summary(stop=stop)
+    return None
 
 
 def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
@@ -208,11 +230,13 @@ def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
         )
 
 
-def _tell_caveats(results: Results, pending: tuple[Mark, ...]) -> None:
-    if unplaced := len(results.unplaced_marks) + len(results.unplaced(pending)):
+def _tell_caveats(results: Results) -> None:
+    if unplaced := len(results.unplaced_marks):
         tell(
             f"{counted(unplaced, 'mark')} of the saved search could not be placed: the images "
             "have changed, or are not in this folder. Saving again keeps them."
         )
+    if n_absent := len(results.unplaced_checks):
+        tell(f"{counted(n_absent, 'check')} of the saved search could only teach in this folder.")
     if not results.proven:
         tell("These are the best layouts found within the step limit, not proven the best.")

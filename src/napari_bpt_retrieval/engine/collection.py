@@ -1,5 +1,6 @@
 """A searchable collection of images."""
 
+import json
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
-from napari_bpt_retrieval.engine.images import Plane, Source, open_source
+from napari_bpt_retrieval.engine.images import Plane, Source, Space, open_source
 from napari_bpt_retrieval.engine.images.channels import unknown_channels
 from napari_bpt_retrieval.engine.index import (
     Index,
@@ -21,7 +22,9 @@ from napari_bpt_retrieval.engine.index import (
     index_arrays,
     open_index,
 )
+from napari_bpt_retrieval.engine.index.build import index_in_space
 from napari_bpt_retrieval.engine.index.location import default_index_dirs
+from napari_bpt_retrieval.engine.index.records import stored_path
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.results import Results, images_of
@@ -54,6 +57,7 @@ class Collection:
             index.recipe if isinstance(index.recipe, Method) else get_method(index.settings)
         )
         self._catalogue = Catalogue(index)
+        self._in_other_units: dict[str, Catalogue] = {}
 
     @classmethod
     def build(
@@ -289,7 +293,7 @@ class Collection:
         by_name = settings if isinstance(settings, Mapping) else dict.fromkeys(classes, settings)
         if unknown := by_name.keys() - classes.keys():
             raise SettingsError(f"There are settings for {min(unknown)!r}, which is no class.")
-        first, *others = (
+        queries = tuple(
             ClassQuery(
                 name,
                 tuple(each for pair in pairs for each in examples_of(*pair, self.index)),
@@ -297,15 +301,8 @@ class Collection:
             )
             for name, pairs in classes.items()
         )
-        request = Request(
-            first.examples,
-            first.settings,
-            top,
-            per_image,
-            within=None if within is None else images_of(within),
-            class_name=first.name,
-            other_classes=tuple(others),
-        )
+        images = None if within is None else images_of(within, self._catalogue)
+        request = Request(queries, top, per_image, images)
         return self.run(request, executor=executor, stop=stop)
 
     def run(
@@ -313,10 +310,33 @@ class Collection:
         request: Request,
         *,
         executor: Executor | None = None,
+        progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Results:
-        """Run a request, such as a saved search's."""
-        return Results.of(pipeline.fit(self._catalogue, self.method, request, stop), executor, stop)
+        """Run a request, such as a saved search's.
+
+        One that was made on another folder judges these images in that folder's intensity ranges.
+        If those differ much from this collection's own, the images are indexed in them first, once.
+        `progress` and `stop` are as for `build`.
+        """
+        catalogue = self._catalogue
+        if space := _units_of(request, self.index):
+            key = json.dumps(space.to_json())
+            if key not in self._in_other_units:
+                index = index_in_space(self.index, space, progress, stop)
+                self._in_other_units = {key: Catalogue(index)}
+            catalogue = self._in_other_units[key]
+        return Results.of(pipeline.fit(catalogue, self.method, request, stop), executor, stop)
+
+
+def _units_of(request: Request, index: Index) -> Space | None:
+    """Return the space in which a request from another folder must see this one, if not its own."""
+    scales = request.scales or {}
+    folder = index.folder and stored_path(str(index.folder))
+    if "space" not in scales or (folder is not None and folder == scales["folder"]):
+        return None
+    space = index.space.in_units_of(Space.from_json(scales["space"]))
+    return None if space == index.space else space
 
 
 def _method_for(given: str | Method | None) -> Callable[[IndexSettings], Method]:

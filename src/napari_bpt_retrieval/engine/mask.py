@@ -24,6 +24,11 @@ def intersection(one: Box, other: Box) -> Box | None:
     return starts + stops if all(map(operator.lt, starts, stops)) else None
 
 
+def holds(box: Box, point: Sequence[float]) -> bool:
+    """Whether a point lies in a box."""
+    return all(box[a] <= place < box[len(point) + a] for a, place in enumerate(point))
+
+
 def slices_within(box: Box, outer: Box) -> tuple[slice, ...]:
     """Return where `box` lies in an array that covers `outer`."""
     n = len(box) // 2
@@ -106,6 +111,11 @@ class Mask:
     @cached_property
     def area(self) -> int:
         return int(np.count_nonzero(self.labels))
+
+    @cached_property
+    def centroid(self) -> tuple[float, ...]:
+        """The mean of its pixels' indices."""
+        return tuple((np.argwhere(self.labels).mean(axis=0) + self.corner).tolist())
 
     def within(self, box: Box) -> Labels:
         """Return the labels of any box."""

@@ -7,17 +7,17 @@ from typing import Any
 from napari_bpt_retrieval.engine import recipes
 from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.index import IndexSettings
+from napari_bpt_retrieval.engine.search.learning.classic import ClassicLearner
+from napari_bpt_retrieval.engine.search.learning.feedback import ClassifierLearner
 from napari_bpt_retrieval.engine.search.masking.segmenters import LeafGraphSegmenter, NodeSegmenter
 from napari_bpt_retrieval.engine.search.method import Method
+from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.query.reader import Reader, RoughPaintReader
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
-from napari_bpt_retrieval.engine.search.scoring.classic import ClassicLearner
-from napari_bpt_retrieval.engine.search.scoring.feedback import ClassifierLearner
-from napari_bpt_retrieval.engine.search.selection import OverlapRule
 
 
 def fitted_learner(numbers: Mapping[str, Any]) -> ClassifierLearner:
-    return ClassifierLearner(Calibration(**numbers["calibration"]), numbers["leniency"])
+    return ClassifierLearner(Calibration(**numbers["calibration"]))
 
 
 CLASSIC = Method(

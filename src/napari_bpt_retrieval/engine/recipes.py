@@ -89,6 +89,7 @@ class Recipe:
             place.image_shape,
             overlaps_below=overlaps_below(place.image_shape, place.smallest, place.level),
             pixel_scale=space.pixel_scale(place.pixel_size),
+            n_empty=len(space.empty),
         )
         scene = grow_scene(pixels, self.tree, min(place.smallest, WORKING_SMALLEST), objects)
         if self.networks and with_networks:
@@ -137,6 +138,15 @@ def _constants(module: Any) -> list[str]:
         for name, value in vars(module).items()
         if name.isupper() and isinstance(value, int | float | tuple | np.ndarray)
     ]
+
+
+def from_format_2(digests: Mapping[str, str]) -> dict[str, str]:
+    """Return the digests of a file of format 2, as format 3 has them for the very same arrays."""
+    same_arrays = {
+        "aede9d3714c19ecca8daade8d3f0747d": "43752ebe54ae69396571000320bdbbfd",  # default
+        "c68cef57571b6afa47e71fc1adfadc0e": "de833fd5acf0b5be1f52e58cf13a7e13",  # learned
+    }
+    return {name: same_arrays.get(digest, digest) for name, digest in digests.items()}
 
 
 def mismatch(stored: Mapping[str, str], present: Mapping[str, str]) -> str | None:

@@ -1,17 +1,28 @@
 """The hits of one search, and what can be done with them."""
 
-import contextlib
 import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from napari_bpt_retrieval.engine import export
+from napari_bpt_retrieval.engine.checking.annotations import checks_in
+from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate, estimate
+from napari_bpt_retrieval.engine.checking.frames import Sampler
+from napari_bpt_retrieval.engine.checking.giving import (
+    Place,
+    check_of,
+    found_objects,
+    frames_of,
+    given_objects,
+    with_checks,
+)
+from napari_bpt_retrieval.engine.checking.methods_text import methods_text, summary
 from napari_bpt_retrieval.engine.errors import (
     ExportError,
     QueryError,
@@ -24,9 +35,14 @@ from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage,
 from napari_bpt_retrieval.engine.export.tables import Row
 from napari_bpt_retrieval.engine.index import Progress
 from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.mending.stack_mender import StackMender
 from napari_bpt_retrieval.engine.search import (
+    Catalogue,
+    Check,
+    ClassQuery,
+    Frame,
     Hit,
     ImageKey,
     Mark,
@@ -34,7 +50,7 @@ from napari_bpt_retrieval.engine.search import (
     SearchSettings,
     pipeline,
 )
-from napari_bpt_retrieval.engine.search.locating import located
+from napari_bpt_retrieval.engine.search.locating import image_named, is_here, located
 from napari_bpt_retrieval.engine.search.questions import questions
 
 if TYPE_CHECKING:
@@ -44,7 +60,7 @@ _NEEDS_NO_FIT = frozenset({"top", "per_image", "within", "cutoff"})
 
 
 class Results(Sequence[Hit]):
-    """Hits, best first, after any that the user has accepted and the examples themselves.
+    """Hits, best first, after those that are checked or accepted and the examples themselves.
 
     Results keep the index and the distance scales that they were made with, so that ξ and a
     cut-off mean the same while indexing goes on.
@@ -52,23 +68,26 @@ class Results(Sequence[Hit]):
     Attributes
     ----------
     request
-        What was searched, with its marks and scales.
-    proven
-        False if an image reached the limit on steps: then these are the best hits found.
-    passed_over
-        Files whose hits were left out, because they have changed since they were indexed.
+        What the user has given: the examples, the settings and the marks.
     unplaced_marks
         Marks whose image is not in this collection, or has changed. They are kept, and saved.
     """
 
     def __init__(
-        self, search: pipeline.Search, ranking: pipeline.Ranking, executor: Executor | None
+        self,
+        search: pipeline.Search,
+        ranking: pipeline.Ranking | None,
+        executor: Executor | None,
+        request: Request | None = None,
     ) -> None:
-        self._search, self._executor = search, executor
-        self._hits, self.proven, self.passed_over = ranking
+        # A `request` that is given differs only in its checks, and is fitted when that is needed.
+        self._fitted, self._known_ranking, self._executor = search, ranking, executor
         self._found: Results | None = None
-        self.request = search.request
-        self.unplaced_marks = tuple(self.unplaced(search.request.marks))
+        self._estimates: list[ClassEstimate] | None = None
+        self._sampler = Sampler(search)
+        self.request = request or search.request
+        placer = search.placer.renewed()
+        self.unplaced_marks = tuple(m for m in self.request.marks if not placer.tile_under(m))
         self.index_snapshot = search.catalogue.index
         self.method = search.method
 
@@ -77,12 +96,37 @@ class Results(Sequence[Hit]):
         cls, search: pipeline.Search, executor: Executor | None, stop: threading.Event | None
     ) -> "Results":
         """Rank a fitted search as its request asks."""
-        request = search.request
-        cutoffs = dict.fromkeys(
-            search.classes, math.inf if request.cutoff is None else request.cutoff
-        )
-        ranking = pipeline.rank(search, request.top, cutoffs, request.within, executor, stop)
-        return cls(search, ranking, executor)
+        return cls(search, _listed(search, executor, stop), executor)
+
+    @property
+    def _search(self) -> pipeline.Search:
+        return self._fit(None)
+
+    def _fit(self, stop: threading.Event | None) -> pipeline.Search:
+        if (earlier := self._fitted).request is not self.request:
+            fitted = pipeline.fit(earlier.catalogue, self.method, self.request, stop, earlier)
+            self._fitted = replace(fitted, request=self.request)
+        return self._fitted
+
+    @property
+    def _ranking(self) -> pipeline.Ranking:
+        if self._known_ranking is None:
+            self._known_ranking = _listed(self._search, self._executor, None)
+        return self._known_ranking
+
+    @property
+    def _hits(self) -> list[Hit]:
+        return self._ranking.hits
+
+    @property
+    def proven(self) -> bool:
+        """False if an image reached the limit on steps: then these are the best hits found."""
+        return self._ranking.proven
+
+    @property
+    def passed_over(self) -> tuple[str, ...]:
+        """Files whose hits were left out, because they have changed since they were indexed."""
+        return self._ranking.stale
 
     def __len__(self) -> int:
         return len(self._hits)
@@ -98,12 +142,20 @@ class Results(Sequence[Hit]):
         return f"<Results: {len(self)} hits{'' if self.proven else ', best found, not proven'}>"
 
     def _repr_html_(self) -> str:
-        return export.sheet_html(self, self.request.examples[0])
+        return export.sheet_html(self, self.request.classes[0].examples[0])
 
     @property
     def settings(self) -> SearchSettings:
-        """The settings in force, with any weights that feedback has learned."""
-        return self.request.settings
+        """The first class's settings in force, with any weights that marks have taught."""
+        return self.class_settings[self.class_names[0]]
+
+    @property
+    def class_settings(self) -> Mapping[str, SearchSettings]:
+        """The same for each class, by name."""
+        return {
+            each.name: each.settings.over(self._search.classes[each.name].model.settings)
+            for each in self.request.classes
+        }
 
     @property
     def accepted(self) -> list[Hit]:
@@ -133,33 +185,30 @@ class Results(Sequence[Hit]):
     @property
     def class_names(self) -> list[str]:
         """The names of the classes, in the order in which they were given."""
-        return list(self._search.classes)
+        return [each.name for each in self.request.classes]
 
     @property
     def suggested_cutoffs(self) -> Mapping[str, float]:
         """For each class, the distance up to which `found` counts a hit if no cut-off is set."""
-        least = self.request.least_cutoffs()
-        return {
-            name: max(each.calibration.cutoff, least.get(name, 0))
-            for name, each in self._search.classes.items()
-        }
+        return {name: each.calibration.cutoff for name, each in self._search.classes.items()}
 
     @property
     def suggested_cutoff(self) -> float:
         """The suggested cut-off of the first class."""
-        return self.suggested_cutoffs[self.request.class_name]
+        return self.suggested_cutoffs[self.class_names[0]]
 
     def found(self, *, stop: threading.Event | None = None) -> "Results":
         """Return every hit that counts as the thing, whatever `top` is.
 
-        These are the accepted hits, the examples, and all others within the cut-off: the one that
-        you have set, or else the suggested one.
+        These are the checked and accepted hits, the examples, and all others within the cut-off:
+        the one that you have set, or else the suggested one.
         """
         if self._found is None:
-            request, cutoffs = replace(self.request, top=None), self._cutoffs()
-            search = replace(self._search, request=request)
-            ranking = pipeline.rank(search, None, cutoffs, request.within, self._executor, stop)
-            self._found = Results(replace(search, request=self.request), ranking, self._executor)
+            search, cutoffs = self._fit(stop), self._cutoffs()
+            ranking = pipeline.rank(
+                search, None, cutoffs, self.request.within, self._executor, stop
+            )
+            self._found = Results(search, ranking, self._executor)
         return self._found
 
     def questions(self, count: int = 10, *, stop: threading.Event | None = None) -> list[Hit]:
@@ -172,7 +221,7 @@ class Results(Sequence[Hit]):
         """
         if not (count >= 0 and count == int(count)):
             raise SettingsError(f"count is {count!r}; give a whole number of questions.")
-        return questions(self._search, int(count), stop) if count else []
+        return questions(self._fit(stop), int(count), stop) if count else []
 
     def refine(
         self,
@@ -190,34 +239,13 @@ class Results(Sequence[Hit]):
             Hits that are the thing, and hits that are not.
         marks
             Graded verdicts, such as `hit.mark(0.5)`, or masks of your own. A later verdict on the
-            same mask replaces an earlier one.
+            same object replaces an earlier one.
         """
         liked, disliked = [hit.mark(1) for hit in accepted], [hit.mark(-1) for hit in rejected]
         if {mark.key for mark in liked} & {mark.key for mark in disliked}:
             raise QueryError("A hit is both accepted and rejected. Give it one verdict.")
-        marks = self.located([*liked, *disliked, *marks])
-        refined = self._run(pipeline.taught(self._search, marks, stop), stop)
-        verdicts = {mark.key: mark.verdict for mark in self.request.marks}
-        new = [mark for mark in marks if verdicts.get(mark.key) != mark.verdict]
-        if self.request.cutoff is None and all(mark.grade > 0 for mark in new):
-            with contextlib.suppress(TooManyHitsError):
-                refined = refined._counting_no_fewer_than(
-                    len(self.found(stop=stop).reviewed(new)), stop
-                )
-        return refined
-
-    def _counting_no_fewer_than(self, count: int, stop: threading.Event | None) -> "Results":
-        """Widen the suggested cut-offs, since nothing said that an earlier hit was wrong."""
-        if len(self.found(stop=stop)) >= count:
-            return self
-        least = dict(self.suggested_cutoffs)
-        for hit in self.rerun(top=count, stop=stop):
-            if not (hit.grade or hit.is_example):
-                least[hit.class_name] = max(least[hit.class_name], hit.distance)
-        search = replace(self._search, request=self.request.with_least_cutoffs(least))
-        return Results(
-            search, pipeline.Ranking(self._hits, self.proven, self.passed_over), self._executor
-        )
+        marks = (*self.request.marks, *self.located([*liked, *disliked, *marks]))
+        return self._run(replace(self.request, marks=marks), stop)
 
     def rerun(self, *, stop: threading.Event | None = None, **changes: Any) -> "Results":
         """Search again with some fields of `request` changed.
@@ -227,13 +255,142 @@ class Results(Sequence[Hit]):
         **changes
             Such as `top`, `per_image`, `settings`, `cutoff` or `marks`. `rerun(top=None, cutoff=d)`
             gives every hit up to the distance d. `within` takes hits, or (path, plane) pairs.
+            Whatever `settings` changes reaches every class, unless they are given by class name.
         """
         if changes.get("within") is not None:
-            changes["within"] = images_of(changes["within"])
+            changes["within"] = images_of(changes["within"], self._fitted.catalogue)
+        if "settings" in changes:
+            classes = changes.get("classes", self.request.classes)
+            changes["classes"] = self._with_settings(classes, changes.pop("settings"))
         request = replace(self.request, **changes)
         if changes.keys() <= _NEEDS_NO_FIT:
-            return Results.of(replace(self._search, request=request), self._executor, stop)
+            return Results.of(replace(self._fit(stop), request=request), self._executor, stop)
         return self._run(request, stop)
+
+    def _with_settings(
+        self, classes: Sequence[ClassQuery], wanted: SearchSettings | Mapping[str, SearchSettings]
+    ) -> tuple[ClassQuery, ...]:
+        shown = self.class_settings
+        if not isinstance(wanted, Mapping):
+            shown = dict.fromkeys(shown, self.settings)
+            wanted = dict.fromkeys(shown, wanted)
+        edits = {name: (shown[self.request.class_named(name)], wanted[name]) for name in wanted}
+        return tuple(
+            replace(each, settings=each.settings.edited(*edits[each.name]))
+            if each.name in edits
+            else each
+            for each in classes
+        )
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """What has been checked, here or in images that this collection lacks."""
+        return self.request.checks
+
+    @property
+    def unplaced_checks(self) -> list[Check]:
+        """The checks whose image is not in this collection, or has changed. They still teach."""
+        return [each for each in self.checks if not is_here(each.frame, self._fitted.catalogue)]
+
+    def next_frame(self, *, stop: threading.Event | None = None) -> Frame | None:
+        """Draw a window that is not checked yet, with about ten objects; None if there is none.
+
+        It is random, but the same search with the same checks always draws the same one.
+        """
+        here = [each for each in self.checks if is_here(each.frame, self._fitted.catalogue)]
+        return self._sampler.draw(here, self.request.within, stop)
+
+    def check(self, frame: Place, labels: Any = None, *, regions: Any = None) -> "Results":
+        """Settle all that is in a frame. Nothing but another check, or `uncheck`, changes it.
+
+        Parameters
+        ----------
+        frame
+            One from `next_frame`; or a whole image, as a path or as (path, plane).
+        labels
+            An array or a label file of the whole image's shape, with one value for each object.
+            An object belongs to the frame if its centroid lies there. With several classes, give a
+            dict by class name. Left out, what is found there is right, and is all there is.
+        regions
+            For a thing of several parts, the same with the query's label in each part.
+        """
+        catalogue = self._fitted.catalogue
+        frames = frames_of(frame, catalogue)
+        planes: Iterable[Mapping[str, Sequence[Mask]]]
+        if labels is not None:
+            planes = given_objects(frames, labels, regions, self._fitted)
+        elif regions is not None:
+            raise QueryError("regions needs labels, which say what the objects are.")
+        else:
+            search, images = self._search, frozenset(each.image for each in frames)
+            hits = pipeline.rank(search, None, self._cutoffs(), images).hits
+            planes = (found_objects(each, hits, self.class_names) for each in frames)
+        new = [check_of(*pair, catalogue) for pair in zip(frames, planes, strict=True)]
+        return self._checked(with_checks(self.checks, new, catalogue))
+
+    def check_folder(self, folder: str | os.PathLike[str]) -> "Results":
+        """Check each image that has a label image in a folder, such as Cellpose's or an export.
+
+        With several classes, each has a subfolder of its name, unless the folder is an export.
+        """
+        new = list(checks_in(Path(folder).expanduser(), self._fitted))
+        return self._checked(with_checks(self.checks, new, self._fitted.catalogue))
+
+    def uncheck(self, frame: Place) -> "Results":
+        """Reopen a frame, one of `checks`, or a whole image."""
+        if isinstance(frame, Check) and frame in self.checks:  # its image need not be here
+            places = [frame.frame]
+        else:
+            places = frames_of(frame, self._fitted.catalogue)
+        reopened = [Check(place, {}) for place in places]
+        kept = tuple(c for c in self.checks if not any(each.covers(c) for each in reopened))
+        if len(kept) == len(self.checks):
+            raise QueryError(f"{frame} is not checked. `checks` lists what is.")
+        if any(check.covers(each) for check in kept for each in reopened):
+            raise QueryError(f"{frame} lies in an image that is checked as a whole. Reopen that.")
+        return self._checked(kept)
+
+    def _checked(self, checks: tuple[Check, ...]) -> "Results":
+        results = Results(self._fitted, None, self._executor, replace(self.request, checks=checks))
+        results._sampler = self._sampler
+        return results
+
+    def estimate(self, *, stop: threading.Event | None = None) -> "pd.DataFrame":
+        """Return, for each class, how many objects there truly are, with a 95% interval.
+
+        The columns are `class`, `found`, `estimate`, `low` and `high`; `precision` and `recall`,
+        each with its `_low` and `_high`; the `frames` that were drawn and checked; the `checked`
+        objects; the `more_frames` that would about halve the interval; and a `message`. With too
+        few frames the estimates are NaN, and the message says what to do.
+        """
+        import pandas as pd
+
+        return pd.DataFrame([each.to_row() for each in self._estimated(stop)])
+
+    def summary(self, *, stop: threading.Event | None = None) -> str:
+        """Say what `estimate` gives, in a sentence or two for each class."""
+        rows = self._estimated(stop)
+        return "\n".join(
+            f"{summary(each)}." + f" {each.message}" * bool(each.frames and each.more_frames)
+            for each in rows
+        )
+
+    def _estimated(self, stop: threading.Event | None) -> list[ClassEstimate]:
+        def find(request: Request) -> Results:
+            search = pipeline.fit(self._fitted.catalogue, self.method, request, stop, self._fitted)
+            return Results(search, None, self._executor).found(stop=stop)
+
+        if self._estimates is None:
+            whole = self._unlimited(stop)
+            self._estimates = estimate(whole._fit(stop), whole.found(stop=stop), find)
+        return self._estimates
+
+    def _unlimited(self, stop: threading.Event | None) -> "Results":
+        """Return the search without a limit in each image, since a count is of everything."""
+        if self.request.per_image is None:
+            return self
+        search = replace(self._fit(stop), request=replace(self.request, per_image=None))
+        return Results(search, None, self._executor)
 
     def mender(self, image: ImageKey, hits: Iterable[Hit] | None = None) -> Mender:
         """Return what mends the masks in one image by clicks.
@@ -246,7 +403,7 @@ class Results(Sequence[Hit]):
         hits
             What it holds. Left out, what is found there.
         """
-        (image,) = images_of([image])
+        (image,) = images_of([image], self._fitted.catalogue)
         hits = self.rerun(within=[image]).found() if hits is None else hits
         if stack := self.stack_of(image):
             return StackMender(self._search, stack, hits)
@@ -259,19 +416,19 @@ class Results(Sequence[Hit]):
     def mended(self, mend: Mend, *, stop: threading.Event | None = None) -> "Results":
         """Search again with a mend's masks accepted in place of those that they replace."""
         marks = tuple(mark for mark in self.request.marks if mark.key not in mend.withdrawn)
-        search = replace(self._search, request=replace(self.request, marks=marks))
-        return self._run(pipeline.taught(search, mend.marks, stop), stop)
+        return self._run(replace(self.request, marks=(*marks, *mend.marks)), stop)
 
     def located(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return marks tied to the pixels that they are on, and under their images' present names.
 
         Searching does this by itself. Call it for marks of your own that you keep for later.
         """
-        return [located(mark, self._search.catalogue) for mark in marks]
+        return [located(mark, self._fitted.catalogue) for mark in marks]
 
     def unplaced(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return those of `marks` whose image is not in this collection, or has changed."""
-        return [mark for mark in self.located(marks) if not self._search.placer.tiles_under(mark)]
+        placer = self._search.placer.renewed()
+        return [mark for mark in self.located(marks) if not placer.tile_under(mark)]
 
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
@@ -290,16 +447,20 @@ class Results(Sequence[Hit]):
         keep_rejected
             Leave a hit in the list if its very mask is rejected, so that it can be shown as such.
         """
-        placed = filter(self._search.placer.tiles_under, self.located(marks))
-        selection = self._search.selection(self.request.within)
-        return selection.reviewed(self, self._search.like_its_hits(placed), keep_rejected)
+        search = self._search
+        placed = search.like_its_hits(
+            filter(search.placer.renewed().tile_under, self.located(marks))
+        )
+        standing = {mark.key for mark in search.method.overlap.standing(placed)}
+        placed = [mark for mark in placed if mark.key in standing]
+        return search.selection(self.request.within).reviewed(self, placed, keep_rejected)
 
     def _run(self, request: Request, stop: threading.Event | None) -> "Results":
-        search = pipeline.fit(self._search.catalogue, self.method, request, stop, self._search)
+        search = pipeline.fit(self._fitted.catalogue, self.method, request, stop, self._fitted)
         return Results.of(search, self._executor, stop)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Save the query, settings, scales and marks; `load_search` reads them."""
+        """Save the examples, settings, marks and checks; `load_search` reads them."""
         index = self.index_snapshot
         export.save_search(path, self.request, index.folder, index.settings, overwrite=overwrite)
 
@@ -307,7 +468,7 @@ class Results(Sequence[Hit]):
         self,
         out_dir: str | os.PathLike[str],
         formats: Sequence[str] = export.FORMATS,
-        which: Literal["found", "accepted", "all"] = "all",
+        which: Literal["found", "checked", "accepted", "all"] = "found",
         overwrite: bool = False,
         *,
         marks: Iterable[Mark] = (),
@@ -323,7 +484,8 @@ class Results(Sequence[Hit]):
         formats
             Some of "labels", "csv", "geojson", "rois", "coco" and "sheet".
         which
-            "found" is what `found` returns. "all" is every hit within the request's cut-off if it
+            "found" is what `found` returns. "checked" is the checked images and frames alone, which
+            are fit to train on. "all" is every hit within the request's cut-off if it
             has one, and else those listed. `counts.csv` always counts everything found.
         overwrite
             Whether to replace an earlier export in that folder.
@@ -332,17 +494,24 @@ class Results(Sequence[Hit]):
         progress, stop
             As for `Collection.build`.
         """
-        if which not in ("found", "accepted", "all"):
-            raise ExportError(f'which is {which!r}; give "found", "accepted" or "all".')
+        if which not in ("found", "checked", "accepted", "all"):
+            raise ExportError(f'which is {which!r}; give "found", "checked", "accepted" or "all".')
+        if which == "checked" and not self._fit(stop).checks:
+            raise ExportError("Nothing in this collection is checked. Check a frame or an image.")
         marks, listed = list(marks), self
         if which == "found" or (which == "all" and self.request.cutoff is not None):
             listed = self.found(stop=stop)
         hits = listed.reviewed(marks)
+        if which in ("checked", "accepted"):
+            hits = [
+                hit for hit in hits if hit.is_checked or (which == "accepted" and hit.grade > 0)
+            ]
         return export.export_hits(
-            [hit for hit in hits if hit.grade > 0] if which == "accepted" else hits,
+            hits,
             out_dir,
             self.report(marks, stop),
             formats=formats,
+            only_checked=which == "checked",
             overwrite=overwrite,
             progress=progress,
             stop=stop,
@@ -355,21 +524,32 @@ class Results(Sequence[Hit]):
         made_with = {
             "index_settings": index.settings.to_json(),
             "classes": [
-                {"name": c.name, "cutoff": cutoffs[c.name], "settings": c.settings.to_json()}
-                for c in request.classes
+                {"name": name, "cutoff": cutoffs[name], "settings": settings.to_json()}
+                for name, settings in self.class_settings.items()
             ],
             "cutoff": request.cutoff,
             "top": request.top,
             "per_image": request.per_image,
             "marks": len(request.marks) + len(marks),
+            "checks": len(request.checks),
         }
         labels = {name: each.model.query.labels for name, each in classes.items()}
         covered = self._coverage()
+
+        @cache
+        def estimates() -> list[ClassEstimate]:
+            try:
+                return (self.refine(marks=marks, stop=stop) if marks else self)._estimated(stop)
+            except TooManyHitsError:  # the best few can still be exported
+                return []
+
         return Report(
             covered,
             partial(self._count_rows, covered, marks, stop),
+            lambda: [each.to_row() for each in estimates()],
+            lambda: methods_text(self._search, self.image_count, estimates()),
             Categories(request.classes, labels),
-            request.examples[0],
+            request.classes[0].examples[0],
             made_with,
         )
 
@@ -399,16 +579,15 @@ class Results(Sequence[Hit]):
     def _coverage(self) -> Coverage:
         queries = [each.model.query for each in self._search.classes.values()]
         within = self._search.images(self.request.within)
-        return coverage(self.index_snapshot, queries, within, self._search.stacks)
+        return coverage(
+            self.index_snapshot, queries, within, self._search.stacks, self._search.checks
+        )
 
     def _count_rows(
         self, covered: Coverage, marks: Iterable[Mark], stop: threading.Event | None
     ) -> list[Row]:
-        unlimited = self
-        if self.request.per_image is not None:
-            unlimited = self.rerun(per_image=None, top=1, stop=stop)
         try:
-            return covered.counts(unlimited.found(stop=stop).reviewed(marks))
+            return covered.counts(self._unlimited(stop).found(stop=stop).reviewed(marks))
         except TooManyHitsError:  # the best few can still be exported
             return covered.uncounted(Status.TOO_MANY_HITS).counts([])
 
@@ -425,9 +604,15 @@ class Results(Sequence[Hit]):
         return pd.DataFrame(export.measurements(self))
 
 
-def images_of(hits: Iterable[Hit | ImageKey]) -> frozenset[ImageKey]:
-    """Return the images of hits, or of (path, plane) pairs."""
-    return frozenset(
-        each.image if isinstance(each, Hit) else (Path(each[0]).as_posix(), tuple(each[1]))
-        for each in hits
-    )
+def _listed(
+    search: pipeline.Search, executor: Executor | None, stop: threading.Event | None
+) -> pipeline.Ranking:
+    request = search.request
+    cutoffs = dict.fromkeys(search.classes, math.inf if request.cutoff is None else request.cutoff)
+    return pipeline.rank(search, request.top, cutoffs, request.within, executor, stop)
+
+
+def images_of(hits: Iterable[Hit | ImageKey], catalogue: Catalogue) -> frozenset[ImageKey]:
+    """Return the images of hits, or of (path, plane) pairs, which must be in the collection."""
+    named = {each.image if isinstance(each, Hit) else (each[0], tuple(each[1])) for each in hits}
+    return frozenset(image_named(*each, catalogue) for each in named)

@@ -1,6 +1,7 @@
 """What a descriptor is."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,9 @@ Probe = TypeVar("Probe")
 
 GEOMETRY = "geometry"
 
+_LIGHTNESS_WEIGHT = 0.3  # beside chroma; light changes more than hue does
+_EXAMPLE_GRADE = 2.0  # an example is surely right, while an accepted hit may be a slip
+
 
 @dataclass(frozen=True, eq=False)
 class Exemplar:
@@ -30,7 +34,7 @@ class Exemplar:
 
     table: RegionTable | None
     node: int = 0  # numbered through the table
-    grade: float = 1.0  # below 0 if rejected; its size is how much it counts
+    grade: float = 1.0  # how much it counts
     # For paint: the nodes of its own image that overlap it most. Their grades sum to under 1.
     overlapping: tuple["Exemplar", ...] = ()
     measured: dict[str, Doubles] = field(default_factory=dict, repr=False)
@@ -38,14 +42,7 @@ class Exemplar:
     def features(self, name: str) -> Doubles:
         """Its row of a column of features, or its GEOMETRY."""
         if name not in self.measured:
-            table, nodes = self.place[0], np.array([self.node])
-            if name in (embeddings.INSIDE, embeddings.CONTRAST):
-                self.measured.update(
-                    {k: v[0] for k, v in embeddings.features(table, nodes).items()}
-                )
-            else:
-                rows = table.places(nodes) if name == GEOMETRY else table.features(name, nodes)
-                self.measured[name] = rows[0].astype(np.float64)
+            _measure([self], name)
         return self.measured[name]
 
     def typical_features(self, name: str) -> Doubles:
@@ -78,14 +75,41 @@ class Exemplar:
 
 
 def features_of(exemplars: Sequence[Exemplar], names: Iterable[str]) -> dict[str, Doubles]:
-    return {name: np.array([each.features(name) for each in exemplars]) for name in names}
+    """Return each column of features, with a row for each exemplar."""
+    columns = {}
+    for name in names:
+        _measure([each for each in exemplars if name not in each.measured], name)
+        columns[name] = np.array([each.measured[name] for each in exemplars])
+    return columns
+
+
+def node_features(table: RegionTable, nodes: Longs, name: str) -> dict[str, Doubles]:
+    """Return a column of the nodes' features, and any other that is read together with it."""
+    if name in (embeddings.INSIDE, embeddings.CONTRAST):
+        return embeddings.features(table, nodes)
+    return {name: table.places(nodes) if name == GEOMETRY else table.features(name, nodes)}
+
+
+def _measure(exemplars: Iterable[Exemplar], name: str) -> None:
+    by_table = defaultdict(list)
+    for each in exemplars:
+        by_table[each.table].append(each)
+    for table, own in by_table.items():
+        assert table is not None
+        columns = node_features(table, np.array([each.node for each in own]), name)
+        for column, rows in columns.items():
+            for each, row in zip(own, rows, strict=True):
+                each.measured[column] = row
 
 
 def moved(example: Exemplar, marks: Sequence[Exemplar], name: str) -> Doubles:
-    """Return the mean features of the example and the accepted marks."""
-    accepted = [mark for mark in marks if mark.grade > 0]
-    total = example.typical_features(name) + sum(m.grade * m.features(name) for m in accepted)
-    return total / (1 + sum(mark.grade for mark in accepted))
+    """Return the mean features of the example and the accepted marks, weighted by grade."""
+    own = example.typical_features(name)
+    if not marks:
+        return own
+    grades = np.array([mark.grade for mark in marks])
+    total = _EXAMPLE_GRADE * own + grades @ features_of(marks, [name])[name]
+    return np.asarray(total / (_EXAMPLE_GRADE + grades.sum()), np.float64)
 
 
 @dataclass(frozen=True)
@@ -93,66 +117,36 @@ class Matching:
     """The settings that descriptors heed."""
 
     signed: tuple[bool, ...]  # which channels are chroma
-    channel_weights: tuple[float, ...]  # their mean is 1
+    channel_weights: tuple[float, ...]  # the mean of those above 0 is 1
     mirrored: bool = False
     size_range: tuple[float, float] | None = None
     locked: frozenset[str] = field(default=frozenset(), compare=False)
+    largeness: float = field(default=0.0, compare=False)  # 1 for a large thing in colour
     # By descriptor: the region's weights, and what `Descriptor.statistics` found.
     weights: Mapping[str, float] = field(default_factory=dict, compare=False)
     widths: Mapping[str, int] = field(default_factory=dict, compare=False)  # of stored features
     statistics: Mapping[str, Doubles] = field(default_factory=dict, compare=False)
 
+    @property
+    def emphasis(self) -> Doubles:
+        """The channel weights, with lightness lowered in a colour collection."""
+        weights = np.array(self.channel_weights, np.float64)
+        weights[0] *= _LIGHTNESS_WEIGHT if any(self.signed) else 1
+        return weights
 
-@dataclass(frozen=True)
-class Descriptor(ABC, Generic[Probe]):
-    """One way in which regions are alike.
+    @property
+    def n_channels(self) -> int:
+        """How many channels are in use. Those of a colour image count as one."""
+        pairs = zip(self.channel_weights, self.signed, strict=True)
+        return max(sum(weight > 0 and not signed for weight, signed in pairs), 1)
 
-    It describes every node of a forest, makes a probe from a query region, and measures the
-    distance from that probe to nodes. Its slider, its feedback weight and its export column
-    follow from `name`.
-    """
+
+class Measure(ABC, Generic[Probe]):
+    """What gives one named term of a distance."""
 
     name: ClassVar[str]
     label: ClassVar[str]
-    tooltip: ClassVar[str]
-    # Distances are divided by a scale measured on the collection, unless this states one.
-    fixed_scale: ClassVar[float | None] = None
-    smallest_scale: ClassVar[float] = 1e-6  # for collections in which most regions are alike
-
-    # Multiplies the weight for a part of a layout, whose look depends more on what lies beside it.
-    gain_in_layout: ClassVar[float] = 1.0
     is_expensive: ClassVar[bool] = False  # then `add_bounds` adds less than the distances
-
-    weight: float
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """The `Exemplar.features` that it reads, which a mark takes along to other folders."""
-        return ()
-
-    def gain(self, matching: Matching) -> float:
-        """Return what its weight is multiplied by, for how well it suits this collection."""
-        return 1.0
-
-    def signature(self) -> tuple[Any, ...]:
-        """Return what decides its arrays, besides its module's named constants."""
-        return type(self).__name__, self.name
-
-    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
-        """Return the arrays to store for a forest, beside those of its `structure`."""
-        return {}
-
-    def statistics(self, table: RegionTable, nodes: Longs) -> Doubles | None:
-        """Return what its probes need to know about a sample of the collection, if anything."""
-        return None
-
-    def feature_spaces(self, matching: Matching) -> list[FeatureSpace]:
-        """Return the features that it offers to the classifier which marks train."""
-        return []
-
-    @abstractmethod
-    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> Probe:
-        """Return what to compare nodes with, moved by the marks if it can be."""
 
     @abstractmethod
     def distances(self, probe: Probe, table: RegionTable, nodes: Longs) -> Floats:
@@ -173,6 +167,60 @@ class Descriptor(ABC, Generic[Probe]):
     ) -> None:
         """Add `factor` times the distances, or lower bounds on them, to the nodes of `items`."""
         totals += np.float32(factor) * self.distances(probe, table, np.arange(table.n_nodes))
+
+
+@dataclass(frozen=True)
+class Descriptor(Measure[Probe]):
+    """One way in which regions are alike.
+
+    It describes every node of a forest, makes a probe from a query region, and measures the
+    distance from that probe to nodes. Its slider, its feedback weight and its export column
+    follow from `name`.
+    """
+
+    tooltip: ClassVar[str]
+    # What its distances are divided by: about that between two unlike regions. If it is None,
+    # the method's learner measures it.
+    usual_distance: ClassVar[float | None] = None
+    is_per_channel: ClassVar[bool] = False  # then its distances grow with the number of channels
+    describes_outline: ClassVar[bool] = False  # or else what kind of thing a region shows
+
+    # Multiplies the weight for a part of a layout, whose look depends more on what lies beside it.
+    gain_in_layout: ClassVar[float] = 1.0
+    # The same for a large thing in colour. Its many pixels tell its look well, while its nodes are
+    # mostly parts of it. Chosen in benchmarks/quality.py.
+    gain_if_large: ClassVar[float] = 1.0
+
+    weight: float
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The `Exemplar.features` that it reads, which a mark takes along to other folders."""
+        return ()
+
+    def gain(self, matching: Matching) -> float:
+        """Return what its weight is multiplied by, for how well it suits the examples' images."""
+        return float(self.gain_if_large**matching.largeness)
+
+    def signature(self) -> tuple[Any, ...]:
+        """Return what decides its arrays, besides its module's named constants."""
+        return type(self).__name__, self.name
+
+    def describe(self, forest: Forest, structure: Arrays) -> Arrays:
+        """Return the arrays to store for a forest, beside those of its `structure`."""
+        return {}
+
+    def statistics(self, table: RegionTable, nodes: Longs) -> Doubles | None:
+        """Return what its probes need to know about the examples' images, if anything."""
+        return None
+
+    def feature_spaces(self, matching: Matching) -> list[FeatureSpace]:
+        """Return the features that it offers to the classifier which marks train."""
+        return []
+
+    @abstractmethod
+    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> Probe:
+        """Return what to compare nodes with, moved by accepted marks if it can be."""
 
 
 class FusedDescriptor(Descriptor[Probe]):

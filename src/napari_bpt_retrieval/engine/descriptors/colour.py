@@ -9,7 +9,6 @@ from napari_bpt_retrieval.engine.tree import Scene
 from napari_bpt_retrieval.engine.tree.scene import HISTOGRAM_BINS
 
 _DCT_COEFFICIENTS = 6  # cosines over the bins; the constant one and the higher ones hardly vary
-_LIGHTNESS_WEIGHT = 0.5  # beside chroma; light changes more than hue does
 
 
 def histogram_features(histograms: Doubles, n_coefficients: int) -> Doubles:
@@ -25,21 +24,15 @@ def histogram_features(histograms: Doubles, n_coefficients: int) -> Doubles:
     return np.asarray(features.reshape(len(roots), n_coefficients * roots.shape[1]), np.float64)
 
 
-def channel_emphasis(matching: Matching) -> Doubles:
-    """Return the user's channel weights, with lightness lowered in a colour collection."""
-    weights = np.array(matching.channel_weights, np.float64)
-    weights[0] *= _LIGHTNESS_WEIGHT if any(matching.signed) else 1
-    return weights
-
-
 class Colour(VectorDescriptor):
     name, label = "colour", "Colour"
     tooltip = "The histogram of each channel over the region's pixels."
     step = 1 / 127
-    smallest_scale = 0.15
+    usual_distance, is_per_channel = 0.3, True
+    gain_if_large = 2.0
 
     def features(self, scene: Scene) -> Doubles:
         return histogram_features(scene.histograms, _DCT_COEFFICIENTS)
 
     def feature_weights(self, matching: Matching) -> Doubles:
-        return np.tile(channel_emphasis(matching), _DCT_COEFFICIENTS)
+        return np.tile(matching.emphasis, _DCT_COEFFICIENTS)

@@ -77,7 +77,9 @@ def _outline_cues(scene: Scene) -> Doubles:
             2 * fragment_scores(scene) - 2,
             np.log(scene.outline_weakness),
             contrast / (length + 0.1),
-            2 * scene.unlike_surroundings / np.sqrt(len(scene.pixels.signed)),
+            2
+            * scene.unlike_surroundings
+            / np.sqrt(len(scene.pixels.signed) - scene.pixels.n_empty),
             2 * moments.filling(scene.moments, area),
             2 * scene.compactness,
             moments.elongation(scene.moments),

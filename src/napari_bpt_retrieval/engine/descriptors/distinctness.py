@@ -1,6 +1,6 @@
-"""What sets the query apart from the collection's ordinary regions, over several descriptors.
+"""What sets the query apart from the ordinary regions of its own image, over several descriptors.
 
-It is the linear discriminant between the query and a sample of nodes. Features that vary together,
+It is the linear discriminant between the query and those regions. Features that vary together,
 such as a region's colour and its surroundings' under a change of light, count for little.
 """
 
@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, LinearTerm
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
-_SHRINKAGE, _LEAST_PENALTY = 0.1, 1e-3
+_LEAST_VARIANCE = 0.03  # of a feature: about a quarter of what it is in most images
 _USUAL_MAHALANOBIS, _MOST_MAHALANOBIS = 6.0, 12.0  # the query's distance from the sample's mean
 _FADED = 0.25  # of a part's usual weight: under that, it fades out of this descriptor too
 
@@ -26,9 +26,9 @@ class Distinctness(FusedDescriptor[LinearTerm]):
     """How far a node falls short of the query, on the way from the ordinary to the query."""
 
     name, label = "distinctness", "Distinctness"
-    tooltip = "Whether a region differs from most others in the way that the query does."
-    fixed_scale = 1.0
-    gain_in_layout = 0.7
+    tooltip = "Whether a region differs from its image's others in the way that the query does."
+    usual_distance = 1.0
+    gain_in_layout, gain_if_large = 0.7, 0.8
 
     parts: tuple[VectorDescriptor, ...] = ()
 
@@ -52,12 +52,12 @@ class Distinctness(FusedDescriptor[LinearTerm]):
             units[part.name] = np.full(width, _unit(part))
             gains.append(share * np.resize(part.feature_weights(matching), width))
         spread = matching.statistics[self.name]
-        return [FeatureSpace(units, spread, np.sqrt(np.concatenate(gains)), _LEAST_PENALTY)]
+        return [FeatureSpace(units, spread, _LEAST_VARIANCE, np.sqrt(np.concatenate(gains)))]
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> LinearTerm:
         for space in self.feature_spaces(matching):
             centre = space.place({name: moved(example, marks, name) for name in space.units})
-            direction = space.whitened(centre, _SHRINKAGE)
+            direction = space.sphered(space.sphered(centre))
             mahalanobis = np.sqrt(max(float(direction @ centre), 1e-12))
             gain = min(mahalanobis, _MOST_MAHALANOBIS) / _USUAL_MAHALANOBIS / mahalanobis**2
             return space.shortfall(gain * direction, centre)
@@ -69,4 +69,4 @@ class Distinctness(FusedDescriptor[LinearTerm]):
 
 def _unit(part: VectorDescriptor) -> float:
     """Return what 1 in a stored byte counts for, so that all parts spread about alike."""
-    return part.step / part.smallest_scale
+    return part.step / (part.usual_distance or 1)

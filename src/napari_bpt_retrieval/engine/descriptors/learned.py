@@ -23,7 +23,6 @@ from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.tree import Forest, Scene
 
 _RING_SAMPLES = 6  # leaves, evenly spaced along a node's outline, that stand for its surroundings
-_SHRINKAGE = 3.0  # strong, since most of the network's features vary by chance
 _LEAST_APARTNESS = 1e-6
 
 
@@ -41,18 +40,20 @@ class Shortfall(NamedTuple):
 
 @dataclass(frozen=True)
 class Learned(Descriptor[Sequence[Shortfall]]):
-    """The discriminant of the features inside a node, and the angle of their contrast.
+    """How far a node's features point the query's way, inside it and in their contrast.
 
-    The discriminant runs from 1 at the collection's mean to 0 at the query. A node's contrast is
+    The first part runs from 0 at the query to 1 for unrelated features. A node's contrast is
     its inside less its surroundings, so it is like the query's only if its outline is right.
     """
 
     name, label = "learned", "Learned look"
     tooltip = "What a pretrained network (DINOv2) sees in the region."
-    fixed_scale = 1.0
-    # The most in eight sets of micrographs, and the least in four of photographs.
-    variance_in_micrographs, variance_in_photographs = 0.53, 0.7
-    gain_in_photographs = 3.5  # best in benchmarks/quality.py
+    usual_distance = 1.0
+    # Within one image: the most in ten sets of micrographs, and the usual in photographs.
+    variance_in_micrographs, variance_in_photographs = 0.48, 0.6
+    gain_in_photographs = 2.5  # best in benchmarks/quality.py
+    least_variance = 3e-4  # of a feature
+    sampled_nodes = 256  # enough for the main axes of their spread
 
     contrast_share: float = 0.5
 
@@ -72,27 +73,26 @@ class Learned(Descriptor[Sequence[Shortfall]]):
         return embeddings.stored(forest.leaf_codes, forest.leaf_areas, forest.spans, rings)
 
     def statistics(self, table: RegionTable, nodes: Longs) -> Doubles:
-        return np.hstack([spread_of(rows) for rows in embeddings.features(table, nodes).values()])
+        some = nodes[:: len(nodes) // self.sampled_nodes + 1]
+        return np.hstack([spread_of(rows) for rows in embeddings.features(table, some).values()])
 
     def feature_spaces(self, matching: Matching) -> list[FeatureSpace]:
         spreads = zip(self.feature_names, np.hsplit(matching.statistics[self.name], 2), strict=True)
-        return [FeatureSpace({name: np.ones(each.shape[1])}, each) for name, each in spreads]
+        return [
+            FeatureSpace({name: np.ones(each.shape[1])}, each, self.least_variance)
+            for name, each in spreads
+        ]
 
     def probe(
         self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
     ) -> list[Shortfall]:
-        space = self.feature_spaces(matching)[0]
-        centre = space.place({INSIDE: moved(example, marks, INSIDE)})
-        direction = space.whitened(centre, _SHRINKAGE)
-        discriminant = space.shortfall(
-            direction / max(float(direction @ centre), _LEAST_APARTNESS), centre
-        )
-        contrast = moved(example, marks, CONTRAST)
+        inside, contrast = (moved(example, marks, name) for name in self.feature_names)
+        likeness = LinearTerm({INSIDE: inside / max(float(inside @ inside), _LEAST_APARTNESS)}, 1)
         angle = LinearTerm(
             {CONTRAST: contrast / max(float(np.linalg.norm(contrast)), _LEAST_APARTNESS)}, 1
         )
         return [
-            Shortfall(discriminant, 1 - self.contrast_share),
+            Shortfall(likeness, 1 - self.contrast_share),
             Shortfall(angle, self.contrast_share, takes_root=True),
         ]
 

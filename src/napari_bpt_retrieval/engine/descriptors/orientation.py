@@ -10,7 +10,7 @@ class Orientation(VectorDescriptor):
     name, label = "orientation", "Orientation"
     tooltip = "Which way the region's long axis points. Round regions have none."
     step = 1 / 127
-    smallest_scale = 0.1
+    usual_distance = 0.6
 
     def features(self, scene: Scene) -> Doubles:
         """Return the cosine and sine of twice the angle, times (λ1 - λ2) / (λ1 + λ2)."""

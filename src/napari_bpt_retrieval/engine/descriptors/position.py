@@ -10,7 +10,7 @@ class Position(VectorDescriptor):
     name, label = "position", "Position"
     tooltip = "Where in its image the region lies (ω_pos)."
     step = 1 / 254
-    smallest_scale = 0.05
+    usual_distance = 0.4
 
     def features(self, scene: Scene) -> Doubles:
         pixels = scene.pixels

@@ -19,7 +19,7 @@ class Shape(VectorDescriptor):
     name, label = "shape", "Shape"
     tooltip = "Elongation, holes, symmetry and raggedness, at any rotation."
     step = 1 / 90
-    smallest_scale = 0.25
+    usual_distance, describes_outline = 0.5, True
 
     def features(self, scene: Scene) -> Doubles:
         m = scene.moments.T

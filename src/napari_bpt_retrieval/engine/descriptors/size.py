@@ -23,9 +23,8 @@ class LogSize(VectorDescriptor):
     name, label = "size", "Size"
     tooltip = "How close the region's area is to the query's."
     step = 1 / 28
-    fixed_scale = 1.0  # twice the width is as far from the query in any collection
-    smallest_scale = 0.4
-    gain_in_layout = 0.7
+    usual_distance, describes_outline = 1.0, True
+    gain_in_layout, gain_if_large = 0.7, 0.8
 
     def features(self, scene: Scene) -> Doubles:
         return np.log(scene.area * scene.pixels.pixel_area)[:, None] / 2 - 5.5

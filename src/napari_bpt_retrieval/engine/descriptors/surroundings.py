@@ -15,8 +15,8 @@ class Surroundings(VectorDescriptor):
     name, label = "surroundings", "Surroundings"
     tooltip = "What lies around the region, and whether it is brighter or redder than that, say."
     step = 1 / 127
-    smallest_scale = 0.3
-    gain_in_layout = 0.2
+    usual_distance, is_per_channel = 0.6, True
+    gain_in_layout, gain_if_large = 0.2, 2.0
 
     def features(self, scene: Scene) -> Doubles:
         means = scene.leaves.means * np.where(scene.pixels.signed, 2, 1)
@@ -27,4 +27,4 @@ class Surroundings(VectorDescriptor):
         )
 
     def feature_weights(self, matching: Matching) -> Doubles:
-        return np.tile(matching.channel_weights, 1 + _DCT_COEFFICIENTS)
+        return np.tile(matching.emphasis, 1 + _DCT_COEFFICIENTS)

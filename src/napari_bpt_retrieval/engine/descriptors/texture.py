@@ -15,8 +15,8 @@ class Texture(VectorDescriptor):
     name, label = "texture", "Texture"
     tooltip = "How rough, spotty and striped the region is, at three scales."
     step = 1 / 22
-    smallest_scale = 0.8
-    gain_in_layout = 0.6
+    usual_distance, is_per_channel = 1.6, True
+    gain_in_layout, gain_if_large = 0.6, 2.5
 
     def features(self, scene: Scene) -> Doubles:
         n_nodes, n_channels = len(scene.tree), scene.pixels.signed.count(False)

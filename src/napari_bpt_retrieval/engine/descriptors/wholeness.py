@@ -24,7 +24,10 @@ class Wholeness(FusedDescriptor[WeightedL2]):
 
     name, label = "wholeness", "Whole objects"
     tooltip = "Prefers regions with a clear outline all round to fragments and merged pairs."
-    fixed_scale = 1.0
+    usual_distance, describes_outline = 1.0, True
+    gain_if_large = 0.7
+
+    least_variance = 0.03  # of a cue
 
     cue_weights: tuple[float, ...] = ()
     offset: float = 0.0
@@ -47,7 +50,8 @@ class Wholeness(FusedDescriptor[WeightedL2]):
 
     def feature_spaces(self, matching: Matching) -> list[FeatureSpace]:
         spread = matching.statistics[self.name]
-        return [FeatureSpace({schema.NODE_CUES: np.full(spread.shape[1], CUE_STEP)}, spread)]
+        units = {schema.NODE_CUES: np.full(spread.shape[1], CUE_STEP)}
+        return [FeatureSpace(units, spread, self.least_variance)]
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
         return WeightedL2(np.zeros(2), np.full(2, STEP**2))

@@ -13,37 +13,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.export.categories import Categories
+from napari_bpt_retrieval.engine.export.checked_frames import CheckedFrame
 from napari_bpt_retrieval.engine.export.outlines import polygons
 from napari_bpt_retrieval.engine.export.placing import readable
-from napari_bpt_retrieval.engine.images import Shape, bounding_box
+from napari_bpt_retrieval.engine.images import Shape, bounding_box, size_of
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 
 _LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits
 
 
 def write_coco(
-    path: Path, hits: Sequence[Hit], searched: Mapping[ImageKey, Shape], categories: Categories
+    path: Path,
+    numbered: Sequence[tuple[int, Hit]],
+    searched: Mapping[ImageKey, Shape],
+    frames: Sequence[CheckedFrame],
+    categories: Categories,
 ) -> None:
-    flat = [(number, each) for number, hit in enumerate(hits, start=1) for each in hit.sections()]
-    shapes = {**searched, **{hit.image: hit.image_shape for _, hit in flat}}
+    """Write hits with their IDs. Each of `frames` is an image of its own, with its own hits."""
+    flat = [(n, each, each.image, each.drawn) for n, hit in numbered for each in hit.sections()]
+    shapes = {**searched, **{hit.image: hit.image_shape for _, hit, _, _ in flat}}
+    for each in frames:
+        key, box = (f"frames/{each.file}", ()), each.frame.box
+        shapes[key] = size_of(box)
+        flat += [(n, hit, key, Mask.around(hit.drawn.within(box))) for n, hit in each.hits]
     ids = _image_ids(shapes)
     annotations: list[dict[str, Any]] = []
     used = set(categories.all)
-    for number, hit in flat:
-        crop = hit.crop()
+    for number, hit, image, mask in flat:
+        crop = mask.labels
         for label in np.unique(crop[crop > 0]).tolist():
             category = categories.of(hit, label)
             used.add(category)
             annotations.append(
                 {
                     "id": len(annotations) + 1,
-                    "image_id": ids[hit.image],
+                    "image_id": ids[image],
                     "category_id": category.number,
                     "hit_id": number,
                     "distance": float(hit.distance),
                     "score": float(hit.probability),
                     "iscrowd": 0,
-                    **_geometry(crop == label, *hit.window[:2], hit.image_shape),
+                    **_geometry(crop == label, mask.box[0], mask.box[1], shapes[image]),
                 }
             )
     data = {

@@ -16,11 +16,13 @@ from napari_bpt_retrieval.engine.images import Shape, is_export
 from napari_bpt_retrieval.engine.index import Index, IndexInfo, Item
 from napari_bpt_retrieval.engine.index.leftovers import leftovers
 from napari_bpt_retrieval.engine.index.stacks import Stacks
-from napari_bpt_retrieval.engine.search import Hit, ImageKey
+from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
+from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.query.pieces import is_too_fine, largest_pieces
 from napari_bpt_retrieval.engine.search.query.reader import Query
 
-COUNT_COLUMNS = ("file", "plane", "count", "status", "class", "accepted", "scene")
+COUNT_COLUMNS = ("file", "plane", "count", "status", "class", "accepted", "scene", "checked")
+CHECKED, PARTLY_CHECKED, UNCHECKED = "checked", "partly checked", "unchecked"
 
 
 class Status(StrEnum):
@@ -60,6 +62,8 @@ class Coverage:
     items: Mapping[ImageKey, Item]  # the first tile of each indexed image
     paths: frozenset[str]  # of all the folder's images, whether the search kept to some or not
     stacks: Stacks
+    checks: Checks
+    index: Index
 
     @property
     def complete(self) -> dict[ImageKey, Shape]:
@@ -69,6 +73,34 @@ class Coverage:
             for key in self.statuses
             if self._fault(key) is None
             for plane in self.stacks.planes(key)
+        }
+
+    @property
+    def current_checks(self) -> list[Check]:
+        """The checks of the searched images whose files are unchanged."""
+        return [
+            check
+            for check in self.checks.all
+            if Status.CHANGED
+            not in self.statuses.get(
+                self.stacks.whole(check.frame.image), {"": Status.CHANGED}
+            ).values()
+        ]
+
+    @property
+    def checked_files(self) -> dict[ImageKey, Shape]:
+        """The planes of the files that are checked all through, and their shapes."""
+        unfinished = {
+            image[0]
+            for image in self.items
+            if image not in self.statuses
+            or any(self._how_checked(image, name) != CHECKED for name in self.statuses[image])
+        }
+        return {
+            plane: item.image_shape
+            for image, item in self.items.items()
+            if image[0] not in unfinished
+            for plane in self.stacks.planes(image)
         }
 
     def left_out(self) -> str | None:
@@ -97,6 +129,7 @@ class Coverage:
                 "class": name,
                 "accepted": accepted[image, name] if status is Status.COMPLETE else None,
                 "scene": self.items[image].scene if image in self.items else "",
+                "checked": self._how_checked(image, name),
             }
             for image, by_class in self.statuses.items()
             for name, status in by_class.items()
@@ -110,12 +143,23 @@ class Coverage:
         }
         return replace(self, statuses=statuses)
 
+    def _how_checked(self, image: ImageKey, class_name: str) -> str:
+        if image not in self.items or self.statuses[image][class_name] is Status.CHANGED:
+            return UNCHECKED
+        shape = self.items[image].image_shape
+        shares = [self.checks.share_of(key, shape, class_name) for key in self.stacks.planes(image)]
+        return CHECKED if min(shares) >= 1 else PARTLY_CHECKED if max(shares) else UNCHECKED
+
     def _fault(self, image: ImageKey) -> Status | None:
         return next((s for s in self.statuses[image].values() if s is not Status.COMPLETE), None)
 
 
 def coverage(
-    index: Index, queries: Sequence[Query], within: frozenset[ImageKey] | None, stacks: Stacks
+    index: Index,
+    queries: Sequence[Query],
+    within: frozenset[ImageKey] | None,
+    stacks: Stacks,
+    checks: Checks,
 ) -> Coverage:
     """Compare an index with its folder, and with what the queries need.
 
@@ -139,7 +183,9 @@ def coverage(
         }
         for image in sorted(images if within is None else images & within)
     }
-    return Coverage(statuses, items, frozenset({*planes, *by_file, *index.skips}), stacks)
+    return Coverage(
+        statuses, items, frozenset({*planes, *by_file, *index.skips}), stacks, checks, index
+    )
 
 
 def _file_statuses(index: Index, info: IndexInfo, indexed: Collection[str]) -> dict[str, Status]:

@@ -24,7 +24,7 @@ from napari_bpt_retrieval.engine.images import (
     stored_window,
     turned_shape,
 )
-from napari_bpt_retrieval.engine.search import Hit
+from napari_bpt_retrieval.engine.search import Frame, Hit
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
 
@@ -99,6 +99,15 @@ def place_hits(hits: Sequence[Hit], others: Iterable[str] = ()) -> list[ImageHit
                 _image_hits(path, names.take(path, f"-series{series}"), series, last, own)
             )
     return images
+
+
+def frame_names(frames: Sequence[Frame], others: Iterable[str]) -> list[str]:
+    """Return a name for the files of each frame."""
+    names = _FileNames(others)
+    return [
+        names.take(each.image[0], "".join(f"-{n}" for n in (*each.plane, *each.box[:2])))
+        for each in frames
+    ]
 
 
 def readable(path: str) -> str:

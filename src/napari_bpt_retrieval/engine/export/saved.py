@@ -19,21 +19,25 @@ from napari_bpt_retrieval.engine.errors import (
     ExportError,
     NewerFormatError,
 )
+from napari_bpt_retrieval.engine.export.saved_checks import pack_check, unpack_check
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
 from napari_bpt_retrieval.engine.export.saved_marks import pack_marks, unpack_marks
-from napari_bpt_retrieval.engine.images import FileSet, with_siblings
+from napari_bpt_retrieval.engine.export.saved_scales import pack_scales, unpack_scales
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import (
     local_path,
     stored_path,
 )
-from napari_bpt_retrieval.engine.search import ClassQuery, ImageKey, Mark, Request, SearchSettings
+from napari_bpt_retrieval.engine.recipes import from_format_2
+from napari_bpt_retrieval.engine.search import ClassQuery, ImageKey, Request, SearchSettings
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 SUFFIX = ".bptsearch"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_HEADER, _MARKS = "search.json", "marks.npz"
+_HEADER, _MARKS, _SCALES = "search.json", "marks.npz", "scales.npz"
+_OTHER_DISTANCES = "other distances"  # among the scales: whether the cut-off no longer holds
+_FEWEST_ANSWERS = 8  # so many verdicts of both kinds were most likely given to questions
 _LARGEST_MEMBER = 2**31  # bytes; many times what the largest example takes
 
 
@@ -44,22 +48,19 @@ class SavedSearch:
     Attributes
     ----------
     request
-        Its classes, settings, scales, cut-off and the marks that it has learned from.
+        Its classes, settings, scales, cut-off, marks and checks.
     folder, index_settings
         The collection that was searched. The folder is None for open layers.
-    pending_marks
-        Marks that were made since the last refinement.
     """
 
     request: Request
     folder: Path | None
     index_settings: IndexSettings
-    pending_marks: tuple[Mark, ...] = ()
 
     def request_for(self, index: Index) -> Request:
         """Return the request to run on `index`, which may be of another folder.
 
-        It keeps every mark. One is only laid on the pixels that it was made on.
+        It keeps every mark and check. One is only laid on the pixels that it was made on.
         """
         request = self.request
         if self._loses_cutoff(index):
@@ -79,10 +80,12 @@ class SavedSearch:
 
     def _loses_cutoff(self, index: Index) -> bool:
         request = self.request
-        if request.cutoff is None or request.has_scales_of(index.recipe):
+        if request.cutoff is None:
             return False
         if request.scales is None:
             return self.index_settings.method != index.settings.method
+        if request.has_scales_of(index.recipe) and not request.scales.get(_OTHER_DISTANCES):
+            return False
         # The papers' distances are the same in every release.
         return not self.index_settings.method == index.settings.method == "classic"
 
@@ -99,16 +102,18 @@ def save_search(
     folder: Path | None,
     index_settings: IndexSettings,
     *,
-    pending_marks: Sequence[Mark] = (),
     overwrite: bool = False,
 ) -> None:
     """Write the search to `path`. A failure leaves what was there before."""
     path = Path(path)
     if os.path.lexists(path) and not overwrite:
         raise ExportError(f"{path} already exists. Choose another name, or choose to overwrite.")
-    entries, arrays = pack_marks((*request.marks, *pending_marks), folder, index_settings)
+    entries, arrays = pack_marks(request.marks, folder, index_settings)
     examples = [example for each in request.classes for example in each.examples]
+    scales, measured = pack_scales(request.scales)
     members = {_MARKS: arrays} | {_example_name(n): pack_example(e) for n, e in enumerate(examples)}
+    checks = [pack_check(check) for check in request.checks]
+    members |= {_SCALES: measured} | {_check_name(n): data for n, (_, data) in enumerate(checks)}
     within = request.within
     header = {
         "version": FORMAT_VERSION,
@@ -126,12 +131,10 @@ def save_search(
         "top": request.top,
         "per_image": request.per_image,
         "cutoff": request.cutoff,
-        "scales": None if request.scales is None else dict(request.scales),
+        "scales": scales,
         "within": None if within is None else sorted((stored_path(p), at) for p, at in within),
-        "marks": [
-            entry | {"pending": number >= len(request.marks)}
-            for number, entry in enumerate(entries)
-        ],
+        "marks": entries,
+        "checks": [entry for entry, _ in checks],
     }
     header["checksum"] = _checksum(header, members.values())
     with _replacing(path) as archive:
@@ -170,21 +173,24 @@ def load_search(path: str | os.PathLike[str]) -> SavedSearch:
 
 
 def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSearch:
-    is_format_1 = header["version"] == 1
-    if is_format_1:  # it has one class, and scales that no recipe goes with
-        only = {"name": PLAIN_CLASS, "colour": None}
-        only |= {key: header[key] for key in ("settings", "examples")}
-        if any(entry["plane"] for entry in header["marks"]) or _is_on_a_plane(archive):
-            only["settings"] = header["settings"] | {"planes": True}  # it knew no volumes
-        header |= {"classes": [only], "scales": header["scales"] and {"recipe": None}}
-    count = sum(each["examples"] for each in header["classes"])
+    version = header["version"]
+    count = header["examples"] if version == 1 else sum(c["examples"] for c in header["classes"])
     arrays, packed = archive.read(_MARKS), [archive.read(_example_name(n)) for n in range(count)]
-    if not is_format_1 and header.pop("checksum") != _checksum(header, [arrays, *packed]):
+    measured = [archive.read(_SCALES)] if version > 2 else []
+    checks = [
+        archive.read(_check_name(n)) for n in range(len(header["checks"]) if version > 2 else 0)
+    ]
+    members = arrays, *packed, *measured, *checks
+    if version > 1 and header.pop("checksum") != _checksum(header, members):
         raise ValueError("the checksum does not match")
+    if version == 1:
+        header = _from_format_1(header, archive)
+    if version <= 2:
+        header = _from_format_2(header)
 
     index_settings = IndexSettings.from_json(header["index_settings"])
     examples = (unpack_example(data, index_settings) for data in packed)
-    first, *others = (
+    classes = tuple(
         ClassQuery(
             each["name"],
             tuple(itertools.islice(examples, each["examples"])),
@@ -193,23 +199,43 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
         )
         for each in header["classes"]
     )
-    marks = list(zip(unpack_marks(header["marks"], arrays), header["marks"], strict=True))
     request = Request(
-        examples=first.examples,
-        settings=first.settings,
+        classes,
         top=header["top"],
         per_image=header["per_image"],
-        marks=tuple(mark for mark, entry in marks if not entry["pending"]),
-        scales=header["scales"] or None,
+        marks=tuple(unpack_marks(header["marks"], arrays)),
+        checks=tuple(map(unpack_check, header["checks"], checks)),
+        scales=unpack_scales(header["scales"], *measured) if measured else header["scales"],
         within=None if header["within"] is None else _images(header["within"]),
         cutoff=header["cutoff"],
-        class_name=first.name,
-        other_classes=tuple(others),
-        class_colour=first.colour,
     )
     folder = None if header["folder"] is None else Path(local_path(header["folder"]))
-    pending = tuple(mark for mark, entry in marks if entry["pending"])
-    return SavedSearch(request, folder, index_settings, pending)
+    return SavedSearch(request, folder, index_settings)
+
+
+def _from_format_1(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Format 1 has one class, knows no volumes, and has scales that no recipe goes with."""
+    only = {"name": PLAIN_CLASS, "colour": None}
+    only |= {key: header[key] for key in ("settings", "examples")}
+    if any(entry["plane"] for entry in header["marks"]) or _is_on_a_plane(archive):
+        only["settings"] = header["settings"] | {"planes": True}
+    return header | {"classes": [only], "scales": header["scales"] and {"recipe": None}}
+
+
+def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 does not say which marks were answers, and only `classic` has kept its distances."""
+    verdicts = [entry["grade"] > 0 for entry in header["marks"] if not entry.get("drawn")]
+    were_asked = len(verdicts) >= _FEWEST_ANSWERS and len(set(verdicts)) == 2
+    marks = [entry | {"asked": were_asked and not entry.get("drawn")} for entry in header["marks"]]
+    scales, is_classic = header["scales"] or None, header["index_settings"]["method"] == "classic"
+    if scales:
+        classes = {}
+        for name, known in scales.get("classes", {}).items():
+            volumes = known.pop("volumes", None)
+            classes[name] = {"volumes": volumes, "distances": known if is_classic else {}}
+        recipe = from_format_2(scales["recipe"] or {})
+        scales = {"recipe": recipe, "classes": classes, _OTHER_DISTANCES: not is_classic}
+    return header | {"marks": marks, "checks": [], "scales": scales}
 
 
 def _is_on_a_plane(archive: zipfile.ZipFile) -> bool:
@@ -224,6 +250,10 @@ def _images(listed: Iterable[tuple[str, Sequence[int]]]) -> frozenset[ImageKey]:
 
 def _example_name(number: int) -> str:
     return f"example-{number}.npz"
+
+
+def _check_name(number: int) -> str:
+    return f"check-{number}.npz"
 
 
 def _checksum(header: Mapping[str, Any], members: Iterable[bytes]) -> int:
@@ -251,7 +281,3 @@ def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-
-
-def _image(file: Path, settings: IndexSettings) -> Path | FileSet:
-    return with_siblings(file, settings.grouping, settings.axes)

@@ -57,7 +57,9 @@ def unpack_marks(entries: Sequence[Mapping[str, Any]], data: bytes) -> list[Mark
                     entry.get("class"),
                     features,
                     str(entry["digest"] or ""),
-                    bool(entry.get("drawn")),
+                    is_drawn=bool(entry.get("drawn")),
+                    is_asked=bool(entry["asked"]),
+                    is_outline_wrong=bool(entry.get("outline_wrong")),
                 )
             )
     return marks
@@ -77,6 +79,8 @@ def _entry(mark: Mark, folder: Path | None, settings: IndexSettings) -> dict[str
         "grade": mark.grade,
         "class": mark.class_name,
         "drawn": mark.is_drawn,
+        "asked": mark.is_asked,
+        "outline_wrong": mark.is_outline_wrong,
         "features": {name: np.shape(values) for name, values in mark.features.items()},
     }
 

@@ -28,7 +28,13 @@ _MANY_HITS = 300  # more get small thumbnails
 _SIZE, _SMALL_SIZE, _GAP, _LINE = 176, 88, 10, 16
 _MOST_COLUMNS = 10
 _HITS_IN_A_NOTEBOOK = 60
-_INKS = {"accepted": "#5fd068", "example": "#5fd068", "rejected": "#ff6b6b", "unmarked": "#f0f0f0"}
+_INKS = {
+    "checked": "#5fd068",
+    "accepted": "#5fd068",
+    "example": "#5fd068",
+    "rejected": "#ff6b6b",
+    "unmarked": "#f0f0f0",
+}
 _FAINT_INK = "#a8acb4"
 
 

@@ -52,6 +52,8 @@ def region_measurements(hits: Sequence[Hit]) -> list[Row]:
 
 
 def verdict(hit: Hit) -> str:
+    if hit.is_checked:
+        return "checked"
     if hit.grade:
         return "accepted" if hit.grade > 0 else "rejected"
     return "example" if hit.is_example else "unmarked"

@@ -52,6 +52,8 @@ class IntensityRange(NamedTuple):
         )
 
     def holds(self, levels: Levels) -> bool:
+        if levels.is_black:
+            return True
         below, above = self.low - levels.low, levels.high - self.ceiling
         if -below > _RAISED_LOW * self.width and above > _RAISED_HIGH * self.width:
             return False  # it has another offset
@@ -72,6 +74,10 @@ class IntensityRange(NamedTuple):
         high = other.low + max(self.width, other.width)
         return type(self)(other.low, high, max(high, other.ceiling))
 
+    def as_wide_as(self, width: float) -> Self:
+        """This range from the same low end, with another width."""
+        return self._replace(high=self.low + width, ceiling=max(self.ceiling, self.low + width))
+
     def scaled(self, values: NDArray[Any]) -> NDArray[np.float32]:
         exact: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         width = self.width or 1
@@ -89,6 +95,7 @@ def fit_ranges(images: Sequence[Levels]) -> tuple[IntensityRange, ...]:
 
     A kind that has only empty images borrows another's width, so that its noise is not stretched.
     """
+    images = [image for image in images if not image.is_black] or images
     kinds = _kinds(images)
     filled = [kind for kind in kinds if not all(image.empty for image in kind)]
     if len(kinds) == 1 or not filled:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.files import file_rasters
+from napari_bpt_retrieval.engine.images.files import file_rasters, is_export
 from napari_bpt_retrieval.engine.images.masks import (
     hardened,
     has_soft_edges,
@@ -43,14 +43,22 @@ class LabelFile:
         self._lock = threading.Lock()
         self._whites: dict[tuple[Raster, Plane], float | None] = {}
         with explained(self._name):
+            self._is_export = is_export(
+                path
+            )  # then one value is one object, in however many pieces
             self._rasters = [_as_stack(each) for each in file_rasters(path, None, raw=True)]
 
     def read(
-        self, info: PlaneInfo, window: Window | None = None, shape: Shape | None = None
+        self,
+        info: PlaneInfo,
+        window: Window | None = None,
+        shape: Shape | None = None,
+        *,
+        as_pieces: bool = True,
     ) -> NDArray[np.int32]:
         """A window of the labels of the plane `info`, resized to `shape` by nearest pixel.
 
-        In a black and white mask, each connected piece gets a label.
+        In a black and white mask, each connected piece gets a label, if `as_pieces`.
         """
         with self._lock, explained(self._name):
             raster, plane = self._matching(info.plane)
@@ -61,7 +69,10 @@ class LabelFile:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
             stored = stored_window(window or (0, 0, *info.shape), info.shape, turn)
             shape = turned_shape(shape, turn) if shape else size_of(stored)
-            labels = self._objects(raster, plane, stored, shape)
+            if as_pieces and not self._is_export:
+                labels = self._objects(raster, plane, stored, shape)
+            else:
+                labels = _label_values(_nearest(raster, plane, stored, shape), raster)
             if not are_labels(labels):
                 raise ImageError("its values are not labels, which are whole numbers from 0")
         return np.ascontiguousarray(upright(labels, turn), np.int32)

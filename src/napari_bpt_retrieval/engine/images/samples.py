@@ -18,6 +18,8 @@ _BLOCK = 8  # pixels a side; peaks in neighbouring blocks are one
 _SURROUNDING_BLOCKS = 7  # the side of the square in which contrast is local
 _KEPT_PEAKS = 32
 _CLEAR_OF_NOISE = 4  # standard deviations, which no 3 x 3 patch of noise spans
+_FAINTEST_OBJECT = 1.25  # mean steps between pixels: 11 standard deviations of a block's mean
+_SMALLEST_TILE = 16  # of a mosaic, in pixels a side
 _NEARLY_WHITE = 0.98  # of the type's largest value, as JPEG leaves a white bar
 
 
@@ -38,6 +40,12 @@ class Levels:
     background: float  # a third of the pixels are darker: more than a round field stop leaves black
     empty: bool = False  # it holds nothing but noise and smooth shading
     peaks: tuple[Peak, ...] = ()  # the highest, from the top
+    is_noise: bool = False  # it is empty, and even the means of its blocks show nothing
+
+    @property
+    def is_black(self) -> bool:
+        """Whether it is all 0, as a mosaic's gap is. That says nothing about a range."""
+        return self.low == self.high == 0
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,7 @@ def without_false_colour(picture: Picture) -> Picture:
 def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float) -> Levels:
     """Percentiles alone would flatten sparse objects, so what a 3 x 3 patch reaches counts too."""
     channel = np.ascontiguousarray(channel)
+    valid = _between_gaps(channel) if valid is None else valid
     values = channel.ravel() if valid is None else channel[valid]
     stride = max(1, values.size // _BULK_PIXELS) | 1
     bulk = np.sort(values[::stride], kind="stable")
@@ -105,7 +114,32 @@ def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float
         Peak(float(tops.flat[at]), bool(is_object.flat[at]), bool(saturated.flat[at]))
         for at in _highest_peaks(reached)
     ]
-    return Levels(low, high, background, not has_contrast.any(), tuple(sorted(peaks, reverse=True)))
+    empty = not has_contrast.any()
+    is_noise = empty and _is_noise(np.clip(channel, low, high), valid)
+    return Levels(low, high, background, empty, tuple(sorted(peaks, reverse=True)), is_noise)
+
+
+def _between_gaps(channel: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """The pixels of a mosaic that were scanned, if it has gaps: rectangles of exactly 0."""
+    if channel[::_BLOCK, ::_BLOCK].all():
+        return None
+    scanned = channel != 0
+    n_steps = np.count_nonzero((scanned[1:] != scanned[:-1]).any(axis=1))
+    reaches_edge = scanned[[0, -1]].any() or scanned[:, [0, -1]].any()
+    # A drawn shape on black has no noise, and is no tile.
+    is_mosaic = n_steps <= len(channel) // _SMALLEST_TILE and reaches_edge
+    return scanned if is_mosaic and scanned.sum() > 1 and _noise(channel[scanned], 1) > 0 else None
+
+
+def _is_noise(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> bool:
+    """Whether neighbouring blocks' means differ no more than white noise makes them."""
+    values = channel.astype(np.float32)
+    if valid is not None:
+        values[~valid] = values[valid].mean()
+    means = ndimage.uniform_filter(values, _BLOCK)[_BLOCK // 2 :: _BLOCK, _BLOCK // 2 :: _BLOCK]
+    contrast = means - ndimage.minimum_filter(means, _SURROUNDING_BLOCKS)
+    steps = np.abs(np.diff(values, axis=1))
+    return bool(contrast.max(initial=0) <= _FAINTEST_OBJECT * steps.mean())
 
 
 def _widened(values: NDArray[Any], low: float, high: float) -> Range:

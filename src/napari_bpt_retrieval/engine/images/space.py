@@ -37,6 +37,7 @@ from napari_bpt_retrieval.engine.images.samples import (
 _COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
 _RGB = "rgb"  # the key of the one range that red, green and blue share
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
+_SAME_UNITS = 1.2  # ranges within this ratio give much the same features
 _EIGHT_BITS = IntensityRange.plain(0.0, 255.0)
 
 
@@ -57,6 +58,7 @@ class Space:
     # By value type, then by place in `layout` or "rgb": a range for each kind of image.
     ranges: Mapping[str, Mapping[str, tuple[IntensityRange, ...]]]
     usual_pixel_side: float | None = None  # in µm, if any image states its pixel size
+    empty: tuple[int, ...] = ()  # places in `layout` that hold only noise, and are read as 0
 
     @classmethod
     def fit(
@@ -92,7 +94,13 @@ class Space:
         if space.colour:  # so that a grey photograph is like its colour twin
             ranges.setdefault("uint8", {}).update({_RGB: (_EIGHT_BITS,), "0": (_EIGHT_BITS,)})
         ordered = {dtype: dict(sorted(ranges[dtype].items())) for dtype in sorted(ranges)}
-        return replace(space, ranges={} if per_image else ordered)
+        keys = {key for _, key in levels}
+        empty = keys - {
+            key for (_, key), images in levels.items() if not all(e.is_noise for e in images)
+        }
+        # Channels that were asked for stay, and so does the only kind that there is.
+        places = () if channels or empty == keys or space.colour else sorted(map(int, empty))
+        return replace(space, ranges={} if per_image else ordered, empty=tuple(places))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -103,6 +111,11 @@ class Space:
     def signed(self) -> tuple[bool, ...]:
         """Which features are chroma, centred on 0. The others lie in 0..1, but for specks."""
         return tuple(self.colour and i in (1, 2) for i in range(len(self.names)))
+
+    @property
+    def empty_features(self) -> tuple[int, ...]:
+        """The places in `names` of the channels that hold only noise."""
+        return tuple(i for i, place in enumerate(self._places) if place in self.empty)
 
     def pixel_scale(self, pixel_size: tuple[float, float] | None) -> float:
         """The side of a pixel, in the collection's usual ones. One of unknown size is usual."""
@@ -178,7 +191,7 @@ class Space:
         picture = self.as_read(picture)
         dtype = value_type(picture)
         known = dict(self.ranges.get(dtype, {}))
-        if not known or (picture.colour and dtype == "uint8"):
+        if picture.colour and dtype == "uint8":
             return self
         own_levels = self._own_levels(replace(sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
@@ -186,7 +199,42 @@ class Space:
                 known[key] = (
                     _colour_range([own], dtype) if key == _RGB else _moved(known[key], own),
                 )
-        return replace(self, ranges={**self.ranges, dtype: known})
+        empty = tuple(
+            p for p in self.empty if str(p) not in own_levels or own_levels[str(p)].is_noise
+        )
+        return replace(
+            self, ranges={**self.ranges, dtype: known} if known else self.ranges, empty=empty
+        )
+
+    def in_units_of(self, other: Self) -> Self:
+        """This space, with the widths of another's ranges and its usual pixel, if they differ much.
+
+        Each range keeps its own low end, since a camera's offset is no property of a sample.
+        """
+        sources = matched_channels(other.layout, self.layout, self._places)
+        keys = {_RGB: _RGB} | {str(p): str(s) for p, s in zip(self._places, sources, strict=True)}
+        ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
+        ratios = [1.0]
+        for dtype, known in self.ranges.items():
+            ranges[dtype] = dict(known)
+            for key, kinds in known.items():
+                theirs = other.ranges.get(dtype, {}).get(keys.get(key, ""))
+                if theirs and keys[key] not in map(str, other.empty):
+                    widths = [range_at(theirs, max(e.low, e.least_background)).width for e in kinds]
+                    ranges[dtype][key] = tuple(map(IntensityRange.as_wide_as, kinds, widths))
+                    ratios += [
+                        (w or 1) / (e.width or 1) for e, w in zip(kinds, widths, strict=True)
+                    ]
+        side = self.usual_pixel_side and (other.usual_pixel_side or self.usual_pixel_side)
+        ratios.append((side or 1) / (self.usual_pixel_side or 1))
+        empty = tuple(
+            p
+            for p, s in zip(self._places, sources, strict=True)
+            if p in self.empty and (s is None or s in other.empty)
+        )
+        if max(*ratios, 1 / min(ratios)) <= _SAME_UNITS and empty == self.empty:
+            return self
+        return replace(self, ranges=ranges, usual_pixel_side=side, empty=empty)
 
     def check_query(self, picture: Picture) -> None:
         """Refuse a query whose channels cannot be told apart from those that it lacks."""
@@ -219,9 +267,13 @@ class Space:
             return f"it is the first with the channel {unknown[0]}"
         if sample.pixel_size and self.usual_pixel_side is None:
             return "it is the first that states its pixel size"
+        own_levels = self._own_levels(sample)
+        for place in self.empty:
+            if str(place) in own_levels and not own_levels[str(place)].is_noise:
+                return f"it is the first with more than noise in the channel {self.layout[place]}"
         if self.per_image:
             return None
-        for key, own in self._own_levels(sample).items():
+        for key, own in own_levels.items():
             known = self.ranges.get(sample.dtype, {}).get(key)
             if known is None:
                 return f"it is the first of its kind with {sample.dtype} values"
@@ -279,7 +331,7 @@ class Space:
         sources = matched_channels(picture.channel_names, self.layout, self._places)
         scaled = np.zeros((len(sources), *picture.shape), np.float32)
         for i, (place, source) in enumerate(zip(self._places, sources, strict=True)):
-            if source is not None:
+            if source is not None and place not in self.empty:
                 limits = self._range_for(picture, str(place), source)
                 scaled[i] = limits.scaled(picture.values[..., source])
         return scaled

@@ -1,6 +1,8 @@
 """Creating an index, and bringing one up to date."""
 
 import contextlib
+import hashlib
+import json
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError
+from napari_bpt_retrieval.engine.images import Space
 from napari_bpt_retrieval.engine.index import resuming
 from napari_bpt_retrieval.engine.index.changes import (
     IndexedFile,
@@ -19,7 +22,12 @@ from napari_bpt_retrieval.engine.index.changes import (
 )
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
 from napari_bpt_retrieval.engine.index.listing import Listing, grouped, grouping_notices, list_files
-from napari_bpt_retrieval.engine.index.location import StrPath, absolute, existing_index_dir
+from napari_bpt_retrieval.engine.index.location import (
+    StrPath,
+    absolute,
+    cached_index_dir,
+    existing_index_dir,
+)
 from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings, RecipeFor
@@ -36,6 +44,7 @@ def build_index(
     *,
     method: str | None = None,
     recipe_for: RecipeFor = IndexSettings.recipe,
+    space: Space | None = None,
     rebuild: bool = False,
     executor: Executor | None = None,
     workers: int | None = None,
@@ -52,6 +61,8 @@ def build_index(
         Left out, those of the existing index. `method` overrides `settings.method`.
     recipe_for
         Gives the recipe for the settings.
+    space
+        Left out, it is fitted to the images.
     rebuild
         Discard the existing index, even a damaged one.
     executor, workers
@@ -92,7 +103,7 @@ def build_index(
             path: FileJob(path, listed.image(root, path), listed)
             for path, listed in listing.images.items()
         }
-        indexer = Indexer(jobs, writer, runner, progress)
+        indexer = Indexer(jobs, writer, runner, progress, space)
         for notice in notices:
             indexer.announce(notice)
         indexer.run(unfinished)
@@ -104,6 +115,7 @@ def index_arrays(
     settings: IndexSettings | None = None,
     *,
     recipe_for: RecipeFor = IndexSettings.recipe,
+    space: Space | None = None,
     workers: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
@@ -115,9 +127,26 @@ def index_arrays(
     writer = Writer(MemoryStore(), settings, recipe_for(settings))
     jobs = {name: FileJob(name, image) for name, image in images.items()}
     with open_runner(None, workers, stop) as runner:
-        indexer = Indexer(jobs, writer, runner, progress)
+        indexer = Indexer(jobs, writer, runner, progress, space)
         indexer.run(dict.fromkeys(jobs, ()))
     return replace(_snapshot(writer, None, None, indexer.notices), arrays=dict(images))
+
+
+def index_in_space(
+    index: Index,
+    space: Space,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+) -> Index:
+    """Index the images of `index` once more, in another space. That is kept beside it."""
+    options: dict[str, Any] = {"space": space, "progress": progress, "stop": stop}
+    options["recipe_for"] = lambda _: index.recipe
+    if index.folder is None or index.index_dir is None:
+        return index_arrays(index.arrays, index.settings, **options)
+    is_writable = os.access(index.index_dir, os.W_OK)
+    parent = index.index_dir if is_writable else cached_index_dir(index.folder)
+    name = hashlib.sha256(json.dumps(space.to_json()).encode()).hexdigest()[:16]
+    return build_index(index.folder, parent / f"units-{name}", index.settings, **options)
 
 
 def _settle(

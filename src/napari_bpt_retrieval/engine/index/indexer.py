@@ -47,7 +47,10 @@ class Progress:
 
 
 class Indexer:
-    """Indexes `jobs`, which hold every image of the collection by path, into `writer`."""
+    """Indexes `jobs`, which hold every image of the collection by path, into `writer`.
+
+    Unless a `space` is given, one is fitted to the images.
+    """
 
     def __init__(
         self,
@@ -55,8 +58,10 @@ class Indexer:
         writer: Writer,
         runner: Runner,
         progress: Callable[[Progress], None] | None,
+        space: Space | None = None,
     ) -> None:
         self.notices: list[str] = []
+        self._space = space
         self._jobs = jobs
         self._writer = writer
         self._tasks = Tasks(
@@ -88,6 +93,11 @@ class Indexer:
         """At most two passes: the second is in a Space that was fitted to every item."""
         writer = self._writer
         writer.recipe.load_networks()
+        if self._space is not None:
+            if writer.space != self._space:
+                writer.restart(self._space)
+            self._describe(work, check_fit=False)
+            return
         had_index = writer.space is not None
         if not had_index:
             self._restart(self._first_samples())

@@ -49,6 +49,13 @@ _SUSPECT = re.compile(
 _PHOTOGRAPH = re.compile(r"\.(jpe?g?|jfif|hei[cf]|avif)$", re.IGNORECASE)
 
 
+def is_by_product(path: str) -> bool:
+    """Whether a file's name shows it to be a tool's output that is no label image."""
+    reasons = [reason for pattern, reason in _UNMISTAKABLE if pattern.search(path)]
+    reasons += [why for pattern, why in _AFTER_AN_IMAGE if pattern.fullmatch(image_key(path))]
+    return bool(reasons) and _SEGMENTATION not in reasons
+
+
 def image_key(path: str) -> str:
     """A path without its suffix or its letter case."""
     return posixpath.splitext(path)[0].casefold().removesuffix(".ome")

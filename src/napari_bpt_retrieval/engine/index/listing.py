@@ -5,7 +5,7 @@ import posixpath
 import stat
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,9 @@ from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, summed, ta
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 EXPORT_MARKER = ".bpt-export"
+LABEL_NAMES = (
+    "For cells.tif, name it cells.png, cells_masks.png or cells_cp_masks.png, in any image format."
+)
 SEGMENTATION_SUFFIXES = ("_cp_masks", "_masks", "_mask", "_labels", "_label")
 
 # Thumbnails and deleted files that archivers, network drives and Windows keep in plain sight.
@@ -238,30 +241,41 @@ def _suffix(path: str) -> str:
 def _pair(
     listing: Listing, label_folder: Path, labels: dict[str, Listed], grouping: str | None
 ) -> None:
-    """Pair by relative path; else by file name, where only one image and one label file have it.
+    for path, found in paired_labels(listing.images, labels, grouping).items():
+        listed = listing.images[path]
+        listing.images[path] = Listed(listed.stamp, label_folder / found, labels[found].stamp)
+    if listing.images and not any(listed.segmentation for listed in listing.images.values()):
+        raise SettingsError(
+            f"No label image in {label_folder} is named like an image. {LABEL_NAMES}"
+        )
 
+
+def paired_labels(
+    images: Collection[str], labels: Collection[str], grouping: str | None
+) -> dict[str, str]:
+    """Return the path of each image's label image, where it has one.
+
+    They pair by relative path; else by file name, where only one image and one label file have it.
     A label image may be named after a file, or after the whole field that the file is part of.
     """
+    pairs: dict[str, str] = {}
     by_path = {
         image_key(path).removesuffix(_suffix(path)).removesuffix(".ome"): path for path in labels
     }
     by_path |= {image_key(path): path for path in labels}
     label_names = _by_name(by_path)
+    # An export names labels a.png.tif where a.png and a.jpg are both there.
+    pairs |= {path: by_path[path.casefold()] for path in images if path.casefold() in by_path}
     for key_of in (image_key, partial(field_key, grouping=grouping)):
-        keys = {path: key_of(path) for path in listing.images}
+        keys = {path: key_of(path) for path in images}
         image_names = _by_name(set(keys.values()))
         for path, key in keys.items():
-            name, listed = posixpath.basename(key), listing.images[path]
+            name = posixpath.basename(key)
             if key not in by_path and len(label_names[name]) == len(image_names[name]) == 1:
                 key = label_names[name][0]
-            if (found := by_path.get(key)) and not listed.segmentation:
-                paired = Listed(listed.stamp, label_folder / found, labels[found].stamp)
-                listing.images[path] = paired
-    if listing.images and not any(listed.segmentation for listed in listing.images.values()):
-        raise SettingsError(
-            f"No label image in {label_folder} is named like an image. For cells.tif, name it "
-            "cells.png, cells_masks.png or cells_cp_masks.png, in any image format."
-        )
+            if key in by_path:
+                pairs.setdefault(path, by_path[key])
+    return pairs
 
 
 def _by_name(keys: Iterable[str]) -> defaultdict[str, list[str]]:

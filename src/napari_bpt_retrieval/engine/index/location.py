@@ -24,10 +24,14 @@ def default_index_dirs(folder: Path) -> tuple[Path, Path]:
 
     For a Zarr the cache comes first, since other programs stumble over a stranger in one.
     """
-    key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-    cache = platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False)
-    inside, cached = folder / INDEX_DIR_NAME, cache / "indexes" / key
+    inside, cached = folder / INDEX_DIR_NAME, cached_index_dir(folder)
     return (cached, inside) if is_zarr(folder) else (inside, cached)
+
+
+def cached_index_dir(folder: Path) -> Path:
+    """The place for a folder's index in the user's cache."""
+    key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    return platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False) / "indexes" / key
 
 
 def existing_index_dir(folder: Path) -> Path | None:

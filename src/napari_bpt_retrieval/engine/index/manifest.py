@@ -13,8 +13,9 @@ from napari_bpt_retrieval.engine.index.columns import damaged
 from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, stored_path
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings
+from napari_bpt_retrieval.engine.recipes import from_format_2
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_NAME = "bpt-index.json"
 
 
@@ -74,6 +75,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
         if content.pop("checksum") != _checksum(content):
             raise ValueError("the checksum does not match")
         sets = [FileSet.from_json(each, local_path) for each in content.get("sets", ())]
+        digests = content.get("digests", {})
         return Manifest(
             folders=tuple(map(local_path, content["folders"])),
             settings=IndexSettings.from_json(_with_paths(content["settings"], local_path)),
@@ -84,7 +86,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
                 for path, (reason, stamps, lasting) in content["skipped"].items()
             },
             guesses={local_path(path): guess for path, guess in content["guesses"].items()},
-            digests=dict(content["digests"]) if version > 1 else {},
+            digests=dict(digests) if version > 2 else from_format_2(digests),
             upgrading=version > 1 and content["upgrading"],
             sets={each.files[0]: each for each in sets},
         )

@@ -1,6 +1,7 @@
 """What the index remembers about files, and about the items that are cut from them."""
 
 import hashlib
+import itertools
 import os
 import stat
 import threading
@@ -16,6 +17,7 @@ from napari_bpt_retrieval.engine.images import FileSet, Plane, Window
 
 INDEX_DIR_NAME = ".bpt-index"
 
+_MOST_ADDED_CHANNELS = 3
 _BLOCK_BYTES = 1 << 20
 
 
@@ -129,10 +131,8 @@ def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> s
     """A digest of the content of a file, of a set of files, or of a folder image."""
     digest = hashlib.sha256()
     if isinstance(image, FileSet):
-        # The files' names give the channels theirs, so those are content too.
         parts = [take_digest(path, stop) for path in _present(image)]
-        digest.update(os.fsencode("/".join([*image.channels, str(image.slices), *parts])))
-        return digest.hexdigest()[:32]
+        return _joined_digest(image.channels, image.slices, parts)
     for part in _parts(image) if image.is_dir() else [image]:
         digest.update(os.fsencode(part.relative_to(image).as_posix()))
         with part.open("rb") as file:
@@ -141,6 +141,25 @@ def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> s
                     raise StoppedError("Stopped.")
                 digest.update(block)
     return digest.hexdigest()[:32]
+
+
+def digests_with_fewer_channels(image: FileSet) -> set[str]:
+    """The digests that a set of files had before up to three of its channels' files arrived."""
+    count, found = len(image.channels), set()
+    parts = [take_digest(path) for path in image.paths] if count > 2 else []
+    own, sidecars = parts[: len(image.files)], parts[len(image.files) :]
+    for fewer in range(max(count - _MOST_ADDED_CHANNELS, 2), count):
+        for kept in itertools.combinations(range(count), fewer):
+            files = [part for number, part in enumerate(own) if number % count in kept]
+            names = [image.channels[number] for number in kept]
+            found.add(_joined_digest(names, image.slices, files + sidecars))
+    return found
+
+
+def _joined_digest(channels: Sequence[str], slices: int, parts: Sequence[str]) -> str:
+    # The files' names give the channels theirs, so those are content too.
+    text = "/".join([*channels, str(slices), *parts])
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
 
 
 def _present(files: FileSet) -> list[Path]:

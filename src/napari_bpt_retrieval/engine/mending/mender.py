@@ -85,7 +85,7 @@ class Mender:
             Take the outline that is this many sizes larger than the likeliest, or smaller.
         """
         pixel, classes = self._pixel(point), self._search.classes
-        name = class_name or self._search.request.class_name
+        name = class_name or next(iter(classes))
         if name not in classes:
             raise QueryError(f"There is no class {name!r} yet. Give it an example first.")
         if any(shapes.holds(hit.drawn, pixel) for hit in self._hits):

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending.mender import Mend, Mender
 from napari_bpt_retrieval.engine.search import Hit, pipeline
-from napari_bpt_retrieval.engine.search.volumes.grower import Viewing
+from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of
 
 _KEPT_SLICES = 3
 
@@ -52,8 +52,8 @@ class StackMender(Mender):
         is_held = [whole.within((*each, *(each + 1))).any() for each in voxels]
         if not all(is_held) or np.array_equal(*voxels):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
-        catalogue, settings = self._search.catalogue, self._search.request.settings
-        seen = catalogue.grower.voxels(self._stack, Viewing.of(settings, catalogue.index.space))
+        catalogue, settings = self._search.catalogue, self._search.request.classes[0].settings
+        seen = grower_of(catalogue).voxels(self._stack, Viewing.of(settings, catalogue.index.space))
         sampling = np.array([seen.spacing, 1, 1])
 
         # The parts meet at the waist between the clicks. Without a waist, they meet halfway.

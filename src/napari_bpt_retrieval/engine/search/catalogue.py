@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
-from napari_bpt_retrieval.engine.images import Plane, fitted_shape
+from napari_bpt_retrieval.engine.images import Plane, Shape, fitted_shape
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.index.changes import indexed_files
+from napari_bpt_retrieval.engine.index.records import digests_with_fewer_channels
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
-from napari_bpt_retrieval.engine.search.scoring.scales import NodeSample
-from napari_bpt_retrieval.engine.search.volumes.grower import Grower
+from napari_bpt_retrieval.engine.search.sample import NodeSample
 
 ImageKey = tuple[str, Plane]
 
@@ -29,17 +29,30 @@ class Catalogue:
     def __init__(self, index: Index) -> None:
         self.index = index
         self.tables = tuple(RegionTable(segment) for segment in index.segments)
-        self.sample = NodeSample(index.segments)
         largest = max(int(each.working_shapes.prod(axis=1).max()) for each in index.segments)
         self.leaf_maps = lru_cache(_KEPT_LEAF_MAP_PIXELS // largest)(RegionTable.leaf_maps)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
-        self.grower = Grower(index)
-        self._array_digests: dict[ImageKey, str] = {}
+        self.digest_of = lru_cache(None)(self._digest_of)
+        self.earlier_digests = lru_cache(None)(self._earlier_digests)
+
+    @cached_property
+    def sample(self) -> NodeSample:
+        return NodeSample.of_index(self.index.segments)
+
+    @cached_property
+    def plane_shapes(self) -> dict[ImageKey, Shape]:
+        """The shape of every indexed plane, in order of their names."""
+        shapes = {
+            (segment.record(item).path, segment.plane(item)): segment.image_shapes[item].tolist()
+            for segment in self.index.segments
+            for item in np.flatnonzero(segment.first_tiles).tolist()
+        }
+        return {key: (shapes[key][0], shapes[key][1]) for key in sorted(shapes)}
 
     def tiles_of(self, path: str, plane: Plane) -> list["IndexedTile"]:
         return [self.tile(*place) for place in self.index.places_of(path, plane)]
 
-    def digest_of(self, image: ImageKey) -> str | None:
+    def _digest_of(self, image: ImageKey) -> str | None:
         """Return what tells an image's pixels, as they were indexed; None if it is not here."""
         planes = self.index.stacks.planes(image)
         image = planes[len(planes) // 2]  # a stack is told by its middle slice
@@ -47,11 +60,13 @@ class Catalogue:
             return None
         if self.index.folder is not None:
             return tiles[0].record.fingerprint.digest
-        if image not in self._array_digests:
-            shape = fitted_shape(tiles[0].record.image_shape, _DIGESTED_SIDE)
-            values = self.index.open_source(image[0]).read(image[1], None, shape).values
-            self._array_digests[image] = hashlib.sha256(values.tobytes()).hexdigest()[:32]
-        return self._array_digests[image]
+        shape = fitted_shape(tiles[0].record.image_shape, _DIGESTED_SIDE)
+        values = self.index.open_source(image[0]).read(image[1], None, shape).values
+        return hashlib.sha256(values.tobytes()).hexdigest()[:32]
+
+    def _earlier_digests(self, path: str) -> set[str]:
+        """Return the digests that an image of several files had with fewer channels."""
+        return digests_with_fewer_channels(self.index.stored_image(path))
 
     @cached_property
     def paths_by_digest(self) -> dict[str, str]:
@@ -80,6 +95,11 @@ class IndexedTile:
     def image(self) -> ImageKey:
         segment = self.catalogue.index.segments[self.segment]
         return segment.record(self.item).path, segment.plane(self.item)
+
+    @property
+    def content_key(self) -> int:
+        """Equal for tiles and queries' views that have the same pixels."""
+        return int(self.catalogue.index.segments[self.segment].content_keys[self.item])
 
     @cached_property
     def grid(self) -> Grid:

@@ -1,6 +1,7 @@
 """One class of a search, once it has been fitted."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +11,9 @@ from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
 from napari_bpt_retrieval.engine.search.placing import Placer
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.learner import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch, Scorer, Target
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
 from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
@@ -22,9 +23,9 @@ from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
 class FittedClass:
     """What scores and outlines the objects of one class, and makes hits of them."""
 
-    model: CostModel
-    training: TrainingSet
+    model: CostModel  # at the settings in force
     scorer: Scorer
+    unchecked: Scorer  # before it learned from the checks; frames are drawn by this
     masker: Masker
     volumes: VolumeModel | None = None  # if its hits in z-stacks are volumes
 
@@ -51,11 +52,38 @@ class FittedClass:
             stack=stack,
         )
 
-    def marked_hit(self, mark: Mark, placer: Placer, *, is_example: bool = False) -> Hit:
-        """Return a mask of the user's as a hit, at the distance of the nodes that fit it best."""
-        tile, target = placer.target(mark, self.model.query)
-        target = self.scorer.best_fit(tile.table, target, tile.working_image_shape)
-        cost = self.scorer.cost(tile.table, target, tile.working_image_shape)
+    def marked_hits(
+        self, marks: Sequence[Mark], placer: Placer, *, is_example: bool = False
+    ) -> list[Hit]:
+        """Return masks of the user's as hits, at the distances of the nodes that fit them best."""
+        by_tile, hits = defaultdict(list), {}
+        for mark in marks:
+            tile, target = placer.target(mark, self.model.query)
+            target = self.scorer.best_fit(tile.table, target, tile.working_image_shape)
+            by_tile[tile].append((mark, target))
+        for tile, own in by_tile.items():
+            targets = [target for _, target in own]
+            costs = self.scorer.costs(tile.table, targets, tile.working_image_shape)
+            for (mark, target), cost in zip(own, costs, strict=True):
+                hits[mark] = self._marked_hit(mark, Candidate(cost, tile, target), is_example)
+        return [hits[mark] for mark in marks]
+
+    def checked_hits(self, marks: Sequence[Mark], placer: Placer) -> list[Hit]:
+        """Return checked objects as hits. One on transparent pixels has no nodes, and no terms."""
+        hits = self.marked_hits([mark for mark in marks if placer.tile_under(mark)], placer)
+        catalogue = self.model.catalogue
+        for mark in (mark for mark in marks if not placer.tile_under(mark)):
+            tile = catalogue.tiles_of(*catalogue.index.stacks.planes(mark.image)[0])[0]
+            if placer.is_current(tile):
+                stack = self._stack_of(mark.image) if mark.is_volume else None
+                draw = partial(getattr, mark, "mask")
+                hits.append(
+                    Hit(tile, self.model.query.name, 0.0, 1.0, tuple, draw, grade=1.0, stack=stack)
+                )
+        return [hit.as_checked() for hit in hits]
+
+    def _marked_hit(self, mark: Mark, nodes: Candidate, is_example: bool) -> Hit:
+        cost, tile, target = nodes
         terms = self.volumes.terms_of_mark(mark, cost) if self.volumes else {}
         return Hit(
             tile,

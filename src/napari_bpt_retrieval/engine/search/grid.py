@@ -67,6 +67,10 @@ class Grid:
         rows, columns = np.clip(cells, 0, np.subtract(self.shape, 1)).T
         return rows, columns
 
+    def full_size(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """Return where (n, 2) working points lie in the full-size image."""
+        return np.asarray((points + 0.5) * self.step - 0.5 + self.window[:2], np.float64)
+
     def enlarge(self, labels: Labels, top: int = 0, left: int = 0) -> Mask:
         """Draw working labels, which start at (top, left), at full size and with smooth edges."""
         if not self.is_reduced or not labels.any():

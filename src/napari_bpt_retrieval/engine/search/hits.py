@@ -1,7 +1,7 @@
 """A hit: one match of the query in one image."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Sp
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
-from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.marks import Mark, MarkKey
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch
 
 
@@ -42,6 +42,10 @@ class Hit:
         Above 0 if the user has accepted it, else 0.
     is_example
         Whether it is the painted example itself, whose picture is in the collection.
+    is_checked
+        Whether it is one of the objects of a checked frame. Its grade is then 1.
+    is_question
+        Whether `Results.questions` gave it. A verdict on such a hit is a fair sample.
     """
 
     def __init__(
@@ -64,6 +68,7 @@ class Hit:
         self.image_shape: Shape = tile.record.image_shape
         self.class_name, self.distance, self.probability = class_name, distance, probability
         self.grade, self.is_example = grade, is_example
+        self.is_checked = self.is_question = False
 
     @cached_property
     def path(self) -> Path:
@@ -98,7 +103,7 @@ class Hit:
         return (box[1], box[2], box[4], box[5]) if self.stack else box
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> MarkKey:
         """Equal for hits and marks with the same mask in the same image."""
         return self._mark.key
 
@@ -140,7 +145,9 @@ class Hit:
         """Return its part in each slice that has one, from front to back."""
         return [self.section(z) for z in self.drawn.slices] if self.stack else [self]
 
-    def mark(self, grade: float = 1.0, class_name: str | None = None) -> Mark:
+    def mark(
+        self, grade: float = 1.0, class_name: str | None = None, *, outline_wrong: bool = False
+    ) -> Mark:
         """Return a verdict on this hit.
 
         Parameters
@@ -149,12 +156,17 @@ class Hit:
             From -1, it is none of the classes, to 1, accepted.
         class_name
             The class to accept it as. Left out, its own.
+        outline_wrong
+            With a grade below 0: it is the right thing, but only a part of one, or more than one.
         """
-        digest, class_name = (
-            self._tile.catalogue.digest_of(self.image),
-            class_name or self.class_name,
+        return replace(
+            self._mark,
+            grade=grade,
+            class_name=class_name or self.class_name,
+            digest=self._tile.catalogue.digest_of(self.image),
+            is_asked=self.is_question,
+            is_outline_wrong=outline_wrong,
         )
-        return replace(self._mark, grade=grade, class_name=class_name, digest=digest)
 
     def open_source(self) -> Source:
         """Open the hit's image."""
@@ -180,9 +192,21 @@ class Hit:
                 mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)
         return mask
 
+    def with_mask(self, mask: Mask) -> "Hit":
+        """Return the hit with other pixels."""
+        return self if mask is self.drawn else self._changed(drawn=mask)
+
     def without(self, others: Sequence[Mask]) -> "Hit":
         """Return the hit, less the pixels that other masks hold."""
-        return self._changed(drawn=self.drawn.without(others))
+        return self.with_mask(self.drawn.without(others))
+
+    def as_checked(self) -> "Hit":
+        """Return the hit as one of a checked frame."""
+        return self._changed(is_checked=True)
+
+    def as_question(self) -> "Hit":
+        """Return the hit as one that the search has chosen to ask about."""
+        return self._changed(is_question=True)
 
     def judged(self, mark: Mark) -> "Hit":
         """Return the hit as accepted by a mark on its very mask."""

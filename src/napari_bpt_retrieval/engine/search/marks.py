@@ -1,8 +1,8 @@
 """The user's verdicts. A mark is a file and a mask, so it outlives any index."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Self
@@ -13,6 +13,8 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Labels
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.mask import Box, Mask
+
+MarkKey = tuple[str, Plane, Box, bytes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,14 @@ class Mark:
         Tells the pixels that it was made on, so that it follows them to another name and never
         moves to others. Without one, it is on the image that `path` names when it is first used.
     is_drawn
-        Whether the user drew or mended the mask. Such a mark teaches most.
+        Whether the user drew or mended the mask.
+    is_asked
+        Whether it answers one of `Results.questions`. Only answers are a fair sample, so only they
+        move the whole cut-off. Other marks mostly move what is like them.
+    is_outline_wrong
+        Whether a rejected mask shows the right thing, but not exactly one whole of it.
+    image_shape
+        The shape of the array that `from_mask` was given, which its image must have.
     """
 
     path: str
@@ -49,10 +58,15 @@ class Mark:
     features: Mapping[str, Doubles] = field(default_factory=dict, repr=False)
     digest: str | None = field(default=None, repr=False)
     is_drawn: bool = False
+    is_asked: bool = False
+    is_outline_wrong: bool = False
+    image_shape: tuple[int, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not 0 < abs(self.grade) <= 1:
             raise QueryError(f"A grade is {self.grade}; give one from -1 to 1, but not 0.")
+        if self.is_outline_wrong and self.grade > 0:
+            raise QueryError("A mask with a wrong outline is rejected; give it a grade below 0.")
         if self.crop.shape != tuple(
             np.subtract(self.box[self.crop.ndim :], self.box[: self.crop.ndim])
         ):
@@ -85,7 +99,8 @@ class Mark:
         labels = np.asarray(mask)
         own = Mask.around(labels.view(np.uint8) if labels.dtype == bool else labels)
         name = path if isinstance(path, str) else path.as_posix()
-        return cls(name, tuple(plane), own.box, own.labels, grade, class_name, is_drawn=True)
+        verdict = cls(name, tuple(plane), own.box, own.labels, grade, class_name)
+        return replace(verdict, is_drawn=True, image_shape=labels.shape)
 
     @property
     def image(self) -> tuple[str, Plane]:
@@ -99,18 +114,8 @@ class Mark:
     def mask(self) -> Mask:
         return Mask(self.box, self.crop)
 
-    @property
-    def verdict(self) -> tuple[float, str | None]:
-        """Equal for marks that say the same about their masks."""
-        return self.grade, self.class_name if self.grade > 0 else None
-
-    def grade_for(self, class_name: str, is_first: bool) -> float:
-        """Return its grade as one class sees it: what is another class is not this one."""
-        is_own = self.class_name == class_name or (self.class_name is None and is_first)
-        return self.grade if is_own else -abs(self.grade)
-
     @cached_property
-    def key(self) -> Hashable:
+    def key(self) -> MarkKey:
         """Equal for marks and hits with the same mask in the same image."""
         pixels = self.crop.astype(np.min_scalar_type(int(self.crop.max())), order="C")
         return self.path, self.plane, self.box, hashlib.sha256(pixels.data).digest()[:16]

@@ -1,22 +1,17 @@
 """What a method is made of."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from napari_bpt_retrieval.engine.recipes import Recipe
+from napari_bpt_retrieval.engine.search.learning.learner import Learner
+from napari_bpt_retrieval.engine.search.masking.segmenters import NodeSegmenter
+from napari_bpt_retrieval.engine.search.overlap import OverlapRule
+from napari_bpt_retrieval.engine.search.query.reader import Reader
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Retriever
-
-if TYPE_CHECKING:  # the stages are themselves given the method
-    from napari_bpt_retrieval.engine.search.masking.segmenters import NodeSegmenter
-    from napari_bpt_retrieval.engine.search.query.reader import Reader
-    from napari_bpt_retrieval.engine.search.scoring.learner import Learner
-    from napari_bpt_retrieval.engine.search.selection import OverlapRule
+from napari_bpt_retrieval.engine.search.settings import CostRecipe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Method(Recipe):
+class Method(CostRecipe):
     """A recipe for the index, and the stages of a search.
 
     Make a variant with `dataclasses.replace`, and give it to `Collection.build`.
@@ -44,5 +39,3 @@ class Method(Recipe):
     retriever: Retriever = field(default_factory=Retriever)
     segmenter: NodeSegmenter
     overlap: OverlapRule
-    missing_cost: float
-    structure_weight: float

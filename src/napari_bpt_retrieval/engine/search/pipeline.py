@@ -4,14 +4,19 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from napari_bpt_retrieval.engine.errors import check_stop
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.index.records import stored_path
 from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey
+from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
-from napari_bpt_retrieval.engine.search.locating import located
+from napari_bpt_retrieval.engine.search.learning.learner import Lesson
+from napari_bpt_retrieval.engine.search.locating import is_here, located, located_check
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.placing import example_marks
@@ -19,13 +24,16 @@ from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.selection import Selection
+from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
 from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel, measured
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import read_volumes, with_outlines_exact
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
-_VOLUMES = "volumes"  # what the examples say of volumes, among a class's scales
+# The keys of a class's scales: what the examples say of volumes, what distances are divided by, and
+# what the learner has to keep.
+_VOLUMES, _DISTANCES, _LEARNER = "volumes", "distances", "learner"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +42,12 @@ class Search:
 
     catalogue: Catalogue
     method: Method
-    request: Request  # with the scales and the marks' features that fitting has measured
+    request: Request  # with what has been measured in its images, but nothing that was fitted
     classes: Mapping[str, FittedClass]
     examples: Sequence[Mark]  # the paint, wherever its picture is in the collection
     placer: StackPlacer
     stacks: Stacks  # those whose hits are volumes
+    checks: Checks  # those whose images are here
 
     def images(self, keys: frozenset[ImageKey] | None) -> frozenset[ImageKey] | None:
         """Return images as its hits name them: as stacks, or else as their planes."""
@@ -47,17 +56,31 @@ class Search:
         planes = (plane for key in keys for plane in self.catalogue.index.stacks.planes(key))
         return frozenset(map(self.stacks.whole, planes))
 
+    @cached_property
+    def standing_marks(self) -> list[Mark]:
+        """The request's marks, one for each object, and with as many axes as the hits."""
+        return self.method.overlap.standing(self.like_its_hits(self.request.marks))
+
+    @cached_property
+    def checked_objects(self) -> list[Mark]:
+        """The objects of its checks, with as many axes as the hits."""
+        models = {name: each.volumes for name, each in self.classes.items()}
+        return checked_objects(self.checks, self.stacks, models)
+
     def like_its_hits(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return marks in stacks as volumes if its hits are, and else as sections."""
-        first, latest = next(iter(self.classes.values())), {}
+        first, latest = next(iter(self.classes.values())), dict[object, Mark]()
         for mark in marks:
             model = self.classes.get(mark.class_name or "", first).volumes
             for each in [model.as_volume(mark)] if model else self.placer.all_sections(mark):
+                latest.pop((each.key, each.digest), None)
                 latest[each.key, each.digest] = each
         return list(latest.values())
 
     def selection(self, within: frozenset[ImageKey] | None) -> Selection:
-        return Selection(self.classes, self.placer, self.method.overlap, self.images(within))
+        return Selection(
+            self.classes, self.placer, self.method.overlap, self.checks, self.images(within)
+        )
 
     def ranked(
         self,
@@ -100,12 +123,13 @@ def fit(
 ) -> Search:
     """Read the paint, and fit each class's scorer and segmenter to it and to the marks.
 
-    An `earlier` search of the same catalogue knows where its marks lie, and its hits' masks.
+    An `earlier` search of the same catalogue only saves time: it knows where its marks lie, and
+    its hits' masks.
     """
     check_stop(stop)
-    index, placer = catalogue.index, earlier.placer if earlier else StackPlacer(catalogue)
+    index, placer = catalogue.index, earlier.placer.renewed() if earlier else StackPlacer(catalogue)
     stacks = Stacks(()) if request.is_in_planes else index.stacks
-    request = replace(request, marks=tuple(located(mark, catalogue) for mark in request.marks))
+    known = {each.name: request.scales_of(each.name, method) for each in request.classes}
     painted = [with_outlines_exact(each, method.reader, index) for each in request.classes]
     if spacing := next(filter(None, (each.settings.z_spacing for each in painted)), None):
         painted = [replace(c, settings=replace(c.settings, z_spacing=spacing)) for c in painted]
@@ -113,32 +137,56 @@ def fit(
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
     readings = {}
     for each in painted if stacks else ():
-        known = request.scales_of(each.name, method).get(_VOLUMES)
-        readings[each.name] = read_volumes(each, queries[each.name], catalogue, known)
+        earlier_reading = known[each.name].get(_VOLUMES)
+        readings[each.name] = read_volumes(each, queries[each.name], catalogue, earlier_reading)
         examples = readings[each.name].in_place_of(examples, each.name, stacks)
-    marks = request.marks
+
+    marks = tuple(located(mark, catalogue) for mark in request.marks)
     if not request.has_scales_of(method):  # another recipe measured their features
         marks = tuple(replace(mark, features={}) if mark.features else mark for mark in marks)
     marks = placer.described(marks, list(queries.values()), method, stop)
     if stacks:
-        marks = measured(marks, queries[request.class_name], catalogue, placer)
+        marks = measured(marks, next(iter(queries.values())), catalogue, placer)
+    standing = method.overlap.standing(marks)
+    lessons = {
+        name: Lesson(
+            CostModel(query, catalogue, method, method.learner, known[name].get(_DISTANCES, {})),
+            placer.training_set(standing, query, method),
+            placer,
+            known[name].get(_LEARNER, {}),
+        )
+        for name, query in queries.items()
+    }
 
-    classes, scales = {}, {}
-    for name, query in queries.items():
-        model = CostModel(query, catalogue, method, request.scales_of(name, method))
-        rivals = [mark for mark in examples if mark.class_name != name]
-        training = placer.training_set([*marks, *rivals], query, method)
-        scorer = method.learner.fit(model, training)
-        masker, volumes, scales[name] = method.segmenter.fit(model, scorer), None, model.scales
+    classes, by_class = {}, dict[str, dict[str, Any]]()
+    checks = tuple(located_check(check, catalogue) for check in request.checks)
+    for name, fitted in method.learner.fit(lessons).items():
+        check_stop(stop)
+        model, scorer, memory = fitted
+        if checks:
+            scorer = method.learner.with_checks(fitted, lessons[name], Checks(checks).all)
+        masker, volumes = method.segmenter.fit(model, scorer), None
+        by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory}
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
             masker = earlier.classes[name].masker
         if reading := readings.get(name):
-            volumes = VolumeModel.fit(model, scorer, masker, placer, reading, marks)
-            scales[name] = model.scales | {_VOLUMES: reading.to_json()}
-        classes[name] = FittedClass(model, training, scorer, masker, volumes)
+            volumes = VolumeModel.fit(model, scorer, masker, placer, reading, standing)
+            by_class[name][_VOLUMES] = reading.to_json()
+        classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 
-    request = replace(request, marks=marks).with_scales(scales, method)
-    return Search(catalogue, method, request, classes, examples, placer, stacks)
+    scales = {**_first_folder(request, index), "recipe": method.digests(weights=False)}
+    request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
+    examples.sort(key=lambda mark: mark.key)
+    here = Checks(check for check in checks if is_here(check.frame, catalogue))
+    return Search(catalogue, method, request, classes, examples, placer, stacks, here)
+
+
+def _first_folder(request: Request, index: Index) -> dict[str, Any]:
+    """Return the folder that a request was first run on, and that folder's latest space."""
+    folder, scales = index.folder and stored_path(str(index.folder)), request.scales or {}
+    if "space" in scales and (folder is None or folder != scales["folder"]):
+        return {"folder": scales["folder"], "space": scales["space"]}
+    return {"folder": folder, "space": index.space.to_json()}
 
 
 def rank(
@@ -149,9 +197,15 @@ def rank(
     executor: Executor | None = None,
     stop: threading.Event | None = None,
 ) -> Ranking:
-    """Return the accepted hits, the examples, and the best others up to each class's cut-off."""
-    selection, marks = search.selection(within), search.like_its_hits(search.request.marks)
-    pinned = selection.pin(marks, search.examples, top, search.request.per_image)
+    """Return the user's own objects, and then the best others up to each class's cut-off."""
+    selection = search.selection(within)
+    pinned = selection.pin(
+        search.checked_objects,
+        search.standing_marks,
+        search.examples,
+        top,
+        search.request.per_image,
+    )
     room = None if top is None else top - len(pinned)
 
     candidates = {
@@ -162,18 +216,3 @@ def rank(
 
     proven = all(each.proven for each in candidates.values())
     return Ranking(pinned + hits, proven, selection.stale_files)
-
-
-def taught(search: Search, marks: Iterable[Mark], stop: threading.Event | None = None) -> Request:
-    """Return the request with further marks, and with the weights that all of them teach."""
-    request = search.request
-    known = {mark.key: mark.verdict for mark in request.marks}
-    request = replace(request, marks=(*request.marks, *marks))
-    marks = request.marks
-    n_new = sum(known.get(mark.key) != mark.verdict for mark in marks)
-    for name, each in search.classes.items() if n_new else ():
-        check_stop(stop)
-        training = search.placer.training_set(marks, each.model.query, search.method)
-        settings = search.method.learner.reweight(each.model, training, n_new / len(marks))
-        request = request.with_settings(name, settings)
-    return request

@@ -1,28 +1,51 @@
 """Finding a mark's tiles, leaves and nodes in the index."""
 
+import copy
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
 from napari_bpt_retrieval.engine.descriptors import Exemplar
-from napari_bpt_retrieval.engine.descriptors.base import GEOMETRY
+from napari_bpt_retrieval.engine.descriptors.base import GEOMETRY, features_of
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
-from napari_bpt_retrieval.engine.search.catalogue import Catalogue, IndexedTile
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widened
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
-from napari_bpt_retrieval.engine.search.scoring.learner import TrainingSample, TrainingSet
-from napari_bpt_retrieval.engine.search.scoring.scorer import Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import Regions, Target
 
-_DRAWN_WEIGHT = 2.0  # a mask that the user drew shows the very thing, and one that was missed
+_RESEMBLANCE = "resemblance"  # among a mark's features: the IoU of the node that stands for it
+_UNLIKE_TO_ALIKE = 0.4, 0.7  # between these, a drawn mask's node comes to speak for it
+
+
+class TrainingSample(NamedTuple):
+    """A flat mark, as one class sees it."""
+
+    mark: Mark
+    digest: str | None  # of its image, or of the stack that it is a section in
+    weight: float  # from 0 to 1
+    is_own: bool  # whether it was accepted as this class
+    tile: IndexedTile | None  # None if its image is not at hand
+    exemplars: Regions
+
+
+TrainingSet = Sequence[TrainingSample]
+
+
+class _Match(NamedTuple):
+    """The nodes that stand for a mark."""
+
+    exemplars: Regions
+    resemblance: Doubles
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +61,12 @@ class _Footprint:
 
     def node_overlaps(self, cover: Doubles) -> Doubles:
         return self.tile.table.node_overlaps(self.tile.item, cover)
+
+    def iou(self, leaves: Bools) -> float:
+        """Return its IoU with some leaves."""
+        shared, area = (np.sum(each, where=leaves) for each in (self.total, self.tile.leaf_areas))
+        own = self.tile.table.colour_areas(self.tile.item) > 0
+        return float(min(shared / (area + self.total[own].sum() - shared), 1))
 
     def excluded_nodes(self, label: int | None, near_copy: float) -> Longs:
         """Return the near copies of one label, or with None the nodes that lie mostly inside."""
@@ -55,14 +84,28 @@ class Placer:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._footprints: dict[tuple[Hashable, float], list[_Footprint]] = {}
-        self._exemplars: dict[Hashable, list[Exemplar | None]] = {}
+        self._matches: dict[Hashable, _Match] = {}
+        self._exclusions: dict[Hashable, list[tuple[IndexedTile, list[Longs]]]] = {}
+        self._is_current: dict[ImageKey, bool] = {}
 
-    def tiles_under(self, mark: Mark) -> list[IndexedTile]:
-        """Return the tiles that hold a mark; none if its image is not here, or has changed."""
+    def renewed(self) -> Self:
+        """Return a placer that knows as much, but looks again whether files have changed."""
+        other = copy.copy(self)
+        other._is_current = {}
+        return other
+
+    def is_current(self, tile: IndexedTile) -> bool:
+        """Whether a tile's file was unchanged when this placer first looked."""
+        if tile.image not in self._is_current:
+            self._is_current[tile.image] = self._catalogue.index.is_current(tile.record)
+        return self._is_current[tile.image]
+
+    def tile_under(self, mark: Mark) -> IndexedTile | None:
+        """Return the tile that holds a mark best; None if its image is not here, or has changed."""
         if mark.digest is not None and mark.digest != self._catalogue.digest_of(mark.image):
-            return []
-        tiles = [footprint.tile for footprint in self._footprints_of(mark, 0)]
-        return tiles if tiles and self._catalogue.index.is_current(tiles[0].record) else []
+            return None
+        footprints = self._footprints_of(mark, 0)
+        return footprints[0].tile if footprints and self.is_current(footprints[0].tile) else None
 
     def described(
         self,
@@ -72,53 +115,65 @@ class Placer:
         stop: threading.Event | None,
     ) -> tuple[Mark, ...]:
         """Return the marks with their features. A mark that is not here keeps its own."""
-        names = _feature_names(recipe)
-        described = []
-        for mark in marks:
-            check_stop(stop)
-            features = {
-                _feature_key(query, place, name): exemplar.features(name)
-                for query in (queries if self.tiles_under(mark) else ())
-                for place, exemplar in enumerate(self._nodes(mark, query))
-                for name in (names if exemplar else ())
-                if exemplar
-            }
-            is_known = features.keys() == mark.features.keys() and all(
-                features[key] is mark.features[key] for key in features
-            )
-            described.append(mark if is_known or not features else replace(mark, features=features))
-        return tuple(described)
+        names, marks = _feature_names(recipe), list(marks)
+        new: dict[Mark, dict[str, Doubles]] = {}
+        for query in queries:
+            matches = {}
+            for mark in filter(self.tile_under, marks):
+                check_stop(stop)
+                match = self._match(mark, query)
+                if mark.features.get(_feature_key(query, 0, _RESEMBLANCE)) is not match.resemblance:
+                    matches[mark] = match
+            features_of([e for match in matches.values() for e in match.exemplars if e], names)
+            for mark, match in matches.items():
+                own = new.setdefault(mark, dict(mark.features))
+                own[_feature_key(query, 0, _RESEMBLANCE)] = match.resemblance
+                for place, exemplar in enumerate(match.exemplars):
+                    for name in names if exemplar else ():
+                        assert exemplar is not None
+                        own[_feature_key(query, place, name)] = exemplar.features(name)
+        return tuple(replace(mark, features=new[mark]) if mark in new else mark for mark in marks)
 
     def training_set(self, marks: Iterable[Mark], query: Query, recipe: Recipe) -> TrainingSet:
-        """Return what the marks teach one class."""
+        """Return what marks that have been `described` teach one class."""
         training = []
         for mark in marks:
-            grade = mark.grade_for(query.name, query.is_first)
-            grade *= _DRAWN_WEIGHT if mark.is_drawn and grade > 0 else 1
-            if tiles := self.tiles_under(mark):
-                found, shape = self._nodes(mark, query), tiles[0].working_image_shape
-            else:
-                found, shape = _remembered(mark, query, recipe), None
-            if any(found):
-                exemplars = [each and replace(each, grade=grade) for each in found]
-                training.append(TrainingSample(grade, shape, exemplars))
+            tile, weight = self.tile_under(mark), abs(mark.grade)
+            exemplars = (
+                self._match(mark, query).exemplars
+                if tile
+                else remembered(mark.features, query, recipe)
+            )
+            if mark.is_drawn:
+                resemblance = mark.features.get(_feature_key(query, 0, _RESEMBLANCE), 1.0)
+                weight *= float(np.interp(resemblance, _UNLIKE_TO_ALIKE, (0, 1)))
+            if any(exemplars) and weight:
+                is_own = mark.grade > 0 and mark.class_name == query.name
+                training.append(TrainingSample(mark, mark.digest, weight, is_own, tile, exemplars))
         return training
 
     def target(self, mark: Mark, query: Query) -> tuple[IndexedTile, Target]:
         """Return the nodes that fit a mark best, in the tile that holds most of it."""
-        tile, exemplars = self._footprints_for(mark, query)[0].tile, self._nodes(mark, query)
-        return tile, Target(tile.item, tuple(each.node if each else MISSING for each in exemplars))
+        tile, match = self._footprints_for(mark, query)[0].tile, self._match(mark, query)
+        nodes = tuple(each.node if each else MISSING for each in match.exemplars)
+        return tile, Target(tile.item, nodes)
 
     def excluded_nodes(
         self, marks: Iterable[Mark], query: Query, near_copy: float
     ) -> dict[IndexedTile, list[Longs]]:
         """Return, for each query region, the nodes that the marks have settled."""
         excluded: defaultdict[IndexedTile, list[list[Longs]]] = defaultdict(list)
+        own_labels = tuple(region.label for region in query.regions)
         for mark in marks:
-            labels = [None if mark.grade > 0 else region.label for region in query.regions]
-            for footprint in self._footprints_for(mark, query):
-                nodes = [footprint.excluded_nodes(label, near_copy) for label in labels]
-                excluded[footprint.tile].append(nodes)
+            key = mark.key, mark.grade > 0, query.settings.margin, own_labels, near_copy
+            if key not in self._exclusions:
+                labels = [None if mark.grade > 0 else label for label in own_labels]
+                self._exclusions[key] = [
+                    (each.tile, [each.excluded_nodes(label, near_copy) for label in labels])
+                    for each in self._footprints_for(mark, query)
+                ]
+            for tile, nodes in self._exclusions[key]:
+                excluded[tile].append(nodes)
         return {
             tile: [np.concatenate(nodes) for nodes in zip(*by_mark, strict=True)]
             for tile, by_mark in excluded.items()
@@ -130,7 +185,11 @@ class Placer:
         footprints = footprints or self._footprints_of(mark, 0)
         if len(query.labels) > 1:
             return footprints
-        return [_Footprint(each.tile, {query.labels[0]: each.total}) for each in footprints]
+        label = query.labels[0]
+        return [
+            each if each.cover.keys() == {label} else _Footprint(each.tile, {label: each.total})
+            for each in footprints
+        ]
 
     def _footprints_of(self, mark: Mark, margin: float) -> list[_Footprint]:
         """Return a mark's footprints, first that in the finest tile which holds all of it."""
@@ -146,11 +205,16 @@ class Placer:
             self._footprints[mark.key, margin] = footprints
         return self._footprints[mark.key, margin]
 
-    def _nodes(self, mark: Mark, query: Query) -> list[Exemplar | None]:
-        key = mark.key, query.settings.margin, tuple(region.pieces[0] for region in query.regions)
-        if key not in self._exemplars:
-            self._exemplars[key] = _nodes_by_region(self._footprints_for(mark, query)[0], query)
-        return self._exemplars[key]
+    def _match(self, mark: Mark, query: Query) -> _Match:
+        key = mark.key, query.settings.margin, query.first_pieces
+        if key not in self._matches:
+            footprint = self._footprints_for(mark, query)[0]
+            exemplars = _nodes_by_region(footprint, query)
+            leaves = np.zeros(len(footprint.total), bool)
+            for each in filter(None, exemplars):
+                leaves |= each.leaves
+            self._matches[key] = _Match(exemplars, np.array(footprint.iou(leaves)))
+        return self._matches[key]
 
 
 def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
@@ -187,17 +251,33 @@ def _feature_key(query: Query, place: int, name: str) -> str:
     return f"{name} of region {place} in {labels}"
 
 
-def _remembered(mark: Mark, query: Query, recipe: Recipe) -> list[Exemplar | None]:
-    """Return the exemplars of a mark that is not here, if it has features like the query's."""
+def to_remember(regions: Sequence[Regions], query: Query, recipe: Recipe) -> dict[str, Doubles]:
+    """Return objects' features, a row for each, with NaN where a region is missing."""
+    columns = {}
+    for place in range(len(query.regions)):
+        present = [each[place] is not None for each in regions]
+        exemplars = [own for each in regions if (own := each[place])]
+        for name, rows in features_of(
+            exemplars, _feature_names(recipe) if exemplars else ()
+        ).items():
+            column = np.full((len(regions), rows.shape[1]), np.nan)
+            column[present] = rows
+            columns[_feature_key(query, place, name)] = column
+    return columns
+
+
+def remembered(features: Mapping[str, Doubles], query: Query, recipe: Recipe) -> Regions:
+    """Return the exemplars of an object that is not here, if it has features like the query's."""
     names = _feature_names(recipe)
     found: list[Exemplar | None] = []
     for place, region in enumerate(query.regions):
-        own = region.pieces[0]
-        measured = {name: mark.features.get(_feature_key(query, place, name), ()) for name in names}
-        model = Exemplar(own.view.table)
+        measured = {name: features.get(_feature_key(query, place, name), ()) for name in names}
+        model = region.pieces[0].view.any_node
         fits = all(np.shape(row) == model.features(name).shape for name, row in measured.items())
         rows = {name: np.asarray(row, np.float64) for name, row in measured.items()}
-        found.append(Exemplar(None, measured=rows) if fits else None)
+        found.append(
+            Exemplar(None, measured=rows) if fits and np.isfinite(rows[GEOMETRY][0]) else None
+        )
     return found
 
 
@@ -206,10 +286,17 @@ def _level_for(mark: Mark, tile: IndexedTile) -> float:
 
 
 def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> _Footprint:
-    working = tile.grid.reduce(mark.mask)
-    if margin and working.any():
-        working = narrowed(working, margin / float(tile.grid.step.mean()))
-    near = Mask.around(working)
+    grid, (top, left) = tile.grid, tile.grid.window[:2]
+    if margin or grid.is_reduced:
+        working = grid.reduce(mark.mask)
+        if margin and working.any():
+            working = narrowed(working, margin / float(grid.step.mean()))
+        elif not working.any() and intersection(grid.window, mark.box) == mark.box:
+            working = grid.touched(mark.mask)  # it is finer than the working pixels
+        near = Mask.around(working)
+    else:
+        box = intersection(mark.box, grid.window) or mark.box
+        near = Mask.around(mark.mask.within(box), (box[0] - top, box[1] - left))
     maps = tile.leaf_maps()[:, near.box[0] : near.box[2], near.box[1] : near.box[3]]
     labels = near.labels * (maps[0] > 0)
     cover = {

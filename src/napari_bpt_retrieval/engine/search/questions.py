@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate
 _POOL = 800  # candidates to choose from
 _SAMPLE, _ENOUGH = 1200, 60  # images, and the likely candidates that they must hold
 _FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
-_FEW_MARKS = 8  # until then the probabilities are only a guess
+_FEW_ANSWERS = 8  # until then the probabilities are only a guess
 _FIRST_DEPTH = 200  # the rank that the first questions reach, at least
 _DOUBT_WIDTH = 1.0  # log-odds to either side of even odds
 _RANK_POWER = 0.3  # favours early ranks, since there are many more late ones
@@ -32,17 +32,18 @@ def questions(search: Search, count: int, stop: threading.Event | None) -> list[
         if hit and len(asked) < count:
             others = [each.drawn for each in asked if each.image == hit.image]
             if not (others and search.method.overlap.repeats(hit.drawn, others)):
-                asked.append(hit)
+                asked.append(hit.as_question())
     return asked
 
 
 def _questions_of(search: Search, name: str, count: int, stop: threading.Event | None) -> list[Hit]:
     request, fitted = search.request, search.classes[name]
     selection = search.selection(request.within)
-    selection.pin(search.like_its_hits(request.marks), search.examples, None, None)
+    selection.pin(search.checked_objects, search.standing_marks, search.examples, None, None)
     calibration = fitted.calibration
     pool = _pool(search, name, selection, max(_POOL, 2 * count), stop)
-    order = _spread_out if len(request.marks) < _FEW_MARKS else _most_doubtful
+    n_answers = sum(mark.is_asked for mark in request.marks)
+    order = _spread_out if n_answers < _FEW_ANSWERS else _most_doubtful
     if fitted.volumes:  # many seeds give one object, so the repeats must go before choosing
         admitted = [(c, hit) for c in pool if (hit := selection.admit(c, fitted.hit_of(c)))]
         places = order([each for each, _ in admitted], calibration) if admitted else iter(())

@@ -5,40 +5,23 @@ import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import TooManyHitsError, check_stop
-from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
+from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.overlap import Neighbours, OverlapRule
 from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
+from napari_bpt_retrieval.engine.search.volumes.checked import less_checked_sections
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
-
-_SQUARE = 64  # pixels; masks are filed by the squares that they touch
-
-
-@dataclass(frozen=True)
-class OverlapRule:
-    """When two masks in one image are the same object."""
-
-    exclusive: bool = True  # whether the hits of one tile may share no pixel
-    near_copy: float = 0.5  # the IoU from which a mask is a rejected one again
-
-    def repeats(self, mask: Mask, earlier: Sequence[Mask]) -> bool:
-        """Whether masks that come first hold half of this one, or it holds half of one of them."""
-        shared = [mask.overlap(other) for other in earlier]
-        holds = (2 * count > other.area for count, other in zip(shared, earlier, strict=True))
-        return 2 * sum(shared) >= mask.area or any(holds)
-
-    def overrules(self, mark: Mark, mask: Mask) -> bool:
-        """Whether a verdict is about the object that `mask` shows."""
-        if mark.grade > 0:
-            return self.repeats(mask, [mark.mask])
-        return mask.iou(mark.mask) >= self.near_copy
 
 
 class _Claims:
@@ -47,8 +30,7 @@ class _Claims:
     def __init__(self) -> None:
         self.count = 0
         self._waiting: list[tuple[Hit, IndexedTile | None]] = []
-        self._by_square: defaultdict[tuple[int, ...], list[tuple[Mask, IndexedTile | None]]]
-        self._by_square = defaultdict(list)
+        self._filed = Neighbours[IndexedTile | None]()
 
     def add(self, hit: Hit, tile: IndexedTile | None = None) -> None:
         """File a hit. It is only drawn if a later one has to be compared with it."""
@@ -59,86 +41,83 @@ class _Claims:
         """Return the masks that may touch this one, but for those of one tile."""
         while self._waiting:
             hit, tile = self._waiting.pop()
-            for square in _squares(hit.drawn):
-                self._by_square[square].append((hit.drawn, tile))
-        found = {
-            other
-            for square in _squares(mask)
-            for other, tile in self._by_square.get(square, ())
-            if intersection(mask.box, other.box) and (tile is None or tile != apart_from)
-        }
-        return list(found)
-
-
-def _squares(mask: Mask) -> Iterator[tuple[int, ...]]:
-    ends = zip(mask.corner, mask.box[len(mask.corner) :], strict=True)
-    return itertools.product(*(range(a // _SQUARE, b // _SQUARE + 1) for a, b in ends))
+            self._filed.add(hit.drawn, tile)
+        near = self._filed.near(mask)
+        return [other for other, tile in near.items() if tile is None or tile != apart_from]
 
 
 class Selection:
-    """Hands out each image's pixels: to the user's own masks, then to candidates, best first."""
+    """Hands out each image's pixels: to checks, to marks, and then to candidates, best first."""
 
     def __init__(
         self,
         classes: Mapping[str, FittedClass],
         placer: Placer,
         rule: OverlapRule,
+        checks: Checks,
         within: frozenset[ImageKey] | None = None,
     ) -> None:
-        self._classes, self._placer, self._rule, self._within = classes, placer, rule, within
+        self._checks = checks
+        self._classes, self._rule, self._within = classes, rule, within
+        self._placer = placer.renewed()
         self._claims: defaultdict[ImageKey, _Claims] = defaultdict(_Claims)
-        self._marks: defaultdict[ImageKey, list[Mark]] = defaultdict(list)
-        self._is_current: dict[ImageKey, bool] = {}
+        self._marks: list[Mark] = []
+        self._verdicts: defaultdict[ImageKey, Neighbours[Mark]] = defaultdict(Neighbours)
+        self._stale: set[str] = set()
         self._per_image: int | None = None
 
     @property
     def stale_files(self) -> tuple[str, ...]:
         """The files whose candidates were passed over, because they have changed."""
-        return tuple(sorted({image[0] for image, ok in self._is_current.items() if not ok}))
+        return tuple(sorted(self._stale))
 
     def pin(
         self,
+        checked: Sequence[Mark],
         marks: Iterable[Mark],
         examples: Iterable[Mark],
         top: int | None,
         per_image: int | None,
     ) -> list[Hit]:
-        """Return the accepted marks as hits, and then the examples that have no verdict."""
+        """Return the checked and the accepted objects, and then the examples with no verdict."""
         self._per_image = per_image
-        marks = self._placed(marks)
-        hits = sorted(self.accepted(marks), key=lambda hit: (-hit.grade, hit.distance))
+        marks, hits = self._placed(marks), list[Hit]()
         for mark in marks:
-            self._marks[mark.image].append(mark)
+            self._file(mark)
+        checked = [mark for mark in checked if self._within is None or mark.image in self._within]
+        for name, fitted in self._classes.items():
+            hits += fitted.checked_hits([m for m in checked if m.class_name == name], self._placer)
         for hit in hits:
             self._claims[hit.image].add(hit)
+        # Where two masks of the user's share some pixels, the one that was drawn keeps them.
+        for hit in self.accepted(sorted(marks, key=lambda mark: not mark.is_drawn)):
+            hits += self._claimed(hit)
+        hits.sort(key=lambda hit: (-hit.grade, hit.distance))
         for example in self._placed(examples):
-            overruled = (self._rule.overrules(m, example.mask) for m in self._marks[example.image])
-            if (top is None or len(hits) < top) and self._has_room(example) and not any(overruled):
+            is_wanted = (top is None or len(hits) < top) and self._has_room(example)
+            if is_wanted and not self._is_overruled(example.image, example.mask):
                 fitted = self._classes[example.class_name or ""]
-                hits.append(fitted.marked_hit(example, self._placer, is_example=True))
-                self._claims[example.image].add(hits[-1])
-                self._marks[example.image].append(example)
+                hits += self._claimed(*fitted.marked_hits([example], self._placer, is_example=True))
+                self._file(example)
         return hits
 
     def accepted(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits that carry the marks' own masks."""
-        first = next(iter(self._classes))
-        return [
-            fitted.marked_hit(mark, self._placer)
-            for mark in self._placed(marks)
-            if mark.grade > 0 and (fitted := self._classes.get(mark.class_name or first))
-        ]
+        first, marks = next(iter(self._classes)), self._placed(marks)
+        hits: dict[Mark, Hit] = {}
+        for name, fitted in self._classes.items():
+            own = [mark for mark in marks if mark.grade > 0 and (mark.class_name or first) == name]
+            hits.update(zip(own, fitted.marked_hits(own, self._placer), strict=True))
+        return [hits[mark] for mark in marks if mark in hits]
 
     def bounds(self, name: str, cutoff: float, room: int | None) -> Bounds:
         """Return what the retriever need not offer for a class, given the pinned hits and marks."""
         query = self._classes[name].model.query
         # Where hits may overlap, a rejected one still stands in the way of its repeats.
-        marks = (
-            mark
-            for mark in itertools.chain(*self._marks.values())
-            if mark.grade > 0 or self._rule.exclusive
-        )
+        marks = (mark for mark in self._marks if mark.grade > 0 or self._rule.exclusive)
         excluded = self._placer.excluded_nodes(marks, query, self._rule.near_copy)
+        for tile, nodes in self._checked_nodes(name):
+            excluded[tile] = [np.concatenate([nodes, *excluded.get(tile, ())])]
         return Bounds(cutoff, room, self._per_image, self._within, excluded, self._rule.exclusive)
 
     def select(
@@ -167,7 +146,7 @@ class Selection:
                 )
             if len(hits) == room:
                 break
-            if not (self._is_current[offer.image] and self._has_room(offer)):
+            if offer.image[0] in self._stale or not self._has_room(offer):
                 for each in candidates.values():
                     each.close(offer.image)
         return sorted(hits, key=lambda hit: (hit.distance, hit.image))
@@ -175,9 +154,10 @@ class Selection:
     def admit(self, candidate: AnyCandidate, hit: Hit) -> Hit | None:
         """Give a candidate's hit the pixels that are still free; None if it is no new object."""
         tile, claims, rule = candidate.tile, self._claims[hit.image], self._rule
-        if hit.image not in self._is_current:
-            self._is_current[hit.image] = tile.catalogue.index.is_current(tile.record)
-        if not (self._is_current[hit.image] and self._has_room(hit)):
+        if not self._placer.is_current(tile):
+            self._stale.add(hit.image[0])
+            return None
+        if not self._has_room(hit):
             return None
         if claims.count:
             own, seed = None, None
@@ -193,11 +173,13 @@ class Selection:
             hit = hit.without(near) if near else hit
             if not hit.drawn.area:
                 return None
-        rejected = (mark for mark in self._marks.get(hit.image, ()) if mark.grade < 0)
-        if any(rule.overrules(mark, hit.drawn) for mark in rejected):
+        if hit.image in self._verdicts and self._is_overruled(
+            hit.image, hit.drawn, only_rejected=True
+        ):
             return None
-        claims.add(hit, tile)
-        return hit
+        if unchecked := self._unchecked(hit):
+            claims.add(unchecked, tile)
+        return unchecked
 
     def reviewed(
         self, hits: Iterable[Hit], marks: Iterable[Mark], keep_rejected: bool
@@ -207,7 +189,7 @@ class Selection:
         An accepted mask takes the place of the hit that it overrules, or comes first if it has no
         such place. With `keep_rejected`, a hit that was itself rejected stays in the list.
         """
-        by_key = {mark.key: mark for mark in marks}
+        by_key = {mark.key: mark for mark in marks if not self._is_in_check(mark)}
         by_image: defaultdict[ImageKey, list[Mark]] = defaultdict(list)
         for mark in by_key.values():
             by_image[mark.image].append(mark)
@@ -217,7 +199,9 @@ class Selection:
         unlisted, merged = {key: by_key[key] for key in by_key if key not in listed}, list[Hit]()
         for hit in hits:
             rivals = [mark for mark in by_image.get(hit.image, ()) if mark.key not in listed]
-            if hit.image in by_image and (own := by_key.get(hit.key)):
+            if hit.is_checked:
+                merged.append(hit)
+            elif hit.image in by_image and (own := by_key.get(hit.key)):
                 merged += [hit.judged(own)] if own.grade > 0 else [hit] * keep_rejected
             elif twins := [mark for mark in rivals if self._rule.overrules(mark, hit.drawn)]:
                 merged += self.accepted(mark for mark in twins if unlisted.pop(mark.key, None))
@@ -225,12 +209,57 @@ class Selection:
                 merged.append(hit)
         return self.accepted(unlisted.values()) + merged
 
+    def _claimed(self, hit: Hit) -> list[Hit]:
+        """Give a mask of the user's the pixels that are still free, unless a check overrules it."""
+        claims = self._claims[hit.image]
+        near = claims.near(hit.drawn) if self._rule.exclusive else []
+        if any(self._rule.repeats(hit.drawn, [other]) for other in near):
+            return []
+        hit = hit.without(near)
+        if not (hit.drawn.area and (unchecked := self._unchecked(hit))):
+            return []
+        claims.add(unchecked)
+        return [unchecked]
+
+    def _unchecked(self, hit: Hit) -> Hit | None:
+        """Return what no check has settled of a hit."""
+        if hit.stack and self._checks:
+            rest = less_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
+            return hit.with_mask(rest) if rest else None
+        is_settled = self._checks.of(hit.image) and self._checks.settle(
+            hit.image, hit.drawn, hit.class_name
+        )
+        return None if is_settled else hit
+
+    def _is_in_check(self, mark: Mark) -> bool:
+        return not mark.is_volume and self._checks.settle(mark.image, mark.mask, mark.class_name)
+
+    def _checked_nodes(self, name: str) -> Iterator[tuple[IndexedTile, Longs]]:
+        """Yield the nodes in checked frames, which need not be offered as whole flat objects."""
+        model = self._classes[name].model
+        for check in self._checks.all if len(model.regions) == 1 else ():
+            for tile in (
+                model.catalogue.tiles_of(*check.frame.image) if name in check.objects else ()
+            ):
+                own = tile.table.item_nodes(tile.item)
+                centres = tile.grid.full_size(tile.table.geometry[own, :2])
+                inside = ((centres >= check.box[:2]) & (centres < check.box[2:])).all(axis=1)
+                yield tile, np.flatnonzero(inside) + own.start
+
+    def _file(self, mark: Mark) -> None:
+        self._marks.append(mark)
+        self._verdicts[mark.image].add(mark.mask, mark)
+
+    def _is_overruled(self, image: ImageKey, mask: Mask, *, only_rejected: bool = False) -> bool:
+        near = self._verdicts[image].near(mask).values()
+        return any(self._rule.overrules(m, mask) for m in near if m.grade < 0 or not only_rejected)
+
     def _placed(self, marks: Iterable[Mark]) -> list[Mark]:
         return [
             mark
             for mark in marks
             if (self._within is None or mark.image in self._within)
-            and self._placer.tiles_under(mark)
+            and self._placer.tile_under(mark)
         ]
 
     def _has_room(self, thing: Hit | Mark) -> bool:

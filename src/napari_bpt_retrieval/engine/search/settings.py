@@ -2,18 +2,31 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES, Recipe
 
-if TYPE_CHECKING:
-    from napari_bpt_retrieval.engine.search.method import Method
-
 MOST_ROTATIONS = 72
 WIDEST_MARGIN = 500
+EVEN_SHARES = 0.5  # the default ω_relpos
+
+MARKS_TERM, CHECKS_TERM = "marks", "checks"
+TAUGHT_TERMS = {MARKS_TERM: "Your marks", CHECKS_TERM: "Your checks"}
+"""The terms of a distance that the user has taught, with their sliders' labels.
+
+Each has a weight beside those of the descriptors, which is 1 unless it is set.
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostRecipe(Recipe):
+    """A recipe, with the defaults of ξ and ω_struct."""
+
+    missing_cost: float
+    structure_weight: float
 
 
 def _about(label: str, help: str) -> dict[str, str]:
@@ -30,7 +43,10 @@ class SearchSettings:
     )
     label_weights: Mapping[int, Mapping[str, float]] = field(
         default_factory=dict,
-        metadata=_about("Weights by label", "Weights for the regions of one label (ω_ij)."),
+        metadata=_about(
+            "Weights by label",
+            "Weights for the regions of one label (ω_ij). Marks keep to these.",
+        ),
     )
     missing_cost: float | None = field(
         default=None,
@@ -51,7 +67,7 @@ class SearchSettings:
         metadata=_about("Layout", "How much layout counts against appearance, 0 to 1 (ω_struct)."),
     )
     relative_position_weight: float = field(
-        default=0.5,
+        default=EVEN_SHARES,
         metadata=_about(
             "Position in layout",
             "Within layout, how much positions count against sizes, 0 to 1 (ω_relpos).",
@@ -149,11 +165,21 @@ class SearchSettings:
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
 
+    def starting_weights(self, method: Recipe) -> dict[str, float]:
+        """Return the descriptors' weights before marks or `label_weights` change them."""
+        return {each.name: self.weights.get(each.name, each.weight) for each in method.descriptors}
+
+    def strength_of(self, term: str, label: int) -> float:
+        """Return one label's weight for one of `TAUGHT_TERMS`."""
+        weights = {**self.weights, **self.label_weights.get(label, {})}
+        return 0.0 if term in self.locked else weights.get(term, 1.0)
+
     def weights_for(self, label: int, method: Recipe) -> dict[str, float]:
         """Return one label's weight for each of the method's descriptors; they sum to 1."""
-        defaults = {descriptor.name: descriptor.weight for descriptor in method.descriptors}
+        defaults = self.starting_weights(method)
         weights = defaults | dict(self.weights) | dict(self.label_weights.get(label, {}))
-        if unknown := (weights.keys() | self.locked) - DESCRIPTOR_NAMES - defaults.keys():
+        known = {*DESCRIPTOR_NAMES, *defaults, *TAUGHT_TERMS}
+        if unknown := (weights.keys() | self.locked) - known:
             raise SettingsError(
                 f"The {method.name} method has no descriptor called {min(unknown)!r}. "
                 f"Choose from {', '.join(defaults)}."
@@ -165,14 +191,62 @@ class SearchSettings:
             raise SettingsError(f"All weights of label {label} are zero. Raise at least one.")
         return {name: weight / total for name, weight in weights.items()}
 
-    def missing_cost_for(self, label: int, method: "Method") -> float:
+    def missing_cost_for(self, label: int, method: CostRecipe) -> float:
         """Return one label's ξ, whether it is required or not."""
         shared = method.missing_cost if self.missing_cost is None else self.missing_cost
         return self.label_missing_costs.get(label, shared)
 
-    def structure_weight_for(self, method: "Method") -> float:
+    def structure_weight_for(self, method: CostRecipe) -> float:
         """Return ω_struct."""
         return method.structure_weight if self.structure_weight is None else self.structure_weight
+
+    def unpinned(self) -> Self:
+        """Return the settings less the weights that marks would teach if they were not set."""
+        strengths = {
+            label: own
+            for label, weights in self.label_weights.items()
+            if (own := {name: weights[name] for name in weights if name in TAUGHT_TERMS})
+        }
+        return replace(
+            self,
+            label_weights=strengths,
+            structure_weight=None,
+            relative_position_weight=EVEN_SHARES,
+        )
+
+    def over(self, learned: Self) -> Self:
+        """Return the settings with learned weights wherever none has been set."""
+        by_label = {
+            label: {**learned.label_weights.get(label, {}), **self.label_weights.get(label, {})}
+            for label in (*learned.label_weights, *self.label_weights)
+        }
+        structure = learned if self.structure_weight is None else self
+        position = learned if self.relative_position_weight == EVEN_SHARES else self
+        return replace(
+            self,
+            label_weights=by_label,
+            structure_weight=structure.structure_weight,
+            relative_position_weight=position.relative_position_weight,
+        )
+
+    def edited(self, shown: Self, wanted: Self) -> Self:
+        """Return the settings with whatever `wanted` has changed in `shown`.
+
+        A learned weight that is shown, and is handed back as it was, does not become a set one.
+        """
+        changes = {
+            each.name: getattr(wanted, each.name)
+            for each in fields(self)
+            if getattr(wanted, each.name) != getattr(shown, each.name)
+        }
+        if "label_weights" in changes:
+            changes["label_weights"] = {}
+            for label, weights in wanted.label_weights.items():
+                own = self.label_weights.get(label, {})
+                learned = shown.label_weights.get(label, {}).items() - own.items()
+                if given := {name: w for name, w in weights.items() if (name, w) not in learned}:
+                    changes["label_weights"][label] = given
+        return replace(self, **changes)
 
     def to_json(self) -> dict[str, Any]:
         """Return the settings as JSON types, but for the labels that key its objects."""

@@ -42,6 +42,7 @@ class Pixels:
     image_shape: tuple[int, int]
     overlaps_below: Overlaps | None = None  # if it is there for what finer tiles cut
     pixel_scale: float = 1.0  # the side of a full-size pixel, in the collection's usual ones
+    n_empty: int = 0  # of the channels, which are 0 because they hold only noise
 
     @property
     def step(self) -> Doubles:

@@ -98,11 +98,10 @@ class Archive:
 
     def _writer(self, path: Path, overwrite: bool) -> Callable[[Ticket], object]:
         """Freeze the search as it stands."""
-        request, (learned, pending) = self._searcher.request, self._searcher.sorted_marks()
+        request = self._searcher.request
         assert request is not None
+        marks = self._searcher.latest_marks([each.name for each in request.classes])
         folder, settings = self._library.folder, self._library.settings
         per_image = 1 if self._searcher.best_per_image else None
-        request = replace(request, marks=learned, top=Request.top, per_image=per_image)
-        return lambda _: save_search(
-            path, request, folder, settings, pending_marks=pending, overwrite=overwrite
-        )
+        request = replace(request, marks=marks, top=Request.top, per_image=per_image)
+        return lambda _: save_search(path, request, folder, settings, overwrite=overwrite)

@@ -18,8 +18,9 @@ class ObjectClass:
     name: str = PLAIN_CLASS
     colour: Colour = LABEL_COLOURS[0]
     settings: SearchSettings = field(default_factory=SearchSettings)
-    #: What Reset goes back to: first the settings that the marks have changed, then the defaults.
-    before_learning: SearchSettings | None = None
+    #: The settings of the latest search, with the weights that its marks have taught.
+    learned: SearchSettings = field(default_factory=SearchSettings)
+    #: What Reset goes back to.
     defaults: SearchSettings = field(default_factory=SearchSettings)
 
     def region_colour(self, label: int) -> Colour:

@@ -83,7 +83,7 @@ class Marks:
 
     def relocate(self, results: Results) -> None:
         """Follow files that were renamed, and note the marks whose pixels are not there."""
-        located = {mark.key: mark for mark in results.located(self.all)}
+        located: dict[Hashable, Mark] = {mark.key: mark for mark in results.located(self.all)}
         if located.keys() != self._by_key.keys():
             self._by_key = located
             self._history.clear()
@@ -102,6 +102,7 @@ class Marks:
         for key, mark in step.items():
             if mark is None:
                 self._by_key.pop(key, None)
-            else:
+            else:  # it goes last, since a later verdict on an object replaces an earlier one
+                self._by_key.pop(key, None)
                 self._by_key[key] = mark
         self.changed.emit()

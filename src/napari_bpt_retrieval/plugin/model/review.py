@@ -216,7 +216,7 @@ class Review:
     def undo(self) -> None:
         """Take back the last verdict or mend, and return to its hit."""
         touched = self.marks.undo()
-        known = {**self._answered, **{hit.key: hit for hit in self.rows}}
+        known: dict[Hashable, Hit] = {**self._answered, **{hit.key: hit for hit in self.rows}}
         hit = next((known[key] for key in touched if key in known), None)
         if hit and self.step is Step.QUESTIONS:
             self._question = hit

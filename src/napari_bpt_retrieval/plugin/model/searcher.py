@@ -1,6 +1,6 @@
 """Keeps the results in step with the query, the settings and the marks."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -140,16 +140,15 @@ class Searcher:
         self.request, self._asked = None, False
         self.drop_results()
 
-    def sorted_marks(self) -> tuple[tuple[Mark, ...], list[Mark]]:
-        """The marks that the search has learned from, and the others."""
-        taught = {mark.key: mark for mark in self.request.marks} if self.request else {}
-        learned, pending = [], []
-        for mark in self._marks.all:
-            if mark.key in taught and taught[mark.key].verdict == mark.verdict:
-                learned.append(taught[mark.key])  # this one has its features
-            else:
-                pending.append(mark)
-        return tuple(learned), pending
+    def latest_marks(self, class_names: Container[str]) -> tuple[Mark, ...]:
+        """The marks for some classes, with any features that a search has measured."""
+        measured = {mark.key: mark.features for mark in self.request.marks} if self.request else {}
+        # The marks of a class whose example is gone wait until it has one again.
+        return tuple(
+            replace(mark, features=measured[mark.key]) if mark.key in measured else mark
+            for mark in self._marks.all
+            if mark.grade < 0 or mark.class_name in class_names
+        )
 
     def _proceed(self) -> None:
         """Run the search that is wanted, once nothing holds it up."""
@@ -205,17 +204,11 @@ class Searcher:
 
     def _resumed(self, saved: SavedSearch, collection: Collection, request: Request) -> None:
         self.request = None
-        named = [
-            replace(mark, class_name=mark.class_name or request.class_name)
-            for mark in (*request.marks, *saved.pending_marks)
-        ]
-        self._marks.start_over(named)
+        self._marks.start_over(request.marks)
         self.best_per_image = request.per_image == 1
         for notice in saved.notices_for(collection.index):
             self._notices.tell("open", notice)
-        self.request = replace(
-            request, top=1, per_image=None, marks=tuple(named[: len(request.marks)])
-        )
+        self.request = replace(request, top=1, per_image=None)
         self._rerank()
 
     def _learn(self) -> None:
@@ -225,6 +218,9 @@ class Searcher:
 
     def _restyled(self, restyled: ObjectClass, old_name: str) -> None:
         self._marks.rename_class(old_name, restyled.name)
+        if self.request:
+            checks = tuple(each.renamed(old_name, restyled.name) for each in self.request.checks)
+            self.request = replace(self.request, checks=checks)
         self._rerank()
 
     def _rerank(self, **changes: Any) -> None:
@@ -236,26 +232,18 @@ class Searcher:
         if collection is None or self.request is None:
             return
         classes = {each: self._class_query(each, collection) for each in self._examples}
-        first, *others = classes.values()
-        # The marks of a class whose example is gone wait until it has one again.
-        names = {each.name for each in classes}
-        learned, pending = (
-            tuple(mark for mark in marks if mark.grade < 0 or mark.class_name in names)
-            for marks in self.sorted_marks()
-        )
+        before = self.request.marks
+        marks = self.latest_marks([each.name for each in classes])
+        is_marked = list(map(_verdict, marks)) != list(map(_verdict, before))
         self.request = request = replace(
             self.request,
-            examples=first.examples,
-            settings=first.settings,
-            class_name=first.name,
-            class_colour=first.colour,
-            other_classes=tuple(others),
-            marks=learned,
+            classes=tuple(classes.values()),
+            marks=marks if is_marked else before,
             **changes,
         )
 
         def work(ticket: Ticket) -> Outcome:
-            if pending:
+            if is_marked:
                 ticket.stop.wait(_HEAD_START)
             if earlier is None or earlier.collection is not collection:
                 results = collection.run(request, stop=ticket.stop)
@@ -263,27 +251,23 @@ class Searcher:
                 results = earlier.results.rerun(stop=ticket.stop, **differences)
             else:
                 results = earlier.results
-            if pending:
-                results = results.refine(marks=pending, stop=ticket.stop)
             return Outcome(collection, results)
 
         self.is_current = False
-        self._worker.start(work, partial(self._done, list(classes), bool(pending)))
+        self._worker.start(work, partial(self._done, list(classes)))
         self.changed.emit()
 
     def _class_query(self, each: ObjectClass, collection: Collection) -> ClassQuery:
         settings = fitted(each.settings, self._labels[each], collection)
         return ClassQuery(each.name, self._examples[each], settings, colour=each.colour)
 
-    def _done(self, classes: list[ObjectClass], has_learned: bool, outcome: Outcome) -> None:
+    def _done(self, classes: list[ObjectClass], outcome: Outcome) -> None:
         results, reranked = outcome.results, self._reranked
         if self.outcome is None or self.outcome.collection is not outcome.collection:
             self._marks.relocate(results)
         self.outcome, self.request, self._reranked = outcome, results.request, False
         self.is_current = not self._worker.has_follow_up
-        if has_learned:
-            for each, searched in zip(classes, results.request.classes, strict=True):
-                self._tuning.learn(each, searched.settings)
+        self._tuning.show_learned(dict(zip(classes, results.class_settings.values(), strict=True)))
         self._notices.clear("search")
         if reranked:
             self._tell_of(outcome)
@@ -321,12 +305,16 @@ class Searcher:
             self._rerank()
 
 
+def _verdict(mark: Mark) -> object:
+    return mark.key, mark.grade, mark.class_name, mark.is_asked
+
+
 def _differences(request: Request, earlier: Request) -> dict[str, Any]:
     """The fields in which a request differs. The fewer they are, the more of a fit is reused."""
 
     def comparable(each: Request, name: str) -> object:
-        if name == "other_classes":
-            return [vars(other) for other in each.other_classes]
+        if name == "classes":
+            return [vars(one) for one in each.classes]
         return id(each.scales) if name == "scales" else getattr(each, name)
 
     return {

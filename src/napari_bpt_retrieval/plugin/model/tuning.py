@@ -6,13 +6,15 @@ from typing import Any, TypeVar
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Collection, Method, SearchSettings
+from napari_bpt_retrieval import TAUGHT_TERMS, Collection, Method, SearchSettings
 from napari_bpt_retrieval.errors import SettingsError
 from napari_bpt_retrieval.plugin.model.classes import Classes, ObjectClass
 from napari_bpt_retrieval.plugin.model.notices import Notices
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_STRONGEST = 2.0  # the weight of a taught term whose slider is at its end
 
 
 class Tuning:
@@ -30,14 +32,30 @@ class Tuning:
     def settings(self) -> SearchSettings:
         return self._classes.current.settings
 
+    @property
+    def in_force(self) -> SearchSettings:
+        """The settings, with learned weights on the sliders that the user has not moved."""
+        return self.settings.over(self._classes.current.learned)
+
     def weights(self, label: int, method: Method) -> dict[str, float]:
-        """A label's weights, from 0 to 1. Scaling them to a sum of 1 would move other sliders."""
-        own = self.settings.label_weights.get(label, {})
-        given = {**self.settings.weights, **own}
-        weights = {each.name: given.get(each.name, each.weight) for each in method.descriptors}
-        as_set = own.keys() >= weights.keys() and max(weights.values()) <= 1
-        total = 1 if as_set else sum(weights.values()) or 1
-        return {name: weight / total for name, weight in weights.items()}
+        """A label's sliders, from 0 to 1. Scaling them to a sum of 1 would move other sliders."""
+        settings = self.in_force
+        weights = settings.starting_weights(method) | dict(settings.label_weights.get(label, {}))
+        total = self._full_weight(label, method)
+        shown = {each.name: weights[each.name] / total for each in method.descriptors}
+        return shown | {
+            name: settings.strength_of(name, label) / _STRONGEST for name in TAUGHT_TERMS
+        }
+
+    def _full_weight(self, label: int, method: Method) -> float:
+        """The weight of a descriptor whose slider is at its end."""
+        starting, own = (
+            self.settings.starting_weights(method),
+            self.settings.label_weights.get(label, {}),
+        )
+        if own.keys() >= starting.keys() and max(own[name] for name in starting) <= 1:
+            return 1.0
+        return sum(starting.values()) or 1.0
 
     def edit(self, **changes: Any) -> None:
         try:
@@ -55,7 +73,8 @@ class Tuning:
     ) -> None:
         by_label = dict(self.settings.label_weights)
         for label in labels:
-            by_label[label] = {**self.weights(label, method), descriptor: value}
+            full = _STRONGEST if descriptor in TAUGHT_TERMS else self._full_weight(label, method)
+            by_label[label] = {**by_label.get(label, {}), descriptor: value * full}
         self.edit(label_weights=by_label)
 
     def set_missing_cost(self, value: float, labels: Iterable[int]) -> None:
@@ -80,25 +99,20 @@ class Tuning:
         self._classes.current.settings = replace(self.settings, pieces_are_examples=True)
         self.changed.emit()
 
-    def learn(self, taught: ObjectClass, settings: SearchSettings) -> None:
-        taught.before_learning, taught.settings = (
-            taught.before_learning or taught.settings,
-            settings,
-        )
+    def show_learned(self, by_class: Mapping[ObjectClass, SearchSettings]) -> None:
+        for each, settings in by_class.items():
+            each.learned = settings
         self.changed.emit()
 
     def reset(self) -> None:
-        """Go back to before the marks moved the sliders, or else to the defaults."""
+        """Go back to the defaults, and to what the marks teach."""
         current = self._classes.current
-        current.settings, current.before_learning = (
-            current.before_learning or current.defaults,
-            None,
-        )
+        current.settings, current.learned = current.defaults, SearchSettings()
         self.changed.emit()
         self.edited.emit()
 
     def set_defaults(self, target: ObjectClass, defaults: SearchSettings) -> None:
-        target.settings, target.defaults, target.before_learning = defaults, defaults, None
+        target.settings = target.defaults = defaults
         self.changed.emit()
 
 
@@ -106,7 +120,8 @@ def fitted(
     settings: SearchSettings, labels: Iterable[int], collection: Collection
 ) -> SearchSettings:
     """The settings, less those for erased regions or for another index."""
-    painted, known = set(labels), {each.name for each in collection.method.descriptors}
+    painted = set(labels)
+    known = {*(each.name for each in collection.method.descriptors), *TAUGHT_TERMS}
     by_label = _only(settings.label_weights, painted)
     return replace(
         settings,

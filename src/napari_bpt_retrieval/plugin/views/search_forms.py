@@ -7,13 +7,16 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
 
-from napari_bpt_retrieval import WIDEST_MARGIN, Method, SearchSettings
+from napari_bpt_retrieval import TAUGHT_TERMS, WIDEST_MARGIN, Method, SearchSettings
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form, slider
 from napari_bpt_retrieval.plugin.views.parts import Line, described, switch, tooltip
 
 ROTATIONS = (1, 2, 4, 8, 12, 24)
 _SIZE_RANGE = (0.5, 2.0)  # where the two boxes start
+_TAUGHT_TIP = (
+    "What your corrections teach beyond the other sliders. The middle is its usual weight."
+)
 
 describe = partial(described, SearchSettings)
 
@@ -28,10 +31,12 @@ class WeightsForm(Form):
         self.title = Line()
         self.together = switch("All regions", lambda _: None, "Move a slider for every region.")
         self.add_wide(self.title, self.together)
-        for descriptor in method.descriptors:
-            name = descriptor.name
+        self._names = [*(each.name for each in method.descriptors), *TAUGHT_TERMS]
+        texts = [(each.label, each.tooltip) for each in method.descriptors]
+        texts += [(label, _TAUGHT_TIP) for label in TAUGHT_TERMS.values()]
+        for name, (label, tip) in zip(self._names, texts, strict=True):
             use = CheckBox(
-                text=descriptor.label,
+                text=label,
                 tooltip=tooltip("Untick to lock this out: it weighs 0, whatever the marks teach."),
             )
             self.tie(
@@ -42,7 +47,7 @@ class WeightsForm(Form):
             )
             weight = self.tie(
                 name,
-                slider(tooltip=tooltip(descriptor.tooltip)),
+                slider(tooltip=tooltip(tip)),
                 partial(self._weight, name),
                 partial(self._set_weight, name),
             )
@@ -66,7 +71,7 @@ class WeightsForm(Form):
     def refresh(self) -> None:
         super().refresh()
         self.title.say(f"{self._query.classes.current.name}, region {self._query.label}")
-        for name in (descriptor.name for descriptor in self._method.descriptors):
+        for name in self._names:
             self.widgets[name].enabled = self.widgets[f"use {name}"].value
 
     def _is_used(self, name: str) -> bool:
@@ -92,7 +97,7 @@ class LayoutForm(Form):
         structure = self.tie(
             "structure_weight",
             slider(**describe("structure_weight")),
-            lambda: self._tuning.settings.structure_weight_for(method),
+            lambda: self._tuning.in_force.structure_weight_for(method),
             partial(self._put, "structure_weight"),
         )
         self.add_row(structure)
@@ -144,7 +149,7 @@ class LayoutForm(Form):
     def _field(self, name: str, make: Any) -> Any:
         widget = make(**describe(name))
         return self.tie(
-            name, widget, lambda: getattr(self._tuning.settings, name), partial(self._put, name)
+            name, widget, lambda: getattr(self._tuning.in_force, name), partial(self._put, name)
         )
 
     def _size_box(self, end: int, name: str) -> Any:

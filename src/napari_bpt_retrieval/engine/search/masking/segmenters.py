@@ -41,8 +41,8 @@ class LeafGraphSegmenter(NodeSegmenter):
         if model.settings.objects_only:
             return super().fit(model, scorer)
         parts = zip(model.query.regions, model.plain_costs(), strict=True)
-        has_colour = any(isinstance(each, Colour) for each in model.method.descriptors)
-        has_network = bool(model.method.networks) and Learned.name not in model.settings.locked
+        has_colour = any(isinstance(each, Colour) for each in model.recipe.descriptors)
+        has_network = bool(model.recipe.networks) and Learned.name not in model.settings.locked
         return Masker(
             model, [MaskModel(*part, model.matching, has_colour, has_network) for part in parts]
         )

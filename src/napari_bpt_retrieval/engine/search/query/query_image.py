@@ -153,7 +153,9 @@ class QueryImage:
         place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)
         forest = self.recipe.analyse(picture, space, place, with_networks=stored is None)
         origin, lacking = (self.source.path, self.plane), space.lacking_in(picture)
-        return AnalysedWindow(grid, forest, stored, self.recipe, key, origin, lacking)
+        return AnalysedWindow(
+            grid, forest, stored, self.recipe, key, origin, lacking, space.empty_features
+        )
 
 
 @dataclass(frozen=True, eq=False)

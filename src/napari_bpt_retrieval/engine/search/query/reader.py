@@ -13,17 +13,26 @@ from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
-from napari_bpt_retrieval.engine.search.request import ClassQuery
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 _LEAST_OVERLAP = 0.25  # IoU
 _NODES_SHARE = 0.6  # of an exemplar's features; the rest is the paint's own
+
+
+@dataclass(frozen=True, eq=False)
+class ClassQuery:
+    """One kind of thing to find: its name, its examples and its settings."""
+
+    name: str
+    examples: tuple[Example, ...]
+    settings: SearchSettings = field(default_factory=SearchSettings)
+    colour: tuple[int, int, int] | None = None  # red, green and blue; by its place if None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +78,23 @@ class Query:
     """One class, read: its regions and its settings."""
 
     name: str
-    is_first: bool
     regions: Sequence[Region]
     settings: SearchSettings
 
     @cached_property
     def labels(self) -> list[int]:
         return list(dict.fromkeys(region.label for region in self.regions))
+
+    @cached_property
+    def first_pieces(self) -> tuple[Piece, ...]:
+        """Each region's piece in the layout."""
+        return tuple(region.pieces[0] for region in self.regions)
+
+    @cached_property
+    def views(self) -> list[AnalysedWindow]:
+        """The pictures that its examples lie in, each once."""
+        views = {piece.view.content_key: piece.view for r in self.regions for piece in r.pieces}
+        return [views[key] for key in sorted(views)]
 
 
 @dataclass(frozen=True)
@@ -102,12 +121,17 @@ class Reader:
             )
         )
         regions = _regions(first, others, settings.pieces_are_examples)
-        rescaled = self._rescaled(first[0], index)
+        if len(regions) == 1:  # there is no layout, so no example need come before another
+            ordered = sorted(regions[0].pieces, key=_place_of)
+            regions = [replace(regions[0], pieces=tuple(ordered))]
+        rescaled = self._rescaled(regions[0].pieces[0], index)
         regions = [
-            replace(region, rescaled=tuple(p for p in rescaled if p.label == region.label))
+            replace(
+                region, rescaled=tuple(p for p in rescaled if p.label == region.pieces[0].label)
+            )
             for region in regions
         ]
-        return Query(painted.name, painted.is_first, regions, settings)
+        return Query(painted.name, regions, settings)
 
     def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
         """Describe an example, or recall that from a search with other weights."""
@@ -162,6 +186,10 @@ class RoughPaintReader(Reader):
             for node, share in zip(nodes.tolist(), shares, strict=True)
         )
         return replace(piece.exemplar, overlapping=overlapping)
+
+
+def _place_of(piece: Piece) -> tuple[int, Box, int]:
+    return piece.view.content_key, piece.paint.box, int(piece.mask.argmax())
 
 
 def _regions(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Ints
+from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.recipes import Recipe
@@ -28,6 +29,7 @@ class AnalysedWindow:
     content_key: int
     origin: tuple[Path | None, Plane]
     lacking: tuple[int, ...]  # the collection's channels that it does not have
+    empty: tuple[int, ...]  # those that hold only noise, here and in the whole collection
 
     @property
     def scene(self) -> Scene:
@@ -41,6 +43,11 @@ class AnalysedWindow:
     @cached_property
     def leaf_maps(self) -> NDArray[np.uint16]:
         return self.table.leaf_maps(0, self.grid.shape)
+
+    @cached_property
+    def any_node(self) -> Exemplar:
+        """One of its nodes, which shows what features nodes have."""
+        return Exemplar(self.table)
 
     def cover(self, mask: Bools) -> Doubles:
         """Count a working mask's pixels in each leaf of `table`."""

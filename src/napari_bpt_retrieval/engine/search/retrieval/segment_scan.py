@@ -79,11 +79,30 @@ def scan_segment(
     stop: threading.Event | None = None,
 ) -> Scan:
     """Find the `wanted` cheapest targets of segment `number` that cost `threshold` at most."""
-    matcher = _Matcher(scorer, table or RegionTable(scope.segment), scope, threshold, stop)
+    table, shapes = table or RegionTable(scope.segment), scope.segment.working_image_shapes
+    matcher = _Matcher(scorer, table, shapes, scope.limits, scope.banned, threshold, stop)
     if threshold == np.inf and np.count_nonzero(scope.limits) >= wanted:
         matcher.threshold = matcher.first_threshold(wanted)
+    return _scan(matcher, number, wanted)
+
+
+def targets_in(
+    scorer: Scorer,
+    table: RegionTable,
+    item: int,
+    shape: Doubles,
+    wanted: int,
+    banned: Mapping[int, Longs] | None = None,
+) -> list[Found]:
+    """Find the `wanted` cheapest targets of one item of any table. `shape` is its image's."""
+    limits = np.where(np.arange(table.n_items) == item, wanted, 0)
+    shapes = np.tile(shape, (table.n_items, 1))
+    return _scan(_Matcher(scorer, table, shapes, limits, banned or {}, np.inf), 0, wanted).found
+
+
+def _scan(matcher: "_Matcher", number: int, wanted: int) -> Scan:
     found = list[Found]()
-    for batch in matcher.matches(matcher.candidates(), scope.limits, wanted):
+    for batch in matcher.matches(matcher.candidates(), matcher.limits, wanted):
         fields = batch.images.tolist(), map(tuple, batch.candidates.tolist())
         targets = map(Target, *fields, batch.references.tolist(), batch.poses.tolist())
         found += map(Found, batch.costs.tolist(), itertools.repeat(number), targets)
@@ -98,20 +117,22 @@ class _Matcher:
         self,
         scorer: Scorer,
         table: RegionTable,
-        scope: Scope,
+        shapes: Doubles,
+        limits: Longs,
+        banned: Mapping[int, Longs],
         threshold: float,
-        stop: threading.Event | None,
+        stop: threading.Event | None = None,
     ) -> None:
-        self._scorer, self._table, self._scope, self._stop = scorer, table, scope, stop
-        self.threshold, self.proven = threshold, True
+        self._scorer, self._table, self._shapes, self._stop = scorer, table, shapes, stop
+        self.limits, self.threshold, self.proven = limits, threshold, True
         self._bounds, self._least = list[Floats](), np.empty((len(scorer.regions), table.n_items))
         # What each item's further regions may cost together.
-        room = np.where(scope.limits > 0, len(scorer.regions) * threshold * (1 + _SLACK), -1)
+        room = np.where(limits > 0, len(scorer.regions) * threshold * (1 + _SLACK), -1)
         for place, region in enumerate(scorer.regions):
             check_stop(stop)
             self._bounds.append(region.bounds(table, scorer.kind, _roomy(room)))
-            if place in scope.banned:
-                self._bounds[place][scope.banned[place]] = np.inf
+            if place in banned:
+                self._bounds[place][banned[place]] = np.inf
             if len(scorer.regions) > 1 or threshold == np.inf:
                 sifting.find_least(self._bounds[place], table.node_starts, self._least[place])
                 room -= np.minimum(
@@ -122,7 +143,7 @@ class _Matcher:
         """Lay out each item's most promising nodes: its best target can only be cheaper."""
         reach = _PROMISING if len(self._least) > 1 else 1
         promising = [self._evaluated(place, reach * each) for place, each in enumerate(self._least)]
-        batches = self.matches(promising, np.minimum(self._scope.limits, 1), 1024)
+        batches = self.matches(promising, np.minimum(self.limits, 1), 1024)
         costs = sorted(cost for batch in batches for cost in batch.costs.tolist())
         return costs[wanted - 1] * (1 + _SLACK) if len(costs) >= wanted else np.inf
 
@@ -159,11 +180,7 @@ class _Matcher:
             keys.sort()
             rows, row_nodes = sifting.tabulate(keys, nodes, costs, starts, first, end, *columns)
             axes = table.axes(row_nodes) if layout.turn_weight else None
-            images = (
-                row_starts,
-                self._scope.segment.working_image_shapes[first:end],
-                limits[first:end],
-            )
+            images = row_starts, self._shapes[first:end], limits[first:end]
             item = 0
             while item < end - first:
                 check_stop(self._stop)

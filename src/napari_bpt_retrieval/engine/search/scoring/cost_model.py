@@ -1,14 +1,16 @@
 """From a query and its settings to the terms of a Scorer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
@@ -17,16 +19,38 @@ from napari_bpt_retrieval.engine.scanner.layout import Layout, poses_for
 from napari_bpt_retrieval.engine.schema import LAYOUT_PART, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.reader import Query, Region
+from napari_bpt_retrieval.engine.search.sample import NodeSample, sample_of
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Scorer, Term
-from napari_bpt_retrieval.engine.search.settings import SearchSettings
-
-if TYPE_CHECKING:
-    from napari_bpt_retrieval.engine.search.method import Method
+from napari_bpt_retrieval.engine.search.settings import CostRecipe, SearchSettings
 
 _RANGE_STEEPNESS = 2.0  # a width 1.3 times past the size range adds about 0.5
 # This share of the parts' leeway allows for a slight turn, and is not needed with rotations. With
 # still less leeway, benchmarks/planted.py scores higher, but real things are seldom that rigid.
 _POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
+
+
+_SMALL_TO_LARGE = 40, 100  # the root of an example's area, in working pixels
+_SMALLEST_SCALE = 1e-6
+
+
+@dataclass(frozen=True)
+class Units(ABC):
+    """What a method measures distances and layouts in."""
+
+    prior: Calibration  # before there are marks
+
+    @abstractmethod
+    def scale(self, descriptor: Descriptor[Any], label: int, model: "CostModel") -> float:
+        """Return what a descriptor's distances from a label's examples are divided by (6.5.4)."""
+
+    @abstractmethod
+    def position_unit(self, places: Doubles) -> float:
+        """Return `Layout.extent` for query regions with these rows, columns and sizes."""
+
+    def rigidity(self, places: Doubles) -> float:
+        """Return from 0 to 1 how closely such regions must follow a rotated pose."""
+        return 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +59,9 @@ class CostModel:
 
     query: Query
     catalogue: Catalogue
-    method: "Method"
-    known_scales: Mapping[str, Any]
+    recipe: CostRecipe
+    units: Units
+    known_scales: Mapping[str, float]
 
     @property
     def settings(self) -> SearchSettings:
@@ -45,6 +70,11 @@ class CostModel:
     @property
     def regions(self) -> Sequence[Region]:
         return self.query.regions
+
+    @property
+    def sample(self) -> NodeSample:
+        """The nodes of the examples' own pictures. No other image has a say in a distance."""
+        return sample_of(tuple(view.table for view in self.query.views))
 
     @cached_property
     def matching(self) -> Matching:
@@ -56,52 +86,44 @@ class CostModel:
         weights = np.array([settings.channel_weights.get(name, 1.0) for name in names])
         if not weights.any():
             raise SettingsError("All channel weights are zero. Raise at least one.")
-        even = tuple((weights / weights.mean()).tolist())
-        statistics = {name: np.array(found) for name, (_, found) in self._statistics.items()}
+        empty = set.intersection(*(set(view.empty) for view in self.query.views))
+        if np.delete(weights, list(empty)).any():
+            weights[list(empty)] = 0
+        even = tuple((weights / weights[weights > 0].mean()).tolist())
+        found = {each.name: self.sample.statistics(each) for each in self.recipe.descriptors}
+        statistics = {name: each for name, each in found.items() if each is not None}
         signed = self.catalogue.index.space.signed
         exemplar = self.regions[0].pieces[0].exemplar
-        vectors = [each for each in self.method.descriptors if isinstance(each, VectorDescriptor)]
+        width = np.sqrt(np.median([piece.mask.sum() for piece in self.regions[0].pieces]))
+        largeness = float(np.interp(width, _SMALL_TO_LARGE, (0, 1)))
+        vectors = [each for each in self.recipe.descriptors if isinstance(each, VectorDescriptor)]
         return Matching(
             signed,
             even,
             settings.mirrored,
             settings.size_range,
             locked=settings.locked,
+            largeness=largeness if any(signed) and len(self.regions) == 1 else 0.0,
             widths={each.name: len(exemplar.features(each.name)) for each in vectors},
             statistics=statistics,
         )
 
     @cached_property
-    def _statistics(self) -> dict[str, tuple[str, Any]]:
-        """By descriptor, the key and the value of its statistics, which the scales keep."""
-        statistics = {}
-        for descriptor in self.method.descriptors:
-            key = f"statistics {descriptor.name} {','.join(self.catalogue.index.space.names)}"
-            if found := self.known_scales.get(key) or self.catalogue.sample.statistics(descriptor):
-                statistics[descriptor.name] = key, found
-        return statistics
-
-    @cached_property
-    def scales(self) -> dict[str, Any]:
+    def scales(self) -> dict[str, float]:
         """The known scales, and any others that this query needs."""
-        scales = {**self.known_scales, **dict(self._statistics.values())}
-        plain = replace(self.matching, size_range=None)
+        scales = dict(self.known_scales)
         for label in self.query.labels:
-            painted = [each.pieces[0].exemplar for each in self.regions if each.label == label]
-            for descriptor in self.method.descriptors:
+            for descriptor in self.recipe.descriptors:
                 if (key := self._scale_key(label, descriptor.name)) not in scales:
-                    scale = descriptor.fixed_scale or self.method.learner.scale(
-                        descriptor, painted, plain, self.catalogue.sample
-                    )
-                    scales[key] = max(scale, descriptor.smallest_scale)
+                    scales[key] = max(self.units.scale(descriptor, label, self), _SMALLEST_SCALE)
         return scales
 
     @cached_property
     def gains(self) -> dict[str, float]:
-        """By descriptor, what its weight is multiplied by for this collection and this query."""
+        """By descriptor, what its weight is multiplied by for these examples."""
         return {
             each.name: each.gain(self.matching) * (each.gain_in_layout if self.regions[1:] else 1)
-            for each in self.method.descriptors
+            for each in self.recipe.descriptors
         }
 
     def scale(self, label: int, name: str) -> float:
@@ -114,10 +136,10 @@ class CostModel:
 
     @property
     def structure_weight(self) -> float:
-        return self.settings.structure_weight_for(self.method) if len(self.regions) > 1 else 0.0
+        return self.settings.structure_weight_for(self.recipe) if len(self.regions) > 1 else 0.0
 
     def scorer(self, marks: Sequence[Sequence[Exemplar]] = ()) -> Scorer:
-        """Make the scorer. `marks` holds each region's marked exemplars, which move its probes."""
+        """Make the scorer. `marks` holds what moves each region's probes."""
         settings, regions = self.settings, self.regions
         if settings.objects_only and self.catalogue.index.settings.segmentations is None:
             raise SettingsError(
@@ -126,10 +148,10 @@ class CostModel:
             )
         marks = marks or [()] * len(regions)
         costs = tuple(self._cost(*pair) for pair in zip(regions, marks, strict=True))
-        missing = tuple(settings.missing_cost_for(region.label, self.method) for region in regions)
+        missing = tuple(settings.missing_cost_for(region.label, self.recipe) for region in regions)
         kind = SEARCHABLE | (LAYOUT_PART if len(regions) > 1 else 0)
         kind = SEGMENTED if settings.objects_only else kind
-        return Scorer(costs, self._layout(missing), missing, kind, self.method.learner.prior)
+        return Scorer(costs, self._layout(missing), missing, kind, self.units.prior)
 
     def with_settings(self, settings: SearchSettings) -> "CostModel":
         return replace(self, query=replace(self.query, settings=settings), known_scales=self.scales)
@@ -137,7 +159,7 @@ class CostModel:
     def plain_costs(self) -> tuple[RegionCost, ...]:
         """Return costs at fixed weights, by the descriptors that compare looks directly."""
         direct = (VectorDescriptor, Wholeness)
-        locked = {each.name for each in self.method.descriptors if not isinstance(each, direct)}
+        locked = {each.name for each in self.recipe.descriptors if not isinstance(each, direct)}
         plain = SearchSettings(
             structure_weight=0,
             locked=frozenset(locked),
@@ -148,17 +170,17 @@ class CostModel:
     def feature_spaces(self, label: int) -> list[FeatureSpace]:
         """Return the features that marks may learn from: those of the descriptors in use."""
         matching = self._matching_for(label)
-        used = (each for each in self.method.descriptors if matching.weights[each.name])
+        used = (each for each in self.recipe.descriptors if matching.weights[each.name])
         return [space for each in used for space in each.feature_spaces(matching)]
 
     def _matching_for(self, label: int) -> Matching:
-        weights = self.settings.weights_for(label, self.method)
+        weights = self.settings.weights_for(label, self.recipe)
         if self.settings.size_range is not None:  # then no other descriptor may judge the size
             weights["size"] = 0
         return replace(self.matching, weights=weights)
 
     def _cost(self, region: Region, marks: Sequence[Exemplar]) -> RegionCost:
-        weights = self.settings.weights_for(region.label, self.method)
+        weights = self.settings.weights_for(region.label, self.recipe)
         gained = {name: weight * self.gains[name] for name, weight in weights.items()}
         weights = {name: weight / sum(gained.values()) for name, weight in gained.items()}
         factors = {
@@ -175,18 +197,16 @@ class CostModel:
         def terms(example: Exemplar, marks: Sequence[Exemplar]) -> tuple[Term, ...]:
             return tuple(
                 Term(descriptor, descriptor.probe(example, marks, matching), factor)
-                for descriptor in self.method.descriptors
+                for descriptor in self.recipe.descriptors
                 if (factor := factors[descriptor.name] * (1 - self.structure_weight)) > 0
             )
 
         examples = [piece.exemplar for piece in (*region.pieces, *region.rescaled)]
-        accepted = [mark for mark in marks if mark.grade > 0]
-        taught = [accepted] + [[] for _ in examples[1:]]
-        if len(examples) > 1 and accepted:  # a hit moves only the example that it is nearest to
+        taught = [marks] + [[] for _ in examples[1:]]
+        if len(examples) > 1 and marks:  # a hit moves only the example that it is nearest to
             alone = (RegionCost(region.label, (terms(example, ()),)) for example in examples)
-            costs = [[sum(each.values()) for each in cost.parts_of(accepted)] for cost in alone]
-            nearest = np.argmin(costs, axis=0)
-            taught = [list(compress(accepted, nearest == n)) for n in range(len(examples))]
+            nearest = np.sum([[*cost.parts_of(marks).values()] for cost in alone], axis=1).argmin(0)
+            taught = [list(compress(marks, nearest == n)) for n in range(len(examples))]
         return RegionCost(region.label, tuple(map(terms, examples, taught)))
 
     def _layout(self, missing_costs: Sequence[float]) -> Layout:
@@ -195,12 +215,12 @@ class CostModel:
         required = [region.label in settings.required for region in self.regions]
         position_weight = structure * settings.relative_position_weight
         turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
-        rigidity = self.method.learner.rigidity(places) if turned[0] > 1 else 0.0
+        rigidity = self.units.rigidity(places) if turned[0] > 1 else 0.0
         return Layout(
             np.column_stack([np.where(required, np.inf, missing_costs), places]),
             poses_for(*turned),
             position_weight,
             structure - position_weight,
-            self.method.learner.position_unit(places) * (1 - _POSED_LEEWAY * rigidity),
+            self.units.position_unit(places) * (1 - _POSED_LEEWAY * rigidity),
             turn_weight=_TURN_WEIGHT * rigidity,
         )

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
-from napari_bpt_retrieval.engine.descriptors.base import FusedDescriptor
+from napari_bpt_retrieval.engine.descriptors import Exemplar
+from napari_bpt_retrieval.engine.descriptors.base import FusedDescriptor, Measure
 from napari_bpt_retrieval.engine.scanner import sifting
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, NOWHERE, Layout
@@ -19,16 +19,32 @@ from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 
 LAYOUT_TERMS = ("layout position", "layout size")
 
+Regions = Sequence[Exemplar | None]  # one object, as each query region sees it; None if missing
+TermKey = tuple[int, str]  # a label and a term's name; the layout's terms have the label 0
+
 
 class Term(NamedTuple):
     """One descriptor's part of a region's cost: `factor` times its distance."""
 
-    descriptor: Descriptor[Any]
+    descriptor: Measure[Any]
     probe: Any
     factor: float
 
     def costs(self, table: RegionTable, nodes: Longs) -> Floats:
         return np.float32(self.factor) * self.descriptor.distances(self.probe, table, nodes)
+
+
+class Correction(Protocol):
+    """A last term, which depends on the sum of the others, and may be negative."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def allowance(self) -> float:
+        """The most that it takes off a cost. It leaves none below 0."""
+
+    def corrected(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +53,16 @@ class RegionCost:
 
     label: int
     examples: tuple[tuple[Term, ...], ...]
+    # Terms of no one example. They take long, so `bounds` leaves them out.
+    shared: tuple[Term, ...] = ()
+    correction: Correction | None = None  # left out likewise
 
     @cached_property
     def is_expensive(self) -> bool:
         """Whether `bounds` can lie under the costs."""
-        return any(term.descriptor.is_expensive for term in self.examples[0])
+        return bool(self.shared or self.correction) or any(
+            term.descriptor.is_expensive for term in self.examples[0]
+        )
 
     def bounds(self, table: RegionTable, kind: int, ceilings: Floats) -> Floats:
         """Return each node's cost, or a lower bound if it is expensive or over its item's ceiling.
@@ -49,6 +70,11 @@ class RegionCost:
         Nodes that are not of `kind`, and items with a negative ceiling, cost ∞.
         """
         least, items = None, np.flatnonzero(ceilings >= 0)
+        if self.correction:
+            allowance = np.float32(self.correction.allowance)
+            raised = np.where(ceilings >= 0, ceilings + allowance, ceilings)
+            lowered = self._uncorrected.bounds(table, kind, raised) - allowance
+            return np.asarray(np.maximum(lowered, 0), np.float32)
         for fused, others in self._fused:
             totals = sifting.excluded_nodes(table, kind, ceilings)
             for descriptor, probe, factor in others:
@@ -64,34 +90,44 @@ class RegionCost:
         for fused, others in self._fused if len(nodes) else ():
             totals = fused.of(table, nodes, sum(term.costs(table, nodes) for term in others))
             np.minimum(least, totals, out=least)
-        return least
+        for term in self.shared if len(nodes) else ():
+            least += term.costs(table, nodes)
+        return self.correction.corrected(table, nodes, least) if self.correction else least
 
     def parts(self, table: RegionTable, node: int) -> dict[str, float]:
         """Return what each descriptor adds to a node's cost."""
         nodes = np.array([node], np.int64)
-        return self._of_nearest(lambda term: term.costs(table, nodes), 1)[0]
+        parts = self._of_nearest(lambda term: term.costs(table, nodes), 1)
+        terms = {name: float(values[0]) for name, values in parts.items()}
+        if self.correction:
+            change = self.costs(table, nodes) - self._uncorrected.costs(table, nodes)
+            terms[self.correction.name] = float(change[0])
+        return terms
 
-    def parts_of(self, exemplars: Sequence[Exemplar]) -> list[dict[str, float]]:
-        """Return the same for exemplars, from their features."""
+    def parts_of(self, exemplars: Sequence[Exemplar]) -> dict[str, Doubles]:
+        """Return the same for exemplars, from their features, but for the correction."""
         return self._of_nearest(
             lambda term: term.factor * term.descriptor.distances_to(term.probe, exemplars),
             len(exemplars),
         )
 
-    def _of_nearest(self, measure: Callable[[Term], Any], count: int) -> list[dict[str, float]]:
-        if count == 0:
-            return []
-        by_example = []
-        for terms in self.examples:
+    def _of_nearest(self, measure: Callable[[Term], Any], count: int) -> dict[str, Doubles]:
+        nearest: dict[str, Doubles] = {}
+        least = np.full(count, np.inf)
+        for terms in self.examples if count else ():
             parts: defaultdict[str, Doubles] = defaultdict(lambda: np.zeros(count))
             for term in terms:
                 parts[term.descriptor.name] += measure(term)
-            by_example.append(parts)
-        nearest = np.argmin([sum(parts.values(), np.zeros(count)) for parts in by_example], axis=0)
-        return [
-            {name: float(values[place]) for name, values in by_example[example].items()}
-            for place, example in enumerate(nearest)
-        ]
+            total = sum(parts.values(), np.zeros(count))
+            nearest = {n: np.where(total < least, parts[n], nearest.get(n, 0)) for n in parts}
+            least = np.minimum(least, total)
+        for term in self.shared if count else ():
+            nearest[term.descriptor.name] = nearest.get(term.descriptor.name, 0) + measure(term)
+        return nearest
+
+    @cached_property
+    def _uncorrected(self) -> "RegionCost":
+        return replace(self, correction=None)
 
     @cached_property
     def _fused(self) -> list[tuple[FusedDistance, list[Term]]]:
@@ -157,22 +193,26 @@ class Scorer:
     ) -> tuple[RegionMatch, ...]:
         """Split a target's cost, Eq. 6.12, into its terms. `shape` is its image's."""
         nodes, first = target.nodes, int(table.node_starts[target.item])
-        parts = [
-            None if node == MISSING else region.parts(table, node)
-            for region, node in zip(self.regions, nodes, strict=True)
-        ]
-        places = _places(table, nodes)
-        terms = self._terms(parts, places, target.reference, target.pose, shape)
+        errors = self._layout_terms(_places(table, nodes), target.reference, target.pose, shape)
+        terms = []
+        for region, node, missing, error in zip(
+            self.regions, nodes, self.missing_costs, errors.tolist(), strict=True
+        ):
+            own = {"missing": missing} if node == MISSING else region.parts(table, node)
+            if node != MISSING and len(nodes) > 1:
+                own |= zip(LAYOUT_TERMS, error, strict=True)
+            terms.append({name: value / len(nodes) for name, value in own.items()})
         return tuple(
             RegionMatch(region.label, None if node == MISSING else node - first, own)
             for region, node, own in zip(self.regions, nodes, terms, strict=True)
         )
 
-    def cost(self, table: RegionTable, target: Target, shape: Doubles) -> float:
-        """Return the sum of what `explain` gives, which for one region is much quicker."""
-        if len(target.nodes) == 1:
-            return float(self.regions[0].costs(table, np.array(target.nodes))[0])
-        return sum(match.distance for match in self.explain(table, target, shape))
+    def costs(self, table: RegionTable, targets: Sequence[Target], shape: Doubles) -> list[float]:
+        """Return the sums of what `explain` gives, which for one region is much quicker."""
+        if len(self.regions) == 1:
+            nodes = np.array([each.nodes[0] for each in targets])
+            return list(self.regions[0].costs(table, nodes).tolist())
+        return [sum(match.distance for match in self.explain(table, t, shape)) for t in targets]
 
     def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
         """Return the target with the reference and the pose that suit its nodes best."""
@@ -183,55 +223,35 @@ class Scorer:
         return target._replace(reference=reference, pose=pose)
 
     def terms_of(
-        self, marks: Sequence[Sequence[Exemplar | None]], shapes: Sequence[Doubles] = ()
-    ) -> list[dict[tuple[int, str], float]]:
-        """Return the terms of marks, each given as an exemplar for each region, by (label, name).
-
-        The layout's terms have the label 0. `shapes` are those of the marks' images.
-        """
-        by_region = [
-            iter(region.parts_of([own for mark in marks if (own := mark[place])]))
-            for place, region in enumerate(self.regions)
-        ]
-        found = []
-        for mark, shape in zip(marks, shapes or [np.ones(2)] * len(marks), strict=True):
-            parts = [
-                next(rows) if each else None for each, rows in zip(mark, by_region, strict=True)
-            ]
+        self, marks: Sequence[Regions], shapes: Sequence[Doubles] = ()
+    ) -> dict[TermKey, Doubles]:
+        """Return each term of the marks' distances. `shapes` are those of their images."""
+        totals: defaultdict[TermKey, Doubles] = defaultdict(lambda: np.zeros(len(marks)))
+        for place, region in enumerate(self.regions):
+            present = np.array([mark[place] is not None for mark in marks], bool)
+            parts = region.parts_of([own for mark in marks if (own := mark[place])])
+            for name, values in parts.items():
+                totals[region.label, name][present] += values
+            totals[region.label, "missing"][~present] += self.missing_costs[place]
+        for number, mark in enumerate(marks if len(self.regions) > 1 else ()):
             places = np.array([each.geometry if each else NOWHERE for each in mark])
-            fit = self.layout.best_fit(places, np.array([each is not None for each in mark]), shape)
-            totals: defaultdict[tuple[int, str], float] = defaultdict(float)
-            for region, terms in zip(
-                self.regions, self._terms(parts, places, *fit, shape), strict=True
-            ):
-                for name, value in terms.items():
-                    totals[0 if name in LAYOUT_TERMS else region.label, name] += value
-            found.append(dict(totals))
-        return found
+            present = np.array([each is not None for each in mark])
+            shape = shapes[number] if shapes else np.ones(2)
+            errors = self._layout_terms(
+                places, *self.layout.best_fit(places, present, shape), shape
+            )
+            for name, error in zip(LAYOUT_TERMS, errors[present].sum(axis=0), strict=True):
+                totals[0, name][number] = error
+        return {key: values / len(self.regions) for key, values in totals.items()}
 
-    def _terms(
-        self,
-        parts: Sequence[dict[str, float] | None],
-        places: Doubles,
-        reference: int,
-        pose: int,
-        shape: Doubles,
-    ) -> list[dict[str, float]]:
-        """Add the layout's terms and ξ to each region's own, and divide by the regions' number."""
-        count = len(self.regions)
-        if count == 1 and parts[0] is not None:
-            return [parts[0]]
-        position, size = self.layout.errors(places, reference, pose, shape)
-        errors = np.column_stack(
-            [self.layout.position_weight * position, self.layout.size_weight * size]
-        )
-        terms = [
-            {"missing": missing}
-            if own is None
-            else own | dict(zip(LAYOUT_TERMS, error, strict=True))
-            for own, missing, error in zip(parts, self.missing_costs, errors.tolist(), strict=True)
-        ]
-        return [{name: value / count for name, value in each.items()} for each in terms]
+    def distances_of(self, marks: Sequence[Regions], shapes: Sequence[Doubles] = ()) -> Doubles:
+        """Return the sums of `terms_of`."""
+        return sum(self.terms_of(marks, shapes).values(), np.zeros(len(marks)))
+
+    def _layout_terms(self, places: Doubles, reference: int, pose: int, shape: Doubles) -> Doubles:
+        """Return (regions, LAYOUT_TERMS)."""
+        errors = np.column_stack(self.layout.errors(places, reference, pose, shape))
+        return np.asarray(errors * [self.layout.position_weight, self.layout.size_weight])
 
 
 def _places(table: RegionTable, nodes: Sequence[int]) -> Doubles:

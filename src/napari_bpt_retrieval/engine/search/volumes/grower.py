@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from napari_bpt_retrieval.engine.images import Source, Space
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.search.volumes.growing import grow
@@ -152,6 +154,16 @@ class Grower:
     ) -> Volume:
         voxels = self.voxels(stack, viewing)
         return volume_from(voxels, z, seed.mask(), rim, holding_seed=holding_seed)
+
+
+def grower_of(catalogue: Catalogue) -> Grower:
+    """Return the one grower that a catalogue's searches share."""
+    if catalogue not in _growers:
+        _growers[catalogue] = Grower(catalogue.index)
+    return _growers[catalogue]
+
+
+_growers = WeakKeyDictionary[Catalogue, Grower]()
 
 
 class _Seed(NamedTuple):

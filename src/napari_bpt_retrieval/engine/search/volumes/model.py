@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
 from napari_bpt_retrieval.engine.search.query.reader import Query
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
-from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume
+from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume, grower_of
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure_mask
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
@@ -54,18 +54,21 @@ class VolumeModel:
         marks: Sequence[Mark],
     ) -> "VolumeModel":
         """Fit the examples, and those of `marks` that are volumes and have been `measured`."""
-        query, marked, costs, grades = flat.query, [], [], []
+        query, liked, asked, costs, grades = flat.query, list(reading.measures), [], [], []
         for mark in marks:
             if len(mark.features.get(_MEASURES, ())) != len(Measures._fields):
                 continue
-            if sections := placer.training_set([mark], query, flat.method):
-                terms = scorer.terms_of([each.exemplars for each in sections])
-                own = [sum(each.values()) for each in terms]
-                costs.append(min(own) + _OTHERS_SHARE * (np.mean(own) - min(own)))
-                marked.append(Measures(*mark.features[_MEASURES].tolist()))
-                grades.append(mark.grade_for(query.name, query.is_first))
+            measures = Measures(*mark.features[_MEASURES].tolist())
+            if is_own := mark.grade > 0 and mark.class_name == query.name:
+                liked.append(measures)
+            is_answer = mark.is_asked and (is_own or mark.grade < 0)
+            if is_answer and (sections := placer.training_set([mark], query, flat.recipe)):
+                own = scorer.distances_of([each.exemplars for each in sections])
+                costs.append(own.min() + _OTHERS_SHARE * (own.mean() - own.min()))
+                asked.append(measures)
+                grades.append(mark.grade)
         whole = fit_volume_scorer(
-            scorer.calibration, reading.measures, marked, np.array(costs), np.array(grades)
+            scorer.calibration, liked, asked, np.array(costs), np.array(grades)
         )
         if flat.catalogue.index.stacks.leave_planes:
             whole = whole.beside(scorer.calibration)
@@ -73,19 +76,29 @@ class VolumeModel:
 
     def grown(self, stack: Stack, z: int, seed: Mask, *, holding_seed: bool = False) -> Volume:
         """Return the object that has a flat mask as its section in the slice `z`."""
-        grower, viewing = self.flat.catalogue.grower, _viewing(self.flat.query, self.flat.catalogue)
+        grower, viewing = (
+            grower_of(self.flat.catalogue),
+            _viewing(self.flat.query, self.flat.catalogue),
+        )
         return grower.volume(stack, z, seed, viewing, self.rim, holding_seed=holding_seed)
 
     def as_volume(self, mark: Mark) -> Mark:
         """Return a mark on one slice as a mark on its whole object. Others stay as they are."""
         stack = self.flat.catalogue.index.stacks.of(mark.image)
-        if mark.is_volume or not (stack and self.placer.tiles_under(mark)):
+        if mark.is_volume or not (stack and self.placer.tile_under(mark)):
             return mark
         z = mark.plane[stack.z_axis]
         grown = self.grown(stack, z, mark.mask, holding_seed=True).draw()
         whole = Mask.stacked(grown.sections() | {z: mark.mask})
         digest = self.flat.catalogue.digest_of(stack.image)
-        return replace(mark, plane=stack.plane, box=whole.box, crop=whole.labels, digest=digest)
+        return replace(
+            mark,
+            plane=stack.plane,
+            box=whole.box,
+            crop=whole.labels,
+            digest=digest,
+            image_shape=None,
+        )
 
     def terms(self, stack: Stack, volume: Volume, seed_cost: float) -> dict[str, float]:
         """Return what a volume costs beyond the section that it was found by."""
@@ -115,10 +128,10 @@ class VolumeModel:
     def _cost(self, sections: Sequence[Mark]) -> float:
         """Return the mean flat cost of the nodes that fit each section best."""
         costs = []
-        for section in filter(self.placer.tiles_under, sections):
+        for section in filter(self.placer.tile_under, sections):
             tile, target = self.placer.target(section, self.flat.query)
             table, shape = tile.table, tile.working_image_shape
-            costs.append(self.scorer.cost(table, self.scorer.best_fit(table, target, shape), shape))
+            costs += self.scorer.costs(table, [self.scorer.best_fit(table, target, shape)], shape)
         return sum(costs) / max(len(costs), 1)
 
 
@@ -129,8 +142,8 @@ def measured(
     viewing, found = _viewing(query, catalogue), []
     for mark in marks:
         stack = catalogue.index.stacks.of(mark.image)
-        if stack and mark.is_volume and placer.tiles_under(mark):
-            measures = measure_mask(catalogue.grower.voxels(stack, viewing), mark.mask)
+        if stack and mark.is_volume and placer.tile_under(mark):
+            measures = measure_mask(grower_of(catalogue).voxels(stack, viewing), mark.mask)
             found.append(replace(mark, features={**mark.features, _MEASURES: np.array(measures)}))
         else:
             found.append(mark)

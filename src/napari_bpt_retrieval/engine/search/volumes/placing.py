@@ -1,5 +1,6 @@
 """Volumes meet the index through their sections, since its trees are flat."""
 
+import itertools
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,9 +12,8 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.placing import Placer
+from napari_bpt_retrieval.engine.search.placing import Placer, TrainingSample, TrainingSet
 from napari_bpt_retrieval.engine.search.query.reader import Query
-from napari_bpt_retrieval.engine.search.scoring.learner import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.scorer import Target
 from napari_bpt_retrieval.engine.search.volumes.grower import Volume
 
@@ -44,8 +44,8 @@ class StackPlacer(Placer):
             ]
         return self._telling_sections[volume]
 
-    def tiles_under(self, mark: Mark) -> list[IndexedTile]:
-        return super().tiles_under(self.sections(mark)[0])
+    def tile_under(self, mark: Mark) -> IndexedTile | None:
+        return super().tile_under(self.sections(mark)[0])
 
     def target(self, mark: Mark, query: Query) -> tuple[IndexedTile, Target]:
         return super().target(self.sections(mark)[0], query)
@@ -63,9 +63,11 @@ class StackPlacer(Placer):
         recipe: Recipe,
         stop: threading.Event | None,
     ) -> tuple[Mark, ...]:
+        by_mark = {mark: self.sections(mark) for mark in marks}
+        flat = iter(super().described(itertools.chain(*by_mark.values()), queries, recipe, stop))
         described: list[Mark] = []
-        for mark in marks:
-            sections = super().described(self.sections(mark), queries, recipe, stop)
+        for mark, own in by_mark.items():
+            sections = list(itertools.islice(flat, len(own)))
             if not mark.is_volume:
                 described += sections
                 continue
@@ -78,16 +80,26 @@ class StackPlacer(Placer):
         return tuple(described)
 
     def training_set(self, marks: Iterable[Mark], query: Query, recipe: Recipe) -> TrainingSet:
-        sections = [section for mark in marks for section in self.sections(mark)]
-        return super().training_set(sections, query, recipe)
+        digests = {section: mark.digest for mark in marks for section in self.sections(mark)}
+        return [
+            TrainingSample(each.mark, digests[each.mark], *each[2:])
+            for each in super().training_set(digests, query, recipe)
+        ]
 
     def all_sections(self, mark: Mark) -> list[Mark]:
         """Return a volume as a flat mark in each of its slices. Other marks stay as they are."""
         stack = self._catalogue.index.stacks.of(mark.image)
-        if not (stack and mark.is_volume and self.tiles_under(mark)):
+        if not (stack and mark.is_volume and self.tile_under(mark)):
             return [mark]
         return [
-            replace(mark, plane=stack.plane_at(z), box=own.box, crop=own.labels, digest=None)
+            replace(
+                mark,
+                plane=stack.plane_at(z),
+                box=own.box,
+                crop=own.labels,
+                digest=None,
+                image_shape=None,
+            )
             for z, own in mark.mask.sections().items()
         ]
 

@@ -16,10 +16,9 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
-from napari_bpt_retrieval.engine.search.query.reader import Piece, Query, Reader
-from napari_bpt_retrieval.engine.search.request import ClassQuery
+from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Piece, Query, Reader
 from napari_bpt_retrieval.engine.search.volumes.examples import FEWEST_OUTLINES, VolumeExample
-from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, volume_from
+from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of, volume_from
 from napari_bpt_retrieval.engine.search.volumes.growing import Core, grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, fit_rim, with_margin
@@ -167,9 +166,11 @@ def _shown(
     for path, plane in piece.view.indexed_copies(index):
         stack = index.stacks.of((path, plane))
         if stack and index.is_current(catalogue.tiles_of(path, plane)[0].record):
-            places.setdefault(catalogue.grower.voxels(stack, viewing), plane[stack.z_axis])
+            places.setdefault(grower_of(catalogue).voxels(stack, viewing), plane[stack.z_axis])
     if not places and (stack := Stack.around(image.source, image.plane)):
-        places[catalogue.grower.voxels_in(image.source, stack, viewing)] = image.plane[stack.z_axis]
+        places[grower_of(catalogue).voxels_in(image.source, stack, viewing)] = image.plane[
+            stack.z_axis
+        ]
 
     exact = painted.settings.exact_paint
     outlined = (

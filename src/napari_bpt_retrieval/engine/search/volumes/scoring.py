@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles
-from napari_bpt_retrieval.engine.search.scoring import classifier
+from napari_bpt_retrieval.engine.search.learning.regression import TERM_GAIN, Verdicts, regress
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures
 
@@ -45,26 +45,24 @@ class VolumeScorer:
 
 def fit_volume_scorer(
     flat: Calibration,
-    examples: Sequence[Measures],
-    marked: Sequence[Measures],
+    liked: Sequence[Measures],
+    asked: Sequence[Measures],
     costs: Doubles,
     grades: Doubles,
 ) -> VolumeScorer:
-    """Fit the examples, and the marked volumes, whose sections have the flat `costs`."""
-    liked = [*examples, *(each for each, grade in zip(marked, grades, strict=True) if grade > 0)]
+    """Fit the volumes that are right, and the answers, whose sections have the flat `costs`."""
     liked = [each for each in liked if not each.is_cut] or liked
     usual = Measures(*np.mean(liked, axis=0).tolist()) if liked else None
     weights = _WEIGHTS / flat.steepness
     prior = flat._replace(midpoint=flat.midpoint + bool(liked) * _ALLOWANCE / flat.steepness)
-    if not marked:
+    if not asked:
         return VolumeScorer(usual, weights, prior)
-    departures = np.array([_departures(each, usual) for each in marked])
-    taught = classifier.train(
-        prior, costs + departures @ weights, grades, 1, (), departures * weights
-    )
-    weights = weights * taught.weight_gains
-    taught = classifier.train(prior, costs + departures @ weights, grades, 1)
-    return VolumeScorer(usual, weights, taught.calibration)
+    terms = np.column_stack([costs, [weights * _departures(each, usual) for each in asked]])
+    spreads = np.append(0, np.full(len(TERMS), TERM_GAIN))
+    found = regress(prior, Verdicts(np.heaviside(grades, 0), abs(grades)), terms, spreads)
+    steepness = prior.steepness * float(found.gains[0])
+    calibration = prior._replace(midpoint=found.level / steepness, steepness=steepness)
+    return VolumeScorer(usual, weights * found.gains[1:] / found.gains[0], calibration)
 
 
 def _departures(measures: Measures, usual: Measures | None) -> Doubles:

@@ -1,12 +1,12 @@
-"""Distance normalisation (6.5.4): what each descriptor's distances are divided by."""
+"""Samples of nodes, which show what is usual: in the examples' images, or in a collection."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Floats, Longs
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.index import Segment
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
@@ -15,20 +15,22 @@ from napari_bpt_retrieval.engine.schema import SEARCHABLE
 _SAMPLED_ITEMS = 32
 _SAMPLED_NODES = 2048
 _PAIRED_NODES = 48, 256
+_KEPT_SAMPLES = 32  # one for each class
 
 
 class NodeSample:
-    """Nodes of the images with the lowest content hashes: the same in any order of indexing."""
+    """Nodes that are spread evenly over some items, each given by what fetches its arrays."""
 
-    def __init__(self, segments: Sequence[Segment]) -> None:
-        self._segments = segments
+    def __init__(self, items: Sequence[Callable[[str], Any]]) -> None:
+        self._table = RegionTable(JoinedArrays([_ItemArrays(fetch) for fetch in items]))
         self._six_sigmas: dict[tuple[str, Matching], float] = {}
-        self._statistics: dict[str, list[list[float]] | None] = {}
+        self._statistics: dict[str, Doubles | None] = {}
 
-    @cached_property
-    def _table(self) -> RegionTable:
+    @classmethod
+    def of_index(cls, segments: Sequence[Segment]) -> Self:
+        """Sample the images with the lowest content hashes: the same in any order of indexing."""
         lowest: dict[int, tuple[Segment, int]] = {}
-        for segment in self._segments:
+        for segment in segments:
             live = np.flatnonzero(segment.live)
             keys, firsts = np.unique(segment.content_keys[live], return_index=True)
             for key, item in zip(
@@ -36,18 +38,17 @@ class NodeSample:
             ):
                 lowest[key] = segment, item
         chosen = [lowest[key] for key in sorted(lowest)[:_SAMPLED_ITEMS]]
-        return RegionTable(JoinedArrays([_ItemArrays(*place) for place in chosen]))
+        return cls([partial(segment.item_array, item) for segment, item in chosen])
 
     @cached_property
     def _nodes(self) -> Longs:
         searchable = np.flatnonzero(self._table.kinds & SEARCHABLE)
-        return _evenly_chosen(searchable, _SAMPLED_NODES)
+        return evenly_chosen(searchable, _SAMPLED_NODES)
 
-    def statistics(self, descriptor: Descriptor[Any]) -> list[list[float]] | None:
-        """Return what a descriptor needs to know about the sample, as a saved search keeps it."""
+    def statistics(self, descriptor: Descriptor[Any]) -> Doubles | None:
+        """Return what a descriptor needs to know about the sample."""
         if descriptor.name not in self._statistics:
-            found = descriptor.statistics(self._table, self._nodes)
-            self._statistics[descriptor.name] = None if found is None else found.round(4).tolist()
+            self._statistics[descriptor.name] = descriptor.statistics(self._table, self._nodes)
         return self._statistics[descriptor.name]
 
     def median_distance(self, descriptor: Descriptor[Any], probes: Sequence[Any]) -> float:
@@ -65,22 +66,28 @@ class NodeSample:
         """Return 6σ of the distances between sampled nodes."""
         key = descriptor.name, matching
         if key not in self._six_sigmas:
-            some, others = (_evenly_chosen(self._nodes, count) for count in _PAIRED_NODES)
+            some, others = (evenly_chosen(self._nodes, count) for count in _PAIRED_NODES)
             probes = [descriptor.probe(Exemplar(self._table, n), (), matching) for n in some]
             distances = [descriptor.distances(probe, self._table, others) for probe in probes]
             self._six_sigmas[key] = 6 * float(np.std(distances)) if distances else 0.0
         return self._six_sigmas[key]
 
 
-def _evenly_chosen(nodes: Longs, count: int) -> Longs:
-    return nodes if len(nodes) <= count else nodes[np.arange(count) * len(nodes) // count]
+@lru_cache(_KEPT_SAMPLES)
+def sample_of(tables: tuple[RegionTable, ...]) -> NodeSample:
+    """Sample tables of one item each."""
+    return NodeSample([table.columns.array for table in tables])
+
+
+def evenly_chosen(values: Longs, count: int) -> Longs:
+    return values if len(values) <= count else values[np.arange(count) * len(values) // count]
 
 
 class _ItemArrays(dict[str, Any]):
     """An item's arrays, fetched when asked for, since fetching verifies a whole column."""
 
-    def __init__(self, segment: Segment, item: int) -> None:
-        self._segment, self._item = segment, item
+    def __init__(self, fetch: Callable[[str], Any]) -> None:
+        self._fetch = fetch
 
     def __missing__(self, name: str) -> Any:
-        return self._segment.item_array(self._item, name)
+        return self._fetch(name)

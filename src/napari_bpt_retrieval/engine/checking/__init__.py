@@ -1,0 +1,1 @@
+"""Checking: drawing frames, taking in what the user says of them, and the error bar."""

@@ -1,0 +1,219 @@
+"""From what the user gives for a frame, or for a whole image, to checks."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
+from napari_bpt_retrieval.engine.images import (
+    WORKING_SMALLEST,
+    LabelFile,
+    Window,
+    size_of,
+    window_around,
+)
+from napari_bpt_retrieval.engine.images.label_files import are_labels
+from napari_bpt_retrieval.engine.images.masks import pieces_of
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
+from napari_bpt_retrieval.engine.search.checks import Excerpt
+from napari_bpt_retrieval.engine.search.locating import image_named, is_here, planes_in
+from napari_bpt_retrieval.engine.search.pipeline import Search
+
+Place = Frame | Check | str | os.PathLike[str] | ImageKey
+
+_CONTEXT = 6  # widths of the smallest object, which an excerpt has round its frame
+_LONGEST_EXCERPT = 1024  # pixels
+_MOST_KEPT_VALUES = 2**27  # of all excerpts, beyond which only drawn frames get one
+
+
+def frames_of(place: Place, catalogue: Catalogue) -> list[Frame]:
+    """Return a frame as the collection names it, or else one for each plane of an image."""
+    if isinstance(place, Check):
+        place = place.frame
+    if isinstance(place, Frame):
+        (whole,) = frames_of(place.image, catalogue)[:1]
+        if whole.plane != tuple(place.plane) or intersection(place.box, whole.box) != tuple(
+            place.box
+        ):
+            raise QueryError(f"{place} does not lie within one plane of its image.")
+        if place.digest not in (None, whole.digest):
+            raise StaleHitError(
+                f"{whole.image[0]} has changed since this frame was drawn. Take a new one."
+            )
+        top, left, bottom, right = map(int, place.box)
+        return [replace(whole, box=(top, left, bottom, right), draw=place.draw)]
+    path, plane = place if isinstance(place, tuple) else (place, None)
+    planes = (
+        catalogue.index.stacks.planes(image_named(path, plane, catalogue))
+        if plane is not None
+        else planes_in(path, catalogue)
+    )
+    return [
+        Frame(
+            Path(key[0]),
+            key[1],
+            (0, 0, *catalogue.plane_shapes[key]),
+            None,
+            catalogue.digest_of(key),
+        )
+        for key in planes
+    ]
+
+
+def check_of(frame: Frame, objects: Mapping[str, Sequence[Mask]], catalogue: Catalogue) -> Check:
+    """Return the check that has those of a plane's objects which belong to a frame."""
+    if not is_here(frame, catalogue):
+        raise StaleHitError(
+            f"{frame.image[0]} has changed or gone since it was indexed. Index the folder again."
+        )
+    own = {name: tuple(filter(frame.holds, masks)) for name, masks in objects.items()}
+    return Check(frame, own)
+
+
+def found_objects(frame: Frame, hits: Sequence[Hit], names: Sequence[str]) -> dict[str, list[Mask]]:
+    """Return the masks that hits have in a frame's plane, by class."""
+    objects: dict[str, list[Mask]] = {name: [] for name in names}
+    for hit in hits:
+        if hit.stack and hit.stack.path == frame.image[0] and frame.image in hit.stack.slices:
+            hit = hit.section(frame.plane[hit.stack.z_axis])
+        if hit.image == frame.image and hit.drawn.area:
+            objects[hit.class_name].append(hit.drawn)
+    return objects
+
+
+def given_objects(
+    frames: Sequence[Frame], labels: Any, regions: Any, search: Search
+) -> Iterator[dict[str, list[Mask]]]:
+    """Yield the objects in each frame's plane, by class. The frames are of one file."""
+    names = list(search.classes)
+    if not isinstance(labels, Mapping):
+        if len(names) > 1:
+            raise QueryError(
+                f"Give the labels by class, as a dict. The classes are {', '.join(names)}."
+            )
+        labels = {names[0]: labels}
+    by_class = {search.request.class_named(name): _opened(own) for name, own in labels.items()}
+    parts = regions if isinstance(regions, Mapping) else dict.fromkeys(by_class, regions)
+    parts = {search.request.class_named(name): _opened(own) for name, own in parts.items()}
+    for number in range(len(frames)):
+        objects: dict[str, list[Mask]] = {name: [] for name in names}
+        for name, own in by_class.items():
+            known = search.classes[name].model.query.labels
+            plane = _plane_of(own, frames, number, search.catalogue, is_objects=True)
+            values = None
+            if parts.get(name) is not None and len(known) > 1:
+                values = _plane_of(parts[name], frames, number, search.catalogue, is_objects=False)
+            objects[name] = [_in_parts(mask, values, known) for mask in split_objects(plane)]
+        yield objects
+
+
+def split_objects(labels: NDArray[Any]) -> Iterator[Mask]:
+    """Yield the pixels of each value above 0, which need not be small or consecutive."""
+    from scipy import ndimage
+
+    values = np.unique(labels[labels > 0])
+    if len(values) and values[-1] > 4 * len(values) + 1000:
+        labels = np.searchsorted(values, labels, side="right")
+    for value, where in enumerate(ndimage.find_objects(labels), 1):
+        if where:
+            yield Mask.around((labels[where] == value).view(np.uint8), (s.start for s in where))
+
+
+def with_checks(
+    earlier: Sequence[Check], new: Sequence[Check], catalogue: Catalogue
+) -> tuple[Check, ...]:
+    """Return earlier checks with new ones, which overrule those that they cover."""
+    by_image: dict[object, list[Check]] = {}
+    for check in earlier:
+        by_image.setdefault((check.frame.image, check.frame.digest), []).append(check)
+    kept = sum(check.excerpt.picture.values.size for check in earlier if check.excerpt)
+    for check in new:
+        if check.frame.draw or kept < _MOST_KEPT_VALUES:
+            check = replace(check, excerpt=_excerpt(check, catalogue))
+            kept += check.excerpt.picture.values.size if check.excerpt else 0
+        key = check.frame.image, check.frame.digest
+        by_image[key] = _merged(by_image.get(key, []), check)
+    return tuple(check for own in by_image.values() for check in own)
+
+
+def _merged(earlier: Sequence[Check], new: Check) -> list[Check]:
+    merged = []
+    for check in earlier:
+        if check.box == new.box:
+            new = replace(new, frame=replace(new.frame, draw=check.frame.draw or new.frame.draw))
+        elif new.covers(check):  # a drawn frame stays in the sample, with the later word on it
+            merged += [new.narrowed(check)] if check.frame.draw else []
+        elif not intersection(check.box, new.box):
+            merged.append(check)
+        else:
+            raise QueryError(
+                f"The frame {new.box} of {new.frame.image[0]} overlaps {check.box}, which is "
+                "checked. Reopen that one with uncheck, or check the whole image."
+            )
+    return [*merged, new]
+
+
+def _excerpt(check: Check, catalogue: Catalogue) -> Excerpt:
+    record = catalogue.tiles_of(*check.frame.image)[0].record
+    boxes = np.array([check.box, *(mark.box for mark in check.marks)])
+    pad = round(_CONTEXT * record.smallest)
+    roomy = (*(boxes[:, :2].min(axis=0) - pad).tolist(), *(boxes[:, 2:].max(axis=0) + pad).tolist())
+    window: Window = intersection(roomy, (0, 0, *record.image_shape)) or check.box
+    longest = round(_LONGEST_EXCERPT * max(record.smallest / WORKING_SMALLEST, 1))
+    if max(size_of(window)) > longest:  # then the part round the middlemost object stands for it
+        middle = np.median(boxes, axis=0).astype(int).tolist()
+        row, column = (middle[0] + middle[2]) // 2, (middle[1] + middle[3]) // 2
+        part = window_around((row, column, row + 1, column + 1), record.image_shape, longest)
+        window = intersection(part, window) or part
+    picture = catalogue.index.open_source(record.path).read(record.plane, window)
+    picture = replace(picture, values=picture.values.copy(), overview=None)
+    return Excerpt(picture, window, record.smallest, record.pixel_size)
+
+
+def _opened(labels: Any) -> Any:
+    if labels is None or hasattr(labels, "shape"):
+        return labels
+    return LabelFile(labels) if isinstance(labels, str | os.PathLike) else np.asarray(labels)
+
+
+def _plane_of(
+    labels: Any, frames: Sequence[Frame], number: int, catalogue: Catalogue, *, is_objects: bool
+) -> NDArray[Any]:
+    """Return the labels of one frame's plane, given those of that plane or of all the frames'."""
+    (path, plane), shape = frames[number].image, catalogue.plane_shapes[frames[number].image]
+    if isinstance(labels, LabelFile):
+        info = catalogue.index.open_source(path).info(plane)
+        if len(frames) == 1 and len(labels.shape) == 2:
+            info = replace(info, plane=())
+        return labels.read(info, as_pieces=is_objects)
+    given, stacked = tuple(labels.shape), tuple(labels.shape[:-2])
+    if given[-2:] != shape or int(np.prod(stacked)) != len(frames):
+        wanted = shape if len(frames) == 1 else (len(frames), *shape)
+        raise QueryError(
+            f"The labels for {path} have the shape {given}, but it has the shape {wanted}. "
+            "Give labels of the image's full size, also for a frame."
+        )
+    values = np.asarray(labels[np.unravel_index(number, stacked)] if stacked else labels)
+    if not are_labels(values):
+        raise QueryError(f"The labels for {path} must be whole numbers, with 0 for the background.")
+    return pieces_of(values) if values.dtype == bool and is_objects else values.astype(np.int32)
+
+
+def _in_parts(mask: Mask, regions: NDArray[Any] | None, labels: Sequence[int]) -> Mask:
+    """Give an object's pixels the query's labels. Those in no region get the first."""
+    values = np.full(mask.labels.shape, labels[0], np.min_scalar_type(max(labels)))
+    if regions is not None:
+        own = Mask((0, 0, *regions.shape), regions).within(mask.box) * (mask.labels > 0)
+        if unknown := set(np.unique(own).tolist()) - {0, *labels}:
+            raise QueryError(
+                f"The regions have the value {min(unknown)}, but the query's labels are "
+                f"{', '.join(map(str, labels))}."
+            )
+        values[own > 0] = own[own > 0]
+    return Mask(mask.box, values * (mask.labels > 0))

@@ -1,0 +1,102 @@
+"""The estimators: from a sample of checked frames to totals and shares, with 95% intervals.
+
+The total is a difference estimator for frames that are drawn one by one, with unequal chances and
+without replacement (Des Raj, 1956). As in DISCount (Perez, Maji and Sheldon, 2024), the detector
+both guides the drawing and serves as a control variate, so a better detector gives a narrower
+interval, and a poor one gives a wide but still honest one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+
+FEWEST_FRAMES = 3
+_CONFIDENCE = 0.95
+# A few frames may all miss a rare kind of error. So the variance is never taken to be less than
+# that of this many objects' being wrong in the sample, which has been chosen by simulation.
+_UNSEEN_ERRORS = 2.0
+
+
+class Sample(NamedTuple):
+    """Checked frames, in the order in which they were drawn."""
+
+    chances: Doubles  # of each, among the places that were not checked then
+    true: Doubles  # objects
+    found: Doubles  # by a search that had not learned from the frame
+    right: Doubles  # the true objects that it found
+
+
+class Interval(NamedTuple):
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+def unchecked_total(sample: Sample, found_elsewhere: float) -> Interval:
+    """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`."""
+    chances, true, found, _ = sample
+    # It is 1 for a good detector, and less where what is found says little about the truth.
+    usual = float((found + abs(true - found) / 2) @ (1 / chances))
+    slope = float(true @ (1 / chances)) / usual if usual else 1.0
+    residuals = true - slope * found
+    # Each draw estimates the residuals' sum over what was unchecked then, less those seen since.
+    estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
+    weights = 1 / _unchecked_shares(chances)[:-1] ** 2
+    weights /= weights.sum()
+    mean, count = float(weights @ estimates), len(chances)
+    variance = weights**2 @ (estimates - mean) ** 2 * count / (count - 1)
+    variance += (
+        _UNSEEN_ERRORS * np.mean(np.square(weights / chances)) * _unchecked_shares(chances)[-1]
+    )
+    total = max(slope * found_elsewhere + mean, 0.0)
+    # On the scale of square roots, since counts are skewed upwards.
+    error = _quantile(count) * math.sqrt(variance)
+    root = math.sqrt(max(total, error / 2))
+    reach = error / 2 / root
+    return Interval(
+        total, max(total - error + min(reach, root) ** 2, 0.0), total + error + reach**2
+    )
+
+
+def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
+    """Estimate the ratio of two totals, which lies from 0 to 1, with Wilson's interval.
+
+    Objects of one frame are alike, so the sample counts for as many as its spread allows (Kish).
+    """
+    weights, count = 1 / chances, len(chances)
+    if not wholes.any():
+        return Interval(math.nan, 0.0, 1.0)
+    total = float(wholes @ weights)
+    ratio = min(float(parts @ weights / total), 1.0)
+    variance = np.square(weights * (parts - ratio * wholes)).sum() / total**2 * count / (count - 1)
+    size = total**2 / float(wholes @ weights**2)
+    size = min(size, ratio * (1 - ratio) / variance) if 0 < ratio < 1 and variance else size
+    padding = _quantile(count) ** 2 / size
+    middle = (ratio + padding / 2) / (1 + padding)
+    reach = math.sqrt(padding * ratio * (1 - ratio) + padding**2 / 4) / (1 + padding)
+    return Interval(ratio, max(middle - reach, 0.0), min(middle + reach, 1.0))
+
+
+def frames_to_halve(chances: Doubles) -> int:
+    """Return about how many more frames would halve the interval of the total."""
+    count = len(chances)
+    population = count / max(1 - _unchecked_shares(chances)[-1], 1e-12)
+
+    def width(frames: int) -> float:
+        return _quantile(frames) * math.sqrt(max(1 / frames - 1 / population, 0))
+
+    return next(n for n in range(1, 3 * count + 2) if width(count + n) <= width(count) / 2)
+
+
+def _unchecked_shares(chances: Doubles) -> Doubles:
+    """Return about what share of the collection was left before each draw, and after the last."""
+    return np.asarray(np.maximum(np.cumprod(np.append(1, 1 - chances)), 1e-6))
+
+
+def _quantile(count: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))

@@ -1,0 +1,66 @@
+"""A paragraph for a paper's methods: what was searched, how it was checked, and the figures."""
+
+import math
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from napari_bpt_retrieval.engine.checking.estimating import RIGHT_IOU, ClassEstimate
+from napari_bpt_retrieval.engine.checking.intervals import Interval
+from napari_bpt_retrieval.engine.search.pipeline import Search
+
+
+def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimate]) -> str:
+    request = search.request
+    n_examples = sum(len(each.examples) for each in request.classes)
+    n_drawn = max((each.frames for each in estimates), default=0)
+    n_chosen = sum(check.frame.draw is None for check in search.checks.all)
+    sentences = [
+        f"Objects were found in {_counted(n_images, 'image')} with napari-bpt-retrieval "
+        f"{version('napari-bpt-retrieval')} (method {search.method.name}), which matches the "
+        "regions of Binary Partition Trees to painted examples (Garrido and Salembier). It was "
+        f"given {_counted(n_examples, 'example')} and {_counted(len(request.marks), 'verdict')} on "
+        "single hits."
+    ]
+    if search.checks:
+        n_objects = sum(each.checked for each in estimates)
+        sentences.append(
+            f"All objects were checked in {_counted(n_drawn, 'frame')} drawn at random and in "
+            f"{_counted(n_chosen, 'chosen image')}, {_counted(n_objects, 'object')} in all."
+        )
+    if any(each.more_frames and not math.isnan(each.total.value) for each in estimates):
+        sentences.append(
+            "Totals were estimated from the random frames with a difference estimator (Des Raj, "
+            "1956), each frame being scored by a search that had not learned from it. A hit was "
+            f"right if its intersection over union with a checked object was at least {RIGHT_IOU}."
+        )
+    return " ".join([*sentences, *(f"{summary(each)}." for each in estimates)]) + "\n"
+
+
+def summary(estimate: ClassEstimate) -> str:
+    """Say in one sentence, without its full stop, what was found and how far to trust that."""
+    found = f'Of the class "{estimate.name}", {estimate.found:,} were found'
+    if math.isnan(estimate.total.value):
+        state = (
+            "has too few random frames for an interval"
+            if estimate.checked or estimate.frames
+            else "is unchecked"
+        )
+        return f"{found}; this count {state}"
+    if estimate.more_frames == 0:
+        return f"{found}; every image was checked"
+    return (
+        f"{found}; the estimated total is {_with_interval(estimate.total, ',.0f')}, "
+        f"precision {_with_interval(estimate.precision, '.2f')} and "
+        f"recall {_with_interval(estimate.recall, '.2f')}"
+    )
+
+
+def _with_interval(interval: Interval, style: str) -> str:
+    if math.isnan(interval.value):
+        return "not known"
+    value, low, high = (format(each, style) for each in interval)
+    return f"{value} (95% interval {low} to {high})"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Learning: from what the user has given to a scorer."""

@@ -1,0 +1,95 @@
+"""Every node of a checked frame, with how well it outlines one of the frame's objects."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.errors import QueryError
+from napari_bpt_retrieval.engine.images import Source
+from napari_bpt_retrieval.engine.images.arrays import picture_raster
+from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.checks import Check, Excerpt
+from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.locating import is_here
+from napari_bpt_retrieval.engine.search.query.query_image import QueryImage
+
+_EDGE = 0.5  # of its size: a node this near to a frame's edge may show an object from beyond it
+_MATCHING = 0.3  # the IoU from which it shows one of the frame's own instead
+
+_opened = WeakKeyDictionary[Excerpt, QueryImage]()
+
+
+class CheckedTile(NamedTuple):
+    """The part of a check that lies in one item of a table."""
+
+    table: RegionTable
+    item: int
+    grid: Grid  # in the pixels of the check's image
+    leaf_maps: NDArray[np.uint16]
+    box: Box  # the frame's, as far as it is known here
+    image_box: Box
+
+    def nodes(self, kind: int, objects: Sequence[Mask]) -> tuple[Longs, Doubles]:
+        """Return the nodes in the frame, and each one's best IoU with an object."""
+        table, own = self.table, self.table.item_nodes(self.item)
+        ious, geometry = self._best_overlaps(objects), table.geometry[own]
+        centres = self.grid.full_size(geometry[:, :2])
+        is_inner = np.not_equal(self.box, self.image_box)
+        margins = _EDGE * geometry[:, 2:] * np.tile(self.grid.step, 2) * is_inner
+        gaps = np.hstack([centres - self.box[:2], self.box[2:] - centres]) - margins
+        known = ((gaps >= 0).all(axis=1) | (ious >= _MATCHING)) & (table.kinds[own] & kind > 0)
+        return np.flatnonzero(known) + own.start, ious[known]
+
+    def _best_overlaps(self, objects: Sequence[Mask]) -> Doubles:
+        from scipy.sparse import coo_array
+
+        window, spans = self.grid.window, self.table.item_spans(self.item)
+        here = [mask for mask in objects if intersection(mask.box, window)]
+        if not here:
+            return np.zeros(len(spans))
+        numbered = [Mask(m.box, (m.labels > 0) * np.int32(n)) for n, m in enumerate(here, 1)]
+        numbers = self.grid.reduce(Mask.laid_over(numbered))
+        inside, n_leaves = numbers > 0, len(self.table.leaf_areas(self.item))
+        leaves = self.leaf_maps[:, inside]
+        pairs = leaves.ravel(), np.tile(numbers[inside] - 1, len(leaves))
+        cover = coo_array((np.ones(leaves.size, np.float32), pairs), (n_leaves + 1, len(here)))
+        running = np.cumsum(cover.toarray(), axis=0)
+        shared = running[spans[:, 1]] - running[spans[:, 0]]
+        areas = np.array([mask.area for mask in here]) / self.grid.step.prod()
+        own = self.table.node_totals(self.item, self.table.leaf_areas(self.item))
+        return np.asarray((shared / (own[:, None] + areas - shared)).max(axis=1), np.float64)
+
+
+def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:
+    """Yield the index's tiles under a check, or else its own pixels, analysed alike."""
+    if is_here(check.frame, catalogue):
+        for tile in catalogue.tiles_of(*check.frame.image):
+            if intersection(tile.grid.window, check.box):
+                whole = (0, 0, *tile.record.image_shape)
+                yield CheckedTile(
+                    tile.table, tile.item, tile.grid, tile.leaf_maps(), check.box, whole
+                )
+    elif (excerpt := check.excerpt) and (box := intersection(check.box, excerpt.window)):
+        with contextlib.suppress(QueryError):  # it has other channels, and so cannot teach here
+            within = slices_within(box, excerpt.window)
+            corners = within[0].start, within[1].start, within[0].stop, within[1].stop
+            view = _image_of(excerpt, catalogue).view(corners)
+            top, left, bottom, right = np.add(view.grid.window, 2 * excerpt.window[:2]).tolist()
+            grid = Grid((top, left, bottom, right), view.grid.shape)
+            yield CheckedTile(view.table, 0, grid, view.leaf_maps, box, excerpt.window)
+
+
+def _image_of(excerpt: Excerpt, catalogue: Catalogue) -> QueryImage:
+    if excerpt not in _opened or not _opened[excerpt].suits(catalogue.index):
+        raster = replace(picture_raster(excerpt.picture), pixel_size=excerpt.pixel_size)
+        image = _opened[excerpt] = QueryImage(Source([raster]), (), catalogue.index)
+        image.smallest = catalogue.index.settings.smallest_object or excerpt.smallest
+    return _opened[excerpt]

@@ -1,0 +1,193 @@
+"""The unmarked candidates that a fit is held to, when the user has picked marks.
+
+A mark is picked because the search erred there, so it says little about the hits that were left
+alone. Those keep their earlier probability, as the controls of a case-control study do. They come
+only from the marks' own tiles and the examples' pictures, so that no other image has a say.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
+from napari_bpt_retrieval.engine.descriptors import Exemplar
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.search.learning.learner import Lesson
+from napari_bpt_retrieval.engine.search.learning.regression import Verdicts
+from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.placing import TrainingSample, remembered, to_remember
+from napari_bpt_retrieval.engine.search.retrieval.segment_scan import targets_in
+from napari_bpt_retrieval.engine.search.sample import evenly_chosen
+from napari_bpt_retrieval.engine.search.scoring.scorer import Regions, Scorer
+
+_MEMORY_KEY = "controls"
+
+# All controls together weigh as much as this many verdicts, and a little more for each picked mark.
+# Half of that goes to the hits that count, and half to those that do not.
+_WEIGHT, _WEIGHT_BY_MARK = 10.0, 0.4
+_FEWEST_SHARING = 10  # a lone control stands for no more than one of this many would
+# Whoever accepts half of the hits that are likely to be right in an image is taken to have looked
+# at them all, so that the rest are probably wrong. A few accepted hits say nothing about the rest.
+_THOROUGH_SHARE, _MOST_THOROUGH = 0.5, 0.95
+
+# Controls that this many rejected marks vote against are of their kind, and so are let go.
+_VOTES_OF_A_KIND, _RELEASE = 1.2, 3.0
+# The best few controls that do not count may on average gain this much in log-odds, times the root
+# of the number of missed objects that were added. Accepting what counts already lets in no more.
+_MARGINAL, _GAIN_BY_MISS = 10, 0.3
+
+_MOST_TILES = 16
+_KEPT_COUNTED, _KEPT_UNCOUNTED = 48, 24  # in each tile
+_FEWEST_UNCOUNTED = 30  # that are looked at, besides two for each hit that counts
+_MOST_CANDIDATES, _MOST_LAYOUTS = 2000, 40  # in each tile
+_NEAR_COPY = 0.5  # IoU
+
+
+class Controls(NamedTuple):
+    """Some unmarked candidates of one tile."""
+
+    content_key: int
+    digest: str | None  # of the marks' image; None for an example's picture
+    candidates: Sequence[Regions]
+    counts: Doubles  # how many candidates each stands for
+    n_accepted: float = 0.0  # of the marks that the user has picked there
+    n_expected: float = 0.0  # the sum of those marks' earlier probabilities
+
+
+def _find_controls(lesson: Lesson, scorer: Scorer) -> list[Controls]:
+    """Return the controls for a lesson's picked marks. `scorer` has not learned from those."""
+    by_tile, absent = defaultdict(list), set()
+    for each in lesson.training:
+        if each.tile:
+            by_tile[each.tile].append(each)
+        elif not each.mark.is_asked:
+            absent.add(each.digest)
+    picked = [tile for tile in by_tile if not all(each.mark.is_asked for each in by_tile[tile])]
+    picked.sort(key=lambda tile: (tile.content_key, tile.image))
+    found = [_beside(by_tile[tile], lesson, scorer) for tile in picked[:_MOST_TILES]]
+    found += _recalled(lesson, absent)
+    found = sorted(found, key=lambda each: each.content_key)[:_MOST_TILES]
+    for view in lesson.model.query.views:
+        if all(each.content_key != view.content_key for each in found):
+            shape = np.divide(view.scene.pixels.image_shape, view.grid.step)
+            found.append(Controls(view.content_key, None, *_sampled(scorer, view.table, 0, shape)))
+    return found
+
+
+class Hold:
+    """Controls, and what a scorer that has not learned from picked marks takes them to be."""
+
+    def __init__(self, lesson: Lesson, earlier: Scorer) -> None:
+        self._lesson, self._calibration = lesson, earlier.calibration
+        self._controls = _find_controls(lesson, earlier)
+        self.rows = [row for each in self._controls for row in each.candidates]
+        self._picked = [each for each in lesson.training if not each.mark.is_asked]
+        self._distances = earlier.distances_of(self.rows)
+        self._picked_distances = earlier.distances_of([each.exemplars for each in self._picked])
+        self._is_counted = self._distances <= earlier.calibration.cutoff
+
+    @property
+    def is_likely(self) -> Bools:
+        """Which rows are the better half of those that count."""
+        counted = self._distances[self._is_counted]
+        return np.asarray(self._distances <= (np.median(counted) if len(counted) else -1))
+
+    def look_alikes(self, most: int) -> set[Mark]:
+        """Return the picked, rejected marks that had seemed likeliest."""
+        order = np.argsort(self._picked_distances, kind="stable").tolist()
+        return set([m for n in order if (m := self._picked[n].mark).grade < 0][:most])
+
+    def verdicts(self, votes: Doubles) -> Verdicts:
+        """Return the rows' targets and weights, given how many rejected marks vote against each."""
+        chances, is_counted = self._calibration.probabilities(self._distances), self._is_counted
+        counts = np.concatenate([each.counts for each in self._controls])
+        tiles = np.repeat(np.arange(len(self._controls)), [len(c.counts) for c in self._controls])
+        accepted, expected = np.array([(c.n_accepted, c.n_expected) for c in self._controls]).T
+        expected += 1 + np.bincount(tiles, counts * chances * is_counted, len(expected))
+        thorough = np.minimum(accepted / expected / _THOROUGH_SHARE, _MOST_THOROUGH)[tiles]
+        thorough *= is_counted
+        # Bayes' rule, for a right hit that the user would have accepted with this chance.
+        chances = chances * (1 - thorough) / (1 - chances * thorough)
+
+        total = _WEIGHT + _WEIGHT_BY_MARK * sum(each.weight for each in self._picked)
+        sharing = np.where(is_counted, counts @ is_counted, counts @ ~is_counted)
+        weights = counts * np.maximum(total / 2 / np.maximum(sharing, _FEWEST_SHARING), thorough**2)
+        weights *= np.exp(-_RELEASE * np.maximum(votes - _VOTES_OF_A_KIND, 0))
+        return Verdicts(chances, weights, slips=0.0)
+
+    def capped(self, later: Scorer) -> Scorer:
+        """Return a scorer that has learned from the picked marks, with no flood of further hits."""
+        order = np.argsort(self._distances, kind="stable")
+        marginal = order[~self._is_counted[order]][:_MARGINAL].tolist()
+        if not marginal:
+            return later
+        curve, cutoff = later.calibration, self._calibration.cutoff
+        after = curve.log_odds(later.distances_of([self.rows[place] for place in marginal]))
+        gain = float(np.mean(after - self._calibration.log_odds(self._distances[marginal])))
+        pairs = zip(self._picked, self._picked_distances, strict=True)
+        n_missed = sum(each.weight for each, distance in pairs if each.is_own and distance > cutoff)
+        excess = max(gain - _GAIN_BY_MISS * math.sqrt(n_missed), 0) / curve.steepness
+        return replace(later, calibration=curve._replace(midpoint=curve.midpoint - excess))
+
+    def memory(self) -> dict[str, Any]:
+        """Return the controls as they are kept for a collection that lacks their images."""
+        query, recipe = self._lesson.model.query, self._lesson.model.recipe
+        kept = [
+            {**each._asdict(), "candidates": to_remember(each.candidates, query, recipe)}
+            for each in self._controls
+            if each.digest is not None
+        ]
+        return {_MEMORY_KEY: kept}
+
+
+def _recalled(lesson: Lesson, digests: set[str | None]) -> Iterator[Controls]:
+    query, recipe = lesson.model.query, lesson.model.recipe
+    for kept in lesson.memory.get(_MEMORY_KEY, ()):
+        stored, columns = Controls(**kept), kept["candidates"]
+        if stored.digest in digests:
+            candidates = [
+                remembered({name: rows[number] for name, rows in columns.items()}, query, recipe)
+                for number in range(len(stored.counts))
+            ]
+            if all(map(any, candidates)):
+                yield stored._replace(candidates=candidates)
+
+
+def _beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> Controls:
+    tile, query = marks[0].tile, lesson.model.query
+    assert tile is not None
+    settled = lesson.placer.excluded_nodes([each.mark for each in marks], query, _NEAR_COPY)
+    banned = dict(enumerate(settled.get(tile, ())))
+    sampled = _sampled(scorer, tile.table, tile.item, tile.working_image_shape, banned)
+    picked = [each for each in marks if not (each.mark.is_asked or each.mark.is_drawn)]
+    distances = scorer.distances_of([each.exemplars for each in picked])
+    n_accepted = sum(each.weight for each in picked if each.is_own)
+    n_expected = float(scorer.calibration.probabilities(distances).sum())
+    return Controls(tile.content_key, marks[0].digest, *sampled, n_accepted, n_expected)
+
+
+def _sampled(
+    scorer: Scorer,
+    table: RegionTable,
+    item: int,
+    shape: Doubles,
+    banned: Mapping[int, Longs] | None = None,
+) -> tuple[list[Regions], Doubles]:
+    """Return candidates from both sides of the cut-off, and how many each stands for."""
+    most = _MOST_CANDIDATES if len(scorer.regions) == 1 else _MOST_LAYOUTS
+    found = targets_in(scorer, table, item, shape, most, banned)
+    n_counted = sum(each.cost <= scorer.calibration.cutoff for each in found)
+    places = np.arange(min(3 * n_counted + _FEWEST_UNCOUNTED, len(found)))
+    candidates: list[Regions] = []
+    counts = []
+    for side, kept in (places[:n_counted], _KEPT_COUNTED), (places[n_counted:], _KEPT_UNCOUNTED):
+        for place in evenly_chosen(side, kept).tolist():
+            nodes = found[place].target.nodes
+            candidates.append([None if n == MISSING else Exemplar(table, n) for n in nodes])
+            counts.append(max(len(side) / kept, 1))
+    return candidates, np.array(counts, np.float64)

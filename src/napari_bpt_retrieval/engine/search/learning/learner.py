@@ -1,0 +1,42 @@
+"""What a learner is."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from napari_bpt_retrieval.engine.search.checks import Check
+from napari_bpt_retrieval.engine.search.placing import Placer, TrainingSet
+from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel, Units
+from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """All that one class has to learn from."""
+
+    model: CostModel  # at the user's own settings
+    training: TrainingSet
+    placer: Placer
+    memory: Mapping[str, Any] = field(default_factory=dict)  # that of an earlier `Fit`
+
+
+class Fit(NamedTuple):
+    """What one class has learned."""
+
+    model: CostModel  # at the settings in force
+    scorer: Scorer
+    memory: Mapping[str, Any]  # what it would need again where the marks' images are absent
+
+
+@dataclass(frozen=True)
+class Learner(Units):
+    """All that a method learns from the examples and the marks."""
+
+    @abstractmethod
+    def fit(self, lessons: Mapping[str, Lesson]) -> dict[str, Fit]:
+        """Fit each class, by name. The order of a lesson's marks must be of no account."""
+
+    def with_checks(self, fit: Fit, lesson: Lesson, checks: Sequence[Check]) -> Scorer:
+        """Return a class's scorer once it has also learned from checked frames, if it can."""
+        return fit.scorer

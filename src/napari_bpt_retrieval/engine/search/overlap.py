@@ -1,0 +1,85 @@
+"""When two masks are the same object, and which of several marks on one object stands."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.search.marks import Mark
+
+T = TypeVar("T")
+
+_SQUARE = 64  # pixels; masks are filed by the squares that they touch
+
+
+class Neighbours(Generic[T]):
+    """Things in one image, filed by their masks so that those near another are quick to find."""
+
+    def __init__(self) -> None:
+        self._by_square: defaultdict[tuple[int, ...], list[tuple[Mask, T]]] = defaultdict(list)
+
+    def add(self, mask: Mask, thing: T) -> None:
+        for square in _squares(mask):
+            self._by_square[square].append((mask, thing))
+
+    def near(self, mask: Mask) -> dict[Mask, T]:
+        """Return the masks whose boxes meet this one's, each with its thing."""
+        return {
+            other: thing
+            for square in _squares(mask)
+            for other, thing in self._by_square.get(square, ())
+            if intersection(mask.box, other.box)
+        }
+
+
+def _squares(mask: Mask) -> Iterator[tuple[int, ...]]:
+    ends = zip(mask.corner, mask.box[len(mask.corner) :], strict=True)
+    return itertools.product(*(range(a // _SQUARE, b // _SQUARE + 1) for a, b in ends))
+
+
+@dataclass(frozen=True)
+class OverlapRule:
+    """When two masks in one image are the same object."""
+
+    exclusive: bool = True  # whether the hits of one tile may share no pixel
+    near_copy: float = 0.5  # the IoU from which a mask is a rejected one again
+
+    def repeats(self, mask: Mask, earlier: Sequence[Mask]) -> bool:
+        """Whether masks that come first hold half of this one, or it holds half of one of them."""
+        shared = [mask.overlap(other) for other in earlier]
+        holds = (2 * count > other.area for count, other in zip(shared, earlier, strict=True))
+        return 2 * sum(shared) >= mask.area or any(holds)
+
+    def overrules(self, mark: Mark, mask: Mask) -> bool:
+        """Whether a verdict is about the object that `mask` shows."""
+        if mark.grade > 0:
+            return self.repeats(mask, [mark.mask])
+        return mask.iou(mark.mask) >= self.near_copy
+
+    def standing(self, marks: Sequence[Mark]) -> list[Mark]:
+        """Return the marks that no later one replaces, sorted by their places.
+
+        A rejected mask on an object that is accepted with another mask had only a wrong outline.
+        """
+        kept: list[Mark] = []
+        by_image: defaultdict[object, Neighbours[Mark]] = defaultdict(Neighbours)
+        for mark in reversed(marks):
+            later = by_image[mark.image, mark.digest, mark.is_volume]
+            if not any(self._replaces(each, mark) for each in later.near(mark.mask).values()):
+                later.add(mark.mask, mark)
+                kept.append(mark)
+        for place, mark in enumerate(kept):
+            if mark.grade < 0:
+                near = by_image[mark.image, mark.digest, mark.is_volume].near(mark.mask)
+                if self.repeats(mark.mask, [mask for mask in near if near[mask].grade > 0]):
+                    kept[place] = replace(mark, is_outline_wrong=True)
+        return sorted(kept, key=lambda mark: (mark.key, mark.digest or ""))
+
+    def _replaces(self, later: Mark, earlier: Mark) -> bool:
+        if later.grade < 0 and earlier.grade < 0:
+            return False
+        if later.grade > 0 and earlier.grade > 0 and (self.exclusive or later.is_drawn):
+            return self.overrules(later, earlier.mask)
+        return later.mask.iou(earlier.mask) >= self.near_copy

@@ -1,0 +1,86 @@
+"""Volumes beside checked slices. A check fixes the sections in its frame, and no more."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from napari_bpt_retrieval.engine.index.stacks import Stack, Stacks
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.checks import Checks
+from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.overlap import Neighbours
+from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
+
+_TIP = 0.3  # of a volume's widest section: a smaller one is easily passed over in a check
+
+
+def checked_objects(
+    checks: Checks, stacks: Stacks, models: Mapping[str, VolumeModel | None]
+) -> list[Mark]:
+    """Return the checked objects of some classes. In a stack, each section is in one volume."""
+    objects, by_stack = [], defaultdict(list)
+    for mark in (mark for check in checks.all for mark in check.marks if mark.class_name in models):
+        if stack := stacks.of(mark.image):
+            by_stack[stack].append(mark)
+        else:
+            objects.append(mark)
+    for stack, sections in by_stack.items():
+        objects += _joined(sections, stack, checks, models)
+    return objects
+
+
+def less_checked_sections(
+    volume: Mask, stack: Stack, checks: Checks, class_name: str
+) -> Mask | None:
+    """Return a volume less its sections in checked frames; None if the checks rule it out."""
+    slices = range(volume.box[0], volume.box[3])
+    if not any(checks.of((stack.path, stack.plane_at(z))) for z in slices):
+        return volume
+    sections = volume.sections()
+    settled = [
+        z
+        for z, section in sections.items()
+        if checks.settle((stack.path, stack.plane_at(z)), section, class_name)
+    ]
+    widest = max(section.area for section in sections.values())
+    if any(sections[z].area > _TIP * widest for z in settled):
+        return None
+    return (
+        Mask.stacked({z: sections[z] for z in sections if z not in settled}) if settled else volume
+    )
+
+
+def _joined(
+    sections: list[Mark], stack: Stack, checks: Checks, models: Mapping[str, VolumeModel | None]
+) -> list[Mark]:
+    """Grow the largest section that is left, and give it the checked ones that it runs through."""
+    by_slice: defaultdict[int, Neighbours[Mark | None]] = defaultdict(Neighbours)
+    for mark in sections:
+        by_slice[mark.plane[stack.z_axis]].add(mark.mask, mark)
+    left, volumes = set(sections), []
+    for seed in sorted(sections, key=lambda mark: (-mark.mask.area, mark.key)):
+        if seed not in left or not (model := models[seed.class_name or ""]):
+            continue
+        left.remove(seed)
+        grown = model.as_volume(seed)
+        own = {seed.plane[stack.z_axis]: seed.mask}
+        for z, section in (grown.mask.sections() if grown.is_volume else {}).items():
+            if z in own:
+                continue
+            near = by_slice[z].near(section)
+            free = [m for m in near.values() if m and m in left and m.class_name == seed.class_name]
+            best = max(free, key=lambda mark: mark.mask.overlap(section), default=None)
+            if best and 2 * best.mask.overlap(section) >= min(best.mask.area, section.area):
+                left.remove(best)
+                own[z] = best.mask
+                continue
+            rest = section.without(list(near))
+            if rest.area and not checks.settle((stack.path, stack.plane_at(z)), rest):
+                by_slice[z].add(rest, None)
+                own[z] = rest
+        whole = Mask.stacked(own)
+        digest = model.flat.catalogue.digest_of(stack.image)
+        volumes.append(
+            replace(seed, plane=stack.plane, box=whole.box, crop=whole.labels, digest=digest)
+        )
+    return volumes
