@@ -21,6 +21,7 @@ nav:
   - tutorial.md
   - How to:
       - dock.md
+      - trust.md
       - several-regions.md
       - mending.md
       - images.md
