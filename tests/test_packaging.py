@@ -56,7 +56,7 @@ def test_the_source_imports_just_what_is_declared():
     modules = chain.from_iterable(map(imported_modules, ROOT.glob("src/**/*.py")))
     packages = {module.partition(".")[0] for module in modules}
     packages -= {*sys.stdlib_module_names, "napari_bpt_retrieval"}
-    distributions = {"PIL": "pillow", "skimage": "scikit-image"}
+    distributions = {"PIL": "pillow", "skimage": "scikit-image", "sklearn": "scikit-learn"}
     requirements = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     assert {

@@ -131,11 +131,11 @@ def test_a_mask_of_another_size_and_an_unknown_image_are_refused(results):
 
 @pytest.fixture(scope="module")
 def taught(results):
-    """The user wants only the larger nuclei."""
-    middle = np.median([hit.drawn.area for hit in results.found()])
+    """The user wants only nuclei of the example's size."""
+    area = np.sum(LABELS == 1)
     for _ in range(3):
         asked = results.questions(10)
-        wanted = [is_right(hit) and hit.drawn.area > middle for hit in asked]
+        wanted = [is_right(hit) and abs(hit.drawn.area / area - 1) < 0.1 for hit in asked]
         results = results.refine(
             marks=[h.mark(2 * ok - 1) for h, ok in zip(asked, wanted, strict=True)]
         )
@@ -144,7 +144,8 @@ def taught(results):
 
 def test_what_marks_teach_shows_on_the_sliders_and_stays_out_of_the_request(results, taught):
     before, after = (each.settings.weights_for(1, each.method) for each in (results, taught))
-    assert max(abs(after[name] - before[name]) for name in before) > 0.05
+    assert max(before, key=lambda name: after[name] - before[name]) == "size"
+    assert after["size"] > 1.15 * before["size"]
     assert taught.request.classes[0].settings == SearchSettings()
     assert summary(taught.rerun(settings=taught.settings)) == summary(taught)
 

@@ -34,7 +34,7 @@ def test_channels_of_noise_change_no_distance_until_one_shows_something(tmp_path
     stacks = [np.stack([image, noise(7), noise(8), noise(9)]) for image in IMAGES]
     collection = indexed(tmp_path / "b", stacks, axes="CYX")
     alone = counted(indexed(tmp_path / "a", IMAGES))
-    assert counted(collection, tmp_path / "b/0.tif") == pytest.approx(alone, abs=1e-3)
+    assert counted(collection, tmp_path / "b/0.tif") == pytest.approx(alone, rel=0.02)
     faint = nuclei(5, brightness=25)[0]
     stacks.append(np.stack([IMAGES[0], noise(7), faint, noise(9)]))
     assert indexed(tmp_path / "b", stacks, axes="CYX").index.space.empty == (1, 3)

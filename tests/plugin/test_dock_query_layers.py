@@ -292,13 +292,27 @@ def test_a_new_query_has_the_default_weights(workspace, session, photos, tmp_pat
     hits = ranked(session)
     session.marks.change([hits[0].mark(), hits[-1].mark(-1)])
     settle(session)
-    assert session.tuning.settings != SearchSettings()
+    session.tuning.set_weight("colour", 0.9, [1], session.library.method)
+    assert session.tuning.in_force != SearchSettings()
     session.library.choose(scenes.write_photos(tmp_path / "other"), IndexSettings())
     workspace.viewer.layers.clear()
     settle(session)
     workspace.new.on_selected_image()
     settle(session)
-    assert session.tuning.settings == SearchSettings()
+    assert session.tuning.in_force == SearchSettings()
+
+
+def test_the_folders_first_image_does_not_replace_a_query_begun_meanwhile(
+    workspace, session, photos
+):
+    session.library.choose(photos)
+    while session.library.glance is None:  # the first image is now being read
+        session.background.replies.get(timeout=60)()
+    workspace.viewer.add_image(scenes.query_photo(), name="own")
+    pick_disc(workspace)
+    settle(session)
+    assert session.query.is_painted
+    assert [group[0].name for group in workspace.images.groups()] == ["own"]
 
 
 def test_an_earlier_query_comes_back_with_its_marks(workspace, session, photos):

@@ -144,7 +144,9 @@ def test_a_crash_loses_no_marks(found, session, make_session):
     ranked(after.session)
     assert [mark.grade for mark in after.session.marks.all] == [1, -0.5]
     assert after.session.searcher.cutoff == cutoff
-    assert after.session.review.results.request.scales == session.review.results.request.scales
+    assert [hit.distance for hit in after.session.review.results.found()] == pytest.approx(
+        [hit.distance for hit in session.review.results.found()]
+    )
     assert after.session.review.row == 1
 
 

@@ -151,9 +151,13 @@ def test_marks_move_the_sliders_and_the_ranking_holds_still_until_refine(searche
     assert set(keys(review.rows[:2])) == set(keys(accepted))
     assert rejected.key not in keys(review.rows)
     assert review.row == 2
+    learned = tuning.in_force.weights_for(1, method)
+    tuning.set_weight("colour", 0.9, [1], method)
+    settle(searched)
+    assert review.results.settings.weights_for(1, method) != pytest.approx(learned)
     tuning.reset()
     settle(searched)
-    assert review.results.settings.weights_for(1, method) == pytest.approx(weights)
+    assert review.results.settings.weights_for(1, method) == pytest.approx(learned)
     assert len(review.results.request.marks) == 3
 
 

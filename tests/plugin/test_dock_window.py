@@ -201,6 +201,9 @@ def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
     user.press(dock.steps.settings)
     learned = review.results.settings.weights_for(1, user.session.library.method)
     assert colour.value == pytest.approx(learned["colour"], abs=0.01)
+    assert colour.value != before
+    before, colour.value = colour.value, 0.9
+    user.wait()
     user.press(page.settings.reset)
     assert colour.value == before
     distances = [hit.distance for hit in review.rows]

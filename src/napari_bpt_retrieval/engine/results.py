@@ -322,7 +322,7 @@ class Results(Sequence[Hit]):
         elif regions is not None:
             raise QueryError("regions needs labels, which say what the objects are.")
         else:
-            search, images = self._search, frozenset(each.image for each in frames)
+            search, images = self._unlimited(None)._search, frozenset(f.image for f in frames)
             hits = pipeline.rank(search, None, self._cutoffs(), images).hits
             planes = (found_objects(each, hits, self.class_names) for each in frames)
         new = [check_of(*pair, catalogue) for pair in zip(frames, planes, strict=True)]

@@ -46,8 +46,7 @@ def checks_in(folder: Path, search: Search) -> Iterator[Check]:
         frames = frames_of(image, search.catalogue)
         planes = given_objects(frames, by_class, regions.get(image), search)
         for frame, objects in zip(frames, planes, strict=True):
-            # Where a class has no label image, nothing says that it has no objects.
-            yield check_of(frame, {name: objects[name] for name in by_class}, search.catalogue)
+            yield check_of(frame, objects, search.catalogue)
 
 
 def _export_of(folder: Path) -> Path | None:

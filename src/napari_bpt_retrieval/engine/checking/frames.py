@@ -17,7 +17,10 @@ from napari_bpt_retrieval.engine.search.checks import Checks, Draw
 from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
 
-_MOST_OBJECTS = 14  # that a frame is expected to hold; halving one with more leaves about ten
+_MOST_OBJECTS = 13  # that a frame is expected to hold; halving one with more leaves about ten
+# The search may be blind to a crowd. So a frame also holds no more than this many objects at the
+# checked frames' mean density. One imagined frame, this much covered, is in that mean.
+_MOST_IN_A_CROWD, _CROWD_COVER = 20, 0.2
 _LONGEST_SIDE = 2048  # in working pixels, so that a frame can be looked at
 _SHORTEST_SIDE = 3  # in widths of an example
 _LEAST_PROBABILITY = 0.05  # of a candidate that is counted towards the objects to expect
@@ -30,6 +33,14 @@ class _Cell(NamedTuple):
     image: ImageKey
     box: Window
     expected: float  # objects
+
+
+class _Outlook(NamedTuple):
+    """What to expect of the places that are not checked yet."""
+
+    density: float  # of objects that the search does not see
+    gain: float  # true objects for each expected one
+    largest_area: float  # of a frame
 
 
 class Sampler:
@@ -73,10 +84,13 @@ class Sampler:
         gain = (_PRIOR_OBJECTS + sum(len(each.marks) for each in seen)) / (
             _PRIOR_OBJECTS + foreseen
         )
+        densities = [len(each.marks) / np.prod(size_of(each.box)) for each in seen]
+        crowding = np.mean([_CROWD_COVER / self._example_area, *densities])
+        outlook = _Outlook(density, gain, float(_MOST_IN_A_CROWD / crowding))
         cells = [
             cell
             for image in current
-            for cell in self._cells(image, (0, 0, *shapes[image]), checked.of(image), density, gain)
+            for cell in self._cells(image, (0, 0, *shapes[image]), checked.of(image), outlook)
         ]
         chances = np.array([cell.expected for cell in cells])
         chances /= chances.sum()
@@ -114,17 +128,17 @@ class Sampler:
         return float(rows[:, 2] @ inside + density * np.prod(size_of(box)))
 
     def _cells(
-        self, image: ImageKey, box: Window, checks: Sequence[Check], density: float, gain: float
+        self, image: ImageKey, box: Window, checks: Sequence[Check], outlook: _Outlook
     ) -> Iterator[_Cell]:
         """Halve a box until each part is free of checks, and small enough."""
         taken = [shared for each in checks if (shared := intersection(box, each.box))]
         if box in taken:
             return
-        expected, sides = gain * self._expected(image, box, density), size_of(box)
+        expected, sides = outlook.gain * self._expected(image, box, outlook.density), size_of(box)
         axis = int(sides[1] > sides[0])
-        shortest, longest = self._side_limits
-        is_small = expected <= _MOST_OBJECTS or sides[axis] < 2 * shortest
-        if is_small and not taken and sides[axis] <= longest:
+        is_small = expected <= _MOST_OBJECTS and sides[0] * sides[1] <= outlook.largest_area
+        is_small |= sides[axis] < 2 * _SHORTEST_SIDE * np.sqrt(self._example_area)
+        if is_small and not taken and sides[axis] <= self._longest_side:
             yield _Cell(image, box, expected)
             return
         cut = (box[axis] + box[axis + 2]) // 2
@@ -135,13 +149,17 @@ class Sampler:
                 break
         for end in (axis + 2, axis):
             top, left, bottom, right = (cut if n == end else box[n] for n in range(4))
-            yield from self._cells(image, (top, left, bottom, right), checks, density, gain)
+            yield from self._cells(image, (top, left, bottom, right), checks, outlook)
 
     @cached_property
-    def _side_limits(self) -> tuple[float, float]:
-        pieces = [each.model.query.first_pieces[0] for each in self._search.classes.values()]
-        width = min(np.sqrt(piece.paint.area) for piece in pieces)
-        return _SHORTEST_SIDE * width, _LONGEST_SIDE * float(pieces[0].view.grid.step.mean())
+    def _example_area(self) -> int:
+        queries = (each.model.query for each in self._search.classes.values())
+        return min(sum(piece.paint.area for piece in query.first_pieces) for query in queries)
+
+    @cached_property
+    def _longest_side(self) -> float:
+        view = next(iter(self._search.classes.values())).model.query.first_pieces[0].view
+        return _LONGEST_SIDE * float(view.grid.step.mean())
 
 
 def planes_of(search: Search, within: frozenset[ImageKey] | None) -> dict[ImageKey, Shape]:

@@ -98,11 +98,13 @@ def given_objects(
                 f"Give the labels by class, as a dict. The classes are {', '.join(names)}."
             )
         labels = {names[0]: labels}
+    if not labels:
+        raise QueryError(f"The labels name no class. The classes are {', '.join(names)}.")
     by_class = {search.request.class_named(name): _opened(own) for name, own in labels.items()}
     parts = regions if isinstance(regions, Mapping) else dict.fromkeys(by_class, regions)
     parts = {search.request.class_named(name): _opened(own) for name, own in parts.items()}
     for number in range(len(frames)):
-        objects: dict[str, list[Mask]] = {name: [] for name in names}
+        objects = {}  # where a class has no labels, nothing says that it has no objects
         for name, own in by_class.items():
             known = search.classes[name].model.query.labels
             plane = _plane_of(own, frames, number, search.catalogue, is_objects=True)
@@ -146,7 +148,8 @@ def _merged(earlier: Sequence[Check], new: Check) -> list[Check]:
     merged = []
     for check in earlier:
         if check.box == new.box:
-            new = replace(new, frame=replace(new.frame, draw=check.frame.draw or new.frame.draw))
+            frame = replace(new.frame, draw=check.frame.draw or new.frame.draw)
+            new = replace(new, frame=frame, objects={**check.objects, **new.objects})
         elif new.covers(check):  # a drawn frame stays in the sample, with the later word on it
             merged += [new.narrowed(check)] if check.frame.draw else []
         elif not intersection(check.box, new.box):
@@ -154,7 +157,7 @@ def _merged(earlier: Sequence[Check], new: Check) -> list[Check]:
         else:
             raise QueryError(
                 f"The frame {new.box} of {new.frame.image[0]} overlaps {check.box}, which is "
-                "checked. Reopen that one with uncheck, or check the whole image."
+                "checked. Reopen that one with uncheck, or give new labels for the whole image."
             )
     return [*merged, new]
 
@@ -202,7 +205,8 @@ def _plane_of(
     values = np.asarray(labels[np.unravel_index(number, stacked)] if stacked else labels)
     if not are_labels(values):
         raise QueryError(f"The labels for {path} must be whole numbers, with 0 for the background.")
-    return pieces_of(values) if values.dtype == bool and is_objects else values.astype(np.int32)
+    is_binary = values.dtype == bool or (values.dtype == np.uint8 and not (values % 255).any())
+    return pieces_of(values > 0) if is_binary and is_objects else values.astype(np.int32)
 
 
 def _in_parts(mask: Mask, regions: NDArray[Any] | None, labels: Sequence[int]) -> Mask:

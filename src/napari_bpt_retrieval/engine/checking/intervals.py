@@ -18,6 +18,10 @@ _CONFIDENCE = 0.95
 # A few frames may all miss a rare kind of error. So the variance is never taken to be less than
 # that of this many objects' being wrong in the sample, which has been chosen by simulation.
 _UNSEEN_ERRORS = 2.0
+# So that a few frames give no wild slope, the ratio counts as much as one frame whose squared
+# distance from the mean count is this share of that count's square.
+_SLOPE_PRIOR = 0.2
+_FITTED = 1.5  # degrees of freedom: the mean, and about half of the slope
 
 
 class Sample(NamedTuple):
@@ -38,16 +42,14 @@ class Interval(NamedTuple):
 def unchecked_total(sample: Sample, found_elsewhere: float) -> Interval:
     """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`."""
     chances, true, found, _ = sample
-    # It is 1 for a good detector, and less where what is found says little about the truth.
-    usual = float((found + abs(true - found) / 2) @ (1 / chances))
-    slope = float(true @ (1 / chances)) / usual if usual else 1.0
+    slope = _slope(found / chances, true / chances)
     residuals = true - slope * found
     # Each draw estimates the residuals' sum over what was unchecked then, less those seen since.
     estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
     weights = 1 / _unchecked_shares(chances)[:-1] ** 2
     weights /= weights.sum()
     mean, count = float(weights @ estimates), len(chances)
-    variance = weights**2 @ (estimates - mean) ** 2 * count / (count - 1)
+    variance = weights**2 @ (estimates - mean) ** 2 * count / (count - _FITTED)
     variance += (
         _UNSEEN_ERRORS * np.mean(np.square(weights / chances)) * _unchecked_shares(chances)[-1]
     )
@@ -61,6 +63,15 @@ def unchecked_total(sample: Sample, found_elsewhere: float) -> Interval:
     )
 
 
+def _slope(found: Doubles, true: Doubles) -> float:
+    """Regress the frames' true counts on those found. Where they say little, take their ratio."""
+    if not true.any():
+        return float(not found.any())
+    ratio = true.mean() / (found + abs(true - found) / 2).mean()
+    apart, prior = found - found.mean(), _SLOPE_PRIOR * true.mean() ** 2
+    return float(max((apart @ true + prior * ratio) / (apart @ apart + prior), 0))
+
+
 def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
     """Estimate the ratio of two totals, which lies from 0 to 1, with Wilson's interval.
 
@@ -72,7 +83,7 @@ def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
     total = float(wholes @ weights)
     ratio = min(float(parts @ weights / total), 1.0)
     variance = np.square(weights * (parts - ratio * wholes)).sum() / total**2 * count / (count - 1)
-    size = total**2 / float(wholes @ weights**2)
+    size = total**2 / float((wholes + 1) @ weights**2)  # an empty frame might have held one
     size = min(size, ratio * (1 - ratio) / variance) if 0 < ratio < 1 and variance else size
     padding = _quantile(count) ** 2 / size
     middle = (ratio + padding / 2) / (1 + padding)

@@ -1,7 +1,7 @@
 """A paragraph for a paper's methods: what was searched, how it was checked, and the figures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from napari_bpt_retrieval.engine.checking.estimating import RIGHT_IOU, ClassEstimate
@@ -14,18 +14,18 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
     n_examples = sum(len(each.examples) for each in request.classes)
     n_drawn = max((each.frames for each in estimates), default=0)
     n_chosen = sum(check.frame.draw is None for check in search.checks.all)
+    given = _listed({"example": n_examples, "verdict": len(request.marks)})
     sentences = [
         f"Objects were found in {_counted(n_images, 'image')} with napari-bpt-retrieval "
         f"{version('napari-bpt-retrieval')} (method {search.method.name}), which matches the "
         "regions of Binary Partition Trees to painted examples (Garrido and Salembier). It was "
-        f"given {_counted(n_examples, 'example')} and {_counted(len(request.marks), 'verdict')} on "
-        "single hits."
+        f"given {given}."
     ]
     if search.checks:
         n_objects = sum(each.checked for each in estimates)
+        places = _listed({"random frame": n_drawn, "chosen image": n_chosen}) or "some frames"
         sentences.append(
-            f"All objects were checked in {_counted(n_drawn, 'frame')} drawn at random and in "
-            f"{_counted(n_chosen, 'chosen image')}, {_counted(n_objects, 'object')} in all."
+            f"All objects were checked in {places}, {_counted(n_objects, 'object')} in all."
         )
     if any(each.more_frames and not math.isnan(each.total.value) for each in estimates):
         sentences.append(
@@ -60,6 +60,10 @@ def _with_interval(interval: Interval, style: str) -> str:
         return "not known"
     value, low, high = (format(each, style) for each in interval)
     return f"{value} (95% interval {low} to {high})"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return " and ".join(_counted(count, noun) for noun, count in counts.items() if count)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -94,7 +94,9 @@ def _files(hits: list[Hit], report: Report, only_checked: bool) -> Iterator[_Fil
         yield "coco", f"frames/{each.file}", each.write_pixels
         yield "labels", f"frames/{each.name}_masks.tif", each.write_labels
     in_frames = {each.frame.image[0] for each in frames}
-    for image in place_hits(hits, coverage.paths):
+    # A checked image without objects is something to train on too.
+    known = {path: partial(coverage.index.open_source, path) for path, _ in searched}
+    for image in place_hits(hits, coverage.paths, known if only_checked else {}):
         if image.path not in in_frames:
             yield "labels", f"labels/{image.name}.tif", partial(write_hit_ids, image=image)
             if categories.has_parts:

@@ -29,7 +29,8 @@ def write_query_labels(path: Path, image: ImageHits) -> None:
 def _write(path: Path, image: ImageHits, *, ids: bool) -> None:
     import tifffile
 
-    largest = max(each.id if ids else int(each.crop().max(initial=0)) for each in image.hits)
+    values = (each.id if ids else int(each.crop().max(initial=0)) for each in image.hits)
+    largest = max(values, default=0)
     dtype = np.dtype("<u2" if largest < 2**16 else "<u4")
     strip_rows = min(image.shape[0], max(1, _STRIP_PIXELS // image.shape[1]))
     size = image.pixel_size

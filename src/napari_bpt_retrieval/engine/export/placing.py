@@ -7,7 +7,7 @@ that is the grid that a mask in a file has to fit.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.images import (
     Plane,
     PlaneInfo,
     Shape,
+    Source,
     Window,
     as_stored,
     stored_window,
@@ -80,19 +81,26 @@ def by_file(hits: Sequence[Hit]) -> dict[str, list[tuple[int, Hit]]]:
     return grouped
 
 
-def place_hits(hits: Sequence[Hit], others: Iterable[str] = ()) -> list[ImageHits]:
-    """`others` are the paths of the folder's other images, whose names the files must avoid."""
-    files = by_file(hits)
+def place_hits(
+    hits: Sequence[Hit], others: Iterable[str], empty: Mapping[str, Callable[[], Source]]
+) -> list[ImageHits]:
+    """`others` are the paths of the folder's other images, whose names the files must avoid.
+
+    The files in `empty` are listed even if they have no hits.
+    """
+    files = {path: [] for path in empty} | by_file(hits)
     names = _FileNames({*files, *others})
     images = []
     for path, whole in sorted(files.items()):
-        planes = whole[0][1].open_source().planes
+        planes = (whole[0][1].open_source if whole else empty[path])().planes
         numbered = [(number, flat) for number, hit in whole for flat in hit.sections()]
         if not planes[0].plane_axes.startswith("P"):
             images.append(_image_hits(path, names.take(path), None, planes[-1], numbered))
             continue
         last_of_series = {info.plane[0]: info for info in planes}
-        for series in sorted({hit.plane[0] for _, hit in numbered}):
+        for series in sorted(
+            last_of_series if path in empty else {h.plane[0] for _, h in numbered}
+        ):
             own = [(number, hit) for number, hit in numbered if hit.plane[0] == series]
             last = last_of_series[series]
             images.append(

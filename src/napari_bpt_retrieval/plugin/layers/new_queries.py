@@ -197,6 +197,9 @@ class NewQueries:
         folder = self._session.library.folder
         return bool(group and folder and detail(group[0], "source_folder") not in (None, folder))
 
+    def _is_idle(self) -> bool:
+        return not self._query.is_painted and all(map(self._is_left_over, self._images.groups()))
+
     def _follow_folder(self) -> None:
         """Open the folder's first image when asked, and when there is nothing else to paint on."""
         library = self._session.library
@@ -204,11 +207,16 @@ class NewQueries:
             return
         is_new, self._glanced_folder = library.folder != self._glanced_folder, library.folder
         asked, self._wants_first_image = self._wants_first_image, False
-        idle = not self._query.is_painted and all(map(self._is_left_over, self._images.groups()))
         if library.folder and library.glance and library.glance.files:
-            if asked or (is_new and idle):
+            path = library.folder / library.glance.files[0]
+
+            def begin(picture: _Shown) -> None:
+                if asked or self._is_idle():  # the user may have begun while it was read
+                    self._begin_on(picture, path.name)
+
+            if asked or (is_new and self._is_idle()):
                 self._file_number = 0
-                self.on_file(library.folder / library.glance.files[0])
+                self._read(path, begin)
         elif asked:
             self._session.notices.error("query", "Choose a folder or open an image first.")
 

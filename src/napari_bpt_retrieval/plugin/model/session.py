@@ -225,10 +225,9 @@ class Session:
             return
         marks, request = self.marks.all, self.searcher.request
         self._end_search()
-        if marks and request:
-            text = (
-                f"The last search is saved. Its {counted(len(marks), 'mark')} can teach here too."
-            )
+        if request and (marks or request.checks):
+            taught = counted(len(marks), "mark") if marks else counted(len(request.checks), "check")
+            text = f"The last search is saved. Its {taught} can teach here too."
             offer = Offer("Use them", partial(self._carry_over, marks, request))
             self.notices.tell("reopen", text, offer)
 

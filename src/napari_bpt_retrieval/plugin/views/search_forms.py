@@ -7,7 +7,7 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
 
-from napari_bpt_retrieval import TAUGHT_TERMS, WIDEST_MARGIN, Method, SearchSettings
+from napari_bpt_retrieval import WIDEST_MARGIN, Method, SearchSettings
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.forms import Form, slider
 from napari_bpt_retrieval.plugin.views.parts import Line, described, switch, tooltip
@@ -31,9 +31,10 @@ class WeightsForm(Form):
         self.title = Line()
         self.together = switch("All regions", lambda _: None, "Move a slider for every region.")
         self.add_wide(self.title, self.together)
-        self._names = [*(each.name for each in method.descriptors), *TAUGHT_TERMS]
+        taught = method.learner.taught_terms
+        self._names = [*(each.name for each in method.descriptors), *taught]
         texts = [(each.label, each.tooltip) for each in method.descriptors]
-        texts += [(label, _TAUGHT_TIP) for label in TAUGHT_TERMS.values()]
+        texts += [(label, _TAUGHT_TIP) for label in taught.values()]
         for name, (label, tip) in zip(self._names, texts, strict=True):
             use = CheckBox(
                 text=label,

@@ -166,7 +166,10 @@ def _beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> 
     sampled = _sampled(scorer, tile.table, tile.item, tile.working_image_shape, banned)
     picked = [each for each in marks if not (each.mark.is_asked or each.mark.is_drawn)]
     distances = scorer.distances_of([each.exemplars for each in picked])
-    n_accepted = sum(each.weight for each in picked if each.is_own)
+    # Whoever has passed over no better hit may just be on the way down the list.
+    farthest = distances[[each.is_own for each in picked]].max(initial=0) if picked else 0
+    has_chosen = (scorer.distances_of(sampled[0]) < farthest).any()
+    n_accepted = sum(each.weight for each in picked if each.is_own and has_chosen)
     n_expected = float(scorer.calibration.probabilities(distances).sum())
     return Controls(tile.content_key, marks[0].digest, *sampled, n_accepted, n_expected)
 

@@ -30,7 +30,7 @@ from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import COUNTED_FROM, Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, Regions, Scorer, TermKey
-from napari_bpt_retrieval.engine.search.settings import SearchSettings
+from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, SearchSettings
 
 # The worse a ranking is, the lower its best cut lies. So hits count from this probability at first,
 # and from COUNTED_FROM once there are this many answers.
@@ -57,6 +57,8 @@ class _Evidence(NamedTuple):
 @dataclass(frozen=True)
 class ClassifierLearner(Learner):
     """Moves the query towards the accepted hits, and trains a classifier on all marks."""
+
+    taught_terms = TAUGHT_TERMS
 
     def scale(self, descriptor: Descriptor[Any], label: int, model: CostModel) -> float:
         if usual := descriptor.usual_distance:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.placing import Placer, TrainingSet
@@ -32,6 +32,9 @@ class Fit(NamedTuple):
 @dataclass(frozen=True)
 class Learner(Units):
     """All that a method learns from the examples and the marks."""
+
+    #: The terms, by name and label, that it adds to the descriptors'.
+    taught_terms: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def fit(self, lessons: Mapping[str, Lesson]) -> dict[str, Fit]:
