@@ -81,6 +81,14 @@ def test_accepting_some_of_an_images_right_hits_keeps_the_rest(results, count):
     assert len(results.refine(here[:count]).found()) == 100
 
 
+def test_a_cutoff_that_was_set_by_hand_still_holds_after_marks(results):
+    by_hand = results.rerun(cutoff=(results[99].distance + results[100].distance) / 2)
+    for marks in [results[100].mark(1)], mixed_marks(results, np.random.default_rng(0)):
+        refined = by_hand.refine(marks=marks)
+        assert refined.suggested_cutoff == pytest.approx(results.suggested_cutoff)
+        assert len(refined.found()) in range(97, 104)
+
+
 def test_a_mask_that_no_node_resembles_changes_no_other_hit(results):
     line = np.zeros(LABELS.shape, bool)
     line[47:49, 10:200] = True

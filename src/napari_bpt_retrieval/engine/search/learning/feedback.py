@@ -39,6 +39,7 @@ _COUNTED_AT_FIRST, _ENOUGH_ANSWERS = 0.2, 10
 # pull the query, and how much a picked rejection counts, since there are always wrong hits to pick.
 _PICKED_PULL, _DRAWN_PULL, _PICKED_REJECTION = 0.5, 0.3, 0.35
 _MOST_LOOK_ALIKES = 32
+_MOST_STRETCH = 4  # of the distances, where marks leave next to nothing that counts
 _FEWEST_RIGHT = 8  # accepted marks that show, without controls, how much the right things vary
 _FOLDS, _MOST_FOLDED = 5, 100  # with more accepted marks, no one of them moves the query
 _NESTED_TO_APART = 0.5, 2.0  # the spread of a layout, in sizes of its parts
@@ -128,7 +129,11 @@ class ClassifierLearner(Learner):
             evidence = _with_controls(_evidence(lesson.training, offsets), hold, model)
             taught, scorer = self._trained(model, evidence, reweights)
             scorer, memory = hold.capped(scorer), hold.memory()
-        return Fit(taught, self._counting(scorer, len(asked)), memory)
+        # The suggested cut-off stays where it was without marks, so one set by hand still holds.
+        scorer, usual = self._counting(scorer, len(asked)), self._counting(model.scorer(), 0)
+        cutoff = usual.calibration.cutoff
+        factor = cutoff / max(scorer.calibration.cutoff, cutoff / _MOST_STRETCH)
+        return Fit(taught, scorer.times(factor), memory)
 
     def _trained(
         self, model: CostModel, evidence: _Evidence, reweights: bool

@@ -188,6 +188,28 @@ class Scorer:
         costs = tuple(np.add(self.missing_costs, amounts).tolist())
         return replace(self, layout=replace(self.layout, regions=regions), missing_costs=costs)
 
+    def times(self, factor: float) -> "Scorer":
+        """Return a scorer whose distances are all multiplied, and whose probabilities are not."""
+
+        def scaled(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+            return tuple(term._replace(factor=term.factor * factor) for term in terms)
+
+        places, curve = self.layout.regions.copy(), self.calibration
+        places[:, COST] *= factor
+        layout = replace(
+            self.layout,
+            regions=places,
+            position_weight=self.layout.position_weight * factor,
+            size_weight=self.layout.size_weight * factor,
+        )
+        regions = tuple(
+            RegionCost(each.label, tuple(map(scaled, each.examples)), scaled(each.shared))
+            for each in self.regions
+        )
+        curve = curve._replace(midpoint=curve.midpoint * factor, steepness=curve.steepness / factor)
+        missing = tuple(cost * factor for cost in self.missing_costs)
+        return Scorer(regions, layout, missing, self.kind, curve)
+
     def explain(
         self, table: RegionTable, target: Target, shape: Doubles
     ) -> tuple[RegionMatch, ...]:
