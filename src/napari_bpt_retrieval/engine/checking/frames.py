@@ -20,11 +20,11 @@ from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
 _MOST_OBJECTS = 13  # that a frame is expected to hold; halving one with more leaves about ten
 # The search may be blind to a crowd. So a frame also holds no more than this many objects at the
 # checked frames' mean density. One imagined frame, this much covered, is in that mean.
-_MOST_IN_A_CROWD, _CROWD_COVER = 20, 0.2
+_MOST_IN_A_CROWD, _CROWD_COVER = 30, 0.2
 _LONGEST_SIDE = 2048  # in working pixels, so that a frame can be looked at
 _SHORTEST_SIDE = 3  # in widths of an example
 _LEAST_PROBABILITY = 0.05  # of a candidate that is counted towards the objects to expect
-_EVEN_SHARE = 0.25  # of the chances, which is spread by area, for what the search does not see
+_EVEN_SHARE = 0.45  # of the chances, which is spread by area, for what the search does not see
 _PRIOR_OBJECTS = 3  # against which the checks show how far the search is off
 _MOST_IMAGES = 100  # from a larger collection, each frame is drawn from a sample of its images
 

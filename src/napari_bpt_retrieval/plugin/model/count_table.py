@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from psygnal import Signal
 
 from napari_bpt_retrieval import ImageKey, Results
+from napari_bpt_retrieval.errors import TooManyHitsError
 from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
 from napari_bpt_retrieval.plugin.model.library import Library
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer
@@ -26,6 +27,9 @@ class Row:
     counts: Mapping[str, int | str]
 
 
+_Table = tuple[Sequence[str], Sequence[Row], str]
+
+
 class CountTable:
     """It compares the index with the folder, so it is only made while it is on show."""
 
@@ -42,6 +46,8 @@ class CountTable:
     ) -> None:
         self.class_names: Sequence[str] = ()
         self.rows: Sequence[Row] = ()
+        #: How far the totals can be trusted.
+        self.summary = ""
         self._notices, self._library, self._review = notices, library, review
         self._worker, self._checker = background.worker(on_error), background.worker(on_error)
         searcher.finished.connect(self._on_outcome)
@@ -60,7 +66,7 @@ class CountTable:
         results = self._review.results
         if results is None or self._review.step is not Step.RESULT:
             self._worker.cancel()
-            self._show(((), ()))
+            self._show(((), (), ""))
         else:
             self._worker.start(lambda ticket: _tabled(results, ticket), self._show)
             self._check()
@@ -82,13 +88,13 @@ class CountTable:
         else:
             self._notices.clear("left out")
 
-    def _show(self, table: tuple[Sequence[str], Sequence[Row]]) -> None:
-        if table != (self.class_names, self.rows):
-            self.class_names, self.rows = table
+    def _show(self, table: _Table) -> None:
+        if table != (self.class_names, self.rows, self.summary):
+            self.class_names, self.rows, self.summary = table
             self.changed.emit()
 
 
-def _tabled(results: Results, ticket: Ticket) -> tuple[Sequence[str], Sequence[Row]]:
+def _tabled(results: Results, ticket: Ticket) -> _Table:
     table = results.counts(stop=ticket.stop)
     by_image: dict[tuple[str, str, str], dict[str, int | str]] = {}
     for line in table.to_dict("records"):
@@ -102,4 +108,8 @@ def _tabled(results: Results, ticket: Ticket) -> tuple[Sequence[str], Sequence[R
         )
         for (file, plane, scene), counts in by_image.items()
     ]
-    return results.class_names, rows
+    try:
+        summary = results.summary(stop=ticket.stop)
+    except TooManyHitsError:  # the rows say so
+        summary = ""
+    return results.class_names, rows, summary

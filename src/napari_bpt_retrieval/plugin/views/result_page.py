@@ -15,6 +15,7 @@ from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views import dialogs
 from napari_bpt_retrieval.plugin.views.parts import (
+    Paragraph,
     button,
     heading,
     leading,
@@ -57,6 +58,7 @@ class ResultPage(QWidget):
         if rows := self.table.verticalHeader():
             rows.hide()
             rows.setDefaultSectionSize(20)
+        self.summary = Paragraph()
         self.which = QComboBox()
         self.which.addItems(list(_WHICH.values()))
         self.which.activated.connect(lambda place: exporter.set_which(list(_WHICH)[place]))
@@ -80,6 +82,7 @@ class ResultPage(QWidget):
         layout = stack(
             self,
             self.table,
+            self.summary,
             heading("Export"),
             self.which,
             formats,
@@ -88,6 +91,7 @@ class ResultPage(QWidget):
         )
         layout.setStretchFactor(self.table, 1)
         session.count_table.changed.connect(self._fit_columns)
+        session.count_table.changed.connect(self._show_summary)
         for signal in (exporter.changed, session.review.stepped):
             signal.connect(self._refresh)
 
@@ -96,6 +100,9 @@ class ResultPage(QWidget):
         image = self._session.count_table.rows[index.row() - 1].image if index.row() else None
         if image in review.images:
             review.go_to(step, image)
+
+    def _show_summary(self) -> None:
+        self.summary.setText(self._session.count_table.summary)
 
     def _browse(self) -> None:
         dialogs.ask_for_folder(

@@ -33,7 +33,7 @@ _TREES: dict[str, Any] = {
 _WRONG_TO_RIGHT = 0.35, 0.7  # IoU: between these, a node's target rises from 0 to 1
 _ACCEPTED_TARGET = 0.85  # about that of a usual right hit
 # The trees' share of the log-odds nears the first number, and is half of it at so many objects.
-_MOST_TRUST, _HALF_TRUSTED = 1.0, 8
+_MOST_TRUST, _HALF_TRUSTED = 0.9, 8
 _COUNTED_FROM = 0.22  # the trees' probability; nodes of one object share it between them
 # The trees see only the nodes that were no more than this far, in log-odds, behind nearly all the
 # checked objects. The others keep their distance.
