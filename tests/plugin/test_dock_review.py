@@ -209,7 +209,7 @@ def test_the_count_the_table_the_export_and_the_saved_search_agree(searched, pho
     counts = exported(searched, tmp_path / "out", table="counts.csv")  # before those are learned
     go_to(searched, Step.RESULT)
     shown = {row.title: row.counts["object"] for row in searched.count_table.rows}
-    assert "this count is unchecked" in searched.count_table.summary
+    assert "unchecked" in searched.count_table.summary
     assert shown == {row["file"]: int(row["count"]) for row in counts}
     assert sum(shown.values()) == len(searched.tally.count)
     searched.archive.save(tmp_path / "discs.bptsearch")

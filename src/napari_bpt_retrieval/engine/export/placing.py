@@ -88,7 +88,7 @@ def place_hits(
 
     The files in `empty` are listed even if they have no hits.
     """
-    files = {path: [] for path in empty} | by_file(hits)
+    files = {path: list[tuple[int, Hit]]() for path in empty} | by_file(hits)
     names = _FileNames({*files, *others})
     images = []
     for path, whole in sorted(files.items()):

@@ -16,6 +16,7 @@ from napari_bpt_retrieval.plugin.model.searcher import Searcher
 
 #: Finding what is left out walks the whole folder. In a larger one, that waits for the table.
 _FEW_IMAGES = 2000
+_UNCHECKED = "These counts are unchecked, so their error is not known."
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _tabled(results: Results, ticket: Ticket) -> _Table:
         for (file, plane, scene), counts in by_image.items()
     ]
     try:
-        summary = results.summary(stop=ticket.stop)
+        summary = results.summary(stop=ticket.stop) if results.checks else _UNCHECKED
     except TooManyHitsError:  # the rows say so
         summary = ""
     return results.class_names, rows, summary

@@ -58,7 +58,7 @@ class ResultPage(QWidget):
         if rows := self.table.verticalHeader():
             rows.hide()
             rows.setDefaultSectionSize(20)
-        self.summary = Paragraph()
+        self.summary = Paragraph(lines=3)
         self.which = QComboBox()
         self.which.addItems(list(_WHICH.values()))
         self.which.activated.connect(lambda place: exporter.set_which(list(_WHICH)[place]))
@@ -102,7 +102,9 @@ class ResultPage(QWidget):
             review.go_to(step, image)
 
     def _show_summary(self) -> None:
-        self.summary.setText(self._session.count_table.summary)
+        summary = self._session.count_table.summary
+        self.summary.setText(summary)
+        self.summary.setToolTip(tooltip(summary))  # that of several classes takes more lines
 
     def _browse(self) -> None:
         dialogs.ask_for_folder(
