@@ -28,7 +28,6 @@ proofread    after the verdicts, reject up to ten wrong hits in one image, and a
 slips        give the 30 verdicts with every tenth one wrong, against giving them right
 """
 
-import argparse
 import json
 import tempfile
 from collections import Counter, defaultdict
@@ -36,7 +35,7 @@ from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
-from jobs import ASKED, Truth, questions, right_hits
+from jobs import ASKED, Truth, job_parser, questions, right_hits
 from skimage.measure import regionprops
 
 from napari_bpt_retrieval import Collection, Mark
@@ -247,17 +246,8 @@ def run(job_file, data, cache, method=None, most=None, habits=False):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("jobs", nargs="+", type=Path)
-    parser.add_argument("--method", help="left out: what a new user gets")
+    parser = job_parser(__doc__)
     parser.add_argument("--habits", action="store_true", help="score one-sided and careless marks")
-    parser.add_argument("--queries", type=int, help="only each job's first few")
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument(
-        "--cache", type=Path, help="keep the indexes here; empty it when indexing code changes"
-    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for job in args.jobs:

@@ -199,23 +199,28 @@ def run(job_file, data, cache, method=None, rounds=3, click=False, most=None, cl
     return {name: round(float(np.mean(values)), 3) for name, values in sorted(figures.items())}
 
 
-def main():
+def job_parser(description):
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("jobs", nargs="+", type=Path)
     parser.add_argument("--method", help="left out: what a new user gets")
+    parser.add_argument("--queries", type=int, help="only each job's first few")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument(
+        "--cache", type=Path, help="keep the indexes here; empty it when indexing code changes"
+    )
+    return parser
+
+
+def main():
+    parser = job_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--click", action="store_true", help="the example is one click, not a careful mask"
     )
     parser.add_argument(
         "--classes", action="store_true", help="search all of a job's classes at once"
-    )
-    parser.add_argument("--queries", type=int, help="only each job's first few")
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument(
-        "--cache", type=Path, help="keep the indexes here; empty it when indexing code changes"
     )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -24,7 +24,6 @@ from napari_bpt_retrieval.engine.index import (
 )
 from napari_bpt_retrieval.engine.index.build import index_in_space
 from napari_bpt_retrieval.engine.index.location import default_index_dirs
-from napari_bpt_retrieval.engine.index.records import stored_path
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.results import Results, images_of
@@ -331,11 +330,10 @@ class Collection:
 
 def _units_of(request: Request, index: Index) -> Space | None:
     """Return the space in which a request from another folder must see this one, if not its own."""
-    scales = request.scales or {}
-    folder = index.folder and stored_path(str(index.folder))
-    if "space" not in scales or (folder is not None and folder == scales["folder"]):
+    first = pipeline.first_folder(request, index)["space"]
+    if first == index.space.to_json():
         return None
-    space = index.space.in_units_of(Space.from_json(scales["space"]))
+    space = index.space.in_units_of(Space.from_json(first))
     return None if space == index.space else space
 
 

@@ -1,7 +1,7 @@
 """How far a search's count is off, by the frames that were drawn and checked."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.checking.intervals import (
     unchecked_total,
 )
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.search import Check, Hit, Mark, Request
+from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey, Mark, Request
 from napari_bpt_retrieval.engine.search.locating import is_here
 from napari_bpt_retrieval.engine.search.pipeline import Search
 
@@ -89,7 +89,7 @@ def estimate(
         elif len(sampled) < FEWEST_FRAMES:
             rows.append(_with_too_few(unknown, is_checked=bool(search.checks)))
         else:
-            rows.append(_estimated(unknown, own, sampled, held_out, search))
+            rows.append(_estimated(unknown, own, sampled, held_out, search, shapes))
     return rows
 
 
@@ -137,6 +137,7 @@ def _estimated(
     sampled: Sequence[Check],
     held_out: dict[Check, list[Hit]],
     search: Search,
+    searched: Container[ImageKey],
 ) -> ClassEstimate:
     # A frame shows sections, and each is that share of a volume which the found volumes suggest.
     depths = [len(hit.drawn.slices) for hit in found if hit.is_volume]
@@ -154,8 +155,7 @@ def _estimated(
         len(check.objects.get(row.name, ()))
         * (section if search.stacks.of(check.frame.image) else 1)
         for check in search.checks.all
-        if search.request.within is None
-        or check.frame.image in planes_of(search, search.request.within)
+        if check.frame.image in searched
     )
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
     sample = Sample(chances, *(each * units / unit for each in (true, got, right)))

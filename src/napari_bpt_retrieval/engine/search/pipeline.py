@@ -160,11 +160,12 @@ def fit(
 
     classes, by_class = {}, dict[str, dict[str, Any]]()
     checks = tuple(located_check(check, catalogue) for check in request.checks)
+    teaching = Checks(checks).all
     for name, fitted in method.learner.fit(lessons).items():
         check_stop(stop)
         model, scorer, memory = fitted
         if checks:
-            scorer = method.learner.with_checks(fitted, lessons[name], Checks(checks).all)
+            scorer = method.learner.with_checks(fitted, lessons[name], teaching)
         masker, volumes = method.segmenter.fit(model, scorer), None
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory}
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
@@ -174,14 +175,14 @@ def fit(
             by_class[name][_VOLUMES] = reading.to_json()
         classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 
-    scales = {**_first_folder(request, index), "recipe": method.digests(weights=False)}
+    scales = {**first_folder(request, index), "recipe": method.digests(weights=False)}
     request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
     examples.sort(key=lambda mark: mark.key)
     here = Checks(check for check in checks if is_here(check.frame, catalogue))
     return Search(catalogue, method, request, classes, examples, placer, stacks, here)
 
 
-def _first_folder(request: Request, index: Index) -> dict[str, Any]:
+def first_folder(request: Request, index: Index) -> dict[str, Any]:
     """Return the folder that a request was first run on, and that folder's latest space."""
     folder, scales = index.folder and stored_path(str(index.folder)), request.scales or {}
     if "space" in scales and (folder is None or folder != scales["folder"]):

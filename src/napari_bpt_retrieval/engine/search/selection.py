@@ -226,9 +226,7 @@ class Selection:
         if hit.stack and self._checks:
             rest = less_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
             return hit.with_mask(rest) if rest else None
-        is_settled = self._checks.of(hit.image) and self._checks.settle(
-            hit.image, hit.drawn, hit.class_name
-        )
+        is_settled = self._checks.settle(hit.image, hit.drawn, hit.class_name)
         return None if is_settled else hit
 
     def _is_in_check(self, mark: Mark) -> bool:

@@ -100,9 +100,7 @@ class Marks:
 
     def _apply(self, step: _Marks) -> None:
         for key, mark in step.items():
-            if mark is None:
-                self._by_key.pop(key, None)
-            else:  # it goes last, since a later verdict on an object replaces an earlier one
-                self._by_key.pop(key, None)
+            self._by_key.pop(key, None)
+            if mark is not None:  # it goes last, since a later verdict replaces an earlier one
                 self._by_key[key] = mark
         self.changed.emit()
