@@ -29,16 +29,24 @@ requirements:
     - filelock >=4.7
     - imagecodecs >=2026.3.6
     - imageio >=2.36
+    - liffile >=2026.2.16
     - llvmlite >=0.44
     - magicgui >=0.10.1
+    - mrcfile >=1.5.4
     - napari >=0.10
+    - nd2 >=0.12
+    - nibabel >=5.5
     - numba >=0.61
     - numpy >=2.0
+    - oiffile >=2026.2.8
+    - packaging >=24.2
     - pandas >=2.2.2
     - pillow >=11.3
     - platformdirs >=4.3
     - psygnal >=0.14.2
     - pyarrow >=18
+    - pydicom >=3.0.2
+    - pylibczirw >=5.1.1
     - qtpy >=2.4
     - roifile >=2025.2.20
     - scikit-image >=0.25
@@ -47,6 +55,7 @@ requirements:
     - tifffile >=2026.3.3
     - tqdm >=4.66
     - typer >=0.26
+    - zarr >=3.1.3
 
 tests:
   - python:

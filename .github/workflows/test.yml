@@ -43,5 +43,5 @@ jobs:
         with:
           qt: true
       - run: python -m pip install --upgrade pip
-      - run: python -m pip install ".[cluster,formats,zarr]" "napari[${{ matrix.qt }}]" --group test
+      - run: python -m pip install ".[cluster,formats]" "napari[${{ matrix.qt }}]" --group test
       - run: python -m pytest

@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.methods import get_method
+from napari_bpt_retrieval.engine.models import DEVICE_NAMES, device_setting, set_device
 from napari_bpt_retrieval.engine.recipes import METHOD_NAMES
 from napari_bpt_retrieval.engine.results import Results
 from napari_bpt_retrieval.engine.search import (
@@ -35,6 +36,7 @@ from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, WIDEST_MAR
 from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
 
 __all__ = [
+    "DEVICE_NAMES",
     "EXPORT_FORMATS",
     "METHOD_NAMES",
     "MOST_CLASSES",
@@ -68,10 +70,12 @@ __all__ = [
     "SearchSettings",
     "Stack",
     "VolumeExample",
+    "device_setting",
     "find_index",
     "get_method",
     "load_search",
     "save_search",
+    "set_device",
     "sketch",
     "stored_settings",
     "suggest_smallest_object",

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval import Collection, IndexSettings, get_method, set_device
 from napari_bpt_retrieval.cli.console import (
     counted,
     progress_bar,
@@ -21,6 +21,7 @@ from napari_bpt_retrieval.cli.console import (
 )
 from napari_bpt_retrieval.cli.options import (
     AsJson,
+    Device,
     Folder,
     IndexDir,
     given,
@@ -28,7 +29,12 @@ from napari_bpt_retrieval.cli.options import (
     setting_option,
 )
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, SettingsError, StoppedError
-from napari_bpt_retrieval.engine.index import IndexInfo, cluster_executor, stored_settings
+from napari_bpt_retrieval.engine.index import (
+    IndexInfo,
+    cluster_executor,
+    open_index,
+    stored_settings,
+)
 
 _FILES_LISTED = 10
 
@@ -59,6 +65,7 @@ def index(
             min=1, metavar="N", help="Images at a time; otherwise one a core, up to four."
         ),
     ] = None,
+    device: Device = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Index on this dask.distributed cluster.")
     ] = None,
@@ -67,6 +74,8 @@ def index(
 
     A setting that is left out stays as the index has it. Changing one rebuilds the index.
     """
+    if device is not None:
+        set_device(device)
     changes = given(
         smallest_object=smallest_object,
         channels=channels and [int(c) if c.isdecimal() else c for c in listed(channels)],
@@ -93,12 +102,16 @@ def index(
 
 def info(folder: Folder, index_dir: IndexDir = None, as_json: AsJson = False) -> None:
     """Tell an index's settings and size, and which files are stale or were skipped."""
-    summary = open_collection(folder, index_dir).info()
+    stored = open_index(index_dir or folder, get_method)  # `Collection.open` might upgrade it
+    _check_pair(stored.folder, folder, index_dir)
+    summary = stored.info()
     if as_json:
         data = {field.name: getattr(summary, field.name) for field in fields(summary)}
         print(json.dumps(data | {"settings": summary.settings.to_json()}, indent=2, default=str))
         return
     show_table(_summary_rows(summary))
+    if summary.outdated:
+        show(f"Out of date, because {summary.outdated}. The next index or search makes it again.")
     for title, reasons in {
         "Stale (changed or gone; `bpt-retrieval index` mends this)": dict.fromkeys(summary.stale),
         "Not yet indexed": dict.fromkeys(summary.unindexed),
@@ -126,12 +139,16 @@ def build(folder: Path, *arguments: Any, **options: Any) -> Collection:
 def open_collection(folder: Path, index_dir: Path | None) -> Collection:
     with stop_on_interrupt() as stop, progress_bar() as progress:  # in case it needs upgrading
         collection = Collection.open(index_dir or folder, progress=progress, stop=stop)
-    if index_dir is not None and collection.folder != folder.resolve():
+    _check_pair(collection.folder, folder, index_dir)
+    return collection
+
+
+def _check_pair(indexed: Path | None, folder: Path, index_dir: Path | None) -> None:
+    if index_dir is not None and indexed != folder.resolve():
         raise SettingsError(
-            f"{index_dir} is the index of {collection.folder}, not of {folder}. "
+            f"{index_dir} is the index of {indexed}, not of {folder}. "
             "Give the two that belong together, or index the folder again."
         )
-    return collection
 
 
 def _stored(folder: Path, index_dir: Path | None, rebuild: bool) -> IndexSettings:

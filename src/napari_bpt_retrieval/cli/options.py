@@ -16,6 +16,10 @@ IndexDir = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where the index is, if not in FOLDER/.bpt-index."),
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Where the networks run: auto, cpu, cuda, cuda:N or mps."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 

@@ -116,7 +116,7 @@ class Collection:
         progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Self:
-        """Open an indexed folder, or its `index_dir`.
+        """Open an indexed folder, or its `index_dir`. An outdated index is first made again.
 
         Parameters
         ----------

@@ -56,7 +56,7 @@ class ExportError(RetrievalError):
 
 
 class MissingExtraError(RetrievalError):
-    """An optional dependency or a model's weights are not there."""
+    """A library or a model's weights are missing, too old or broken."""
 
 
 class StoppedError(RetrievalError):

@@ -1,16 +1,13 @@
 """What can be told of a folder before it is indexed."""
 
 import contextlib
-import importlib.metadata
 import math
-import re
 import threading
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_bpt_retrieval.engine.errors import NoIndexError, RetrievalError
+from napari_bpt_retrieval.engine.errors import MissingExtraError, NoIndexError, RetrievalError
 from napari_bpt_retrieval.engine.images import (
     FileSet,
     Source,
@@ -21,6 +18,7 @@ from napari_bpt_retrieval.engine.images import (
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads
+from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
 
 _SAMPLED_FILES = 8
 # Seconds for a million working pixels on one core: about 0.1 s and 2.4 s for 512 x 512.
@@ -89,8 +87,10 @@ class ImageFolder:
         speed = 1 + _FURTHER_THREAD * (default_threads() - 1)
         if not networks:
             return Estimate(megapixels * _TREE_SECONDS / speed, 0, ())
-        missing = _missing_packages("learned")
-        download = sum(each.download_bytes for each in networks if missing or not each.is_at_hand())
+        missing = unmet_requirements(NETWORK_LIBRARIES)
+        download = sum(each.download_bytes for each in networks)
+        with contextlib.suppress(MissingExtraError):  # which the build will explain
+            download = sum(each.download_bytes for each in networks if not each.is_at_hand())
         return Estimate(_LOADING_SECONDS + megapixels * _NETWORK_SECONDS / speed, download, missing)
 
     def _whole(self, file: str) -> Path | FileSet:
@@ -105,12 +105,3 @@ class ImageFolder:
             pixels = max(sum(math.prod(tile.working_shape) for tile in tiles), _LEAST_PIXELS)
             return pixels * len(planes) / (len(whole.files) if isinstance(whole, FileSet) else 1)
         return 0
-
-
-def _missing_packages(extra: str) -> list[str]:
-    """Return the requirements of one of our extras that are not installed."""
-    lines = importlib.metadata.requires("napari-bpt-retrieval") or ()
-    wanted = [line.partition(";")[0].strip() for line in lines if re.search(f"== .{extra}.", line)]
-    return [
-        each for each in wanted if not find_spec(re.split(r"[^\w-]", each)[0].replace("-", "_"))
-    ]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-import tempfile
+import uuid
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -39,8 +39,13 @@ class Destination:
             self._is_ours = not self._folder.exists() or not any(self._folder.iterdir())
             self._is_ours |= (self._folder / EXPORT_MARKER).exists()
             self._folder.parent.mkdir(parents=True, exist_ok=True)
-            place = self._folder.parent if self._is_replaceable() else self._folder
-            self._stage = Path(tempfile.mkdtemp(prefix=self._stage_prefix, dir=place))
+            # Files keep the group and the access list of the folder that they were made in. So the
+            # stage is made in the folder if there is one, and is not private as `tempfile`'s are.
+            place = self._folder if self._folder.exists() else self._folder.parent
+            self._stage = place / f"{self._stage_prefix}{uuid.uuid4().hex[:8]}"
+            self._stage.mkdir()
+            if self._is_replaceable():
+                self._stage = self._stage.rename(self._folder.with_name(self._stage.name))
         except OSError as error:
             raise self._failure(error) from error
         return self
@@ -67,7 +72,7 @@ class Destination:
         write_record(self.staged(RECORD_NAME), made_with, digests)
         names = [*self._names, RECORD_NAME]
         if self._is_ours:
-            self.staged(EXPORT_MARKER).write_text("Indexing skips this folder.\n", "ascii")
+            self.staged(EXPORT_MARKER).write_text("Indexing skips the exported files.\n", "ascii")
             names.append(EXPORT_MARKER)
         if self._stage.parent == self._folder or not self._swapped({*names, *earlier}):
             self._move_in(names, earlier, digests)

@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.export.placing import ImageHits
 
 _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # the steps of a Java path
 _LAST_GROUP = 255
+_VERSION = 228  # ImageJ reads no group from an earlier one, and roifile's default was 217
 _SHORT = 2**15  # a polygon's coordinates are 16-bit
 
 
@@ -25,6 +26,7 @@ def write_rois(path: Path, image: ImageHits, categories: Categories) -> None:
             category = categories.of(placed.hit, label)
             roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
             roi.name = f"hit-{placed.id}-region-{label}" + f"-z{z}" * (sections[placed.id] > 1)
+            roi.version = _VERSION
             roi.stroke_color = bytes([255, *category.colour])
             roi.group = category.number if category.number <= _LAST_GROUP else 0
             if placed.plane and _is_plain_stack(image):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.engine.images.arrays import npy_rasters
 from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.libraries import importing, install_command
 
 EXPORT_MARK = "napari-bpt-retrieval export"
 """Written near the start of every image that we export."""
@@ -29,8 +30,8 @@ class Format(NamedTuple):
     name: str
     suffixes: str  # with spaces between them
     reader: str = ""  # a module of `readers`
-    extra: str = ""  # of ours, which brings the reader's library
-    cure: str = ""  # for a format that has no reader of ours
+    library: str = ""  # that the reader imports; without a reader, the bioio plugin that would do
+    cure: str = ""  # for a format that nothing reads
 
 
 _TIFF = Format(
@@ -38,40 +39,39 @@ _TIFF = Format(
     ".tif .tiff .btf .tf2 .tf8 .ptif .ptiff .svs .avs .ndpi .scn .bif .qpi .qptiff .zif "
     ".lsm .stk .flex .pcoraw .gel .seq .eer",
     "tiff",
+    "tifffile",
 )
 _ZARR = Format("Zarr", ".zarr", "ome_zarr", "zarr")
-_DICOM = Format("DICOM", ".dcm .dicom .ima", "dicom", "formats")
+_DICOM = Format("DICOM", ".dcm .dicom .ima", "dicom", "pydicom")
 _NUMPY = Format("NumPy", ".npy")
-_BIOIO = Format("this format", "", "bioio_plugins", "formats")
+_BIOIO = Format("this format", "", "bioio_plugins", "bioio")
 _READ = (
     Format("a picture", ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif", "pillow"),
-    Format("JPEG 2000", ".jp2 .j2k .j2c .jpx .jpf", "jpeg2000"),
+    Format("JPEG 2000", ".jp2 .j2k .j2c .jpx .jpf", "jpeg2000", "imagecodecs"),
     _TIFF,
     _NUMPY,
     _ZARR,
-    Format("Zeiss CZI", ".czi", "zeiss", "formats"),
-    Format("Nikon ND2", ".nd2", "nikon", "formats"),
-    Format("Leica LIF", ".lif .lof", "leica", "formats"),
-    Format("Olympus OIB", ".oib .oif", "olympus", "formats"),
-    Format("MRC", ".mrc .mrcs .map .rec .st .ali", "mrc", "formats"),
+    Format("Zeiss CZI", ".czi", "zeiss", "pylibCZIrw"),
+    Format("Nikon ND2", ".nd2", "nikon", "nd2"),
+    Format("Leica LIF", ".lif .lof", "leica", "liffile"),
+    Format("Olympus OIB", ".oib .oif", "olympus", "oiffile"),
+    Format("MRC", ".mrc .mrcs .map .rec .st .ali", "mrc", "mrcfile"),
     _DICOM,
-    Format("NIfTI", ".nii .nii.gz", "nifti", "formats"),
-    Format("HEIC", ".heic .heif .hif", "heif", "formats"),
-    Format("video", ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts", "video", "formats"),
+    Format("NIfTI", ".nii .nii.gz", "nifti", "nibabel"),
+    Format("HEIC", ".heic .heif .hif", "heif", "pi-heif"),
+    Format("video", ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts", "video", "av"),
 )
-_BY_PLUGIN = "install the `formats` extra and {}, or save it as OME-TIFF"
-_BY_BIO_FORMATS = _BY_PLUGIN.format("bioio-bioformats")
 _UNREAD = (
-    Format("a DeltaVision file", ".dv .r3d", cure=_BY_PLUGIN.format("bioio-dv")),
-    Format("a SlideBook file", ".sldy", cure=_BY_PLUGIN.format("bioio-sldy")),
-    Format("a Gatan DigitalMicrograph file", ".dm2 .dm3 .dm4", cure=_BY_BIO_FORMATS),
-    Format("an Imaris file", ".ims", cure=_BY_BIO_FORMATS),
-    Format("an Olympus file", ".oir .vsi", cure=_BY_BIO_FORMATS),
+    Format("a DeltaVision file", ".dv .r3d", library="bioio-dv"),
+    Format("a SlideBook file", ".sldy", library="bioio-sldy"),
+    Format("a Gatan DigitalMicrograph file", ".dm2 .dm3 .dm4", library="bioio-bioformats"),
+    Format("an Imaris file", ".ims", library="bioio-bioformats"),
+    Format("an Olympus file", ".oir .vsi", library="bioio-bioformats"),
     Format(
         "a scientific image",
         ".zvi .lei .xlef .sld .ics .pic .ipl .ipw .liff .mvd2 .obf .msr .sdt .spe .sif .cxd .dcimg "
         ".im3 .vms .nrrd .nhdr .fits .fts .img",
-        cure=_BY_BIO_FORMATS,
+        library="bioio-bioformats",
     ),
     Format(
         "a scientific image",
@@ -136,10 +136,13 @@ def file_rasters(path: Path, setting: str | None, *, raw: bool = False) -> list[
         raise ImageError("it is empty")
     if kind is None:
         raise ImageError(f"its name does not end in one of {', '.join(SUFFIXES)}")
-    if kind.cure:
-        raise MissingExtraError(f"it is named as {kind.name}, which is not read; {kind.cure}")
     if kind is _NUMPY:
         return npy_rasters(path, setting, raw)
+    if not kind.reader:
+        cure = (
+            kind.cure or f"save it as OME-TIFF, or run: {install_command(['bioio', kind.library])}"
+        )
+        raise MissingExtraError(f"it is named as {kind.name}, which is not read; {cure}")
     rasters: list[Raster] = _reader(kind).rasters(path, setting, raw)
     return rasters
 
@@ -173,14 +176,8 @@ def _first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
 
 
 def _reader(kind: Format) -> ModuleType:
-    try:
+    with importing(kind.name, kind.library.split()):
         return importlib.import_module(f"{__package__}.readers.{kind.reader}")
-    except ModuleNotFoundError as error:
-        if not kind.extra:
-            raise
-        raise MissingExtraError(
-            f"{kind.name} needs the {error.name} package; install the `{kind.extra}` extra"
-        ) from None
 
 
 @functools.cache

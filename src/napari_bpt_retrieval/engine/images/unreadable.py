@@ -4,13 +4,16 @@ import contextlib
 from collections.abc import Iterator
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.engine.libraries import broken
 
 
 class UnreadableError(ImageError):
     """The error of one named file."""
 
     def __str__(self) -> str:
-        return "Cannot read {}: {}.".format(*self.args)
+        name, reason = self.args
+        stop = "" if " install " in str(reason) else "."  # a full stop would spoil a command
+        return f"Cannot read {name}: {reason}{stop}"
 
 
 @contextlib.contextmanager
@@ -26,5 +29,10 @@ def explained(name: str) -> Iterator[None]:
         reason = getattr(error, "strerror", error)
         raise UnreadableError(name, reason) from error
     except Exception as error:  # decoders raise almost anything on a damaged file
+        if isinstance(error, ImportError) or "'imagecodecs" in str(error):
+            # Codecs are loaded on demand, and tifffile reports a lost one as a ValueError.
+            library = (getattr(error, "name", None) or "imagecodecs").partition(".")[0]
+            cause = broken("its compression", [library], error)
+            raise UnreadableError(name, cause) from cause
         detail = " ".join(str(error).split()) or type(error).__name__
         raise UnreadableError(name, f"it is damaged, cut off or not an image ({detail})") from error

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Any
 
-from napari_bpt_retrieval.engine.errors import MissingExtraError, SettingsError
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.libraries import importing
 
 CONNECT_SECONDS = 10
 
@@ -16,12 +17,8 @@ def cluster_executor(address: str) -> Iterator[Executor]:
 
     Its workers need this package, and must see the images and the index at the same paths.
     """
-    try:
+    with importing("A scheduler", ["distributed"]):
         import distributed
-    except ImportError as error:
-        raise MissingExtraError(
-            "A scheduler needs dask.distributed: install this package's `cluster` extra."
-        ) from error
     connect: Any = distributed.Client
     try:
         client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)

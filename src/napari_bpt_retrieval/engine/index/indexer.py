@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.index.tasks import (
     record_of,
 )
 from napari_bpt_retrieval.engine.index.writer import Writer
+from napari_bpt_retrieval.engine.models import gpu_failures
 
 Found = TypeVar("Found")
 Work = Mapping[str, Collection[int]]  # the numbers of items, by path
@@ -83,6 +84,8 @@ class Indexer:
             work = {path: self._numbers(path, done) for path, done in unfinished.items()}
             if any(work.values()):
                 self._index(work)
+                if self._writer.recipe.networks:
+                    self.notices += gpu_failures()
         except BaseException:
             with suppress(IndexWriteError):
                 self._writer.commit()

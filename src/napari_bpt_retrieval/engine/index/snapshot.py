@@ -60,6 +60,7 @@ class IndexInfo:
     skipped: Mapping[str, str]  # path: reason
     guesses: Mapping[str, str]  # path: what was guessed about its axes, and how to settle it
     groups: Mapping[str, tuple[str, ...]]  # path: the files of an image that has several
+    outdated: str | None  # why it has to be made again, if it has
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,6 +263,8 @@ class Index:
                 for path, each in self.sets.items()
                 if path in files and each.files[1:]
             },
+            outdated=self.mismatch(weights=False)
+            or ("its upgrade is not finished" if self.upgrading else None),
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Floats
-from napari_bpt_retrieval.engine.models.network import Network
+from napari_bpt_retrieval.engine.models.network import Network, as_input
 
 
 class Dinov2(Network):
@@ -24,11 +24,14 @@ class Dinov2(Network):
 
     def patch_features(self, rgb: Floats, grid: tuple[int, int]) -> Floats:
         """Return unit vectors on a grid that covers the whole image: (rows, columns, features)."""
-        model, (rows, columns) = self.load(), grid
-        import torch
+        rows, columns = grid
 
-        side = model.config.patch_size
-        with torch.inference_mode():
-            tokens = model(self.as_input(rgb, (rows * side, columns * side))).last_hidden_state
+        def features(model: Any) -> Floats:
+            import torch
+
+            side = model.config.patch_size
+            tokens = model(as_input(model, rgb, (rows * side, columns * side))).last_hidden_state
             patches = torch.nn.functional.normalize(tokens[0, -rows * columns :].float(), dim=1)
-        return np.asarray(patches.cpu().numpy().reshape(rows, columns, -1), np.float32)
+            return np.asarray(patches.cpu().numpy().reshape(rows, columns, -1), np.float32)
+
+        return self.run(features)

@@ -1,17 +1,23 @@
-"""What owns a pretrained model: its files, pinned revision, device and number type."""
+"""What owns a pretrained model: its files, its pinned revision, and its copy on a device."""
 
 import hashlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.errors import MissingExtraError
+from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, first_line, importing
+from napari_bpt_retrieval.engine.models.devices import Device, on_device
 
+Result = TypeVar("Result")
+
+_PURPOSE = "The learned method"
 _FILES = ["config.json", "*.safetensors", "*.safetensors.index.json"]
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _loading = threading.Lock()
@@ -38,32 +44,45 @@ class Network:
         """Whether it can be loaded without a download."""
         return Path(self.name).is_dir() or _downloaded(self, offline=True) is not None
 
-    def load(self) -> Any:
-        """Return the PyTorch model, on the fastest device and in its fastest number type."""
-        with _loading:
-            return _loaded(self, self.digest())
+    def load(self) -> None:
+        """Download and read the model now, so that a fault shows before any work is done."""
+        self.run(lambda model: None)
+
+    def run(self, work: Callable[[Any], Result]) -> Result:
+        """Give the PyTorch model to `work`, without gradients. See `on_device`."""
+        digest = self.digest()
+
+        def on(device: Device) -> Result:
+            import torch
+
+            with _loading:
+                model = _loaded(self, digest, device)
+            with torch.inference_mode():
+                return work(model)
+
+        return on_device(on)
 
     def build(self, folder: Path) -> Any:
         """Read the model from its folder."""
         raise NotImplementedError
-
-    def as_input(self, rgb: Floats, shape: tuple[int, int]) -> Any:
-        """Turn (rows, columns, 3) values from 0 to 1 into a batch of one image of `shape`."""
-        import torch
-
-        model = self.load()
-        values = ((rgb - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).astype(np.float32)
-        image = torch.from_numpy(values).permute(2, 0, 1)[None]
-        image = torch.nn.functional.interpolate(image, shape, mode="bicubic", antialias=True)
-        return image.to(model.device, model.dtype)
 
     def _files(self) -> tuple[tuple[Path, int, int], ...]:
         """Return the model's files, each with its size and date."""
         folder = Path(self.name) if Path(self.name).is_dir() else _hub_folder(self)
         files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
         if len(files) < 2:
-            raise _cannot_load(self)
+            raise _incomplete(self, folder, "its config.json or its safetensors are not there")
         return tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+
+
+def as_input(model: Any, rgb: Floats, shape: tuple[int, int]) -> Any:
+    """Turn (rows, columns, 3) values from 0 to 1 into a batch of one image of `shape`."""
+    import torch
+
+    values = ((rgb - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).astype(np.float32)
+    image = torch.from_numpy(values).permute(2, 0, 1)[None]
+    image = torch.nn.functional.interpolate(image, shape, mode="bicubic", antialias=True)
+    return image.to(model.device, model.dtype)
 
 
 @cache
@@ -71,15 +90,15 @@ def _hub_folder(network: Network) -> Path:
     """Return a downloaded copy without asking the hub, and download one only if there is none."""
     folder = _downloaded(network, offline=True) or _downloaded(network, offline=False)
     if folder is None:
-        raise _cannot_load(network)
+        raise MissingExtraError(
+            f"The model {network.name} has no safetensors; {_give_a_folder(network)}."
+        )
     return folder
 
 
 def _downloaded(network: Network, *, offline: bool) -> Path | None:
-    try:
+    with importing(_PURPOSE, NETWORK_LIBRARIES):
         from huggingface_hub import snapshot_download
-    except ImportError as error:
-        raise _missing_extra() from error
     pinned = network.pinned_revision if network.name == network.default_name else "main"
     # Another program's download will do: the index records the digest of what it was made with.
     for revision in (pinned, "main") if offline else (pinned,):
@@ -89,9 +108,13 @@ def _downloaded(network: Network, *, offline: bool) -> Path | None:
                     network.name, revision=revision, allow_patterns=_FILES, local_files_only=offline
                 )
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # a proxy's refusal is the HTTP library's own error
             if not offline:
-                raise _cannot_load(network) from error
+                raise MissingExtraError(
+                    f"Cannot download the model {network.name} "
+                    f"({type(error).__name__}: {first_line(error).partition('. ')[0]}). Check the "
+                    f"connection and any proxy, or {_give_a_folder(network)}."
+                ) from error
         else:
             if (folder / "config.json").exists() and any(folder.glob("*.safetensors")):
                 return folder
@@ -108,45 +131,38 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @lru_cache(maxsize=4)
-def _loaded(network: Network, digest: str) -> Any:
-    try:
-        import torch
+def _loaded(network: Network, digest: str, device: Device) -> Any:
+    with importing(_PURPOSE, NETWORK_LIBRARIES):
         import transformers
-    except ImportError as error:
-        raise _missing_extra() from error
+
+        # It imports its models, and their own dependencies, only when they are named.
+        _ = transformers.Dinov2Model, transformers.Sam2Model
     folder = network._files()[0][0].parent
     logging: Any = transformers.logging  # its notes on a model's settings are not for users
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        if not transformers.AutoConfig.from_pretrained(folder).model_type.startswith(
-            network.model_type
-        ):
-            raise MissingExtraError(
-                f"{network.name} is not a {network.family} model. "
-                f"Name one, such as {network.default_name}."
-            )
-        model = network.build(folder)
-    except (OSError, ValueError) as error:
-        raise _cannot_load(network) from error
-    if torch.cuda.is_available():
-        device, halved = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
-    elif torch.backends.mps.is_available():
-        device, halved = "mps", False
-    else:  # without instructions of its own, bfloat16 is slower than float32
-        device, halved = "cpu", torch.cpu._is_avx512_bf16_supported()
-    return model.to(device, torch.bfloat16 if halved else torch.float32).eval()
+        kind = transformers.AutoConfig.from_pretrained(folder).model_type
+        model = network.build(folder) if kind.startswith(network.model_type) else None
+    except Exception as error:  # safetensors has an error of its own for a cut-off file
+        raise _incomplete(network, folder, first_line(error)) from error
+    if model is None:
+        raise MissingExtraError(
+            f"{network.name} is not a {network.family} model. "
+            f"Name one, such as {network.default_name}."
+        )
+    return model.to(device.name, device.dtype).eval()
 
 
-def _missing_extra() -> MissingExtraError:
+def _incomplete(network: Network, folder: Path, cause: str) -> MissingExtraError:
+    cure = "Copy it again"
+    if not Path(network.name).is_dir():  # a snapshot only links to the files, two folders up
+        cure = f"Delete {folder.parents[1]} to download it again"
     return MissingExtraError(
-        "The learned method needs torch and transformers. Install the plugin's `learned` "
-        'extra (in its folder: pip install ".[learned]"), or use the default method.'
+        f"The model {network.name} is damaged or cut off ({cause}). "
+        f"{cure}, or {_give_a_folder(network)}."
     )
 
 
-def _cannot_load(network: Network) -> MissingExtraError:
-    return MissingExtraError(
-        f"Cannot load the model {network.name}. Connect to the internet once to download it, or "
-        f"give the {network.setting} setting a folder that holds a {network.family} model."
-    )
+def _give_a_folder(network: Network) -> str:
+    return f"give the {network.setting} setting a folder that holds a {network.family} model"

@@ -1,14 +1,14 @@
 """SAM 2, which outlines the object under a point."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.models.network import Network
+from napari_bpt_retrieval.engine.models.network import Network, as_input
 
 TOKEN = 16  # input pixels a side
 LOGITS_PER_TOKEN = 4  # a side
@@ -56,26 +56,22 @@ class Sam(Network):
         # The published weights are the video model's, of which the image model is a part.
         settings = transformers.AutoConfig.from_pretrained(folder).to_dict()
         config = transformers.Sam2Config.from_dict(settings | {"model_type": "sam2"})
-        model = transformers.Sam2Model.from_pretrained(folder, config=config, use_safetensors=True)
-        for block in model.vision_encoder.backbone.blocks:
-            block.attn.forward = MethodType(_attend, block.attn)
-        return model
+        return transformers.Sam2Model.from_pretrained(folder, config=config, use_safetensors=True)
 
     def embed(self, rgb: Floats, zoom: float) -> Embedding:
         """Encode (rows, columns, 3) values from 0 to 1, enlarged about `zoom` times."""
-        model = self.load()
-        import torch
-
         rows, columns = (
             max(round(side * zoom / _INPUT_MULTIPLE), 2) * _INPUT_MULTIPLE for side in rgb.shape[:2]
         )
-        with torch.inference_mode():
-            image = self.as_input(rgb, (rows, columns))
+
+        def encoded(model: Any) -> tuple[Any, Any, Any]:
+            image = as_input(model, rgb, (rows, columns))
             fine, middle, coarse = model.vision_encoder(image).fpn_hidden_states
             decoder = model.mask_decoder
             coarse = coarse[0] + model.no_memory_embedding.reshape(-1, 1, 1)
-            maps = decoder.conv_s0(fine)[0], decoder.conv_s1(middle)[0], coarse
-        return Embedding(maps, (rgb.shape[0], rgb.shape[1]))
+            return decoder.conv_s0(fine)[0], decoder.conv_s1(middle)[0], coarse
+
+        return Embedding(self.run(encoded), (rgb.shape[0], rgb.shape[1]))
 
     def decode(self, embedding: Embedding, points: Doubles, inside: Longs, side: int) -> Decoded:
         """Outline the object of each prompt, in a window of at most `side` tokens a side.
@@ -88,63 +84,48 @@ class Sam(Network):
         corners = np.clip(np.rint(places[:, 0] - size / 2), 0, embedding.tokens - size).astype(int)
         count = max(_BATCH_TOKENS // int(size.prod()), 1)
         batches = [
-            self._decode(embedding, places[part], inside[part], corners[part], size)
+            self.run(partial(_decode, embedding, places[part], inside[part], corners[part], size))
             for part in (slice(first, first + count) for first in range(0, len(points), count))
         ]
         logits, qualities = (np.concatenate(part) for part in zip(*batches, strict=True))
         return Decoded(logits, qualities, corners)
 
-    def _decode(
-        self, embedding: Embedding, places: Doubles, inside: Longs, corners: Longs, size: Longs
-    ) -> tuple[Floats, Floats]:
-        import torch
 
-        model, (rows, columns) = self.load(), size.tolist()
-        span = model.prompt_encoder.image_embedding_size[0]  # tokens, as it was trained
+def _decode(
+    embedding: Embedding, places: Doubles, inside: Longs, corners: Longs, size: Longs, model: Any
+) -> tuple[Floats, Floats]:
+    import torch
 
-        def encoded(places: Doubles) -> Any:
-            """Fourier features of places in a window, which lies mid-way in the model's square."""
-            fractions = 0.5 + (places - size / 2)[..., ::-1] / span
-            waves = model.shared_image_embedding.positional_embedding.float()
-            phases = 2 * np.pi * torch.tensor(2 * fractions - 1).to(waves) @ waves
-            return torch.cat([phases.sin(), phases.cos()], dim=-1).to(model.dtype)
+    rows, columns = size.tolist()
+    span = model.prompt_encoder.image_embedding_size[0]  # tokens, as it was trained
 
-        def windows(cells: Any, step: int) -> Any:
-            crops = [
-                cells[:, top : top + step * rows, left : left + step * columns].permute(1, 2, 0)
-                for top, left in (step * corners).tolist()
-            ]
-            return torch.stack(crops).permute(0, 3, 1, 2)  # channels last, which is faster
+    def encoded(places: Doubles) -> Any:
+        """Fourier features of places in a window, which lies mid-way in the model's square."""
+        fractions = 0.5 + (places - size / 2)[..., ::-1] / span
+        waves = model.shared_image_embedding.positional_embedding.float()
+        phases = 2 * np.pi * torch.tensor(2 * fractions - 1).to(waves) @ waves
+        return torch.cat([phases.sin(), phases.cos()], dim=-1).to(model.dtype)
 
-        with torch.inference_mode():
-            prompter, count = model.prompt_encoder, len(places)
-            points = encoded(places - corners[:, None])
-            points += prompter.point_embed(torch.tensor(inside, device=model.device))
-            padding = prompter.not_a_point_embed.weight.expand(count, 1, -1)
-            middles = np.moveaxis(np.indices((rows, columns)), 0, 2) + 0.5
-            logits, qualities, _, _ = model.mask_decoder(
-                image_embeddings=windows(embedding.maps[2], 1),
-                image_positional_embeddings=encoded(middles).permute(2, 0, 1)[None],
-                sparse_prompt_embeddings=torch.cat([points, padding], dim=1)[:, None],
-                dense_prompt_embeddings=prompter.no_mask_embed.weight.reshape(1, -1, 1, 1),
-                multimask_output=True,
-                high_resolution_features=[windows(embedding.maps[n], 4 >> n) for n in (0, 1)],
-            )
-        return logits[:, 0].float().cpu().numpy(), qualities[:, 0].float().cpu().numpy()
+    def windows(cells: Any, step: int) -> Any:
+        crops = [
+            cells[:, top : top + step * rows, left : left + step * columns].permute(1, 2, 0)
+            for top, left in (step * corners).tolist()
+        ]
+        # The processor may have taken over since the image was encoded.
+        stacked = torch.stack(crops).to(model.device, model.dtype)
+        return stacked.permute(0, 3, 1, 2)  # channels last, which is faster
 
-
-def _attend(layer: Any, hidden_states: Any, **_: Any) -> Any:
-    """The encoder's attention. transformers' own also works out the weights, and drops them."""
-    from torch.nn import functional
-
-    count, rows, columns, _width = hidden_states.shape
-    query, key, value = layer.qkv(hidden_states).chunk(3, dim=-1)
-    if layer.query_stride:
-        query = functional.max_pool2d(query.permute(0, 3, 1, 2), layer.query_stride)
-        query, (rows, columns) = query.permute(0, 2, 3, 1), query.shape[2:]
-    heads = (
-        part.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2)
-        for part in (query, key, value)
+    prompter, count = model.prompt_encoder, len(places)
+    points = encoded(places - corners[:, None])
+    points += prompter.point_embed(torch.tensor(inside, device=model.device))
+    padding = prompter.not_a_point_embed.weight.expand(count, 1, -1)
+    middles = np.moveaxis(np.indices((rows, columns)), 0, 2) + 0.5
+    logits, qualities, _, _ = model.mask_decoder(
+        image_embeddings=windows(embedding.maps[2], 1),
+        image_positional_embeddings=encoded(middles).permute(2, 0, 1)[None],
+        sparse_prompt_embeddings=torch.cat([points, padding], dim=1)[:, None],
+        dense_prompt_embeddings=prompter.no_mask_embed.weight.reshape(1, -1, 1, 1),
+        multimask_output=True,
+        high_resolution_features=[windows(embedding.maps[n], 4 >> n) for n in (0, 1)],
     )
-    attended = functional.scaled_dot_product_attention(*heads)
-    return layer.proj(attended.transpose(1, 2).reshape(count, rows, columns, -1))
+    return logits[:, 0].float().cpu().numpy(), qualities[:, 0].float().cpu().numpy()
