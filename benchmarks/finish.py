@@ -1,7 +1,7 @@
 """Score what a user's corrections buy, and whether the error bar is honest.
 
     python benchmarks/finish.py DATA/jobs*/*.json --data DATA [--method M]
-        [--habits] [--queries N] [--cache DIR]
+        [--train] [--habits] [--queries N] [--cache DIR]
 
 It uses the public API alone, with default settings. Examples and corrections are the set's own
 masks. Each example gets 30 verdicts, as in jobs.py. Then the user checks the frames of
@@ -12,7 +12,7 @@ Only what lies outside the checked frames is scored. In a stack a frame is part 
 all volumes are scored. Where a set has parts/, a hit is right only if each of its parts is.
 
 f1_30        F1 before any frame is checked
-f1           F1 after the checks; f1_75 at an IoU of 0.75
+f1           F1 after the checks and, with --train, after `results.train()`; f1_75 at an IoU of 0.75
 count        the counts' error then: the sum over images of |found - true|, over the true total
 kept         the share of flat frames that still hold exactly the objects that were given
 covered      the share of examples for which the interval of `results.estimate()` holds the total
@@ -143,8 +143,8 @@ def check(results, user, frame, labels):
     return results.check(frame, labels)
 
 
-def score_checking(collection, user):
-    before = results = user.answer(user.search(collection))
+def check_frames(results, user):
+    """Return the checked results, and each flat frame with the objects that were given there."""
     flat = user.truth.labels[user.own].ndim == 2
     budget = min(BUDGET, len(user.things) // 2) if flat else BUDGET
     frames, spent = [], 0
@@ -158,6 +158,14 @@ def score_checking(collection, user):
             break
         results, spent = check(results, user, frame, labels), spent + cost
         frames += [(frame, given)] if flat else []
+    return results, frames
+
+
+def score_checking(collection, user, train):
+    before = user.answer(user.search(collection))
+    results, frames = check_frames(before, user)
+    if train:
+        results = results.train()
     checked = set().union(*(given for _, given in frames))
     rest = [thing for thing in user.things if thing not in checked]
 
@@ -229,17 +237,22 @@ def score_habits(collection, user):
     return scores | {"harmed": np.mean([each < -HARM for each in scores.values()])}
 
 
-def run(job_file, data, cache, method=None, most=None, habits=False):
+def users_of(job_file, data, cache, method=None, most=None):
+    """Yield the job's collection with the user of each example."""
     job = json.loads(job_file.read_text(encoding="utf-8"))
     folder = data / job["set"]
     truth = Truth(folder, job["images"], job["kind_columns"])
     collection = Collection.build(
         folder / "images", index_dir=cache / f"{job['set']}-{method}", method=method
     )
-    figures = defaultdict(list)
     for query in job["queries"][:most]:
-        user = User(folder, truth, query)
-        scores = score_habits(collection, user) if habits else score_checking(collection, user)
+        yield collection, User(folder, truth, query)
+
+
+def run(job_file, data, cache, method=None, most=None, train=False, habits=False):
+    figures = defaultdict(list)
+    for pair in users_of(job_file, data, cache, method, most):
+        scores = score_habits(*pair) if habits else score_checking(*pair, train)
         for name, value in scores.items():
             figures[name].append(value)
     return {name: round(float(np.mean(values)), 3) for name, values in figures.items()}
@@ -247,13 +260,13 @@ def run(job_file, data, cache, method=None, most=None, habits=False):
 
 def main():
     parser = job_parser(__doc__)
+    parser.add_argument("--train", action="store_true", help="train the network after the checks")
     parser.add_argument("--habits", action="store_true", help="score one-sided and careless marks")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for job in args.jobs:
-            figures = run(
-                job, args.data, args.cache or Path(scratch), args.method, args.queries, args.habits
-            )
+            cache = args.cache or Path(scratch)
+            figures = run(job, args.data, cache, args.method, args.queries, args.train, args.habits)
             print(json.dumps({"job": job.stem, "method": args.method, **figures}), flush=True)
 
 

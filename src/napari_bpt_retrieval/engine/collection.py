@@ -40,6 +40,7 @@ from napari_bpt_retrieval.engine.search import (
 )
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 from napari_bpt_retrieval.engine.search.volumes.examples import examples_of
+from napari_bpt_retrieval.engine.unet.applying import Effort
 
 StrPath = str | os.PathLike[str]
 
@@ -325,7 +326,8 @@ class Collection:
                 index = index_in_space(self.index, space, progress, stop)
                 self._in_other_units = {key: Catalogue(index)}
             catalogue = self._in_other_units[key]
-        return Results.of(pipeline.fit(catalogue, self.method, request, stop), executor, stop)
+        search = pipeline.fit(catalogue, self.method, request, Effort(executor, progress, stop))
+        return Results.of(search, executor, stop)
 
 
 def _units_of(request: Request, index: Index) -> Space | None:

@@ -50,11 +50,17 @@ from napari_bpt_retrieval.engine.search import (
     SearchSettings,
     pipeline,
 )
+from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.locating import image_named, is_here, located
 from napari_bpt_retrieval.engine.search.questions import questions
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
+from napari_bpt_retrieval.engine.training import training
+from napari_bpt_retrieval.engine.unet.applying import Effort
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Listener = Callable[[Progress], None]
 
 _NEEDS_NO_FIT = frozenset({"top", "per_image", "within", "cutoff"})
 
@@ -88,7 +94,7 @@ class Results(Sequence[Hit]):
         self.request = request or search.request
         placer = search.placer.renewed()
         self.unplaced_marks = tuple(m for m in self.request.marks if not placer.tile_under(m))
-        self.index_snapshot = search.catalogue.index
+        self.index_snapshot = search.catalogue.plain.index
         self.method = search.method
 
     @classmethod
@@ -103,10 +109,15 @@ class Results(Sequence[Hit]):
         return self._fit(None)
 
     def _fit(self, stop: threading.Event | None) -> pipeline.Search:
-        if (earlier := self._fitted).request is not self.request:
-            fitted = pipeline.fit(earlier.catalogue, self.method, self.request, stop, earlier)
-            self._fitted = replace(fitted, request=self.request)
+        if self._fitted.request is not self.request:
+            self._fitted = replace(self._fit_to(self.request, stop), request=self.request)
         return self._fitted
+
+    def _fit_to(
+        self, request: Request, stop: threading.Event | None, progress: Listener | None = None
+    ) -> pipeline.Search:
+        effort = Effort(self._executor, progress, stop)
+        return pipeline.fit(self._fitted.catalogue, self.method, request, effort, self._fitted)
 
     @property
     def _ranking(self) -> pipeline.Ranking:
@@ -204,10 +215,8 @@ class Results(Sequence[Hit]):
         the one that you have set, or else the suggested one.
         """
         if self._found is None:
-            search, cutoffs = self._fit(stop), self._cutoffs()
-            ranking = pipeline.rank(
-                search, None, cutoffs, self.request.within, self._executor, stop
-            )
+            search, within = self._fit(stop), self.request.within
+            ranking = pipeline.rank(search, None, search.cutoffs, within, self._executor, stop)
             self._found = Results(search, ranking, self._executor)
         return self._found
 
@@ -323,7 +332,7 @@ class Results(Sequence[Hit]):
             raise QueryError("regions needs labels, which say what the objects are.")
         else:
             search, images = self._unlimited(None)._search, frozenset(f.image for f in frames)
-            hits = pipeline.rank(search, None, self._cutoffs(), images).hits
+            hits = pipeline.rank(search, None, search.cutoffs, images).hits
             planes = (found_objects(each, hits, self.class_names) for each in frames)
         new = [check_of(*pair, catalogue) for pair in zip(frames, planes, strict=True)]
         return self._checked(with_checks(self.checks, new, catalogue))
@@ -355,6 +364,45 @@ class Results(Sequence[Hit]):
         results._sampler = self._sampler
         return results
 
+    def train(
+        self,
+        *,
+        steps: int = training.STEPS,
+        seed: int = 0,
+        encoder: str | os.PathLike[str] | None = None,
+        progress: Listener | None = None,
+        stop: threading.Event | None = None,
+    ) -> "Results":
+        """Train a small network on the checked frames, and search again with what it outlines.
+
+        It is trusted only as far as it helps on checked frames that it has not seen.
+
+        Parameters
+        ----------
+        steps
+            How long to train. Where many objects are checked, more steps give better outlines.
+        seed
+            With the same seed and checks, one computer trains the same network.
+        encoder
+            A folder with the files of timm/resnet18.a1_in1k, where they cannot be downloaded.
+        progress, stop
+            As for `Collection.build`.
+        """
+        effort = Effort(self._executor, progress, stop)
+        network = training.train(self._fit(stop), effort, steps=steps, seed=seed, encoder=encoder)
+        search = self._fit_to(replace(self.request, network=network), stop, progress)
+        return Results.of(search, self._executor, stop)
+
+    @property
+    def network(self) -> TrainedNetwork | None:
+        """What `train` has made, if anything."""
+        return self.request.network
+
+    @property
+    def is_network_outdated(self) -> bool:
+        """Whether the checks have changed since training. The network still serves."""
+        return self.network is not None and self.network.is_outdated_by(Checks(self.checks).all)
+
     def estimate(self, *, stop: threading.Event | None = None) -> "pd.DataFrame":
         """Return, for each class, how many objects there truly are, with a 95% interval.
 
@@ -376,13 +424,10 @@ class Results(Sequence[Hit]):
         )
 
     def _estimated(self, stop: threading.Event | None) -> list[ClassEstimate]:
-        def find(request: Request) -> Results:
-            search = pipeline.fit(self._fitted.catalogue, self.method, request, stop, self._fitted)
-            return Results(search, None, self._executor).found(stop=stop)
-
         if self._estimates is None:
             whole = self._unlimited(stop)
-            self._estimates = estimate(whole._fit(stop), whole.found(stop=stop), find)
+            effort = Effort(self._executor, None, stop)
+            self._estimates = estimate(whole._fit(stop), whole.found(stop=stop), effort)
         return self._estimates
 
     def _unlimited(self, stop: threading.Event | None) -> "Results":
@@ -456,11 +501,10 @@ class Results(Sequence[Hit]):
         return search.selection(self.request.within).reviewed(self, placed, keep_rejected)
 
     def _run(self, request: Request, stop: threading.Event | None) -> "Results":
-        search = pipeline.fit(self._fitted.catalogue, self.method, request, stop, self._fitted)
-        return Results.of(search, self._executor, stop)
+        return Results.of(self._fit_to(request, stop), self._executor, stop)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Save the examples, settings, marks and checks; `load_search` reads them."""
+        """Save the examples, settings, marks, checks and network; `load_search` reads them."""
         index = self.index_snapshot
         export.save_search(path, self.request, index.folder, index.settings, overwrite=overwrite)
 
@@ -472,7 +516,7 @@ class Results(Sequence[Hit]):
         overwrite: bool = False,
         *,
         marks: Iterable[Mark] = (),
-        progress: Callable[[Progress], None] | None = None,
+        progress: Listener | None = None,
         stop: threading.Event | None = None,
     ) -> list[Path]:
         """Write masks and measurements into a folder, and return the files.
@@ -520,7 +564,7 @@ class Results(Sequence[Hit]):
     def report(self, marks: Sequence[Mark] = (), stop: threading.Event | None = None) -> Report:
         """Return what an export says of this search, besides its hits."""
         request, index, classes = self.request, self.index_snapshot, self._search.classes
-        cutoffs = self._cutoffs()
+        cutoffs = self._search.cutoffs
         made_with = {
             "index_settings": index.settings.to_json(),
             "classes": [
@@ -590,12 +634,6 @@ class Results(Sequence[Hit]):
             return covered.counts(self._unlimited(stop).found(stop=stop).reviewed(marks))
         except TooManyHitsError:  # the best few can still be exported
             return covered.uncounted(Status.TOO_MANY_HITS).counts([])
-
-    def _cutoffs(self) -> Mapping[str, float]:
-        """For each class, the distance up to which a hit counts."""
-        if self.request.cutoff is None:
-            return self.suggested_cutoffs
-        return dict.fromkeys(self.class_names, self.request.cutoff)
 
     def to_dataframe(self) -> "pd.DataFrame":
         """Return the hits' measurements, as in the exported CSV."""

@@ -1,13 +1,19 @@
 """How far a search's count is off, by the frames that were drawn and checked."""
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.checking.frames import planes_of, population_of
+from napari_bpt_retrieval.engine.checking.held_out import (
+    found_in,
+    request_without,
+    sections_by_plane,
+    tally,
+)
 from napari_bpt_retrieval.engine.checking.intervals import (
     FEWEST_FRAMES,
     Interval,
@@ -16,14 +22,22 @@ from napari_bpt_retrieval.engine.checking.intervals import (
     share,
     unchecked_total,
 )
-from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey, Mark, Request
+from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
+from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.locating import is_here
 from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.unet.applying import Effort
 
-RIGHT_IOU = 0.5
 _FOLDS = 5
 _SAME_POPULATION = 0.02  # frames stay a sample while the images' area changes by no more than this
+# The network in use has seen the frames, so weaker ones stand in for it. Their counts are brought
+# to its level by a comparison on so many planes, with so many imagined hits on either side.
+_COMPARED_PLANES, _EVEN_PRIOR = 24, 3
+
+
+class _HeldOut(NamedTuple):
+    hits: Sequence[Hit]
+    gains: Mapping[str, float]  # by class: the hits that the search in use has for each of these
 
 
 class ClassEstimate(NamedTuple):
@@ -50,9 +64,9 @@ class ClassEstimate(NamedTuple):
 def estimate(
     search: Search,
     found: Sequence[Hit],
-    find: Callable[[Request], Sequence[Hit]],
+    effort: Effort,
 ) -> list[ClassEstimate]:
-    """Estimate each class. `found` is all that the search counts, and `find` runs another."""
+    """Estimate each class. `found` is all that the search counts."""
     shapes = planes_of(search, search.request.within)
     population = population_of(shapes)
     drawn = [
@@ -69,7 +83,7 @@ def estimate(
         for name in search.classes
     }
     is_needed = len(drawn) >= FEWEST_FRAMES and not all(finished.values())
-    held_out = _held_out(search, drawn, find) if is_needed else {}
+    held_out = _held_out(search, drawn, found, effort) if is_needed else {}
     rows = []
     for name in search.classes:
         own = [hit for hit in found if hit.class_name == name]
@@ -104,38 +118,56 @@ def _with_too_few(row: ClassEstimate, *, is_checked: bool) -> ClassEstimate:
 
 
 def _held_out(
-    search: Search, drawn: Sequence[Check], find: Callable[[Request], Sequence[Hit]]
-) -> dict[Check, list[Hit]]:
-    """Return the flat hits in each frame's plane, by a search that knows nothing of that frame."""
-    request, hits = search.request, dict[Check, list[Hit]]()
-    for first in range(min(_FOLDS, len(drawn))):
-        fold = drawn[first::_FOLDS]
-        checks = [c for c in request.checks if not any(c.covers(held) for held in fold)]
-        # An answer was not chosen for lying in the frame, and those elsewhere are counted too.
-        marks = [m for m in request.marks if m.is_asked or not _lies_in(m, fold, search)]
-        images = frozenset(check.frame.image for check in fold)
-        by_plane = defaultdict(list)
-        for hit in find(replace(request, checks=tuple(checks), marks=tuple(marks), within=images)):
-            for section in hit.sections():
-                by_plane[section.image].append(section)
-        hits |= {check: by_plane[check.frame.image] for check in fold}
-    return hits
+    search: Search, drawn: Sequence[Check], found: Sequence[Hit], effort: Effort
+) -> dict[Check, _HeldOut]:
+    """Return what is found in each frame's plane, by a search that knows nothing of that frame."""
+    network, by_model = search.request.network, defaultdict(list)
+    is_in_use = network is not None and search.catalogue is not search.catalogue.plain
+    for check in drawn:
+        by_model[network.blind_to(check) if network and is_in_use else 0].append(check)
+    held_out = dict[Check, _HeldOut]()
+    for place, own in by_model.items():
+        variant = None if network is None or place is None else network.with_model(place)
+        count = min(-(-_FOLDS * len(own) // len(drawn)), len(own))
+        for fold in (own[first::count] for first in range(count)):
+            images = frozenset(search.stacks.whole(check.frame.image) for check in fold)
+            compared = _compared_images(search) if place != 0 else frozenset()
+            request = replace(request_without(search, fold), network=variant)
+            hits = found_in(search, request, images | compared, effort)
+            ours, theirs = (_counts_in(compared, each, search.checks) for each in (found, hits))
+            gains = {n: (ours[n] + _EVEN_PRIOR) / (theirs[n] + _EVEN_PRIOR) for n in search.classes}
+            by_plane = sections_by_plane(hit for hit in hits if hit.image in images)
+            held_out |= {check: _HeldOut(by_plane[check.frame.image], gains) for check in fold}
+    return held_out
 
 
-def _lies_in(mark: Mark, checks: Sequence[Check], search: Search) -> bool:
-    sections = (
-        search.placer.all_sections(mark)
-        if any(c.frame.image[0] == mark.path for c in checks)
-        else []
+def _compared_images(search: Search) -> frozenset[ImageKey]:
+    """Return a random sample of the images, on which two networks' counts are compared."""
+    planes = list(planes_of(search, search.request.within))
+    chosen, size = set[ImageKey](), 0
+    for place in np.random.default_rng(0).permutation(len(planes)).tolist():
+        if size < _COMPARED_PLANES and (image := search.stacks.whole(planes[place])) not in chosen:
+            chosen.add(image)
+            size += len(search.stacks.planes(image))
+    return frozenset(chosen)
+
+
+def _counts_in(images: Container[ImageKey], hits: Sequence[Hit], checks: Checks) -> Counter[str]:
+    """Count each class's sections outside all checked frames."""
+    by_plane = sections_by_plane(hit for hit in hits if hit.image in images)
+    return Counter(
+        each.class_name
+        for image, own in by_plane.items()
+        for each in own
+        if not checks.settle(image, each.drawn)
     )
-    return any(c.frame.image == m.image and c.frame.holds(m.mask) for m in sections for c in checks)
 
 
 def _estimated(
     row: ClassEstimate,
     found: Sequence[Hit],
     sampled: Sequence[Check],
-    held_out: dict[Check, list[Hit]],
+    held_out: dict[Check, _HeldOut],
     search: Search,
     searched: Container[ImageKey],
 ) -> ClassEstimate:
@@ -145,12 +177,12 @@ def _estimated(
     columns = []
     for check in sampled:
         assert check.frame.draw is not None
-        masks = [hit.drawn for hit in held_out[check] if hit.class_name == row.name]
-        objects = check.objects[row.name]
-        counts = len(objects), sum(map(check.frame.holds, masks)), _n_right(objects, masks)
+        hits, by_class = held_out[check]
         unit = section if search.stacks.of(check.frame.image) else 1.0
-        columns.append((check.frame.draw.chance, unit, *counts))
-    chances, units, true, got, right = np.array(columns).T
+        columns.append(
+            (check.frame.draw.chance, unit, by_class[row.name], *tally(check, row.name, hits))
+        )
+    chances, units, gains, true, got, right = np.array(columns).T
     known = sum(
         len(check.objects.get(row.name, ()))
         * (section if search.stacks.of(check.frame.image) else 1)
@@ -158,7 +190,7 @@ def _estimated(
         if check.frame.image in searched
     )
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
-    sample = Sample(chances, *(each * units / unit for each in (true, got, right)))
+    sample = Sample(chances, *(each * units / unit for each in (true, gains * got, right)))
     rest = [unit * each for each in unchecked_total(sample, elsewhere / unit)]
     total = Interval(*(max(known + each, row.checked) for each in rest))
     more = frames_to_halve(chances)
@@ -177,19 +209,4 @@ def _with_known(unchecked: Interval, count: float, known: float) -> Interval:
         return unchecked
     return Interval(
         *((known + (each * count if count else 0)) / (known + count) for each in unchecked)
-    )
-
-
-def _n_right(objects: Sequence[Mask], hits: Sequence[Mask]) -> int:
-    """Count the objects that a hit outlines, in each of their parts."""
-    return sum(any(_is_right(hit, each) for hit in hits) for each in objects)
-
-
-def _is_right(hit: Mask, truth: Mask) -> bool:
-    if hit.iou(truth) < RIGHT_IOU:
-        return False
-    labels = np.unique(truth.labels[truth.labels > 0])
-    return len(labels) == 1 or all(
-        Mask(hit.box, hit.labels == n).iou(Mask(truth.box, truth.labels == n)) >= RIGHT_IOU
-        for n in labels
     )

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
-from napari_bpt_retrieval.engine.checking.estimating import RIGHT_IOU, ClassEstimate
+from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate
+from napari_bpt_retrieval.engine.checking.held_out import RIGHT_IOU
 from napari_bpt_retrieval.engine.checking.intervals import Interval
 from napari_bpt_retrieval.engine.search.pipeline import Search
 
@@ -26,6 +27,13 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
         places = _listed({"random frame": n_drawn, "chosen image": n_chosen}) or "some frames"
         sentences.append(
             f"All objects were checked in {places}, {_counted(n_objects, 'object')} in all."
+        )
+    if request.network and search.catalogue is not search.catalogue.plain:
+        sentences.append(
+            "A U-Net with a pretrained ResNet-18 encoder was trained on "
+            f"{_counted(len(request.network.models[0].seen), 'checked frame')}. The watershed "
+            "regions of its maps competed with the trees' regions, with a weight that was chosen "
+            "by two-fold cross-validation."
         )
     if any(each.more_frames and not math.isnan(each.total.value) for each in estimates):
         sentences.append(

@@ -69,7 +69,7 @@ class Learned(Descriptor[Sequence[Shortfall]]):
 
     def describe(self, forest: Forest, structure: Arrays) -> Arrays:
         assert forest.leaf_codes is not None
-        rings = forest.per_node(lambda scene: forest.colour_leaves(scene)[_ring_leaves(scene)])
+        rings = forest.per_node(lambda scene: forest.colour_leaves(scene)[ring_leaves(scene)])
         return embeddings.stored(forest.leaf_codes, forest.leaf_areas, forest.spans, rings)
 
     def statistics(self, table: RegionTable, nodes: Longs) -> Doubles:
@@ -119,7 +119,7 @@ class Learned(Descriptor[Sequence[Shortfall]]):
         return np.asarray(sum(each.of(each.term.dots(features)) for each in probe), np.float64)
 
 
-def _ring_leaves(scene: Scene) -> Ints:
+def ring_leaves(scene: Scene) -> Ints:
     """Return leaves outside each node, spread along its outline. A root gets its own first leaf."""
     tree, graph = scene.tree, scene.leaves.graph
     rings = tree.spans[:, :1].repeat(_RING_SAMPLES, axis=1)

@@ -40,13 +40,20 @@ def describe_structure(forest: Forest) -> Arrays:
         schema.TREE_LEAVES: np.array(counts, np.int32),
         schema.NODE_SPAN: forest.spans.astype(np.uint16),
         schema.NODE_CORE: _cores(forest).astype(np.uint16),
-        schema.NODE_GEOMETRY: forest.per_node(_geometry).astype(np.float32),
-        schema.NODE_AXES: np.rint(forest.per_node(_axes) / AXES_STEP).astype(np.int8),
         schema.NODE_KIND: forest.per_node(_kinds),
-        schema.NODE_CUES: node_cues(forest).astype(np.int8),
+        **describe_nodes(forest),
         schema.LEAF_EXTENT: np.column_stack([forest.leaf_areas, border]).astype(np.float32),
         schema.LEAF_EDGES: edges.astype(np.uint16),
         schema.LEAF_MAP: _leaf_maps(forest),
+    }
+
+
+def describe_nodes(forest: Forest) -> Arrays:
+    """Return the nodes' geometry, axes and cues."""
+    return {
+        schema.NODE_GEOMETRY: forest.per_node(_geometry).astype(np.float32),
+        schema.NODE_AXES: np.rint(forest.per_node(_axes) / AXES_STEP).astype(np.int8),
+        schema.NODE_CUES: node_cues(forest).astype(np.int8),
     }
 
 
@@ -81,8 +88,12 @@ def _leaf_maps(forest: Forest) -> NDArray[np.uint8]:
         maps.append(np.where(leaves.labels < 0, 0, leaves.labels + first).astype("<u2"))
         first += leaves.count
     # Beside a network's pass, the time for tighter packing is nothing.
-    codec = pa.Codec("zstd", 12 if forest.masks else 1)
-    return np.frombuffer(codec.compress(np.stack(maps)), np.uint8)
+    return packed_maps(np.stack(maps), 12 if forest.masks else 1)
+
+
+def packed_maps(leaf_maps: NDArray[np.uint16], level: int) -> NDArray[np.uint8]:
+    """Compress (trees, rows, columns), as `RegionTable.leaf_maps` expects."""
+    return np.frombuffer(pa.Codec("zstd", level).compress(leaf_maps), np.uint8)
 
 
 def _kinds(scene: Scene) -> NDArray[np.uint8]:

@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.errors import (
 from napari_bpt_retrieval.engine.export.saved_checks import pack_check, unpack_check
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
 from napari_bpt_retrieval.engine.export.saved_marks import pack_marks, unpack_marks
+from napari_bpt_retrieval.engine.export.saved_network import pack_network, unpack_network
 from napari_bpt_retrieval.engine.export.saved_scales import pack_scales, unpack_scales
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import (
@@ -36,6 +37,7 @@ SUFFIX = ".bptsearch"
 FORMAT_VERSION = 3
 
 _HEADER, _MARKS, _SCALES = "search.json", "marks.npz", "scales.npz"
+_NETWORK = "network.npz"
 _OTHER_DISTANCES = "other distances"  # among the scales: whether the cut-off no longer holds
 _FEWEST_ANSWERS = 8  # so many verdicts of both kinds were most likely given to questions
 _LARGEST_MEMBER = 2**31  # bytes; many times what the largest example takes
@@ -48,7 +50,7 @@ class SavedSearch:
     Attributes
     ----------
     request
-        Its classes, settings, scales, cut-off, marks and checks.
+        Its classes, settings, scales, cut-off, marks, checks and trained network.
     folder, index_settings
         The collection that was searched. The folder is None for open layers.
     """
@@ -114,7 +116,9 @@ def save_search(
     members = {_MARKS: arrays} | {_example_name(n): pack_example(e) for n, e in enumerate(examples)}
     checks = [pack_check(check) for check in request.checks]
     members |= {_SCALES: measured} | {_check_name(n): data for n, (_, data) in enumerate(checks)}
-    within = request.within
+    network, within = None, request.within
+    if request.network:
+        network, members[_NETWORK] = pack_network(request.network)
     header = {
         "version": FORMAT_VERSION,
         "folder": folder and stored_path(str(folder)),
@@ -135,6 +139,7 @@ def save_search(
         "within": None if within is None else sorted((stored_path(p), at) for p, at in within),
         "marks": entries,
         "checks": [entry for entry, _ in checks],
+        "network": network,
     }
     header["checksum"] = _checksum(header, members.values())
     with _replacing(path) as archive:
@@ -180,7 +185,8 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
     checks = [
         archive.read(_check_name(n)) for n in range(len(header["checks"]) if version > 2 else 0)
     ]
-    members = arrays, *packed, *measured, *checks
+    weights = [archive.read(_NETWORK)] if header.get("network") else []
+    members = arrays, *packed, *measured, *checks, *weights
     if version > 1 and header.pop("checksum") != _checksum(header, members):
         raise ValueError("the checksum does not match")
     if version == 1:
@@ -208,6 +214,7 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
         scales=unpack_scales(header["scales"], *measured) if measured else header["scales"],
         within=None if header["within"] is None else _images(header["within"]),
         cutoff=header["cutoff"],
+        network=unpack_network(header["network"], *weights) if weights else None,
     )
     folder = None if header["folder"] is None else Path(local_path(header["folder"]))
     return SavedSearch(request, folder, index_settings)

@@ -12,6 +12,8 @@ from napari_bpt_retrieval.engine.index.segment import Segment
 
 ImageKey = tuple[str, Plane]
 
+USUAL_SPACING = 2.0  # pixels between slices, where nothing says: that of many confocal stacks
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -39,6 +41,13 @@ class Stack:
     @property
     def image(self) -> ImageKey:
         return self.path, self.plane
+
+    @property
+    def spacing_in_pixels(self) -> float:
+        """From one slice to the next, as far as its file says."""
+        if self.z_spacing and self.pixel_size:
+            return self.z_spacing / float(np.sqrt(np.prod(self.pixel_size)))
+        return USUAL_SPACING
 
     def plane_at(self, z: int) -> Plane:
         return (*self.plane[: self.z_axis], z, *self.plane[self.z_axis :])

@@ -37,9 +37,13 @@ def encode(features: Floats) -> Codes:
     """Pack vectors of about unit length, after a fixed rotation that evens out their spread."""
     from scipy.fft import dct
 
-    count = features.shape[-1]
-    even = dct(features * _signs(count), norm="ortho") * np.sqrt(count)
-    levels = np.clip(np.floor(even / STEP) + 8, 0, 15).astype(np.uint8)
+    return quantized(dct(features * _signs(features.shape[-1]), norm="ortho"))
+
+
+def quantized(vectors: NDArray[np.floating]) -> Codes:
+    """Pack vectors that are rotated already."""
+    count = vectors.shape[-1]
+    levels = np.clip(np.floor(vectors * np.sqrt(count) / STEP) + 8, 0, 15).astype(np.uint8)
     return np.asarray(levels[..., : count // 2] | levels[..., count // 2 :] << 4, np.uint8)
 
 

@@ -27,6 +27,9 @@ def in_strips(arrays: Arrays) -> Arrays:
 class JoinedColumns(Protocol):
     """Arrays of several items, joined on axis 0; an index's segment is one."""
 
+    @property
+    def array_names(self) -> list[str]: ...
+
     def array(self, name: str) -> NDArray[Any]: ...
 
     def offsets(self, name: str) -> Longs: ...
@@ -38,6 +41,10 @@ class JoinedArrays:
     def __init__(self, items: Sequence[Arrays]) -> None:
         self._items = items
         self._joined: Arrays = {}
+
+    @property
+    def array_names(self) -> list[str]:
+        return list(self._items[0])
 
     def array(self, name: str) -> NDArray[Any]:
         if name not in self._joined:

@@ -16,24 +16,42 @@ from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.sample import NodeSample
+from napari_bpt_retrieval.engine.unet.applying import Effort, with_network
+from napari_bpt_retrieval.engine.unet.network import UNet
 
 ImageKey = tuple[str, Plane]
 
-_KEPT_LEAF_MAP_PIXELS, _KEPT_TILES = 40_000_000, 1024
+_KEPT_LEAF_MAP_PIXELS, _KEPT_TILES, _KEPT_NETWORKS = 40_000_000, 1024, 4
 _DIGESTED_SIDE = 512  # an array is reduced to this for its digest, so a lazy one fits in memory
 
 
 class Catalogue:
     """An index snapshot's tables and tiles, and a sample of its nodes."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, plain: "Catalogue | None" = None) -> None:
         self.index = index
+        self.plain = plain or self  # the same without a network's trees
+        self._with_networks: dict[object, Catalogue] = {}
         self.tables = tuple(RegionTable(segment) for segment in index.segments)
         largest = max(int(each.working_shapes.prod(axis=1).max()) for each in index.segments)
         self.leaf_maps = lru_cache(_KEPT_LEAF_MAP_PIXELS // largest)(RegionTable.leaf_maps)
         self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
         self.digest_of = lru_cache(None)(self._digest_of)
         self.earlier_digests = lru_cache(None)(self._earlier_digests)
+
+    def with_network(
+        self, unet: UNet, images: frozenset[ImageKey] | None, effort: Effort
+    ) -> "Catalogue":
+        """Return the catalogue that has a network's trees in some planes, or in all."""
+        known = self.plain._with_networks
+        key = (unet, None if (unet, None) in known else images)
+        found = known.pop(key, None)
+        known[key] = found or Catalogue(
+            with_network(self.plain.index, unet, images, effort), self.plain
+        )
+        for old in list(known)[:-_KEPT_NETWORKS]:
+            del known[old]
+        return known[key]
 
     @cached_property
     def sample(self) -> NodeSample:

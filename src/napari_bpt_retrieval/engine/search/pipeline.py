@@ -16,6 +16,7 @@ from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.learning.learner import Lesson
+from napari_bpt_retrieval.engine.search.learning.network_term import trust_in, with_network_term
 from napari_bpt_retrieval.engine.search.locating import is_here, located, located_check
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.method import Method
@@ -29,6 +30,7 @@ from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
 from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel, measured
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import read_volumes, with_outlines_exact
+from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
 # The keys of a class's scales: what the examples say of volumes, what distances are divided by, and
@@ -55,6 +57,14 @@ class Search:
             return None
         planes = (plane for key in keys for plane in self.catalogue.index.stacks.planes(key))
         return frozenset(map(self.stacks.whole, planes))
+
+    @property
+    def cutoffs(self) -> dict[str, float]:
+        """For each class, the distance up to which a hit counts."""
+        given = self.request.cutoff
+        return {
+            n: c.calibration.cutoff if given is None else given for n, c in self.classes.items()
+        }
 
     @cached_property
     def standing_marks(self) -> list[Mark]:
@@ -118,22 +128,29 @@ def fit(
     catalogue: Catalogue,
     method: Method,
     request: Request,
-    stop: threading.Event | None = None,
+    effort: Effort = UNWATCHED,
     earlier: Search | None = None,
+    only: frozenset[ImageKey] | None = None,
 ) -> Search:
     """Read the paint, and fit each class's scorer and segmenter to it and to the marks.
 
     An `earlier` search of the same catalogue only saves time: it knows where its marks lie, and
-    its hits' masks.
+    its hits' masks. If `only` some images will be ranked, a network is not run on the others.
     """
+    index, stop = catalogue.plain.index, effort.stop
     check_stop(stop)
-    index, placer = catalogue.index, earlier.placer.renewed() if earlier else StackPlacer(catalogue)
     stacks = Stacks(()) if request.is_in_planes else index.stacks
     known = {each.name: request.scales_of(each.name, method) for each in request.classes}
     painted = [with_outlines_exact(each, method.reader, index) for each in request.classes]
     if spacing := next(filter(None, (each.settings.z_spacing for each in painted)), None):
         painted = [replace(c, settings=replace(c.settings, z_spacing=spacing)) for c in painted]
     queries = {each.name: method.reader.read(each, index) for each in painted}
+    catalogue, network = catalogue.plain, request.network
+    if network and any(trust_in(network, q, n) for q in queries.values() for n in q.labels):
+        planes = only and frozenset(p for key in only for p in stacks.planes(stacks.whole(key)))
+        catalogue = catalogue.with_network(network.unet, planes, effort)
+    earlier = earlier if earlier and earlier.catalogue is catalogue else None
+    placer = earlier.placer.renewed() if earlier else StackPlacer(catalogue)
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
     readings = {}
     for each in painted if stacks else ():
@@ -166,6 +183,7 @@ def fit(
         model, scorer, memory = fitted
         if checks:
             scorer = method.learner.with_checks(fitted, lessons[name], teaching)
+        scorer = with_network_term(scorer, model.query, network)
         masker, volumes = method.segmenter.fit(model, scorer), None
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory}
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):

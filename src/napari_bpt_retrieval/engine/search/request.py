@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.search.catalogue import ImageKey
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 
 MOST_HITS = 200_000
 MOST_CLASSES = 32
@@ -32,6 +33,8 @@ class Request:
         A later verdict on an object replaces an earlier one. No other order matters.
     checks
         The frames in which the user has settled everything.
+    network
+        The network that checks have trained, if any. It stays as it is when they change.
     scales
         What a search has measured in images that another collection lacks, such as their intensity
         ranges. With it, that collection is judged as the first was. Nothing in it is fitted.
@@ -45,6 +48,7 @@ class Request:
     marks: tuple[Mark, ...] = ()
     checks: tuple[Check, ...] = ()
     scales: Mapping[str, Any] | None = None
+    network: TrainedNetwork | None = None
 
     def __post_init__(self) -> None:
         for name in ("top", "per_image"):

@@ -13,8 +13,8 @@ MOST_ROTATIONS = 72
 WIDEST_MARGIN = 500
 EVEN_SHARES = 0.5  # the default ω_relpos
 
-MARKS_TERM, CHECKS_TERM = "marks", "checks"
-TAUGHT_TERMS = {MARKS_TERM: "Your marks", CHECKS_TERM: "Your checks"}
+MARKS_TERM, CHECKS_TERM, NETWORK_TERM = "marks", "checks", "network"
+TAUGHT_TERMS = {MARKS_TERM: "Your marks", CHECKS_TERM: "Your checks", NETWORK_TERM: "Your network"}
 """The terms of a distance that the user has taught, with their sliders' labels.
 
 Each has a weight beside those of the descriptors, which is 1 unless it is set.

@@ -12,7 +12,19 @@ from napari_bpt_retrieval.engine.tree.lazy import lazy
 from napari_bpt_retrieval.engine.tree.nesting import NestedMasks
 from napari_bpt_retrieval.engine.tree.partition import Partition
 from napari_bpt_retrieval.engine.tree.partition_tree import PartitionTree
-from napari_bpt_retrieval.engine.tree.scene import Scene
+from napari_bpt_retrieval.engine.tree.scene import Leaves, Scene
+
+
+def scene_over(colour: Leaves, cells: Partition, tree: PartitionTree, smallest: float) -> Scene:
+    """Stand a tree of masks on the colour leaves, which are cut along its own leaves, `cells`.
+
+    So what lies around a mask is as local as what lies around a colour node.
+    """
+    pieces = colour.partition.split(cells.labels)
+    parent = np.concatenate([pieces.values(cells.labels), tree.parent]) + np.int32(pieces.count)
+    whole, new_number = PartitionTree(parent, pieces.count).in_leaf_order()
+    leaves = colour.cut_into(pieces.relabel(new_number))
+    return Scene(leaves, whole, smallest, first_wanted=pieces.count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +47,11 @@ class Forest:
 
     @lazy
     def scenes(self) -> list[Scene]:
-        """Each tree, to be measured. The mask tree stands on the colour leaves, cut along it.
-
-        So what lies around a mask is as local as what lies around a colour node.
-        """
+        """Each tree, to be measured."""
         if self.masks is None:
             return [self.scene]
-        cells, masks = self.masks.leaves.labels, self.masks.tree
-        pieces = self.scene.leaves.partition.split(cells)
-        parent = np.concatenate([pieces.values(cells), masks.parent]) + np.int32(pieces.count)
-        tree, new_number = PartitionTree(parent, pieces.count).in_leaf_order()
-        leaves = self.scene.leaves.cut_into(pieces.relabel(new_number))
-        return [self.scene, Scene(leaves, tree, self.scene.smallest, first_wanted=pieces.count)]
+        masks, colour = self.masks, self.scene
+        return [colour, scene_over(colour.leaves, masks.leaves, masks.tree, colour.smallest)]
 
     def per_node(self, measure: Callable[[Scene], NDArray[Any]]) -> NDArray[Any]:
         """Return a row for each node, given a function that has one for each node of a scene."""

@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Source
 from napari_bpt_retrieval.engine.images.arrays import picture_raster
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
+from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.checks import Check, Excerpt
@@ -49,23 +50,13 @@ class CheckedTile(NamedTuple):
         return np.flatnonzero(known) + own.start, ious[known]
 
     def _best_overlaps(self, objects: Sequence[Mask]) -> Doubles:
-        from scipy.sparse import coo_array
-
-        window, spans = self.grid.window, self.table.item_spans(self.item)
-        here = [mask for mask in objects if intersection(mask.box, window)]
+        here = [mask for mask in objects if intersection(mask.box, self.grid.window)]
         if not here:
-            return np.zeros(len(spans))
+            return np.zeros(len(self.table.item_spans(self.item)))
         numbered = [Mask(m.box, (m.labels > 0) * np.int32(n)) for n, m in enumerate(here, 1)]
         numbers = self.grid.reduce(Mask.laid_over(numbered))
-        inside, n_leaves = numbers > 0, len(self.table.leaf_areas(self.item))
-        leaves = self.leaf_maps[:, inside]
-        pairs = leaves.ravel(), np.tile(numbers[inside] - 1, len(leaves))
-        cover = coo_array((np.ones(leaves.size, np.float32), pairs), (n_leaves + 1, len(here)))
-        running = np.cumsum(cover.toarray(), axis=0)
-        shared = running[spans[:, 1]] - running[spans[:, 0]]
         areas = np.array([mask.area for mask in here]) / self.grid.step.prod()
-        own = self.table.node_totals(self.item, self.table.leaf_areas(self.item))
-        return np.asarray((shared / (own[:, None] + areas - shared)).max(axis=1), np.float64)
+        return best_overlaps(self.table, self.item, self.leaf_maps, numbers, areas)[0]
 
 
 def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.learning.checked_nodes import checked_tiles
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
-from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration, logit
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.settings import CHECKS_TERM
@@ -96,11 +96,12 @@ class BoostedCorrection:
         for batch in np.split(near, range(_BATCH, len(near), _BATCH)) if len(near) else ():
             rows = self.columns.of(self.columns.read(table, nodes[batch]), odds[batch])
             # So that the trees' own threshold falls on the cut-off.
-            shift = _logit(curve.counted_from) - _logit(_COUNTED_FROM)
+            shift = logit(curve.counted_from) - logit(_COUNTED_FROM)
             gains[batch] = self.trust * (self.trees.decision_function(rows) + shift - odds[batch])
-        # Softly, so that the best nodes keep an order and no cost falls under 0.
-        below_best = curve.steepness * costs - np.minimum(gains, _MOST_GAIN)
-        return np.asarray(np.logaddexp(0, 2 * below_best) / 2 / curve.steepness, np.float32)
+        return curve.with_gains(costs, np.minimum(gains, _MOST_GAIN))
+
+    def least(self, table: RegionTable, bounds: Floats) -> Floats:
+        return np.asarray(np.maximum(bounds - np.float32(self.allowance), 0), np.float32)
 
 
 def with_checks_term(
@@ -112,15 +113,15 @@ def with_checks_term(
     if len(labels) < len(model.regions):  # a check does not say which piece of a label is which
         return scorer
     if len(labels) > 1:
-        checks = [each for each in checks if _shows_parts(each.objects[name])]
+        checks = [each for each in checks if shows_parts(each.objects[name])]
     regions = [
-        replace(cost, correction=_fitted(model, scorer, place, checks, training))
+        cost.with_correction(_fitted(model, scorer, place, checks, training))
         for place, cost in enumerate(scorer.regions)
     ]
     return replace(scorer, regions=tuple(regions))
 
 
-def _shows_parts(objects: Sequence[Mask]) -> bool:
+def shows_parts(objects: Sequence[Mask]) -> bool:
     return not objects or any(len(np.unique(m.labels[m.labels > 0])) > 1 for m in objects)
 
 
@@ -196,7 +197,3 @@ def _labelled_nodes(
             yield tile.table, nodes, ious, 0 if number else len(objects)
             if (n_nodes := n_nodes + len(nodes)) > _MOST_NODES:
                 return
-
-
-def _logit(probability: float) -> float:
-    return float(np.log(probability / (1 - probability)))

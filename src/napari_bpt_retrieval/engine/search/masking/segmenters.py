@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
-from napari_bpt_retrieval.engine.schema import SEGMENTED
+from napari_bpt_retrieval.engine.schema import SEGMENTED, TRAINED
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.masking.margins import widened
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
@@ -88,7 +88,8 @@ class Masker:
         return [
             place
             for place, (model, node) in enumerate(zip(self._models, nodes, strict=False))
-            if node != MISSING and not (model.is_crowded or table.kinds[node] & SEGMENTED)
+            if node != MISSING
+            and not (model.is_crowded or table.kinds[node] & (SEGMENTED | TRAINED))
         ]
 
     def _refine(self, segment: int, item: int, nodes: tuple[int, ...]) -> NDArray[np.uint8]:
@@ -152,12 +153,12 @@ def _leaves_of(tile: IndexedTile, nodes: tuple[int, ...]) -> Bools:
 
 
 def _in_colour_leaves(tile: IndexedTile, leaves: Bools) -> Bools:
-    """Return the colour tree's leaves that lie mostly in some leaves of either tree."""
+    """Return the colour tree's leaves that lie mostly in some leaves of any tree."""
     areas = tile.table.colour_areas(tile.item)
     if areas @ leaves or not leaves.any():
         return leaves
     boxes = tile.leaf_boxes[leaves]
     (top, left), (bottom, right) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    colour, masks = tile.leaf_maps()[:, top:bottom, left:right]
-    inside = np.append(False, leaves).take(masks, mode="clip")
+    colour, *masks = tile.leaf_maps()[:, top:bottom, left:right]
+    inside = np.append(False, leaves).take(masks, mode="clip").any(axis=0)
     return 2 * tile.table.cover(tile.item, colour[inside]) > tile.leaf_areas

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats
 
 COUNTED_FROM = 0.33
 """The probability from which a hit counts.
@@ -13,6 +13,10 @@ COUNTED_FROM = 0.33
 It lies under one half because no tree holds every object: the wrong hits just above it make up for
 the objects that are never offered, and the F1 score is highest there.
 """
+
+
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
 
 
 class Calibration(NamedTuple):
@@ -31,8 +35,12 @@ class Calibration(NamedTuple):
     def probability(self, distance: float) -> float:
         return 0.5 + 0.5 * math.tanh(self.steepness * (self.midpoint - distance) / 2)
 
+    def with_gains(self, distances: Floats, gains: Doubles | Floats) -> Floats:
+        """Raise log-odds; softly, so that the best keep an order and no distance falls under 0."""
+        below_best = self.steepness * distances - gains
+        return np.asarray(np.logaddexp(0, 2 * below_best) / 2 / self.steepness, np.float32)
+
     @property
     def cutoff(self) -> float:
         """The distance up to which a hit counts as the thing."""
-        least_odds = math.log(self.counted_from / (1 - self.counted_from))
-        return max(self.midpoint - least_odds / self.steepness, 0.0)
+        return max(self.midpoint - logit(self.counted_from) / self.steepness, 0.0)

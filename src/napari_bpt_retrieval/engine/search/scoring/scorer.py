@@ -35,7 +35,7 @@ class Term(NamedTuple):
 
 
 class Correction(Protocol):
-    """A last term, which depends on the sum of the others, and may be negative."""
+    """A late term, which depends on the sum of the earlier ones, and may be negative."""
 
     @property
     def name(self) -> str: ...
@@ -46,6 +46,9 @@ class Correction(Protocol):
 
     def corrected(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats: ...
 
+    def least(self, table: RegionTable, bounds: Floats) -> Floats:
+        """Return a lower bound on every node's corrected cost, given one on its cost."""
+
 
 @dataclass(frozen=True, eq=False)
 class RegionCost:
@@ -55,12 +58,12 @@ class RegionCost:
     examples: tuple[tuple[Term, ...], ...]
     # Terms of no one example. They take long, so `bounds` leaves them out.
     shared: tuple[Term, ...] = ()
-    correction: Correction | None = None  # left out likewise
+    corrections: tuple[Correction, ...] = ()
 
     @cached_property
     def is_expensive(self) -> bool:
         """Whether `bounds` can lie under the costs."""
-        return bool(self.shared or self.correction) or any(
+        return bool(self.shared or self.corrections) or any(
             term.descriptor.is_expensive for term in self.examples[0]
         )
 
@@ -70,11 +73,10 @@ class RegionCost:
         Nodes that are not of `kind`, and items with a negative ceiling, cost ∞.
         """
         least, items = None, np.flatnonzero(ceilings >= 0)
-        if self.correction:
-            allowance = np.float32(self.correction.allowance)
-            raised = np.where(ceilings >= 0, ceilings + allowance, ceilings)
-            lowered = self._uncorrected.bounds(table, kind, raised) - allowance
-            return np.asarray(np.maximum(lowered, 0), np.float32)
+        if self.corrections:
+            last = self.corrections[-1]
+            raised = np.where(ceilings >= 0, ceilings + np.float32(last.allowance), ceilings)
+            return last.least(table, self._before_last.bounds(table, kind, raised))
         for fused, others in self._fused:
             totals = sifting.excluded_nodes(table, kind, ceilings)
             for descriptor, probe, factor in others:
@@ -92,20 +94,25 @@ class RegionCost:
             np.minimum(least, totals, out=least)
         for term in self.shared if len(nodes) else ():
             least += term.costs(table, nodes)
-        return self.correction.corrected(table, nodes, least) if self.correction else least
+        for correction in self.corrections:
+            least = correction.corrected(table, nodes, least)
+        return least
 
     def parts(self, table: RegionTable, node: int) -> dict[str, float]:
         """Return what each descriptor adds to a node's cost."""
         nodes = np.array([node], np.int64)
+        if self.corrections:
+            change = self.costs(table, nodes) - self._before_last.costs(table, nodes)
+            last = {self.corrections[-1].name: float(change[0])}
+            return self._before_last.parts(table, node) | last
         parts = self._of_nearest(lambda term: term.costs(table, nodes), 1)
-        terms = {name: float(values[0]) for name, values in parts.items()}
-        if self.correction:
-            change = self.costs(table, nodes) - self._uncorrected.costs(table, nodes)
-            terms[self.correction.name] = float(change[0])
-        return terms
+        return {name: float(values[0]) for name, values in parts.items()}
+
+    def with_correction(self, correction: Correction | None) -> "RegionCost":
+        return replace(self, corrections=(*self.corrections, correction)) if correction else self
 
     def parts_of(self, exemplars: Sequence[Exemplar]) -> dict[str, Doubles]:
-        """Return the same for exemplars, from their features, but for the correction."""
+        """Return the same for exemplars, from their features, but for the corrections."""
         return self._of_nearest(
             lambda term: term.factor * term.descriptor.distances_to(term.probe, exemplars),
             len(exemplars),
@@ -126,8 +133,8 @@ class RegionCost:
         return nearest
 
     @cached_property
-    def _uncorrected(self) -> "RegionCost":
-        return replace(self, correction=None)
+    def _before_last(self) -> "RegionCost":
+        return replace(self, corrections=self.corrections[:-1])
 
     @cached_property
     def _fused(self) -> list[tuple[FusedDistance, list[Term]]]:
@@ -176,7 +183,7 @@ class Scorer:
     regions: tuple[RegionCost, ...]
     layout: Layout
     missing_costs: tuple[float, ...]  # ξ, also of required regions, which a mark may lack
-    kind: int  # the bit that a node's kind must have
+    kind: int  # the bits of which a node's kind must have one
     calibration: Calibration
 
     def with_disjoint(self, disjoint: bool) -> "Scorer":

@@ -12,7 +12,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.images import Source, Space
 from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.index.stacks import USUAL_SPACING, Stack
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
@@ -21,8 +21,6 @@ from napari_bpt_retrieval.engine.search.volumes.growing import grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
 from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels, read_block
-
-USUAL_SPACING = 2.0  # pixels between slices, where nothing says: that of many confocal stacks
 
 _KEPT_SOURCES, _KEPT_BLOCKS, _KEPT_VOLUMES = 4, 2048, 20_000
 _MINOR_PIECE = 1 / 5  # of its label's largest piece: a smaller one is not grown by itself
@@ -158,7 +156,7 @@ class Grower:
 
 def grower_of(catalogue: Catalogue) -> Grower:
     """Return the one grower that a catalogue's searches share."""
-    if catalogue not in _growers:
+    if (catalogue := catalogue.plain) not in _growers:
         _growers[catalogue] = Grower(catalogue.index)
     return _growers[catalogue]
 

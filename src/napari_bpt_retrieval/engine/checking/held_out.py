@@ -1,0 +1,62 @@
+"""What a search finds in checked frames when it knows nothing of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey, Mark, Request, pipeline
+from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.unet.applying import Effort
+
+RIGHT_IOU = 0.5
+
+
+def request_without(search: Search, held: Sequence[Check]) -> Request:
+    """Return a search's request less some checks, and less the marks that were picked in them."""
+    request = search.request
+    checks = [c for c in request.checks if not any(c.covers(each) for each in held)]
+    # An answer was not chosen for lying in the frame, and those elsewhere are counted too.
+    marks = [m for m in request.marks if m.is_asked or not _lies_in(m, held, search)]
+    return replace(request, checks=tuple(checks), marks=tuple(marks), per_image=None)
+
+
+def found_in(
+    search: Search, request: Request, images: frozenset[ImageKey], effort: Effort
+) -> list[Hit]:
+    """Return what a variant of a search counts in some images. A network runs on those alone."""
+    fitted = pipeline.fit(search.catalogue, search.method, request, effort, search, images)
+    return pipeline.rank(fitted, None, fitted.cutoffs, images, effort.executor, effort.stop).hits
+
+
+def sections_by_plane(hits: Iterable[Hit]) -> defaultdict[ImageKey, list[Hit]]:
+    by_plane = defaultdict(list)
+    for section in (section for hit in hits for section in hit.sections()):
+        by_plane[section.image].append(section)
+    return by_plane
+
+
+def tally(check: Check, name: str, hits: Iterable[Hit]) -> tuple[int, int, int]:
+    """Count a class's objects in a frame, its flat hits there, and the objects that they find."""
+    masks, objects = [hit.drawn for hit in hits if hit.class_name == name], check.objects[name]
+    right = sum(any(_is_right(mask, each) for mask in masks) for each in objects)
+    return len(objects), sum(map(check.frame.holds, masks)), right
+
+
+def _lies_in(mark: Mark, checks: Sequence[Check], search: Search) -> bool:
+    is_near = any(check.frame.image[0] == mark.path for check in checks)
+    sections = search.placer.all_sections(mark) if is_near else []
+    return any(c.frame.image == m.image and c.frame.holds(m.mask) for m in sections for c in checks)
+
+
+def _is_right(hit: Mask, truth: Mask) -> bool:
+    """Whether a hit outlines an object, in each of its parts."""
+    if hit.iou(truth) < RIGHT_IOU:
+        return False
+    labels = np.unique(truth.labels[truth.labels > 0])
+    return len(labels) == 1 or all(
+        Mask(hit.box, hit.labels == n).iou(Mask(truth.box, truth.labels == n)) >= RIGHT_IOU
+        for n in labels
+    )

@@ -1,0 +1,20 @@
+"""ResNet-18, whose first stages start every trained network off."""
+
+from typing import Any
+
+from napari_bpt_retrieval.engine.models.network import Network
+
+
+class ResNet(Network):
+    """He et al., 2016, with the ImageNet weights of Wightman et al., 2021."""
+
+    family, model_type, setting = "ResNet-18", "resnet", "encoder"
+    default_name = "timm/resnet18.a1_in1k"
+    pinned_revision = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+    download_bytes = 47_000_000
+
+    def weights(self) -> dict[str, Any]:
+        """Return its tensors, under the names that timm and torchvision give them."""
+        from safetensors.torch import load_file
+
+        return load_file(next(path for path, _, _ in self._files() if path.suffix != ".json"))

@@ -1,0 +1,1 @@
+"""Training a network on checked frames, and judging it on those that it has not seen."""

@@ -1,0 +1,67 @@
+"""How far to trust a network: by two-fold cross-validation of the whole search."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.checking.held_out import (
+    found_in,
+    request_without,
+    sections_by_plane,
+    tally,
+)
+from napari_bpt_retrieval.engine.search import Check, ClassQuery
+from napari_bpt_retrieval.engine.search.learning.network_term import MOST_TRUST
+from napari_bpt_retrieval.engine.search.locating import is_here
+from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.settings import NETWORK_TERM
+from napari_bpt_retrieval.engine.search.trained import Model, TrainedNetwork, Validation
+from napari_bpt_retrieval.engine.unet.applying import Effort
+
+TRUSTS = 0.0, 0.3, 0.5, 0.7, MOST_TRUST
+_MOST_FRAMES = 12  # of each fold; more would take long, and tell little more
+
+
+def validated(
+    search: Search,
+    models: Sequence[Model],
+    names: Sequence[str],
+    folds: Sequence[Sequence[Check]],
+    effort: Effort,
+) -> TrainedNetwork:
+    """Choose each class's trust. After the first, each model has learned from one of `folds`."""
+    tallies = np.zeros((len(names), len(TRUSTS), 3))
+    for model, own, held in zip(models[1:], folds, folds[::-1], strict=True):
+        held = [each for each in held if is_here(each.frame, search.catalogue)][:_MOST_FRAMES]
+        request = replace(request_without(search, held), checks=tuple(own), cutoff=None)
+        request = replace(request, classes=tuple(map(_as_validated, request.classes)))
+        for place, trust in enumerate(TRUSTS) if held else ():
+            network = TrainedNetwork((model,), dict.fromkeys(names, Validation(trust, 0, 0)))
+            images = frozenset(check.frame.image for check in held)
+            hits = sections_by_plane(
+                found_in(search, replace(request, network=network), images, effort)
+            )
+            for own_tallies, name in zip(tallies, names, strict=True):
+                for check in (each for each in held if name in each.objects):
+                    own_tallies[place] += tally(check, name, hits[check.frame.image])
+    return TrainedNetwork(tuple(models), dict(zip(names, map(_chosen, tallies), strict=True)))
+
+
+def _as_validated(painted: ClassQuery) -> ClassQuery:
+    """A frame shows sections, and the user's own say on the network is not what is judged."""
+    settings = painted.settings
+    by_label = {n: {**own, NETWORK_TERM: 1} for n, own in settings.label_weights.items()}
+    weights, locked = {**settings.weights, NETWORK_TERM: 1}, settings.locked - {NETWORK_TERM}
+    settings = replace(
+        settings, planes=True, weights=weights, label_weights=by_label, locked=locked
+    )
+    return replace(painted, settings=settings)
+
+
+def _chosen(tallies: Doubles) -> Validation:
+    true, found, right = tallies.T
+    scores = 2 * right / np.maximum(true + found, 1)
+    best = int(scores.argmax())
+    return Validation(TRUSTS[best], float(scores[0]), float(scores[best]))

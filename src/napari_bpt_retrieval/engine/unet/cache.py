@@ -1,0 +1,84 @@
+"""Where a network's trees are kept: in segments beside the index, which are safe to delete."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.fitted import FITTED
+from napari_bpt_retrieval.engine.index import Index, Item, Segment
+from napari_bpt_retrieval.engine.index.columns import Columns
+from napari_bpt_retrieval.engine.index.location import cached_index_dir
+from napari_bpt_retrieval.engine.index.records import Row
+from napari_bpt_retrieval.engine.index.segment import SegmentEntry
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore, cannot_write
+from napari_bpt_retrieval.engine.unet.network import UNet
+
+ItemKey = tuple[str, str, str, int]
+
+_PREFIX = "network-"
+_MOST_KEPT = 9  # folders; one training fills three, of which two are small
+
+
+def key_of(item: Item) -> ItemKey:
+    return item.path, item.record.image.digest, item.record.segmentation.digest, item.number
+
+
+class Cache:
+    """The rows that one network has given for one index. For arrays, they stay in memory."""
+
+    def __init__(self, index: Index, unet: UNet) -> None:
+        self.segments: list[Segment] = []
+        self._folder = _folder_for(index, unet)
+        self._store = DirectoryStore(self._folder, None) if self._folder else MemoryStore()
+
+    def take(self, wanted: Container[ItemKey], *, is_all: bool) -> set[ItemKey]:
+        """Open the rows that are wanted, and return their keys. With `is_all`, drop the others."""
+        found = set[ItemKey]()
+        for file in sorted(self._folder.glob("*.arrow")) if self._folder else ():
+            # A file that is cut off was left by a crash, or is still being written.
+            with contextlib.suppress(DamagedIndexError, OSError):
+                columns = Columns.open(file)
+                segment = Segment(
+                    columns, SegmentEntry(file.name, len(columns), columns.buffer.size)
+                )
+                segment.verify()
+                own = {key_of(segment.item(n)): n for n in range(len(segment))}
+                own = {key: n for key, n in own.items() if key in wanted and key not in found}
+                removed = frozenset(range(len(segment))) - set(own.values())
+                if own:
+                    self.segments.append(Segment(columns, replace(segment.entry, removed=removed)))
+                    found |= own.keys()
+                elif is_all:
+                    file.unlink()
+        return found
+
+    def add(self, rows: Sequence[Row]) -> set[ItemKey]:
+        """Keep further rows, and return their keys."""
+        self.segments += [self._store.add(rows)] if rows else []
+        return {key_of(row.item) for row in rows}
+
+
+def _folder_for(index: Index, unet: UNet) -> Path | None:
+    if index.folder is None or index.index_dir is None:
+        return None
+    basis = unet.digest, FITTED["network"], index.digests, index.settings.to_json()
+    text = json.dumps([*basis, index.space.to_json()], sort_keys=True)
+    is_writable = os.access(index.index_dir, os.W_OK)
+    parent = index.index_dir if is_writable else cached_index_dir(index.folder)
+    folder = parent / (_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+    except OSError as error:
+        raise cannot_write(parent, error) from error
+    with contextlib.suppress(OSError):
+        kept = sorted(parent.glob(_PREFIX + "[0-9a-f]" * 16), key=lambda each: each.stat().st_mtime)
+        for unused in kept[:-_MOST_KEPT]:
+            shutil.rmtree(unused)
+    return folder
