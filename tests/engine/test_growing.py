@@ -1,7 +1,5 @@
 """Growing one section into its object."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from drawn_stacks import SHAPE, ball, iou, stack
@@ -10,9 +8,10 @@ from scipy import ndimage
 from napari_bpt_retrieval import Mask, Stack
 from napari_bpt_retrieval.engine.images import open_source
 from napari_bpt_retrieval.engine.search.volumes import stepping
+from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.grower import volume_from
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim
-from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels, read_block
+from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 
 BALL = ball(12, 48, 50, 12)
 
@@ -21,7 +20,7 @@ def grown(values, truth, z, spacing=2.0, **options):
     source = open_source(values, "ZYXC"[: values.ndim])
     whole = Stack.around(source, (z,))
     weights = np.ones(values.shape[3:] or 1, np.float32)
-    voxels = Voxels(whole, partial(read_block, source, whole), weights, spacing)
+    voxels = Voxels(whole, Blocks(source, whole), weights, spacing)
     volume = volume_from(voxels, z, Mask.around(truth[z].view(np.uint8)), Rim(), **options)
     return volume.draw().within((0, 0, 0, *truth.shape))
 
@@ -66,7 +65,7 @@ def test_one_slice_of_background_parts_two_flat_ended_objects():
     upper, lower = (
         rod & np.isin(np.arange(26), own)[:, None, None] for own in (range(4, 12), range(13, 21))
     )
-    values = stack()
+    values = stack((ball(12, 20, 90, 16), 900))  # which shows that the slice was not dropped
     values[upper | lower] += 800
     assert not grown(values, upper, 8)[13:].any()
 

@@ -1,7 +1,7 @@
 """The one type for a set of pixels, in any number of axes."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -145,3 +145,14 @@ class Mask:
         for other in others:
             labels[other.within(self.box) != 0] = 0
         return Mask.around(labels, self.corner)
+
+
+def numbered_objects(labels: Labels) -> Iterator[tuple[int, Mask]]:
+    """Yield each value above 0 with its pixels. The values need not be small or consecutive."""
+    from scipy import ndimage
+
+    values = np.unique(labels[labels > 0])
+    places = np.searchsorted(values, labels, side="right")
+    for place, where in enumerate(ndimage.find_objects(places), 1):
+        inside = (places[where] == place).view(np.uint8)
+        yield int(values[place - 1]), Mask.around(inside, (each.start for each in where))

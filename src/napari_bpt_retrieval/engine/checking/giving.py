@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.images import (
 )
 from napari_bpt_retrieval.engine.images.label_files import are_labels
 from napari_bpt_retrieval.engine.images.masks import pieces_of
-from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.mask import Mask, intersection, numbered_objects
 from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Excerpt
 from napari_bpt_retrieval.engine.search.locating import image_named, is_here, planes_in
@@ -111,20 +111,8 @@ def given_objects(
             values = None
             if parts.get(name) is not None and len(known) > 1:
                 values = _plane_of(parts[name], frames, number, search.catalogue, is_objects=False)
-            objects[name] = [_in_parts(mask, values, known) for mask in split_objects(plane)]
+            objects[name] = [_in_parts(mask, values, known) for _, mask in numbered_objects(plane)]
         yield objects
-
-
-def split_objects(labels: NDArray[Any]) -> Iterator[Mask]:
-    """Yield the pixels of each value above 0, which need not be small or consecutive."""
-    from scipy import ndimage
-
-    values = np.unique(labels[labels > 0])
-    if len(values) and values[-1] > 4 * len(values) + 1000:
-        labels = np.searchsorted(values, labels, side="right")
-    for value, where in enumerate(ndimage.find_objects(labels), 1):
-        if where:
-            yield Mask.around((labels[where] == value).view(np.uint8), (s.start for s in where))
 
 
 def with_checks(

@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.images import EXPORT_MARK
 
 _STRIP_PIXELS = 2**20
 _ORIENTATION_TAG = 274
+_IMAGEJ_AXES = ("Z", "T", "TZ")
 
 
 def write_hit_ids(path: Path, image: ImageHits) -> None:
@@ -33,20 +34,37 @@ def _write(path: Path, image: ImageHits, *, ids: bool) -> None:
     largest = max(values, default=0)
     dtype = np.dtype("<u2" if largest < 2**16 else "<u4")
     strip_rows = min(image.shape[0], max(1, _STRIP_PIXELS // image.shape[1]))
-    size = image.pixel_size
+    size, shape = image.pixel_size, (*image.plane_counts, *image.shape)
+    layout: dict[str, Any] = {
+        "resolution": size and (1e4 / size[1], 1e4 / size[0]),
+        "resolutionunit": size and "centimeter",
+        "metadata": {"axes": image.plane_axes + "YX", "made_by": EXPORT_MARK},
+    }
+    if image.plane_axes in _IMAGEJ_AXES:
+        # Written by hand, since tifffile's own ImageJ mode refuses labels of 32 bits.
+        units: dict[str, Any] = {"unit": "um"} if size else {}
+        units |= {"spacing": image.z_spacing} if size and image.z_spacing else {}
+        text = tifffile.imagej_description(
+            shape, image.plane_axes + "YX", made_by=EXPORT_MARK, **units
+        )
+        resolution = size and (1 / size[1], 1 / size[0])
+        layout = {
+            "resolution": resolution,
+            "resolutionunit": "none",
+            "metadata": None,
+            "description": text,
+        }
     tifffile.imwrite(
         path,
         _strips(image, dtype, strip_rows, ids),
-        shape=(*image.plane_counts, *image.shape),
+        shape=shape,
         dtype=dtype,
         byteorder="<",
         ome=False,  # or a name would decide
         photometric="minisblack",
         compression="zlib",
         rowsperstrip=strip_rows,
-        resolution=size and (1e4 / size[1], 1e4 / size[0]),
-        resolutionunit=size and "centimeter",
-        metadata={"axes": image.plane_axes + "YX", "made_by": EXPORT_MARK},
+        **layout,
         # A viewer that turns the image by its tag then turns the labels with it.
         extratags=[(_ORIENTATION_TAG, "H", 1, image.orientation, False)],
     )

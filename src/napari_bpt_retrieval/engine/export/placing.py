@@ -8,7 +8,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -63,6 +63,7 @@ class ImageHits:
     channel_count: int  # as ImageJ counts them: 8-bit colour is one
     orientation: int
     pixel_size: tuple[float, float] | None  # as stored
+    z_spacing: float | None
     hits: list[PlacedHit]
 
     def depth_and_time(self, plane: Plane) -> tuple[int, int]:
@@ -93,6 +94,8 @@ def place_hits(
     images = []
     for path, whole in sorted(files.items()):
         planes = (whole[0][1].open_source if whole else empty[path])().planes
+        if whole and (stack := whole[0][1].stack) and not planes[0].plane_axes.startswith("P"):
+            planes = [replace(planes[-1], z_spacing=stack.z_spacing)]  # the user may have given it
         numbered = [(number, flat) for number, hit in whole for flat in hit.sections()]
         if not planes[0].plane_axes.startswith("P"):
             images.append(_image_hits(path, names.take(path), None, planes[-1], numbered))
@@ -141,6 +144,7 @@ def _image_hits(
         channel_count=1 if last.colour and last.dtype == "uint8" else len(last.channel_names),
         orientation=turn,
         pixel_size=size and (size[order[0]], size[order[1]]),
+        z_spacing=last.z_spacing,
         hits=[
             PlacedHit(number, hit, hit.plane[skip:], stored_window(hit.box, last.shape, turn), turn)
             for number, hit in numbered

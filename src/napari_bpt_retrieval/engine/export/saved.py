@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -238,7 +239,10 @@ def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
     if scales:
         classes = {}
         for name, known in scales.get("classes", {}).items():
-            volumes = known.pop("volumes", None)
+            if volumes := known.pop("volumes", None):
+                # It had a third measure, and a depth from tip to tip. A ball fills 5/6 of that.
+                old = volumes["measures"]
+                volumes["measures"] = [[v, d + math.log(5 / 6), *rest] for v, d, _, *rest in old]
             classes[name] = {"volumes": volumes, "distances": known if is_classic else {}}
         recipe = from_format_2(scales["recipe"] or {})
         scales = {"recipe": recipe, "classes": classes, _OTHER_DISTANCES: not is_classic}

@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch, Scorer, Target
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
-from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
+from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +27,16 @@ class FittedClass:
     scorer: Scorer
     unchecked: Scorer  # before it learned from the checks; frames are drawn by this
     masker: Masker
-    volumes: VolumeModel | None = None  # if its hits in z-stacks are volumes
+    volumes: VolumeSegmenter | None = None  # if its hits in z-stacks are volumes
 
     @property
     def calibration(self) -> Calibration:
-        return self.volumes.whole.calibration if self.volumes else self.scorer.calibration
+        return self.scorer.calibration
+
+    def seed_cutoff(self, cutoff: float) -> float:
+        """Return the cost up to which a flat candidate can give a hit within a cut-off."""
+        allowance = self.scorer.whole.allowance if self.scorer.whole else 0
+        return cutoff + max(allowance, 0) / self.calibration.steepness
 
     def hit_of(self, candidate: AnyCandidate) -> Hit:
         """Return a candidate as a hit, with the whole of its mask."""
@@ -40,7 +45,6 @@ class FittedClass:
             explain = partial(explain, candidate.terms)
             draw, stack = candidate.volume.draw, self._stack_of(candidate.image)
         else:
-            explain = partial(explain, self.volumes.flat_terms if self.volumes else None)
             draw, stack = partial(self.masker.mask, candidate), None
         return Hit(
             candidate.tile,
@@ -84,7 +88,9 @@ class FittedClass:
 
     def _marked_hit(self, mark: Mark, nodes: Candidate, is_example: bool) -> Hit:
         cost, tile, target = nodes
-        terms = self.volumes.terms_of_mark(mark, cost) if self.volumes else {}
+        terms = (
+            self.scorer.volume_terms(self.volumes.measures_of(mark), cost) if self.volumes else {}
+        )
         return Hit(
             tile,
             self.model.query.name,

@@ -27,12 +27,14 @@ from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.selection import Selection
 from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
-from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel, measured
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import read_volumes, with_outlines_exact
+from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
+from napari_bpt_retrieval.engine.search.volumes.teaching import fit_volume_terms, with_measures
 from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
+_TRUSTED_SECTIONS = 0.5  # from this trust, volumes are made of a network's sections, and not grown
 # The keys of a class's scales: what the examples say of volumes, what distances are divided by, and
 # what the learner has to keep.
 _VOLUMES, _DISTANCES, _LEARNER = "volumes", "distances", "learner"
@@ -106,6 +108,7 @@ class Search:
                 self.catalogue, fitted.scorer, bounds, executor, stop
             )
         seed_bounds = bounds._replace(
+            cutoff=fitted.seed_cutoff(bounds.cutoff),
             top=bounds.top and _SEEDS_BY_VOLUME * bounds.top,
             within=within and frozenset(p for key in within for p in self.stacks.planes(key)),
             per_image=None,
@@ -113,7 +116,7 @@ class Search:
         seeds = self.method.retriever.ranked(
             self.catalogue, fitted.scorer, seed_bounds, executor, stop
         )
-        return JoinedCandidates(seeds, self.stacks, fitted.volumes, bounds.cutoff, stop)
+        return JoinedCandidates(seeds, self.stacks, fitted.volumes, bounds, stop)
 
 
 class Ranking(NamedTuple):
@@ -163,7 +166,7 @@ def fit(
         marks = tuple(replace(mark, features={}) if mark.features else mark for mark in marks)
     marks = placer.described(marks, list(queries.values()), method, stop)
     if stacks:
-        marks = measured(marks, next(iter(queries.values())), catalogue, placer)
+        marks = with_measures(marks, next(iter(queries.values())), catalogue, placer)
     standing = method.overlap.standing(marks)
     lessons = {
         name: Lesson(
@@ -177,7 +180,7 @@ def fit(
 
     classes, by_class = {}, dict[str, dict[str, Any]]()
     checks = tuple(located_check(check, catalogue) for check in request.checks)
-    teaching = Checks(checks).all
+    teaching, here = Checks(checks).all, Checks(c for c in checks if is_here(c.frame, catalogue))
     for name, fitted in method.learner.fit(lessons).items():
         check_stop(stop)
         model, scorer, memory = fitted
@@ -189,14 +192,17 @@ def fit(
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
             masker = earlier.classes[name].masker
         if reading := readings.get(name):
-            volumes = VolumeModel.fit(model, scorer, masker, placer, reading, standing)
+            trust = trust_in(network, model.query, model.query.labels[0])
+            whole = fit_volume_terms(fitted, placer, reading.measures, standing).times(1 - trust)
+            scorer = replace(scorer, whole=whole)
+            links = trust >= _TRUSTED_SECTIONS
+            volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, links)
             by_class[name][_VOLUMES] = reading.to_json()
         classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 
     scales = {**first_folder(request, index), "recipe": method.digests(weights=False)}
     request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
     examples.sort(key=lambda mark: mark.key)
-    here = Checks(check for check in checks if is_here(check.frame, catalogue))
     return Search(catalogue, method, request, classes, examples, placer, stacks, here)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.selection import Selection
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate
 
 _POOL = 800  # candidates to choose from
+_VOLUMES, _LIKELY_VOLUMES = 200, 50  # the same where each has to be grown, and how many may count
 _SAMPLE, _ENOUGH = 1200, 60  # images, and the likely candidates that they must hold
 _FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
 _FEW_ANSWERS = 8  # until then the probabilities are only a guess
@@ -67,6 +70,10 @@ def _pool(
     # In a large collection, a sample of the files mostly has enough to ask about.
     if bounds.within is None and (one_in := search.catalogue.index.image_count // _SAMPLE) > 1:
         bounds = bounds._replace(one_file_in=one_in)
+    if search.classes[name].volumes:
+        bounds = bounds._replace(share_of_stacks=_share_of_stacks(search, name, bounds, stop))
+        size = _VOLUMES * size // _POOL
+    least = min(size, _POOL)
     while True:
         ranked = search.ranked(name, bounds, None, stop)
         pool, counts = [], dict[object, int]()
@@ -76,7 +83,7 @@ def _pool(
             if counts[image] == bounds.per_image:
                 ranked.close(image)
             pool.append(candidate)
-            if len(pool) == size or (len(pool) > _POOL // 2 and candidate.cost > 1.2 * far_enough):
+            if len(pool) == size or (2 * len(pool) > least and candidate.cost > 1.2 * far_enough):
                 break
         if bounds.one_file_in > 1 and sum(each.cost <= far_enough for each in pool) < _ENOUGH:
             bounds = bounds._replace(one_file_in=1)
@@ -87,6 +94,25 @@ def _pool(
         if len(images) == 1:
             size *= _FEWER_IMAGES
         bounds = bounds._replace(within=frozenset(images[::_FEWER_IMAGES]), top=size, one_file_in=1)
+
+
+def _share_of_stacks(
+    search: Search, name: str, bounds: Bounds, stop: threading.Event | None
+) -> float:
+    """Return the share of all places that holds as many likely volumes as are worth growing."""
+    fitted, stacks = search.classes[name], search.stacks
+    assert fitted.volumes is not None
+    within = bounds.within and frozenset(p for key in bounds.within for p in stacks.planes(key))
+    likely = bounds._replace(
+        cutoff=fitted.seed_cutoff(fitted.calibration.cutoff),
+        top=None,
+        within=within,
+        per_image=None,
+    )
+    seeds = search.method.retriever.ranked(search.catalogue, fitted.scorer, likely, None, stop)
+    by_stack = Counter(stack for each in seeds if (stack := stacks.of(each.image)))
+    count = sum(n / (fitted.volumes.usual_size(stack)[1] or 1) for stack, n in by_stack.items())
+    return min(_LIKELY_VOLUMES / max(count, 1), 1)
 
 
 def _spread_out(pool: Sequence[AnyCandidate], calibration: Calibration) -> Iterator[int]:

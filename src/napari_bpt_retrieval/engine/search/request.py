@@ -73,8 +73,8 @@ class Request:
 
     @property
     def is_in_planes(self) -> bool:
-        """Whether hits in z-stacks are flat. A segmentation's objects are indexed as sections."""
-        return any(each.settings.planes or each.settings.objects_only for each in self.classes)
+        """Whether hits in z-stacks are flat."""
+        return any(each.settings.planes for each in self.classes)
 
     def class_named(self, name: str | None) -> str:
         """Return `name` if there is such a class, and for None the first class's."""

@@ -21,6 +21,7 @@ from napari_bpt_retrieval.engine.search.trained import Model, TrainedNetwork, Va
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 TRUSTS = 0.0, 0.3, 0.5, 0.7, MOST_TRUST
+_LEAST_GAIN = 0.6  # in standard errors: a smaller gain in F1 may be chance, and earns no trust
 _MOST_FRAMES = 12  # of each fold; more would take long, and tell little more
 
 
@@ -63,5 +64,6 @@ def _as_validated(painted: ClassQuery) -> ClassQuery:
 def _chosen(tallies: Doubles) -> Validation:
     true, found, right = tallies.T
     scores = 2 * right / np.maximum(true + found, 1)
-    best = int(scores.argmax())
+    error = np.sqrt(scores[0] * (1 - scores[0]) / max(true[0], 1))
+    best = int(scores.argmax()) if scores.max() > scores[0] + _LEAST_GAIN * error else 0
     return Validation(TRUSTS[best], float(scores[0]), float(scores[best]))

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.unet.network import Maps, Output
 from napari_bpt_retrieval.engine.unet.watershed import Watershed
 
 LEAST_ODDS, MOST_ODDS = -8.0, 4.0
-_LEAST_SPREAD = 0.3  # of a log area: a few checked objects may be more alike than the rest
+_LEAST_SPREAD = 0.5  # of a log area: a few checked objects may be more alike than the rest
 
 Cues = Mapping[str, Doubles]
 

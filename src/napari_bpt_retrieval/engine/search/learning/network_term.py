@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.unet.odds import MOST_ODDS
 
 MOST_TRUST = 0.9  # under 1, so that every other term still has a say
-COUNTED_FROM = 0.4  # the network's probability
+COUNTED_FROM = 0.15  # the network's probability
 # In log-odds past the cut-off. What the other terms say beyond this counts in full, so that a
 # size range or a rejected kind still rules out what the network likes.
 _MOST_DOUBT = 8.0

@@ -44,6 +44,7 @@ class Bounds(NamedTuple):
     excluded: Mapping[IndexedTile, Sequence[Longs]]  # nodes, for each query region
     disjoint: bool  # whether a tile's candidates share no leaf, or only are no repeats (6.6.7)
     one_file_in: int = 1  # above 1, only a sample of the files is searched
+    share_of_stacks: float = 1.0  # below 1, volumes are sought in only a sample of the places
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From a distance to a probability."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Calibration(NamedTuple):
     def probability(self, distance: float) -> float:
         return 0.5 + 0.5 * math.tanh(self.steepness * (self.midpoint - distance) / 2)
 
-    def with_gains(self, distances: Floats, gains: Doubles | Floats) -> Floats:
+    def with_gains(self, distances: Any, gains: Any) -> Floats:
         """Raise log-odds; softly, so that the best keep an order and no distance falls under 0."""
         below_best = self.steepness * distances - gains
         return np.asarray(np.logaddexp(0, 2 * below_best) / 2 / self.steepness, np.float32)

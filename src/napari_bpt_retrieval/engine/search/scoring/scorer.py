@@ -16,6 +16,7 @@ from napari_bpt_retrieval.engine.scanner.fused import FusedDistance
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, NOWHERE, Layout
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
+from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures, VolumeTerms
 
 LAYOUT_TERMS = ("layout position", "layout size")
 
@@ -185,6 +186,7 @@ class Scorer:
     missing_costs: tuple[float, ...]  # ξ, also of required regions, which a mark may lack
     kind: int  # the bits of which a node's kind must have one
     calibration: Calibration
+    whole: VolumeTerms | None = None  # if its hits in z-stacks are volumes
 
     def with_disjoint(self, disjoint: bool) -> "Scorer":
         return replace(self, layout=replace(self.layout, disjoint=disjoint))
@@ -242,6 +244,12 @@ class Scorer:
             nodes = np.array([each.nodes[0] for each in targets])
             return list(self.regions[0].costs(table, nodes).tolist())
         return [sum(match.distance for match in self.explain(table, t, shape)) for t in targets]
+
+    def volume_terms(self, measures: Measures | None, seed_cost: float) -> dict[str, float]:
+        """Return what a volume costs beyond the section that it was found by."""
+        return (
+            self.whole.of(measures, seed_cost, self.calibration) if self.whole and measures else {}
+        )
 
     def best_fit(self, table: RegionTable, target: Target, shape: Doubles) -> Target:
         """Return the target with the reference and the pose that suit its nodes best."""

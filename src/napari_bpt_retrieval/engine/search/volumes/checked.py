@@ -9,13 +9,13 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
-from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
+from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 
 _TIP = 0.3  # of a volume's widest section: a smaller one is easily passed over in a check
 
 
 def checked_objects(
-    checks: Checks, stacks: Stacks, models: Mapping[str, VolumeModel | None]
+    checks: Checks, stacks: Stacks, models: Mapping[str, VolumeSegmenter | None]
 ) -> list[Mark]:
     """Return the checked objects of some classes. In a stack, each section is in one volume."""
     objects, by_stack = [], defaultdict(list)
@@ -51,7 +51,7 @@ def less_checked_sections(
 
 
 def _joined(
-    sections: list[Mark], stack: Stack, checks: Checks, models: Mapping[str, VolumeModel | None]
+    sections: list[Mark], stack: Stack, checks: Checks, models: Mapping[str, VolumeSegmenter | None]
 ) -> list[Mark]:
     """Grow the largest section that is left, and give it the checked ones that it runs through."""
     by_slice: defaultdict[int, Neighbours[Mark | None]] = defaultdict(Neighbours)
@@ -79,7 +79,7 @@ def _joined(
                 by_slice[z].add(rest, None)
                 own[z] = rest
         whole = Mask.stacked(own)
-        digest = model.flat.catalogue.digest_of(stack.image)
+        digest = model.model.catalogue.digest_of(stack.image)
         volumes.append(
             replace(seed, plane=stack.plane, box=whole.box, crop=whole.labels, digest=digest)
         )

@@ -16,13 +16,15 @@ from napari_bpt_retrieval.engine.index.stacks import USUAL_SPACING, Stack
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
+from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
+from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.growing import grow
-from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure
+from napari_bpt_retrieval.engine.search.volumes.measuring import measure, measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
-from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels, read_block
+from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels
 
-_KEPT_SOURCES, _KEPT_BLOCKS, _KEPT_VOLUMES = 4, 2048, 20_000
+_KEPT_SOURCES, _KEPT_BLOCKS, _KEPT_VOLUMES = 16, 2048, 20_000
 _MINOR_PIECE = 1 / 5  # of its label's largest piece: a smaller one is not grown by itself
 
 
@@ -85,14 +87,34 @@ class Volume:
         return [part for part in self.parts if part.cells.box[0] <= z < part.cells.box[3]]
 
 
+def volume_of(voxels: Voxels, whole: Mask) -> Volume:
+    """Return an object that is outlined already."""
+    lattice, labels = Lattice(voxels, 1), np.unique(whole.labels[whole.labels > 0]).tolist()
+    cells = (Mask.around((whole.labels == label).view(np.uint8), whole.corner) for label in labels)
+    parts = sorted(map(Part, labels, [lattice] * len(labels), cells), key=lambda p: -p.cells.area)
+    return Volume(parts, measure_mask(voxels, whole))
+
+
 def volume_from(
-    voxels: Voxels, z: int, seed: Mask, rim: Rim, *, holding_seed: bool = False
+    voxels: Voxels,
+    z: int,
+    seed: Mask,
+    rim: Rim,
+    depth: float | None = None,
+    *,
+    holding_seed: bool = False,
 ) -> Volume:
-    """Grow each region of a flat mask in the slice `z`."""
+    """Grow each region of a flat mask in the slice `z`. `depth` is the usual one, in slices."""
     pieces = list(_pieces(seed))
     parts = []
     for label, piece in pieces:
-        core = grow(voxels, z, piece, holding_seed=holding_seed or len(pieces) > 1)
+        core = grow(
+            voxels,
+            z,
+            piece,
+            depth if len(pieces) == 1 else None,
+            holding_seed=holding_seed or len(pieces) > 1,
+        )
         parts.append(Part(label, core.lattice, with_rim(core, rim)))
     parts.sort(key=lambda part: -part.cells.area * part.lattice.step**2)
     return Volume(parts, measure(parts[0].lattice, parts[0].cells))
@@ -113,19 +135,29 @@ class Grower:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._source = lru_cache(_KEPT_SOURCES)(index.open_source)
+        self._blocks = lru_cache(_KEPT_SOURCES)(
+            lambda stack: Blocks(self._source(stack.path), stack)
+        )
         self._block = lru_cache(_KEPT_BLOCKS)(self._read_block)
         self._volume = lru_cache(_KEPT_VOLUMES)(self._grow)
         self.voxels = lru_cache(_KEPT_BLOCKS)(self._indexed_voxels)
 
     def volume(
-        self, stack: Stack, z: int, seed: Mask, viewing: Viewing, rim: Rim, *, holding_seed: bool
+        self,
+        voxels: Voxels,
+        z: int,
+        seed: Mask,
+        rim: Rim,
+        depth: float | None,
+        *,
+        holding_seed: bool,
     ) -> Volume:
         """Return the object that a flat match in an indexed stack is a section of."""
-        return self._volume(stack, z, _Seed.of(seed), viewing, rim, holding_seed)
+        return self._volume(voxels, z, _Seed.of(seed), rim, depth, holding_seed)
 
     def voxels_in(self, source: Source, stack: Stack, viewing: Viewing) -> Voxels:
         """Return a stack that need not be in the index, such as an example's."""
-        block = lru_cache(_KEPT_BLOCKS)(partial(read_block, source, stack))
+        block = lru_cache(_KEPT_BLOCKS)(Blocks(source, stack))
         return Voxels(stack, block, *self._seen(source, stack, viewing))
 
     def _indexed_voxels(self, stack: Stack, viewing: Viewing) -> Voxels:
@@ -145,13 +177,18 @@ class Grower:
         return np.array(weights, np.float32), float(in_pixels), space.pixel_scale(stack.pixel_size)
 
     def _read_block(self, stack: Stack, z: int, step: int, row: int, column: int) -> Floats:
-        return read_block(self._source(stack.path), stack, z, step, row, column)
+        return self._blocks(stack)(z, step, row, column)
 
     def _grow(
-        self, stack: Stack, z: int, seed: "_Seed", viewing: Viewing, rim: Rim, holding_seed: bool
+        self,
+        voxels: Voxels,
+        z: int,
+        seed: "_Seed",
+        rim: Rim,
+        depth: float | None,
+        holding_seed: bool,
     ) -> Volume:
-        voxels = self.voxels(stack, viewing)
-        return volume_from(voxels, z, seed.mask(), rim, holding_seed=holding_seed)
+        return volume_from(voxels, z, seed.mask(), rim, depth, holding_seed=holding_seed)
 
 
 def grower_of(catalogue: Catalogue) -> Grower:

@@ -1,10 +1,11 @@
 """The stage between retrieving and selecting: flat candidates in, whole objects out."""
 
+import hashlib
 import heapq
 import itertools
 import math
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,14 +14,15 @@ from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.index.stacks import ImageKey, Stack, Stacks
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
-from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate, Candidates
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
 from napari_bpt_retrieval.engine.search.scoring.scorer import Target
 from napari_bpt_retrieval.engine.search.volumes.grower import Volume
-from napari_bpt_retrieval.engine.search.volumes.model import VolumeModel
+from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 
 _SAME_SECTION = 0.5  # IoU
-_LOOKAHEAD = 300  # volumes that may wait for their turn, and one more for each that has had it
-_MOST_UNLIKELY = 150  # seeds that are grown beyond the suggested cut-off, or as many as within it
+_PLACE = 8  # sizes of the example: the side of the places from which a sample is drawn
+_LOOKAHEAD = 100  # volumes that may wait for their turn, and one more for each that has had it
+_MOST_MISSES = 25  # in a row, after which a stack is finished
 
 
 class VolumeCandidate(NamedTuple):
@@ -45,33 +47,33 @@ AnyCandidate = Candidate | VolumeCandidate
 class _Grown:
     volume: Volume
     window: Box
-    is_given_out: bool = False
+    is_counted: bool
     sections: dict[int, Mask] = field(default_factory=dict)  # those that have been asked for
 
 
 class JoinedCandidates:
     """Yields candidates in order of cost. Those in a stack are grown into volumes first.
 
-    A volume costs no less than its seed. So once the seeds have passed a volume's cost, nothing
+    A seed's cost bounds that of its volume. So once that bound has passed a volume's cost, nothing
     that is grown later can come before it. If too many volumes would have to be grown to be sure of
-    that, the best so far goes out, and the order is not proven. And where no cut-off ends the
-    list, growing ends soon after the seeds have become unlikely: the rest is background.
+    that, the best so far goes out, and the order is not proven. A stack is finished once its
+    seeds are past the cut-off and have long given no volume within it: the rest is background.
     """
 
     def __init__(
         self,
         seeds: Candidates,
         stacks: Stacks,
-        model: VolumeModel,
-        cutoff: float,
+        model: VolumeSegmenter,
+        bounds: Bounds,
         stop: threading.Event | None,
     ) -> None:
         self._seeds, self._stacks, self._model = seeds, stacks, model
-        self._cutoff, self._stop = cutoff, stop
+        self._cutoff, self._share, self._stop = bounds.cutoff, bounds.share_of_stacks, stop
         self._by_slice: defaultdict[tuple[Stack, int], list[_Grown]]
         self._by_slice = defaultdict(list)
         self._closed: set[ImageKey] = set()
-        self._is_in_order, self._n_likely, self._n_unlikely = True, 0, 0
+        self._is_in_order, self._misses = True, Counter[Stack]()
 
     @property
     def proven(self) -> bool:
@@ -86,13 +88,13 @@ class JoinedCandidates:
     def __iter__(self) -> Iterator[AnyCandidate]:
         waiting: list[tuple[float, int, AnyCandidate, _Grown | None]] = []
         room = _LOOKAHEAD if math.isinf(self._cutoff) else math.inf  # a count is exact
-        for number, seed in enumerate(itertools.chain(self._seeds_worth_growing(), [None])):
-            reached = seed.cost if seed else math.inf
+        for number, seed in enumerate(itertools.chain(self._seeds, [None])):
+            reached = min(seed.cost, self._least_cost(seed)) if seed else math.inf
             while waiting and (waiting[0][0] <= reached or room < 0):
                 *_, candidate, grown = heapq.heappop(waiting)
                 self._is_in_order &= candidate.cost <= reached
                 if grown:
-                    grown.is_given_out, room = True, room + 2
+                    grown.is_counted, room = True, room + 2
                 if candidate.image not in self._closed:
                     yield candidate
             check_stop(self._stop)
@@ -106,16 +108,22 @@ class JoinedCandidates:
             return None
         # A changed file cannot be read. The selection passes over its seed, and reports it.
         if stack is None or not seed.tile.catalogue.index.is_current(seed.tile.record):
-            return seed._replace(cost=seed.cost + self._model.whole.flat_baseline), None
-        return self._grow(seed, stack)
+            return seed, None
+        return self._grow(seed, stack) if self._is_sampled(seed, stack) else None
 
-    def _seeds_worth_growing(self) -> Iterator[Candidate]:
-        for seed in self._seeds:
-            is_wanted = self._n_unlikely < max(_MOST_UNLIKELY, self._n_likely)
-            if is_wanted or not self._stacks.of(seed.image):
-                yield seed
-            elif not self._stacks.leave_planes:
-                return
+    def _least_cost(self, seed: Candidate) -> float:
+        scorer = self._model.scorer
+        return scorer.whole.least_cost(seed.cost, scorer.calibration) if scorer.whole else seed.cost
+
+    def _is_sampled(self, seed: Candidate, stack: Stack) -> bool:
+        """A place runs through all the slices, so that an object's seeds still compete."""
+        if self._share >= 1:
+            return True
+        middle = seed.tile.table.geometry[seed.target.nodes[seed.target.reference], :2]
+        side = _PLACE * self._model.model.regions[0].pieces[0].exemplar.geometry[2]
+        place = stack.image, seed.tile.record.window, (middle // side).tolist()
+        digest = hashlib.blake2b(repr(place).encode(), digest_size=4).digest()
+        return int.from_bytes(digest) < self._share * 2**32
 
     def _grow(self, seed: Candidate, stack: Stack) -> tuple[VolumeCandidate, _Grown] | None:
         """Grow a seed, unless it is a section of a volume that is known already."""
@@ -126,18 +134,19 @@ class JoinedCandidates:
             other = grown.sections[z] = grown.sections.get(z) or grown.volume.section(z)
             shared = section.overlap(other)
             if shared >= _SAME_SECTION * (section.area + other.area - shared) or (
-                grown.is_given_out and 2 * shared >= section.area
+                grown.is_counted and 2 * shared >= section.area
             ):
                 return None
-        if seed.cost <= self._model.whole.calibration.cutoff:
-            self._n_likely += 1
-        elif math.isinf(self._cutoff):
-            self._n_unlikely += 1
-        volume = self._model.grown(stack, z, section)
+        if not (volume := self._model.volume(seed, stack, section)):
+            return None
+        terms = self._model.scorer.volume_terms(volume.measures, seed.cost)
+        cost, suggested = seed.cost + sum(terms.values()), self._model.scorer.calibration.cutoff
+        wanted = suggested if math.isinf(self._cutoff) else max(self._cutoff, suggested)
+        self._misses[stack] = (self._misses[stack] + 1) * (min(cost, seed.cost) > wanted)
+        for plane in stack.slices if self._misses[stack] == _MOST_MISSES else ():
+            self._seeds.close(plane)
         front, top, left, back, bottom, right = volume.box
-        grown = _Grown(volume, (top, left, bottom, right))
+        grown = _Grown(volume, (top, left, bottom, right), cost <= suggested)
         for at in range(front, back):
             self._by_slice[stack, at].append(grown)
-        terms = self._model.terms(stack, volume, seed.cost)
-        cost = seed.cost + sum(terms.values())
         return VolumeCandidate(cost, seed.tile, seed.target, stack, volume, terms), grown

@@ -4,18 +4,15 @@ import itertools
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from napari_bpt_retrieval.engine.arrays import Longs
-from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.recipes import Recipe
-from napari_bpt_retrieval.engine.search.catalogue import Catalogue, IndexedTile
+from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.placing import Placer, TrainingSample, TrainingSet
 from napari_bpt_retrieval.engine.search.query.reader import Query
 from napari_bpt_retrieval.engine.search.scoring.scorer import Target
-from napari_bpt_retrieval.engine.search.volumes.grower import Volume
 
 _SHARES = (0.5, 0.25, 0.75)  # of a volume's voxels: the slices there stand for it, and no tip does
 _SHARING = 0.5  # n sections of one object teach as much as n to this power separate objects
@@ -29,20 +26,6 @@ def telling_slices(volume: Mask) -> list[int]:
 
 class StackPlacer(Placer):
     """Places flat marks as they are, and a volume as a few of its sections."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        super().__init__(catalogue)
-        self._telling_sections = WeakKeyDictionary[Volume, list[Mark]]()
-
-    def telling_sections(self, stack: Stack, volume: Volume) -> list[Mark]:
-        """Return the sections that stand for a grown volume."""
-        if volume not in self._telling_sections:
-            sections = {z: volume.section(z) for z in telling_slices(volume.parts[0].cells)}
-            self._telling_sections[volume] = [
-                Mark(stack.path, stack.plane_at(z), each.box, each.labels)
-                for z, each in sections.items()
-            ]
-        return self._telling_sections[volume]
 
     def tile_under(self, mark: Mark) -> IndexedTile | None:
         return super().tile_under(self.sections(mark)[0])

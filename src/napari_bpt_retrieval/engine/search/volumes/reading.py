@@ -17,10 +17,11 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Piece, Query, Reader
+from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures
 from napari_bpt_retrieval.engine.search.volumes.examples import FEWEST_OUTLINES, VolumeExample
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of, volume_from
 from napari_bpt_retrieval.engine.search.volumes.growing import Core, grow
-from napari_bpt_retrieval.engine.search.volumes.measuring import Measures, measure_mask
+from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, fit_rim, with_margin
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 

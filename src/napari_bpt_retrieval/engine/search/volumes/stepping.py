@@ -8,6 +8,7 @@ from napari_bpt_retrieval.engine.kernels import kernel
 # Contrast is 1 in the seed, and 0 around it.
 EDGE = 0.5  # the contrast at an object's edge: half its height
 _OUTLINE, _MOST_OUTLINE = 0.7, 0.3  # the pull of the last section, and the most that it adds inside
+_TRACE = 0.1  # the least that the last section must still stand out, or noise would be followed
 _UPHILL = 2.0  # against cells where the contrast rises outwards, since that is the next object
 _INTERIOR = 0.4  # of the thickness: deeper inside, a slope is only the object's own texture
 
@@ -41,19 +42,16 @@ def smoothed(values: Floats, sigma: float) -> Floats:
     """Blur with a Gaussian. Beyond the border, the nearest value goes on."""
     reach = int(3 * sigma + 0.5)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    weights /= weights.sum()
-    for _ in range(2):  # each pass blurs along the rows, and transposes
-        rows, columns = values.shape
-        blurred = np.empty((columns, rows), np.float32)
-        for row in range(rows):
-            for column in range(columns):
-                total = 0.0
-                for at in range(len(weights)):
-                    total += (
-                        weights[at] * values[row, min(max(column + at - reach, 0), columns - 1)]
-                    )
-                blurred[column, row] = total
-        values = blurred
+    weights = (weights / weights.sum()).astype(np.float32)
+    for _ in range(2):  # each pass blurs down the columns, a whole row at a time, and transposes
+        blurred = np.zeros(values.shape, np.float32)
+        for row in range(len(values)):
+            own = blurred[row]
+            for at in range(len(weights)):
+                other = values[min(max(row + at - reach, 0), len(values) - 1)]
+                for column in range(len(own)):
+                    own[column] += weights[at] * other[column]
+        values = np.ascontiguousarray(blurred.T)
     return values
 
 
@@ -66,7 +64,12 @@ def next_section(
     An outline moves by about `shift` cells between slices. Unless `is_hollow`, holes are filled.
     """
     rows, columns = contrast.shape
-    likely = np.empty((rows, columns), np.bool_)
+    likely, sums = np.zeros((rows, columns), np.bool_), np.zeros((2, 2))
+    for row, column in np.ndindex(rows, columns):
+        side = sums[int(depth[row, column] > 0)]
+        side[0], side[1] = side[0] + contrast[row, column], side[1] + 1
+    if sums[0, 1] and sums[1, 0] / sums[1, 1] - sums[0, 0] / sums[0, 1] < _TRACE:
+        return likely
     for row in range(rows):
         above, below = max(row - 1, 0), min(row + 1, rows - 1)
         for column in range(columns):
@@ -105,23 +108,40 @@ def filled(mask: Bools) -> Bools:
 def _pieces(mask: Bools) -> Ints:
     """Number a mask's 4-connected pieces from 1."""
     rows, columns = mask.shape
-    pieces, count = np.zeros((rows, columns), np.int32), 0
-    for start in np.ndindex(rows, columns):
-        if mask[start] and not pieces[start]:
-            count += 1
-            pieces[start], waiting = count, [start]
-            while waiting:
-                row, column = waiting.pop()
-                for r, c in (
-                    (row - 1, column),
-                    (row + 1, column),
-                    (row, column - 1),
-                    (row, column + 1),
-                ):
-                    if 0 <= r < rows and 0 <= c < columns and mask[r, c] and not pieces[r, c]:
-                        pieces[r, c] = count
-                        waiting.append((r, c))
-    return pieces
+    pieces, inside = np.zeros(mask.size, np.int32), mask.ravel()
+    waiting, count = np.empty(mask.size, np.int64), 0
+    for start in range(mask.size):
+        if not inside[start] or pieces[start]:
+            continue
+        count += 1
+        pieces[start], waiting[0], n_waiting = count, start, 1
+        while n_waiting:
+            n_waiting -= 1
+            cell = waiting[n_waiting]
+            left, right = cell - (cell % columns > 0), cell + (cell % columns < columns - 1)
+            for other in (cell - columns, left, right, cell + columns):
+                if 0 <= other < mask.size and inside[other] and not pieces[other]:
+                    pieces[other], waiting[n_waiting] = count, other
+                    n_waiting += 1
+    return pieces.reshape(rows, columns)
+
+
+@kernel
+def summed_up(inside: Bools, contrast: Floats) -> tuple[tuple[int, int, int, int], float, float]:
+    """Return a section's box, its mean contrast, and its strength.
+
+    Bright cells count most for the strength, so that a dark middle makes no waist.
+    """
+    top, left, bottom, right = inside.shape[0], inside.shape[1], 0, 0
+    area, total, light, squares = 0, 0.0, 1e-9, 0.0
+    for row, column in np.ndindex(inside.shape):
+        if inside[row, column]:
+            top, left = min(top, row), min(left, column)
+            bottom, right = row + 1, max(right, column + 1)
+            value = float(contrast[row, column])
+            area, total = area + 1, total + value
+            light, squares = light + max(value, 0.0), squares + max(value, 0.0) ** 2
+    return (top, left, bottom, right), total / max(area, 1), squares / light * area**0.5
 
 
 @kernel

@@ -8,27 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Floats
-from napari_bpt_retrieval.engine.images import Source, Window
+from napari_bpt_retrieval.engine.images import Window
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.volumes.blocks import BLOCK
 from napari_bpt_retrieval.engine.search.volumes.stepping import depth_in
-
-BLOCK = 128  # cells along a side of what is read at once
 
 # An object is followed in cells of several pixels, so that a large one costs no more than a small.
 _LEAST_RADIUS, _LEAST_THICKNESS = 7, 3  # in cells
 _RING = 0.5  # the width of an object's surroundings, in units of its thickness
-
-
-def read_block(source: Source, stack: Stack, z: int, step: int, row: int, column: int) -> Floats:
-    """Return one block of a slice's cells, as (rows, columns, channels)."""
-    side = BLOCK * step
-    top, left = row * side, column * side
-    bottom, right = min(top + side, stack.shape[0]), min(left + side, stack.shape[1])
-    shape = -((top - bottom) // step), -((left - right) // step)
-    picture = source.read(stack.plane_at(z), (top, left, bottom, right), shape)
-    return picture.values.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,61 @@
+"""The objects of a stack's own segmentation."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import StaleHitError
+from napari_bpt_retrieval.engine.images import LabelFile
+from napari_bpt_retrieval.engine.index import Index
+from napari_bpt_retrieval.engine.index.listing import Listing, list_files
+from napari_bpt_retrieval.engine.index.records import take_digest
+from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import numbered_objects
+from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked, overlapping
+from napari_bpt_retrieval.engine.tree.partition import linked_groups
+
+_SAME_OBJECT = 0.5  # IoU of two sections
+_CONSISTENT = 0.8  # the share of such pairs that have one value, if values name 3-D objects
+
+
+def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
+    """Return each object's sections. Where each slice has numbers of its own, they are linked."""
+    files = index.sets[stack.path].files if stack.path in index.sets else [stack.path]
+    listed = (_listing(index).images.get(file) for file in files)
+    path = next((each.segmentation for each in listed if each and each.segmentation), None)
+    segment, item = index.items_of(*stack.slices[0])[0]
+    if path is None or take_digest(path) != segment.record(item).segmentation.digest:
+        raise StaleHitError(
+            f"The segmentation of {stack.path} has changed. Index the folder again."
+        )
+    labels, source, sections, values = LabelFile(path), index.open_source(stack.path), [], []
+    for z, (_, plane) in enumerate(stack.slices):
+        for value, mask in numbered_objects(labels.read(source.info(plane))):
+            sections.append(Section(z, mask))
+            values.append(value)
+    pairs = [values[a] == values[b] for _, a, b in overlapping(sections, 1, _SAME_OBJECT)]
+    if sum(pairs) < _CONSISTENT * len(pairs):
+        return list(linked(sections, None, None))
+    # A value may be used again for an object that lies elsewhere.
+    ends = [
+        (a, b)
+        for gap in (1, 2)
+        for _, a, b in overlapping(sections, gap, 0)
+        if values[a] == values[b]
+    ]
+    by_group = defaultdict(list)
+    for group, section in zip(
+        linked_groups(np.reshape(ends, (-1, 2)).astype(np.int32), len(sections)),
+        sections,
+        strict=True,
+    ):
+        by_group[group].append(section)
+    return by_group.values()
+
+
+@lru_cache(1)
+def _listing(index: Index) -> Listing:
+    assert index.folder is not None
+    return list_files(index.folder, index.settings)
