@@ -33,7 +33,9 @@ from napari_bpt_retrieval.engine.search import (
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
 from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, WIDEST_MARGIN
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
+from napari_bpt_retrieval.engine.training.training import STEPS as TRAINING_STEPS
 
 __all__ = [
     "DEVICE_NAMES",
@@ -43,6 +45,7 @@ __all__ = [
     "PLAIN_CLASS",
     "SEARCH_SUFFIX",
     "TAUGHT_TERMS",
+    "TRAINING_STEPS",
     "WIDEST_MARGIN",
     "Check",
     "ClassQuery",
@@ -69,6 +72,7 @@ __all__ = [
     "SavedSearch",
     "SearchSettings",
     "Stack",
+    "TrainedNetwork",
     "VolumeExample",
     "device_setting",
     "find_index",

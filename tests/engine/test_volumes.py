@@ -276,3 +276,54 @@ def test_the_user_may_give_the_z_spacing(tmp_path):
     assert results.to_dataframe()["volume_um3"].isna().all()
     (row,) = results.rerun(settings=SearchSettings(z_spacing=3)).to_dataframe().itertuples()
     assert row.volume_um3 == pytest.approx(row.volume_voxels * 3 * PIXEL**2)
+
+
+def test_a_dropped_slice_neither_splits_nor_loses_objects():
+    balls = [(20, 25, 25, 12), (7, 25, 65, 12), (8, 65, 95, 12), (7, 65, 30, 12)]
+    for blank in 0, stack(seed=3)[0]:
+        values = stack_of_balls(balls)
+        values[7] = blank
+        found = Collection.from_arrays({"s": values}, ZYX).search(values, ball(*balls[0])).found()
+        assert len(found) == 4 and min(matches(found, balls)) > 0.7
+
+
+def test_a_stained_membrane_is_one_volume():
+    balls = [(12, 24, 26, 18), (13, 24, 80, 18), (12, 70, 50, 18)]
+    values = stack(*((ball(*each) & ~ball(*each[:3], 14), 900) for each in balls))
+    found = Collection.from_arrays({"s": values}, ZYX).search(values, ball(*balls[0])).found()
+    assert len(found) == 3 and min(matches(found, balls)) > 0.6
+
+
+def test_the_examples_depth_parts_objects_that_show_hardly_a_waist():
+    alone, *pair = (ball(z, 30, x, 10, spacing=4) for z, x in ((12, 25), (9, 80), (13, 80)))
+    values = stack(*((each, 900) for each in (alone, *pair)))
+    collection = Collection.from_arrays({"s": values}, ZYX)
+    found = collection.search(values, alone, settings=SearchSettings(z_spacing=4)).found()
+    assert len(found) == 3
+    assert all(max(iou(hit.mask(), each) for hit in found) > 0.5 for each in pair)
+
+
+@pytest.mark.parametrize("is_by_slice", [False, True])
+def test_a_segmentation_gives_its_own_volumes(tmp_path, is_by_slice):
+    folder, balls = write_stacks(tmp_path / "images"), BALLS["b.tif"]
+    (tmp_path / "masks").mkdir()
+    labels = np.max([n * ball(*each) for n, each in enumerate(balls, 1)], axis=0).astype(np.uint16)
+    numbers = labels + (labels > 0) * 3 * np.arange(SHAPE[0], dtype=np.uint16)[:, None, None]
+    tifffile.imwrite(tmp_path / "masks/b.tif", numbers if is_by_slice else labels)
+    collection = Collection.build(
+        folder, settings=IndexSettings(segmentations=str(tmp_path / "masks"))
+    )
+    settings = SearchSettings(objects_only=True)
+    found = collection.search(folder / "a.tif", ball(*FIRST), settings=settings).found()
+    assert len(found) == 3 and min(matches(found, balls)) > (0.95 if is_by_slice else 0.999)
+
+
+@pytest.mark.parametrize("given", [None, 3.0])
+def test_a_label_stack_keeps_its_axes_and_spacing_for_imagej(results, tmp_path, given):
+    results.rerun(settings=SearchSettings(z_spacing=given)).export(tmp_path / "out", ["labels"])
+    with tifffile.TiffFile(tmp_path / "out/labels/a.tif") as file:
+        assert (file.series[0].axes, file.series[0].shape) == ("ZYX", SHAPE)
+        stated = file.imagej_metadata
+        assert (stated["slices"], stated["unit"]) == (SHAPE[0], "um")
+        assert stated["spacing"] == (given or SPACING)
+        assert file.pages[0].get_resolution() == pytest.approx((1 / PIXEL, 1 / PIXEL))

@@ -13,6 +13,7 @@ from napari_bpt_retrieval.cli.console import tell
 from napari_bpt_retrieval.cli.demo_command import demo
 from napari_bpt_retrieval.cli.index_commands import index, info
 from napari_bpt_retrieval.cli.search_command import search
+from napari_bpt_retrieval.cli.train_command import train
 from napari_bpt_retrieval.engine.errors import RetrievalError, StoppedError
 
 __all__ = ["main"]
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (index, search, info, demo):
+for command in (index, search, train, info, demo):
     app.command()(command)
 
 

@@ -10,10 +10,6 @@ from typing import Annotated
 import typer
 
 from napari_bpt_retrieval import (
-    PLAIN_CLASS,
-    ClassQuery,
-    Collection,
-    Request,
     Results,
     SearchSettings,
 )
@@ -22,11 +18,10 @@ from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_inte
 from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
 from napari_bpt_retrieval.cli.index_commands import open_collection
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
+from napari_bpt_retrieval.cli.queries import TOP, Checked, Query, request_of, with_suffix
 from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooManyHitsError
-from napari_bpt_retrieval.engine.search.volumes.examples import examples_of
 
-_TOP = 20
 _QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
 _USUAL_FORMATS = ("labels", "csv", "sheet")
 
@@ -36,16 +31,9 @@ _Texts = list[str] | None
 
 def search(
     folder: Folder,
-    query: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="IMAGE MASK...",
-            show_default=False,
-            help="An image and its label image, more such pairs, or one saved search.",
-        ),
-    ],
+    query: Query,
     top: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help=f"How many hits; {_TOP} otherwise.")
+        int | None, typer.Option(min=1, metavar="N", help=f"How many hits; {TOP} otherwise.")
     ] = None,
     per_image: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="At most this many hits in an image.")
@@ -59,10 +47,7 @@ def search(
     within: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Only the images of an earlier --json.")
     ] = None,
-    checked: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="Label images that show all objects of their images."),
-    ] = None,
+    checked: Checked = None,
     weight: Annotated[_Texts, _option("weights", metavar="[LABEL:]NAME=WEIGHT")] = None,
     lock: Annotated[_Texts, _option("locked", metavar="NAME")] = None,
     channel_weight: Annotated[_Texts, _option("channel_weights", metavar="NAME=WEIGHT")] = None,
@@ -114,7 +99,7 @@ def search(
     """
     chosen_formats = _formats(formats, out)
     collection = open_collection(folder, index_dir)
-    request = _request(collection, query)
+    request = request_of(collection, query)
     label_of = partial(options.label_number, "--required")
 
     def with_options(before: SearchSettings) -> SearchSettings:
@@ -162,7 +147,7 @@ def search(
                     "--accepted needs a saved search with hits accepted in this folder."
                 )
         if save is not None:
-            path = save if save.suffix == export.SUFFIX else Path(f"{save}{export.SUFFIX}")
+            path = with_suffix(save)
             results.save(path, overwrite)
             tell(f"Saved the search as {path}")
         if out is not None:
@@ -195,25 +180,6 @@ def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
     return export.FORMATS if "all" in listed(texts) else export.checked_formats(listed(texts))
 
 
-def _request(collection: Collection, query: list[Path]) -> Request:
-    """The request that the arguments stand for."""
-    if len(query) == 1 and query[0].suffix.lower() == export.SUFFIX:
-        saved = export.load_search(query[0])
-        for notice in saved.notices_for(collection.index):
-            tell(notice)
-        return saved.request_for(collection.index)
-    if len(query) % 2:
-        raise QueryError(
-            f"{query[-1]} has no mask. Give IMAGE MASK pairs, or one {export.SUFFIX} file."
-        )
-    examples = tuple(
-        example
-        for image, mask in zip(query[::2], query[1::2], strict=True)
-        for example in examples_of(image, mask, collection.index)
-    )
-    return Request((ClassQuery(PLAIN_CLASS, examples),), top=_TOP)
-
-
 def _summary(results: Results, stop: threading.Event) -> str | None:
     with contextlib.suppress(TooManyHitsError):  # the best few were asked for, and are shown
         return results.summary(stop=stop)
@@ -238,5 +204,7 @@ def _tell_caveats(results: Results) -> None:
         )
     if n_absent := len(results.unplaced_checks):
         tell(f"{counted(n_absent, 'check')} of the saved search could only teach in this folder.")
+    if results.is_network_outdated:
+        tell("The checks have changed since the network was trained. `train` brings it up to date.")
     if not results.proven:
         tell("These are the best layouts found within the step limit, not proven the best.")

@@ -147,12 +147,12 @@ class Mask:
         return Mask.around(labels, self.corner)
 
 
-def numbered_objects(labels: Labels) -> Iterator[tuple[int, Mask]]:
-    """Yield each value above 0 with its pixels. The values need not be small or consecutive."""
+def numbered_objects(labels: Labels) -> Iterator[Mask]:
+    """Yield the pixels of each value above 0. The values need not be small or consecutive."""
     from scipy import ndimage
 
     values = np.unique(labels[labels > 0])
     places = np.searchsorted(values, labels, side="right")
     for place, where in enumerate(ndimage.find_objects(places), 1):
         inside = (places[where] == place).view(np.uint8)
-        yield int(values[place - 1]), Mask.around(inside, (each.start for each in where))
+        yield Mask.around(inside, (each.start for each in where))

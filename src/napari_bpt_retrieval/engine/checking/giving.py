@@ -111,7 +111,7 @@ def given_objects(
             values = None
             if parts.get(name) is not None and len(known) > 1:
                 values = _plane_of(parts[name], frames, number, search.catalogue, is_objects=False)
-            objects[name] = [_in_parts(mask, values, known) for _, mask in numbered_objects(plane)]
+            objects[name] = [_in_parts(mask, values, known) for mask in numbered_objects(plane)]
         yield objects
 
 

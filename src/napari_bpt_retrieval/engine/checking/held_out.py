@@ -38,10 +38,12 @@ def sections_by_plane(hits: Iterable[Hit]) -> defaultdict[ImageKey, list[Hit]]:
     return by_plane
 
 
-def tally(check: Check, name: str, hits: Iterable[Hit]) -> tuple[int, int, int]:
+def tally(
+    check: Check, name: str, hits: Iterable[Hit], least_iou: float = RIGHT_IOU
+) -> tuple[int, int, int]:
     """Count a class's objects in a frame, its flat hits there, and the objects that they find."""
     masks, objects = [hit.drawn for hit in hits if hit.class_name == name], check.objects[name]
-    right = sum(any(_is_right(mask, each) for mask in masks) for each in objects)
+    right = sum(any(_is_right(mask, each, least_iou) for mask in masks) for each in objects)
     return len(objects), sum(map(check.frame.holds, masks)), right
 
 
@@ -51,12 +53,12 @@ def _lies_in(mark: Mark, checks: Sequence[Check], search: Search) -> bool:
     return any(c.frame.image == m.image and c.frame.holds(m.mask) for m in sections for c in checks)
 
 
-def _is_right(hit: Mask, truth: Mask) -> bool:
+def _is_right(hit: Mask, truth: Mask, least_iou: float) -> bool:
     """Whether a hit outlines an object, in each of its parts."""
-    if hit.iou(truth) < RIGHT_IOU:
+    if hit.iou(truth) < least_iou:
         return False
     labels = np.unique(truth.labels[truth.labels > 0])
     return len(labels) == 1 or all(
-        Mask(hit.box, hit.labels == n).iou(Mask(truth.box, truth.labels == n)) >= RIGHT_IOU
+        Mask(hit.box, hit.labels == n).iou(Mask(truth.box, truth.labels == n)) >= least_iou
         for n in labels
     )

@@ -34,7 +34,6 @@ from napari_bpt_retrieval.engine.search.volumes.teaching import fit_volume_terms
 from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
-_TRUSTED_SECTIONS = 0.5  # from this trust, volumes are made of a network's sections, and not grown
 # The keys of a class's scales: what the examples say of volumes, what distances are divided by, and
 # what the learner has to keep.
 _VOLUMES, _DISTANCES, _LEARNER = "volumes", "distances", "learner"
@@ -195,8 +194,7 @@ def fit(
             trust = trust_in(network, model.query, model.query.labels[0])
             whole = fit_volume_terms(fitted, placer, reading.measures, standing).times(1 - trust)
             scorer = replace(scorer, whole=whole)
-            links = trust >= _TRUSTED_SECTIONS
-            volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, links)
+            volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, trust > 0)
             by_class[name][_VOLUMES] = reading.to_json()
         classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 

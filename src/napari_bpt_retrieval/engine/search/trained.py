@@ -68,11 +68,22 @@ class TrainedNetwork:
     def unet(self) -> UNet:
         return self.models[0].unet
 
+    def summary(self) -> str:
+        """Say in a sentence for each class what the network has gained on held-out frames."""
+        return "\n".join(
+            f'For the class "{name}", the network takes the F1 score on frames that it has not '
+            f"seen from {own.f1_without:.2f} to {own.f1_with:.2f}."
+            if own.trust
+            else f'For the class "{name}", the network does not help on frames that it has not '
+            "seen, so it is not used. More checked frames may change that."
+            for name, own in self.classes.items()
+        )
+
     def is_outdated_by(self, checks: Iterable[Check]) -> bool:
         """Whether these are other checks than it has learned from."""
         return frozenset(map(Seen.of, checks)) != self.models[0].seen
 
-    def blind_to(self, check: Check) -> "int | None":
+    def blind_to(self, check: Check) -> int | None:
         """Return the place of the first model that has seen nothing of a frame, if one has not."""
         places = (n for n, m in enumerate(self.models) if not any(s.meets(check) for s in m.seen))
         return next(places, None)

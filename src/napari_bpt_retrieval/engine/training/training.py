@@ -1,6 +1,7 @@
 """Training from top to bottom: one network on each half of the checks, and then one on all."""
 
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,11 +29,13 @@ _FOLD_SHARE = 0.22  # of the steps, for each half of the checks
 _FEWEST_STEPS = 50
 _MOST_SHARE = 0.6  # of the objects: a check with more is halved, so that each fold has some
 
+logger = logging.getLogger(__name__)
+
 
 def train(
     search: Search, effort: Effort, *, steps: int, seed: int, encoder: StrPath | None
-) -> TrainedNetwork:
-    """Train a network on a search's checks, and find how far to trust it."""
+) -> TrainedNetwork | None:
+    """Train a network on the checks, and find how far to trust it; None if they are empty."""
     if not (steps >= _FEWEST_STEPS and steps == int(steps)):
         raise SettingsError(f"steps is {steps!r}; give a whole number of {_FEWEST_STEPS} or more.")
     if NETWORK_TERM not in search.method.learner.taught_terms:
@@ -53,10 +56,15 @@ def train(
     scans = list(patches.scans_of(_halved(checks), catalogue))
     folds = _folds([scan.check for scan in scans])
     classes = _classes_shown(search, [scan.check for scan in scans])
+    if not any(scan.check.marks for scan in scans):
+        logger.warning(
+            "No network is trained, since the checked frames hold no object. Check more."
+        )
+        return None
     if not classes:
         raise QueryError(
-            "The checked frames show no object to learn from. Check frames that hold some. "
-            "For a thing of several parts, give each part a label of its own, and the `regions`."
+            "The checks do not show the parts of the thing. Paint each part with a label of its "
+            "own, and check frames with their `regions`."
         )
     space = catalogue.index.space
     outputs, radius = patches.measure(scans, classes)

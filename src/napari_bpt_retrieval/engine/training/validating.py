@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.checking.held_out import (
+    RIGHT_IOU,
     found_in,
     request_without,
     sections_by_plane,
@@ -21,6 +22,7 @@ from napari_bpt_retrieval.engine.search.trained import Model, TrainedNetwork, Va
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 TRUSTS = 0.0, 0.3, 0.5, 0.7, MOST_TRUST
+_IOUS, _WEIGHTS = (RIGHT_IOU, 0.75), (0.75, 0.25)  # finding counts most, and then outlining well
 _LEAST_GAIN = 0.6  # in standard errors: a smaller gain in F1 may be chance, and earns no trust
 _MOST_FRAMES = 12  # of each fold; more would take long, and tell little more
 
@@ -33,7 +35,7 @@ def validated(
     effort: Effort,
 ) -> TrainedNetwork:
     """Choose each class's trust. After the first, each model has learned from one of `folds`."""
-    tallies = np.zeros((len(names), len(TRUSTS), 3))
+    tallies = np.zeros((len(names), len(TRUSTS), len(_IOUS), 3))
     for model, own, held in zip(models[1:], folds, folds[::-1], strict=True):
         held = [each for each in held if is_here(each.frame, search.catalogue)][:_MOST_FRAMES]
         request = replace(request_without(search, held), checks=tuple(own), cutoff=None)
@@ -46,8 +48,11 @@ def validated(
             )
             for own_tallies, name in zip(tallies, names, strict=True):
                 for check in (each for each in held if name in each.objects):
-                    own_tallies[place] += tally(check, name, hits[check.frame.image])
-    return TrainedNetwork(tuple(models), dict(zip(names, map(_chosen, tallies), strict=True)))
+                    own_tallies[place] += [
+                        tally(check, name, hits[check.frame.image], n) for n in _IOUS
+                    ]
+    chosen = (_chosen(each, is_in_stacks=bool(search.stacks)) for each in tallies)
+    return TrainedNetwork(tuple(models), dict(zip(names, chosen, strict=True)))
 
 
 def _as_validated(painted: ClassQuery) -> ClassQuery:
@@ -61,9 +66,13 @@ def _as_validated(painted: ClassQuery) -> ClassQuery:
     return replace(painted, settings=settings)
 
 
-def _chosen(tallies: Doubles) -> Validation:
-    true, found, right = tallies.T
-    scores = 2 * right / np.maximum(true + found, 1)
-    error = np.sqrt(scores[0] * (1 - scores[0]) / max(true[0], 1))
-    best = int(scores.argmax()) if scores.max() > scores[0] + _LEAST_GAIN * error else 0
-    return Validation(TRUSTS[best], float(scores[0]), float(scores[best]))
+def _chosen(tallies: Doubles, *, is_in_stacks: bool) -> Validation:
+    """Choose by (trusts, IoUs, 3) counts of the true, the found and the right objects."""
+    true, found, right = np.moveaxis(tallies, 2, 0)
+    f1_scores = 2 * right / np.maximum(true + found, 1)
+    scores = f1_scores @ _WEIGHTS
+    margin = _LEAST_GAIN * np.sqrt(scores[0] * (1 - scores[0]) / max(true[0, 0], 1))
+    # In a stack the network wins a tie, since its sections give better volumes than growing does.
+    scores[0] += -margin if is_in_stacks else margin
+    best = int(scores.argmax())
+    return Validation(TRUSTS[best], float(f1_scores[0, 0]), float(f1_scores[best, 0]))

@@ -41,7 +41,7 @@ def watershed(depth: Floats, inside: Bools) -> Watershed:
     tree, new_number = PartitionTree(parent, count).in_leaf_order()
     basins = Partition(labels[1:-1, 1:-1], len(peaks)).relabel(new_number[basin_of])
 
-    heights = np.zeros(len(tree))
+    heights = np.full(len(tree), -np.inf)
     np.maximum.at(heights, new_number[basin_of], peaks)
     for node, above in enumerate(tree.parent.tolist()):
         heights[above] = max(heights[above], heights[node])

@@ -220,7 +220,8 @@ class Searcher:
         self._marks.rename_class(old_name, restyled.name)
         if self.request:
             checks = tuple(each.renamed(old_name, restyled.name) for each in self.request.checks)
-            self.request = replace(self.request, checks=checks)
+            network = self.request.network and self.request.network.renamed(old_name, restyled.name)
+            self.request = replace(self.request, checks=checks, network=network)
         self._rerank()
 
     def _rerank(self, **changes: Any) -> None:

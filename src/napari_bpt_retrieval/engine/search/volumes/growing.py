@@ -11,6 +11,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.volumes.runs import Run, cut_run
 from napari_bpt_retrieval.engine.search.volumes.stepping import (
+    EDGE,
     depth_in,
     filled,
     next_section,
@@ -43,7 +44,7 @@ class Core(NamedTuple):
 
 class _Section(NamedTuple):
     mask: Mask
-    strength: float  # its radius times the contrast of its brighter part
+    strength: float  # its radius times its mean contrast
 
 
 def grow(
@@ -80,6 +81,10 @@ class _Follower:
         self._shift = float(np.sqrt(thickness * lattice.spacing))
         self._pad = int(self._shift + 2 * self._smoothing) + 2
         self._is_hollow = bool(seed.area < _SOLID * np.count_nonzero(filled(seed.labels > 0)))
+        # Where only a membrane is stained, the brightness peaks at both ends of one object.
+        middle = depth_in(np.pad(seed.labels > 0, 1))[1:-1, 1:-1] >= thickness / 2
+        values = self.contrast.in_values(lattice.read(z, seed.box))[middle]
+        self._is_membrane = bool(len(values) and values.mean() < EDGE)
 
     def sections(self, depth: float | None) -> dict[int, _Section]:
         """Return the object's sections by slice."""
@@ -112,8 +117,9 @@ class _Follower:
         inside = next_section(
             contrast, depth, self._shift, self.contrast.thickness, self._is_hollow
         )
-        (top, left, bottom, right), level, strength = summed_up(inside, contrast)
+        (top, left, bottom, right), level = summed_up(inside, contrast)
         if not _FADED <= level <= _BRIGHTEST:
             return None
         box = window[0] + top, window[1] + left, window[0] + bottom, window[1] + right
-        return _Section(Mask(box, inside[top:bottom, left:right].view(np.uint8)), strength)
+        mask = Mask(box, inside[top:bottom, left:right].view(np.uint8))
+        return _Section(mask, mask.area**0.5 * (1 if self._is_membrane else level))

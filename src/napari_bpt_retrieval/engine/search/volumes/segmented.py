@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.listing import Listing, list_files
 from napari_bpt_retrieval.engine.index.records import take_digest
 from napari_bpt_retrieval.engine.index.stacks import Stack
-from napari_bpt_retrieval.engine.mask import numbered_objects
+from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked, overlapping
 from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
@@ -32,9 +32,12 @@ def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
         )
     labels, source, sections, values = LabelFile(path), index.open_source(stack.path), [], []
     for z, (_, plane) in enumerate(stack.slices):
-        for value, mask in numbered_objects(labels.read(source.info(plane))):
+        plain, pieces = (labels.read(source.info(plane), as_pieces=each) for each in (False, True))
+        for mask in numbered_objects(pieces):
             sections.append(Section(z, mask))
-            values.append(value)
+            values.append(
+                plain[slices_within(mask.box, (0, 0, *stack.shape))][mask.labels > 0].max()
+            )
     pairs = [values[a] == values[b] for _, a, b in overlapping(sections, 1, _SAME_OBJECT)]
     if sum(pairs) < _CONSISTENT * len(pairs):
         return list(linked(sections, None, None))

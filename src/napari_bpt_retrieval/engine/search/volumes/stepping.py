@@ -127,21 +127,15 @@ def _pieces(mask: Bools) -> Ints:
 
 
 @kernel
-def summed_up(inside: Bools, contrast: Floats) -> tuple[tuple[int, int, int, int], float, float]:
-    """Return a section's box, its mean contrast, and its strength.
-
-    Bright cells count most for the strength, so that a dark middle makes no waist.
-    """
-    top, left, bottom, right = inside.shape[0], inside.shape[1], 0, 0
-    area, total, light, squares = 0, 0.0, 1e-9, 0.0
+def summed_up(inside: Bools, contrast: Floats) -> tuple[tuple[int, int, int, int], float]:
+    """Return a section's box and its mean contrast."""
+    top, left, bottom, right, area, total = inside.shape[0], inside.shape[1], 0, 0, 0, 0.0
     for row, column in np.ndindex(inside.shape):
         if inside[row, column]:
             top, left = min(top, row), min(left, column)
             bottom, right = row + 1, max(right, column + 1)
-            value = float(contrast[row, column])
-            area, total = area + 1, total + value
-            light, squares = light + max(value, 0.0), squares + max(value, 0.0) ** 2
-    return (top, left, bottom, right), total / max(area, 1), squares / light * area**0.5
+            area, total = area + 1, total + float(contrast[row, column])
+    return (top, left, bottom, right), total / max(area, 1)
 
 
 @kernel
