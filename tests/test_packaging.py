@@ -80,4 +80,20 @@ def test_the_version_is_the_same_everywhere():
 def test_the_conda_recipe_has_the_same_dependencies():
     recipe = read_yaml("conda-recipe/recipe.yaml")["requirements"]["run"]
     declared = [f"python{PROJECT['requires-python']}", *PROJECT["dependencies"]]
-    assert [line.replace(" ", "").replace("-core", "[array]") for line in recipe] == declared
+    assert [line.replace(" ", "").replace("-core", "[array]") for line in recipe] == [
+        line.partition(";")[0].lower() for line in declared
+    ]
+
+
+def test_the_base_set_reads_every_microscope_format():
+    base = {re.match(r"[\w-]+", requirement)[0] for requirement in PROJECT["dependencies"]}
+    assert base >= {
+        "liffile",
+        "mrcfile",
+        "nd2",
+        "nibabel",
+        "oiffile",
+        "pydicom",
+        "pylibCZIrw",
+        "zarr",
+    }

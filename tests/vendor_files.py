@@ -26,10 +26,25 @@ def write_czi(path, scenes, names=(), pixel=0.0, z_step=0.0):
     return path
 
 
-def write_lif(path, images, dyes, pixel, z_step):
-    """`images` maps names to uint16 arrays with the axes Z, C, Y and X."""
-    elements, blocks = "", b""
-    for number, (name, pixels) in enumerate(images.items()):
+def write_czi_frames(path, frames, scene=0):
+    """`frames` holds each tile's indices by axis, its top and left, and its grey pixels."""
+    czi = pytest.importorskip("pylibCZIrw.czi")
+
+    with czi.create_czi(str(path)) as file:
+        for plane, (top, left), pixels in frames:
+            tile = np.ascontiguousarray(pixels[..., None])
+            file.write(tile, location=(left, top), plane=plane, scene=plane.pop("S", scene))
+    return path
+
+
+def write_lif(path, images, dyes, pixel, z_step, tiles=None):
+    """`images` maps names to uint16 arrays with the axes Z, C, Y and X.
+
+    `tiles` gives some names a list of places on the stage, in µm. Their first axis counts those.
+    """
+    described = {}
+    for name, pixels in images.items():
+        places = (tiles or {}).get(name, ())
         depth, _, rows, columns = pixels.shape
         channels = "".join(
             f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="1" '
@@ -44,13 +59,40 @@ def write_lif(path, images, dyes, pixel, z_step):
             for kind, count, step, axis in [
                 (1, columns, pixel, 3),
                 (2, rows, pixel, 2),
-                (3, depth, z_step, 0),
+                (10 if places else 3, depth, z_step, 0),
             ]
         )
+        scan = "".join(f'<Tile PosY="{y * 1e-6}" PosX="{x * 1e-6}"/>' for y, x in places)
+        scan = f'<Attachment Name="TileScanInfo">{scan}</Attachment>'
+        described[name] = channels, dimensions, scan, pixels
+    return _write_lif(path, described)
+
+
+def write_colour_lif(path, picture, padding):
+    """As a colour camera stores it: blue first, and with `padding` bytes after each row."""
+    rows, columns, _ = picture.shape
+    stored = np.pad(picture[..., ::-1].reshape(rows, -1), ((0, 0), (0, padding)))
+    channels = "".join(
+        f'<ChannelDescription DataType="0" ChannelTag="{3 - c}" Resolution="8" Min="0" Max="255" '
+        f'NameOfMeasuredQuantity="" Unit="" LUTName="" IsLUTInverted="0" BitInc="0" '
+        f'BytesInc="{c}"/>'
+        for c in range(3)
+    )
+    dimensions = "".join(
+        f'<DimensionDescription DimID="{kind}" NumberOfElements="{count}" Origin="0" Unit="" '
+        f'Length="1" BitInc="0" BytesInc="{stride}"/>'
+        for kind, count, stride in [(1, columns, 3), (2, rows, stored.shape[1])]
+    )
+    return _write_lif(path, {"A": (channels, dimensions, "", stored)})
+
+
+def _write_lif(path, described):
+    elements, blocks = "", b""
+    for number, (name, (channels, dimensions, more, pixels)) in enumerate(described.items()):
         block = f"MemBlock_{number}"
         elements += (
             f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
-            f"<Dimensions>{dimensions}</Dimensions></ImageDescription></Image></Data>"
+            f"<Dimensions>{dimensions}</Dimensions></ImageDescription>{more}</Image></Data>"
             f'<Memory Size="{pixels.nbytes}" MemoryBlockID="{block}"/></Element>'
         )
         blocks += struct.pack("<IIBQBI", 0x70, 0, 0x2A, pixels.nbytes, 0x2A, len(block))
@@ -64,7 +106,7 @@ def write_lif(path, images, dyes, pixel, z_step):
     return path
 
 
-def write_nd2(path, pixels, positions, names, pixel, z_step, taken=None):
+def write_nd2(path, pixels, positions, names, pixel, z_step, taken=None, places=None):
     """`pixels` is uint16, with the axes position, Z, Y, X and components."""
     _, depth, rows, columns, components = pixels.shape
     attributes = {
@@ -89,6 +131,8 @@ def write_nd2(path, pixels, positions, names, pixel, z_step, taken=None):
     }
     stack = {"eType": 4, "uLoopPars": {"uiCount": depth, "dZStep": z_step}}
     points = {f"p{p}": {"dPosName": name} for p, name in enumerate(positions)}
+    for point, (y, x) in zip(points.values(), places or (), strict=False):
+        point |= {"dPosY": float(y), "dPosX": float(x)}
     loops = {"eType": 2, "uLoopPars": {"Points": points}, "ppNextLevelEx": {"a": stack}}
     chunks = {
         "ImageAttributesLV!": _variant("SLxImageAttributes", attributes),
@@ -199,15 +243,15 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", **attributes):
     return path
 
 
-def write_video(path, frames, codec, layout, rotation=0, **options):
+def write_video(path, frames, codec, layout, rotation=0, mirrored=False, **options):
     import av
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options=options)
         stream.height, stream.width = frames.shape[1:3]
         stream.pix_fmt = layout
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         given = "rgb24" if frames.ndim == 4 else layout
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format=given)))

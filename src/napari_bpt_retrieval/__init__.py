@@ -8,6 +8,7 @@ from napari_bpt_retrieval.engine.export import SavedSearch, load_search, save_se
 from napari_bpt_retrieval.engine.folder import Estimate, ImageFolder
 from napari_bpt_retrieval.engine.index import IndexSettings, Progress, find_index, stored_settings
 from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.index.suggestions import Suggestion
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending import Mend, Mender
@@ -72,6 +73,7 @@ __all__ = [
     "SavedSearch",
     "SearchSettings",
     "Stack",
+    "Suggestion",
     "TrainedNetwork",
     "VolumeExample",
     "device_setting",

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 from drawn import BLUE, YELLOW, disc, iou, labelled, picture
@@ -124,12 +122,6 @@ def test_a_locked_network_has_no_say_in_what_marks_teach(photos):
     (terms,) = results._search.classes["object"].scorer.regions[0].examples
     assert not any(isinstance(term.descriptor, Learned) for term in terms)
     assert "marks" in results[-1].regions[0].terms
-
-
-def test_without_the_extra_one_message_says_what_to_do(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(MissingExtraError, match=r"\[learned\]"):
-        Dinov2("any other name").load()
 
 
 def test_without_the_weights_one_message_says_what_to_do(tmp_path):

@@ -417,4 +417,6 @@ def test_one_export_holds_all_classes(results, tmp_path):
     features = json.loads((tmp_path / "out/geojson/a.png.geojson").read_text())["features"]
     shown = dict(each["properties"]["classification"].values() for each in features)
     assert shown == {"=disc": [1, 2, 3], "bar": list(label_colour(2))}
-    assert {roi.group for roi in roifile.roiread(tmp_path / "out/rois/a.png.zip")} == {1, 2}
+    rois = roifile.roiread(tmp_path / "out/rois/a.png.zip")
+    # ImageJ's decoder takes no group from a version before 228.
+    assert {(roi.group, roi.version) for roi in rois} == {(1, 228), (2, 228)}

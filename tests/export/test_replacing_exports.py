@@ -124,3 +124,29 @@ def test_the_working_directory_is_never_replaced(searches, tmp_path, monkeypatch
     for results in searches:
         written = results.export(".", FORMATS, overwrite=True)
     assert {*Path().glob("*/*")} == {*written}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
+def test_an_export_is_made_with_its_folders_permissions(searches, tmp_path, monkeypatch):
+    modes, make = [], os.mkdir
+    monkeypatch.setattr(
+        os, "mkdir", lambda path, mode=0o777: modes.append(mode) or make(path, mode)
+    )
+    (out := tmp_path / "out").mkdir()
+    out.chmod(0o2775)  # what is made in it then gets its group, and folders this very bit
+    (out / "usual").mkdir()
+    usual = (out / "usual").stat().st_mode
+    (out / "usual").rmdir()
+    searches[0].export(out, FORMATS)
+    assert set(modes) == {0o777}
+    assert {each.stat().st_mode for each in out.iterdir() if each.is_dir()} == {usual}
+
+
+def test_an_image_beside_an_export_is_indexed_and_the_export_is_not(tmp_path):
+    write(tmp_path / "a.png", scene(0))
+    written = Collection.build(tmp_path).search(scene(0), objects(0) == 1).export(tmp_path / "out")
+    write(next(file for file in written if file.suffix == ".tif"), objects(0))  # edited by hand
+    write(tmp_path / "out/new.png", scene(1))
+    collection = Collection.build(tmp_path)
+    assert [path for path, _ in collection.index.images()] == ["a.png", "out/new.png"]
+    assert collection.skipped == {}

@@ -8,7 +8,7 @@ import pytest
 from image_files import disc, noise
 from skimage.color import rgb2lab
 
-from napari_bpt_retrieval.engine.errors import ImageError, QueryError, SettingsError
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.images import Space, array_source, open_source, sample, to_display
 
 RGB = noise(40, 56, 3)
@@ -167,8 +167,7 @@ def test_channels_that_are_not_there_are_named():
     picture = read(noise(4, 20, 30), "CYX", ["a", "b", "c", "d"])
     with pytest.raises(SettingsError, match=r"'GFP'.*0 \(a\), 1 \(b\)"):
         fit(picture, channels=("GFP",))
-    with pytest.raises(ImageError, match=r"none of the chosen channels \(c, d\)"):
-        fit(picture, channels=(2, 3)).features(read(noise(20, 30)))
+    assert fit(picture, channels=(2, 3)).lacking_in(read(noise(20, 30))) == (0, 1)
     with pytest.raises(QueryError, match=r"has 1 channel.*have 4"):
         fit(picture).check_query(read(noise(20, 30)))
     with pytest.raises(QueryError, match=r"has 3 channel.*have 2"):
@@ -230,8 +229,7 @@ def test_channels_match_by_name_in_any_case_and_never_stand_in():
     assert space.features(other).max(axis=(1, 2)).tolist()[1:] == [0, 1]
     assert space.lacking(other.channel_names) == ["GFP"]
     assert "RFP" in fit(usual).misfit(sample(other))
-    with pytest.raises(ImageError, match=r"none of the chosen channels \(GFP\)"):
-        fit(usual, other, channels=("GFP",)).features(other)
+    assert not fit(usual, other, channels=("GFP",)).features(other).any()
     with pytest.raises(QueryError, match="has the channels DAPI, RFP"):
         fit(usual, channels=("GFP",)).for_query(other)
 

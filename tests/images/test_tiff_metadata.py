@@ -9,7 +9,6 @@ import tifffile
 from image_files import noise, write, write_ome_zarr
 from vendor_files import write_ome_set
 
-from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import open_source
 
 PLANE = noise(20, 30, dtype=np.uint16)
@@ -233,11 +232,10 @@ def test_a_position_with_a_file_of_its_own_is_an_image_of_its_own(tmp_path, hold
 def test_a_missing_file_of_an_ome_set_is_not_read_as_zeros(tmp_path):
     write_ome_set(tmp_path, [(STACK, "t{}c{}.ome.tif".format)])
     (tmp_path / "t1c1.ome.tif").unlink()
-    assert [info.plane for info in open_source(tmp_path / "t0c0.ome.tif").planes] == [(0,), (2,)]
-    for t in (0, 2):
-        (tmp_path / f"t{t}c1.ome.tif").unlink()
-    with pytest.raises(ImageError, match=r"lacks a channel.* t0c1\.ome\.tif"):
-        open_source(tmp_path / "t0c0.ome.tif")
+    source = open_source(tmp_path / "t0c0.ome.tif")
+    both = ("DAPI", "GFP")
+    assert [info.channel_names for info in source.planes] == [both, ("DAPI",), both]
+    np.testing.assert_array_equal(source.read((1,)).values, STACK[1, 0, ..., None])
 
 
 def test_a_stack_that_lacks_a_slice_is_left_out_whole(tmp_path):
@@ -253,8 +251,7 @@ def test_a_stack_that_lacks_a_slice_is_left_out_whole(tmp_path):
 def test_an_ome_set_does_not_reach_out_of_its_folder(tmp_path):
     (tmp_path / "in").mkdir()
     write_ome_set(tmp_path / "in", [(STACK[:1], lambda t, c: ["a.ome.tif", "../b.ome.tif"][c])])
-    with pytest.raises(ImageError, match="lacks a channel"):
-        open_source(tmp_path / "in/a.ome.tif")
+    assert open_source(tmp_path / "in/a.ome.tif").read().channel_names == ("DAPI",)
 
 
 def test_an_ome_plate_names_well_and_field(tmp_path):
@@ -280,3 +277,18 @@ def test_micro_managers_ndtiff(tmp_path):
     info = source.planes[2]
     assert (info.channel_names, info.pixel_size, info.z_spacing) == (("DAPI", "GFP"), (0.5, 0.5), 2)
     np.testing.assert_array_equal(source.read((2,)).values, np.dstack(STACK[2]))
+
+
+@pytest.mark.parametrize(
+    ("stated", "names"),
+    [
+        (["DAPI", "CD3", "dapi"], ("DAPI", "CD3", "dapi 2")),
+        (["DAPI", "DAPI 2", "DAPI"], ("DAPI", "DAPI 2", "DAPI 3")),
+        (["DAPI", "", "CD8"], ("DAPI", "channel 1", "CD8")),
+        (["a", "a", "a"], ("channel 0", "channel 1", "channel 2")),
+    ],
+)
+def test_a_repeated_or_empty_name_costs_no_other_channel_its_own(tmp_path, stated, names):
+    metadata = {"axes": "CYX", "Channel": {"Name": stated}}
+    path = write(tmp_path / "a.ome.tif", STACK[:, 0], metadata=metadata)
+    assert open_source(path).planes[0].channel_names == names

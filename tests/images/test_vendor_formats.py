@@ -1,14 +1,26 @@
 """Makers' formats give their pixels, axes, channel names and scale, a plane at a time."""
 
+import gzip
 import importlib
+import struct
 import sys
+from xml.etree import ElementTree
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 from image_files import noise, write
-from vendor_files import write_czi, write_dicom, write_lif, write_nd2, write_olympus, write_video
+from vendor_files import (
+    write_colour_lif,
+    write_czi,
+    write_czi_frames,
+    write_dicom,
+    write_lif,
+    write_nd2,
+    write_olympus,
+    write_video,
+)
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import SUFFIXES, is_image, open_source
@@ -101,7 +113,7 @@ def test_dicom_keeps_its_stored_values_and_leaves_out_padding(tmp_path, name):
     pixels = (STACKS[0, :, 0] // 64).astype(np.int16)
     pixels[:, :2] = -2000
     stated = {"PixelSpacing": [0.5, 0.25], "SpacingBetweenSlices": 2, "PixelPaddingValue": -2000}
-    path = write_dicom(tmp_path / name, pixels, "MONOCHROME1", RescaleIntercept=-1024, **stated)
+    path = write_dicom(tmp_path / name, pixels, RescaleIntercept=-1024, **stated)
     source = open_source(path)
     info, picture = source.planes[1], source.read((1,))
     assert is_image(path)
@@ -184,11 +196,6 @@ def test_deep_grey_video_keeps_its_values(tmp_path):
     np.testing.assert_array_equal(source.read((2,)).values[..., 0], STACKS[0, 2, 0])
 
 
-def test_a_phones_video_is_upright(tmp_path):
-    path = write_video(tmp_path / "a.mov", RGB[None], "png", "rgb24", rotation=90)
-    np.testing.assert_array_equal(open_source(path).read().values, np.rot90(RGB))
-
-
 def test_a_long_video_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(video, "MAX_FRAMES", 2)
     with pytest.raises(ImageError, match=r"too long .* 2 frames"):
@@ -226,5 +233,167 @@ def test_without_its_library_a_format_says_what_to_install(tmp_path, monkeypatch
     reader = importlib.import_module("napari_bpt_retrieval.engine.images.readers.leica")
     monkeypatch.delitem(sys.modules, reader.__name__)
     monkeypatch.setitem(sys.modules, "liffile", None)
-    with pytest.raises(ImageError, match="needs the liffile package; install the `formats` extra"):
+    with pytest.raises(
+        ImageError, match=r'needs liffile, which is not installed. Run: .* "liffile>='
+    ):
         open_source(path)
+
+
+def test_a_czi_whose_indices_do_not_start_at_0(tmp_path):
+    frames = [
+        ({"Z": 20 + z, "C": 1 + c, "T": 4}, (0, 0), STACKS[0, z, c]) for z, c in np.ndindex(3, 2)
+    ]
+    source = open_source(write_czi_frames(tmp_path / "a.czi", frames, scene=3))
+    assert [info.plane for info in source.planes] == [(0,), (1,), (2,)]
+    np.testing.assert_array_equal(source.read((2,)).values, np.dstack(STACKS[0, 2]))
+
+
+def test_a_czi_may_name_its_channels_only_where_it_says_how_to_show_them():
+    zeiss = pytest.importorskip("napari_bpt_retrieval.engine.images.readers.zeiss")
+    shown = '<Channels><Channel Name="DAPI"/><Channel Name="GFP"/></Channels>'
+    root = ElementTree.fromstring(
+        f"<a><Metadata><DisplaySetting>{shown}</DisplaySetting></Metadata></a>"
+    )
+    assert zeiss._metadata(root, None, False, [0, 1]).channel_names == ["DAPI", "GFP"]
+
+
+@pytest.mark.parametrize(("columns", "padding"), [(127, 3), (126, 2), (128, 0)])
+def test_a_colour_lif_with_padded_rows_is_read_straight(tmp_path, columns, padding):
+    picture = noise(12, columns, 3)
+    source = open_source(write_colour_lif(tmp_path / "a.lif", picture, padding))
+    np.testing.assert_array_equal(source.read().values, picture)
+    np.testing.assert_array_equal(source.read((), (2, 5, 9, 99)).values, picture[2:9, 5:99])
+
+
+@pytest.mark.parametrize(
+    ("stamp", "flags", "most", "values"),
+    [
+        (1146047817, 0, 0, [10, 250]),
+        (1146047817, 1, 250, [10, -6]),
+        (0, 0, 250, [10, 250]),
+        (0, 0, 10, [10, -6]),
+    ],
+)
+def test_an_mrcs_bytes_are_signed_unless_it_says_otherwise(tmp_path, stamp, flags, most, values):
+    import mrcfile
+
+    with mrcfile.new(tmp_path / "a.mrc", np.array([[10, -6]] * 2, np.int8)) as file:
+        file.header.dmax = most
+    content = bytearray((tmp_path / "a.mrc").read_bytes())
+    struct.pack_into("=2i", content, 152, stamp, flags)
+    (tmp_path / "a.mrc").write_bytes(content)
+    assert open_source(tmp_path / "a.mrc").read().values[0, :, 0].tolist() == values
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint16, 65535), (np.int16, -1)])
+def test_monochrome1_is_read_as_it_is_shown(tmp_path, dtype, white):
+    stored = (STACKS[0, 0, 0] // 4).astype(dtype)
+    source = open_source(write_dicom(tmp_path / "a.dcm", stored, "MONOCHROME1"))
+    np.testing.assert_array_equal(source.read().values[..., 0], white - stored)
+    assert source.planes[0].negated_from == white  # by which it is measured as stored
+
+
+def test_dicom_with_12_bit_jpeg(tmp_path):
+    import pydicom
+
+    pixels = np.add.outer(np.arange(32) * 100, np.arange(48) * 10).astype(np.uint16)
+    data = pydicom.dcmread(write_dicom(tmp_path / "a.dcm", pixels, BitsStored=12))
+    data.file_meta.TransferSyntaxUID = pydicom.uid.JPEGExtended12Bit
+    packed = imagecodecs.jpeg8_encode(pixels, 100, bitspersample=12)
+    data.PixelData = pydicom.encaps.encapsulate([packed])
+    data["PixelData"].VR, data["PixelData"].is_undefined_length = "OB", True
+    data.save_as(tmp_path / "b.dcm", enforce_file_format=True)
+    np.testing.assert_allclose(
+        open_source(tmp_path / "b.dcm").read().values[..., 0], pixels, atol=3
+    )
+
+
+@pytest.mark.parametrize(
+    ("depths", "axes", "order"),
+    [
+        ([0, 1, 2, 3, 4, 5], "Z", [0, 1, 2, 3, 4, 5]),
+        ([5, 4, 3, 2, 1, 0], "Z", [0, 1, 2, 3, 4, 5]),
+        ([0, 2, 4, 1, 3, 5], "Z", [0, 3, 1, 4, 2, 5]),
+        ([0, 0, 1, 1, 2, 2], "TZ", [0, 2, 4, 1, 3, 5]),
+        ([7, 7, 7, 7, 7, 7], "I", [0, 1, 2, 3, 4, 5]),
+    ],
+)
+def test_dicom_frames_lie_where_their_positions_say(tmp_path, depths, axes, order):
+    import pydicom
+
+    def item(**values):
+        (data := pydicom.Dataset()).update(values)
+        return [data]
+
+    pixels = STACKS[:, :, 0].reshape(6, 20, 30)
+    places = [item(PlanePositionSequence=item(ImagePositionPatient=[9, 9, z]))[0] for z in depths]
+    shared = item(PixelMeasuresSequence=item(PixelSpacing=[0.5, 0.5], SliceThickness=2.0))
+    groups = {"SharedFunctionalGroupsSequence": shared, "PerFrameFunctionalGroupsSequence": places}
+    source = open_source(write_dicom(tmp_path / "a.dcm", pixels, **groups))
+    first = source.planes[0]
+    assert (first.plane_axes, first.z_spacing) == (axes, None if axes == "I" else 1000)
+    read = [source.read(info.plane).values[..., 0] for info in source.planes]
+    np.testing.assert_array_equal(read, pixels[order])
+
+
+def test_a_packed_nifti_is_unpacked_once_in_whatever_order_it_is_read(tmp_path, monkeypatch):
+    import nibabel
+
+    nibabel.Nifti1Image(STACKS[0, :, 0].T, np.eye(4)).to_filename(tmp_path / "a.nii.gz")
+    source = open_source(tmp_path / "a.nii.gz")
+    source.read((1,))
+    monkeypatch.setattr(gzip.GzipFile, "__init__", None)
+    for z in (2, 0):
+        np.testing.assert_array_equal(source.read((z,)).values[..., 0], STACKS[0, z, 0])
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(tmp_path, turns, mirrored):
+    path = write_video(tmp_path / "a.mov", RGB[None], "png", "rgb24", 90 * turns, mirrored)
+    shown = np.rot90(RGB, turns)
+    np.testing.assert_array_equal(
+        open_source(path).read().values, shown[:, ::-1] if mirrored else shown
+    )
+
+
+def test_a_video_that_was_cut_without_encoding_has_the_frames_that_play(tmp_path):
+    import av
+
+    frames = np.array([np.roll(RGB, t, axis=1) for t in range(24)])
+    write_video(tmp_path / "whole.mts", frames, "mpeg2video", "yuv420p", g="12", bf="2")
+    with av.open(tmp_path / "whole.mts") as whole, av.open(tmp_path / "cut.mts", "w") as cut:
+        stream, keys = cut.add_stream_from_template(whole.streams.video[0]), 0
+        for packet in whole.demux(video=0):
+            keys += packet.is_keyframe
+            if packet.size and keys > 1:
+                packet.stream = stream
+                cut.mux(packet)
+    with av.open(tmp_path / "cut.mts") as cut:
+        played = [frame.to_ndarray(format="rgb24") for frame in cut.decode(video=0)]
+    source = open_source(tmp_path / "cut.mts")
+    np.testing.assert_array_equal(
+        [source.read(each.plane).values for each in source.planes], played
+    )
+
+
+def test_a_zarrs_axes_go_by_their_names(tmp_path):
+    import zarr
+
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2)
+    group.create_array("0", data=STACKS[0].transpose(1, 3, 2, 0))
+    axes = [{"name": "c", "type": "channel"}]
+    axes += [{"name": name, "type": "space", "unit": "micrometer"} for name in "xyz"]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 2, 9]}]}
+    group.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": [level]}]
+    source = open_source(tmp_path / "a.zarr")
+    assert (source.planes[2].pixel_size, source.planes[2].z_spacing) == ((2, 1), 9)
+    np.testing.assert_array_equal(source.read((2,)).values, np.dstack(STACKS[0, 2]))
+
+
+def test_an_oif_that_lacks_a_channels_file_has_the_other_channel(tmp_path):
+    path = WRITERS["a.oif"](tmp_path / "a.oif")
+    (tmp_path / "a.oif.files/s_C001Z002.tif").unlink()
+    picture = open_source(path).read((1,))
+    assert picture.channel_names == ("GFP",)
+    np.testing.assert_array_equal(picture.values[..., 0], STACKS[1, 1, 1])

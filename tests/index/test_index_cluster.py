@@ -128,5 +128,8 @@ def test_a_scheduler_that_is_not_there_is_explained(monkeypatch):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(MissingExtraError, match="cluster"), cluster_executor("127.0.0.1:1"):
+    with (
+        pytest.raises(MissingExtraError, match='install "distributed'),
+        cluster_executor("127.0.0.1:1"),
+    ):
         pass

@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 from image_files import disc, noise, write, write_ome_zarr
-from vendor_files import write_lif, write_olympus, write_ome_set
+from vendor_files import write_dicom, write_lif, write_olympus, write_ome_set
 
-from napari_bpt_retrieval import Collection, IndexSettings, load_search
+from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, load_search
 from napari_bpt_retrieval.engine.errors import StaleHitError
-from napari_bpt_retrieval.engine.images import grouping
+from napari_bpt_retrieval.engine.images import FileSet, grouping, with_siblings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 
 SHAPE = (64, 80)
@@ -87,7 +87,7 @@ def test_a_change_to_any_member_makes_the_image_stale(plate, change):
     with pytest.raises(StaleHitError):
         hits[1].mask()
     updated = Collection.build(plate)
-    assert (len(updated), updated.info().stale) == (1 if change == "remove" else 2, ())
+    assert (len(updated), updated.info().stale) == (2, ())
 
 
 def test_an_unchanged_or_renamed_plate_is_not_indexed_again(plate, monkeypatch):
@@ -103,14 +103,49 @@ def test_an_unchanged_or_renamed_plate_is_not_indexed_again(plate, monkeypatch):
     np.testing.assert_array_equal(index.open_source("B07_w1.tif").read().values[..., 0], channel(1))
 
 
-def test_a_field_that_lacks_a_channel_is_skipped_until_it_has_it(plate):
+def test_a_field_that_lacks_a_channel_is_searched_in_the_one_that_it_has(plate, tmp_path):
+    write(plate / "A03_w2.tif", channel(5))
+    write(plate / "A04_w1.tif", channel(6))
+    collection = Collection.build(plate)
+    assert (len(collection), collection.skipped) == (4, {})
+    both = collection.search(plate / "A01_w1.tif", NUCLEUS).counts()
+    assert both.status.tolist() == ["complete"] * 2 + ["missing channel"] * 2
+    first = collection.search(plate / "A04_w1.tif", NUCLEUS)
+    assert first.counts()["count"].fillna(-1).tolist() == [1, 1, -1, 1]
+
+    lone = next(hit for hit in first if hit.path.name == "A04_w1.tif")
+    first.refine(accepted=[lone]).save(tmp_path / "search.bpt")
+    write(plate / "A04_w2.tif", channel(7, bright=False))
+    collection = Collection.build(plate)
+    assert collection.info().groups["A04_w1.tif"] == ("A04_w1.tif", "A04_w2.tif")
+    again = collection.run(load_search(tmp_path / "search.bpt").request_for(collection.index))
+    assert [hit.path.name for hit in again.accepted] == ["A04_w1.tif"]
+
+
+@pytest.mark.parametrize("lone", ["A03_w2.tif", "later/A03_w2.tif"])
+def test_a_saved_example_on_a_lone_file_keeps_its_channel(plate, tmp_path, lone):
+    fill(plate, [lone], channel(5))
+    collection = Collection.build(plate)
+    collection.search(plate / lone, NUCLEUS).save(tmp_path / "search.bpt")
+    (example,) = (
+        load_search(tmp_path / "search.bpt").request_for(collection.index).classes[0].examples
+    )
+    assert example.image.source.planes[0].channel_names == ("w2",)
+
+
+def test_a_lone_file_is_indexed_again_when_its_channel_is_no_longer_one_of_several(plate):
     write(plate / "A03_w2.tif", channel(5))
     collection = Collection.build(plate)
-    assert (len(collection), list(collection.skipped)) == (2, ["A03_w2.tif"])
-    assert "lacks the channel w1" in collection.skipped["A03_w2.tif"]
-    write(plate / "A03_w1.tif", channel(6))
-    collection = Collection.build(plate)
-    assert (len(collection), collection.skipped) == (3, {})
+    for file in plate.glob("A0[12]*"):
+        file.unlink()
+    assert "A03_w2.tif" in collection.info().stale
+
+
+def test_a_file_with_none_of_the_chosen_channels_is_skipped(plate):
+    write(plate / "A03_w2.tif", channel(5))
+    skipped = Collection.build(plate, settings=IndexSettings(channels=("w1",))).skipped
+    assert list(skipped) == ["A03_w2.tif"]
+    assert "none of the chosen channels (w1)" in skipped["A03_w2.tif"]
 
 
 @pytest.mark.parametrize("bytes_left", [4, 1000])
@@ -158,33 +193,144 @@ def test_stacks_of_one_channel_each_keep_their_scale_and_stated_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("names", "images", "skipped"),
+    ("names", "images"),  # each image as its channels, and its number of slices
     [
-        ("a_DAPI a_GFP b_DAPI b_GFP", 2, 0),
-        ("a_DAPI a_GFP b_GFP", 1, 1),
-        ("a_DAPI b_DAPI c_GFP", 3, 0),
-        ("1/a_w1 1/a_w2 2/a_w1", 1, 1),
-        ("x1_w1 x1_w2 x2_w1 x2_w2 x3_w1 x3_w2 x3_w3", 3, 0),  # one has an extra
-        ("x1_w1 x1_w2 x2_w1 x2_w2 y1_w1 y1_w2 y1_w3 y2_w1 y2_w2 y2_w3", 4, 0),
-        ("a_z0 a_z5 a_z10", 3, 0),  # picked from a stack
-        ("a_z3 a_z17", 2, 0),
-        ("a_z1 a_z2 a_z4", 0, 3),
-        ("a_z1_w1 a_z1_w2 a_z2_w1", 0, 3),
-        ("a_t1_w1 a_t1_w2 a_t2_w1 a_t2_w2", 2, 0),
+        ("a_DAPI a_GFP b_DAPI b_GFP", ["DAPI GFP 1"] * 2),
+        ("a_DAPI a_GFP b_GFP", ["DAPI GFP 1", "GFP 1"]),
+        ("a_DAPI b_DAPI c_GFP", ["1"] * 3),
+        ("1/A01_w1 1/A01_w2 2/A01_w1", ["w1 w2 1", "w1 1"]),
+        ("A01_w1 A01_w2 A02_w1 A02_w2 A02_w3", ["w1 w2 1", "w1 w2 w3 1"]),
+        ("a_z0 a_z5 a_z10", ["1"] * 3),  # picked from a stack
+        ("a_z3 a_z17", ["1"] * 2),
+        ("a_z1 a_z2 a_z4", ["3"]),
+        ("a_z1_ch1 a_z1_ch2 a_z2_ch1", ["ch1 2", "ch2 1"]),
+        ("a_BF a_DAPI_z1 a_DAPI_z2 a_GFP_z1 a_GFP_z2", ["BF 1", "DAPI GFP 2"]),
+        ("a_w1Phase_t1 a_w1Phase_t2 a_w2GFP_t1", ["Phase GFP 1", "Phase 1"]),
+        ("ZStep_1/A01_w1 ZStep_1/A01_w2 ZStep_2/A01_w1 ZStep_2/A01_w2", ["w1 w2 2"]),
+        ("mouse1_w1 mouse1_w2 mouse1_w3 mouse2_w1", ["1"] * 4),
+        ("a_z1_c1 a_z1_c2 a_z2_c1 a_z2_c2", ["2", "2"]),
     ],
 )
-def test_what_names_make_of_a_folder(tmp_path, names, images, skipped):
-    fill(tmp_path, [f"{name}.tif" for name in names.split()])
+def test_what_names_make_of_a_folder(tmp_path, names, images):
+    fill(tmp_path, files := [f"{name}.tif" for name in names.split()])
     listing = listed(tmp_path)
-    assert (len(listing.images), len(listing.skipped)) == (images, skipped)
+    sets = [each.file_set or FileSet(()) for _, each in sorted(listing.images.items())]
+    assert [" ".join([*each.channels, str(each.slices)]) for each in sets] == images
+    assert listing.skipped == {}
+    if sets[0].files[1:]:  # one of its files, opened by itself, brings the same others
+        assert with_siblings(tmp_path / files[0], None, None).paths == sets[0].under(tmp_path).paths
+
+
+def test_a_stack_that_lacks_a_slice_says_so(tmp_path):
+    fill(tmp_path, ["a_z1.tif", "a_z2.tif", "a_z4.tif"], channel(0))
+    assert "lack a slice's file, such as a_z1.tif" in Collection.build(tmp_path).notices[1]
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        ("mouse_w1 mouse_w2", r"_(?P<channel>w\d+)"),
+        ("a_z1_c1 a_z1_c2 a_z2_c1 a_z2_c2", r"z(?P<z>\d+).*_(?P<channel>c\d+)"),
+        ("a_z0 a_z5 a_z10", r"z(?P<z>\d+)"),
+    ],
+)
+def test_ambiguous_names_are_kept_apart_with_the_pattern_that_joins_them(tmp_path, names, pattern):
+    fill(tmp_path, [f"{name}.tif" for name in names.split()], channel(0))
+    assert ImageFolder(tmp_path).suggested_grouping().pattern == pattern
+    assert Collection.build(tmp_path).notices[-1].endswith(f"set grouping to {pattern}")
+    assert Collection.build(tmp_path).notices == ()
+    assert len(listed(tmp_path, grouping=pattern).images) == 1
+
+
+@pytest.mark.parametrize("names", ["a_z1 a_z2", "A01_w1 A01_w2", "a_d1 b_d2", "img_1 img_2"])
+def test_no_pattern_is_suggested_where_it_would_join_nothing_more(tmp_path, names):
+    fill(tmp_path, [f"{name}.tif" for name in names.split()])
+    assert ImageFolder(tmp_path).suggested_grouping() is None
+
+
+def tinted(values, hue):
+    return ((values // 5)[..., None] * np.array(hue)).astype(np.uint8)
+
+
+def test_tinted_channels_are_one_image_and_their_overlay_is_not_counted(tmp_path):
+    for place in (1, 2):
+        blue, yellow = tinted(channel(place), (0, 0, 1)), tinted(channel(7, False), (1, 1, 0))
+        blue[-3:-1, :20] = 255  # a scale bar
+        for part, pixels in {"CH1": blue, "CH2": yellow, "Overlay": blue | yellow}.items():
+            write(tmp_path / f"a_XY0{place}_{part}.png", pixels)
+    collection = Collection.build(tmp_path)
+    values = collection.open_source(tmp_path / "a_XY01_CH2.png").read().values
+    np.testing.assert_array_equal(values[..., 1], channel(7, False) // 5)
+    assert list(collection.skipped) == ["a_XY01_Overlay.png", "a_XY02_Overlay.png"]
+    results = collection.search(tmp_path / "a_XY01_CH1.png", NUCLEUS)
+    assert (results.counts()["count"].tolist(), results.left_out()) == ([1, 1], None)
+
+
+@pytest.mark.parametrize(
+    ("grey", "colour", "skipped"),
+    [
+        ("a_ch00 a_ch01", "a", "a"),
+        ("a_DAPI a_GFP", "a_merged b_merged", "a_merged"),
+        ("a_c1_ORG a_c2_ORG", "a_c1 a_c2 a_c1+2", "a_c1 a_c1+2 a_c2"),
+        ("a_RAW_ch00 a_RAW_ch01", "a_ch00 a_ch01", "a_ch00 a_ch01"),
+        (
+            "a_z1_ch1 a_z1_ch2 a_z2_ch1 a_z2_ch2",
+            "a_z1_Overlay a_z2_Overlay",
+            "a_z1_Overlay a_z2_Overlay",
+        ),
+        ("a", "a_(RGB) Composite-a", "Composite-a a_(RGB)"),
+        ("a a_DAPI a_GFP", "", ""),  # one more grey picture is no mixture of the others
+        ("", "car car_red car_blue", ""),
+        ("mouse_d1", "mouse_d2_overlay", ""),
+    ],
+)
+def test_a_rendering_is_left_out_only_beside_its_sources(tmp_path, grey, colour, skipped):
+    fill(tmp_path, [f"{name}.tif" for name in grey.split()])
+    fill(tmp_path, [f"{name}.png" for name in colour.split()], noise(8, 9, 3))
+    assert sorted(listed(tmp_path).skipped) == sorted(f"{name}.png" for name in skipped.split())
+
+
+def write_series(folder, prefix, depths, series="1.2.3", turn=(1, 0, 0, 0, 1, 0)):
+    """Each slice's pixels hold its number. The names are in no order."""
+    for number, depth in enumerate(depths):
+        stated = {"SeriesInstanceUID": series, "InstanceNumber": number + 1, "SliceThickness": 5}
+        stated |= {"ImageOrientationPatient": list(turn), "ImagePositionPatient": [0, 0, depth]}
+        pixels = np.full((8, 9), number, np.uint16)
+        write_dicom(folder / f"{prefix}{number * 7 % 10}", pixels, **stated)
+
+
+def test_a_dicom_series_is_a_stack_in_the_order_of_its_positions(tmp_path):
+    write_series(tmp_path, "A", [0, 4, 2, 6])
+    write_series(tmp_path, "B", [0, 1, 0, 1], series="1.2.4")  # two times
+    write_series(tmp_path, "C", [9], turn=(0, 1, 0, 0, 0, -1))  # a scout of the first
+    listing = listed(tmp_path)
+    assert {path: each.slices for path, each in listing.sets.items()} == {"A0": 4, "B0": 2, "B4": 2}
+    assert len(listing.images) == 4
+    source = ImageFolder(tmp_path).open("A7")
+    assert [source.read(info.plane).values.max() for info in source.planes] == [0, 2, 1, 3]
+    assert (source.planes[0].z_spacing, source.home_plane) == (2000, (2,))
+    Collection.build(tmp_path)
+    info = Collection.open(tmp_path).info()
+    assert (len(info.groups), info.stale, info.unindexed) == (3, (), ())
+
+
+def test_dicom_slices_with_a_segmentation_each_stay_apart(tmp_path):
+    write_series(tmp_path, "A", [0, 1])
+    fill(tmp_path, ["masks/A0.png", "masks/A7.png"])
+    assert len(listed(tmp_path, segmentations="masks").images) == 2
 
 
 def test_colour_pictures_and_unequal_sizes_stay_separate(tmp_path):
     fill(tmp_path, ["car_red.png", "car_blue.png", "van_red.png"], noise(8, 9, 3))
-    fill(tmp_path, ["a_w1.tif", "b_red.png", "b_blue.png"])
-    fill(tmp_path, ["a_w2.tif"], noise(9, 9))
+    fill(tmp_path, ["A01_w1.tif", "b_red.png", "b_blue.png"])
+    fill(tmp_path, ["A01_w2.tif"], noise(9, 9))
     listing = listed(tmp_path)
-    assert (list(listing.sets), len(listing.images), listing.skipped) == (["b_blue.png"], 6, {})
+    assert (len(listing.images), listing.skipped) == (6, {})
+    assert {path: each.channels for path, each in listing.sets.items()} == {
+        "A01_w1.tif": ("w1",),
+        "A01_w2.tif": ("w2",),
+        "b_blue.png": ("blue", "red"),
+    }
 
 
 @pytest.mark.parametrize("label", ["A01_w2_cp_masks.png", "A01_masks.png"])
@@ -205,7 +351,8 @@ def test_an_ome_set_is_indexed_once_and_follows_its_members(tmp_path, holder):
     write_ome_set(tmp_path, [(pixels, "t{}c{}.ome.tif".format)], holder=holder)
     late = (tmp_path / "t1c1.ome.tif").rename(tmp_path / "late")
     collection = Collection.build(tmp_path)
-    assert collection.index.images() == [("t0c0.ome.tif", (0,))]
+    counts = collection.search(tmp_path / "t0c0.ome.tif", NUCLEUS).counts()
+    assert counts.status.tolist() == ["complete", "missing channel"]
     assert "missing, such as t1c1.ome.tif" in collection.notices[1]
     late.rename(tmp_path / "t1c1.ome.tif")
     assert collection.info().stale == ("t0c0.ome.tif",)
@@ -261,6 +408,11 @@ def test_an_oif_is_one_image_with_its_folder(tmp_path):
         "a_Simple Segmentation.tif",
         "masks/a.png",
         "mask7.tif",
+        "a_gt.png",
+        "ground_truth/a.png",
+        "01_GT/SEG/man_seg000.tif",
+        "01_GT/TRA/man_track000.tif",
+        "01_ERR_SEG/mask000.tif",
         "voc/SegmentationObject/b.png",
         "MetaData/a_ch00LUT.png",
     ],
@@ -288,7 +440,7 @@ def test_a_file_that_is_not_read_is_listed_and_taken_in_once_it_can_be(tmp_path,
         patch.setitem(sys.modules, "liffile", None)
         skipped = Collection.build(tmp_path).skipped
     assert list(skipped) == ["b.lif", "c.dm3", "d.CR2"]
-    assert "`formats` extra" in skipped["b.lif"]
+    assert 'install "liffile>=' in skipped["b.lif"]
     assert "bioio-bioformats" in skipped["c.dm3"]
     assert "save it as TIFF" in skipped["d.CR2"]
     assert len(Collection.build(tmp_path)) == 3

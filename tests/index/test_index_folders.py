@@ -38,6 +38,7 @@ def test_stray_files_neither_stop_nor_pollute_it(tmp_path):
     save(tmp_path / "holiday.jpg" / "UPPER.PNG", discs(1))
     for hidden in ".thumbnails/a.png", "__MACOSX/a.png", "results/a.png":
         save(tmp_path / hidden, discs(2))
+    (tmp_path / "results/export-record.json").write_text('{"files": {"a.png": []}}')
     for name in ".DS_Store", "._a.tif", "notes.txt", "results/.bpt-export", "text.png":
         (tmp_path / name).write_text("not an image")
     (tmp_path / "empty.tif").touch()

@@ -1,20 +1,25 @@
 """An index knows what made it."""
 
+import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from index_helpers import contents, discs, make_folder
+from index_helpers import contents, discs, files_in, make_folder, python_command, run
 
+import napari_bpt_retrieval
 from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval.cli import main
 from napari_bpt_retrieval.engine import methods
 from napari_bpt_retrieval.engine.descriptors import colour
 from napari_bpt_retrieval.engine.descriptors.orientation import Orientation
 from napari_bpt_retrieval.engine.descriptors.texture import Texture
 from napari_bpt_retrieval.engine.errors import OutdatedIndexError, StoppedError
-from napari_bpt_retrieval.engine.index import writer
+from napari_bpt_retrieval.engine.index import manifest, writer
 
+READERS = "napari_bpt_retrieval.engine.images.readers"
 SETTINGS = IndexSettings(smallest_object=8)
 
 
@@ -83,3 +88,49 @@ def test_other_weights_under_the_same_name_are_noticed(tmp_path):
     with pytest.raises(OutdatedIndexError, match="DINOv2's weights have changed"):
         Collection.open(folder).search(*query)
     assert Collection.build(folder).search(*query)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("_DCT_COEFFICIENTS", "_KEPT_COEFFICIENTS", True),
+        ("\nclass ", "\nUNUSED = 7\n\n\nclass ", True),
+        ("_SHOULDER = 0.25", "_SHOULDER = 0.5", False),
+    ],
+)
+def test_the_digest_follows_the_values_that_are_stored_by(tmp_path, old, new, is_same):
+    package = Path(napari_bpt_retrieval.__file__).parent
+    copy = shutil.copytree(
+        package, tmp_path / package.name, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for file in (copy / "engine/descriptors/colour.py", copy / "engine/images/intensity.py"):
+        file.write_text(file.read_text("utf-8").replace(old, new), "utf-8")
+    code = "import napari_bpt_retrieval as n; print(n.IndexSettings().recipe().digests())"
+    edited = run(python_command(code), PYTHONPATH=str(tmp_path))
+    assert (edited == str(IndexSettings().recipe().digests())) == is_same
+
+
+def test_info_leaves_an_outdated_index_as_it_is(tmp_path, monkeypatch, capsys):
+    Collection.build(folder := make_folder(tmp_path, 1))
+    monkeypatch.setattr(Texture, "step", 1 / 11)
+    before = files_in(folder)
+    with pytest.raises(SystemExit, match="0"):
+        main(["info", str(folder)])
+    assert "Out of date, because the method's recipe has changed" in capsys.readouterr().out
+    assert files_in(folder) == before
+
+
+def test_of_a_format_2_index_only_what_is_now_read_otherwise_is_indexed_again(
+    tmp_path, monkeypatch
+):
+    import mrcfile
+
+    for name, values in {"plain.mrc": 50, "unsigned.mrc": -6}.items():
+        with mrcfile.new(tmp_path / name, np.pad(np.full((20, 20), values, "i1"), 9)) as file:
+            file.header.dmax = values % 256
+    with monkeypatch.context() as as_before:
+        as_before.setattr(f"{READERS}.mrc._has_unsigned_bytes", lambda _: False)
+        as_before.setattr(manifest, "FORMAT_VERSION", 2)
+        Collection.build(tmp_path)
+    assert Collection.open(tmp_path).notices[0].startswith("Indexing 1 file(s) again")
+    assert Collection.open(tmp_path).notices == ()

@@ -1,5 +1,6 @@
 """The dock shows what grouping would do, and takes a file for each channel as one image."""
 
+import pytest
 import tifffile
 from image_files import noise
 from plugin import scenes
@@ -27,20 +28,36 @@ def test_the_index_form_previews_a_pattern_before_it_is_applied(qtbot, session, 
         scenes.settle(session)
         return form.grouping_text.text()
 
-    assert preview("") == "3 files as 3 images."
+    assert preview("").startswith("3 files as 3 images.\nFiles like a_c1.tif are kept apart")
     assert "is not valid" in preview("_c(")
     assert preview(r"_c(?P<channel>\d)").splitlines() == [
-        "3 files as 1 image.",
+        "3 files as 2 images.",
         "The first has 2 files as 2 channels (ch1, ch2): a_c1.tif, a_c2.tif",
-        "1 file would be skipped for lack of others.",
     ]
     assert len(session.library.collection) == 3
     form.apply.click()
     scenes.settle(session)
-    assert len(session.library.collection) == 1
+    assert len(session.library.collection) == 2
 
 
 def test_a_new_plate_offers_the_channels_of_its_files(session, tmp_path):
     session.library.choose(write_fields(tmp_path / "plate", ["A01_w1.tif", "A01_w2.tif"]))
     scenes.settle(session)
     assert session.library.channels == ("w1", "w2")
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_one_click_joins_files_whose_names_are_ambiguous(session, tmp_path, is_indexed):
+    folder = write_fields(tmp_path / "cells", ["a_w1.tif", "a_w2.tif"])
+    library = session.library
+    library.choose(folder, IndexSettings() if is_indexed else None)
+    scenes.settle(session)
+    assert "2 files as 2 channels (w1, w2)" in session.notices.get("grouping").text
+    session.notices.accept("grouping")
+    scenes.settle(session)
+    assert (library.awaits_choice, session.notices.get("grouping")) == (not is_indexed, None)
+    if not is_indexed:
+        library.set_method("default")
+        library.build()
+        scenes.settle(session)
+    assert library.collection.channels == ("w1", "w2")

@@ -41,7 +41,7 @@ def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path)
 def test_the_best_masks_are_chosen_if_installed_and_soon_done(
     session, tmp_path, monkeypatch, missing, patience, chosen
 ):
-    monkeypatch.setattr(engine_folder, "_missing_packages", lambda _: missing)
+    monkeypatch.setattr(engine_folder, "unmet_requirements", lambda _: missing)
     monkeypatch.setattr("napari_bpt_retrieval.engine.models.Network.is_at_hand", lambda _: False)
     monkeypatch.setattr(glance, "PATIENCE", patience)
     session.library.choose(scenes.write_photos(tmp_path / "new"))

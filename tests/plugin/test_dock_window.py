@@ -36,9 +36,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_bpt_retrieval import Mark
+from napari_bpt_retrieval import IndexSettings, Mark
 from napari_bpt_retrieval.demo import coins, make_coins
-from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.plugin import contributions
 from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.views.parts import Paragraph
@@ -324,13 +323,45 @@ def test_every_setting_is_reachable_on_a_small_screen(user, photos, theme):
 
 
 def test_what_to_install_for_the_best_masks_is_spelled_out(user, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine_folder, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "napari_plugin_manager", None)
     user.enter(user.dock.example.collection.folder, scenes.write_photos(tmp_path / "new"))
     offer = user.dock.example.offer
-    assert re.search(r'pip install .*"torch>=.*"transformers>=', offer.note.text())
+    assert re.search(r'pip install .*"torch>=', offer.note.text())
+    assert not offer.install.isVisible()
     assert "MB download" in offer.best.text()
     assert (offer.best.isEnabled(), offer.quick.isChecked()) == (False, True)
     places_of_controls(user)
+
+
+@pytest.mark.parametrize(
+    ("is_new", "status", "told"), [(True, 0, "Restart napari"), (False, 1, "Installing failed")]
+)
+def test_one_button_installs_the_networks(user, qtbot, tmp_path, monkeypatch, is_new, status, told):
+    manager = pytest.importorskip("napari_plugin_manager.qt_package_installer")
+    asked = []
+
+    class Tool(manager.NapariPipInstallerTool):
+        """It starts a process as the real one does, but one that installs nothing."""
+
+        def arguments(self):
+            asked.extend(self.pkgs)
+            return ["-c", f"raise SystemExit({status})"]
+
+    monkeypatch.setattr(manager.NapariInstallerQueue, "PYPI_INSTALLER_TOOL_CLASS", Tool)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    user.enter(user.dock.example.collection.folder, scenes.write_photos(tmp_path / "new"))
+    offer = user.dock.example.offer
+    notices = user.dock.session.notices
+    if is_new:
+        user.press(offer.install)
+    else:
+        user.dock.session.library.configure(IndexSettings("learned"))
+        qtbot.waitUntil(lambda: notices.get("index") is not None, timeout=120_000)
+        user.press(user.dock.notices.offer)
+    qtbot.waitUntil(lambda: told in notices.get("install").text, timeout=120_000)
+    assert "torch>=2.6" in asked
+    assert not offer.install.isEnabled() or not offer.install.isVisible()
 
 
 def test_a_class_is_renamed_by_a_double_click(user, photos):

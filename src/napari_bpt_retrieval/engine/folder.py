@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.images import (
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads
+from napari_bpt_retrieval.engine.index.suggestions import Suggestion, suggested_grouping
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
 
 _SAMPLED_FILES = 8
@@ -41,7 +42,7 @@ class Grouping(NamedTuple):
 
     image_count: int
     sets: Sequence[FileSet]  # the images of several files
-    incomplete: int  # files that are skipped for lack of others
+    incomplete: int  # images that are left out, as overlays or copies of the others
 
 
 class ImageFolder:
@@ -77,6 +78,10 @@ class ImageFolder:
         return Grouping(
             len(listing.images), sets, len(listing.skipped) - len(self._listing.skipped)
         )
+
+    def suggested_grouping(self) -> Suggestion | None:
+        """Tell which pattern would join files that are kept apart for their ambiguous names."""
+        return suggested_grouping(self.path, self.files, self.settings)
 
     def estimate(self, settings: IndexSettings) -> Estimate:
         """Tell from a few of the files what indexing with `settings` would take."""

@@ -1,16 +1,13 @@
 """Recipes: how a picture becomes a tree and stored arrays, for the index and the query alike."""
 
 import hashlib
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from napari_bpt_retrieval.engine import networks, proposals, tree
 from napari_bpt_retrieval.engine.arrays import Arrays, Ints
-from napari_bpt_retrieval.engine.descriptors import Descriptor, cues, structure
+from napari_bpt_retrieval.engine.constants import constants_read
+from napari_bpt_retrieval.engine.descriptors import Descriptor, structure
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.contour import Contour
 from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness
@@ -30,14 +27,13 @@ from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.images.tiles import overlaps_below
 from napari_bpt_retrieval.engine.models import Dinov2, Network, Sam
 from napari_bpt_retrieval.engine.networks import Networks
-from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.scanner.table import in_strips
 from napari_bpt_retrieval.engine.tree import WARD, Criterion, Forest, Pixels, TreeRecipe, grow_scene
 
 METHOD_NAMES = ("default", "learned", "classic")
 
 REVISION = 1
-"""Raise this when stored arrays change in a way that no named constant shows."""
+"""Raise this when stored arrays change in a way that no constant's value shows."""
 
 _ARRAYS = "arrays"  # the key of the digest of all but the models' weights
 
@@ -106,22 +102,15 @@ class Recipe:
 
     def digests(self, *, weights: bool = True) -> dict[str, str]:
         """Return a digest of all that decides its arrays, and one of each model's weights."""
-        modules = {structure, cues, tree.growing, tree.merging, tree.scene}
-        if self.networks:
-            modules |= {
-                embeddings,
-                networks,
-                proposals,
-                tree.nesting,
-                sys.modules[network_view.__module__],
-            }
         describers = [
             each for each in self.descriptors if type(each).describe != Descriptor.describe
         ]
-        own = (type(each).__module__ for each in describers)
-        modules.update(sys.modules[name] for name in own if name.startswith(__package__))
-        parts = [REVISION, self.colour_model, self.tree, [each.signature() for each in describers]]
-        parts += sorted(constant for module in modules for constant in _constants(module))
+        # The classes whose objects are handed to `analyse`, or held by the recipe.
+        given: list[type] = [Recipe, Space, Picture, TreeRecipe, Criterion]
+        given += [*map(type, describers), *([Networks, Sam, Dinov2] if self.networks else [])]
+        constants = constants_read(("analyse", "describe"), tuple(given))
+        signatures = [each.signature() for each in describers]
+        parts = [REVISION, self.colour_model, astuple(self.tree), signatures, constants]
         digests = {_ARRAYS: hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}
         for network in self.each_network() if weights else ():
             digests[network.family] = network.digest()
@@ -131,20 +120,12 @@ class Recipe:
         return [self.networks.features, self.networks.masks] if self.networks else []
 
 
-def _constants(module: Any) -> list[str]:
-    """Return a module's named numbers, as text."""
-    return [
-        f"{name} {np.asarray(value).tolist()}"
-        for name, value in vars(module).items()
-        if name.isupper() and isinstance(value, int | float | tuple | np.ndarray)
-    ]
-
-
 def from_format_2(digests: Mapping[str, str]) -> dict[str, str]:
     """Return the digests of a file of format 2, as format 3 has them for the very same arrays."""
     same_arrays = {
-        "aede9d3714c19ecca8daade8d3f0747d": "43752ebe54ae69396571000320bdbbfd",  # default
-        "c68cef57571b6afa47e71fc1adfadc0e": "de833fd5acf0b5be1f52e58cf13a7e13",  # learned
+        "aede9d3714c19ecca8daade8d3f0747d": "c6190c0a060ed09fc0aac2b4c920fe7d",  # default
+        "c68cef57571b6afa47e71fc1adfadc0e": "58f4e0166c171b4a3400609327497e29",  # learned
+        "b8720668e0693c183f96d6a1b101077e": "cfb2d1a08f158b30b46c84f5d1c8b2c6",  # classic
     }
     return {name: same_arrays.get(digest, digest) for name, digest in digests.items()}
 

@@ -59,13 +59,6 @@ def described_raster(levels: Sequence[Sliceable], axes: str) -> Raster:
     )
 
 
-def stated_raster(levels: Sequence[Sliceable], axes: str, setting: str | None) -> Raster:
-    """An array whose file states its axes, which the axes setting may yet correct."""
-    if setting is not None and setting_applies(setting, axes, levels[0].shape, guessed=False):
-        axes = setting
-    return described_raster(levels, axes)
-
-
 def picture_raster(picture: Picture) -> Raster:
     values, valid = picture.values, picture.valid
     opaque = np.array(full_scale(values.dtype), values.dtype)

@@ -1,5 +1,6 @@
 """Which of a picture's channels is which of the collection's."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -8,6 +9,8 @@ from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, default_cha
 
 FURTHER_CHANNELS = 8
 """How many more channels a collection may have than its fullest image. All images pay for each."""
+
+_NUMBERED = re.compile(r"channel (\d+)")
 
 
 def common_layout(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple[str, ...]:
@@ -19,10 +22,10 @@ def common_layout(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple
     ordered = sorted(
         counts, key=lambda names: (is_named(names), len(names), counts[names], names), reverse=True
     )
-    fullest = max(map(len, counts), default=1)
+    fullest = max((max(_numbers(names)) + 1 for names in counts), default=1)
     spellings: dict[str, str] = {}
     for names in ordered:
-        if names != default_channel_names(len(names)):
+        if is_named(names) or names == COLOUR_NAMES:
             for name in names:
                 spellings.setdefault(name.casefold(), name)
     named = tuple(spellings.values())[: fullest + FURTHER_CHANNELS if limited else None]
@@ -54,9 +57,10 @@ def matched_channels(
     by_name = is_named(names) and is_named(layout)
     if by_name or (tuple(names) == COLOUR_NAMES and own.keys() <= _places(layout).keys()):
         return [own.get(layout[place].casefold()) for place in chosen]
-    if len(names) == len(chosen) < len(layout) and not is_named(names):
+    numbers = _numbers(names)
+    if len(names) == len(chosen) < len(layout) and tuple(names) in _bare(len(names)):
         return list(range(len(chosen)))  # it holds just the chosen ones
-    return [place if place < len(names) else None for place in chosen]
+    return [numbers.index(place) if place in numbers else None for place in chosen]
 
 
 def unknown_channels(names: Sequence[str], layout: Sequence[str]) -> list[str]:
@@ -67,7 +71,16 @@ def unknown_channels(names: Sequence[str], layout: Sequence[str]) -> list[str]:
 
 def is_named(names: Sequence[str]) -> bool:
     """Whether the names are the file's own. Any bare array of three channels looks like colour."""
-    return tuple(names) not in (default_channel_names(len(names)), COLOUR_NAMES)
+    return tuple(names) not in _bare(len(names)) and not all(map(_NUMBERED.fullmatch, names))
+
+
+def _bare(count: int) -> tuple[tuple[str, ...], ...]:
+    return default_channel_names(count), COLOUR_NAMES
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    """The places of unnamed channels. A plane that lacks some has the names of the others."""
+    return [int(m[1]) if (m := _NUMBERED.fullmatch(name)) else i for i, name in enumerate(names)]
 
 
 def _places(names: Sequence[str]) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import functools
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.files import file_rasters
 from napari_bpt_retrieval.engine.images.naming import is_numbered
-from napari_bpt_retrieval.engine.images.picture import default_channel_names
+from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, default_channel_names
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WindowedFrames
+from napari_bpt_retrieval.engine.images.readers.lazy import Index, WindowedFrames, window_of
 from napari_bpt_retrieval.engine.images.unreadable import explained
 
 _NAME_LISTS = ("files", "channels", "sidecars")
@@ -25,9 +25,9 @@ _NAME_LISTS = ("files", "channels", "sidecars")
 class FileSet:
     """The files of one image, which goes by the path of the first.
 
-    Files that their names join are listed slice by slice, with the channels of a slice together.
-    Files that their own metadata joins have neither `channels` nor `slices`, and some may be
-    missing: the first file's reader puts them together.
+    Files that their names join, and a DICOM series, are listed slice by slice, with the channels of
+    a slice together. Other files that their own metadata joins have neither `channels` nor
+    `slices`, and some may be missing: the first file's reader puts them together.
     """
 
     files: tuple[str, ...]  # relative to `folder`
@@ -62,7 +62,7 @@ class FileSet:
     def summary(self) -> str:
         """Such as "6 files as 2 channels (w1, w2) and 3 slices"."""
         parts = []
-        if self.channels:
+        if self.channels[1:]:
             parts.append(f"{len(self.channels)} channels ({', '.join(self.channels)})")
         if self.slices > 1:
             parts.append(f"{self.slices} slices")
@@ -78,18 +78,13 @@ class FileSet:
         return cls(files, channels, int(data["slices"]), sidecars)
 
 
-def grey_layout(rasters: list[Raster]) -> tuple[Any, ...] | None:
-    """What the files of one image must have in common; None unless the file is one grey image."""
-    raster = rasters[0]
-    if len(rasters) > 1 or len(raster.names) > 1 or raster.alpha or raster.decode or raster.absent:
+def channel_layout(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
+    """What the files of one image must have in common; None unless it is grey or plain RGB."""
+    one = rasters[0]
+    is_plain = one.colour or (len(one.names) == 1 and not one.alpha)
+    if len(rasters) > 1 or not is_plain or one.decode or not one.frames_taken.all():
         return None
-    return (
-        raster.plane_axes,
-        raster.plane_counts,
-        raster.shape(),
-        raster.orientation,
-        raster.negated_from,
-    )
+    return one.plane_axes, one.plane_counts, one.shape(), one.orientation, one.negated_from
 
 
 def joined_raster(files: FileSet, setting: str | None) -> Raster:
@@ -100,12 +95,12 @@ def joined_raster(files: FileSet, setting: str | None) -> Raster:
         with explained(path.name):
             return file_rasters(path, setting)
 
-    layout = grey_layout(read_header(paths[0]))
+    layout = channel_layout(read_header(paths[0]))
 
     @functools.lru_cache(maxsize=count)  # a member may keep all its decoded pixels
     def member(number: int) -> Raster:
         rasters = read_header(paths[number])
-        if layout is None or grey_layout(rasters) != layout:
+        if layout is None or channel_layout(rasters) != layout:
             name = posixpath.basename(files.files[number])
             raise ImageError(f"{name} is not a grey image of the same size as the others")
         return rasters[0]
@@ -114,12 +109,10 @@ def joined_raster(files: FileSet, setting: str | None) -> Raster:
         *plane, z, channel = index
         number = z * count + channel
         raster = member(number)
-        rows: Any = range(raster.shape(level)[0])[key[0]]
-        columns: Any = range(raster.shape(level)[1])[key[1]]
-        window = rows.start, columns.start, rows.stop, columns.stop
         with explained(paths[number].name):
-            block = raster.block(tuple(plane), window, level)[..., 0]
-        return block.astype(dtype, casting="safe", copy=False)
+            block = raster.block(tuple(plane), window_of(key), level)
+        # A tinted channel has its values in its strongest primary.
+        return np.asarray(block[..., :3].max(axis=2).astype(dtype, casting="safe", copy=False))
 
     members = [member(number) for number in range(count)]
     first = members[0]
@@ -130,9 +123,17 @@ def joined_raster(files: FileSet, setting: str | None) -> Raster:
         WindowedFrames((*leading, *shape), dtype, len(leading), functools.partial(read, level))
         for level, shape in enumerate(shapes)
     ]
+    # Two pairs of slices, since one may lie across a gap.
+    ends = [] if first.depth is None or files.channels else [1, files.slices - 1]
+    steps = [abs((member(z).depth or 0) - (member(z - 1).depth or 0)) for z in ends]
     return replace(
         first,
         levels=levels,
+        colour=False,
+        alpha=False,
+        taken=None,
+        scanned=None,
+        z_spacing=min(steps, default=0) or first.z_spacing,
         axes=first.plane_axes + ("Z" if files.slices > 1 else "Q") + "CYX",
         channel_names=_channel_names(files, members),
         pixel_size=next((each.pixel_size for each in members if each.pixel_size), None),
@@ -150,5 +151,5 @@ def _shared_levels(members: list[Raster]) -> list[tuple[int, int]]:
 def _channel_names(files: FileSet, members: list[Raster]) -> tuple[str, ...]:
     """A dye in the file's name, or else the name in its metadata, or else its number."""
     stated = tuple(each.names[0] for each in members)
-    telling = len(set(stated) - set(default_channel_names(1))) == len(members)
+    telling = len(set(stated) - {*default_channel_names(1), *COLOUR_NAMES}) == len(members)
     return stated if telling and all(map(is_numbered, files.channels)) else files.channels

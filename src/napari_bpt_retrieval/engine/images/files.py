@@ -118,6 +118,15 @@ def is_tiff(path: str | os.PathLike[str]) -> bool:
     return _READ_BY_SUFFIX.get(os.path.splitext(path)[1].lower()) is _TIFF  # noqa: PTH122
 
 
+def is_dicom(path: str | os.PathLike[str]) -> bool:
+    return _format_of(os.fspath(path)) is _DICOM
+
+
+def reader_of(path: str | os.PathLike[str]) -> ModuleType:
+    """The module that reads a file of a format which has one."""
+    return _reader(_format_of(os.fspath(path)) or _TIFF)
+
+
 def is_zarr(folder: Path) -> bool:
     return any((folder / marker).is_file() for marker in ZARR_MARKERS)
 
@@ -144,7 +153,10 @@ def file_rasters(path: Path, setting: str | None, *, raw: bool = False) -> list[
         )
         raise MissingExtraError(f"it is named as {kind.name}, which is not read; {cure}")
     rasters: list[Raster] = _reader(kind).rasters(path, setting, raw)
-    return rasters
+    # The images of a file keep their numbers, unless it has only one.
+    if not (filled := [raster for raster in rasters if raster.frames_taken.any()]):
+        raise ImageError("it holds no image in x and y, or none that was acquired in full")
+    return filled if len(filled) == 1 else rasters
 
 
 def zarr_images(folder: Path) -> list[str]:

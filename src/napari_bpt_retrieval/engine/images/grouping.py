@@ -2,56 +2,36 @@
 
 import contextlib
 import functools
+import itertools
 import posixpath
 import re
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from napari_bpt_retrieval.engine.errors import ImageError, check_stop
-from napari_bpt_retrieval.engine.images.file_sets import FileSet, grey_layout
-from napari_bpt_retrieval.engine.images.files import is_image, is_tiff
-from napari_bpt_retrieval.engine.images.naming import NameParts, name_parts, natural_order
-from napari_bpt_retrieval.engine.images.source import open_source
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError, check_stop
+from napari_bpt_retrieval.engine.images.file_sets import FileSet, channel_layout
+from napari_bpt_retrieval.engine.images.files import is_dicom, is_image, is_tiff, reader_of
+from napari_bpt_retrieval.engine.images.naming import (
+    NameParts,
+    name_parts,
+    natural_order,
+    series_of,
+)
+from napari_bpt_retrieval.engine.images.source import Source, open_source
 from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.windows import fitted_shape
 
 _NAMED_AS_IN_A_SET = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
-_CURE = "or set grouping to off to search each file on its own"
+_TINT_SIDE = 128  # px; a colour file is reduced to this to see whether it has one hue
+_OFF_HUE, _MOST_OFF_HUE = 0.1, 0.03  # of the brightest value, and of the pixels, as a scale bar is
 
-Members = dict[str, NameParts]  # by path
-
-
-@dataclass
-class Grouping:
-    """What became of some files. Those that are in neither mapping are images on their own."""
-
-    sets: dict[str, FileSet] = field(default_factory=dict)  # by the path of the first file
-    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by path
-
-
-class _Field(NamedTuple):
-    """Files whose names leave no doubt that they belong together."""
-
-    members: Members
-
-    @property
-    def channels(self) -> frozenset[str]:
-        return frozenset(parts.channel for parts in self.members.values())
-
-    @property
-    def parts(self) -> NameParts:
-        return next(iter(self.members.values()))
-
-    def file_set(self) -> FileSet:
-        def place(path: str) -> tuple[int, list[str | int]]:
-            return self.members[path].z or 0, natural_order(self.members[path].channel)
-
-        files, count = sorted(self.members, key=place), len(self.channels)
-        names = tuple(self.members[path].channel_name for path in files[:count])
-        return FileSet(tuple(files), names if count > 1 else (), len(files) // count)
+Run = dict[str, NameParts]  # the files of one channel of a field, by path and in order of z
 
 
 @dataclass(frozen=True)
@@ -64,44 +44,87 @@ class Grouper:
     #: How a file was grouped before, if none of those files has changed; its headers go unread.
     as_before: Callable[[str], FileSet | None] = lambda path: None
     stop: threading.Event | None = None
+    #: The series and channels of which one file was found to be no channel. It speaks for the rest.
+    _refused: set[tuple[str, str]] = field(default_factory=set)
 
-    def group(self, paths: Iterable[str], single_slices: Collection[str] = ()) -> Grouping:
+    def group(self, paths: Iterable[str], single_slices: Collection[str] = ()) -> list[FileSet]:
         """Group `paths`. Any of `single_slices` joins other channels, but no other slices."""
         paths = sorted(paths)
-        stated = self._by_metadata(paths)
-        spread = {file for each in stated.values() if len(each.files) > 1 for file in each.files}
-        found = self._by_names([path for path in paths if path not in spread], single_slices)
-        taken = {*found.skipped, *(file for each in found.sets.values() for file in each.files)}
-        found.sets |= {path: each for path, each in stated.items() if path not in taken}
-        return found
+        slices = [p for p in paths if p not in single_slices and is_dicom(f"{self.folder}/{p}")]
+        stated = [*self._by_metadata(paths), *self._dicom_series(slices)]
+        spread = {file for each in stated if len(each.files) > 1 for file in each.files}
+        named = self._by_names([path for path in paths if path not in spread], single_slices)
+        taken = {file for each in named for file in each.files}
+        return named + [each for each in stated if each.files[0] not in taken]
 
-    def _by_names(self, paths: list[str], single_slices: Collection[str]) -> Grouping:
-        named = {path: parts for path in paths if (parts := name_parts(path, self.grouping))}
-        fields = [
-            each
-            for each in _fields(named, single_slices, by_pattern=self.grouping is not None)
-            if len(each.members) == 1 or self._fit_together(each)
-        ]
-        usual, found = _UsualChannels(fields), Grouping()
-        for each in fields:
-            lack = usual.lacked_by(each) or _lacked_slice(each)
-            if lack and (len(each.members) > 1 or self._fit_together(each)):
-                reason = f"Its field lacks {lack}. Add the missing file, {_CURE}."
-                found.skipped |= dict.fromkeys(each.members, reason)
-            elif len(each.members) > 1:
-                joined = each.file_set()
-                found.sets[joined.files[0]] = joined
-        return found
+    def _by_names(self, paths: list[str], single_slices: Collection[str]) -> list[FileSet]:
+        """A file that lacks its partners is an image too, and keeps the name of its channel."""
+        images, partnered = list[list[Run]](), set[str]()
+        for runs in _fields(paths, self.grouping, single_slices):
+            if _first(runs[0]).is_doubtful and runs[1:] and not self._state_their_channels(runs):
+                images += [image for run in runs for image in self._images([run])]
+                continue
+            images += (own := self._images(runs))
+            channels = {_channel(run) for image in own for run in image}
+            partnered |= channels if len(channels) > 1 else set()
+        sets = []
+        for runs in images:
+            joined = _file_set(runs, is_named=_channel(runs[0]) in partnered)
+            is_known = len(joined.files) > 1 or self.as_before(joined.files[0]) == joined
+            if joined.is_by_name and (is_known or self._layout(runs[0])):
+                sets.append(joined)
+        return sets
 
-    def _by_metadata(self, paths: list[str]) -> dict[str, FileSet]:
+    def _images(self, runs: list[Run]) -> list[list[Run]]:
+        """The images of a field. Channels of the same slices and shape make one."""
+        whole = _file_set(runs, is_named=len(runs) > 1)
+        if len(whole.files) == 1 or self.as_before(whole.files[0]) == whole:
+            return [runs]
+        alike, layouts = defaultdict(list), list(map(self._layout, runs))
+        for run, layout in zip(runs, layouts, strict=True):
+            if layout is not None:  # a damaged file fails the image of its partners
+                shape = layout or next((each for each in layouts if each), ())
+                alike[shape, *(parts.z for parts in run.values())].append(run)
+        return list(alike.values())
+
+    def _layout(self, run: Run) -> tuple[Any, ...] | None:
+        """What the files have in common, if each is one channel. It is empty if none is sound."""
+        layouts, kind = set(), (series_of(next(iter(run))), _channel(run))
+        for number, source in enumerate(self._sources(() if kind in self._refused else run)):
+            if number == 0 and source.planes[0].colour and not _has_one_hue(source):
+                self._refused.add(kind)
+                break
+            layouts.add(channel_layout(source.rasters))
+        if kind in self._refused or None in layouts or len(layouts) > 1:
+            return None
+        layout = layouts.pop() if layouts else ()
+        # Slices are planes, or time series.
+        return None if len(run) > 1 and layout and layout[0] not in ("", "T") else layout
+
+    def _state_their_channels(self, runs: list[Run]) -> bool:
+        """Whether each run's metadata names another channel."""
+        kind = series_of(next(iter(runs[0]))), ""
+        firsts = [] if kind in self._refused else [next(iter(run)) for run in runs]
+        names = {source.planes[0].channel_names for source in self._sources(firsts)}
+        if len(names) < len(runs):
+            self._refused.add(kind)
+        return len(names) == len(runs)
+
+    def _sources(self, paths: Iterable[str]) -> Iterator[Source]:
+        for path in paths:
+            check_stop(self.stop)
+            with contextlib.suppress(ImageError):  # indexing will report it
+                yield open_source(self.folder / path, self.axes)
+
+    def _by_metadata(self, paths: list[str]) -> Iterator[FileSet]:
         suspects = {p: self.as_before(p) for p in paths if is_tiff(p) or p.lower().endswith(".oif")}
         plain = set()  # a TIFF without such metadata speaks for those that are numbered like it
-        listed, sets, taken = set(paths), {}, set[str]()
+        listed, taken = set(paths), set[str]()
         # New and changed files go first, since they may claim files that stood alone.
         for path in sorted(suspects, key=lambda path: suspects[path] is not None):
             if path in taken:
                 continue
-            stated, series = suspects[path], _without_numbers(path)
+            stated, series = suspects[path], series_of(path)
             if stated is None and (series not in plain or _NAMED_AS_IN_A_SET.search(path)):
                 stated = self._stated_set(path)
             if stated is None:
@@ -111,19 +134,27 @@ class Grouper:
                 continue
             if len(stated.files) > 1 or stated.sidecars:
                 first = next(file for file in stated.files if file in listed)
-                sets[first] = replace(stated, files=tuple(dict.fromkeys([first, *stated.files])))
+                yield replace(stated, files=tuple(dict.fromkeys([first, *stated.files])))
                 taken.update(stated.files)
-        return sets
+
+    def _dicom_series(self, paths: list[str]) -> Iterator[FileSet]:
+        for _, beside in itertools.groupby(sorted(paths, key=posixpath.dirname), posixpath.dirname):
+            before = {path: self.as_before(path) for path in beside}
+            if None not in before.values():
+                yield from {each for each in before.values() if each and each.is_by_name}
+                continue
+            check_stop(self.stop)
+            with contextlib.suppress(MissingExtraError):  # indexing will report it
+                stacks = reader_of(self.folder / min(before)).series_stacks(self.folder, before)
+                yield from (FileSet(tuple(files), slices=len(files)) for files in stacks)
 
     def _stated_set(self, path: str) -> FileSet | None:
         """The file and those that its metadata names; None if it has no metadata that could."""
         check_stop(self.stop)
         if not is_tiff(path):
             return FileSet((path,), sidecars=(f"{path}.files",))  # an OIF
-        from napari_bpt_retrieval.engine.images.readers import tiff  # slow to import
-
         with contextlib.suppress(ImageError), explained(path):  # indexing will report it
-            if (stated := tiff.stated_set(self.folder / path)) is None:
+            if (stated := reader_of(path).stated_set(self.folder / path)) is None:
                 return None
             beside = functools.partial(posixpath.join, posixpath.dirname(path))
             files = tuple(map(beside, stated.files))
@@ -131,124 +162,92 @@ class Grouper:
                 return FileSet(files, sidecars=tuple(map(beside, stated.sidecars)))
         return FileSet((path,))
 
-    def _fit_together(self, candidate: _Field) -> bool:
-        """Whether the files are grey and of one shape. A damaged one will fail its whole field."""
-        joined = candidate.file_set()
-        if len(joined.files) > 1 and self.as_before(joined.files[0]) == joined:
-            return True
-        layouts = set()
-        for layout in self._layouts(joined.files):
-            layouts.add(layout)
-            if layout is None or len(layouts) > 1:
-                return False
-        # Slices are planes, or time series.
-        return any(joined.slices == 1 or axes in ("", "T") for axes, *_ in layouts)
-
-    def _layouts(self, paths: Iterable[str]) -> Iterator[Any]:
-        for path in paths:
-            check_stop(self.stop)
-            with contextlib.suppress(ImageError):
-                yield grey_layout(list(open_source(self.folder / path, self.axes).rasters))
-
 
 def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | FileSet:
-    """The image that the files beside `path` make with it by their names, or else just `path`."""
-    own = name_parts(path.name, grouping)
-    if own is None or not path.is_file():
+    """The image that the files beside `path` make with it, or else just `path`."""
+    own = None if is_dicom(path) else name_parts(f"{path.parent.name}/{path.name}", grouping)
+    if not path.is_file() or (own is None and not is_dicom(path)):
         return path
-    names = [
-        name
-        for name in (each.name for each in path.parent.iterdir())
-        if (parts := name_parts(name, grouping)) and parts.field == own.field and is_image(name)
-    ]
-    for each in Grouper(path.parent, grouping, axes).group(names).sets.values():
-        if each.is_by_name and path.name in each.files:
-            return each.under(path.parent).opened_by(path.name)
+    # Its slices or channels may have a folder each.
+    is_spread = own is not None and "*" in posixpath.dirname(own.field)
+    root, names = (path.parent.parent, "*/*") if is_spread else (path.parent, "*")
+    files = [each.relative_to(root).as_posix() for each in root.glob(names)]
+    file = path.relative_to(root).as_posix()
+    if own is None:
+        files = [each for each in files if is_dicom(root / each)]
+    else:
+        fields = defaultdict(list)
+        for name in files:
+            if (key := _field_of(name, grouping)) and is_image(root / name):
+                fields[key].append(name)
+        # The fullest field tells whether a lone file is one channel among several.
+        files = [*{*fields[_field_of(file, grouping) or ""], *max(fields.values(), key=len)}]
+    for each in Grouper(root, grouping, axes).group(files):
+        if each.is_by_name and file in each.files:
+            return each.under(root).opened_by(file)
     return path
 
 
-def _fields(named: Members, single_slices: Collection[str], by_pattern: bool) -> Iterator[_Field]:
-    by_field: defaultdict[str, Members] = defaultdict(dict)
-    for path, parts in named.items():
-        by_field[parts.field][path] = parts
-    for members in by_field.values():
-        places = {(parts.channel, parts.z) for parts in members.values()}
-        numbers = sorted({z for _, z in places if z is not None})
-        if len(places) < len(members):  # two files claim one place
-            continue
-        if _is_a_stack(numbers, by_pattern) and not any(path in single_slices for path in members):
-            yield _Field(members)
-            continue
-        by_slice: defaultdict[int | None, Members] = defaultdict(dict)
-        for path, parts in members.items():
-            by_slice[parts.z][path] = parts
-        yield from map(_Field, by_slice.values())
+def _field_of(path: str, grouping: str | None) -> str | None:
+    """What a field's files share, be they slices or flat."""
+    parts = name_parts(path, grouping)
+    return parts and re.sub(r"[ _-]?[zZ]\*", "", parts.field)
 
 
-def _is_a_stack(numbers: list[int], by_pattern: bool) -> bool:
+def _fields(
+    paths: list[str], grouping: str | None, single_slices: Collection[str]
+) -> Iterator[list[Run]]:
+    """Each field's channels, in order. Slices that make no stack are fields of their own."""
+    fields: defaultdict[object, defaultdict[object, Run]] = defaultdict(lambda: defaultdict(dict))
+    for path in paths:
+        if parts := name_parts(path, grouping):
+            fields[_field_of(path, grouping)][parts.channel, parts.field][path] = parts
+    for runs in fields.values():
+        by_slice: defaultdict[int | None, list[Run]] = defaultdict(list)
+        for run in sorted(runs.values(), key=lambda run: natural_order(_channel(run))):
+            numbers = sorted({parts.z or 0 for parts in run.values()})
+            if len(numbers) < len(run):  # two files claim one place
+                continue
+            is_segmented = any(path in single_slices for path in run)
+            if _is_a_stack(numbers, grouping) and not is_segmented:
+                by_slice[None].append(dict(sorted(run.items(), key=lambda each: each[1].z or 0)))
+                continue
+            for path, parts in run.items():
+                by_slice[parts.z].append({path: parts})
+        yield from by_slice.values()
+
+
+def _is_a_stack(numbers: list[int], pattern: str | None) -> bool:
     """Most of a run of slices is a stack. A few that were picked from one are separate images.
 
     Every second or every fifth slice may be either, so it takes the user's pattern to join those.
     """
-    if len(numbers) < 2:
-        return False
-    run = _all_slices(numbers)
-    return 2 * len(numbers) > len(run) and (run.step == 1 or by_pattern)
+    step = min((after - before for before, after in itertools.pairwise(numbers)), default=1)
+    return pattern is not None or (step == 1 and 2 * len(numbers) > numbers[-1] - numbers[0] + 1)
 
 
-def _all_slices(numbers: list[int]) -> range:
-    """The run that the numbers come from. Three or more at even steps are a whole run."""
-    stepped = range(numbers[0], numbers[-1] + 1, numbers[1] - numbers[0])
-    even = len(numbers) > 2 and len(stepped) == len(numbers) and list(stepped) == numbers
-    return stepped if even else range(numbers[0], numbers[-1] + 1)
+def _file_set(runs: list[Run], *, is_named: bool = True) -> FileSet:
+    files = tuple(filter(None, itertools.chain(*itertools.zip_longest(*runs))))
+    names = tuple(_first(run).channel_name for run in runs) if is_named else ()
+    return FileSet(files, names, len(runs[0]))
 
 
-def _lacked_slice(candidate: _Field) -> str | None:
-    held = {(parts.channel, parts.z) for parts in candidate.members.values()}
-    numbers = sorted({z for _, z in held if z is not None})
-    names = {parts.channel: parts.channel_name for parts in candidate.members.values()}
-    for z in _all_slices(numbers) if len(numbers) > 1 else ():
-        for channel, name in names.items():
-            if (channel, z) not in held:
-                return f"slice {z}" + (f" of the channel {name}" if name else "")
-    return None
+def _first(run: Run) -> NameParts:
+    return next(iter(run.values()))
 
 
-class _UsualChannels:
-    """The channels that fields should have, judged by those that are named like them."""
-
-    def __init__(self, fields: list[_Field]) -> None:
-        self._names = {p.channel: p.channel_name for f in fields for p in f.members.values()}
-        self._sizes: Counter[str] = Counter(map(_experiment, fields))
-        self._votes: defaultdict[object, Counter[frozenset[str]]] = defaultdict(Counter)
-        for each in fields:
-            if len(each.channels) > 1:
-                for family in (_experiment(each), _neighbourhood(each)):
-                    self._votes[family][each.channels] += 1
-
-    def lacked_by(self, candidate: _Field) -> str | None:
-        experiment = _experiment(candidate)
-        has_peers = self._sizes[experiment] > 1 and experiment in self._votes
-        votes = self._votes.get(experiment if has_peers else _neighbourhood(candidate))
-        if not votes:
-            return None
-        fuller = [channels for channels in votes if channels > candidate.channels]
-        usual = max(fuller, key=lambda channels: (votes[channels], sorted(channels)), default=None)
-        # A further channel that only a few fields have is an extra, which the others do not lack.
-        if usual is None or votes[usual] < votes[candidate.channels]:
-            return None
-        lacked = sorted(self._names[channel] for channel in usual - candidate.channels)
-        return f"the channel{'s' * (len(lacked) > 1)} {', '.join(lacked)}"
+def _channel(run: Run) -> str:
+    return _first(run).channel
 
 
-def _experiment(candidate: _Field) -> str:
-    """What the names of an experiment's fields share: all but their wells and numbers."""
-    return _without_numbers(candidate.parts.field)
-
-
-def _without_numbers(path: str) -> str:
-    return re.sub(r"[A-Z]?\d+", "#", path)
-
-
-def _neighbourhood(candidate: _Field) -> tuple[str, int]:
-    return posixpath.dirname(candidate.parts.field), candidate.parts.convention
+def _has_one_hue(source: Source) -> bool:
+    """Whether a colour picture is one channel in a tint, as a microscope's program exports it."""
+    info = source.planes[0]
+    with contextlib.suppress(ImageError):
+        rgb = source.read(info.plane, None, fitted_shape(info.shape, _TINT_SIDE), draft=True).values
+        rgb = rgb.reshape(-1, 3).astype(float)
+        shade, chroma = rgb.max(axis=1), np.ptp(rgb, axis=1)
+        hue = chroma @ rgb / (chroma @ shade) if chroma.any() else np.ones(3)
+        is_off = np.abs(rgb - np.outer(shade, hue)).max(axis=1) > _OFF_HUE * shade.max()
+        return bool(is_off.mean() <= _MOST_OFF_HUE)
+    return True

@@ -19,45 +19,41 @@ _DYE = (
     r"|bf|bright[ _-]?field|dic|phase|trans|(?:far[ _-]?)?red|green|blue|yellow)"
 )
 _START, _END = r"(?<![^\W_])", r"(?![^\W_])"  # of a word, where an underscore parts words
+_WELL = rf"{_START}(?-i:A?[A-Z])"  # up to its column
+_PLACE = rf"(?:{_WELL}\d\d|_s\d+)"
 
-# The first that matches a name's stem wins. A bare "_c1" or "_d1" is left alone, since it as
-# often means a well, a cell or a day.
-_CHANNEL_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        # ImageXpress: A01_s1_w2 and a unique suffix
-        rf"_(?P<channel>w\d)(?P<ignore>_?{UNIQUE_SUFFIX})$",
-        # MetaMorph: cells_w1DAPI_s2_t3, or cells_w1
-        r"_(?P<channel>w\d)(?P<dye>[^\W\d_].*?)(?:_s\d+)?(?:_t\d+)?(?:_z\*)?$",
-        rf"_(?P<channel>w\d){_END}",
-        # Cellomics and EVOS: plate_D03f00d1
-        r"[A-Z]\d{2}f\d{2,}(?P<channel>d\d)$",
-        # Opera: r01c01f01p01-ch2sk1fk1fl1
-        r"-(?P<channel>ch\d+)sk\d",
-        # Yokogawa: B03_T0001F001L01A02Z01C02, where A numbers the channel's action
-        r"F\d+L\d+(?P<ignore>A\d+)Z\*(?P<channel>C\d+)$",
-        # Leica, Keyence and Micro-Manager: cells_ch00, cells_CH1_DAPI, img_channel000
-        rf"{_START}(?P<channel>ch(?:annel)?[ _-]?\d+)(?:(?P<ignore>[ _-])(?P<dye>{_DYE}))?{_END}",
-        # NIS-Elements, ZEN and Leica's screener: cells_xy01c2, cells_s1z03c1, cells_c1_ORG, --C00
-        r"(?:xy\d+|[\W\d_][st]\d+|z\*|--)(?P<channel>c\d+)(?=$|_ORG$|[mtz][\d*])",
-        r"_(?P<channel>c\d+)_ORG$",
-        # ImageJ's Split Channels: C1-cells
-        r"^(?P<channel>C\d)-(?![\d_-]+$)",
-        # IN Cell: A - 1(fld 1 wv DAPI - DAPI)
-        r"\bwv (?P<channel>[^)]+? - [^\s)]+)",
-        # The last dye in the name: cells_DAPI
-        rf".*{_START}(?P<channel>{_DYE}){_END}",
-    )
-]
-_Z_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"r\d+c\d+f\d+p(?P<z>\d+)-ch",  # Opera
-        r"^img_\d{9}_.+_(?P<z>\d{3})$",  # Micro-Manager 1.4
-        # cells_z03, or cells_t01z03c2, but not the serial number DSC_4Z0031
-        r"(?:^|[\W_]|(?:[\W\d_][acst]|xy)\d+)z(?P<z>\d+)(?=$|[\W_]|(?:[cmt]|xy)\d)",
-    )
-]
+DOUBTFUL = "A bare letter and number"
+CONVENTIONS = {
+    "Cytation": rf"^{_WELL}\d+_-?\d+_(?P<channel>\d+)_\d+(?:Z(?P<z>\d+))?_(?P<dye>.+)_\d{{3}}$",
+    "Opera": r"r\d+c\d+f\d+p(?P<z>\d+)-(?P<channel>ch\d+)(?:sk|t)\d",
+    "Yokogawa": r"F\d+L\d+(?P<ignore>A\d+)Z(?P<z>\d+)(?P<channel>C\d+)$",
+    "Olympus": r"_(?P<channel>C\d{3})(?=[ZT])(?:Z(?P<z>\d{3,}))?(?:T\d{3,})?$",
+    "IN Cell": r"\bwv (?P<channel>[^)]+? - [^\s)]+)(?: z (?P<z>\d+))?",
+    "Micro-Manager 1.4": r"^img_\d{9}_(?P<channel>.+)_(?P<z>\d{3})$",
+    # ZStep_0 holds a projection.
+    "ImageXpress slices": r"(?:^|/)ZStep_(?P<z>[1-9]\d*)/[^/]+$",
+    # Not the serial number DSC_4Z0031.
+    "Slices": r"(?:^|[\W_]|(?:[\W\d_][abcst]|xy)\d+)z(?P<z>\d+)(?=$|[\W_]|(?:[cmt]|xy)\d)",
+    "ImageXpress": rf"_(?P<channel>w\d)(?P<ignore>_?{UNIQUE_SUFFIX})$",
+    "MetaMorph": r"_(?P<channel>w\d)(?P<dye>(?:[^\W\d_]|[3-8]\d\d).*?)(?:_[stz][\d*]+)*$",
+    "A well or a site": rf"(?:{_PLACE}(?:_[tz][\d*]+)*|(?=_w\d_s\d))_(?P<channel>w\d){_END}",
+    "Cellomics, EVOS": r"[A-Z]\d{2}f\d{2,}(?P<channel>d\d)$",
+    "Incucyte": rf"{_WELL}\d+-\d+-(?P<channel>C\d|Ph|BF)$",
+    "Leica, Keyence, Micro-Manager": (
+        rf"{_START}(?P<channel>ch(?:annel)?[ _-]?\d+)(?:(?P<ignore>[ _-])(?P<dye>{_DYE}))?{_END}"
+    ),
+    "NIS-Elements": r"(?:xy\d+|[\W\d_][st]\d+|z\*|--)(?P<channel>c\d+)(?=$|_ORG$|[mtz][\d*])",
+    "ZEN": r"[\d*_](?P<channel>c\d+)(?=_ORG$|x\d+-\d+y\d+-\d+)",
+    "Fiji's image sequence": r"_(?:z\*|t\d{3,})_(?P<channel>c\d{3})$",
+    "Fiji's Split Channels": r"^(?P<channel>C\d)-(?![\d_-]+$)",
+    "A dye": rf".*{_START}(?P<channel>{_DYE}){_END}",  # the last one in the name
+    # It as often counts wells, cells, days or weeks, so it takes more evidence to join such files.
+    DOUBTFUL: rf".*_(?P<channel>(?-i:[cdw])\d{{1,3}}){_END}",
+}
+"""The makers' patterns. The first that has the channel wins, and so does the first that has z,
+which later ones then see as *. Each is sought as a user's pattern is, but without the suffix."""
+
+_PATTERNS = {maker: re.compile(text, re.IGNORECASE) for maker, text in CONVENTIONS.items()}
 # Any digit in a pattern may be a 5, so one answer serves a whole folder of numbered photographs.
 _ALL_FIVES = str.maketrans("0123456789", "5" * 10)
 _NUMBERED = re.compile(r"(?:[cdw]|ch|channel)[ _-]?\d+", re.IGNORECASE)
@@ -70,7 +66,7 @@ class NameParts(NamedTuple):
     channel: str = ""  # in lower case
     channel_name: str = ""
     z: int | None = None
-    convention: int = 0  # which pattern found the channel
+    is_doubtful: bool = False  # the channel's part may well mean something else
 
 
 def checked_grouping(grouping: str) -> str:
@@ -78,7 +74,7 @@ def checked_grouping(grouping: str) -> str:
     if grouping.strip().lower() == NO_GROUPING:
         return NO_GROUPING
     try:
-        groups = _compiled(grouping).groupindex
+        groups = re.compile(grouping).groupindex
     except re.error as error:
         raise SettingsError(f"The grouping pattern {grouping!r} is not valid: {error}.") from None
     if not {"channel", "z"} & groups.keys():
@@ -91,37 +87,9 @@ def checked_grouping(grouping: str) -> str:
 
 def name_parts(path: str, grouping: str | None = None) -> NameParts | None:
     """The channel and slice in a path with forward slashes; None if it tells neither."""
-    if grouping == NO_GROUPING:
-        return None
     if grouping is not None:
-        return _by_users_pattern(path, grouping)
-    if not _has_parts(path.rpartition("/")[2].translate(_ALL_FIVES)):
-        return None
-    return _by_conventions(path)
-
-
-@functools.lru_cache(maxsize=1024)
-def _has_parts(name: str) -> bool:
-    return _by_conventions(name) is not None
-
-
-def _by_conventions(path: str) -> NameParts | None:
-    folder, name = posixpath.split(path)
-    stem, suffix = posixpath.splitext(name)
-    if stem.lower().endswith(".ome"):
-        stem, suffix = stem[:-4], stem[-4:] + suffix
-    parts = NameParts("")
-    if z := next(filter(None, (pattern.search(stem) for pattern in _Z_PATTERNS)), None):
-        stem, parts = _blanked(stem, z), parts._replace(z=int(z["z"]))
-    for number, pattern in enumerate(_CHANNEL_PATTERNS):
-        if match := pattern.search(stem):
-            label = match.groupdict().get("dye") or match["channel"]
-            stem = _blanked(stem, match)
-            parts = NameParts("", match["channel"].casefold(), label, parts.z, number)
-            break
-    if not parts.channel and parts.z is None:
-        return None
-    return parts._replace(field=posixpath.join(folder, stem + suffix.lower()))
+        return None if grouping == NO_GROUPING else _further(NameParts(path), re.compile(grouping))
+    return _by_conventions(path) if _has_parts(path.translate(_ALL_FIVES)) else None
 
 
 def is_numbered(channel_name: str) -> bool:
@@ -134,32 +102,43 @@ def natural_order(text: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
 
 
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
+def series_of(path: str) -> str:
+    """What the paths of a run's files share: all but their wells and numbers."""
+    return re.sub(r"[A-Z]?\d+", "#", path)
 
 
-def _by_users_pattern(path: str, pattern: str) -> NameParts | None:
-    """The pattern is sought in the file's name, or in its whole path if it has a slash."""
-    folder, text = ("", path) if "/" in pattern else posixpath.split(path)
-    match = _compiled(pattern).search(text)
-    if match is None:
+@functools.lru_cache(maxsize=1024)
+def _has_parts(path: str) -> bool:
+    return _by_conventions(path) is not None
+
+
+def _by_conventions(path: str) -> NameParts | None:
+    stem, suffix = posixpath.splitext(path)
+    if stem.lower().endswith(".ome"):
+        stem, suffix = stem[:-4], stem[-4:] + suffix
+    parts = NameParts(stem)
+    for maker, pattern in _PATTERNS.items():
+        known = {"channel": bool(parts.channel), "z": parts.z is not None}
+        if not any(map(known.get, pattern.groupindex)) and (further := _further(parts, pattern)):
+            parts = further._replace(is_doubtful=maker == DOUBTFUL)
+    return None if parts.field == stem else parts._replace(field=parts.field + suffix.lower())
+
+
+def _further(parts: NameParts, pattern: re.Pattern[str]) -> NameParts | None:
+    """Add what a pattern finds in the file's name, or in its whole path if it has a slash."""
+    folder, text = ("", parts.field) if "/" in pattern.pattern else posixpath.split(parts.field)
+    if (match := pattern.search(text)) is None:
         return None
-    channel, z = (match.groupdict().get(group) or "" for group in ("channel", "z"))
-    if z and not z.isdecimal():
-        raise SettingsError(f"The grouping pattern takes {z!r} for a slice's number in {path}.")
+    found = {group: value for group, value in match.groupdict().items() if value}
+    if not found.get("z", "0").isdecimal():
+        raise SettingsError(f"The grouping pattern takes {found['z']!r} for a slice in {text}.")
+    for group in sorted(found.keys() & {"channel", "z", "dye", "ignore"}, key=match.start)[::-1]:
+        blank = "*" * (group in ("channel", "z"))
+        text = text[: match.start(group)] + blank + text[match.end(group) :]
+    name = found.get("dye") or found.get("channel", parts.channel_name)
     return NameParts(
-        posixpath.join(folder, _blanked(text, match)),
-        channel.casefold(),
-        f"ch{channel}" if channel.isdecimal() else channel,  # a bare number would mean a position
-        int(z) if z else None,
+        posixpath.join(folder, text),
+        found.get("channel", parts.channel).casefold(),
+        f"ch{name}" if name.isdecimal() else name,  # a bare number would mean a position
+        int(found["z"]) if "z" in found else parts.z,
     )
-
-
-def _blanked(text: str, match: re.Match[str]) -> str:
-    found = [group for group, value in match.groupdict().items() if value is not None]
-    for group in sorted(found, key=match.start, reverse=True):
-        if group in ("channel", "z", "dye", "ignore"):
-            blank = "*" * (group in ("channel", "z"))
-            text = text[: match.start(group)] + blank + text[match.end(group) :]
-    return text

@@ -1,8 +1,9 @@
 """One N-dimensional image as it is stored, with what its axes and values mean."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +51,10 @@ class Raster:
     scene: str = ""
     orientation: int = 1
     no_data: float | None = None  # a stored value that stands for no pixel
-    absent: frozenset[Plane] = frozenset()  # planes that the header counts, but no file holds
+    taken: NDArray[np.bool_] | None = None  # see `frames_taken`
+    scanned: Sliceable | None = None  # shaped like the full size; False in the gaps of a mosaic
+    stage_position: tuple[float, float] | None = None  # y and x in µm
+    depth: float | None = None  # of a lone slice, along the axis of its stack, in µm
     home: Plane | None = None  # of an image in many files, the one plane in the file opened
     decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # for palettes, inks and the like
     negated_from: int | None = None  # white, where a picture is stored with white as 0
@@ -77,16 +81,23 @@ class Raster:
         stored = np.dtype(self.levels[0].dtype)
         return self.decoded_dtype or ("uint8" if stored.kind == "b" else stored.name)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The channels' names, without alpha."""
         if self.colour:
             return COLOUR_NAMES
         axis = self.channel_axis
         count = 1 if axis is None else self.levels[0].shape[axis] - self.alpha
-        names = tuple(self.channel_names)
-        usable = len(names) == len(set(names)) == count and all(names)
-        return names if usable else default_channel_names(count)
+        names, defaults = self.channel_names, default_channel_names(count)
+        if len(names) != count or len(set(names)) == 1 < count:  # one name for all tells nothing
+            return defaults
+        unique: list[str] = []
+        for name, default in zip(names, defaults, strict=True):  # cyclic stains repeat DAPI
+            spellings = [name or default, *(f"{name} {n + 2}" for n in range(count))]
+            unique.append(
+                next(s for s in spellings if s.casefold() not in map(str.casefold, unique))
+            )
+        return tuple(unique)
 
     @property
     def plane_positions(self) -> list[int]:
@@ -110,21 +121,47 @@ class Raster:
         chunk = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
         return int(chunk[self.axes.index("Y")]) if chunk else 1
 
-    def planes(self) -> Iterator[Plane]:
-        return (plane for plane in np.ndindex(*self.plane_counts) if plane not in self.absent)
+    @cached_property
+    def frames_taken(self) -> NDArray[np.bool_]:
+        """Which frames were acquired, by plane and then by channel."""
+        shape = (*self.plane_counts, len(self.names))
+        return np.broadcast_to(True if self.taken is None else self.taken, shape)
 
-    def whole_stacks(self, absent: frozenset[Plane], *, always: bool) -> frozenset[Plane]:
-        """Absent slices widened to their stacks; unless `always`, not if that leaves nothing."""
-        if not absent or "Z" not in self.plane_axes:
-            return absent
-        z = self.plane_axes.index("Z")
-        stack_of = {plane: plane[:z] + plane[z + 1 :] for plane in self.planes()}
-        broken = {stack_of[plane] for plane in absent}
-        widened = frozenset(plane for plane, stack in stack_of.items() if stack in broken)
-        return widened if always or len(widened) < len(stack_of) else absent
+    def planes(self) -> Iterator[Plane]:
+        return map(tuple, np.argwhere(self.frames_taken.any(axis=-1)).tolist())
+
+    def channels_in(self, plane: Plane) -> list[int]:
+        return [place for place, taken in enumerate(self.frames_taken[plane].tolist()) if taken]
+
+    def emptied(self) -> Self:
+        """This image without planes, to keep its number among the others of its file."""
+        return replace(self, taken=np.array(False))
+
+    def as_acquired(self, taken: NDArray[np.bool_]) -> Self:
+        """This image with only the frames that `taken` marks along its first axes.
+
+        A z-stack has the channels that all its slices have. One that lacks slices is left out, but
+        where no stack is whole, one that only ends early stays.
+        """
+        if taken.all():
+            return self
+        taken = taken.reshape(taken.shape + (1,) * (len(self.axes) + 1 - taken.ndim))
+        kept = [*self.plane_positions, -1 if self.channel_axis is None else self.channel_axis]
+        taken = np.moveaxis(taken, kept, range(len(kept)))
+        taken = taken.reshape(taken.shape[: len(kept)]) & self.frames_taken
+        if (z := self.plane_axes.find("Z")) >= 0:
+            slices: Any = taken.any(axis=-1, keepdims=True)
+            taken = slices & (taken | ~slices).all(axis=z, keepdims=True)
+            whole = slices.all(axis=z, keepdims=True)
+            unbroken = np.logical_and.accumulate(slices, axis=z) == slices
+            taken &= whole if whole.any() else unbroken.all(axis=z, keepdims=True)
+        return replace(self, taken=taken)
 
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""
+        return self._block_of(self.levels[level], plane, window)
+
+    def _block_of(self, data: Sliceable, plane: Plane, window: Window) -> NDArray[Any]:
         kept = {
             self.axes.index("Y"): slice(window[0], window[2]),
             self.axes.index("X"): slice(window[1], window[3]),
@@ -133,7 +170,7 @@ class Raster:
             kept[self.channel_axis] = slice(None)
         indices = dict(zip(self.plane_positions, plane, strict=True))
         key = tuple(kept.get(i, indices.get(i, 0)) for i in range(len(self.axes)))
-        block = np.asarray(self.levels[level][key])
+        block = np.asarray(data[key])
         block = block.transpose([sorted(kept).index(position) for position in kept])
         return np.atleast_3d(block).astype(block.dtype.newbyteorder("="), copy=False)
 
@@ -145,6 +182,12 @@ class Raster:
         valid = None
         if self.alpha:
             values, valid = values[..., :-1], _is_opaque(values[..., -1])
+        channels = self.channels_in(plane)
+        if len(channels) < len(self.names):
+            values = values[..., channels]
+        if self.scanned is not None:
+            scanned: Any = self._block_of(self.scanned, plane, window)[..., channels].all(axis=2)
+            valid = scanned if valid is None else valid & scanned
         if self.no_data is not None:
             measured = self._is_measured(values, self.no_data)
             valid = measured if valid is None else valid & measured
@@ -177,7 +220,9 @@ def _is_opaque(alpha: NDArray[Any]) -> NDArray[np.bool_]:
     return alpha > full_scale(alpha.dtype) // 2 if alpha.dtype.kind in "iu" else alpha >= 0.5
 
 
-def check_size(shape: Shape, limit: int, cure: str) -> None:
+def check_size(
+    shape: Shape, limit: int = MAX_DECODED_PIXELS, cure: str = "save it as a tiled TIFF"
+) -> None:
     """Refuse an image from its header."""
     if shape[0] * shape[1] > limit:
         raise ImageError(

@@ -134,7 +134,9 @@ class Source:
             scene=raster.scene,
             negated_from=raster.negated_from,
         )
-        return (replace(first, plane=(series,) * several + plane) for plane in raster.planes())
+        for plane in raster.planes():
+            names = tuple(raster.names[place] for place in raster.channels_in(plane))
+            yield replace(first, plane=(series,) * several + plane, channel_names=names)
 
 
 def open_source(image: Any, axes: str | None = None) -> Source:
@@ -194,7 +196,7 @@ def _resampled(
     raster: Raster, plane: Plane, window: Window, shape: Shape, draft: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
     level, (top, left, bottom, right) = _coarsest_level(raster, window, shape, draft)
-    channels = len(raster.names)
+    channels = len(raster.channels_in(plane))
     average = AreaAverage((bottom - top, right - left), shape, channels)
     step = max(1, _BAND_VALUES // ((right - left) * channels))
     step = min(max(step, raster.chunk_rows(level)), 16 * step)

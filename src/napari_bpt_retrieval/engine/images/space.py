@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import ImageError, QueryError
+from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images.channels import (
     FURTHER_CHANNELS,
     chosen_positions,
@@ -323,11 +323,6 @@ class Space:
         return to_lab(picture.values if plain else self.scaled(picture))
 
     def _scaled_channels(self, picture: Picture) -> NDArray[np.float32]:
-        if len(self.lacking(picture.channel_names)) == len(self._places):
-            raise ImageError(
-                f"The image has none of the chosen channels ({', '.join(self.names)}). "
-                "Change the channels setting to include it."
-            )
         sources = matched_channels(picture.channel_names, self.layout, self._places)
         scaled = np.zeros((len(sources), *picture.shape), np.float32)
         for i, (place, source) in enumerate(zip(self._places, sources, strict=True)):

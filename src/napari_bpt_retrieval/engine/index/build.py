@@ -33,6 +33,7 @@ from napari_bpt_retrieval.engine.index.runner import open_runner
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
 from napari_bpt_retrieval.engine.index.store import MemoryStore
+from napari_bpt_retrieval.engine.index.suggestions import suggested_grouping
 from napari_bpt_retrieval.engine.index.tasks import FileJob
 from napari_bpt_retrieval.engine.index.writer import Writer
 
@@ -87,7 +88,7 @@ def build_index(
     if existing and settings == stored and not rebuild and not os.access(existing, os.W_OK):
         index = open_index(existing, recipe_for)
         info = index.info()
-        outdated = info.stale or info.unindexed or index.mismatch(weights=True)
+        outdated = info.stale or info.unindexed or index.upgrading or index.mismatch(weights=True)
         if index.folder == root and not outdated:
             return index
     places = resuming.candidate_dirs(root, existing) if index_dir is None else [absolute(index_dir)]
@@ -97,8 +98,10 @@ def build_index(
         writer, notices = resuming.resume(root, place, settings, recipe, rebuild)
         indexed = indexed_files(writer.segments)
         listing = grouped(files, root, settings, as_listed(indexed, writer.sets), stop)
-        notices += grouping_notices(root, listing.sets, writer.sets)
+        notices += grouping_notices(root, listing.sets, writer.sets, settings.grouping)
         unfinished = _catch_up(writer, root, listing, indexed, stop)
+        if unfinished and (suggestion := suggested_grouping(root, files.images, settings)):
+            notices.append(suggestion.text)
         jobs = {
             path: FileJob(path, listed.image(root, path), listed)
             for path, listed in listing.images.items()
@@ -180,7 +183,7 @@ def _catch_up(
     stop: threading.Event | None,
 ) -> dict[str, list[int]]:
     """Apply removals and renames. Returns the unfinished files, with the items that each has."""
-    changes = find_changes(root, listing.images, indexed, stop)
+    changes = find_changes(root, listing.images, indexed, writer.sets, stop)
     writer.amend(changes.outdated, changes.updated)
     writer.sets = listing.sets
     writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {

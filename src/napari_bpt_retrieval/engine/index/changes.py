@@ -49,6 +49,7 @@ def find_changes(
     folder: Path,
     listed: Mapping[str, Listed],
     indexed: Mapping[str, IndexedFile],
+    sets: Mapping[str, FileSet],
     stop: threading.Event | None = None,
 ) -> Changes:
     """Compare stamps, and read only files that have a new stamp and the size of a lost file."""
@@ -57,7 +58,8 @@ def find_changes(
     lost_sizes = set()
     for path, file in sorted(indexed.items()):
         stamps = *file.record.image.stamp, *file.record.segmentation.stamp
-        if path in listed and listed[path].stamps == stamps:
+        # A lone file is read otherwise once it is known as one channel among several.
+        if (now := listed.get(path)) and (now.stamps, now.file_set) == (stamps, sets.get(path)):
             kept[path] = file
         else:
             lost[_content(file.record)].append(file)

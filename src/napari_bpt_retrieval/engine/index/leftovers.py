@@ -20,6 +20,8 @@ _UNMISTAKABLE = [
     for pattern, reason in (
         (r"_seg\.npy$", "This is Cellpose's own pickled format. Save its masks as PNG or TIFF."),
         (r"_cp_masks(\.ome)?\.\w+$", _SEGMENTATION),
+        # The Cell Tracking Challenge's annotations and results
+        (r"(^|/)(man_(seg|track)[\d_]+|\d+_(RES|ERR_SEG)/mask\d+)\.tiff?$", _SEGMENTATION),
         (r"_cp_(output|outlines)\.\w+$", _OUTPUT),
         (rf"_w\d[^/]*_thumb[^/]*$|_thumb{UNIQUE_SUFFIX}\.\w+$", _THUMBNAIL),
         (r"(^|/)MetaData/[^/]*(LUT|LeicaLogo)[^/]*$", "This belongs to a Leica export's report."),
@@ -30,7 +32,10 @@ _AFTER_AN_IMAGE = [
     (re.compile(rf"(.+?)[ _.-](?:{endings})"), reason)
     for endings, reason in (
         (r"thumb|thumbnail|preview", _THUMBNAIL),
-        (r"masks?|labels?|seg|segmentation|simple segmentation|object identities", _SEGMENTATION),
+        (
+            r"masks?|labels?|gt|seg|segmentation|simple segmentation|object identities",
+            _SEGMENTATION,
+        ),
         (r"flows|dp|cellprob|outlines|probabilities|uncertainty|object predictions", _OUTPUT),
     )
 ]
@@ -40,11 +45,13 @@ _FOLDERS = [
     for names, reason in (
         (r"thumbs?|thumbnails?|previews?", _THUMBNAIL),
         (r"masks?|labels?|segmentations?|segmentation(class|object)\w*", _SEGMENTATION),
+        (r"gt|ground[ _-]?truths?|annotations?", _SEGMENTATION),
     )
 ]
 # All of the above hold one of these words, so most folders need no closer look.
 _SUSPECT = re.compile(
     "thumb|preview|mask|label|seg|_cp_|metadata/|object|flows|dp$|prob|outlines|uncertainty"
+    "|man_track|gt$|gt/|truth|annotation"
 )
 _PHOTOGRAPH = re.compile(r"\.(jpe?g?|jfif|hei[cf]|avif)$", re.IGNORECASE)
 
@@ -64,7 +71,9 @@ def image_key(path: str) -> str:
 def field_key(path: str, grouping: str | None) -> str:
     """The key of a file's whole field: a01 for A01_w1.tif. Masks are often named so."""
     parts = name_parts(path, grouping)
-    return image_key(re.sub(r"[ _-]?z?\*", "", parts.field) if parts else path)
+    if parts is None or (parts.is_doubtful and not parts.channel.startswith("c")):  # a day, a week
+        return image_key(path)
+    return image_key(re.sub(r"[ _-]?[zZ]?\*", "", parts.field))
 
 
 def leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:

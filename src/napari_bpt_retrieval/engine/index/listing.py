@@ -1,5 +1,6 @@
 """Which images a folder holds, which files make each, and which segmentation belongs to it."""
 
+import json
 import os
 import posixpath
 import stat
@@ -8,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,17 +18,20 @@ from napari_bpt_retrieval.engine.images import (
     ZARR_MARKERS,
     FileSet,
     Grouper,
+    is_export,
     is_image,
     is_zarr,
     name_parts,
     zarr_images,
 )
+from napari_bpt_retrieval.engine.images.files import is_dicom
 from napari_bpt_retrieval.engine.index.leftovers import field_key, image_key, leftovers
 from napari_bpt_retrieval.engine.index.location import absolute
 from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, summed, take_stamp
+from napari_bpt_retrieval.engine.index.renderings import RENDERING, renderings
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
-EXPORT_MARKER = ".bpt-export"
+EXPORT_MARKER, EXPORT_RECORD = ".bpt-export", "export-record.json"
 LABEL_NAMES = (
     "For cells.tif, name it cells.png, cells_masks.png or cells_cp_masks.png, in any image format."
 )
@@ -104,19 +109,21 @@ def grouped(
     """
     as_before = _Unchanged(folder, files, indexed or {}).set_of
     grouper = Grouper(folder, settings.grouping, settings.axes, as_before, stop)
-    found = grouper.group(files.images, _segmented_slices(files, settings.grouping))
+    found = grouper.group(files.images, _segmented_slices(folder, files, settings.grouping))
     listing = Listing(dict(files.images), dict(files.skipped))
-    listing.skip(found.skipped)
-    for path, file_set in found.sets.items():
+    for file_set in found:
+        path = file_set.files[0]
         members = [listing.images.pop(file) for file in file_set.files if file in files.images]
         segmented = next((each for each in members if each.segmentation), members[0])
         stamp = _set_stamp(folder, files, file_set)
         listing.images[path] = segmented._replace(stamp=stamp, file_set=file_set)
+    images = {path: each.file_set for path, each in listing.images.items()}
+    listing.skip(dict.fromkeys(renderings(folder, images, settings), RENDERING))
     return listing
 
 
 def grouping_notices(
-    folder: Path, sets: Mapping[str, FileSet], before: Mapping[str, FileSet]
+    folder: Path, sets: Mapping[str, FileSet], before: Mapping[str, FileSet], grouping: str | None
 ) -> list[str]:
     """What to say of the images of several files that are not among those `before`."""
     new = {path: each for path, each in sets.items() if each.files[1:] and each != before.get(path)}
@@ -131,9 +138,22 @@ def grouping_notices(
     if missing:
         notices.append(
             f"{len(missing):,} file(s) that their metadata names are missing, such as "
-            f"{missing[0]}. The planes that need them are left out."
+            f"{missing[0]}. What they would hold has no count."
+        )
+    if gapped := sorted(path for path, each in new.items() if _has_a_gap(each, grouping)):
+        notices.append(
+            f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. The slices on "
+            "either side are taken as neighbours, so volumes there come out too small."
         )
     return notices
+
+
+def _has_a_gap(files: FileSet, grouping: str | None) -> bool:
+    named = filter(
+        None, (name_parts(file, grouping) for file in files.files[:: len(files.channels) or 1])
+    )
+    numbers = [parts.z or 0 for parts in named] if files.slices > 1 else []
+    return len({after - before for before, after in pairwise(numbers)}) > 1
 
 
 class _Unchanged:
@@ -164,13 +184,19 @@ def _set_stamp(folder: Path, files: Listing, file_set: FileSet) -> Stamp:
     return summed(stamps)
 
 
-def _segmented_slices(files: Listing, grouping: str | None) -> set[str]:
+def _segmented_slices(folder: Path, files: Listing, grouping: str | None) -> set[str]:
     """Slices that have a segmentation each. They stay apart, since each has its own numbers."""
     by_field: defaultdict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
     for path, listed in files.images.items():
         if listed.segmentation and (parts := name_parts(path, grouping)):
             by_field[parts.field, parts.channel][path] = listed.segmentation
-    return {path for own in by_field.values() if len(set(own.values())) > 1 for path in own}
+    slices = {path for own in by_field.values() if len(set(own.values())) > 1 for path in own}
+    # Names tell nothing of a DICOM series, but one label stack would be named after just one file.
+    if any(each.segmentation for each in files.images.values()):
+        dicom = [path for path in files.images if is_dicom(folder / path)]
+        segmented = {path for path in dicom if files.images[path].segmentation}
+        slices |= segmented if 2 * len(segmented) > len(dicom) else set()
+    return slices
 
 
 def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Listing:
@@ -182,6 +208,9 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
     seen = {root, *root.parents, left_out}
     # Links wait until last, so that a folder that can be reached both ways keeps its own name.
     folders, links = deque([(root, "")]), deque[tuple[Path, str]]()
+    # Only what an export wrote is passed over, since users put images beside it.
+    exported: set[str] = set()
+    export_folders: tuple[str, ...] = ()
     while folders or links:
         check_stop(stop)
         folder, prefix = (folders or links).popleft()
@@ -196,7 +225,8 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
             continue
         names = {entry.name for entry in entries}
         if prefix and EXPORT_MARKER in names:
-            continue
+            exported |= {prefix + name for name in _exported_names(folder)}
+            export_folders += (prefix,)
         if prefix and names & ZARR_MARKERS:
             listing.images[prefix[:-1]] = Listed(take_stamp(folder))
             continue
@@ -204,6 +234,8 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
             path = prefix + entry.name
             try:
                 if _is_hidden(entry) or _is_oif_storage(entry.name, names):
+                    continue
+                if path in exported or (path.startswith(export_folders) and is_export(entry.path)):
                     continue
                 if is_image(entry.path) and _is_image_entry(entry):
                     listing.images[path] = Listed(take_stamp(entry.path))
@@ -213,6 +245,14 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
             except OSError as error:
                 listing.skipped[path] = f"The file cannot be read: {error.strerror}."
     return listing
+
+
+def _exported_names(folder: Path) -> list[str]:
+    """The files that an export's record lists. One that was edited since has lost its own mark."""
+    try:
+        return [*map(str, json.loads((folder / EXPORT_RECORD).read_bytes())["files"])]
+    except (OSError, LookupError, TypeError, ValueError):
+        return []
 
 
 def _is_hidden(entry: os.DirEntry[str]) -> bool:

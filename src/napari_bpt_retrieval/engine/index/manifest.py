@@ -44,6 +44,7 @@ class Manifest:
     digests: Mapping[str, str]  # of what made it; see `Recipe.digests`. Format 1 has none
     upgrading: bool = False  # whether it is part of the way through being indexed again
     sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
+    version: int = FORMAT_VERSION  # that it was read from
 
     def to_bytes(self) -> bytes:
         content = {
@@ -82,13 +83,14 @@ def read_manifest(index_dir: Path) -> Manifest | None:
             space=Space.from_json(content["space"]),
             segments=tuple(map(_entry_from_json, content["segments"])),
             skipped={
-                local_path(path): Skip(reason, tuple(stamps), lasting)
+                local_path(path): Skip(reason, tuple(stamps), lasting and version == FORMAT_VERSION)
                 for path, (reason, stamps, lasting) in content["skipped"].items()
             },
             guesses={local_path(path): guess for path, guess in content["guesses"].items()},
             digests=dict(digests) if version > 2 else from_format_2(digests),
             upgrading=version > 1 and content["upgrading"],
             sets={each.files[0]: each for each in sets},
+            version=version,
         )
     except (FileNotFoundError, NotADirectoryError):
         return None

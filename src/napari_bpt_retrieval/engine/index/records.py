@@ -146,9 +146,9 @@ def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> s
 def digests_with_fewer_channels(image: FileSet) -> set[str]:
     """The digests that a set of files had before up to three of its channels' files arrived."""
     count, found = len(image.channels), set()
-    parts = [take_digest(path) for path in image.paths] if count > 2 else []
+    parts = [take_digest(path) for path in image.paths] if count > 1 else []
     own, sidecars = parts[: len(image.files)], parts[len(image.files) :]
-    for fewer in range(max(count - _MOST_ADDED_CHANNELS, 2), count):
+    for fewer in range(max(count - _MOST_ADDED_CHANNELS, 1), count):
         for kept in itertools.combinations(range(count), fewer):
             files = [part for number, part in enumerate(own) if number % count in kept]
             names = [image.channels[number] for number in kept]

@@ -8,6 +8,7 @@ from napari_bpt_retrieval.engine.errors import DamagedIndexError, IndexWriteErro
 from napari_bpt_retrieval.engine.index import store
 from napari_bpt_retrieval.engine.index.location import default_index_dirs, routes_to
 from napari_bpt_retrieval.engine.index.manifest import Manifest, read_manifest
+from napari_bpt_retrieval.engine.index.misread import misread_files
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.snapshot import indexed_folder, open_segment
@@ -64,9 +65,14 @@ def resume(
     writer.skipped.update(previous.skipped)
     writer.guesses.update(previous.guesses)
     writer.sets = previous.sets
-    if len(segments) == len(opened):
-        return writer, []
-    return writer, ["Part of the index was damaged or missing; its images are indexed again."]
+    notices = []
+    if misread := misread_files(folder, previous, segments):
+        writer.amend(misread, {})
+        writer.upgrading = True
+        notices.append(f"Indexing {len(misread):,} file(s) again, whose readers have changed.")
+    if len(segments) < len(opened):
+        notices.append("Part of the index was damaged or missing; its images are indexed again.")
+    return writer, notices
 
 
 def _open_if_sound(index_dir: Path, entry: SegmentEntry) -> Segment | None:

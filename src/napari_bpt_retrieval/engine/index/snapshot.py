@@ -12,7 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Longs
-from napari_bpt_retrieval.engine.errors import DamagedIndexError, NoIndexError, OutdatedIndexError
+from napari_bpt_retrieval.engine.errors import (
+    DamagedIndexError,
+    NoIndexError,
+    OutdatedIndexError,
+    SettingsError,
+)
 from napari_bpt_retrieval.engine.images import (
     FileSet,
     Plane,
@@ -33,7 +38,14 @@ from napari_bpt_retrieval.engine.index.location import (
     follow_routes,
 )
 from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest, skip_reasons
-from napari_bpt_retrieval.engine.index.records import Item, Stamp, take_digest, take_stamp
+from napari_bpt_retrieval.engine.index.misread import misread_files
+from napari_bpt_retrieval.engine.index.records import (
+    Fingerprint,
+    Item,
+    Stamp,
+    take_digest,
+    take_stamp,
+)
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, path_key
 from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.stacks import Stacks
@@ -83,7 +95,7 @@ class Index:
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
     sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
-    _file_digests: dict[tuple[str, Stamp], str] = field(default_factory=dict)
+    _file_digests: dict[tuple[Path | FileSet, Stamp], str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
@@ -167,19 +179,35 @@ class Index:
         return len(self.space.layout) > 1 and not self.space.colour
 
     def is_current(self, item: Item) -> bool:
-        """Whether the item's file is unchanged: one `stat`, unless it was copied or touched."""
+        """Whether the item's file and its segmentation are unchanged."""
         if self.folder is None:
             return True
-        file, indexed = self.stored_image(item.path), item.fingerprint
+        if item.record.segmentation.digest:
+            labels = self._segmentations.get(item.path)
+            if labels is None or not self._is_unchanged(labels, item.record.segmentation):
+                return False
+        return self._is_unchanged(self.stored_image(item.path), item.fingerprint)
+
+    def _is_unchanged(self, file: Path | FileSet, indexed: Fingerprint) -> bool:
+        """One `stat`, unless the file was copied or touched."""
         try:
             stamp = take_stamp(file)
             if stamp == indexed.stamp or stamp.size != indexed.stamp.size:
                 return stamp == indexed.stamp
-            if (item.path, stamp) not in self._file_digests:
-                self._file_digests[item.path, stamp] = take_digest(file)
+            if (file, stamp) not in self._file_digests:
+                self._file_digests[file, stamp] = take_digest(file)
         except OSError:
             return False
-        return self._file_digests[item.path, stamp] == indexed.digest
+        return self._file_digests[file, stamp] == indexed.digest
+
+    @cached_property
+    def _segmentations(self) -> dict[str, Path]:
+        """Each image's label file. The index holds only its fingerprint, so it is paired again."""
+        with suppress(SettingsError):  # all of them have gone
+            files = list_files(self.folder, self.settings).images if self.folder else {}
+            paired = [(path, each.segmentation) for path, each in files.items()][::-1]
+            return {self.image_path(path): labels for path, labels in paired if labels}
+        return {}
 
     def items_of(self, path: str, plane: Plane = ()) -> list[tuple[Segment, int]]:
         """The tiles of one plane, in reading order."""
@@ -236,7 +264,7 @@ class Index:
         if self.folder is not None:
             listing = list_files(self.folder, self.settings) if self.folder.is_dir() else Listing()
             listing = grouped(listing, self.folder, self.settings, as_listed(files, self.sets))
-            changes = find_changes(self.folder, listing.images, files)
+            changes = find_changes(self.folder, listing.images, files, self.sets)
             renamed = {path for path, record in changes.updated.items() if record.path != path}
             stale = changes.outdated | renamed
             unindexed = {
@@ -264,7 +292,7 @@ class Index:
                 if path in files and each.files[1:]
             },
             outdated=self.mismatch(weights=False)
-            or ("its upgrade is not finished" if self.upgrading else None),
+            or ("some of its images await an upgrade" if self.upgrading else None),
         )
 
 
@@ -286,8 +314,9 @@ def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> I
         raise NoIndexError(
             f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
         )
+    folder = indexed_folder(index_dir, manifest, segments)
     return Index(
-        indexed_folder(index_dir, manifest, segments),
+        folder,
         index_dir,
         manifest.settings,
         manifest.space,
@@ -296,7 +325,7 @@ def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> I
         manifest.guesses,
         recipe_for(manifest.settings),
         manifest.digests,
-        manifest.upgrading,
+        manifest.upgrading or bool(misread_files(folder, manifest, segments)),
         sets=manifest.sets,
     )
 

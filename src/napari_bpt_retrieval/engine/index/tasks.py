@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -123,10 +123,13 @@ class Tasks:
             # The digest comes first, so that a file that changes meanwhile is found stale.
             record = job.record or record_of(job)
             labels = job.labels or labels_of(job)
-            for number, count, (info, tile, smallest), picture in self._read(job):
+            source = images.open_source(job.source or job.image, self.settings.axes)
+            for number, count, part, picture in self._read(replace(job, source=source)):
+                info, tile, smallest = part
                 if check_fit and (reason := space.misfit(images.sample(picture, info.pixel_size))):
                     yield Misfit(reason)
                     return
+                _check_channels(picture, source, space)
                 item = Item(
                     record=record,
                     plane=info.plane,
@@ -172,6 +175,22 @@ class Tasks:
             with _one_at_a_time if is_large else nullcontext():
                 picture = source.read(info.plane, tile.window, tile.working_shape)
                 yield number, len(parts), parts[number], picture
+
+
+def _check_channels(picture: Picture, source: Source, space: Space) -> None:
+    """Refuse a file that has none of the chosen channels. One of its planes may lack them."""
+
+    def has_some(names: Sequence[str]) -> bool:
+        return len(space.lacking(names)) < space.signed.count(False)
+
+    read = space.as_read(picture)
+    if read.colour or has_some(read.channel_names):
+        return
+    if not any(has_some(info.channel_names) for info in source.planes):
+        raise ImageError(
+            f"The image has none of the chosen channels ({', '.join(space.names)}). "
+            "Change the channels setting to include it."
+        )
 
 
 def record_of(job: FileJob, stop: threading.Event | None = None) -> FileRecord:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_bpt_retrieval import Estimate, ImageFolder, IndexSettings, stored_settings
+from napari_bpt_retrieval import Estimate, ImageFolder, IndexSettings, Suggestion, stored_settings
 from napari_bpt_retrieval.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.plugin.model.background import Ticket
 
@@ -26,6 +26,8 @@ class Glance:
     has_channels: bool = False
     #: For a folder with no index, what each method would take.
     estimates: Mapping[str, Estimate] = field(default_factory=dict)
+    #: A pattern that would join files which are now apart.
+    suggestion: Suggestion | None = None
 
     @property
     def suggested_method(self) -> str:
@@ -45,5 +47,6 @@ def glance_at(path: Path, settings: IndexSettings, ticket: Ticket) -> Glance:
                 for method in (() if stored else (BEST, QUICK))
             }
             has_channels = len(names) > 1 and not plane.colour
-            return Glance(stored, folder.files[place:], names, has_channels, estimates)
+            files, suggestion = folder.files[place:], folder.suggested_grouping()
+            return Glance(stored, files, names, has_channels, estimates, suggestion)
     return Glance(stored)

@@ -43,5 +43,7 @@ def _described(folder: Path, settings: IndexSettings, ticket: Ticket) -> str:
         more = ", …" * (len(names) > _FILES_NAMED)
         lines.append(f"The first has {sets[0].summary()}: {', '.join(names[:_FILES_NAMED])}{more}")
     if incomplete:
-        lines.append(f"{counted(incomplete, 'file')} would be skipped for lack of others.")
+        lines.append(f"{counted(incomplete, 'image')} would be left out as overlays or copies.")
+    if suggestion := files.suggested_grouping():
+        lines.append(suggestion.text)
     return "\n".join(lines)

@@ -22,11 +22,13 @@ from napari_bpt_retrieval import (
 )
 from napari_bpt_retrieval.errors import (
     DamagedIndexError,
+    MissingExtraError,
     NoIndexError,
     OutdatedIndexError,
     StaleHitError,
     TooFineError,
 )
+from napari_bpt_retrieval.installing import missing_for_networks
 from napari_bpt_retrieval.plugin.model.background import Background, Ticket
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
 from napari_bpt_retrieval.plugin.model.glance import Glance, glance_at
@@ -61,6 +63,8 @@ class Library:
         self.layers: Mapping[str, LayerPixels] = {}
         #: The detail that the painted query needs, if that is finer than the default.
         self.wanted_detail: Callable[[], int | None] = lambda: None
+        #: Installs the networks, where napari has an installer.
+        self.installer: Callable[[], object] | None = None
         self._indexed_layers: Mapping[str, LayerPixels] = {}
         self._notices = notices
         self._worker = background.worker(self._failed)
@@ -111,7 +115,7 @@ class Library:
             self.settings = settings or (IndexSettings() if self.folder else self.settings)
             self.folder, self.glance = folder, None
             self._drop(other_images=True)
-        self._notices.clear("offer", "index")
+        self._notices.clear("offer", "index", "grouping")
         if folder is not None:
             glance = partial(glance_at, folder, self.settings)
             self._worker.start(glance, partial(self._glanced, settings is None), self._stopped)
@@ -145,11 +149,23 @@ class Library:
     def configure(self, settings: IndexSettings) -> None:
         """Index anew with other settings; with nothing to index yet, keep them for later."""
         self.settings = settings
+        self._notices.clear("grouping")
         if self.folder is not None or self.collection is not None:
             self._drop(other_images=False)
             self.rebuilding.emit()
             self.build()
         self.changed.emit()
+
+    def join_files(self, pattern: str) -> None:
+        """Take up a grouping pattern. A folder that awaits its choice goes on waiting."""
+        self._notices.clear("grouping")
+        settings = replace(self.settings, grouping=pattern)
+        if self.awaits_choice:
+            self.settings = settings
+            self.choose(self.folder)
+        else:
+            self.glance = self.glance and replace(self.glance, suggestion=None)
+            self.configure(settings)
 
     def build(self, *, rebuild: bool = False) -> None:
         """Create the index, or bring it up to date."""
@@ -181,7 +197,7 @@ class Library:
         self._worker.stop()
 
     def report(self, topic: str, error: RetrievalError) -> None:
-        """Show an error, with a button where indexing cures it."""
+        """Show an error, with a button where indexing or installing cures it."""
         offer = None
         if (
             isinstance(error, TooFineError)
@@ -192,6 +208,8 @@ class Library:
             offer = self._rebuild_offer()
         elif isinstance(error, StaleHitError | OutdatedIndexError):
             offer = Offer("Update index", self.build)
+        elif isinstance(error, MissingExtraError) and self.installer and missing_for_networks():
+            offer = Offer("Install", self.installer)
         self._notices.error(topic, error, offer)
 
     def offer_rebuild(self) -> None:
@@ -275,6 +293,7 @@ class Library:
         self.settings = glance.stored or self.settings
         if asks and glance.estimates:
             self.awaits_choice = True
+            self._offer_grouping()
             is_chosen = self.settings.method != IndexSettings().method
             self.set_method(self.settings.method if is_chosen else glance.suggested_method)
         else:
@@ -291,9 +310,19 @@ class Library:
 
     def _built(self, collection: Collection) -> None:
         self.progress = None
-        if collection.notices:
-            self._notices.tell("rebuilt", " ".join(collection.notices))
+        suggestion = self.glance and self.glance.suggestion
+        told = [text for text in collection.notices if not (suggestion and text == suggestion.text)]
+        if len(told) < len(collection.notices):  # here it comes with a button
+            self._notices.clear("rebuilt")
+            self._offer_grouping()
+        if told:
+            self._notices.tell("rebuilt", " ".join(told))
         self._use(collection)
+
+    def _offer_grouping(self) -> None:
+        if suggestion := self.glance and self.glance.suggestion:
+            offer = Offer("Join", partial(self.join_files, suggestion.pattern))
+            self._notices.tell("grouping", suggestion.text, offer)
 
     def _stopped(self) -> None:
         self.progress = None

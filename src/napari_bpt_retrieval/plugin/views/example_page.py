@@ -32,7 +32,7 @@ class ExamplePage(QWidget):
         self._workspace, self._session = workspace, workspace.session
         session = self._session
         self.collection = CollectionBar(session)
-        self.offer = IndexOffer(session.library, open_index_settings)
+        self.offer = IndexOffer(session.library, session.notices, open_index_settings)
         self.guide = Paragraph(lines=3)
         self.class_name = QLineEdit()
         self.class_name.setToolTip(tooltip("Type a name and press Enter, then click an example."))

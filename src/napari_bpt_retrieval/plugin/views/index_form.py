@@ -8,7 +8,13 @@ from qtpy.QtCore import QRegularExpression, Qt
 from qtpy.QtGui import QRegularExpressionValidator
 from qtpy.QtWidgets import QLabel, QSizePolicy
 
-from napari_bpt_retrieval import METHOD_NAMES, IndexSettings
+from napari_bpt_retrieval import (
+    DEVICE_NAMES,
+    METHOD_NAMES,
+    IndexSettings,
+    device_setting,
+    set_device,
+)
 from napari_bpt_retrieval.errors import SettingsError
 from napari_bpt_retrieval.plugin.model.grouping_preview import GroupingPreview
 from napari_bpt_retrieval.plugin.model.session import Session
@@ -45,6 +51,10 @@ class IndexForm(Form):
             ("mask_model", LineEdit(**describe("mask_model"))),
         ):
             self.add_row(self.tie(name, widget, partial(self._text, name), None))
+        # It is the computer's setting and not the index's, so it takes effect at once.
+        devices = [*dict.fromkeys([*DEVICE_NAMES, device_setting()])]
+        device = ComboBox(choices=devices, label="Device", tooltip="Where the networks run.")
+        self.add_row(self.tie("device", device, device_setting, set_device))
         self._add_grouping(session)
         self._segmentations = FileEdit(
             mode=FileDialogMode.EXISTING_DIRECTORY, **describe("segmentations")

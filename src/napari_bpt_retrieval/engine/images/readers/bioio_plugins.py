@@ -6,10 +6,8 @@ import bioio
 import bioio.plugins
 import numpy as np
 
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.readers.previews import is_extra
 
 
@@ -34,9 +32,6 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             scene if len(scenes) > 1 else "",
         )
         # A plugin's chunk may be a view of a mapped file, which it closes once the chunk is read.
-        pixels = reader.dask_data
-        raster = stated_raster(
-            [pixels.map_blocks(np.copy, dtype=pixels.dtype)], reader.dims.order, setting
-        )
-        found.append(metadata.applied_to(raster))
+        pixels = reader.dask_data.map_blocks(np.copy, dtype=reader.dask_data.dtype)
+        found.append(metadata.raster([pixels], reader.dims.order, setting))
     return found

@@ -1,22 +1,30 @@
-"""DICOM. A file is one image, or a stack of its own frames."""
+"""DICOM. A stack is the frames of one file, or the files of one series."""
 
+import contextlib
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
+from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import pixel_array
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
-from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Raster, check_size
+from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.libraries import install_command
+
+_KNOWN_SLICES = 2**16  # to open one slice, the headers of its whole folder are read
+_PLACE_DIGITS = 3  # of a position in mm, and of a direction; scanners differ in the rest
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -24,23 +32,98 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     header = pydicom.dcmread(path, stop_before_pixels=True)
     _check(header)
     in_palette = header.PhotometricInterpretation == "PALETTE COLOR" and not raw
-    is_deflated = header.file_meta.TransferSyntaxUID.is_deflated  # which cannot be read in part
+    syntax, metadata = header.file_meta.TransferSyntaxUID, _metadata(header)
+    count = int(header.get("NumberOfFrames") or 1)
+    depths = [_depth(header, frame) for frame in range(count)]
+    axes = (
+        "T"
+        if "FrameTime" in header or "FrameTimeVector" in header
+        else "IZ"[bool(metadata.z_spacing)]
+    )
+    frames = np.arange(count)
+    if len({*map(len, stacks := _stacks(depths))}) == 1 and len(stacks[0]) > 1:
+        axes, frames = "TZ", np.array(stacks)
+        step = np.median(np.diff([depths[frame] or 0 for frame in stacks[0]]))
+        metadata = metadata._replace(z_spacing=micrometres(step, "mm"))
+    elif stacks and header.get("PerFrameFunctionalGroupsSequence"):  # their places make no stack
+        axes = axes.replace("Z", "I")
+    frames = frames.squeeze()
 
     def decode(index: Index) -> NDArray[Any]:
         watched.check()
-        source = pydicom.dcmread(path) if is_deflated else path
-        frame = pixel_array(source, index=index[0] if index else 0)
+        number = int(frames[index])
+        if syntax == pydicom.uid.JPEGExtended12Bit:  # of which pydicom's decoders read only 8 bits
+            packed = get_frame(pydicom.dcmread(path).PixelData, number, number_of_frames=count)
+            return np.asarray(imagecodecs.jpeg8_decode(packed))
+        # A deflated file cannot be read in part.
+        frame = pixel_array(pydicom.dcmread(path) if syntax.is_deflated else path, index=number)
         return apply_color_lut(frame, header) if in_palette else frame
 
-    count = int(header.get("NumberOfFrames") or 1)
-    leading = [count] if count > 1 else []
     samples = [3] if in_palette or header.SamplesPerPixel == 3 else []
-    dtype = decode((0,)).dtype if in_palette else _dtype(header)
-    shape = [*leading, header.Rows, header.Columns, *samples]
-    metadata = _metadata(header)
-    axes = _frame_axis(header, metadata) * len(leading) + "YX" + "S" * len(samples)
-    raster = stated_raster([WholeFrames(shape, dtype, len(leading), decode)], axes, setting)
-    return [replace(metadata.applied_to(raster), no_data=header.get("PixelPaddingValue"))]
+    dtype = decode((0,) * frames.ndim).dtype if in_palette else _dtype(header)
+    data = WholeFrames(
+        [*frames.shape, header.Rows, header.Columns, *samples], dtype, frames.ndim, decode
+    )
+    raster = metadata.raster(
+        [data], axes[len(axes) - frames.ndim :] + "YX" + "S" * len(samples), setting
+    )
+    if header.PhotometricInterpretation == "MONOCHROME1" and dtype.kind != "f":  # 0 is white
+        raster = replace(raster, negated_from=2**header.BitsStored - 1 if dtype.kind == "u" else -1)
+    depth = None if count > 1 or depths[0] is None else 1000 * depths[0]
+    return [replace(raster, no_data=header.get("PixelPaddingValue"), depth=depth)]
+
+
+def series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[list[str]]:
+    """The stacks among some files. Slices at one place belong to different times or echoes."""
+    series = defaultdict(list)
+    for path in paths:
+        with contextlib.suppress(Exception):  # reading it as an image will report why
+            kind, number, depth = _slice_in(folder / path, (folder / path).stat().st_mtime_ns)
+            series[kind].append((number, path, depth))
+    for own in map(sorted, series.values()):
+        stacks = _stacks([depth for _, _, depth in own])
+        yield from ([own[number][1] for number in stack] for stack in stacks if len(stack) > 1)
+
+
+@functools.lru_cache(_KNOWN_SLICES)
+def _slice_in(path: Path, modified: int) -> tuple[object, int, float | None]:
+    """What a file shares with the other slices of its stack, and its number and depth."""
+    header = pydicom.dcmread(path, stop_before_pixels=True)
+    is_slice = (
+        int(header.get("NumberOfFrames") or 1) == 1 and "MONO" in header.PhotometricInterpretation
+    )
+    turn = np.round(header.get("ImageOrientationPatient") or (), _PLACE_DIGITS)
+    kind = (header.SeriesInstanceUID, header.Rows, header.Columns, *turn) if is_slice else path
+    return kind, int(header.get("InstanceNumber") or 0), _depth(header, 0)
+
+
+def _stacks(depths: list[Any]) -> list[list[int]]:
+    """The frames' numbers in order of depth. The nth frame at a depth is in the nth stack."""
+    if None in depths:
+        return []
+    stacks, seen = defaultdict(list), Counter[float]()
+    for number in sorted(
+        range(len(depths)), key=depths.__getitem__, reverse=depths[0] > depths[-1]
+    ):
+        stacks[seen[depths[number]]].append(number)
+        seen[depths[number]] += 1
+    return list(stacks.values())
+
+
+def _depth(header: Any, frame: int) -> float | None:
+    """Where a frame lies along its normal, in mm."""
+    position = _group(header, frame, "PlanePositionSequence").get("ImagePositionPatient")
+    turn = _group(header, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
+    normal = np.cross(turn[:3], turn[3:]) if turn else (0, 0, 1)
+    depth = np.dot(position, normal) if position else header.get("SliceLocation")
+    return None if depth is None else round(float(depth), _PLACE_DIGITS)
+
+
+def _group(header: Any, frame: int, name: str) -> Any:
+    """An enhanced file states a fact for each frame or for all, and any other in its header."""
+    own = header.get("PerFrameFunctionalGroupsSequence") or []
+    groups = [*own[frame : frame + 1], *header.get("SharedFunctionalGroupsSequence", ())]
+    return next((group.get(name)[0] for group in groups if group.get(name)), header)
 
 
 def _check(header: Any) -> None:
@@ -48,14 +131,15 @@ def _check(header: Any) -> None:
         raise ImageError("it is a DICOM file without an image, such as a report or a directory")
     if "TotalPixelMatrixRows" in header:
         raise ImageError("it holds the tiles of a DICOM slide; convert the slide to OME-TIFF")
-    check_size((header.Rows, header.Columns), MAX_DECODED_PIXELS, "save it as a tiled TIFF")
+    check_size((header.Rows, header.Columns))
     syntax = header.file_meta.TransferSyntaxUID
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError:
         raise ImageError(f"its compression, {syntax.name}, is not read; save it without") from None
     if not decoder.is_available:
-        raise MissingExtraError(f"its compression, {syntax.name}, needs python-gdcm; install that")
+        command = install_command(["python-gdcm"])
+        raise MissingExtraError(f"its compression, {syntax.name}, needs GDCM. Run: {command}")
 
 
 def _dtype(header: Any) -> np.dtype[Any]:
@@ -65,16 +149,7 @@ def _dtype(header: Any) -> np.dtype[Any]:
 
 
 def _metadata(header: Any) -> Metadata:
-    measures = header
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if header.get(groups) and header.get(groups)[0].get("PixelMeasuresSequence"):
-            measures = header.get(groups)[0].PixelMeasuresSequence[0]
+    measures = _group(header, 0, "PixelMeasuresSequence")
     height, width = measures.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
     depth = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
     return Metadata(pixel_size(height, width, "mm"), micrometres(depth, "mm"))
-
-
-def _frame_axis(header: Any, metadata: Metadata) -> str:
-    if "FrameTime" in header or "FrameTimeVector" in header:
-        return "T"
-    return "Z" if metadata.z_spacing else "I"

@@ -7,15 +7,15 @@ import numpy as np
 import pi_heif
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Raster, check_size
+from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WholeFrames
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     header = _primary_image(path)
     columns, rows = header.size
-    check_size((rows, columns), MAX_DECODED_PIXELS, "save it as a tiled TIFF")
+    check_size((rows, columns))
     bands, _, depth = header.mode.partition(";")
     samples = [len(bands)] if len(bands) > 1 else []
 
@@ -23,7 +23,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         return np.array(_primary_image(path))[:, :columns]
 
     data = WholeFrames([rows, columns, *samples], np.uint16 if depth else np.uint8, 0, decode)
-    return [stated_raster([data], "YX" + "S" * len(samples), setting)]
+    return [Metadata().raster([data], "YX" + "S" * len(samples), setting)]
 
 
 def _primary_image(path: Path) -> Any:

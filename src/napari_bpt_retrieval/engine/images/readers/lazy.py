@@ -5,15 +5,22 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.picture import Window
 from napari_bpt_retrieval.engine.images.raster import Key
 
 Index = tuple[int, ...]
+
+
+def window_of(key: Key) -> Window:
+    """The window that a raster asks for with a key into a frame."""
+    rows, columns = cast("tuple[slice, ...]", key[:2])
+    return rows.start, columns.start, rows.stop, columns.stop
 
 
 class WatchedFile(io.RawIOBase):
@@ -69,15 +76,15 @@ class WindowedFrames:
         read: Callable[[Index, Key], NDArray[Any]],
     ) -> None:
         self.shape, self.dtype = tuple(int(length) for length in shape), np.dtype(dtype)
-        self._leading, self._read = leading, read
+        self.leading, self._read = leading, read
 
     def __getitem__(self, key: Key) -> NDArray[Any]:
-        parts = [self._read(index, key[self._leading :]) for index in self._indices(key)]
+        parts = [self._read(index, key[self.leading :]) for index in self._indices(key)]
         kept = [np.shape(chosen) for chosen in self._chosen(key)]
         return np.stack(parts).reshape(sum(kept, ()) + parts[0].shape)
 
     def _chosen(self, key: Key) -> list[Any]:
-        return [range(self.shape[axis])[key[axis]] for axis in range(self._leading)]
+        return [range(self.shape[axis])[key[axis]] for axis in range(self.leading)]
 
     def _indices(self, key: Key) -> list[Index]:
         ranges = ([chosen] if isinstance(chosen, int) else chosen for chosen in self._chosen(key))
@@ -109,7 +116,7 @@ class WholeFrames(WindowedFrames):
     def _window(self, index: Index, key: Key) -> NDArray[Any]:
         if index not in self._frames:
             frame = np.asarray(self._decode(index), self.dtype)
-            if frame.shape != self.shape[self._leading :]:
+            if frame.shape != self.shape[self.leading :]:
                 raise ImageError("a frame is not of the size that its header states")
             self._frames[index] = frame
         return self._frames[index][key]

@@ -1,14 +1,17 @@
 """MRC maps, tomograms and micrographs."""
 
 from pathlib import Path
+from typing import Any
 
 import mrcfile
+import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import MappedFile, stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.arrays import MappedFile
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+
+_IMOD_STAMP, _STAMP_WORD = 1146047817, 38
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -17,7 +20,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         if file.data is None:
             raise ImageError("it is damaged, cut off or not an MRC file")
         header = file.header
-        data = MappedFile(path, file.data.offset, file.data.shape, file.data.dtype)
+        dtype = "u1" if header.mode == 0 and _has_unsigned_bytes(header) else file.data.dtype
+        data = MappedFile(path, file.data.offset, file.data.shape, dtype)
         # A stack of images is a tilt series, a film or particles. IMOD marks its tomograms so too.
         is_volume = not file.is_image_stack() or path.suffix.lower() == ".rec"
         counts = header.mx, header.my, header.mz
@@ -27,4 +31,10 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     width, height, depth = [sides[a - 1] for a in order] if sorted(order) == [1, 2, 3] else sides
     axes = ("TZYX" if is_volume else "IYX")[-len(data.shape) :]
     metadata = Metadata(pixel_size(height, width, "Å"), micrometres(depth, "Å"))
-    return [metadata.applied_to(stated_raster([data], axes, setting))]
+    return [metadata.raster([data], axes, setting)]
+
+
+def _has_unsigned_bytes(header: Any) -> bool:
+    """The standard's are signed. IMOD has a flag for it, and older programs only a maximum."""
+    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 4 * _STAMP_WORD)
+    return bool(not flags & 1 if stamp == _IMOD_STAMP else header.dmax > np.iinfo("i1").max)

@@ -1,5 +1,10 @@
 """NIfTI. Its first axis is x, so a plane has the second axis down and the first across."""
 
+import functools
+import gzip
+import mmap
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +14,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
-from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Raster, check_size
+from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -22,12 +25,14 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     stored, shape = image.dataobj, image.shape[::-1]
     if not 2 <= len(shape) <= 5:
         raise ImageError(f"an array of shape {image.shape} is not an image")
-    check_size(shape[-2:], MAX_DECODED_PIXELS, "save it as a tiled TIFF")
+    check_size(shape[-2:])
     samples = [len(stored.dtype.names)] if stored.dtype.names else []  # RGB is a record
+    is_packed = path.suffix.lower() == ".gz"
+    pixels = functools.cache(lambda: _unpacked(path, stored) if is_packed else stored)
 
     def decode(index: Index) -> NDArray[Any]:
         watched.check()
-        frame: NDArray[Any] = stored[(slice(None), slice(None), *index[::-1])].T
+        frame: NDArray[Any] = pixels()[(slice(None), slice(None), *index[::-1])].T
         return structured_to_unstructured(frame) if samples else frame
 
     is_scaled = (stored.slope, stored.inter) != (1, 0)
@@ -37,4 +42,14 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     width, height, depth = (*image.header.get_zooms(), 0)[:3]
     unit = image.header.get_xyzt_units()[0]
     metadata = Metadata(pixel_size(height, width, unit), micrometres(depth, unit))
-    return [metadata.applied_to(stated_raster([data], axes, setting))]
+    return [metadata.raster([data], axes, setting)]
+
+
+def _unpacked(path: Path, stored: Any) -> Any:
+    """The same array in a nameless copy, since gzip can only be read from its start."""
+    with gzip.open(path) as packed, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(packed, copy)
+        copy.flush()
+        mapped: Any = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    layout = stored.shape, stored.dtype, stored.offset, stored.slope, stored.inter
+    return type(stored)(mapped, layout, mmap=False)

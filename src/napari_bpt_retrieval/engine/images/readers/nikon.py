@@ -1,7 +1,6 @@
-"""Nikon ND2. Each stage position is an image of its own."""
+"""Nikon ND2. Each stage position is an image of its own, unless it overlaps another."""
 
 import functools
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +8,10 @@ import nd2
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WindowedFrames
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.readers.mosaic import stitched
 
 _WITHIN_A_FRAME = "CYXS"
 
@@ -24,25 +21,20 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         frames = _Frames(file, WatchedFile(path))
         sizes = {axis: length for axis, length in file.sizes.items() if axis != "P"}
         leading = sum(axis not in _WITHIN_A_FRAME for axis in sizes)
-        metadata, names = _metadata(file), _position_names(file)
-        found = []
+        metadata, points, found = _metadata(file), _points(file), []
         for position in range(file.sizes.get("P", 1)):
             read = functools.partial(frames.read, position)
             data = WindowedFrames(list(sizes.values()), file.dtype, leading, read)
-            raster = stated_raster([data], "".join(sizes), setting)
+            raster = metadata._replace(**points.get(position, {})).raster(
+                [data], "".join(sizes), setting
+            )
             # A run that was stopped early still states all the frames that were planned.
-            planned = np.ndindex(*data.shape[:leading])
-            untaken = {
-                i for i in planned if frames.number(position, i) >= file.attributes.sequenceCount
-            }
-            absent = frozenset(plane for plane in raster.planes() if plane[:leading] in untaken)
-            if len(untaken) == np.prod(data.shape[:leading]):
-                continue
-            raster = replace(raster, absent=raster.whole_stacks(absent, always=False))
-            found.append(metadata._replace(scene=names.get(position, "")).applied_to(raster))
-    if not found:
-        raise ImageError("it holds no image")
-    return found
+            numbers = [
+                frames.number(position, index) for index in np.ndindex(*data.shape[:leading])
+            ]
+            taken = np.reshape(numbers, data.shape[:leading]) < file.attributes.sequenceCount
+            found.append(raster.as_acquired(np.asarray(taken)))
+    return found if raw else stitched(found)
 
 
 class _Frames:
@@ -81,9 +73,9 @@ def _metadata(file: nd2.ND2File) -> Metadata:
     )
 
 
-def _position_names(file: nd2.ND2File) -> dict[int, str]:
+def _points(file: nd2.ND2File) -> dict[int, dict[str, Any]]:
     return {
-        number: point.name or ""
+        number: {"scene": point.name or "", "stage_position": point.stagePositionUm[1::-1]}
         for loop in file.experiment
         if loop.type == "XYPosLoop"
         for number, point in enumerate(loop.parameters.points)

@@ -8,11 +8,9 @@ import oiffile
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -24,17 +22,16 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         names = dict(zip(map(tuple, planes.indices), planes, strict=True))
         first = file.asarray(planes[0])  # one plane, since a region of interest alters the size
         metadata = _metadata(file.mainfile)
-    if len(names) < np.prod(planes.shape):
-        raise ImageError("some of its planes are missing")
+    taken = np.reshape([index in names for index in np.ndindex(*planes.shape)], planes.shape)
 
     def decode(index: Index) -> NDArray[Any]:
         watched.check()
         with oiffile.OifFile(path) as file:
-            return file.asarray(names[index])
+            return file.asarray(names[index]) if index in names else np.zeros_like(first)
 
     data = WholeFrames((*planes.shape, *first.shape), first.dtype, len(planes.shape), decode)
     axes = planes.axes.upper().replace("L", "E") + "YXS"[: first.ndim]  # L is lambda
-    return [metadata.applied_to(stated_raster([data], axes, setting))]
+    return [metadata.raster([data], axes, setting).as_acquired(taken)]
 
 
 def _metadata(settings: Any) -> Metadata:

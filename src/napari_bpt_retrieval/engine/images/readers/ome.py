@@ -9,10 +9,11 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
     is_placeholder,
+    micrometres,
+    pixel_size,
     well_and_field,
 )
 from napari_bpt_retrieval.engine.images.readers.previews import is_extra
@@ -166,7 +167,16 @@ def _metadata(image: Element, scene: str) -> Metadata:
     )
     names = [_channel_name(channel) for channel in pixels.iterfind("{*}Channel")]
     size = pixel_size(height or width, width, "µm")
-    return Metadata(size, depth, names if any(names) else (), scene)
+    return Metadata(size, depth, names if any(names) else (), scene, _stage_position(image))
+
+
+def _stage_position(image: Element) -> tuple[float, float] | None:
+    for tag, prefix in (("{*}Pixels/{*}Plane", "Position"), ("{*}StageLabel", "")):
+        stated = next((each.attrib for each in image.iterfind(tag)), {})
+        if {f"{prefix}Y", f"{prefix}X"} <= stated.keys():
+            unit = micrometres(1, stated.get(f"{prefix}XUnit")) or 1  # else the stage's own
+            return float(stated[f"{prefix}Y"]) * unit, float(stated[f"{prefix}X"]) * unit
+    return None
 
 
 def _channel_name(channel: Element) -> str:

@@ -8,13 +8,14 @@ from xml.etree import ElementTree
 import zarr
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import array_raster, stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.arrays import array_raster
 from napari_bpt_retrieval.engine.images.files import is_zarr
-from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Raster, check_size
+from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
     first_stated,
+    micrometres,
+    pixel_size,
     well_and_field,
 )
 from napari_bpt_retrieval.engine.images.readers.ome import OmeImage, ome_images
@@ -33,7 +34,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     for raster in found:
         data: Any = raster.levels[0]
         chunk = data.chunks[raster.axes.index("Y")], data.chunks[raster.axes.index("X")]
-        check_size(chunk, MAX_DECODED_PIXELS, "save it in smaller chunks")
+        check_size(chunk, cure="save it in smaller chunks")
     return found
 
 
@@ -99,9 +100,12 @@ def _raster(group: Any, setting: str | None, image: OmeImage, among_several: boo
     described = [
         {"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")
     ]
-    axes = "".join(_letter(axis) for axis in described[:-2]) + "YX"
+    axes = "".join(map(_letter, described))
+    if not {"Y", "X"} <= set(axes):
+        axes = axes[:-2] + "YX"
+    outer = [number for number, letter in enumerate(axes) if letter not in "YX"]
     # A level that has fewer slices as well cannot stand in for a plane.
-    levels = [level for level in levels if level.shape[:-2] == levels[0].shape[:-2]]
+    levels = [level for level in levels if all(level.shape[i] == levels[0].shape[i] for i in outer)]
     steps = {
         letter: micrometres(_scale(pyramid, number - len(axes)), axis.get("unit"))
         for number, (letter, axis) in enumerate(zip(axes, described, strict=True))
@@ -109,7 +113,7 @@ def _raster(group: Any, setting: str | None, image: OmeImage, among_several: boo
     names = [each.get("label", "") for each in attributes.get("omero", {}).get("channels", ())]
     own = Metadata(pixel_size(steps["Y"], steps["X"], "µm"), steps.get("Z"), names)
     metadata = first_stated([own, image.metadata, Metadata(scene=image.name * among_several)])
-    return metadata.applied_to(stated_raster(levels, axes, setting))
+    return metadata.raster(levels, axes, setting)
 
 
 def _scale(pyramid: dict[str, Any], axis: int) -> float:
@@ -123,4 +127,5 @@ def _scale(pyramid: dict[str, Any], axis: int) -> float:
 
 def _letter(axis: dict[str, str]) -> str:
     by_type = {"channel": "C", "time": "T", "space": "Z"}.get(axis.get("type", ""))
-    return by_type or {"c": "C", "t": "T", "z": "Z"}.get(axis["name"].lower(), "Q")
+    name = axis["name"].upper()
+    return name if name in tuple("CTZYX") else by_type or "Q"

@@ -22,7 +22,7 @@ from PIL import (
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.orientation import known_orientation
-from napari_bpt_retrieval.engine.images.raster import MAX_DECODED_PIXELS, Key, Raster, check_size
+from napari_bpt_retrieval.engine.images.raster import Key, Raster, check_size
 
 _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
     JpegImagePlugin.JpegImageFile,
@@ -49,7 +49,7 @@ def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with path.open("rb") as file:
         header = open_header(file)
-        check_size((header.height, header.width), MAX_DECODED_PIXELS, "save it as a tiled TIFF")
+        check_size((header.height, header.width))
         frames = _Frames(path, header, raw)
         reductions = _JPEG_REDUCTIONS if header.format == "JPEG" else ()
         drafts = [_Frames(path, header, raw, by) for by in reductions if by <= min(header.size)]

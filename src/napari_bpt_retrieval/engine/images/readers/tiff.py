@@ -22,8 +22,9 @@ from napari_bpt_retrieval.engine.images.axes import (
 )
 from napari_bpt_retrieval.engine.images.file_sets import FileSet
 from napari_bpt_retrieval.engine.images.orientation import known_orientation
-from napari_bpt_retrieval.engine.images.picture import Plane, full_scale
+from napari_bpt_retrieval.engine.images.picture import full_scale
 from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.readers.mosaic import stitched
 from napari_bpt_retrieval.engine.images.readers.ome import (
     OmeImage,
     OmeSet,
@@ -56,13 +57,10 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             series = full_sized[number]
             metadata = tiff_metadata(series, images[number].metadata)
             raster = metadata.applied_to(_raster(pyramids[number], setting, raw))
-            found.append(_with_planes_in_files(raster, series, ome))
-        if not (found := [raster for raster in found if any(True for _ in raster.planes())]):
-            lacking = ome.missing[0] if ome and ome.missing else "another file"
-            raise ImageError(
-                f"it lacks a channel or a slice, which its metadata places in {lacking}"
-            )
-        return found
+            found.append(_with_planes_in_files(raster, series))
+    if ome and ome.missing and not any(raster.frames_taken.any() for raster in found):
+        raise ImageError(f"it lacks a slice, which its metadata places in {ome.missing[0]}")
+    return found if raw else stitched(found)
 
 
 def stated_set(path: Path) -> FileSet | None:
@@ -168,24 +166,18 @@ def _no_data(page: Any) -> float | None:
         return None
 
 
-def _with_planes_in_files(raster: Raster, series: Any, ome: OmeSet | None) -> Raster:
+def _with_planes_in_files(raster: Raster, series: Any) -> Raster:
     """Note the planes that no file holds, which tifffile fills with zeros, and this file's own."""
     if series.kind not in ("ome", "ndtiff") or series.ndim == series.keyframe.ndim:
         return raster
-
-    def planes_where(combine: Any, flags: list[bool]) -> frozenset[Plane]:
-        by_page = np.reshape(flags, series.shape[: -series.keyframe.ndim])
-        others = tuple(set(range(by_page.ndim)) - set(raster.plane_positions))
-        by_plane = combine(by_page, axis=others)
-        return frozenset(plane for plane in raster.planes() if by_plane[plane[: by_plane.ndim]])
-
-    pages = list(series.pages)
-    # A microscope may take a channel in some slices only, but a lost file leaves a plane unusable.
-    absent = planes_where(np.any if ome and ome.missing else np.all, [p is None for p in pages])
-    absent = raster.whole_stacks(absent, always=bool(ome and ome.missing))
-    own = planes_where(np.any, [p is not None and p.parent is series.parent for p in pages])
-    home = next(iter(own)) if len(own) == 1 and not own & absent else None
-    return replace(raster, absent=absent, home=home)
+    pages, shape = list(series.pages), series.shape[: -series.keyframe.ndim]
+    raster = raster.as_acquired(np.reshape([page is not None for page in pages], shape))
+    is_own = np.reshape(
+        [page is not None and page.parent is series.parent for page in pages], shape
+    )
+    places = [position for position in raster.plane_positions if position < len(shape)]
+    own = set(map(tuple, np.argwhere(is_own)[:, places].tolist()))
+    return replace(raster, home=own.pop() if len(own) == 1 and own <= {*raster.planes()} else None)
 
 
 def _with_decoding(raster: Raster, series: Any) -> Raster:

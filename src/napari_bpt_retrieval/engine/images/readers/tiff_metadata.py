@@ -10,8 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, first_stated
+from napari_bpt_retrieval.engine.images.readers.metadata import (
+    Metadata,
+    first_stated,
+    micrometres,
+    pixel_size,
+)
 
 NDTIFF_INDEX = "NDTiff.index"
 

@@ -1,5 +1,6 @@
 """Video, as a time series of its frames."""
 
+import bisect
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,16 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
 MAX_FRAMES = 20_000
 """Each frame is indexed as an image, so a stray film would take hours."""
 
 # FFmpeg goes by a file's content, and would follow a playlist to other files and hosts.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts"
-_ORIENTATIONS = {90: 8, 180: 3, 270: 6}  # from degrees anticlockwise to EXIF
 _FURTHEST_STEP = 32  # frames; decoding up to one that is further ahead takes longer than seeking
 
 
@@ -36,8 +36,19 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
 
     shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
     data = WholeFrames(shape, np.uint16 if is_grey and is_deep else np.uint8, 1, decode)
-    raster = stated_raster([data], "TYX" if is_grey else "TYXS", setting)
-    return [replace(raster, orientation=_ORIENTATIONS.get(round(first.rotation) % 360, 1))]
+    raster = Metadata().raster([data], "TYX" if is_grey else "TYXS", setting)
+    return [replace(raster, orientation=_orientation(first))]
+
+
+def _orientation(frame: Any) -> int:
+    """The display matrix, which takes (x, y) to (a x + c y, b x + d y), as an EXIF orientation."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
+    first, across, down = (1, a, d) if abs(a) >= abs(b) else (5, c, b)
+    return first + [(False, False), (True, False), (True, True), (False, True)].index(
+        (across < 0, down < 0)
+    )
 
 
 class _Film:
@@ -56,6 +67,8 @@ class _Film:
         if self._seekable:
             self.times.sort()
         self._start()
+        if self._seekable:  # after a cut, the first frames may refer to some that are gone
+            self.times = self.times[bisect.bisect_left(self.times, self.frame(0).pts) :]
 
     def frame(self, number: int) -> Any:
         self._version.check()

@@ -1,84 +1,125 @@
 """Zeiss CZI, by Zeiss's own library, which puts the tiles under a window together."""
 
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 from pylibCZIrw import czi
 
-from napari_bpt_retrieval.engine.images.arrays import stated_raster
-from napari_bpt_retrieval.engine.images.calibration import micrometres, pixel_size
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WindowedFrames
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.readers.lazy import (
+    Index,
+    WatchedFile,
+    WindowedFrames,
+    window_of,
+)
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.readers.mosaic import coverage
 
-_DTYPES = {
-    **dict.fromkeys(["Gray8", "Bgr24"], np.uint8),
-    **dict.fromkeys(["Gray16", "Bgr48"], np.uint16),
-    **dict.fromkeys(["Gray32Float", "Bgr96Float"], np.float32),
-}
+_PIXEL_TYPES = {number: name for name, number in czi.CziReader.PIXEL_TYPES.items()}
+_DTYPES = {0: "u1", 1: "u2", 2: "f4", 3: "u1", 4: "u2", 8: "f4"}  # by pixel type
 _DIMENSIONS = "BVIRHTZC"  # block, view, illumination, rotation and phase are rare
+_DIRECTORY_POINTER, _SEGMENT_HEADER = 84, 32  # bytes
+
+
+class _Tile(NamedTuple):
+    place: dict[str, int]  # its index along each axis, which need not count from 0
+    box: tuple[int, int, int, int]
+    pixel_type: int
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with czi.open_czi(str(path)) as file:
-        bounds = file.total_bounding_box
-        sizes = {axis: bounds[axis][1] for axis in _DIMENSIONS if bounds.get(axis, (0, 1))[1] > 1}
-        scenes = file.scenes_bounding_rectangle_no_pyramid
-        scenes = scenes or {None: file.total_bounding_rectangle_no_pyramid}
-        pixel_types = list(file.pixel_types.values())
         root = ElementTree.fromstring(file.raw_metadata)
-    found = []
-    for number, rectangle in scenes.items():
-        scene = _Scene(path, number, rectangle, sizes, pixel_types)
-        frames = WindowedFrames(scene.shape, scene.dtype, len(sizes), scene.read)
-        metadata = _metadata(root, number, among_several=len(scenes) > 1)
-        found.append(metadata.applied_to(stated_raster([frames], scene.axes, setting)))
-    return found
+    tiles, scenes = list(_tiles(path)), defaultdict(list)
+    for tile in tiles:
+        scenes[tile.place.get("S")].append(tile)
+    indices = {axis: sorted({tile.place.get(axis, 0) for tile in tiles}) for axis in _DIMENSIONS}
+    return [
+        _scene(path, own, indices, _metadata(root, number, len(scenes) > 1, indices["C"]), setting)
+        for number, own in sorted(scenes.items())
+    ]
 
 
-class _Scene:
-    """One scene's pixels. A grey channel among colour ones is read as colour."""
+def _tiles(path: Path) -> Iterator[_Tile]:
+    """The file's directory, less its pyramid. The library lists it only from version 6.1 on,
+    which has no wheel for Intel Macs."""
+    with path.open("rb") as file:
 
-    def __init__(
-        self,
-        path: Path,
-        number: int | None,
-        rectangle: Any,
-        sizes: dict[str, int],
-        pixel_types: list[str],
-    ) -> None:
-        self._path, self._file = path, WatchedFile(path)
-        self._number, self._rectangle, self._dimensions = number, rectangle, "".join(sizes)
-        self._colour = any(kind.startswith("Bgr") for kind in pixel_types)
-        self.axes = self._dimensions + "YX" + "S" * self._colour
-        self.shape = (*sizes.values(), rectangle.h, rectangle.w, *[3] * self._colour)
-        self.dtype = np.result_type(*(_DTYPES[kind] for kind in pixel_types))
+        def unpack(layout: str) -> tuple[Any, ...]:
+            return struct.unpack(layout, file.read(struct.calcsize(layout)))
 
-    def read(self, index: Index, key: Key) -> NDArray[Any]:
-        left, top, width, height = self._rectangle
-        rows: Any = range(top, top + height)[key[0]]
-        columns: Any = range(left, left + width)[key[1]]
-        self._file.check()
-        with czi.open_czi(str(self._path)) as file:
-            pixels = file.read(
-                roi=(columns.start, rows.start, len(columns), len(rows)),
-                plane=dict(zip(self._dimensions, index, strict=True)),
-                scene=self._number,
-            ).astype(self.dtype)
-        if not self._colour:
-            return np.asarray(pixels[..., 0])
-        return np.broadcast_to(pixels[..., ::-1], (len(rows), len(columns), 3))[..., key[2]]
+        file.seek(_DIRECTORY_POINTER)
+        file.seek(unpack("<q")[0] + _SEGMENT_HEADER)
+        for _ in range(unpack("<i124x")[0]):
+            pixel_type, count = unpack("<2xi22xi")
+            axes = {chr(a): rest for a, *rest in (unpack("<B3xii4xi") for _ in range(count))}
+            (top, rows, _), (left, columns, stored_columns) = axes["Y"], axes["X"]
+            if stored_columns >= columns:
+                place = {axis: start for axis, (start, _, _) in axes.items()}
+                yield _Tile(place, (top, left, top + rows, left + columns), pixel_type)
 
 
-def _metadata(root: ElementTree.Element, scene: int | None, *, among_several: bool) -> Metadata:
+def _scene(
+    path: Path,
+    tiles: list[_Tile],
+    indices: dict[str, list[int]],
+    metadata: Metadata,
+    setting: str | None,
+) -> Raster:
+    """One scene, which has a depth of its own. A grey channel among colour ones is colour."""
+    watched, by_frame = WatchedFile(path), defaultdict(list)
+    axes = {axis: values for axis, values in indices.items() if len(values) > 1}
+    axes |= {"Z": sorted({tile.place["Z"] for tile in tiles})} if "Z" in axes else {}
+    taken = np.zeros([*map(len, axes.values())], bool)
+    for tile in tiles:
+        index = tuple(values.index(tile.place[axis]) for axis, values in axes.items())
+        by_frame[index].append(tile)
+        taken[index] = True
+    boxes = np.array([tile.box for tile in tiles])
+    corner, end = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    types = {tile.pixel_type for tile in tiles}
+    samples = [3] * any(_PIXEL_TYPES[each].startswith("Bgr") for each in types)
+
+    def boxes_of(index: Index) -> Any:
+        return np.reshape([tile.box for tile in by_frame[index]], (-1, 4)) - np.tile(corner, 2)
+
+    def read(index: Index, key: Key) -> NDArray[Any]:
+        top, left, bottom, right = (window_of(key) + np.tile(corner, 2)).tolist()
+        pixels = np.zeros((bottom - top, right - left, 3 if samples else 1), frames.dtype)
+        watched.check()
+        for tile in by_frame[index][:1]:
+            with czi.open_czi(str(path)) as file:
+                roi, kind = (left, top, right - left, bottom - top), _PIXEL_TYPES[tile.pixel_type]
+                pixels[:] = file.read(roi, tile.place, tile.place.get("S"), None, kind)[..., ::-1]
+        return pixels[..., key[2] if samples else 0]
+
+    dtype = np.result_type(*(_DTYPES[each] for each in types))
+    frames = WindowedFrames((*taken.shape, *end - corner, *samples), dtype, len(axes), read)
+    raster = metadata.raster([frames], "".join(axes) + "YX" + "S" * len(samples), setting)
+    return replace(raster.as_acquired(taken), scanned=coverage(frames, boxes_of))
+
+
+def _metadata(
+    root: ElementTree.Element, scene: int | None, among_several: bool, channels: list[int]
+) -> Metadata:
     depth, height, width = (
         root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "ZYX"
     )
     dimensions = "Metadata/Information/Image/Dimensions"
-    names = [each.get("Name", "") for each in root.iterfind(f"{dimensions}/Channels/Channel")]
+    stated, shown = (
+        [each.get("Name", "") for each in root.iterfind(f"{holder}/Channels/Channel")]
+        for holder in (dimensions, "Metadata/DisplaySetting")
+    )
+    names = stated if any(stated) else shown
+    if len(names) > channels[-1]:  # a subset may keep the whole list
+        names = [names[number] for number in channels]
     title = []
     for described in root.iterfind(f"{dimensions}/S/Scenes/Scene[@Index='{scene}']"):
         title = [well.get("Name", "") for well in described.iterfind("Shape")]

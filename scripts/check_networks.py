@@ -1,0 +1,36 @@
+"""Install the networks as a user of napari's plugin manager would: with the dock's button."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import napari
+from qtpy.QtTest import QTest
+
+
+def wait_for(condition: Callable[[], object], seconds: int) -> None:
+    for _ in range(10 * seconds):
+        if condition():
+            return
+        QTest.qWait(100)
+    raise SystemExit("The dock did not get there in time.")
+
+
+def main(folder: Path) -> None:
+    viewer = napari.Viewer()
+    _, dock = viewer.window.add_plugin_dock_widget("napari-bpt-retrieval", "Region search")
+    offer = dock.example.offer
+    dock.session.library.choose(folder)
+    wait_for(offer.install.isVisible, 600)
+    offer.install.click()
+    notices = dock.session.notices
+    wait_for(lambda: "minutes" not in notices.get("install").text, 3600)
+    told = notices.get("install").text
+    print(told)
+    viewer.close()
+    if "Restart napari" not in told:
+        raise SystemExit("The button did not install the networks.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,131 @@
+"""Tiles that overlap count once, and what was never acquired is no pixel."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tifffile
+from image_files import disc, disc_field, noise, write
+from vendor_files import write_czi_frames, write_lif, write_nd2
+
+from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval.errors import StaleHitError
+from napari_bpt_retrieval.images import open_source
+
+FIELD, LABELS = disc_field(0, side=136)  # 9 discs, of which 5 lie in overlaps
+SIDE, CORNERS = 80, [(0, 0), (0, 56), (56, 0), (56, 56)]
+TILES = np.array([FIELD[top : top + SIDE, left : left + SIDE] for top, left in CORNERS])
+
+
+def as_lif(folder, tiles, places, **others):
+    images = {"Scan": tiles[:, None], **others}
+    return write_lif(folder / "a.lif", images, ["DAPI"], 1.0, 1.0, {"Scan": places})
+
+
+def as_nd2(folder, tiles, places):
+    pixels, names = np.stack([tiles] * 2, axis=1)[..., None], "ABCD"[: len(tiles)]
+    return write_nd2(folder / "a.nd2", pixels, names, ["DAPI"], 1.0, 1.0, places=places)
+
+
+def as_ome(folder, tiles, places):
+    with tifffile.TiffWriter(folder / "a.ome.tif") as file:
+        for tile, (y, x) in zip(tiles, places, strict=True):
+            plane = {"PositionY": [y / 1000], "PositionX": [x / 1000]}
+            plane |= {"PositionYUnit": ["mm"], "PositionXUnit": ["mm"]}
+            file.write(tile, metadata={"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0, "Plane": plane})
+    return folder / "a.ome.tif"
+
+
+@pytest.mark.parametrize("save", [as_lif, as_nd2, as_ome])
+def test_tiles_are_stitched_however_the_camera_is_turned_against_the_stage(tmp_path, save):
+    for swap, down, across in itertools.product((1, -1), repeat=3):
+        places = [(down * top - 300, across * left + 900)[::swap] for top, left in CORNERS]
+        source = open_source(save(tmp_path, TILES, places))
+        picture = source.read(source.planes[0].plane)
+        np.testing.assert_array_equal(picture.values[..., 0], FIELD)
+        assert picture.valid is None
+
+
+@pytest.mark.parametrize("merged", [{}, {"Scan_Merged": FIELD[None, None]}])
+def test_an_object_in_an_overlap_counts_once(tmp_path, merged):
+    path = as_lif(tmp_path, TILES, CORNERS, **merged)
+    counts = Collection.build(tmp_path).search(path, LABELS == 1).counts()
+    assert counts["count"].tolist() == [9]
+
+
+def test_other_images_of_a_file_keep_their_numbers_beside_a_mosaic(tmp_path):
+    path = as_lif(tmp_path, TILES[:3], CORNERS[:3], Other=FIELD[None, None])
+    source = open_source(path)
+    assert [(info.plane, info.scene) for info in source.planes] == [((1,), "Other"), ((2,), "Scan")]
+    expected = np.ones(FIELD.shape, bool)
+    expected[SIDE:, SIDE:] = False
+    np.testing.assert_array_equal(source.read((2,)).valid, expected)
+
+
+@pytest.mark.parametrize(
+    ("save", "tiles", "places"),
+    [
+        (as_lif, TILES, [(0, 0), (0, 500), (500, 0), (500, 500)]),
+        (as_ome, TILES, [(0, 0), (0, 56), (1, 1), (1, 57)]),  # a second round of the same places
+        (as_ome, noise(4, SIDE, SIDE, dtype=np.uint16), CORNERS),  # other slides, so they disagree
+    ],
+)
+def test_positions_that_are_no_mosaic_stay_apart(tmp_path, save, tiles, places):
+    assert len(open_source(save(tmp_path, tiles, places)).planes) == 4
+
+
+def test_the_gap_of_a_czi_is_transparent_and_its_edge_is_a_border(tmp_path):
+    whole, cut = disc((128, 128), (25, 25), 10), disc((128, 128), (30, 58), 10)
+    pixels = np.random.default_rng(0).poisson(100 + 900 * (whole | cut)).astype(np.uint16)
+    corners = [(0, 0), (64, 0), (64, 64)]
+    frames = [({}, (y - 9, x + 5), pixels[y : y + 64, x : x + 64]) for y, x in corners]
+    path = write_czi_frames(tmp_path / "a.czi", frames)
+    assert np.argwhere(~open_source(path).read().valid)[[0, -1]].tolist() == [[0, 64], [63, 127]]
+    table = Collection.build(tmp_path).search(path, whole, top=2).to_dataframe()
+    assert table.sort_values("centre_column").on_border.tolist() == [False, True]
+
+
+def test_frames_that_a_stopped_czi_run_never_took_are_no_planes(tmp_path):
+    taken = list(np.ndindex(2, 2))[:3]
+    frames = [({"T": t, "S": s}, (0, 500 * s), TILES[0]) for t, s in taken]
+    planes = open_source(write_czi_frames(tmp_path / "a.czi", frames)).planes
+    assert [info.plane for info in planes] == [(0, 0), (0, 1), (1, 0)]
+
+
+@pytest.mark.parametrize("channels", [None, (0,)])
+def test_a_time_point_without_a_channel_has_no_count_of_it(tmp_path, channels):
+    frames = [({"T": t, "C": 1}, (0, 0), disc_field(t, side=136, signal=300)[0]) for t in range(3)]
+    frames += [({"T": t, "C": 0}, (0, 0), FIELD) for t in (0, 2)]
+    path = write_czi_frames(tmp_path / "a.czi", frames)
+    collection = Collection.build(tmp_path, settings=IndexSettings(channels=channels))
+    assert collection.open_source(path).read((1,)).channel_names == ("channel 1",)
+    labels = np.stack([LABELS == 1, LABELS < 0, LABELS < 0])
+    counts = collection.search(path, labels).counts()
+    assert counts.status.tolist() == ["complete", "missing channel", "complete"]
+    assert counts["count"].dropna().tolist() == [9, 9]
+
+
+def test_a_stack_has_the_channels_that_all_its_slices_have(tmp_path):
+    frames = [({"Z": z, "C": 0}, (0, 0), TILES[z]) for z in range(3)]
+    path = write_czi_frames(tmp_path / "a.czi", [*frames, ({"Z": 1, "C": 1}, (0, 0), TILES[3])])
+    assert [info.channel_names for info in open_source(path).planes] == [("channel 0",)] * 3
+
+
+@pytest.mark.parametrize("change", ["edit", "remove", "touch"])
+def test_hits_of_a_segmentation_that_has_changed_are_not_listed(tmp_path, change):
+    (tmp_path / "masks").mkdir()
+    for seed, name in enumerate(["a.tif", "b.tif"]):
+        write(tmp_path / name, disc_field(seed, side=136)[0])
+        write(tmp_path / "masks" / name, LABELS)
+    collection = Collection.build(tmp_path, settings=IndexSettings(segmentations="masks"))
+    earlier = next(h for h in collection.search(FIELD, LABELS == 1) if h.path.name == "b.tif")
+    labels = tmp_path / "masks/b.tif"
+    labels.unlink() if change == "remove" else write(
+        labels, LABELS * (4 + 9 * (change == "touch") > LABELS)
+    )
+    for each in (collection, Collection.open(tmp_path)):
+        files = {hit.path.name for hit in each.search(FIELD, LABELS == 1)}
+        assert files == ({"a.tif", "b.tif"} if change == "touch" else {"a.tif"})
+    if change != "touch":
+        with pytest.raises(StaleHitError):
+            earlier.mask()
