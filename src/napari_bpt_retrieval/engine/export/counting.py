@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.export.tables import Row, plane_text
 from napari_bpt_retrieval.engine.images import Shape, is_export
 from napari_bpt_retrieval.engine.index import Index, IndexInfo, Item
 from napari_bpt_retrieval.engine.index.leftovers import leftovers
+from napari_bpt_retrieval.engine.index.renderings import RENDERING
 from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks
@@ -192,6 +193,7 @@ def _file_statuses(index: Index, info: IndexInfo, indexed: Collection[str]) -> d
     """The files that cannot be counted, whatever the query."""
     no_images = leftovers({*indexed, *index.skips}, index.settings.grouping)  # masks, thumbnails
     tried = [path for path in index.skips if path not in no_images]
+    tried = [path for path in tried if index.skips[path].reason != RENDERING]
     if (folder := index.folder) is not None:
         tried = [
             path for path in tried if (folder / path).exists() and not is_export(folder / path)

@@ -6,9 +6,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from napari_bpt_retrieval.engine.index.listing import EXPORT_RECORD
 from napari_bpt_retrieval.engine.index.records import take_digest
 
-RECORD_NAME = "export-record.json"
+RECORD_NAME = EXPORT_RECORD
 _HIDDEN_RECORD_NAME = ".bpt-export-files.json"  # of exports that knew files by size and time
 
 

@@ -123,6 +123,9 @@ def _unchanged_file(
     for image in (with_siblings(path, settings.grouping, settings.axes), path):
         with contextlib.suppress(ImageError):
             source = open_source(image, settings.axes)
+            # Away from its folder, a lone file may not tell which channel it is.
+            if source.info(plane).channel_names == ("grey",) != tuple(header["channel_names"]):
+                continue
             if list(source.info(plane).shape) == header["shape"] and np.array_equal(
                 source.read(plane, tuple(header["window"])).values, values
             ):

@@ -80,15 +80,16 @@ def _as_text(value: Any, column: str) -> Any:
 
 
 def _with_pixels(hits: Sequence[Hit]) -> Iterator[tuple[int, Hit, PlaneInfo, list[Picture]]]:
-    """The pixels in each hit's box, slice by slice. File by file, so that each is decoded once."""
+    """Each hit's box and a rim of one pixel, by slice. File by file, so each is decoded once."""
     for numbered in by_file(hits).values():
         source = numbered[0][1].open_source()
         for number, hit in sorted(numbered, key=lambda pair: (pair[1].plane, pair[1].box)):
             planes = [hit.plane]
             if hit.stack:
                 planes = [hit.stack.plane_at(z) for z in range(hit.box[0], hit.box[3])]
-            pictures = [source.read(plane, hit.window) for plane in planes]
-            yield number, hit, source.info(planes[0]), pictures
+            info = source.info(planes[0])
+            around = np.clip(np.add(hit.window, (-1, -1, 1, 1)), 0, info.shape * 2).tolist()
+            yield number, hit, info, [source.read(plane, tuple(around)) for plane in planes]
 
 
 def _identity(number: int, hit: Hit) -> Row:
@@ -108,9 +109,20 @@ def plane_text(plane: Plane) -> str:
 def _measured(hit: Hit, mask: NDArray[np.bool_], info: PlaneInfo, pictures: list[Picture]) -> Row:
     if not mask.any():
         return {"volume_voxels" if hit.stack else "area_px": 0}
-    if hit.stack:
-        return _volume_geometry(hit, mask, hit.stack) | _intensities(mask, info, pictures)
-    return _geometry(hit, mask, info) | _intensities(mask[None], info, pictures)
+    row = _volume_geometry(hit, mask, hit.stack) if hit.stack else _geometry(hit, mask, info)
+    top, left = (min(edge, 1) for edge in hit.window[:2])
+    masks = np.zeros((len(pictures), *pictures[0].shape), bool)
+    masks[:, top : top + mask.shape[-2], left : left + mask.shape[-1]] = mask
+    row["on_border"] |= any(map(_touches_a_gap, masks, pictures))
+    return row | _intensities(masks, info, pictures)
+
+
+def _touches_a_gap(mask: NDArray[np.bool_], picture: Picture) -> bool:
+    """Whether it may go on where there are no pixels, as beyond a mosaic's scanned area."""
+    if picture.valid is None:
+        return False
+    rim = ndimage.binary_dilation(mask) & ~ndimage.binary_fill_holes(mask)
+    return bool((rim & ~picture.valid).any())
 
 
 def _volume_geometry(hit: Hit, mask: NDArray[np.bool_], stack: Stack) -> Row:
