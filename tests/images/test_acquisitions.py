@@ -15,6 +15,9 @@ from napari_bpt_retrieval.images import open_source
 FIELD, LABELS = disc_field(0, side=136)  # 9 discs, of which 5 lie in overlaps
 SIDE, CORNERS = 80, [(0, 0), (0, 56), (56, 0), (56, 56)]
 TILES = np.array([FIELD[top : top + SIDE, left : left + SIDE] for top, left in CORNERS])
+SHADED = (
+    noise(2, SIDE, SIDE).astype(np.uint16) // 8 + 40 * np.arange(SIDE, dtype=np.uint16)[:, None]
+)
 
 
 def as_lif(folder, tiles, places, **others):
@@ -68,10 +71,11 @@ def test_other_images_of_a_file_keep_their_numbers_beside_a_mosaic(tmp_path):
         (as_lif, TILES, [(0, 0), (0, 500), (500, 0), (500, 500)]),
         (as_ome, TILES, [(0, 0), (0, 56), (1, 1), (1, 57)]),  # a second round of the same places
         (as_ome, noise(4, SIDE, SIDE, dtype=np.uint16), CORNERS),  # other slides, so they disagree
+        (as_ome, SHADED, CORNERS[:2]),  # and these agree only in how they are lit
     ],
 )
 def test_positions_that_are_no_mosaic_stay_apart(tmp_path, save, tiles, places):
-    assert len(open_source(save(tmp_path, tiles, places)).planes) == 4
+    assert len(open_source(save(tmp_path, tiles, places)).planes) == len(tiles)
 
 
 def test_the_gap_of_a_czi_is_transparent_and_its_edge_is_a_border(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, spatial
+from scipy import ndimage, sparse, spatial
 
 from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.images.raster import Key, Raster
@@ -18,7 +18,8 @@ from napari_bpt_retrieval.engine.images.windows import size_of, slices_of
 
 _SAME_PLACE = 0.25  # of a tile's side: a nearer image is a second look, and no neighbour
 _COMPARED_PAIRS = 8
-_AGREEING = 0.3  # a correlation of two tiles' overlap that noise and shading do not reach
+_GRAIN, _SHADING = 3, 31  # px; overlaps are compared in what lies between these sizes
+_AGREEING = 0.3  # a correlation that unrelated overlaps do not reach
 
 
 def stitched(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
@@ -98,28 +99,32 @@ def _corners(tiles: list[Raster], is_scan: bool) -> tuple[Longs, float]:
     """Where the tiles lie, in pixels, and how well their overlaps agree.
 
     A camera may be turned or mirrored against the stage, which few files state. So all eight ways
-    are tried. In a scan, the stated one wins unless another is clearly better.
+    are tried. In a scan, the stated one stands unless another agrees, and better.
     """
     stage, shape = np.array([tile.stage_position for tile in tiles]), tiles[0].shape()
 
     @functools.cache
     def picture(number: int) -> Any:
+        """A tile's details. Its shading would agree with that of any other tile."""
         planes = list(tiles[number].planes())
-        return tiles[number].block(planes[len(planes) // 2], (0, 0, *shape)).sum(axis=2, dtype="f4")
+        values = tiles[number].block(planes[len(planes) // 2], (0, 0, *shape)).sum(2, dtype="f4")
+        # An odd reflection carries a slope on, so it leaves no rim.
+        padded = np.pad(values, _SHADING, "reflect", reflect_type="odd")
+        details = ndimage.uniform_filter(padded, _GRAIN) - ndimage.uniform_filter(padded, _SHADING)
+        return details[_SHADING:-_SHADING, _SHADING:-_SHADING]
 
     def agreement(corners: Longs) -> float:
-        pairs, scores = _neighbours(corners, tiles[0], 1), [0.0]
+        pairs, products = _neighbours(corners, tiles[0], 1), np.zeros(3)
         for one, other in pairs[:: len(pairs) // _COMPARED_PAIRS + 1]:
             shift = corners[other] - corners[one]
             boxes = (np.clip([*by, *by + shape], 0, shape * 2) for by in (shift, -shift))
             a, b = (picture(n)[slices_of(box)] for n, box in zip((one, other), boxes, strict=True))
-            if a.size > max(shape) and a.std() and b.std():  # abutting tiles tell nothing
-                scores.append(float(np.corrcoef(a.ravel(), b.ravel())[0, 1]))
-        return float(np.mean(scores[1:] or scores))
+            products += [np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)]
+        return float(products[0] / (np.sqrt(products[1] * products[2]) or 1))
 
     ways = itertools.product((stage, stage[:, ::-1]), itertools.product((1, -1), repeat=2))
     layouts = [np.rint(at * signs / tiles[0].pixel_size).astype(np.int64) for at, signs in ways]
     scores = [agreement(corners) for corners in layouts]
     if is_scan:
-        scores[0] = max(scores[0], 0) + _AGREEING
+        scores[0] = max(scores[0], _AGREEING)
     return layouts[np.argmax(scores)], max(scores)
