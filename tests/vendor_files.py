@@ -248,8 +248,8 @@ def write_video(path, frames, codec, layout, rotation=0, mirrored=False, **optio
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options=options)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = layout
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = layout
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         given = "rgb24" if frames.ndim == 4 else layout
