@@ -161,24 +161,23 @@ def check_frames(results, user):
     return results, frames
 
 
+def outside_of(frames, user, hits):
+    """Return the hits and the true objects that the checked frames have not settled."""
+    checked = set().union(*(given for _, given in frames))
+    hits = [hit for hit in hits if not any(lies_in(frame, hit) for frame, _ in frames)]
+    hits = [hit for hit in hits if (match := user.match(hit))[0] < 0.5 or match[1] not in checked]
+    return hits, [thing for thing in user.things if thing not in checked]
+
+
 def score_checking(collection, user, train):
     before = user.answer(user.search(collection))
     results, frames = check_frames(before, user)
     if train:
         results = results.train()
-    checked = set().union(*(given for _, given in frames))
-    rest = [thing for thing in user.things if thing not in checked]
-
-    def outside(hits):
-        hits = [hit for hit in hits if not any(lies_in(frame, hit) for frame, _ in frames)]
-        return [
-            hit for hit in hits if (match := user.match(hit))[0] < 0.5 or match[1] not in checked
-        ]
-
     found = list(results.found())
     scores = {
-        "f1_30": user.score(outside(before.found()), rest)["f1"],
-        **user.score(outside(found), rest),
+        "f1_30": user.score(*outside_of(frames, user, before.found()))["f1"],
+        **user.score(*outside_of(frames, user, found)),
     }
     if frames:
         inside = [

@@ -6,8 +6,8 @@ The collection is N distinct 512x288 JPEGs: seeded crops, scales and colour shif
 images. Queries are objects in further such pictures, which are not in the collection. Each time is
 a median with its 95th percentile, on one thread unless said. The last line is JSON.
 
---learned also times that method, on N_LEARNED images. --repeat also searches that many copies of
-the index, first from the disk and then from memory.
+--learned also times that method, on N_LEARNED images, and a job with a trained network. --repeat
+also searches that many copies of the index, first from the disk and then from memory.
 """
 
 import os
@@ -22,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -35,9 +36,10 @@ from speed_inputs import NUCLEI_PER_FIELD, make_fields, make_pictures, make_quer
 from watershed import otsu_watershed
 
 from napari_bpt_retrieval import Collection, SearchSettings, warm_up
-from napari_bpt_retrieval.engine.models import Sam, network
+from napari_bpt_retrieval.engine.index import runner
+from napari_bpt_retrieval.engine.models import Sam, devices
 
-N_TIMED, N_CLASSIC, N_LEARNED, N_FIELDS = 200, 250, 64, 210
+N_TIMED, N_CLASSIC, N_LEARNED, N_FIELDS, N_TRAINED = 200, 250, 64, 210, 1000
 RATIOS = {}
 
 
@@ -165,12 +167,12 @@ def time_copies(collection, times, queries, work):
 
 
 def time_counting(work):
-    fields, example = make_fields(work / "fields", N_FIELDS)
+    fields, labels = make_fields(work / "fields", N_FIELDS)
     collection = Collection.build(work / "fields")
     counts = []
 
     def count(_):
-        hits = collection.search(fields[0], example, top=1).found()
+        hits = collection.search(fields[0], labels == labels.max(), top=1).found()
         counts.append(sum(hit.crop().any() for hit in hits))
 
     peer = timed("Otsu and watershed, a field", otsu_watershed, [*map(iio.imread, fields[:20])])
@@ -194,11 +196,36 @@ def time_command_line(folder, query, work):
         RATIOS["first_run_s"] = seconds(lambda: run(compiling, NUMBA_CACHE_DIR=empty))
 
 
-def time_learned_indexing(files, work):
+def time_sam():
     import torch
     from transformers import Sam2Model
 
     torch.set_num_threads(1)
+    encoder = Sam2Model.from_pretrained(Sam.default_name).vision_encoder
+    with torch.inference_mode():
+        return timed("SAM 2.1 tiny's encoder", encoder, [torch.rand(1, 3, 1024, 1024)])
+
+
+def time_trained_job(work, peer):
+    """Index, train on one checked field, and find. The network is used whatever it has earned."""
+    fields, labels = make_fields(work / "job", N_TRAINED)
+    with mock.patch.object(runner, "_usable_cores", lambda: 1):
+        start = time.perf_counter()
+        collection = Collection.build(work / "job", rebuild=True)
+        results = collection.search(fields[0], labels == labels.max(), top=1)
+        results = results.check(fields[0], labels).train()
+        network = results.network
+        trusted = {name: own._replace(trust=0.7) for name, own in network.classes.items()}
+        hits = results.rerun(network=replace(network, classes=trusted)).found()
+        count, own = sum(hit.crop().any() for hit in hits), time.perf_counter() - start
+    print(
+        f"{'indexing, training and finding, for each field':<48}{1000 * own / N_TRAINED:>10.1f} ms"
+    )
+    RATIOS["trained_job_vs_sam"] = own / (peer * N_TRAINED)
+    RATIOS["trained_share"] = count / (N_TRAINED * NUCLEI_PER_FIELD)
+
+
+def time_learned_indexing(files, work, peer):
     folder = work / "square"
     folder.mkdir(exist_ok=True)
     for top, bottom in zip(files[:4], files[4:], strict=False):
@@ -209,14 +236,9 @@ def time_learned_indexing(files, work):
 
     own = timed("learned, indexing four images of 512 x 512", build, [0]) / 4
     RATIOS["learned_kb_per_image"] = Collection.open(folder).info().size_bytes / 4000
-    encoder = Sam2Model.from_pretrained(Sam.default_name).vision_encoder
-    with torch.inference_mode():
-        peer = timed("SAM 2.1 tiny's encoder", encoder, [torch.rand(1, 3, 1024, 1024)])
     RATIOS["learned_index_vs_sam"] = own / peer
-    with mock.patch.object(torch.cpu, "_is_avx512_bf16_supported", bool):  # as on most laptops
-        network._loaded.cache_clear()
+    with mock.patch.object(devices, "_processor_has_bfloat16", bool):  # as on most laptops
         RATIOS["learned_float32_index_vs_sam"] = timed("  in float32", build, [0]) / 4 / peer
-    network._loaded.cache_clear()
 
 
 def time_learned_search(files, queries, work):
@@ -273,7 +295,9 @@ def main() -> None:
         if args.repeat:
             time_copies(collection, args.repeat, queries[1][:6], work)
         if args.learned:
-            time_learned_indexing(files, work)
+            peer = time_sam()
+            time_trained_job(work, peer)
+            time_learned_indexing(files, work, peer)
             time_learned_search(files, queries[1][:6], work)
     print(json.dumps({key: round(float(value), 3) for key, value in RATIOS.items()}))
 

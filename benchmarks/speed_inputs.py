@@ -39,19 +39,20 @@ def make_pictures(sources, folder, count):
 
 
 def make_fields(folder, count):
-    """Write drawn fields of nuclei, 512 x 512. Return them, and a nucleus of the first."""
+    """Write drawn fields of nuclei, 512 x 512. Return them, and the labels of the first."""
     folder.mkdir(parents=True, exist_ok=True)
     files, rng = [folder / f"{number:04}.png" for number in range(count)], np.random.default_rng(0)
     for file in reversed(files):
         field, places = np.full((512, 512), 20.0), np.indices((12, 12)).reshape(2, -1).T
-        for place in rng.permutation(25 + 42 * places + rng.uniform(-10, 10, places.shape)):
+        labels, places = np.zeros(field.shape, np.uint8), 25 + 42 * places
+        for label, place in enumerate(
+            rng.permutation(places + rng.uniform(-10, 10, places.shape)), 1
+        ):
             nucleus = ellipse(*place, *rng.uniform(8, 13, 2), field.shape, rng.uniform(0, 3))
-            field[nucleus] = rng.uniform(110, 200)
+            field[nucleus], labels[nucleus] = rng.uniform(110, 200), label
         noisy = ndimage.gaussian_filter(field, 1) + rng.normal(0, 5, field.shape)
         Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file, compress_level=1)
-    example = np.zeros(field.shape, np.uint8)
-    example[nucleus] = 1
-    return files, example
+    return files, labels
 
 
 def make_queries(sources, collection, n_regions, count):
