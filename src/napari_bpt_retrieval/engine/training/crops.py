@@ -17,8 +17,8 @@ _SIDE, _BATCH = 96, 6
 _ON_OBJECTS = 0.7  # the share of crops that are centred near an object, and not just anywhere
 _CROWDED = 2  # crops of a batch get another's objects laid over them
 # Each of these is the range, or the spread, of a logarithm.
-_SCALE, _ASPECT, _GAMMA, _CHANNEL_GAIN = (-0.3, 0.4), 0.1, 0.2, 0.1
-_GAIN = -0.7, 0.3
+_SCALE, _ASPECT, _GAMMA, _CHANNEL_GAIN = (-0.3, 0.5), 0.1, 0.2, 0.1
+_GAIN = -0.9, 0.3
 _OFFSET = 0.1  # in spreads of the features
 
 

@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.unet.watershed import Watershed
 
 LEAST_ODDS, MOST_ODDS = -8.0, 4.0
 _LEAST_SPREAD = 0.5  # of a log area: a few checked objects may be more alike than the rest
+_SMALLER_LEEWAY = 0.35  # of a log area, which costs nothing, since a treated group may be smaller
 
 Cues = Mapping[str, Doubles]
 
@@ -41,9 +42,9 @@ def basin_cues(found: Watershed, maps: Maps, output: Output, pixel_area: float) 
 
     is_root = tree.parent == np.arange(len(tree))
     apartness = np.where(is_root, found.peaks, found.dynamics[tree.parent])
-    departure = np.log(area * pixel_area) - output.log_area
-    departure /= max(output.log_area_spread, _LEAST_SPREAD)
-    smallness = np.clip(-departure - 1, 0, 4)
+    spread = max(output.log_area_spread, _LEAST_SPREAD)
+    departure = (np.log(area * pixel_area) - output.log_area) / spread
+    smallness = np.clip(-departure - _SMALLER_LEEWAY / spread - 1, 0, 4)
     return {
         "foreground": _logit(foreground / area),
         "peak": found.peaks,
