@@ -22,6 +22,7 @@ nav:
   - How to:
       - dock.md
       - trust.md
+      - training.md
       - several-regions.md
       - mending.md
       - images.md

@@ -3,8 +3,8 @@
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, overload
@@ -58,6 +58,10 @@ class Segment:
         if file is not None and file.exists():
             return _from_file, (file, self.entry)
         return _from_bytes, (self.columns.buffer.to_pybytes(), self.entry)
+
+    def without(self, items: Iterable[int]) -> "Segment":
+        """The same with further items removed."""
+        return Segment(self.columns, replace(self.entry, removed=self.entry.removed.union(items)))
 
     def array(self, name: str) -> NDArray[Any]:
         """The arrays called `name` of all items, joined on axis 0."""

@@ -125,7 +125,8 @@ def cut_patches(
     """Cut the checks into patches. Of very many, a random choice is kept, with objects first."""
     cells = [(scan, cell) for scan in scans for cell in _cells(scan, inputs)]
     n_layers = inputs.n_slices * len(inputs.channels) + 2 * sum(o.n_maps for o in outputs.values())
-    most = max(_MOST_VALUES // (n_layers * (_SIDE + 2 * _CONTEXT) ** 2), 8)
+    sides = np.array([np.multiply(size_of(cell), _zoom(scan, inputs)) for scan, cell in cells])
+    most = max(int(_MOST_VALUES / n_layers / (sides + 2 * _CONTEXT).prod(axis=1).mean()), 8)
     if len(cells) > most:
         counts = [sum(bool(intersection(c, m.box)) for m in s.check.marks) for s, c in cells]
         chances = np.sqrt(counts) + 0.2

@@ -1,14 +1,23 @@
 """Running a network over an index. That gives an index too, with further trees in each item."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 from napari_bpt_retrieval.engine.arrays import Arrays
-from napari_bpt_retrieval.engine.images import Source, Space, open_source, plan_tiles, size_of
+from napari_bpt_retrieval.engine.images import (
+    Shape,
+    Source,
+    Space,
+    open_source,
+    plan_tiles,
+    size_of,
+)
 from napari_bpt_retrieval.engine.images.tiles import TILE_OVERLAP
 from napari_bpt_retrieval.engine.index import Index, Item, Progress, Segment
 from napari_bpt_retrieval.engine.index.records import Row
@@ -68,14 +77,20 @@ def with_network(
                 effort.progress(Progress(count, len(wanted), "Applying the network", 0))
     finally:
         done |= cache.add(waiting)
-    replaced = [places[key] for key in done]
-    left = (_without(segment, replaced) for segment in index.segments)
+    replaced = defaultdict(set)
+    for segment, number in map(places.__getitem__, done):
+        replaced[segment].add(number)
+    left = (each.without(replaced[each]) for each in index.segments)
     return replace(index, segments=(*cache.segments, *(each for each in left if each.live.any())))
 
 
-def _without(segment: Segment, places: Sequence[tuple[Segment, int]]) -> Segment:
-    removed = segment.entry.removed | {number for own, number in places if own is segment}
-    return Segment(segment.columns, replace(segment.entry, removed=removed))
+@lru_cache
+def _level_for(length: float, shape: Shape, smallest: float) -> int:
+    """Return the finest level of tiles that has each object of some length whole in one tile."""
+    for tile in plan_tiles(shape, smallest):
+        if length * tile.working_shape[0] / size_of(tile.window)[0] <= TILE_OVERLAP:
+            break
+    return tile.level
 
 
 def _rows(
@@ -105,24 +120,16 @@ class _Task:
 
     def __call__(self, jobs: Sequence[_Job]) -> list[Row]:
         sources: dict[str, Source] = {}
-        rows = []
+        rows, length = [], max(each.length for each in self.unet.outputs)
         for image, item, arrays in jobs:
-            if item.level != self._level_for(item):
+            scale = self.space.pixel_scale(item.pixel_size)
+            if item.level != _level_for(length / scale, item.image_shape, item.smallest):
                 rows.append(Row(item, with_least_odds(arrays, self.unet.outputs)))
                 continue
             if item.path not in sources:
                 sources = {item.path: open_source(image, self.axes)}
             rows.append(Row(item, self._extended(sources[item.path], item, arrays)))
         return rows
-
-    def _level_for(self, item: Item) -> int:
-        """Return the finest level of tiles at which a seam cuts no object in all of them."""
-        length = max(each.length for each in self.unet.outputs)
-        length /= self.space.pixel_scale(item.pixel_size)
-        for tile in plan_tiles(item.image_shape, item.smallest):
-            if length * tile.working_shape[0] / size_of(tile.window)[0] <= TILE_OVERLAP:
-                break
-        return tile.level
 
     def _extended(self, source: Source, item: Item, arrays: Arrays) -> Arrays:
         space = self.space

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
@@ -47,12 +46,11 @@ class Cache:
                 segment = Segment(
                     columns, SegmentEntry(file.name, len(columns), columns.buffer.size)
                 )
-                segment.verify()
+                segment.verify(items_only=True)
                 own = {key_of(segment.item(n)): n for n in range(len(segment))}
                 own = {key: n for key, n in own.items() if key in wanted and key not in found}
-                removed = frozenset(range(len(segment))) - set(own.values())
                 if own:
-                    self.segments.append(Segment(columns, replace(segment.entry, removed=removed)))
+                    self.segments.append(segment.without({*range(len(segment))} - {*own.values()}))
                     found |= own.keys()
                 elif is_all:
                     file.unlink()

@@ -65,9 +65,10 @@ class Inputs(NamedTuple):
         """Return all a window's features, as (slices, channels, rows, columns)."""
         planes = [plane] * self.n_slices
         if self.slice_step and (axis := source.info(plane).z_axis) is not None:
-            z, last = plane[axis], max(each.plane[axis] for each in source.planes if each.plane)
-            near = max(z - self.slice_step, 0), z, min(z + self.slice_step, last)
-            planes = [(*plane[:axis], at, *plane[axis + 1 :]) for at in near]
+            present, steps = {each.plane for each in source.planes}, range(self.slice_step, -1, -1)
+            for place, way in (0, -1), (2, 1):  # at an end of the stack, as far as it goes
+                near = ((*plane[:axis], plane[axis] + way * n, *plane[axis + 1 :]) for n in steps)
+                planes[place] = next(each for each in near if each in present)
         features = {at: space.features(source.read(at, window, shape)) for at in set(planes)}
         return np.stack([features[at] for at in planes])
 

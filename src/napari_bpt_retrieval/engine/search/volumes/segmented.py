@@ -16,10 +16,12 @@ from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked, overlapping
 from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
+_KEPT_STACKS = 16
 _SAME_OBJECT = 0.5  # IoU of two sections
 _CONSISTENT = 0.8  # the share of such pairs that have one value, if values name 3-D objects
 
 
+@lru_cache(_KEPT_STACKS)
 def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
     """Return each object's sections. Where each slice has numbers of its own, they are linked."""
     files = index.sets[stack.path].files if stack.path in index.sets else [stack.path]
