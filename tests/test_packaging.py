@@ -27,7 +27,10 @@ def test_indexing_and_searching_load_no_qt_and_no_napari():
         import numpy as np
         from napari_bpt_retrieval import Collection, cli, engine
         for module in pkgutil.walk_packages(engine.__path__, engine.__name__ + "."):
-            __import__(module.name)
+            try:
+                __import__(module.name)
+            except ModuleNotFoundError as error:  # the networks are an extra
+                assert error.name == "torch"
         labels = np.pad(np.ones((24, 24), np.uint8), 20)
         assert Collection.from_arrays({"square": labels * 200}).search(labels * 190, labels)
         print(*{name.partition(".")[0] for name in sys.modules})
