@@ -41,4 +41,6 @@ def test_examples_run(page, demo_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo_files, tmp_path / "here"))
     namespace = {"__name__": "__main__"}
     for code in examples(page):
+        if ".train(" in code:
+            pytest.importorskip("torch")
         exec(compile(code, page, "exec"), namespace)
