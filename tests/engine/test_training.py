@@ -215,6 +215,18 @@ def test_it_says_what_is_missing(collection, checked, monkeypatch, caplog):
         checked.train()
 
 
+def test_starting_weights_that_are_cut_off_or_of_another_model_are_named(checked, tmp_path):
+    from safetensors.numpy import save_file
+
+    (tmp_path / "config.json").write_text("{}")
+    save_file({"other": np.zeros(99)}, file := tmp_path / "model.safetensors")
+    with pytest.raises(MissingExtraError, match="is not a ResNet-18"):
+        checked.train(encoder=tmp_path)
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(MissingExtraError, match="cut off"):
+        checked.train(encoder=tmp_path)
+
+
 def test_classes_with_parts_in_several_channels():
     def field(seed):
         image, labels = clumps(seed)

@@ -71,7 +71,7 @@ class Network:
         folder = Path(self.name) if Path(self.name).is_dir() else _hub_folder(self)
         files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
         if len(files) < 2:
-            raise _incomplete(self, folder, "its config.json or its safetensors are not there")
+            raise incomplete(self, folder, "its config.json or its safetensors are not there")
         return tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
@@ -145,7 +145,7 @@ def _loaded(network: Network, digest: str, device: Device) -> Any:
         kind = transformers.AutoConfig.from_pretrained(folder).model_type
         model = network.build(folder) if kind.startswith(network.model_type) else None
     except Exception as error:  # safetensors has an error of its own for a cut-off file
-        raise _incomplete(network, folder, first_line(error)) from error
+        raise incomplete(network, folder, first_line(error)) from error
     if model is None:
         raise MissingExtraError(
             f"{network.name} is not a {network.family} model. "
@@ -154,7 +154,7 @@ def _loaded(network: Network, digest: str, device: Device) -> Any:
     return model.to(device.name, device.dtype).eval()
 
 
-def _incomplete(network: Network, folder: Path, cause: str) -> MissingExtraError:
+def incomplete(network: Network, folder: Path, cause: str) -> MissingExtraError:
     cure = "Copy it again"
     if not Path(network.name).is_dir():  # a snapshot only links to the files, two folders up
         cure = f"Delete {folder.parents[1]} to download it again"

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from napari_bpt_retrieval.engine.models.network import Network
+from napari_bpt_retrieval.engine.errors import MissingExtraError
+from napari_bpt_retrieval.engine.libraries import first_line
+from napari_bpt_retrieval.engine.models.network import Network, incomplete
 
 
 class ResNet(Network):
@@ -15,6 +17,16 @@ class ResNet(Network):
 
     def weights(self) -> dict[str, Any]:
         """Return its tensors, under the names that timm and torchvision give them."""
+        from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        return load_file(next(path for path, _, _ in self._files() if path.suffix != ".json"))
+        file = next(path for path, _, _ in self._files() if path.suffix != ".json")
+        try:
+            tensors = load_file(file)
+        except SafetensorError as error:
+            raise incomplete(self, file.parent, first_line(error)) from error
+        if "layer3.0.conv2.weight" not in tensors or "layer1.0.conv3.weight" in tensors:
+            raise MissingExtraError(
+                f"{self.name} is not a {self.family} model. Name one, such as {self.default_name}."
+            )
+        return tensors
