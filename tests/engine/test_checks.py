@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from napari_bpt_retrieval import (
     Collection,
     IndexSettings,
+    Mask,
     RetrievalError,
     SearchSettings,
     load_search,
@@ -306,3 +307,13 @@ def test_the_command_line_takes_checked_images(collection, results, tmp_path):
     words += [tmp_path / "out", "--checked", tmp_path / "masks"]
     assert CliRunner().invoke(app, list(map(str, words))).exit_code == 0
     assert pd.read_csv(tmp_path / "out/counts.csv")["count"][1] == 23
+
+
+def test_a_check_takes_masks_which_may_overlap():
+    image = np.random.default_rng(0).normal(500, 20, (64, 64))
+    image[10:30, 10:30] += 2000
+    results = Collection.from_arrays({"a": image}).search(image, image > 1500)
+    masks = [Mask((n, n, n + 20, n + 20), np.ones((20, 20), np.uint8)) for n in (10, 25)]
+    (check,) = results.check("a", masks).checks
+    assert [(mark.box, mark.mask.area) for mark in check.marks] == [(m.box, 400) for m in masks]
+    assert len(results.check("a", []).found()) == 0

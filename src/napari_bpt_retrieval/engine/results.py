@@ -320,6 +320,7 @@ class Results(Sequence[Hit]):
             An array or a label file of the whole image's shape, with one value for each object.
             An object belongs to the frame if its centroid lies there. With several classes, give a
             dict by class name. Left out, what is found there is right, and is all there is.
+            A list of `Mask`s with the query's labels serves too, and these may overlap.
         regions
             For a thing of several parts, the same with the query's label in each part.
         """

@@ -107,6 +107,9 @@ def given_objects(
         objects = {}  # where a class has no labels, nothing says that it has no objects
         for name, own in by_class.items():
             known = search.classes[name].model.query.labels
+            if _are_masks(own):
+                objects[name] = _sections(own, number, known)
+                continue
             plane = _plane_of(own, frames, number, search.catalogue, is_objects=True)
             values = None
             if parts.get(name) is not None and len(known) > 1:
@@ -167,8 +170,22 @@ def _excerpt(check: Check, catalogue: Catalogue) -> Excerpt:
     return Excerpt(picture, window, record.smallest, record.pixel_size)
 
 
+def _are_masks(labels: Any) -> bool:
+    return isinstance(labels, list | tuple) and all(isinstance(each, Mask) for each in labels)
+
+
+def _sections(masks: Sequence[Mask], z: int, labels: Sequence[int]) -> list[Mask]:
+    """Return flat masks, or what volumes have in a slice. A value that is no label is the first."""
+    flat = (mask.section(z) if mask.labels.ndim == 3 else mask for mask in masks)
+    return [
+        Mask(mask.box, np.where(np.isin(mask.labels, [0, *labels]), mask.labels, labels[0]))
+        for mask in flat
+        if mask.area
+    ]
+
+
 def _opened(labels: Any) -> Any:
-    if labels is None or hasattr(labels, "shape"):
+    if labels is None or hasattr(labels, "shape") or _are_masks(labels):
         return labels
     return LabelFile(labels) if isinstance(labels, str | os.PathLike) else np.asarray(labels)
 
