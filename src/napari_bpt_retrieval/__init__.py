@@ -31,11 +31,14 @@ from napari_bpt_retrieval.engine.search import (
     sketch,
     suggest_smallest_object,
 )
+from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
+from napari_bpt_retrieval.engine.search.rois import Roi
 from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, WIDEST_MARGIN
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
+from napari_bpt_retrieval.engine.tables import Tables
 from napari_bpt_retrieval.engine.training.training import STEPS as TRAINING_STEPS
 
 __all__ = [
@@ -53,6 +56,7 @@ __all__ = [
     "Collection",
     "Estimate",
     "Example",
+    "Filter",
     "Frame",
     "Hit",
     "ImageFolder",
@@ -70,10 +74,13 @@ __all__ = [
     "Request",
     "Results",
     "RetrievalError",
+    "Roi",
     "SavedSearch",
     "SearchSettings",
     "Stack",
     "Suggestion",
+    "Tables",
+    "Threshold",
     "TrainedNetwork",
     "VolumeExample",
     "device_setting",

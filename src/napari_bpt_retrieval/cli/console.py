@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from napari_bpt_retrieval.engine.export import readable
 from napari_bpt_retrieval.engine.index import Progress
+from napari_bpt_retrieval.engine.measuring.naming import readable
 
 
 def printable(text: str) -> str:

@@ -1,17 +1,20 @@
 """Hits as a table or as JSON."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.cli.console import show_table
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.export.tables import verdict
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index.records import local_path, stored_path
+from napari_bpt_retrieval.engine.measuring.objects import verdict
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def show_hits(hits: Sequence[Hit]) -> None:
@@ -40,8 +43,24 @@ def _span(hit: Hit, axis: int) -> str:
     return f"{starts[axis]}:{hit.box[axis]}"
 
 
-def show_hits_as_json(hits: Sequence[Hit]) -> None:
-    print(json.dumps([_as_json(number, hit) for number, hit in enumerate(hits, start=1)], indent=2))
+def show_frame(table: "pd.DataFrame", *, as_json: bool) -> None:
+    if as_json:
+        print(table.to_json(orient="records", indent=2))
+        return
+    rows = table.round(3).astype(object).where(table.notna(), "").to_numpy().tolist()
+    show_table([list(table.columns), *([str(cell) for cell in row] for row in rows)])
+
+
+def show_hits_as_json(hits: Sequence[Hit], part_names: Mapping[str, Mapping[int, str]]) -> None:
+    print(
+        json.dumps(
+            [
+                _as_json(number, hit, part_names[hit.class_name])
+                for number, hit in enumerate(hits, start=1)
+            ],
+            indent=2,
+        )
+    )
 
 
 def images_in(file: Path) -> frozenset[tuple[str, Plane]]:
@@ -55,7 +74,7 @@ def images_in(file: Path) -> frozenset[tuple[str, Plane]]:
         ) from error
 
 
-def _as_json(number: int, hit: Hit) -> dict[str, Any]:
+def _as_json(number: int, hit: Hit, part_names: Mapping[int, str]) -> dict[str, Any]:
     return {
         "id": number,
         "path": stored_path(hit.path.as_posix()),
@@ -71,6 +90,7 @@ def _as_json(number: int, hit: Hit) -> dict[str, Any]:
         "regions": [
             {
                 "label": int(region.label),
+                "part": part_names[region.label],
                 "missing": bool(region.missing),
                 "distance": float(region.distance),
                 "terms": {name: float(value) for name, value in region.terms.items()},

@@ -13,9 +13,9 @@ from napari_bpt_retrieval import (
     Results,
     SearchSettings,
 )
-from napari_bpt_retrieval.cli import options
+from napari_bpt_retrieval.cli import options, table_options
 from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
-from napari_bpt_retrieval.cli.hit_tables import images_in, show_hits, show_hits_as_json
+from napari_bpt_retrieval.cli.hit_tables import images_in, show_frame, show_hits, show_hits_as_json
 from napari_bpt_retrieval.cli.index_commands import open_collection
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
 from napari_bpt_retrieval.cli.queries import TOP, Checked, Query, request_of, with_suffix
@@ -69,6 +69,12 @@ def search(
     objects_only: Annotated[bool | None, _option("objects_only")] = None,
     planes: Annotated[bool | None, _option("planes")] = None,
     z_spacing: Annotated[float | None, _option("z_spacing", metavar="MICRONS")] = None,
+    part_name: Annotated[_Texts, _option("part_names", metavar="LABEL=NAME")] = None,
+    inside: Annotated[_Texts, _option("inside", metavar="CLASS=PARENT")] = None,
+    keep: table_options.Keep = None,
+    positive: table_options.Positive = None,
+    rois: table_options.Rois = None,
+    by: table_options.By = None,
     index_dir: IndexDir = None,
     as_json: AsJson = False,
     out: Annotated[
@@ -102,7 +108,11 @@ def search(
     request = request_of(collection, query)
     label_of = partial(options.label_number, "--required")
 
-    def with_options(before: SearchSettings) -> SearchSettings:
+    parents = table_options.pairs("--inside", inside)
+    for name in parents:
+        request.class_named(name)
+
+    def with_options(name: str, before: SearchSettings) -> SearchSettings:
         return replace(
             before,
             **options.merged_weights(weight, before.weights, before.label_weights),
@@ -127,11 +137,17 @@ def search(
                 objects_only=objects_only,
                 planes=planes,
                 z_spacing=z_spacing,
+                part_names=part_name
+                and {**before.part_names, **table_options.part_names(part_name)},
+                inside=parents.get(name),
             ),
         )
 
     limits = given(per_image=per_image, cutoff=cutoff, within=within and images_in(within))
-    classes = tuple(replace(each, settings=with_options(each.settings)) for each in request.classes)
+    limits |= table_options.criteria(keep, positive, [each.name for each in request.classes])
+    classes = tuple(
+        replace(each, settings=with_options(each.name, each.settings)) for each in request.classes
+    )
     request = replace(request, classes=classes, **limits)
     if top is not None or request.cutoff is not None:
         request = replace(request, top=top)
@@ -139,7 +155,12 @@ def search(
         results = collection.run(request, progress=progress, stop=stop)
         if checked is not None:
             results = results.check_folder(checked)
-        hits = list(results.found(stop=stop) if found else results)
+        if rois is not None:
+            results = table_options.with_rois_in(rois, results)
+        tables = results.tables(stop=stop)
+        sums = tables.counts_by(*listed(by)) if by else None
+        hits = tables.object_table.kept(results.found(stop=stop) if found else results)
+        tables.object_table.positives(hits)  # an unknown column is refused before it is saved
         if accepted:
             hits = [hit for hit in hits if hit.grade > 0]
             if not hits:
@@ -152,7 +173,7 @@ def search(
             tell(f"Saved the search as {path}")
         if out is not None:
             is_chosen = accepted or top is not None
-            exported = hits if is_chosen else results.found(stop=stop)
+            exported = hits if is_chosen else tables.object_table.kept(results.found(stop=stop))
             export.export_hits(
                 exported,
                 out,
@@ -165,9 +186,14 @@ def search(
             tell(f"Exported {counted(len(exported), 'hit')} to {out}")
         is_counting = found or out is not None or request.cutoff is not None
         summary = _summary(results, stop) if is_counting or checked else None
-    (show_hits_as_json if as_json else show_hits)(hits)
-    if summary:
-        tell(summary)
+    if sums is not None:
+        show_frame(sums, as_json=as_json)
+    elif as_json:
+        show_hits_as_json(hits, results.part_names)
+    else:
+        show_hits(hits)
+    for line in (summary or "").splitlines():
+        tell(line)
     _tell_left_out(results, thoroughly=is_counting or len(collection) <= _QUICKLY_CHECKED)
     _tell_caveats(results)
 

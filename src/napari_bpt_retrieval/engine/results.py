@@ -5,14 +5,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from dataclasses import asdict, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.checking.annotations import checks_in
-from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate, estimate
+from napari_bpt_retrieval.engine.checking.estimating import Estimator
 from napari_bpt_retrieval.engine.checking.frames import Sampler
 from napari_bpt_retrieval.engine.checking.giving import (
     Place,
@@ -22,20 +22,17 @@ from napari_bpt_retrieval.engine.checking.giving import (
     given_objects,
     with_checks,
 )
-from napari_bpt_retrieval.engine.checking.methods_text import methods_text, summary
+from napari_bpt_retrieval.engine.checking.methods_text import summary
 from napari_bpt_retrieval.engine.errors import (
     ExportError,
     QueryError,
     SettingsError,
-    TooManyHitsError,
 )
 from napari_bpt_retrieval.engine.export import Report
-from napari_bpt_retrieval.engine.export.categories import Categories
-from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage, Status, coverage
-from napari_bpt_retrieval.engine.export.tables import Row
 from napari_bpt_retrieval.engine.index import Progress
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.measuring.roi_files import read_rois
 from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.mending.stack_mender import StackMender
 from napari_bpt_retrieval.engine.search import (
@@ -51,9 +48,10 @@ from napari_bpt_retrieval.engine.search import (
     pipeline,
 )
 from napari_bpt_retrieval.engine.search.checks import Checks
-from napari_bpt_retrieval.engine.search.locating import image_named, is_here, located
+from napari_bpt_retrieval.engine.search.locating import image_named, is_here, located, planes_in
 from napari_bpt_retrieval.engine.search.questions import questions
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
+from napari_bpt_retrieval.engine.tables import Tables, as_frame
 from napari_bpt_retrieval.engine.training import training
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
@@ -63,6 +61,7 @@ if TYPE_CHECKING:
 Listener = Callable[[Progress], None]
 
 _NEEDS_NO_FIT = frozenset({"top", "per_image", "within", "cutoff"})
+_OF_TABLES = frozenset({"filters", "thresholds", "rois"})  # they change no hit
 
 
 class Results(Sequence[Hit]):
@@ -89,7 +88,7 @@ class Results(Sequence[Hit]):
         # A `request` that is given differs only in its checks, and is fitted when that is needed.
         self._fitted, self._known_ranking, self._executor = search, ranking, executor
         self._found: Results | None = None
-        self._estimates: list[ClassEstimate] | None = None
+        self._estimates: Estimator | None = None
         self._sampler = Sampler(search)
         self.request = request or search.request
         placer = search.placer.renewed()
@@ -199,6 +198,16 @@ class Results(Sequence[Hit]):
         return [each.name for each in self.request.classes]
 
     @property
+    def parents(self) -> Mapping[str, str]:
+        """For each class that lies inside another, that one's name."""
+        return self._search.parents
+
+    @property
+    def part_names(self) -> Mapping[str, Mapping[int, str]]:
+        """For each class, what its labels are called in tables and exports."""
+        return self._search.part_names
+
+    @property
     def suggested_cutoffs(self) -> Mapping[str, float]:
         """For each class, the distance up to which `found` counts a hit if no cut-off is set."""
         return {name: each.calibration.cutoff for name, each in self._search.classes.items()}
@@ -272,9 +281,46 @@ class Results(Sequence[Hit]):
             classes = changes.get("classes", self.request.classes)
             changes["classes"] = self._with_settings(classes, changes.pop("settings"))
         request = replace(self.request, **changes)
-        if changes.keys() <= _NEEDS_NO_FIT:
+        if changes and changes.keys() <= _OF_TABLES:
+            return self._with_criteria(**changes)
+        if changes.keys() <= _NEEDS_NO_FIT | _OF_TABLES:
             return Results.of(replace(self._fit(stop), request=request), self._executor, stop)
         return self._run(request, stop)
+
+    def _with_criteria(self, **changes: Any) -> "Results":
+        """Return the same hits, which keep their measurements, with other demands on the tables."""
+        search = replace(self._search, request=replace(self.request, **changes))
+        results = Results(search, self._known_ranking, self._executor)
+        if self._found is not None:
+            results._found = self._found._with_criteria(**changes)
+        results._estimates, results._sampler = self._estimates, self._sampler
+        return results
+
+    def with_rois(
+        self, image: Any, drawn: Any, names: Mapping[int, str] | None = None
+    ) -> "Results":
+        """Give an image regions to count in, in place of any that it has.
+
+        Parameters
+        ----------
+        image
+            A path, which stands for all the file's planes, or (path, plane).
+        drawn
+            A label image of one plane's shape, as an array or a file; or QuPath's GeoJSON.
+        names
+            For the values of a label image. Left out, each is named by its number.
+        """
+        catalogue = self._fitted.catalogue
+        keys = (
+            images_of([image], catalogue)
+            if isinstance(image, tuple)
+            else planes_in(image, catalogue)
+        )
+        images = sorted(set(map(catalogue.index.stacks.whole, keys)))
+        new = [roi for each in images for roi in read_rois(drawn, each, catalogue, names or {})]
+        places = {(each, catalogue.digest_of(each)) for each in images}
+        kept = [roi for roi in self.request.rois if (roi.image, roi.digest) not in places]
+        return self.rerun(rois=(*kept, *new))
 
     def _with_settings(
         self, classes: Sequence[ClassQuery], wanted: SearchSettings | Mapping[str, SearchSettings]
@@ -413,21 +459,21 @@ class Results(Sequence[Hit]):
         """
         import pandas as pd
 
-        return pd.DataFrame([each.to_row() for each in self._estimated(stop)])
+        return pd.DataFrame([each.to_row() for each in self._estimator(stop).of()])
 
     def summary(self, *, stop: threading.Event | None = None) -> str:
         """Say what `estimate` gives, in a sentence or two for each class."""
-        rows = self._estimated(stop)
+        rows = self._estimator(stop).of()
         return "\n".join(
             f"{summary(each)}." + f" {each.message}" * bool(each.frames and each.more_frames)
             for each in rows
         )
 
-    def _estimated(self, stop: threading.Event | None) -> list[ClassEstimate]:
+    def _estimator(self, stop: threading.Event | None) -> Estimator:
         if self._estimates is None:
             whole = self._unlimited(stop)
             effort = Effort(self._executor, None, stop)
-            self._estimates = estimate(whole._fit(stop), whole.found(stop=stop), effort)
+            self._estimates = Estimator(whole._fit(stop), whole.found(stop=stop), effort)
         return self._estimates
 
     def _unlimited(self, stop: threading.Event | None) -> "Results":
@@ -496,7 +542,7 @@ class Results(Sequence[Hit]):
         placed = search.like_its_hits(
             filter(search.placer.renewed().tile_under, self.located(marks))
         )
-        standing = {mark.key for mark in search.method.overlap.standing(placed)}
+        standing = {mark.key for mark in search.overlap.standing(placed)}
         placed = [mark for mark in placed if mark.key in standing]
         return search.selection(self.request.within).reviewed(self, placed, keep_rejected)
 
@@ -531,6 +577,7 @@ class Results(Sequence[Hit]):
             "found" is what `found` returns. "checked" is the checked images and frames alone, which
             are fit to train on. "all" is every hit within the request's cut-off if it
             has one, and else those listed. `counts.csv` always counts everything found.
+            The filters apply to all but "checked".
         overwrite
             Whether to replace an earlier export in that folder.
         marks
@@ -550,10 +597,11 @@ class Results(Sequence[Hit]):
             hits = [
                 hit for hit in hits if hit.is_checked or (which == "accepted" and hit.grade > 0)
             ]
+        report = self.report(marks, stop)
         return export.export_hits(
-            hits,
+            hits if which == "checked" else report.objects.kept(hits),
             out_dir,
-            self.report(marks, stop),
+            report,
             formats=formats,
             only_checked=which == "checked",
             overwrite=overwrite,
@@ -563,8 +611,7 @@ class Results(Sequence[Hit]):
 
     def report(self, marks: Sequence[Mark] = (), stop: threading.Event | None = None) -> Report:
         """Return what an export says of this search, besides its hits."""
-        request, index, classes = self.request, self.index_snapshot, self._search.classes
-        cutoffs = self._search.cutoffs
+        request, index, cutoffs = self.request, self.index_snapshot, self._search.cutoffs
         made_with = {
             "index_settings": index.settings.to_json(),
             "classes": [
@@ -576,25 +623,27 @@ class Results(Sequence[Hit]):
             "per_image": request.per_image,
             "marks": len(request.marks) + len(marks),
             "checks": len(request.checks),
+            "filters": list(map(asdict, request.filters)),
+            "thresholds": list(map(asdict, request.thresholds)),
         }
-        labels = {name: each.model.query.labels for name, each in classes.items()}
-        covered = self._coverage()
+        return self.tables(marks=marks, stop=stop).report(made_with, self.image_count)
 
-        @cache
-        def estimates() -> list[ClassEstimate]:
-            try:
-                return (self.refine(marks=marks, stop=stop) if marks else self)._estimated(stop)
-            except TooManyHitsError:  # the best few can still be exported
-                return []
+    def tables(self, *, marks: Iterable[Mark] = (), stop: threading.Event | None = None) -> Tables:
+        """Return the tables of all that is found: by object, image, group and drawn region.
 
-        return Report(
-            covered,
-            partial(self._count_rows, covered, marks, stop),
-            lambda: [each.to_row() for each in estimates()],
-            lambda: methods_text(self._search, self.image_count, estimates()),
-            Categories(request.classes, labels),
-            request.classes[0].examples[0],
-            made_with,
+        Parameters
+        ----------
+        marks
+            Further verdicts, which are applied as by `reviewed`.
+        """
+        marks = list(marks)
+        return Tables(
+            self._fit(stop),
+            lambda: self._unlimited(stop).found(stop=stop).reviewed(marks),
+            cache(
+                lambda: (self.refine(marks=marks, stop=stop) if marks else self)._estimator(stop)
+            ),
+            stop,
         )
 
     def counts(
@@ -610,36 +659,16 @@ class Results(Sequence[Hit]):
         marks
             Further verdicts, which are applied as by `reviewed`.
         """
-        import pandas as pd
-
-        rows = self._count_rows(self._coverage(), marks, stop)
-        table = pd.DataFrame(rows, columns=list(COUNT_COLUMNS))
-        return table.astype({"count": "Int64", "accepted": "Int64"})
+        return self.tables(marks=marks, stop=stop).counts()
 
     def left_out(self) -> str | None:
         """Say how many images have no count, why, and what to do; None if all have one."""
-        return self._coverage().left_out()
-
-    def _coverage(self) -> Coverage:
-        queries = [each.model.query for each in self._search.classes.values()]
-        within = self._search.images(self.request.within)
-        return coverage(
-            self.index_snapshot, queries, within, self._search.stacks, self._search.checks
-        )
-
-    def _count_rows(
-        self, covered: Coverage, marks: Iterable[Mark], stop: threading.Event | None
-    ) -> list[Row]:
-        try:
-            return covered.counts(self._unlimited(stop).found(stop=stop).reviewed(marks))
-        except TooManyHitsError:  # the best few can still be exported
-            return covered.uncounted(Status.TOO_MANY_HITS).counts([])
+        return self.tables().coverage.left_out()
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """Return the hits' measurements, as in the exported CSV."""
-        import pandas as pd
-
-        return pd.DataFrame(export.measurements(self))
+        """Return the measurements of the listed hits that the filters keep, as in `hits.csv`."""
+        table = self.tables().object_table
+        return as_frame(table.rows(table.kept(self)))
 
 
 def _listed(

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from napari_bpt_retrieval.engine.checking.intervals import (
     share,
     unchecked_total,
 )
+from napari_bpt_retrieval.engine.images import Shape
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.locating import is_here
@@ -61,50 +63,64 @@ class ClassEstimate(NamedTuple):
         return row | dict(zip(self._fields[5:], self[5:], strict=True))
 
 
-def estimate(
-    search: Search,
-    found: Sequence[Hit],
-    effort: Effort,
-) -> list[ClassEstimate]:
-    """Estimate each class. `found` is all that the search counts."""
-    shapes = planes_of(search, search.request.within)
-    population = population_of(shapes)
-    drawn = [
-        check
-        for check in search.request.checks
-        if (draw := check.frame.draw)
-        and abs(draw.population - population) <= _SAME_POPULATION * population
-        and check.frame.image in shapes
-        and is_here(check.frame, search.catalogue)
-    ]
-    drawn.sort(key=lambda check: check.frame.draw or ())
-    finished = {
-        name: all(search.checks.share_of(key, shape, name) >= 1 for key, shape in shapes.items())
-        for name in search.classes
-    }
-    is_needed = len(drawn) >= FEWEST_FRAMES and not all(finished.values())
-    held_out = _held_out(search, drawn, found, effort) if is_needed else {}
-    rows = []
-    for name in search.classes:
-        own = [hit for hit in found if hit.class_name == name]
-        sampled = [check for check in drawn if name in check.objects]
-        n_checked = sum(hit.is_checked for hit in own)
-        unknown = ClassEstimate(
-            name, len(own), Interval(), Interval(), Interval(), len(sampled), n_checked, None, ""
+class Estimator:
+    """Estimates the counts of one search, given all that it has `found`."""
+
+    def __init__(self, search: Search, found: Sequence[Hit], effort: Effort) -> None:
+        self._search, self._found = search, found
+        self._shapes = planes_of(search, search.request.within)
+        population = population_of(self._shapes)
+        drawn = [
+            check
+            for check in search.request.checks
+            if (draw := check.frame.draw)
+            and abs(draw.population - population) <= _SAME_POPULATION * population
+            and check.frame.image in self._shapes
+            and is_here(check.frame, search.catalogue)
+        ]
+        self._drawn = sorted(drawn, key=lambda check: check.frame.draw or ())
+        is_needed = len(drawn) >= FEWEST_FRAMES and not all(
+            self._is_finished(name, self._shapes) for name in search.classes
         )
-        if finished[name]:
+        self._held_out = _held_out(search, self._drawn, found, effort) if is_needed else {}
+
+    def of(self, images: frozenset[ImageKey] | None = None) -> list[ClassEstimate]:
+        """Estimate each class, in a group of the images or in all."""
+        if images is None:
+            return [self._of(name, self._found, self._shapes) for name in self._search.classes]
+        found = [hit for image in images for hit in self._by_image[image]]
+        shapes = planes_of(self._search, images)
+        return [self._of(name, found, shapes) for name in self._search.classes]
+
+    @cached_property
+    def _by_image(self) -> defaultdict[ImageKey, list[Hit]]:
+        by_image = defaultdict(list)
+        for hit in self._found:
+            by_image[hit.image].append(hit)
+        return by_image
+
+    def _is_finished(self, name: str, shapes: Mapping[ImageKey, Shape]) -> bool:
+        return all(self._search.checks.share_of(*each, name) >= 1 for each in shapes.items())
+
+    def _of(
+        self, name: str, found: Sequence[Hit], shapes: Mapping[ImageKey, Shape]
+    ) -> ClassEstimate:
+        own = [hit for hit in found if hit.class_name == name]
+        sampled = [check for check in self._drawn if name in check.objects]
+        n_frames = sum(check.frame.image in shapes for check in sampled)
+        n_checked = sum(hit.is_checked for hit in own)
+        row = ClassEstimate(
+            name, len(own), Interval(), Interval(), Interval(), n_frames, n_checked, None, ""
+        )
+        if self._is_finished(name, shapes):
             exact, whole = Interval(*[float(len(own))] * 3), Interval(1.0, 1.0, 1.0)
             message = "Every image is checked, so the count is exact."
-            rows.append(
-                unknown._replace(
-                    total=exact, precision=whole, recall=whole, more_frames=0, message=message
-                )
+            return row._replace(
+                total=exact, precision=whole, recall=whole, more_frames=0, message=message
             )
-        elif len(sampled) < FEWEST_FRAMES:
-            rows.append(_with_too_few(unknown, is_checked=bool(search.checks)))
-        else:
-            rows.append(_estimated(unknown, own, sampled, held_out, search, shapes))
-    return rows
+        if n_frames < FEWEST_FRAMES:
+            return _with_too_few(row, is_checked=bool(self._search.checks))
+        return _estimated(row, own, sampled, self._held_out, self._search, shapes)
 
 
 def _with_too_few(row: ClassEstimate, *, is_checked: bool) -> ClassEstimate:
@@ -179,9 +195,9 @@ def _estimated(
         assert check.frame.draw is not None
         hits, by_class = held_out[check]
         unit = section if search.stacks.of(check.frame.image) else 1.0
-        columns.append(
-            (check.frame.draw.chance, unit, by_class[row.name], *tally(check, row.name, hits))
-        )
+        # A frame outside a group of images is still a draw, which has shown nothing of that group.
+        counts = tally(check, row.name, hits) if check.frame.image in searched else (0, 0, 0)
+        columns.append((check.frame.draw.chance, unit, by_class[row.name], *counts))
     chances, units, gains, true, got, right = np.array(columns).T
     known = sum(
         len(check.objects.get(row.name, ()))
@@ -191,7 +207,7 @@ def _estimated(
     )
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
     sample = Sample(chances, *(each * units / unit for each in (true, gains * got, right)))
-    rest = [unit * each for each in unchecked_total(sample, elsewhere / unit)]
+    rest = [unit * each for each in unchecked_total(sample, elsewhere / unit, row.frames)]
     total = Interval(*(max(known + each, row.checked) for each in rest))
     more = frames_to_halve(chances)
     return row._replace(

@@ -39,8 +39,13 @@ class Interval(NamedTuple):
     high: float = math.nan
 
 
-def unchecked_total(sample: Sample, found_elsewhere: float) -> Interval:
-    """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`."""
+def unchecked_total(
+    sample: Sample, found_elsewhere: float, n_members: int | None = None
+) -> Interval:
+    """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`.
+
+    For a group of images, `n_members` of the frames lie in it, and the others' counts are 0.
+    """
     chances, true, found, _ = sample
     slope = _slope(found / chances, true / chances)
     residuals = true - slope * found
@@ -55,7 +60,7 @@ def unchecked_total(sample: Sample, found_elsewhere: float) -> Interval:
     )
     total = max(slope * found_elsewhere + mean, 0.0)
     # On the scale of square roots, since counts are skewed upwards.
-    error = _quantile(count) * math.sqrt(variance)
+    error = _quantile(n_members or count) * math.sqrt(variance)
     root = math.sqrt(max(total, error / 2))
     reach = error / 2 / root
     return Interval(

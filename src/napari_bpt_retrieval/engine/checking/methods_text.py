@@ -41,6 +41,19 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
             "1956), each frame being scored by a search that had not learned from it. A hit was "
             f"right if its intersection over union with a checked object was at least {RIGHT_IOU}."
         )
+    for each in request.filters:
+        limits = {"at least": each.low, "at most": each.high}
+        ends = " and ".join(f"{word} {end:g}" for word, end in limits.items() if end is not None)
+        sentences.append(
+            f"The tables keep {_objects(each.class_name)} whose {each.column} is {ends}."
+        )
+    sentences += (
+        f"The tables call {_objects(each.class_name)} positive whose {each.column} is "
+        f"at least {each.value:g}."
+        for each in request.thresholds
+    )
+    if request.filters:
+        sentences.append("The following figures are those before any filter.")
     return " ".join([*sentences, *(f"{summary(each)}." for each in estimates)]) + "\n"
 
 
@@ -68,6 +81,10 @@ def _with_interval(interval: Interval, style: str) -> str:
         return "not known"
     value, low, high = (format(each, style) for each in interval)
     return f"{value} (95% interval {low} to {high})"
+
+
+def _objects(class_name: str | None) -> str:
+    return f'objects of the class "{class_name}"' if class_name else "objects"
 
 
 def _listed(counts: Mapping[str, int]) -> str:

@@ -7,10 +7,8 @@ from napari_bpt_retrieval.engine.export.exporting import (
     checked_formats,
     export_hits,
 )
-from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
 from napari_bpt_retrieval.engine.export.sheets import contact_sheet, sheet_html
-from napari_bpt_retrieval.engine.export.tables import measurements
 from napari_bpt_retrieval.engine.export.thumbnails import thumbnail
 
 __all__ = [
@@ -25,8 +23,6 @@ __all__ = [
     "export_hits",
     "label_colour",
     "load_search",
-    "measurements",
-    "readable",
     "save_search",
     "sheet_html",
     "thumbnail",

@@ -19,17 +19,22 @@ class Category(NamedTuple):
 class Categories:
     """They come from the query, so that they are the same in every export of one search."""
 
-    def __init__(self, classes: Sequence[ClassQuery], labels: Mapping[str, Sequence[int]]) -> None:
+    def __init__(
+        self, classes: Sequence[ClassQuery], labels: Mapping[str, Mapping[int, str]]
+    ) -> None:
         self.has_parts = any(len(own) > 1 for own in labels.values())
         self._is_plain = [each.name for each in classes] == [PLAIN_CLASS]
+        self.part_names = labels
         self._first_labels = {name: min(own) for name, own in labels.items()}
         self._known: dict[tuple[str, int], Category] = {}
         for place, each in enumerate(classes):
             colour, own = each.colour or label_colour(place + 1), sorted(labels[each.name])
             for label in own:
-                name = each.name if len(own) == 1 else f"{each.name} region {label}"
+                name = each.name if len(own) == 1 else f"{each.name} {labels[each.name][label]}"
                 category = Category(len(self._known) + 1, name, colour)
-                self._known[each.name, label] = _region(label) if self._is_plain else category
+                if self._is_plain:
+                    category = _region(label)._replace(name=labels[each.name][label])
+                self._known[each.name, label] = category
 
     @property
     def all(self) -> list[Category]:
@@ -38,7 +43,7 @@ class Categories:
     def of(self, hit: Hit, label: int) -> Category:
         """A label that the query lacks, as a user's mask may hold, counts as its first."""
         if self._is_plain:
-            return _region(label)
+            return self._known.get((hit.class_name, label), _region(label))
         first = self._known[hit.class_name, self._first_labels[hit.class_name]]
         return self._known.get((hit.class_name, label), first)
 

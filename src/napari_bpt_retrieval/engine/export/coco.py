@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.checked_frames import CheckedFrame
 from napari_bpt_retrieval.engine.export.outlines import polygons
-from napari_bpt_retrieval.engine.export.placing import readable
 from napari_bpt_retrieval.engine.images import Shape, bounding_box, size_of
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.measuring.naming import readable
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 
 _LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits

@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.export.placing import readable
-from napari_bpt_retrieval.engine.export.tables import Row, plane_text
 from napari_bpt_retrieval.engine.images import Shape, is_export
 from napari_bpt_retrieval.engine.index import Index, IndexInfo, Item
 from napari_bpt_retrieval.engine.index.leftovers import leftovers
 from napari_bpt_retrieval.engine.index.renderings import RENDERING
 from napari_bpt_retrieval.engine.index.stacks import Stacks
-from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
+from napari_bpt_retrieval.engine.measuring.naming import plane_text, readable
+from napari_bpt_retrieval.engine.measuring.shapes import Row
+from napari_bpt_retrieval.engine.search import Check, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.query.pieces import is_too_fine, largest_pieces
 from napari_bpt_retrieval.engine.search.query.reader import Query
@@ -117,24 +117,16 @@ class Coverage:
             f"left out of the counts: {reasons}. {cures}"
         )
 
-    def counts(self, found: Sequence[Hit]) -> list[Row]:
-        """A row for each image and class."""
-        counts = Counter((hit.image, hit.class_name) for hit in found)
-        accepted = Counter((hit.image, hit.class_name) for hit in found if hit.grade > 0)
-        return [
-            {
-                "file": readable(image[0]),
-                "plane": plane_text(image[1]),
-                "count": counts[image, name] if status is Status.COMPLETE else None,
-                "status": status.value,
-                "class": name,
-                "accepted": accepted[image, name] if status is Status.COMPLETE else None,
-                "scene": self.items[image].scene if image in self.items else "",
-                "checked": self._how_checked(image, name),
-            }
-            for image, by_class in self.statuses.items()
-            for name, status in by_class.items()
-        ]
+    def row(self, image: ImageKey, class_name: str) -> Row:
+        """An image's row in the table of counts, with the counts still empty."""
+        return dict.fromkeys(COUNT_COLUMNS) | {
+            "file": readable(image[0]),
+            "plane": plane_text(image[1]),
+            "status": self.statuses[image][class_name].value,
+            "class": class_name,
+            "scene": self.items[image].scene if image in self.items else "",
+            "checked": self._how_checked(image, class_name),
+        }
 
     def uncounted(self, reason: Status) -> Self:
         """The same, with no image complete."""

@@ -20,13 +20,10 @@ from napari_bpt_retrieval.engine.export.imagej_rois import write_rois
 from napari_bpt_retrieval.engine.export.label_tiffs import write_hit_ids, write_query_labels
 from napari_bpt_retrieval.engine.export.placing import frame_names, place_hits
 from napari_bpt_retrieval.engine.export.sheets import sheet_files
-from napari_bpt_retrieval.engine.export.tables import (
-    Row,
-    measurements,
-    region_measurements,
-    write_csv,
-)
+from napari_bpt_retrieval.engine.export.tables import write_csv
 from napari_bpt_retrieval.engine.index import Progress
+from napari_bpt_retrieval.engine.measuring.objects import ObjectTable
+from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Example, Hit, ImageKey
 
 FORMATS = ("labels", "csv", "geojson", "rois", "coco", "sheet")
@@ -39,8 +36,9 @@ class Report:
     """What an export says of a search, besides its hits."""
 
     coverage: Coverage
-    counts: Callable[[], Sequence[Row]]  # it has to find everything, so it waits to be asked
-    estimates: Callable[[], Sequence[Row]]  # likewise
+    objects: ObjectTable
+    # By file name. They have to find everything, so they wait to be asked.
+    tables: Mapping[str, Callable[[], Sequence[Row]]]
     methods: Callable[[], str]
     categories: Categories
     example: Example  # it opens the contact sheet
@@ -108,16 +106,20 @@ def _files(hits: list[Hit], report: Report, only_checked: bool) -> Iterator[_Fil
         outlined: dict[str, Any] = {"image": image, "categories": categories}
         yield "geojson", f"geojson/{image.name}.geojson", partial(write_geojson, **outlined)
         yield "rois", f"rois/{image.name}.zip", partial(write_rois, **outlined)
-    yield "csv", "hits.csv", lambda path: write_csv(path, measurements(hits))
+    yield "csv", "hits.csv", lambda path: write_csv(path, report.objects.rows(hits))
     if categories.has_parts:
-        yield "csv", "regions.csv", lambda path: write_csv(path, region_measurements(hits))
-    yield "csv", "counts.csv", lambda path: write_csv(path, report.counts())
-    yield "csv", "estimate.csv", lambda path: write_csv(path, report.estimates())
+        yield "csv", "regions.csv", lambda path: write_csv(path, report.objects.part_rows(hits))
+    for name, rows in report.tables.items():
+        yield "csv", name, partial(_write_table, rows=rows)
     yield "csv", "methods.txt", lambda path: path.write_text(report.methods(), "utf-8")
     whole = [(number, hit) for number, hit in enumerate(hits, 1) if hit.image[0] not in in_frames]
     yield "coco", "coco.json", lambda path: write_coco(path, whole, searched, frames, categories)
     for name, write in sheet_files(hits, report.example):
         yield "sheet", name, write
+
+
+def _write_table(path: Path, rows: Callable[[], Sequence[Row]]) -> None:
+    write_csv(path, rows())
 
 
 def _frames(hits: list[Hit], coverage: Coverage, whole: Container[ImageKey]) -> list[CheckedFrame]:

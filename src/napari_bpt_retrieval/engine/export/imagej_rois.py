@@ -1,5 +1,6 @@
 """ROI sets for ImageJ's ROI Manager: a ROI for each region of each hit."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,9 @@ def write_rois(path: Path, image: ImageHits, categories: Categories) -> None:
         for label, mask in placed.regions():
             category = categories.of(placed.hit, label)
             roi = _roi([ring for rings in polygons(mask, *placed.box[:2]) for ring in rings])
-            roi.name = f"hit-{placed.id}-region-{label}" + f"-z{z}" * (sections[placed.id] > 1)
+            part = categories.part_names[placed.hit.class_name].get(label, f"region {label}")
+            part = re.sub(r"[\W_]+", "-", part)  # it names a file in the archive
+            roi.name = f"hit-{placed.id}-{part}" + f"-z{z}" * (sections[placed.id] > 1)
             roi.version = _VERSION
             roi.stroke_color = bytes([255, *category.colour])
             roi.group = category.number if category.number <= _LAST_GROUP else 0

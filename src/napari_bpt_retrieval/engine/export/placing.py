@@ -4,7 +4,6 @@ napari, ImageJ and most readers show a file's pixels without turning them by its
 that is the grid that a mask in a file has to fit.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -119,14 +118,6 @@ def frame_names(frames: Sequence[Frame], others: Iterable[str]) -> list[str]:
         names.take(each.image[0], "".join(f"-{n}" for n in (*each.plane, *each.box[:2])))
         for each in frames
     ]
-
-
-def readable(path: str) -> str:
-    """A file name as its owner spelled it, whatever the locale, and fit to be written as UTF-8."""
-    try:
-        return os.fsencode(path).decode("utf-8", "backslashreplace")
-    except UnicodeEncodeError:  # not a file's name, but a layer's
-        return path
 
 
 def _image_hits(

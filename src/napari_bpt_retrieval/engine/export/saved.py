@@ -9,7 +9,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -32,7 +32,9 @@ from napari_bpt_retrieval.engine.index.records import (
 )
 from napari_bpt_retrieval.engine.recipes import from_format_2
 from napari_bpt_retrieval.engine.search import ClassQuery, ImageKey, Request, SearchSettings
+from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
+from napari_bpt_retrieval.engine.search.rois import Roi
 
 SUFFIX = ".bptsearch"
 FORMAT_VERSION = 3
@@ -141,6 +143,12 @@ def save_search(
         "marks": entries,
         "checks": [entry for entry, _ in checks],
         "network": network,
+        "filters": list(map(asdict, request.filters)),
+        "thresholds": list(map(asdict, request.thresholds)),
+        "rois": [
+            asdict(roi) | {"path": stored_path(roi.path), "runs": roi.runs.ravel().tolist()}
+            for roi in request.rois
+        ],
     }
     header["checksum"] = _checksum(header, members.values())
     with _replacing(path) as archive:
@@ -216,6 +224,9 @@ def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSear
         within=None if header["within"] is None else _images(header["within"]),
         cutoff=header["cutoff"],
         network=unpack_network(header["network"], *weights) if weights else None,
+        filters=tuple(Filter(**each) for each in header.get("filters", ())),
+        thresholds=tuple(Threshold(**each) for each in header.get("thresholds", ())),
+        rois=tuple(map(_roi, header.get("rois", ()))),
     )
     folder = None if header["folder"] is None else Path(local_path(header["folder"]))
     return SavedSearch(request, folder, index_settings)
@@ -257,6 +268,12 @@ def _is_on_a_plane(archive: zipfile.ZipFile) -> bool:
 
 def _images(listed: Iterable[tuple[str, Sequence[int]]]) -> frozenset[ImageKey]:
     return frozenset((local_path(path), tuple(map(int, plane))) for path, plane in listed)
+
+
+def _roi(entry: Mapping[str, Any]) -> Roi:
+    runs, shape = np.array(entry["runs"], np.int64).reshape(-1, 2), tuple(entry["shape"])
+    path, plane = local_path(entry["path"]), tuple(entry["plane"])
+    return Roi(path, plane, entry["name"], shape, runs, entry["digest"])
 
 
 def _example_name(number: int) -> str:

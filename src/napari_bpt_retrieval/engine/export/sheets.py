@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export.placing import by_file, readable
-from napari_bpt_retrieval.engine.export.tables import verdict
+from napari_bpt_retrieval.engine.export.placing import by_file
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
 from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.measuring.naming import readable
+from napari_bpt_retrieval.engine.measuring.objects import verdict
 from napari_bpt_retrieval.engine.search import Example, Hit
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 

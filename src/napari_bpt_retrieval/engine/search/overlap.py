@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from napari_bpt_retrieval.engine.mask import Mask, intersection
@@ -45,6 +45,12 @@ class OverlapRule:
 
     exclusive: bool = True  # whether the hits of one tile may share no pixel
     near_copy: float = 0.5  # the IoU from which a mask is a rejected one again
+    # Of the classes that lie inside another. A search fills this in.
+    parents: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def layer_of(self, class_name: str | None) -> str | None:
+        """Return what the classes that compete for the same pixels have in common."""
+        return self.parents.get(class_name or "")
 
     def repeats(self, mask: Mask, earlier: Sequence[Mask]) -> bool:
         """Whether masks that come first hold half of this one, or it holds half of one of them."""
@@ -52,9 +58,9 @@ class OverlapRule:
         holds = (2 * count > other.area for count, other in zip(shared, earlier, strict=True))
         return 2 * sum(shared) >= mask.area or any(holds)
 
-    def overrules(self, mark: Mark, mask: Mask) -> bool:
-        """Whether a verdict is about the object that `mask` shows."""
-        if mark.grade > 0:
+    def overrules(self, mark: Mark, mask: Mask, class_name: str | None = None) -> bool:
+        """Whether a verdict is about the object that `mask` shows, as one of some class."""
+        if mark.grade > 0 and self.layer_of(mark.class_name) == self.layer_of(class_name):
             return self.repeats(mask, [mark.mask])
         return mask.iou(mark.mask) >= self.near_copy
 
@@ -73,7 +79,9 @@ class OverlapRule:
         for place, mark in enumerate(kept):
             if mark.grade < 0:
                 near = by_image[mark.image, mark.digest, mark.is_volume].near(mark.mask)
-                if self.repeats(mark.mask, [mask for mask in near if near[mask].grade > 0]):
+                layer = self.layer_of(mark.class_name)
+                rivals = [m for m in near.values() if self.layer_of(m.class_name) == layer]
+                if self.repeats(mark.mask, [each.mask for each in rivals if each.grade > 0]):
                     kept[place] = replace(mark, is_outline_wrong=True)
         return sorted(kept, key=lambda mark: (mark.key, mark.digest or ""))
 
@@ -81,5 +89,5 @@ class OverlapRule:
         if later.grade < 0 and earlier.grade < 0:
             return False
         if later.grade > 0 and earlier.grade > 0 and (self.exclusive or later.is_drawn):
-            return self.overrules(later, earlier.mask)
+            return self.overrules(later, earlier.mask, earlier.class_name)
         return later.mask.iou(earlier.mask) >= self.near_copy

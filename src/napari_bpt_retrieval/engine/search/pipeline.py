@@ -20,6 +20,8 @@ from napari_bpt_retrieval.engine.search.learning.network_term import trust_in, w
 from napari_bpt_retrieval.engine.search.locating import is_here, located, located_check
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.method import Method
+from napari_bpt_retrieval.engine.search.nesting import parents_of
+from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.placing import example_marks
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
@@ -51,6 +53,20 @@ class Search:
     placer: StackPlacer
     stacks: Stacks  # those whose hits are volumes
     checks: Checks  # those whose images are here
+    overlap: OverlapRule  # the method's, knowing which classes lie inside others
+
+    @property
+    def parents(self) -> Mapping[str, str]:
+        return self.overlap.parents
+
+    @cached_property
+    def part_names(self) -> dict[str, dict[int, str]]:
+        """By class, what each of its labels is called."""
+        queries = {name: each.model.query for name, each in self.classes.items()}
+        return {
+            name: {label: query.settings.part_name(label) for label in query.labels}
+            for name, query in queries.items()
+        }
 
     def images(self, keys: frozenset[ImageKey] | None) -> frozenset[ImageKey] | None:
         """Return images as its hits name them: as stacks, or else as their planes."""
@@ -70,7 +86,7 @@ class Search:
     @cached_property
     def standing_marks(self) -> list[Mark]:
         """The request's marks, one for each object, and with as many axes as the hits."""
-        return self.method.overlap.standing(self.like_its_hits(self.request.marks))
+        return self.overlap.standing(self.like_its_hits(self.request.marks))
 
     @cached_property
     def checked_objects(self) -> list[Mark]:
@@ -89,9 +105,7 @@ class Search:
         return list(latest.values())
 
     def selection(self, within: frozenset[ImageKey] | None) -> Selection:
-        return Selection(
-            self.classes, self.placer, self.method.overlap, self.checks, self.images(within)
-        )
+        return Selection(self.classes, self.placer, self.overlap, self.checks, self.images(within))
 
     def ranked(
         self,
@@ -166,10 +180,15 @@ def fit(
     marks = placer.described(marks, list(queries.values()), method, stop)
     if stacks:
         marks = with_measures(marks, next(iter(queries.values())), catalogue, placer)
-    standing = method.overlap.standing(marks)
+    models = {
+        name: CostModel(query, catalogue, method, method.learner, known[name].get(_DISTANCES, {}))
+        for name, query in queries.items()
+    }
+    overlap = replace(method.overlap, parents=parents_of(models))
+    standing = overlap.standing(marks)
     lessons = {
         name: Lesson(
-            CostModel(query, catalogue, method, method.learner, known[name].get(_DISTANCES, {})),
+            models[name],
             placer.training_set(standing, query, method),
             placer,
             known[name].get(_LEARNER, {}),
@@ -201,7 +220,7 @@ def fit(
     scales = {**first_folder(request, index), "recipe": method.digests(weights=False)}
     request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
     examples.sort(key=lambda mark: mark.key)
-    return Search(catalogue, method, request, classes, examples, placer, stacks, here)
+    return Search(catalogue, method, request, classes, examples, placer, stacks, here, overlap)
 
 
 def first_folder(request: Request, index: Index) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey
 from napari_bpt_retrieval.engine.search.checks import Check
+from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery
+from napari_bpt_retrieval.engine.search.rois import Roi
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 
 MOST_HITS = 200_000
@@ -38,6 +40,8 @@ class Request:
     scales
         What a search has measured in images that another collection lacks, such as their intensity
         ranges. With it, that collection is judged as the first was. Nothing in it is fitted.
+    filters, thresholds, rois
+        Which objects the tables keep, which they call positive, and the drawn regions to count in.
     """
 
     classes: tuple[ClassQuery, ...]
@@ -49,6 +53,9 @@ class Request:
     checks: tuple[Check, ...] = ()
     scales: Mapping[str, Any] | None = None
     network: TrainedNetwork | None = None
+    filters: tuple[Filter, ...] = ()
+    thresholds: tuple[Threshold, ...] = ()
+    rois: tuple[Roi, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("top", "per_image"):
@@ -63,6 +70,7 @@ class Request:
             raise QueryError("A class has no name. Give each class a name of its own, as text.")
         if len(set(names)) < len(names) or len(names) > MOST_CLASSES:
             raise QueryError(f"Give at most {MOST_CLASSES} classes, each with a name of its own.")
+        self._check_criteria(names)
         latest: dict[object, Mark] = {}
         for mark in self.marks:
             if mark.grade > 0 and mark.class_name not in names:
@@ -70,6 +78,20 @@ class Request:
             latest.pop((mark.key, mark.digest), None)
             latest[mark.key, mark.digest] = mark
         object.__setattr__(self, "marks", tuple(latest.values()))
+
+    def _check_criteria(self, names: list[str]) -> None:
+        for field, kind in (("filters", Filter), ("thresholds", Threshold), ("rois", Roi)):
+            given = getattr(self, field)
+            given = tuple(given) if isinstance(given, list | tuple) else (given,)
+            if not all(isinstance(each, kind) for each in given):
+                raise SettingsError(f"{field} takes a list of {kind.__name__} objects.")
+            object.__setattr__(self, field, given)
+        for criterion in self.filters + self.thresholds:
+            self.class_named(criterion.class_name)
+        for name in names:
+            titles = [each.title for each in self.thresholds if each.class_name in (None, name)]
+            if len(set(titles)) < len(titles):
+                raise SettingsError("Two thresholds have one name. Give each a name of its own.")
 
     @property
     def is_in_planes(self) -> bool:

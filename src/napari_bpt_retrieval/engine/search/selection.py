@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, Joi
 
 
 class _Claims:
-    """The hits that one image has given out."""
+    """The hits that one image has given out to classes that compete."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -60,7 +60,8 @@ class Selection:
         self._checks = checks
         self._classes, self._rule, self._within = classes, rule, within
         self._placer = placer.renewed()
-        self._claims: defaultdict[ImageKey, _Claims] = defaultdict(_Claims)
+        self._claims: defaultdict[tuple[ImageKey, str | None], _Claims] = defaultdict(_Claims)
+        self._counts = Counter[ImageKey]()
         self._marks: list[Mark] = []
         self._verdicts: defaultdict[ImageKey, Neighbours[Mark]] = defaultdict(Neighbours)
         self._stale: set[str] = set()
@@ -88,14 +89,14 @@ class Selection:
         for name, fitted in self._classes.items():
             hits += fitted.checked_hits([m for m in checked if m.class_name == name], self._placer)
         for hit in hits:
-            self._claims[hit.image].add(hit)
+            self._claim(hit)
         # Where two masks of the user's share some pixels, the one that was drawn keeps them.
         for hit in self.accepted(sorted(marks, key=lambda mark: not mark.is_drawn)):
             hits += self._claimed(hit)
         hits.sort(key=lambda hit: (-hit.grade, hit.distance))
         for example in self._placed(examples):
             is_wanted = (top is None or len(hits) < top) and self._has_room(example)
-            if is_wanted and not self._is_overruled(example.image, example.mask):
+            if is_wanted and not self._is_overruled(example, example.mask):
                 fitted = self._classes[example.class_name or ""]
                 hits += self._claimed(*fitted.marked_hits([example], self._placer, is_example=True))
                 self._file(example)
@@ -114,7 +115,16 @@ class Selection:
         """Return what the retriever need not offer for a class, given the pinned hits and marks."""
         query = self._classes[name].model.query
         # Where hits may overlap, a rejected one still stands in the way of its repeats.
-        marks = (mark for mark in self._marks if mark.grade > 0 or self._rule.exclusive)
+        layer_of = self._rule.layer_of
+        marks = (
+            mark
+            for mark in self._marks
+            if (
+                layer_of(mark.class_name) == layer_of(name)
+                if mark.grade > 0
+                else self._rule.exclusive
+            )
+        )
         excluded = self._placer.excluded_nodes(marks, query, self._rule.near_copy)
         for tile, nodes in self._checked_nodes(name):
             excluded[tile] = [np.concatenate([nodes, *excluded.get(tile, ())])]
@@ -153,7 +163,7 @@ class Selection:
 
     def admit(self, candidate: AnyCandidate, hit: Hit) -> Hit | None:
         """Give a candidate's hit the pixels that are still free; None if it is no new object."""
-        tile, claims, rule = candidate.tile, self._claims[hit.image], self._rule
+        tile, claims, rule = candidate.tile, self._claims_for(hit), self._rule
         if not self._placer.is_current(tile):
             self._stale.add(hit.image[0])
             return None
@@ -173,12 +183,10 @@ class Selection:
             hit = hit.without(near) if near else hit
             if not hit.drawn.area:
                 return None
-        if hit.image in self._verdicts and self._is_overruled(
-            hit.image, hit.drawn, only_rejected=True
-        ):
+        if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):
             return None
         if unchecked := self._unchecked(hit):
-            claims.add(unchecked, tile)
+            self._claim(unchecked, tile)
         return unchecked
 
     def reviewed(
@@ -203,7 +211,9 @@ class Selection:
                 merged.append(hit)
             elif hit.image in by_image and (own := by_key.get(hit.key)):
                 merged += [hit.judged(own)] if own.grade > 0 else [hit] * keep_rejected
-            elif twins := [mark for mark in rivals if self._rule.overrules(mark, hit.drawn)]:
+            elif twins := [
+                mark for mark in rivals if self._rule.overrules(mark, hit.drawn, hit.class_name)
+            ]:
                 merged += self.accepted(mark for mark in twins if unlisted.pop(mark.key, None))
             else:
                 merged.append(hit)
@@ -211,15 +221,21 @@ class Selection:
 
     def _claimed(self, hit: Hit) -> list[Hit]:
         """Give a mask of the user's the pixels that are still free, unless a check overrules it."""
-        claims = self._claims[hit.image]
-        near = claims.near(hit.drawn) if self._rule.exclusive else []
+        near = self._claims_for(hit).near(hit.drawn) if self._rule.exclusive else []
         if any(self._rule.repeats(hit.drawn, [other]) for other in near):
             return []
         hit = hit.without(near)
         if not (hit.drawn.area and (unchecked := self._unchecked(hit))):
             return []
-        claims.add(unchecked)
+        self._claim(unchecked)
         return [unchecked]
+
+    def _claims_for(self, hit: Hit) -> _Claims:
+        return self._claims[hit.image, self._rule.layer_of(hit.class_name)]
+
+    def _claim(self, hit: Hit, tile: IndexedTile | None = None) -> None:
+        self._claims_for(hit).add(hit, tile)
+        self._counts[hit.image] += 1
 
     def _unchecked(self, hit: Hit) -> Hit | None:
         """Return what no check has settled of a hit."""
@@ -248,9 +264,13 @@ class Selection:
         self._marks.append(mark)
         self._verdicts[mark.image].add(mark.mask, mark)
 
-    def _is_overruled(self, image: ImageKey, mask: Mask, *, only_rejected: bool = False) -> bool:
-        near = self._verdicts[image].near(mask).values()
-        return any(self._rule.overrules(m, mask) for m in near if m.grade < 0 or not only_rejected)
+    def _is_overruled(self, thing: Hit | Mark, mask: Mask, *, only_rejected: bool = False) -> bool:
+        near = self._verdicts[thing.image].near(mask).values()
+        return any(
+            self._rule.overrules(m, mask, thing.class_name)
+            for m in near
+            if m.grade < 0 or not only_rejected
+        )
 
     def _placed(self, marks: Iterable[Mark]) -> list[Mark]:
         return [
@@ -261,4 +281,4 @@ class Selection:
         ]
 
     def _has_room(self, thing: Hit | Mark) -> bool:
-        return self._per_image is None or self._claims[thing.image].count < self._per_image
+        return self._per_image is None or self._counts[thing.image] < self._per_image

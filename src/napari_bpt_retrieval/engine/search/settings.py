@@ -134,6 +134,18 @@ class SearchSettings:
             "Where no file has a pixel size, in pixels.",
         ),
     )
+    part_names: Mapping[int, str] = field(
+        default_factory=dict,
+        metadata=_about("Part names", "What tables and exports call each label."),
+    )
+    inside: str | None = field(
+        default=None,
+        metadata=_about(
+            "Inside",
+            "The class that this one's objects lie in; empty for none. "
+            "Left out, the examples tell.",
+        ),
+    )
 
     def __post_init__(self) -> None:
         # Copies, so that a caller's later edits cannot change a search that has been run.
@@ -161,9 +173,14 @@ class SearchSettings:
             "reading": _count(self.reading, "reading", 0, 99),
             "margin": self.margin and _amount(self.margin, "margin", WIDEST_MARGIN),
             "z_spacing": (self.z_spacing and _amount(self.z_spacing, "z_spacing")) or None,
+            "part_names": _part_names(self.part_names),
         }
         for name, value in cleaned.items():
             object.__setattr__(self, name, value)
+
+    def part_name(self, label: int) -> str:
+        """Return what tables call one label."""
+        return self.part_names.get(label, f"region {label}")
 
     def starting_weights(self, method: Recipe) -> dict[str, float]:
         """Return the descriptors' weights before marks or `label_weights` change them."""
@@ -274,6 +291,15 @@ def _count(value: Any, name: str, least: int, most: int) -> int:
     if value not in range(least, most + 1):
         raise SettingsError(f"{name} is {value!r}; give a whole number from {least} to {most}.")
     return int(value)
+
+
+def _part_names(names: Mapping[int, str]) -> dict[int, str]:
+    texts = {name.strip() for name in names.values() if isinstance(name, str)} - {""}
+    if len(texts) < len(names) or not all(str(label).isdecimal() for label in names):
+        raise SettingsError(
+            f"part_names is {dict(names)!r}; give each label's number a name of its own, as text."
+        )
+    return {int(label): name.strip() for label, name in names.items()}
 
 
 def _size_range(limits: Any) -> tuple[float, float]:

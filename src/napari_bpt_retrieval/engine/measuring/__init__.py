@@ -1,0 +1,1 @@
+"""Measuring what was found: shapes, intensities, parts, children, groups and drawn regions."""

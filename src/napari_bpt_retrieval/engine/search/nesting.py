@@ -1,0 +1,82 @@
+"""Which classes lie inside others, as droplets do in cells."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
+from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
+from napari_bpt_retrieval.engine.search.retrieval.segment_scan import targets_in
+from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
+
+_LEAST_RATIO = 1.5  # of a parent's area to its child's; things nearer in size are rivals
+_MOST_OBJECTS = 500  # that are looked for in an example's picture
+
+
+def parents_of(models: Mapping[str, CostModel]) -> dict[str, str]:
+    """Return each inner class's parent: as it is set, or else as the examples show."""
+    areas = {name: _area(model.query) for name, model in models.items()}
+    parents = {}
+    for name, model in models.items():
+        if (given := model.settings.inside) is None:
+            larger = [other for other in models if areas[other] >= _LEAST_RATIO * areas[name]]
+            larger.sort(key=lambda other: (areas[other], other))
+            given = next((other for other in larger if _holds(models[other], model.query)), None)
+        elif given and given not in models:
+            raise SettingsError(
+                f"The class {name!r} is set to lie inside {given!r}, which is no class. "
+                f"Choose from {', '.join(models)}."
+            )
+        if given and given != name:  # settings that are given to all classes reach the parent too
+            parents[name] = given
+    for name in parents:
+        ancestors(name, parents)
+    return parents
+
+
+def ancestors(name: str, parents: Mapping[str, str]) -> list[str]:
+    """Return a class's parent, that one's parent, and so on."""
+    line = [name]
+    while line[-1] in parents:
+        if parents[line[-1]] in line:
+            raise SettingsError(f"The class {name!r} would lie inside itself. Change `inside`.")
+        line.append(parents[line[-1]])
+    return line[1:]
+
+
+def _area(query: Query) -> float:
+    """Return the examples' usual area, in full-size pixels."""
+    return sum(
+        float(np.median([p.mask.sum() * p.view.grid.step.prod() for p in region.pieces]))
+        for region in query.regions
+    )
+
+
+def _holds(outer: CostModel, inner: Query) -> bool:
+    """Whether most examples of one class lie in objects of another."""
+    pieces = inner.regions[0].pieces
+    return 2 * sum(_lies_in(piece, outer) for piece in pieces) > len(pieces)
+
+
+def _lies_in(piece: Piece, outer: CostModel) -> bool:
+    from scipy.ndimage import binary_fill_holes
+
+    view, area = piece.view, piece.mask.sum()
+
+    def is_around(mask: np.ndarray) -> bool:
+        if not mask[piece.mask.any(axis=1)].any():
+            return False
+        whole = binary_fill_holes(mask)
+        return bool(2 * whole[piece.mask].sum() > area and whole.sum() >= _LEAST_RATIO * area)
+
+    painted = (each for region in outer.regions for each in region.pieces)
+    beside = {each.paint for each in painted if each.view.content_key == view.content_key}
+    if any(is_around(view.grid.reduce(paint) > 0) for paint in beside):
+        return True
+    scorer, shape = outer.scorer(), np.divide(piece.image.shape, view.grid.step)
+    return any(
+        is_around(np.sum([view.node_mask(n) for n in target.nodes if n != MISSING], axis=0) > 0)
+        for cost, _, target in targets_in(scorer, view.table, 0, shape, _MOST_OBJECTS)
+        if cost <= scorer.calibration.midpoint
+    )
