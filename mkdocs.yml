@@ -29,6 +29,7 @@ nav:
       - stacks.md
       - intensities.md
       - large-collections.md
+      - tables.md
       - export.md
   - Reference:
       - glossary.md
