@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
@@ -23,6 +23,8 @@ _FEW_ANSWERS = 8  # until then the probabilities are only a guess
 _FIRST_DEPTH = 200  # the rank that the first questions reach, at least
 _DOUBT_WIDTH = 1.0  # log-odds to either side of even odds
 _RANK_POWER = 0.3  # favours early ranks, since there are many more late ones
+_NEARLY = 0.75  # of the widest gap in rank: a place in such a gap serves as well
+_SAME_IMAGE = 0.5  # the log of the worth that a question loses for each earlier one in its image
 _SPARE = 4  # questions, since one may turn out to repeat a better hit
 _REACH = 2.5  # sizes: candidates that lie further apart cannot touch
 
@@ -122,8 +124,11 @@ def _spread_out(pool: Sequence[AnyCandidate], calibration: Calibration) -> Itera
     log_ranks = np.log(np.arange(depth) + 3.0)
     gaps = abs(log_ranks - log_ranks.mean()) + np.ptp(log_ranks)
     gaps[min(1, depth - 1)] = np.inf  # the first question should be an easy yes
+    images, asked = _images(pool[:depth]), np.zeros(depth)
     for _ in range(depth):
-        place = int(gaps.argmax())
+        near = np.flatnonzero(gaps >= _NEARLY * gaps.max())
+        place = int(near[np.lexsort((-gaps[near], asked[near]))[0]])
+        asked += images == images[place]
         gaps = np.minimum(gaps, abs(log_ranks - log_ranks[place]))
         yield place
 
@@ -133,7 +138,7 @@ def _most_doubtful(pool: Sequence[AnyCandidate], calibration: Calibration) -> It
     costs = np.array([candidate.cost for candidate in pool])
     odds, is_counted = calibration.log_odds(costs), costs <= calibration.cutoff
     worth = -0.5 * (odds / _DOUBT_WIDTH) ** 2 - _RANK_POWER * np.log(np.arange(len(pool)) + 5.0)
-    images = np.unique([str(each.image) for each in pool], return_inverse=True)[1]
+    images = _images(pool)
     looks = np.column_stack([3 * np.log(_places(pool)[:, 2]), 2 * odds])
     likeness, left, sides = np.zeros(len(pool)), np.ones(len(pool), bool), list[bool]()
     for _ in pool:
@@ -147,6 +152,7 @@ def _most_doubtful(pool: Sequence[AnyCandidate], calibration: Calibration) -> It
         place = int(gains.argmax())
         alike = np.exp(-np.square(looks - looks[place]).sum(axis=1))
         likeness = np.maximum(likeness, (alike + (images == images[place])) / 2)
+        worth -= _SAME_IMAGE * (images == images[place])
         left[place] = False
         sides.append(bool(is_counted[place]))
         yield place
@@ -161,6 +167,11 @@ def _neighbours(pool: Sequence[AnyCandidate], place: int) -> list[int]:
     near = _places([pool[n] for n in places])
     reaches = np.hypot(*(near[:, :2] - near[-1, :2]).T) <= _REACH * (near[:, 2] + near[-1, 2])
     return list(itertools.compress(places, reaches))
+
+
+def _images(candidates: Sequence[AnyCandidate]) -> Longs:
+    """Return a number for each candidate's image."""
+    return np.unique([str(each.image) for each in candidates], return_inverse=True)[1]
 
 
 def _places(candidates: Sequence[AnyCandidate]) -> Doubles:
