@@ -29,6 +29,7 @@ BACKGROUND: Colour = (32, 34, 40)
 _CONTEXT = 1.4  # the window's side over the object's
 _LEAST_WINDOW = 32
 _TOO_DARK = 64
+_OVERVIEW = 1024  # pixels a side
 
 
 def thumbnail(
@@ -63,8 +64,14 @@ def _drawn(
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)
     # A dim image among bright ones, or a query with another offset.
-    if space is not None and (rgb.max() < _TOO_DARK or rgb.min() == 255):
-        rgb = to_display(replace(picture, overview=None), replace(space, per_image=True, ranges={}))
+    if space is not None and _is_out_of_range(rgb):
+        # The whole image decides, and gives the range, so that all its hits look alike.
+        whole = source.read(
+            plane, None, fitted_shape(source.info(plane).shape, _OVERVIEW), draft=True
+        )
+        if _is_out_of_range(to_display(whole, space)):
+            own = replace(space, per_image=True, ranges={})
+            rgb = to_display(replace(picture, overview=lambda: whole), own)
     rows, columns = (max(1, round(length * size / max(extent))) for length in extent)
     shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BICUBIC))
     # Index -1 and the crop's length both fall on its border of zeros.
@@ -76,6 +83,10 @@ def _drawn(
     row, column = (size - rows) // 2, (size - columns) // 2
     square[row : row + rows, column : column + columns] = shown
     return square
+
+
+def _is_out_of_range(rgb: NDArray[np.uint8]) -> bool:
+    return bool(rgb.max() < _TOO_DARK or rgb.min() == 255)
 
 
 def _outline(
