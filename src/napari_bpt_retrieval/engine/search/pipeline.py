@@ -92,7 +92,7 @@ class Search:
     def checked_objects(self) -> list[Mark]:
         """The objects of its checks, with as many axes as the hits."""
         models = {name: each.volumes for name, each in self.classes.items()}
-        return checked_objects(self.checks, self.stacks, models)
+        return checked_objects(self.checks, self.stacks, models, self.request.marks)
 
     def like_its_hits(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return marks in stacks as volumes if its hits are, and else as sections."""

@@ -1,7 +1,7 @@
 """Volumes beside checked slices. A check fixes the sections in its frame, and no more."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from napari_bpt_retrieval.engine.index.stacks import Stack, Stacks
@@ -15,9 +15,15 @@ _TIP = 0.3  # of a volume's widest section: a smaller one is easily passed over 
 
 
 def checked_objects(
-    checks: Checks, stacks: Stacks, models: Mapping[str, VolumeSegmenter | None]
+    checks: Checks,
+    stacks: Stacks,
+    models: Mapping[str, VolumeSegmenter | None],
+    marks: Sequence[Mark],
 ) -> list[Mark]:
-    """Return the checked objects of some classes. In a stack, each section is in one volume."""
+    """Return the checked objects of some classes. In a stack, each section is in one volume.
+
+    An accepted volume among `marks` that is made of checked sections says that they are one object.
+    """
     objects, by_stack = [], defaultdict(list)
     for mark in (mark for check in checks.all for mark in check.marks if mark.class_name in models):
         if stack := stacks.of(mark.image):
@@ -25,7 +31,17 @@ def checked_objects(
         else:
             objects.append(mark)
     for stack, sections in by_stack.items():
-        objects += _joined(sections, stack, checks, models)
+        left = {(mark.key, mark.class_name): mark for mark in sections}
+        for mark in (m for m in marks if m.is_volume and m.grade > 0 and m.image == stack.image):
+            keys = [
+                (Mark(stack.path, stack.plane_at(z), own.box, own.labels).key, mark.class_name)
+                for z, own in mark.mask.sections().items()
+            ]
+            if all(key in left for key in keys):
+                objects.append(mark)
+                for key in keys:
+                    del left[key]
+        objects += _joined(sections, set(left.values()), stack, checks, models)
     return objects
 
 
@@ -51,13 +67,17 @@ def less_checked_sections(
 
 
 def _joined(
-    sections: list[Mark], stack: Stack, checks: Checks, models: Mapping[str, VolumeSegmenter | None]
+    sections: list[Mark],
+    left: set[Mark],
+    stack: Stack,
+    checks: Checks,
+    models: Mapping[str, VolumeSegmenter | None],
 ) -> list[Mark]:
     """Grow the largest section that is left, and give it the checked ones that it runs through."""
     by_slice: defaultdict[int, Neighbours[Mark | None]] = defaultdict(Neighbours)
     for mark in sections:
         by_slice[mark.plane[stack.z_axis]].add(mark.mask, mark)
-    left, volumes = set(sections), []
+    volumes = []
     for seed in sorted(sections, key=lambda mark: (-mark.mask.area, mark.key)):
         if seed not in left or not (model := models[seed.class_name or ""]):
             continue
