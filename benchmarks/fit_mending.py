@@ -1,4 +1,4 @@
-"""Fit the weights with which a mender chooses among the outlines under a click.
+"""Fit the weights with which a mender chooses among the outlines under a click or in a box.
 
     python benchmarks/fit_mending.py DATA [JOB ...] [--method M] [--cases 30] [--cache DIR]
 
@@ -12,10 +12,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from mending import MENDED, Case, Job, arguments
+from mending import MENDED, Case, Job, arguments, boxed
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+from napari_bpt_retrieval import RetrievalError
 from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.mending import choosing, outliner
 from napari_bpt_retrieval.engine.models import Sam
@@ -29,6 +30,10 @@ class Recorder(outliner.Outliner):
 
     def objects_at(self, *given):
         masks, cues = self.object_options(*given)
+        raise Recorded([masks], cues)
+
+    def objects_in(self, *given):
+        masks, cues = self.box_options(*given)
         raise Recorded([masks], cues)
 
     def parts(self, *given):
@@ -52,6 +57,8 @@ def options_of(case: Case, sam: Sam | None) -> tuple[dict[str, np.ndarray], np.n
         case.mend(opened)
     except Recorded as recorded:
         masks, cues = recorded.args
+    except RetrievalError:  # such as a box of one pixel
+        return {}, np.zeros(0)
     truths = [view.reduced([each]) for each in case.objects]
     ious = [[mask.iou(truth) for mask in side] for side, truth in zip(masks, truths, strict=True)]
     lowest = np.minimum.outer(*ious) if case.merged else np.array(ious[0])
@@ -100,14 +107,14 @@ def fit(task: str, by_job: dict[str, list]) -> dict[str, float]:
 
 
 def main() -> None:
-    chosen, recorded = arguments(__doc__), {"add": {}, "split": {}}
+    chosen, recorded = arguments(__doc__), {"add": {}, "split": {}, "box": {}}
     sam = Sam(Sam.default_name) if chosen.method == "learned" else None
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen.jobs:
             cases = Job(chosen.data, name).cases(
                 "default", chosen.cache or Path(scratch), chosen.cases
             )
-            for by_job, own in zip(recorded.values(), cases, strict=True):
+            for by_job, own in zip(recorded.values(), (*cases, boxed(cases[0])), strict=True):
                 by_job[name] = [options_of(case, sam) for case in own]
     file = Path(choosing.__file__).with_name(choosing.WEIGHTS_FILE)
     weights = json.loads(file.read_text(encoding="utf-8"))

@@ -6,7 +6,8 @@ DATA holds jobs/*.json and the sets that they name. Each job is searched from a 
 with no marks. A missed object is one that no found hit matches at an IoU of 0.5; one click must
 add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clicks must give both at
 an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
-in place, and its wrong ones are taken as rejected. The last line is JSON.
+in place, and its wrong ones are taken as rejected. A missed object is also given by a box,
+each side of which is off by up to a tenth of its size. The last line is JSON.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -36,6 +37,7 @@ from napari_bpt_retrieval import (
 RIGHT, MENDED = 0.5, 0.7  # IoU
 PAIR = 0.7  # the IoU of a merged pair with its two objects together
 EXAMPLES = 4
+SLACK = 0.1  # of a box's size
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,12 @@ class Case:
     objects: list[Mask]
     clicks: list[tuple[int, int]]
     merged: Hit | None = None
+    corners: np.ndarray | None = None
 
     def mend(self, mender: Mender) -> Mend:
         mender = mender.among(self.right_hits)
+        if self.corners is not None:
+            return mender.add_in_box(*self.corners)
         return mender.split(self.merged, *self.clicks) if self.merged else mender.add(*self.clicks)
 
 
@@ -134,6 +139,16 @@ def _click(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
     return tuple((rng.choice(np.argwhere(depth >= depth.max() / 2)) + thing.corner).tolist())
 
 
+def boxed(cases: list[Case]) -> list[Case]:
+    """The same missed objects, each given by a box that is drawn a little carelessly."""
+    rng = np.random.default_rng(0)
+    exact = [np.reshape(case.objects[0].box, (2, 2)) - [[0], [1]] for case in cases]
+    return [
+        replace(case, corners=box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0]))
+        for case, box in zip(cases, exact, strict=True)
+    ]
+
+
 def mended(cases: list[Case]) -> Iterator[tuple[bool, float]]:
     """Yield whether each case is mended, and the seconds that it took once the image was open."""
     for case in cases:
@@ -161,13 +176,13 @@ def arguments(description: str) -> argparse.Namespace:
 
 
 def main() -> None:
-    chosen, outcomes = arguments(__doc__), {"add": [], "split": []}
+    chosen, outcomes = arguments(__doc__), {"add": [], "split": [], "box": []}
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen.jobs:
             job = Job(chosen.data, name)
             cases = job.cases(chosen.method, chosen.cache or Path(scratch), chosen.cases)
             line = f"{name:10}"
-            for (kind, every), own in zip(outcomes.items(), cases, strict=True):
+            for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
                 every += (done := list(mended(own)))
                 line += f"  {kind} {sum(ok for ok, _ in done):3} of {len(done):3}"
             print(line, flush=True)

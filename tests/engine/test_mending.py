@@ -168,3 +168,61 @@ def test_with_the_learned_method_sam_outlines_the_click(monkeypatch):
     assert iou(full(halves[0]), example) > 0.85 and iou(full(halves[1]), missed) > 0.85
     (rest,) = mender.remove_piece(pair, (124, 45)).marks
     assert iou(full(rest), example) > 0.85
+
+
+def test_a_box_outlines_a_missed_object_even_if_it_is_drawn_backwards_and_too_far(results):
+    (mark,) = results.mender(IMAGE).add_in_box((46, 175), (15, 144)).marks
+    assert iou(full(mark), disc(DIM)) > 0.85
+    (mark,) = results.mender(IMAGE).add_in_box((115, 155), (145, 186)).marks
+    assert iou(full(mark), disc(BRIGHT[2])) > 0.85
+    with pytest.raises(QueryError, match="holds nothing"):
+        results.mender(IMAGE).add_in_box((-40, -40), (-9, 30))
+
+
+def test_a_box_replaces_a_bad_outline_and_spares_the_other_half_of_a_pair(results):
+    results, bad, pair = with_accepted(results, disc(BRIGHT[1], 8), disc(PAIR[0]) | disc(PAIR[1]))
+    mend = results.mender(IMAGE).add_in_box((16, 76), (44, 104))
+    assert mend.withdrawn == (bad.key,)
+    assert [iou(full(mark), disc(BRIGHT[1])) > 0.85 for mark in mend.marks] == [True]
+    mend = results.mender(IMAGE).add_in_box((86, 36), (114, 64))
+    assert mend.withdrawn == (pair.key,)
+    assert min(iou(full(m), disc(each)) for m, each in zip(mend.marks, PAIR, strict=True)) > 0.75
+
+
+def test_a_point_off_the_object_is_left_out(results):
+    mender = results.mender(IMAGE)
+    for larger in range(-2, 6):
+        (mark,) = mender.add(PAIR[0], off=[PAIR[1]], larger=larger).marks
+        assert full(mark)[PAIR[0]] and not full(mark)[PAIR[1]]
+    assert iou(full(mender.add(PAIR[0], off=[PAIR[1]]).marks[0]), disc(PAIR[0])) > 0.8
+
+
+def test_a_line_cuts_a_hit_and_loses_no_pixel(results):
+    results, pair = with_accepted(results, disc(PAIR[0]) | disc(PAIR[1]))
+    halves = [full(m) for m in results.mender(IMAGE).cut(pair, [(97, 63), (109, 61)]).marks]
+    assert np.array_equal(sum(halves), pair.mask())
+    assert all(max(iou(half, disc(each)) for half in halves) > 0.85 for each in PAIR)
+    with pytest.raises(QueryError, match="does not part"):
+        results.mender(IMAGE).cut(pair, [(100, 48), (100, 52)])
+
+
+def test_a_pair_is_split_although_another_hit_holds_one_half(results):
+    core = disc(PAIR[1], 7)
+    results, pair, other = with_accepted(results, disc(PAIR[0]) | disc((104, 62), 6) & ~core, core)
+    mend = results.mender(IMAGE).split(pair, *PAIR)
+    assert set(mend.withdrawn) == {pair.key, other.key}
+    assert min(iou(full(m), disc(each)) for m, each in zip(mend.marks, PAIR, strict=True)) > 0.7
+
+
+@pytest.mark.parametrize("among_hits", [False, True])
+def test_a_missed_object_comes_with_all_its_parts_and_one_part_can_be_set(among_hits):
+    cells = [disc(each, 20) * np.uint8(1) + disc(np.add(each, 3), 9) for each in BRIGHT]
+    noise = np.random.default_rng(0).normal(0, 3, (*SHAPE, 3))
+    colours = np.array([(230, 230, 230), (150, 110, 170), (70, 30, 120)])
+    image = (colours[sum(cells)] + noise).astype(np.uint8)
+    results = Collection.from_arrays({"field": image}).search(image, cells[0])
+    mender = results.mender(IMAGE, [Mark.from_mask(*IMAGE, cells[0], 1, "object")][:among_hits])
+    plain = Mark.from_mask(*IMAGE, np.minimum(cells[1], 1), 1, "object")
+    for mend in mender.add((30, 78)), mender.set_part(plain, (33, 93), 2):
+        (mark,) = mend.marks
+        assert min(iou(full(mark) == part, cells[1] == part) for part in (1, 2)) > 0.8

@@ -49,7 +49,7 @@ class Usual(NamedTuple):
 
 
 def scores(cues: Cues, task: str) -> Doubles:
-    """Weigh cues as they were fitted for a task: "add" or "split", each also "with SAM"."""
+    """Weigh cues as they were fitted for a task: "add", "box" or "split", each also "with SAM"."""
     return np.asarray(
         sum(weight * cues[name] for name, weight in _weights()[task].items()), np.float64
     )
@@ -85,6 +85,20 @@ def object_cues(scene: Scene, outlines: Sequence[Outline], point: Point, usual: 
         "agreement with SAM": (ious**2 * from_sam).sum(axis=1) / max(from_sam.sum(), 1),
         "quality": np.array([each.quality for each in outlines]),
         **{source: (sources == source).astype(float) for source in _SOURCES},
+    }
+
+
+def box_cues(scene: Scene, outlines: Sequence[Outline], oval: Mask, usual: Usual) -> Cues:
+    """Return what speaks for each outline's being the object in the box that an `oval` fills."""
+    masks, (row, column) = [each.mask for each in outlines], np.rint(oval.centroid).tolist()
+    sides = np.tile(np.subtract(oval.box[2:], oval.box[:2]), 2)
+    gaps = abs(np.array([mask.box for mask in masks]) - oval.box) / sides
+    return {
+        **object_cues(scene, outlines, (row, column), usual),
+        "off the box's sides": gaps.mean(axis=1),
+        "furthest off a side": gaps.max(axis=1),
+        "like the ellipse": shapes.ious(masks, [oval])[:, 0],
+        "ellipse": np.array([each.source == "ellipse" for each in outlines], float),
     }
 
 

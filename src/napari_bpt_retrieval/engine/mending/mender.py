@@ -15,14 +15,18 @@ from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
-from napari_bpt_retrieval.engine.mending import shapes
+from napari_bpt_retrieval.engine.mending import dividing, shapes
 from napari_bpt_retrieval.engine.mending.choosing import Usual
 from napari_bpt_retrieval.engine.mending.outliner import Outliner, Sizes
 from napari_bpt_retrieval.engine.mending.shapes import Point
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage, pipeline
 from napari_bpt_retrieval.engine.search.grid import Grid
 
+#: An object in the image: a hit, or a mask of the user's.
+Held = Hit | Mark
+
 _MOST_MODELS = 30  # hits that tell what the usual object of a class is like
+_BOXED = 0.7  # of a hit: with this much inside a box, it may be the object that is meant
 
 
 class Mend(NamedTuple):
@@ -50,16 +54,20 @@ class Mender:
     and otherwise the image's tree and its edges do. A new mask never takes pixels from another hit.
     """
 
-    def __init__(self, search: pipeline.Search, image: ImageKey, hits: Iterable[Hit]) -> None:
-        self._search, self._hits = search, list(hits)
+    def __init__(self, search: pipeline.Search, image: ImageKey, hits: Iterable[Held]) -> None:
+        self._search, self._hits = search, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *image)
         self._analysis = _Analysis(search.catalogue.index, image)
 
-    def among(self, hits: Iterable[Hit]) -> Self:
+    def among(self, hits: Iterable[Held]) -> Self:
         """Return a mender for the image as it is with other hits. It keeps the analysis."""
         other = copy.copy(self)
-        other._hits = list(hits)
+        other._hits = list(map(as_mark, hits))
         return other
+
+    def in_slice(self, z: int) -> "Mender":
+        """Return the mender of one slice of a z-stack. A flat image is its own slice."""
+        return self
 
     def prepare(self, point: Sequence[float] = (0, 0)) -> None:
         """Analyse the image round a point now, so that a click there is answered at once."""
@@ -71,6 +79,7 @@ class Mender:
         class_name: str | None = None,
         *,
         label: int | None = None,
+        off: Iterable[Sequence[float]] = (),
         larger: int = 0,
     ) -> Mend:
         """Add the object under a point that no hit holds.
@@ -80,32 +89,70 @@ class Mender:
         class_name
             Its class. Left out, the first.
         label
-            Which of the query's labels it gets. Left out, the first.
+            The one part that it is. Left out, it is divided into all the query's parts.
+        off
+            Points that are not on the object.
         larger
             Take the outline that is this many sizes larger than the likeliest, or smaller.
         """
-        pixel, classes = self._pixel(point), self._search.classes
-        name = class_name or next(iter(classes))
-        if name not in classes:
-            raise QueryError(f"There is no class {name!r} yet. Give it an example first.")
-        if any(shapes.holds(hit.drawn, pixel) for hit in self._hits):
+        pixel, name = self._pixel(point), self._class_named(class_name)
+        if any(shapes.holds(mask, pixel) for mask in self._masks()):
             raise QueryError("A hit is there already. Split it, or reject it first.")
-        query = classes[name].model.query
-        label = label or query.labels[0]
-        examples = [piece.paint for region in query.regions for piece in region.pieces]
-        alike = [hit.drawn for hit in self._hits if hit.class_name == name][:_MOST_MODELS]
-        models = [shapes.only(mask, label) for mask in (*alike, *examples)]
-        view = self._view(shapes.box_of(pixel))
-        usual = Usual.of([mask for mask in models if mask.area] or examples, view.grid.step.mean())
-        sizes = view.outliner.objects_at(view.point(pixel), usual, view.reduced(self._masks()))
-        mask, larger = self._chosen(view, sizes, larger, self._masks())
-        return Mend((self._mark(shapes.labelled(mask, label), name),), (), larger)
+        view, others = self._view(shapes.box_of(pixel)), self._masks()
+        own, away = view.point(pixel), [view.point(self._pixel(each)) for each in off]
+        usual = self._usual(name, label, view)
+        away = [each for each in away if each != own]
+        sizes = view.outliner.objects_at(own, usual, view.reduced(others), away)
+        mask, larger = self._chosen(view, sizes, larger, others)
+        return Mend((self._mark(self._in_parts(mask, name, label, view), name),), (), larger)
 
-    def split(self, hit: Hit, first: Sequence[float], second: Sequence[float]) -> Mend:
-        """Part a hit that holds two objects, given a point in each."""
-        pixels, others = (self._pixel(first), self._pixel(second)), self._masks(but=[hit])
-        view = self._view(shapes.around(hit.box, *map(shapes.box_of, pixels)))
-        points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([hit.drawn])
+    def add_in_box(
+        self,
+        corner: Sequence[float],
+        opposite: Sequence[float],
+        class_name: str | None = None,
+        *,
+        larger: int = 0,
+    ) -> Mend:
+        """Outline the one object that fills a box. It replaces the hits that lie mostly on it."""
+        name, last = self._class_named(class_name), np.subtract(self._image.shape, 1)
+        corners = np.sort([self._pixel(np.clip(each, 0, last)) for each in (corner, opposite)], 0)
+        box = (*corners[0].tolist(), *(corners[1] + 1).tolist())
+        if min(size_of(box)) < 2:
+            raise QueryError("That box holds nothing. Drag it from corner to corner of the object.")
+        middle = self._pixel(corners.mean(axis=0))
+        boxed = [
+            each
+            for each in self._hits
+            if shapes.holds(each.mask, middle)
+            or np.count_nonzero(each.mask.within(box)) >= _BOXED * each.mask.area
+        ]
+        view, others = self._view(box), self._masks(but=boxed)
+        start, end = view.point(self._pixel(corners[0])), view.point(self._pixel(corners[1]))
+        sizes = view.outliner.objects_in((*start, end[0] + 1, end[1] + 1), view.reduced(others))
+        mask, larger = self._chosen(view, sizes, larger, others)
+        replaced = [
+            each for each in boxed if 2 * each.mask.overlap(mask) > min(each.mask.area, mask.area)
+        ]
+        mask = mask.without(self._masks(but=replaced))
+        marks = [self._mark(self._in_parts(mask, name, None, view), name)]
+        for each in replaced:  # a hit that held a second object keeps that one
+            rest = each.mask.without([Mask(box, np.ones(size_of(box), np.uint8)), mask])
+            if 2 * rest.area > mask.area and not intersection(rest.box, shapes.box_of(middle)):
+                marks.append(self._mark(shapes.without_crumbs(each.mask, mask), each.class_name))
+        return Mend(tuple(marks), tuple(each.key for each in replaced), larger)
+
+    def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
+        """Part a hit that holds two objects, given a point in each.
+
+        If another hit holds one of the points, both hits are outlined anew.
+        """
+        hit, pixels = as_mark(hit), (self._pixel(first), self._pixel(second))
+        owners = [self._owner(pixel, hit) for pixel in pixels]
+        both = Mask.laid_over([each.mask for each in (*owners, hit)])
+        others = self._masks(but=[hit, *owners])
+        view = self._view(shapes.around(both.box, *map(shapes.box_of, pixels)))
+        points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([both])
         if points[0] == points[1] or not any(shapes.holds(whole, each) for each in points):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
         found = view.outliner.parts(whole, points, view.reduced(others)) or ()
@@ -113,53 +160,124 @@ class Mender:
         if not (parts and all(part.area for part in parts)):
             raise QueryError("That does not part the hit. Click near the middle of each object.")
         marks = [
-            self._mark(shapes.labelled_like(each, hit.drawn), hit.class_name) for each in parts
+            self._mark(shapes.labelled_like(part, both), owner.class_name)
+            for part, owner in zip(parts, owners, strict=True)
         ]
-        return Mend(tuple(marks), (hit.key,))
+        return Mend(tuple(marks), tuple(dict.fromkeys(each.key for each in (hit, *owners))))
 
-    def join(self, hit: Hit, other: Hit) -> Mend:
+    def cut(self, hit: Held, line: Iterable[Sequence[float]]) -> Mend:
+        """Part a hit along a line through points. A volume is cut through all its slices."""
+        hit, points = as_mark(hit), np.array([each[-2:] for each in line], float)
+        parts = dividing.along_line(hit.mask, points) if len(points) > 1 else []
+        if not parts:
+            raise QueryError("That line does not part the hit. Draw it from side to side.")
+        return Mend(tuple(self._mark(part, hit.class_name) for part in parts), (hit.key,))
+
+    def join(self, hit: Held, other: Held) -> Mend:
         """Make one object of two hits. It gets the first one's class."""
+        hit, other = as_mark(hit), as_mark(other)
         if hit.key == other.key or hit.image != other.image:
             raise QueryError("Only two different hits in one image can be joined.")
-        joined = shapes.joined(hit.drawn, other.drawn).without(self._masks(but=[hit, other]))
+        if hit.is_volume:
+            joined = Mask.laid_over([other.mask, hit.mask])
+        else:
+            joined = shapes.joined(hit.mask, other.mask).without(self._masks(but=[hit, other]))
         return Mend((self._mark(joined, hit.class_name),), (hit.key, other.key))
 
-    def add_piece(self, hit: Hit, point: Sequence[float], *, larger: int = 0) -> Mend:
+    def add_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
         """Add the piece under a point beside the hit. `larger` is as for `add`."""
-        pixel = self._pixel(point)
-        if any(shapes.holds(each.drawn, pixel) for each in (hit, *self._hits)):
+        hit, pixel = as_mark(hit), self._pixel(point)
+        if any(shapes.holds(each.mask, pixel) for each in (hit, *self._hits)):
             raise QueryError(
                 "That piece belongs to a hit already. Use Join to make one of the two."
             )
         view, others = self._view(shapes.around(hit.box, shapes.box_of(pixel))), self._masks([hit])
         sizes = view.outliner.pieces_beside(
-            view.reduced([hit.drawn]), view.point(pixel), view.reduced(others)
+            view.reduced([hit.mask]), view.point(pixel), view.reduced(others)
         )
         piece, larger = self._chosen(view, sizes, larger, others)
-        joined = shapes.joined(hit.drawn, shapes.labelled_like(piece, hit.drawn))
-        joined = joined.without(self._masks(but=[hit]))
+        joined = shapes.joined(hit.mask, shapes.labelled_like(piece, hit.mask)).without(others)
         return Mend((self._mark(joined, hit.class_name),), (hit.key,), larger)
 
-    def remove_piece(self, hit: Hit, point: Sequence[float], *, larger: int = 0) -> Mend:
+    def remove_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
         """Cut the piece under a point off the hit. `larger` is as for `add`."""
-        pixel = self._pixel(point)
-        if not shapes.holds(hit.drawn, pixel):
+        hit, pixel = as_mark(hit), self._pixel(point)
+        if not shapes.holds(hit.mask, pixel):
             raise QueryError("That point is outside the hit. Click on the piece to cut off.")
         view = self._view(hit.box)
-        sizes = view.outliner.pieces_within(view.reduced([hit.drawn]), view.point(pixel))
+        sizes = view.outliner.pieces_within(view.reduced([hit.mask]), view.point(pixel))
         piece, larger = self._chosen(view, sizes, larger, [])
-        rest = shapes.without_crumbs(hit.drawn, piece)
+        rest = shapes.without_crumbs(hit.mask, piece)
         return Mend((self._mark(rest, hit.class_name),), (hit.key,), larger)
 
-    def _pixel(self, point: Sequence[float]) -> Point:
+    def set_part(self, hit: Held, point: Sequence[float], label: int, *, larger: int = 0) -> Mend:
+        """Make what lies under a point, in or beside the hit, a piece of one of its parts."""
+        hit, pixel = as_mark(hit), self._pixel(point)
+        name, others = self._class_named(hit.class_name), self._masks(but=[hit])
+        if label not in (known := self._search.classes[name].model.query.labels):
+            raise QueryError(f"There is no part {label}. Choose from {', '.join(map(str, known))}.")
+        view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
+        usual = self._usual(name, label, view)
+        sizes = view.outliner.objects_at(view.point(pixel), usual, view.reduced(others))
+        piece, larger = self._chosen(view, sizes, larger, others)
+        # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
+        parts = [shapes.only(hit.mask, each) for each in known if each != label]
+        piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
+        changed = Mask.laid_over(
+            [hit.mask, shapes.labelled(piece, label)] if piece.area else [hit.mask]
+        )
+        return Mend((self._mark(changed, name),), (hit.key,), larger)
+
+    def _class_named(self, name: str | None) -> str:
+        name = name or next(iter(self._search.classes))
+        if name not in self._search.classes:
+            raise QueryError(f"There is no class {name!r} yet. Give it an example first.")
+        return name
+
+    def _owner(self, pixel: Point, hit: Mark) -> Mark:
+        """Return the hit that holds a pixel. `hit` comes first, and stands in for none."""
+        return next((each for each in (hit, *self._hits) if shapes.holds(each.mask, pixel)), hit)
+
+    def _alike(self, name: str) -> list[Mask]:
+        return [each.mask for each in self._hits if each.class_name == name][:_MOST_MODELS]
+
+    def _pattern(self, name: str) -> Mask:
+        """Return the first example of a class, with all its parts."""
+        regions = self._search.classes[name].model.query.regions
+        return Mask.laid_over([shapes.labelled(r.pieces[0].paint, r.label) for r in regions])
+
+    def _usual(self, name: str, label: int | None, view: "_View") -> Usual:
+        query = self._search.classes[name].model.query
+        examples = [piece.paint for region in query.regions for piece in region.pieces]
+        models = [
+            *self._alike(name),
+            *(examples if len(query.labels) == 1 else [self._pattern(name)]),
+        ]
+        own = [mask if label is None else shapes.only(mask, label) for mask in models]
+        return Usual.of([mask for mask in own if mask.area] or examples, view.grid.step.mean())
+
+    def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_View") -> Mask:
+        labels = self._search.classes[name].model.query.labels
+        if label or len(labels) == 1 or not (small := view.reduced([whole])).area:
+            return shapes.labelled(whole, label or labels[0])
+        alike = [
+            Mask.laid_over([shapes.labelled(view.reduced([shapes.only(m, n)]), n) for n in labels])
+            for m in self._alike(name)
+            if intersection(m.box, view.grid.window) == m.box and np.isin(labels, m.labels).all()
+        ]
+        colours = view.outliner.scene.pixels.balanced
+        divided = dividing.into_parts(small, self._pattern(name), alike, colours)
+        return shapes.labelled_like(whole, view.enlarged(divided))
+
+    def _pixel(self, point: Iterable[float]) -> Point:
         row, column = (round(place) for place in point)
         if not (0 <= row < self._image.shape[0] and 0 <= column < self._image.shape[1]):
             raise QueryError("That point lies outside the image. Click on the object.")
         return row, column
 
-    def _masks(self, but: Sequence[Hit] = ()) -> list[Mask]:
+    def _masks(self, but: Sequence[Mark] = ()) -> list[Mask]:
         left_out = {hit.key for hit in but}
-        return [hit.drawn for hit in self._hits if hit.key not in left_out]
+        return [hit.mask for hit in self._hits if hit.key not in left_out]
 
     def _view(self, box: Box) -> "_View":
         self._image.check_current()
@@ -174,10 +292,14 @@ class Mender:
             raise QueryError("Nothing can be outlined there. Paint the mask instead.")
         return mask, place - sizes.best
 
-    def _mark(self, mask: Mask, class_name: str) -> Mark:
+    def _mark(self, mask: Mask, class_name: str | None) -> Mark:
         image = self._image
         mark = Mark(image.path, image.plane, mask.box, mask.labels, 1.0, class_name)
         return replace(mark, digest=image.digest, is_drawn=True)
+
+
+def as_mark(held: Held) -> Mark:
+    return held.mark() if isinstance(held, Hit) else held
 
 
 class _View(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.images import size_of
-from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.mask import Box, Mask, intersection
 from napari_bpt_retrieval.engine.mending import choosing, outlines, shapes
 from napari_bpt_retrieval.engine.mending.choosing import Cues, Usual
 from napari_bpt_retrieval.engine.mending.outlines import Outline
@@ -21,6 +21,7 @@ _LARGEST = 16  # times the usual area; the background is no missed object
 _OBJECT_VIEW, _HIT_VIEW = 3.5, 1.8  # SAM's window, in widths of the usual object and of a hit
 _LARGEST_CUT = 0.6  # of a hit, for the piece that a click cuts off at first
 _SURE = 0.7  # the IoU that SAM must expect of a piece
+_BOX_SLACK = 0.08  # widths by which an object may stick out of a box that is drawn in haste
 _NEXT_SIZE = 1.15  # outlines whose areas differ by less than this count as one size
 
 
@@ -39,11 +40,36 @@ class Outliner:
     sam: Sam | None = None
     rgb: Floats | None = None  # the window as the network sees it
 
-    def objects_at(self, point: Point, usual: Usual, taken: Mask) -> Sizes:
-        """Return the objects under a point, beside what other hits have taken."""
-        masks, cues = self.object_options(point, usual, taken)
-        order = np.argsort(-choosing.scores(cues, self.task("add")), kind="stable") if masks else ()
-        return _by_size([masks[place] for place in order])
+    def objects_at(
+        self, point: Point, usual: Usual, taken: Mask, off: Sequence[Point] = ()
+    ) -> Sizes:
+        """Return the objects under a point that hold none of the points `off`."""
+        return self._ranked(*self.object_options(point, usual, taken, off), "add")
+
+    def objects_in(self, box: Box, taken: Mask) -> Sizes:
+        """Return the objects that a box may have been drawn around."""
+        return self._ranked(*self.box_options(box, taken), "box")
+
+    def box_options(self, box: Box, taken: Mask) -> tuple[list[Mask], Cues]:
+        """Return all that `objects_in` chooses from, and their cues."""
+        oval = shapes.ellipse(box)
+        point, usual = shapes.middle(oval, away_from=box[:2], depth=1), Usual.of([oval])
+        found = [Outline(oval, "ellipse"), *self._around(point, usual.width)]
+        if prompter := self._prompter(box):
+            found += prompter.objects_in(box)
+        roomy = shapes.around(box, pad=round(_BOX_SLACK * usual.width))
+        inside = (0, 0, *self.scene.pixels.edges.shape)
+        roomy = intersection(roomy, inside) or box
+        found = [each._replace(mask=shapes.cropped(each.mask, roomy)) for each in found]
+        # A bent object need not pass through the middle of its box.
+        found = [
+            own
+            for each in found
+            if each.mask.area
+            for own in _cleaned([each], shapes.middle(each.mask, box[:2], depth=1), [taken])
+        ]
+        cues = choosing.box_cues(self.scene, found, oval, usual) if found else {}
+        return [each.mask for each in found], cues
 
     def parts(
         self, whole: Mask, points: tuple[Point, Point], taken: Mask
@@ -86,13 +112,19 @@ class Outliner:
         """Return the name of the weights to use."""
         return f"{name} with SAM" if self.sam else name
 
-    def object_options(self, point: Point, usual: Usual, taken: Mask) -> tuple[list[Mask], Cues]:
+    def object_options(
+        self, point: Point, usual: Usual, taken: Mask, off: Sequence[Point] = ()
+    ) -> tuple[list[Mask], Cues]:
         """Return all that `objects_at` chooses from, and their cues."""
         found = self._around(point, usual.width)
         length = usual.width * np.exp(usual.elongation)
         if prompter := self._prompter(shapes.box_of(point), length):
             found += prompter.objects_at(point, usual.width, length)
+            found += prompter.outlines([point], off, "SAM, fenced") if off else ()
+        for other in off:  # of an outline that holds both points, the side of the first is left
+            found = [self._side_of(each, point, other) for each in found]
         found = _cleaned(found, point, [taken])
+        found = [each for each in found if not any(shapes.holds(each.mask, p) for p in off)]
         return [each.mask for each in found], choosing.object_cues(
             self.scene, found, point, usual
         ) if found else {}
@@ -123,6 +155,16 @@ class Outliner:
             masks.append([each.mask for each in found])
             cues.append(choosing.object_cues(self.scene, found, point, usual))
         return masks[0], masks[1], choosing.pair_cues(masks[0], masks[1], (cues[0], cues[1]), whole)
+
+    def _ranked(self, masks: Sequence[Mask], cues: Cues, task: str) -> Sizes:
+        order = np.argsort(-choosing.scores(cues, self.task(task)), kind="stable") if masks else ()
+        return _by_size([masks[place] for place in order])
+
+    def _side_of(self, outline: Outline, point: Point, other: Point) -> Outline:
+        if not (shapes.holds(outline.mask, point) and shapes.holds(outline.mask, other)):
+            return outline
+        own, _ = next(outlines.cuts(self.scene, outline.mask, (point, other)))
+        return outline._replace(mask=own.mask)
 
     def _around(self, point: Point, width: float, largest: float | None = None) -> list[Outline]:
         largest = 1.5 * largest if largest else _LARGEST * width**2

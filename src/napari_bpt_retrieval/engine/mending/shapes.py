@@ -96,12 +96,12 @@ def polygon(corners: Doubles, shape: Sequence[int]) -> Mask:
     return Mask.around(np.asarray(fine)[1::3, 1::3], start)
 
 
-def middle(mask: Mask, away_from: Point) -> Point:
+def middle(mask: Mask, away_from: Point, depth: float = 0.8) -> Point:
     """Return a point deep inside a mask, and for choice far from another point."""
     from scipy import ndimage
 
-    depth = ndimage.distance_transform_edt(np.pad(mask.labels, 1))[1:-1, 1:-1]
-    deep = np.argwhere(depth >= 0.8 * depth.max()) + mask.corner
+    depths = ndimage.distance_transform_edt(np.pad(mask.labels, 1))[1:-1, 1:-1]
+    deep = np.argwhere(depths >= depth * depths.max()) + mask.corner
     row, column = deep[np.hypot(*(deep - away_from).T).argmax()].tolist()
     return row, column
 
@@ -142,3 +142,25 @@ def without_crumbs(mask: Mask, piece: Mask) -> Mask:
     small = np.bincount(pieces.ravel()) < _CRUMB * rest.area
     loose = np.isin(pieces, pieces[beside]) & small[pieces]
     return Mask.around(rest.labels * ~loose, rest.corner)
+
+
+def without_specks(mask: Mask) -> Mask:
+    """Give each tiny piece of a part to the part around it."""
+    from scipy import ndimage
+
+    kept = mask.labels.copy()
+    for label in np.unique(kept[kept > 0]):
+        pieces = ndimage.label(mask.labels == label)[0]
+        sizes = np.bincount(pieces.ravel())
+        kept[(pieces > 0) & (sizes < _CRUMB * sizes[1:].sum())[pieces]] = 0
+    return labelled_like(mask, Mask(mask.box, kept)) if kept.any() else mask
+
+
+def ellipse(box: Box) -> Mask:
+    """Return the ellipse that touches a box's sides."""
+    rows, columns = ((np.arange(n) + 0.5) / n - 0.5 for n in np.subtract(box[2:], box[:2]))
+    return Mask(box, (np.hypot(rows[:, None], columns) <= 0.5).view(np.uint8))
+
+
+def cropped(mask: Mask, box: Box) -> Mask:
+    return Mask.around(mask.within(box), box[:2])

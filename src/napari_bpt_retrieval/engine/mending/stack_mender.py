@@ -1,6 +1,7 @@
 """From clicks in the slices of a z-stack to the marks that mend its volumes."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,8 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.mending.mender import Mend, Mender
-from napari_bpt_retrieval.engine.search import Hit, pipeline
+from napari_bpt_retrieval.engine.mending.mender import Held, Mend, Mender, as_mark
+from napari_bpt_retrieval.engine.search import Mark, pipeline
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of
 
 _KEPT_SLICES = 3
@@ -23,10 +24,14 @@ class StackMender(Mender):
     Adding, splitting and joining act on whole volumes. A piece is added or cut off in its slice.
     """
 
-    def __init__(self, search: pipeline.Search, stack: Stack, hits: Iterable[Hit]) -> None:
-        self._search, self._stack, self._hits = search, stack, list(hits)
+    def __init__(self, search: pipeline.Search, stack: Stack, hits: Iterable[Held]) -> None:
+        self._search, self._stack, self._hits = search, stack, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *stack.image)
         self._flat = lru_cache(_KEPT_SLICES)(lambda z: Mender(search, stack.slices[z], ()))
+
+    def in_slice(self, z: int) -> Mender:
+        sections = (self._section(hit, z) for hit in self._hits if hit.box[0] <= z < hit.box[3])
+        return self._flat(z).among(each for each in sections if each.mask.area)
 
     def prepare(self, point: Sequence[float] = (0, 0, 0)) -> None:
         self._in_slice(point).prepare(point[1:])
@@ -37,21 +42,38 @@ class StackMender(Mender):
         class_name: str | None = None,
         *,
         label: int | None = None,
+        off: Iterable[Sequence[float]] = (),
         larger: int = 0,
     ) -> Mend:
-        flat = self._in_slice(point).add(point[1:], class_name, label=label, larger=larger)
-        (whole,) = self._search.like_its_hits(flat.marks)
-        mask = whole.mask.without(self._masks())
-        return flat._replace(marks=(self._mark(mask, whole.class_name or ""),))
+        mender, away = self._in_slice(point), [each[-2:] for each in off]
+        return self._grown(mender.add(point[1:], class_name, label=label, off=away, larger=larger))
 
-    def split(self, hit: Hit, first: Sequence[float], second: Sequence[float]) -> Mend:
+    def add_in_box(
+        self,
+        corner: Sequence[float],
+        opposite: Sequence[float],
+        class_name: str | None = None,
+        *,
+        larger: int = 0,
+    ) -> Mend:
+        z = self._voxel((*corner[:-2], 0, 0))[0]
+        flat = self.in_slice(z).add_in_box(corner[1:], opposite[1:], class_name, larger=larger)
+        replaced = [hit for hit in self._hits if self._section(hit, z).key in flat.withdrawn]
+        return self._grown(flat, replaced)
+
+    def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
         from skimage.segmentation import watershed
 
-        whole = hit.drawn
+        hit = as_mark(hit)
         voxels = np.array([self._voxel(first), self._voxel(second)])
-        is_held = [whole.within((*each, *(each + 1))).any() for each in voxels]
-        if not all(is_held) or np.array_equal(*voxels):
+        owners = [
+            owner
+            for box in np.hstack([voxels, voxels + 1]).tolist()
+            for owner in [each for each in (hit, *self._hits) if each.mask.within(box).any()][:1]
+        ]
+        if len(owners) < 2 or np.array_equal(*voxels):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
+        whole = Mask.laid_over([each.mask for each in (*owners, hit)])
         catalogue, settings = self._search.catalogue, self._search.request.classes[0].settings
         seen = grower_of(catalogue).voxels(self._stack, Viewing.of(settings, catalogue.index.space))
         sampling = np.array([seen.spacing, 1, 1])
@@ -64,37 +86,47 @@ class StackMender(Mender):
         sides = watershed(away / 4 - depth, markers, mask=inside)  # type: ignore[no-untyped-call]
         sides = np.where(sides > 0, sides, markers[tuple(nearest)])
         parts = [Mask.around(whole.labels * (sides == side), whole.corner) for side in (1, 2)]
-        return Mend(tuple(self._mark(part, hit.class_name) for part in parts), (hit.key,))
+        marks = [self._mark(p, owner.class_name) for p, owner in zip(parts, owners, strict=True)]
+        return Mend(tuple(marks), tuple(dict.fromkeys(each.key for each in (hit, *owners))))
 
-    def join(self, hit: Hit, other: Hit) -> Mend:
-        if hit.key == other.key or hit.image != other.image:
-            raise QueryError("Only two different hits in one image can be joined.")
-        joined = Mask.laid_over([other.drawn, hit.drawn])
-        return Mend((self._mark(joined, hit.class_name),), (hit.key, other.key))
-
-    def add_piece(self, hit: Hit, point: Sequence[float], *, larger: int = 0) -> Mend:
-        mender, section = self._in_slice(point), hit.section(self._voxel(point)[0])
-        if section.drawn.area:
+    def add_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
+        hit = as_mark(hit)
+        mender, section = self._in_slice(point), self._section(hit, self._voxel(point)[0])
+        if section.mask.area:
             flat = mender.add_piece(section, point[1:], larger=larger)
         else:  # the hit ends before this slice, so the piece is a whole further section
-            label = int(hit.drawn.labels.max())
-            flat = mender.add(point[1:], hit.class_name, label=label, larger=larger)
+            flat = mender.add(point[1:], hit.class_name, label=int(hit.crop.max()), larger=larger)
         return self._with_section(hit, point, flat)
 
-    def remove_piece(self, hit: Hit, point: Sequence[float], *, larger: int = 0) -> Mend:
-        section = hit.section(self._voxel(point)[0])
+    def remove_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
+        section = self._section(as_mark(hit), self._voxel(point)[0])
         flat = self._in_slice(point).remove_piece(section, point[1:], larger=larger)
-        return self._with_section(hit, point, flat)
+        return self._with_section(as_mark(hit), point, flat)
 
-    def _with_section(self, hit: Hit, point: Sequence[float], flat: Mend) -> Mend:
-        mask = Mask.stacked(hit.drawn.sections() | {self._voxel(point)[0]: flat.marks[0].mask})
+    def set_part(self, hit: Held, point: Sequence[float], label: int, *, larger: int = 0) -> Mend:
+        section = self._section(as_mark(hit), self._voxel(point)[0])
+        flat = self._in_slice(point).set_part(section, point[1:], label, larger=larger)
+        return self._with_section(as_mark(hit), point, flat)
+
+    def _grown(self, flat: Mend, replaced: Sequence[Mark] = ()) -> Mend:
+        """Grow a new section to its object. A volume that this is only a small part of stays."""
+        (whole,) = self._search.like_its_hits(flat.marks[:1])
+        mask = whole.mask.without(self._masks(but=replaced))
+        rests = [(each.mask.without([mask]), each.class_name) for each in replaced]
+        kept = [self._mark(rest, name) for rest, name in rests if 2 * rest.area > mask.area]
+        marks = self._mark(mask, whole.class_name), *kept
+        return Mend(marks, tuple(each.key for each in replaced), flat.larger)
+
+    def _section(self, hit: Mark, z: int) -> Mark:
+        own = hit.mask.section(z)
+        return replace(hit, plane=self._stack.plane_at(z), box=own.box, crop=own.labels)
+
+    def _with_section(self, hit: Mark, point: Sequence[float], flat: Mend) -> Mend:
+        mask = Mask.stacked(hit.mask.sections() | {self._voxel(point)[0]: flat.marks[0].mask})
         return Mend((self._mark(mask, hit.class_name),), (hit.key,), flat.larger)
 
     def _in_slice(self, point: Sequence[float]) -> Mender:
-        """Return the mender of a point's slice, among the hits' sections there."""
-        z = self._voxel(point)[0]
-        sections = (hit.section(z) for hit in self._hits if hit.box[0] <= z < hit.box[3])
-        return self._flat(z).among(each for each in sections if each.drawn.area)
+        return self.in_slice(self._voxel(point)[0])
 
     def _voxel(self, point: Sequence[float]) -> tuple[int, int, int]:
         if len(point) != 3 or not 0 <= round(point[0]) < self._stack.depth:
