@@ -31,7 +31,7 @@ def close_once_there_are_hits():
     for number in range(200):
         shutil.copy(photos / "b.png", photos / f"copy {number}.png")
     session.library.build()
-    dock.ranking.verdicts.accept.click()
+    dock.review.verdicts.accept.click()
     busy = session.library.busy and session.searcher.busy
     print("closed while busy" if busy else list(session.notices))
     dock.window().close()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from plugin.scenes import disc, iou
 from plugin.user import User
 
@@ -37,25 +38,19 @@ class CoinCounter(User):
             coin = coin_under(hit.path, hit.mask())
             self.key("r" if not coin else "a" if coin.metal == hit.class_name else key_of(coin))
 
-    def mend_tray(self):
-        """Add, split and correct the coins of the tray on show, and reject all else."""
-        tray = self.review.image[0]
+    def mend_frame(self):
+        """Remove what is no coin from the frame on show, and add and correct the coins."""
+        checking = self.session.checking
+        sheet, tray = checking.sheet, checking.sheet.image[0]
+        whole = (0, 0, *self.review.outcome.collection.image(tray).shape)
+        for mark in filter(sheet.holds, sheet.objects):
+            if not coin_under(tray, mark.mask.within(whole)):
+                places = np.argwhere(mark.crop) + mark.box[:2]
+                self.click_preview(places[len(places) // 2], "right")
+        top, left, bottom, right = sheet.frames[0].box
         for coin in coins_in(tray):
-            hit = self.review.hit_at(*coin[1:3])
-            held = [each for each in coins_in(tray) if hit and hit.mask()[each[1:3]]]
-            if len(held) > 1:
-                self.key("d")
-                self.click_preview(coin[1:3])
-                self.click_preview(next(each for each in held if each != coin)[1:3])
-            elif hit and not coin_under(tray, hit.mask()):
-                self.click_preview(coin[1:3])
-                self.key("r")
-            if self.review.hit_at(*coin[1:3]) is None:
-                self.press(self.dock.classes.chips[int(key_of(coin)) - 1])
-                self.click_preview(coin[1:3])
-            elif self.review.hit_at(*coin[1:3]).class_name != coin.metal:
-                self.click_preview(coin[1:3])
-                self.key(key_of(coin))
-        while wrong := [hit for hit in self.review.rows if not coin_under(tray, hit.mask())]:
-            self.review.select(wrong[0])
-            self.key("r")
+            if top <= coin[1] < bottom and left <= coin[2] < right:
+                mark = sheet.object_at(coin[1:3])
+                if mark is None or mark.class_name != coin.metal:
+                    self.click_preview(coin[1:3])
+                    self.key(key_of(coin))

@@ -69,7 +69,7 @@ def test_a_renamed_class_keeps_its_marks_and_their_undo(two_classes, session):
     session.classes.rename(session.classes[0], "square")
     assert "name of its own" in errors(session)[0]
     session.classes.rename(session.classes[0], "cherry")
-    session.review.undo()
+    session.undo()
     settle(session)
     assert not errors(session)
     assert [hit.class_name for hit in session.tally.count.found.accepted] == ["cherry"]
@@ -81,7 +81,7 @@ def test_a_removed_class_is_no_longer_counted(two_classes, session):
     session.review.set_grade(1)
     session.classes.remove(session.classes[0])
     settle(session)
-    session.review.undo()  # brings back a mark of a class that is gone
+    session.undo()  # brings back a mark of a class that is gone
     settle(session)
     assert not errors(session)
     assert session.tally.count.by_class.keys() == {"square"}

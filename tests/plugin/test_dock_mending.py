@@ -6,7 +6,7 @@ import tifffile
 from plugin import scenes
 from plugin.scenes import count_discs, errors, iou, settle
 
-from napari_bpt_retrieval import Mark, Mask
+from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.plugin.model.mending import Tool
 from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined
 from napari_bpt_retrieval.plugin.model.review import Step
@@ -17,90 +17,83 @@ ONE, OTHER = (scenes.disc(*each) for each in scenes.DISCS["b.png"])
 @pytest.fixture
 def on_b(searched):
     count_discs(searched)
-    searched.review.go_to(Step.IMAGES, ("b.png", ()))
+    searched.checking.open(("b.png", ()))
     settle(searched)
     return searched
 
 
 def use(session, tool, *points):
-    session.mending.choose(tool)
+    if tool:
+        session.mending.choose(tool)
     for point in points:
         session.mending.click(point)
     settle(session)
 
 
-def accepted(session):
-    return [hit.mask() for hit in session.tally.count.found.accepted]
+def shows(session, *objects):
+    """Whether the sheet has just these objects."""
+    masks = [mark.mask.within((0, 0, *scenes.SHAPE)) for mark in session.checking.sheet.objects]
+    return len(masks) == len(objects) and all(
+        max(iou(mask, each) for mask in masks) > 0.85 for each in objects
+    )
 
 
 def test_a_click_adds_a_missed_object_which_is_exported_and_can_be_undone(on_b, tmp_path):
     use(on_b, None, (90, 130))
     on_b.resize(-1)
     settle(on_b)
-    assert [0 < mask.sum() < scenes.square().sum() * 0.9 for mask in accepted(on_b)] == [True]
+    assert 0 < on_b.checking.selected.mask.area < scenes.square().sum() * 0.9
     on_b.resize(1)
     settle(on_b)
-    (added,) = accepted(on_b)
-    assert iou(added, scenes.square()) > 0.85
-    assert np.array_equal(on_b.review.selected.mask(), added)
-    assert iou(on_b.previewer.preview.labels, ONE | OTHER | scenes.square()) > 0.85
+    assert shows(on_b, ONE, OTHER, scenes.square())
+    added = on_b.checking.selected.mask.within((0, 0, *scenes.SHAPE))
+    on_b.review.go_to(Step.RESULT)  # without finishing the image
     on_b.exporter.set_folder(tmp_path / "out")
     on_b.exporter.set_which("accepted")
     on_b.exporter.export()
     settle(on_b)
     (file,) = (tmp_path / "out" / "labels").rglob("*.tif")
     assert np.array_equal(tifffile.imread(file) > 0, added > 0)
-    while on_b.marks.can_undo:
-        on_b.review.undo()
+    on_b.undo()
     settle(on_b)
-    assert not accepted(on_b)
+    assert not on_b.tally.count.found.accepted
 
 
 def test_a_click_on_a_hit_selects_it(on_b):
     use(on_b, None, scenes.DISCS["b.png"][1][:2])
-    assert iou(on_b.review.selected.mask(), OTHER) > 0.85
-    assert len(on_b.marks) == 0
+    assert iou(on_b.checking.selected.mask.within((0, 0, *scenes.SHAPE)), OTHER) > 0.85
+    assert not on_b.checking.sheet.is_edited
 
 
-def test_two_hits_are_joined_and_split_again_in_one_step_each(on_b):
+def test_two_hits_are_joined_and_split_again(on_b):
     centres = [each[:2] for each in scenes.DISCS["b.png"]]
     use(on_b, Tool.JOIN, *centres)
-    assert [iou(mask, ONE | OTHER) > 0.85 for mask in accepted(on_b)] == [True]
+    assert shows(on_b, ONE | OTHER)
     use(on_b, Tool.SPLIT, *centres)
-    assert sorted(max(iou(mask, ONE), iou(mask, OTHER)) > 0.85 for mask in accepted(on_b)) == [
-        True,
-        True,
-    ]
-    assert len(on_b.marks) == 2
-    on_b.review.undo()
-    settle(on_b)
-    assert [iou(mask, ONE | OTHER) > 0.85 for mask in accepted(on_b)] == [True]
+    assert shows(on_b, ONE, OTHER)
 
 
-def test_a_piece_is_cut_off_and_added_back(on_b):
-    (mark,) = on_b.review.results.located(
-        [Mark.from_mask("b.png", (), ONE | scenes.square(), 1, "object")]
-    )
-    on_b.marks.change([mark])
-    settle(on_b)
+def test_a_piece_is_added_and_cut_off_again(on_b):
     use(on_b, Tool.PIECE, scenes.DISCS["b.png"][0][:2], (90, 130))
-    assert [iou(mask, ONE) > 0.85 for mask in accepted(on_b)] == [True]
-    on_b.mending.click((90, 130))
+    assert shows(on_b, ONE | scenes.square(), OTHER)
+    on_b.mending.click_off((90, 130))
     settle(on_b)
-    assert [iou(mask, ONE | scenes.square()) > 0.85 for mask in accepted(on_b)] == [True]
+    assert shows(on_b, ONE, OTHER)
+
+
+def test_quick_clicks_and_the_key_that_finishes_are_all_served_in_order(on_b):
+    on_b.mending.click((90, 130))
+    on_b.mending.click((9, 20))
+    on_b.mending.remove_at(scenes.DISCS["b.png"][0][:2])
+    on_b.approve()
+    settle(on_b)
+    (check,) = on_b.marks.checks
+    assert sorted(mark.box[0] // 10 for mark in check.marks) == [0, 7, 7]
 
 
 def test_a_split_needs_a_hit(on_b):
     use(on_b, Tool.SPLIT, (60, 80))
-    assert "no hit there" in errors(on_b)[0]
-
-
-def test_a_stray_click_on_a_question_marks_nothing(searched):
-    searched.review.go_to(Step.QUESTIONS)
-    settle(searched)
-    question = searched.review.selected
-    use(searched, None, (60, 5), scenes.DISCS["a.png"][0][:2], (90, 130))
-    assert (len(searched.marks), searched.review.selected) == (0, question)
+    assert "no object there" in errors(on_b)[0]
 
 
 def test_touching_objects_differ_in_colour_and_have_a_dark_rim():

@@ -56,7 +56,7 @@ def test_the_same_layers_show_each_hit_clear_of_the_query(found, session):
         assert np.allclose(image.extent.world, regions.extent.world)
         assert np.any(image.extent.world[0] > layers["example"].extent.world[1])
     assert len(layers) == count
-    assert layers.selection.active is layers["hit outlines"]
+    assert layers.selection.active is layers["hit image"]
 
 
 def test_kept_layers_carry_features(found, session):
@@ -97,7 +97,7 @@ def test_erasing_a_kept_mask_rejects_it_and_either_undo_brings_it_back(found, se
     kept = keep(found)
     hit, drawn = session.review.selected, kept.data.copy()
     session.review.set_grade(1)
-    for undo in (kept.undo, session.review.undo):
+    for undo in (kept.undo, session.undo):
         kept.fill((40, 40), 0)
         settle(session)
         assert session.marks.grade_of(hit.key) == -1

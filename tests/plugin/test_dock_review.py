@@ -11,6 +11,7 @@ from plugin.scenes import DISC_COUNT, count_discs, errors, is_disc, settle
 from napari_bpt_retrieval import Collection, Results, load_search
 from napari_bpt_retrieval.engine.scanner import layout
 from napari_bpt_retrieval.plugin.model import ranking
+from napari_bpt_retrieval.plugin.model.accuracy import is_known
 from napari_bpt_retrieval.plugin.model.review import Step
 
 
@@ -40,9 +41,6 @@ def test_paint_is_counted_without_being_asked(session, paint, photos):
     results = Collection.open(photos).run(session.searcher.request)
     assert keys(session.tally.count.found) == keys(results.found())
     assert sum(map(is_disc, session.tally.count.found)) == DISC_COUNT
-    assert session.tally.count.likely_right == pytest.approx(
-        sum(hit.probability for hit in results.found())
-    )
 
 
 def test_questions_follow_each_other_and_are_learned_from(searched):
@@ -56,8 +54,9 @@ def test_questions_follow_each_other_and_are_learned_from(searched):
     assert len(set(keys(asked))) == 12
     assert keys(review.results.request.marks) == keys(asked)
     assert searched.tally.is_current
-    assert list(searched.tally.history) == list(range(13))
-    assert searched.tally.history[12] == len(review.results.found())
+    assert len(searched.tally.count) == len(review.results.found())
+    searched.tally.want_distances(True)
+    settle(searched)
     distances = searched.tally.distances
     assert len(distances.accepted) == searched.marks.accepted_count
     assert len(distances.rejected) == 12 - searched.marks.accepted_count
@@ -83,7 +82,7 @@ def test_a_question_can_be_skipped_and_an_answer_undone(searched):
     answered = review.selected
     review.mark_and_advance(-1)
     settle(searched)
-    review.undo()
+    searched.undo()
     settle(searched)
     assert (review.selected.key, review.results.request.marks) == (answered.key, ())
     for _ in range(12):
@@ -100,10 +99,10 @@ def test_marks_advance_and_can_be_graded_and_undone(searched):
     review.mark_and_advance(-0.5)
     assert review.selected is third
     assert [marks.grade_of(hit.key) for hit in (first, second, third)] == [1, -0.5, 0]
-    review.undo()
+    searched.undo()
     assert (review.selected, review.grade, len(marks)) == (second, 0, 1)
     marks.clear()
-    review.undo()
+    searched.undo()
     assert marks.grade_of(first.key) == 1
 
 
@@ -167,7 +166,7 @@ def test_undoing_a_learned_rejection_brings_the_hit_back(searched):
     searched.review.ranking.refine()
     settle(searched)
     assert rejected.key not in keys(searched.review.rows)
-    searched.review.undo()
+    searched.undo()
     settle(searched)
     assert rejected.key in keys(searched.review.rows)
 
@@ -194,7 +193,7 @@ def test_best_per_image_changes_the_list_and_not_the_count(searched, tmp_path):
 def test_the_search_can_keep_to_the_images_with_hits(searched):
     count_discs(searched)
     searched.keep_to_found_images(True)
-    go_to(searched, Step.IMAGES)
+    go_to(searched, Step.RESULT)
     assert {path for path, _ in searched.review.images} == scenes.DISCS.keys() - {"d.png"}
     searched.keep_to_found_images(False)
     settle(searched)
@@ -208,8 +207,9 @@ def test_the_count_the_table_the_export_and_the_saved_search_agree(searched, pho
     )
     counts = exported(searched, tmp_path / "out", table="counts.csv")  # before those are learned
     go_to(searched, Step.RESULT)
-    shown = {row.title: row.counts["object"] for row in searched.count_table.rows}
-    assert "unchecked" in searched.count_table.summary
+    _, *rows = searched.tabulation.counts.rows
+    shown = dict(rows)
+    assert not any(map(is_known, searched.accuracy.rows))
     assert shown == {row["file"]: int(row["count"]) for row in counts}
     assert sum(shown.values()) == len(searched.tally.count)
     searched.archive.save(tmp_path / "discs.bptsearch")
@@ -248,27 +248,22 @@ def test_the_formats_are_remembered(session, make_session):
     assert "sheet" not in session.exporter.formats
 
 
-def test_review_by_image_reaches_images_without_hits(searched):
-    review, counts = searched.review, {}
-    count_discs(searched)
-    go_to(searched, Step.IMAGES)
-    for _ in scenes.DISCS:
-        review.step_image(1)
-        settle(searched)
-        counts[review.image[0]] = len(review.rows)
-    assert counts == {name: len(discs) for name, discs in scenes.DISCS.items()}
-
-
-def test_a_checked_image_keeps_its_hits_whatever_the_cutoff_becomes(searched):
-    count_discs(searched)
-    searched.review.go_to(Step.IMAGES, ("b.png", ()))
+def test_several_hits_get_one_verdict_which_one_undo_takes_back_and_shows(searched):
+    review = searched.review
+    go_to(searched, Step.QUESTIONS)
+    page = list(review.rows)
+    review.select(page[1], among=page[:3])
+    review.mark_and_advance(-1, outline_wrong=True)
+    assert (review.rows, review.selected) == (page, page[3])
+    searched.approve()
     settle(searched)
-    for _ in range(2):  # the second press comes before the next image's hits are there
-        searched.review.accept_image()
-    searched.searcher.set_cutoff(0)
-    settle(searched)
-    assert searched.review.image == ("c.png", ())
-    assert [hit.path.name for hit in searched.tally.count.found] == ["b.png"] * 2
+    marks = review.results.request.marks
+    assert [(m.grade, m.is_outline_wrong) for m in marks[:4]] == [(-1, True)] * 3 + [(1, False)]
+    assert all(mark.is_asked for mark in marks) and not set(keys(page)) & set(keys(review.rows))
+    for _ in range(2):
+        searched.undo()
+    assert (review.chosen, len(searched.marks)) == (page[:3], 0)
+    assert searched.notices.get("undo").text == "Undid rejecting 3 hits."
 
 
 def test_all_in_image_shows_what_best_per_image_leaves_out(searched):

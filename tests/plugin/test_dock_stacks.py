@@ -51,7 +51,7 @@ def test_paint_in_several_slices_is_one_example_whichever_is_on_show(workspace, 
 
 def test_kept_volumes_lie_on_their_stack_and_edits_become_marks(workspace, session):
     image = search(workspace, in_one_slice())
-    session.review.go_to(Step.IMAGES)
+    session.review.go_to(Step.RESULT)
     settle(session)
     workspace.kept.keep()
     settle(session)
@@ -67,20 +67,55 @@ def test_kept_volumes_lie_on_their_stack_and_edits_become_marks(workspace, sessi
 
 def test_two_volumes_are_joined_by_clicks_in_different_slices(workspace, session):
     search(workspace, in_one_slice())
-    review = session.review
-    review.go_to(Step.IMAGES)
+    session.edit_image()
     settle(session)
-    session.mending.choose(Tool.JOIN)
-    for z, row, column, _ in (UPPER, LOWER):
-        review.show_slice(z)
-        session.mending.click((row, column))
+    layer = workspace.sheet.layer
+    assert layer.data.shape == SHAPE and len(np.unique(layer.data)) == 4
+    workspace.choose_tool(Tool.JOIN)
+    for each in (UPPER, LOWER):
+        workspace.click(layer.data_to_world(each[:3]))
         settle(session)
+    session.approve()
+    settle(session)
     assert not errors(session)
-    assert len(review.in_image) == 2
-    assert iou(review.selected.mask(), ball(*UPPER) | ball(*LOWER)) > 0.65
+    joined, apart = sorted(session.tally.count.found, key=lambda hit: -hit.drawn.area)
+    assert joined.is_checked and iou(joined.mask(), ball(*UPPER) | ball(*LOWER)) > 0.65
+    assert iou(apart.mask(), ball(*APART)) > 0.65
+    assert len(session.checking.finished) == 1
 
 
-@pytest.mark.parametrize("step", [Step.QUESTIONS, Step.IMAGES, Step.RANKING, Step.RESULT])
+@pytest.mark.parametrize("step", [Step.RANKING, Step.RESULT])
+def test_naparis_slider_goes_through_the_stack_on_show(workspace, session, step):
+    search(workspace, in_one_slice())
+    session.review.go_to(step)
+    settle(session)
+    dims, layer = workspace.viewer.dims, workspace.viewer.layers["hit image"]
+    assert dims.current_step[0] == session.review.z
+    dims.set_current_step(0, 1)
+    settle(session)
+    assert session.review.z == 1
+    assert np.array_equal(np.asarray(layer.data[1]), stack_of_balls(BALLS["b.tif"])[1])
+    assert session.library.image_count == 1
+
+
+def test_a_frame_in_a_stack_is_mended_in_its_slice(workspace, session):
+    search(workspace, in_one_slice())
+    for _ in range(4):
+        session.checking.open(None)
+        settle(session)
+        sheet = session.checking.sheet
+        held = [mark for mark in sheet.objects if sheet.holds(mark)]
+        for mark in held:
+            middle = tuple(map(round, mark.mask.centroid))
+            session.mending.remove_at(middle)
+            session.mending.click(middle)
+        session.approve()
+        settle(session)
+        assert len(session.marks.checks[-1].marks) == len(held)
+    assert not errors(session) and any(check.marks for check in session.marks.checks)
+
+
+@pytest.mark.parametrize("step", [Step.QUESTIONS, Step.CHECK, Step.RANKING, Step.RESULT])
 def test_the_planes_setting_may_change_at_any_step(workspace, session, step):
     search(workspace, in_one_slice())
     session.review.go_to(step)

@@ -79,7 +79,7 @@ def search(user, folder, *points):
         if number:
             user.press(page.query.add_region)
         user.click(image, point)
-    user.press(user.dock.steps.ranking)
+    user.rank()
     assert not errors(user.session)
 
 
@@ -111,7 +111,7 @@ def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user,
     true = Counter(coin.metal for n in range(coins.TRAYS) for coin in coins.coins_on(n + 1))
     f1 = {metal: 2 * right[metal] / (counted[metal] + true[metal]) for metal in metals}
     assert min(f1.values()) > 0.7, f1
-    table = dock.result.table.model()
+    table = dock.result.counts.table.model()
     assert [table.index(0, n).data() for n in (1, 2, 3)] == [
         str(counted[metal]) for metal in metals
     ]
@@ -123,26 +123,48 @@ def test_masks_are_mended_by_keys_and_clicks(user, photos):
     search(user, photos)
     count_discs(user.session)
     user.press(user.dock.steps.result)
-    table, marks = user.dock.result.table, user.session.marks
+    table, page, checking = user.dock.result.counts.table, user.dock.check, user.session.checking
     user.press(table.viewport(), table.visualRect(table.model().index(2, 0)).center())
-    user.key("q")
-    user.press(user.dock.steps.review)
-    user.press(user.dock.review.by_image)
-    while user.review.image[0] != "b.png":
-        user.key("shift+j")
+    user.key("shift+e")
     discs = scenes.DISCS["b.png"]
     for key, objects in (("c", 1), ("d", 2)):
         user.key(key)
         for each in discs:
             user.click_preview(each[:2])
-        assert marks.accepted_count == objects
-    user.click_preview((90, 130))
-    assert iou(user.review.selected.mask(), scenes.square()) > 0.85
+        assert len(checking.sheet.objects) == objects
+    user.key("h")
+    user.drag_preview((75, 115), (104, 144))
+    assert iou(checking.selected.mask.within((0, 0, *scenes.SHAPE)), scenes.square()) > 0.85
     user.key("r")  # the canvas has the focus now
-    assert (len(marks), marks.accepted_count) == (3, 2)
+    assert page.place.text() == "2 objects in b.png"
     user.key("u")
-    user.key("1")  # napari's own digits would change the layer's mode
-    assert marks.accepted_count == 3
+    user.click_preview(discs[0][:2], "right")
+    user.key("y")
+    assert [page.finished.model().index(0, n).data() for n in (0, 1)] == ["b.png", "2"]
+    user.press(
+        page.finished.viewport(),
+        page.finished.visualRect(page.finished.model().index(0, 0)).center(),
+    )
+    assert checking.sheet.object_at((90, 130)) and not checking.sheet.object_at(discs[0][:2])
+
+
+def test_the_table_of_objects_is_sorted_and_linked_and_its_threshold_dragged(user, photos):
+    search(user, photos)
+    count_discs(user.session)
+    user.press(user.dock.steps.result)
+    user.dock.result.tabs.setCurrentWidget(tab := user.dock.result.objects)
+    user.wait()
+    table, model = tab.table, tab.table.model()
+    table.sortByColumn(user.session.tabulation.objects.titles.index("area_px"), Qt.DescendingOrder)
+    user.press(table.viewport(), table.visualRect(model.index(0, 0)).center())
+    assert iou(user.review.selected.mask(), scenes.disc(32, 80, 18)) > 0.85
+    user.click_preview((86, 30))
+    assert table.currentIndex().row() == DISC_COUNT - 1
+    user.press(tab.histogram, QPoint(round(tab.histogram.x_of(np.pi * 16.5**2)), 20))
+    assert [model.index(row, 2).data() for row in range(DISC_COUNT)] == ["yes"] * 2 + ["no"] * 4
+    user.enter(tab.value, "many")
+    assert "as a number" in errors(user.session)[0]
+    places_of_controls(user)
 
 
 @pytest.mark.skipif(not HAS_XDOTOOL, reason="needs xdotool, on X11")
@@ -168,8 +190,8 @@ def test_an_example_is_picked_undone_and_painted(user, photos):
         iou(user.review.results.request.classes[0].examples[0].labels, scenes.disc(*QUERY_DISC))
         > 0.85
     )
-    user.press(user.dock.steps.ranking)
-    user.select(user.dock.ranking.grid, 0)
+    user.rank()
+    user.select(user.dock.review.grid, 0)
     for key, row in (("a", 1), ("r", 2), ("shift+a", 3), ("u", 2), ("Right", 3)):
         user.key(key)
         assert user.review.row == row
@@ -177,7 +199,7 @@ def test_an_example_is_picked_undone_and_painted(user, photos):
 
 
 def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
-    viewer, dock, page, review = user.viewer, user.dock, user.dock.ranking, user.review
+    viewer, dock, page, review = user.viewer, user.dock, user.dock.review, user.review
     search(user, photos)
     assert all(map(is_disc, review.rows[:DISC_COUNT]))
     user.wait(lambda: user.session.thumbnails.of(review.rows[0]) is not None)
@@ -219,7 +241,8 @@ def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
     assert set(kept.features["verdict"]) == {"accepted"}
 
     user.press(dock.steps.result)
-    QTest.keyClick(dock.result.which, Qt.Key_Down)
+    for _ in range(2):
+        QTest.keyClick(dock.result.which, Qt.Key_Down)
     user.enter(dock.result.folder, tmp_path / "out")
     user.press(dock.result.export)
     (file,) = (tmp_path / "out" / "labels").rglob(f"*{accepted.path.stem}*.tif")
@@ -228,9 +251,10 @@ def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
 
 def test_the_cutoff_is_dragged_typed_and_made_automatic(user, photos):
     search(user, photos)
-    page, tally = user.dock.review, user.session.tally
+    tally = user.session.tally
     distances, automatic = [hit.distance for hit in user.review.rows], len(tally.count)
-    user.press(user.dock.steps.review)
+    page = user.dock.review.settings.open_at("Cut-off")
+    user.wait()
     between = (distances[DISC_COUNT - 1] + distances[DISC_COUNT]) / 2
     user.press(page.histogram, QPoint(round(page.histogram.x_of(between)), 20))
     assert (len(tally.count), page.automatic.isChecked()) == (DISC_COUNT, False)
@@ -239,7 +263,6 @@ def test_the_cutoff_is_dragged_typed_and_made_automatic(user, photos):
     assert user.dock.count.text.text() == "0 found in 5 images"
     user.press(page.automatic, QPoint(8, 10))
     assert len(tally.count) == automatic
-    assert f"of the {automatic} counted" in page.trust.text()
 
 
 def places_of_controls(user):
@@ -252,7 +275,7 @@ def places_of_controls(user):
     for area in (dock, *dock.findChildren(QScrollArea)):
         assert not area.horizontalScrollBar().isVisible()
     kinds = QAbstractButton | QAbstractSlider | QAbstractSpinBox | QComboBox | QLineEdit
-    form = dock.ranking.settings.currentWidget()
+    form = dock.review.settings.currentWidget()
     for control in filter(QWidget.isVisible, dock.findChildren(QWidget)):
         if isinstance(control, Paragraph) and control is not dock.notices.text:
             assert control.heightForWidth(control.width()) <= control.height(), control.text()
@@ -282,9 +305,9 @@ def test_nothing_moves_or_is_clipped_with_six_classes_and_a_thousand_marks(user,
         for button in (
             steps.example,
             steps.review,
-            dock.review.by_image,
+            dock.review.ranked,
+            steps.check,
             steps.result,
-            steps.ranking,
         ):
             user.press(button)
             yield places_of_controls(user)
@@ -376,7 +399,7 @@ def test_a_class_is_renamed_by_a_double_click(user, photos):
 
 def test_settings_reach_the_search_and_the_index(user, photos):
     search(user, photos, QUERY_DISC[:2], (90, 130))
-    settings = user.dock.ranking.settings
+    settings = user.dock.review.settings
     user.press(user.dock.steps.example)
     user.press(user.dock.example.query.chips[0])
     user.press(user.dock.steps.settings)
@@ -413,7 +436,7 @@ def test_settings_reach_the_search_and_the_index(user, photos):
 def test_the_other_ways_to_begin_a_query(user, photos):
     query, steps, review = user.dock.example.query, user.dock.steps, user.review
     search(user, photos)
-    user.select(user.dock.ranking.grid, 1)
+    user.select(user.dock.review.grid, 1)
     hit = review.selected
     user.choose(steps.others, "Use this hit as the query")
     assert review.results[0].path == hit.path
@@ -451,18 +474,21 @@ def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user,
         (0,),
         (1,),
     ]
-    user.press(dock.steps.review)
-    user.enter(page.cutoff, "0")
+    user.session.searcher.set_cutoff(0)
+    user.wait()
     assert dock.count.text.text() == "2 found in 3 images"
 
-    user.press(page.by_image)
+    user.press(dock.steps.check)
+    user.press(dock.check.whole_image)
     while review.image[1] != (2,):
-        user.press(page.next_image)
-    assert page.image.text().startswith("3 of 3: 0 hits")
+        user.press(dock.check.next_image)
+    assert dock.check.place.text().startswith("0 objects")
     viewer.layers["discs"].name = "renamed"
     viewer.layers.remove("hit regions")
+    user.wait()
     user.click_preview((90, 130))
     assert iou(viewer.layers["hit regions"].data, scenes.square()) > 0.85
+    user.press(dock.steps.result)
     user.choose(dock.steps.others, "Keep as layers")
     kept = viewer.layers.selection.active
     kept.paint((0, 90, 130), 0)
@@ -524,10 +550,10 @@ def test_errors_show_in_place_as_plain_text(user, tmp_path):
 
 def test_marks_outlast_the_dock_and_a_saved_search_opens_by_dropping_it(user, photos, tmp_path):
     search(user, photos)
-    user.press(user.dock.ranking.verdicts.accept)
+    user.press(user.dock.review.verdicts.accept)
     user.choose(user.dock.steps.others, "Save search…")
     user.name_file(tmp_path / "discs")
-    user.dock.ranking.verdicts.reject.click()
+    user.dock.review.verdicts.reject.click()
     user.viewer.window.remove_dock_widget(user.dock)
     assert "hit image" not in user.viewer.layers
 
@@ -540,7 +566,7 @@ def test_marks_outlast_the_dock_and_a_saved_search_opens_by_dropping_it(user, ph
     user.viewer.open(tmp_path / "discs.bptsearch", plugin=None)
     user.open_dock()
     user.wait()
-    user.press(user.dock.steps.ranking)
+    user.rank()
     assert [user.session.marks.grade_of(hit.key) for hit in user.review.rows[:2]] == [1, 0]
 
 
@@ -548,7 +574,7 @@ def test_the_sample_is_a_query_with_its_folder(user, tmp_path, monkeypatch):
     monkeypatch.setattr(contributions, "default_demo_folder", lambda: tmp_path)
     user.viewer.open_sample("napari-bpt-retrieval", "query")
     user.wait()
-    user.press(user.dock.steps.ranking)
+    user.rank()
     assert user.review.selected.path.name.startswith("astronaut")
     assert set(np.unique(user.viewer.layers["hit regions"].data)) == {0, 1, 2, 3}
 
@@ -585,12 +611,12 @@ def test_from_a_click_in_a_stack_to_exported_volumes(user, tmp_path):
     user.click(viewer.layers.selection.active, pixel)
     assert dock.count.text.text() == "6 found in 2 images"
 
-    user.press(dock.steps.ranking)
+    user.rank()
     user.key("j")
     middle = review.selected.section().plane[0]
-    assert dock.slices.isVisible() and dock.slices.slider.value() == middle
+    assert viewer.dims.current_step[0] == middle
     user.key("z")
-    assert review.z == middle + 1
+    assert review.z == viewer.dims.current_step[0] == middle + 1
     user.key("a")
 
     user.press(dock.steps.result)

@@ -74,21 +74,36 @@ class User:
             QTest.keyClick(box, Qt.Key_Return)
         self._acted()
 
-    def click(self, layer, pixel):
+    def click(self, layer, pixel, kind="left"):
         """Click on the canvas, over a pixel of a layer."""
         if self.real_input:
             self._move_over(layer, pixel)
-            self._xdotool("click", 1)
+            shifted = "keydown", "shift", "click", 1, "keyup", "shift"
+            self._xdotool(*{"left": ("click", 1), "right": ("click", 3), "shift": shifted}[kind])
         else:
-            self.dock.workspace.click(layer.data_to_world(pixel))
+            self.dock.workspace.click(layer.data_to_world(pixel), kind)
         self._acted()
 
-    def click_preview(self, pixel):
-        """Click on the image under review, over one of its full-size pixels."""
+    def click_preview(self, pixel, kind="left"):
+        """Click on the image on show, over one of its full-size pixels."""
+        self.click(self.viewer.layers["hit outlines"], self._in_outlines(pixel), kind)
+
+    def drag_preview(self, start, end):
+        layer, ends = self.viewer.layers["hit outlines"], list(map(self._in_outlines, (start, end)))
+        if self.real_input:
+            self.drag(layer, *ends)
+        else:
+            self.dock.workspace.sheet.drag(list(map(layer.data_to_world, ends)), True)
+            self._acted()
+
+    def rank(self):
+        self.press(self.dock.steps.review)
+        self.press(self.dock.review.ranked)
+
+    def _in_outlines(self, pixel):
         preview = self.session.previewer.preview
-        (top, left, bottom, right), shape = preview.window, preview.labels.shape
-        place = (np.subtract(pixel, (top, left)) + 0.5) * shape / (bottom - top, right - left) - 0.5
-        self.click(self.viewer.layers["hit image"], place)
+        (top, left, bottom, right), shape = preview.window, preview.outlines.shape[:2]
+        return (np.subtract(pixel, (top, left)) + 0.5) * shape / (bottom - top, right - left) - 0.5
 
     def drag(self, layer, start, end):
         self._move_over(layer, start)
@@ -133,7 +148,7 @@ class User:
     def _move_over(self, layer, pixel):
         widgets, camera = self.dock.window().findChildren(QWidget), self.viewer.scene.camera
         canvas = next(each for each in widgets if each.inherits("QOpenGLWidget"))
-        down, right = (np.array(layer.data_to_world(pixel)) - camera.center[-2:]) * camera.zoom
+        down, right = (np.array(layer.data_to_world(pixel))[-2:] - camera.center[-2:]) * camera.zoom
         point = canvas.rect().center() + QPoint(round(right), round(down))
         assert canvas.rect().contains(point), "that pixel is out of view"
         self._move_to(canvas, point)

@@ -10,15 +10,14 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QStackedWidget, QWidget
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.views.check_page import CheckPage
 from napari_bpt_retrieval.plugin.views.class_list import ClassList
 from napari_bpt_retrieval.plugin.views.count_line import CountLine
 from napari_bpt_retrieval.plugin.views.example_page import ExamplePage
 from napari_bpt_retrieval.plugin.views.notice_bar import NoticeBar
 from napari_bpt_retrieval.plugin.views.parts import stack
-from napari_bpt_retrieval.plugin.views.ranking_page import RankingPage
 from napari_bpt_retrieval.plugin.views.result_page import ResultPage
 from napari_bpt_retrieval.plugin.views.review_page import ReviewPage
-from napari_bpt_retrieval.plugin.views.slice_bar import SliceBar
 from napari_bpt_retrieval.plugin.views.step_bar import StepBar
 
 DELIVERY_INTERVAL_MS = 5
@@ -42,22 +41,19 @@ class SearchDock(QScrollArea):
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.session = session = Session()
         self.workspace = workspace = Workspace(viewer, session)
-        self.ranking = RankingPage(workspace)
-        self.steps = StepBar(workspace, self.ranking.settings)
+        self.review = ReviewPage(workspace)
+        self.steps = StepBar(workspace, self.review.settings)
         self.classes = ClassList(workspace)
         self.count = CountLine(session)
         self.example = ExamplePage(workspace, partial(self.steps.open_settings, "Index"))
-        self.review = ReviewPage(workspace)
-        self.result = ResultPage(session)
-        self.slices = SliceBar(session.review)
+        self.check = CheckPage(workspace)
+        self.result = ResultPage(workspace)
         self.notices = NoticeBar(session.notices)
         self._pages = QStackedWidget()
-        for each in (self.example, self.review, self.result, self.ranking):
+        for each in (self.example, self.review, self.check, self.result):
             self._pages.addWidget(each)
         page = QWidget()
-        layout = stack(
-            page, self.steps, self.classes, self.count, self._pages, self.slices, self.notices
-        )
+        layout = stack(page, self.steps, self.classes, self.count, self._pages, self.notices)
         layout.setContentsMargins(2, 0, 4, 2)
         layout.setStretchFactor(self._pages, 1)
         self.setWidget(page)
@@ -83,7 +79,8 @@ class SearchDock(QScrollArea):
         shift = modifiers == Qt.KeyboardModifier.ShiftModifier
         if not key.isdecimal():  # some keyboards need Shift for a digit
             key = "Shift+" * shift + QKeySequence(event.key()).toString()
-        action = self.workspace.keys.get(key)
+        # A key that is held down must not finish frames that nobody has looked at.
+        action = None if key == "Y" and event.isAutoRepeat() else self.workspace.keys.get(key)
         if action and (shift or modifiers == Qt.KeyboardModifier.NoModifier):
             action()
         else:
@@ -122,7 +119,7 @@ class SearchDock(QScrollArea):
             self._timer.stop()
 
     def _turn_page(self) -> None:
-        pages = {Step.EXAMPLE: self.example, Step.RESULT: self.result, Step.RANKING: self.ranking}
+        pages = {Step.EXAMPLE: self.example, Step.CHECK: self.check, Step.RESULT: self.result}
         self._pages.setCurrentWidget(pages.get(self.session.review.step, self.review))
         self.setFocus()  # or a text box of the new page would take the keys
 

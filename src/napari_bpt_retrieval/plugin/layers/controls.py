@@ -1,13 +1,16 @@
 """The dock's keys and clicks on the canvas."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from napari.components import ViewerModel
 
 from napari_bpt_retrieval.plugin.layers.placement import shows_last_two_axes
 
+Click = Literal["left", "right", "shift"]
+
+_CLICKS: dict[object, Click] = {(1, ()): "left", (2, ()): "right", (1, ("Shift",)): "shift"}
 _CLICK_SLACK = 4  # screen pixels that the mouse may move in a click
 
 
@@ -18,9 +21,11 @@ class Controls:
         self,
         viewer: ViewerModel,
         keys: Mapping[str, Callable[[], object]],
-        on_click: Callable[[Any], object],
+        on_click: Callable[[Any, Click], object],
+        on_drag: Callable[[Sequence[Any], bool], object],
     ) -> None:
-        self._viewer, self._keys, self._on_click = viewer, keys, on_click
+        """`on_drag` gets the points so far, and whether the drag has ended."""
+        self._viewer, self._keys, self._on_click, self._on_drag = viewer, keys, on_click, on_drag
         #: For each key that is taken: our binding, and the one that it covers.
         self._taken: dict[Any, tuple[Any, Any]] = {}
 
@@ -46,11 +51,18 @@ class Controls:
             self._viewer.mouse_drag_callbacks.remove(self._on_mouse)
 
     def _on_mouse(self, viewer: ViewerModel, event: Any) -> Iterator[None]:
-        pressed_at, world = np.array(event.pos), tuple(event.position)
-        is_click = event.button == 1 and not event.modifiers and shows_last_two_axes(viewer)
+        pressed_at, points, is_drag = np.array(event.pos), [tuple(event.position)], False
+        kind = _CLICKS.get((event.button, tuple(key.name for key in event.modifiers)))
+        if kind is None or not shows_last_two_axes(viewer):
+            return
         yield
         while event.type == "mouse_move":
-            is_click &= np.abs(event.pos - pressed_at).max() <= _CLICK_SLACK
+            is_drag |= np.abs(event.pos - pressed_at).max() > _CLICK_SLACK
+            points.append(tuple(event.position))
+            if is_drag and kind == "left":
+                self._on_drag(points, False)
             yield
-        if is_click:
-            self._on_click(world)
+        if not is_drag:
+            self._on_click(points[0], kind)
+        elif kind == "left":
+            self._on_drag([*points, tuple(event.position)], True)

@@ -17,6 +17,7 @@ from napari_bpt_retrieval.plugin.layers.placement import as_arguments, frame, wo
 from napari_bpt_retrieval.plugin.layers.roles import colormap, tag
 from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.kept_masks import KeptMasks
+from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Excerpt, Session
 from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 
@@ -57,6 +58,8 @@ class KeptLayers:
     def keep(self) -> None:
         """Keep the selected hit and the accepted ones in its image, or all that are on show."""
         review, grade_of = self._session.review, self._session.marks.grade_of
+        if review.step is Step.CHECK:  # its objects are in a layer already
+            return
         hits = [
             hit
             for hit in {hit.key: hit for hit in (*review.in_image, *review.on_show)}.values()

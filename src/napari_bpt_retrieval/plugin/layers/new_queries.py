@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.layers import Layer
 
 from napari_bpt_retrieval import PLAIN_CLASS
 from napari_bpt_retrieval.images import (
@@ -29,6 +30,7 @@ from napari_bpt_retrieval.plugin.layers.placement import (
 )
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import detail, query_colormap, role_of, tag
+from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
 from napari_bpt_retrieval.plugin.model.notices import Offer
 from napari_bpt_retrieval.plugin.model.review import Step
@@ -60,8 +62,10 @@ class NewQueries:
         self._query = session.query
         self._wants_first_image = False
         self._glanced_folder: Path | None = None
+        self._left: Path | None = None
         self._file_number = 0
         session.examples_loaded.connect(self._on_examples)
+        session.folder_left.connect(self._leave_folder)
         session.query.analysed.connect(self._offer_true_picture)
         session.library.changed.connect(self._follow_folder)
 
@@ -82,6 +86,15 @@ class NewQueries:
             self._query.start_over()
             self._add_layer(group)
             frame(self._viewer, group, only_if_out_of_view=True)
+
+    def clear(self) -> None:
+        """End the query, and remove the layers that the dock has made for it."""
+        self._query.start_over([ObjectClass()])
+        kept = [self._images.under(each) for each in self._viewer.layers if role_of(each) == "kept"]
+        for layer in list(self._viewer.layers):
+            is_needed = any(layer in group for group in kept if group)
+            if role_of(layer) in ("query", "image") and not is_needed:
+                self._viewer.layers.remove(layer)
 
     def on_file(self, path: Path) -> None:
         self._read(path, lambda picture: self._begin_on(picture, path.name))
@@ -178,6 +191,18 @@ class NewQueries:
 
         self._session.excerpt(show)
 
+    def _leave_folder(self, folder: Path | None) -> None:
+        """Examples in a folder's own images go with it. One in another picture serves any."""
+
+        def is_from_there(image: Layer) -> bool:
+            path = image.source.path and Path(image.source.path).resolve()
+            return role_of(image) == "image" or bool(path and folder in path.parents)
+
+        self._left = folder
+        painted = [each for each in self._layers.painted.values() if not each.is_sketch]
+        if folder and any(is_from_there(each.image) for each in painted):
+            self.clear()
+
     def _preview_is_selected(self) -> bool:
         layer = self._viewer.layers.selection.active
         return layer is not None and layer.visible and role_of(layer) == "preview"
@@ -193,9 +218,13 @@ class NewQueries:
         return self._images.under(self._viewer.layers.selection.active)
 
     def _is_left_over(self, group: Group | None) -> bool:
-        """Whether the dock opened this image for another folder than the one now chosen."""
+        """Whether this image belongs to another folder than the one now chosen."""
         folder = self._session.library.folder
-        return bool(group and folder and detail(group[0], "source_folder") not in (None, folder))
+        if not (group and folder):
+            return False
+        path = group[0].source.path and Path(group[0].source.path).resolve()
+        was_left = bool(path and self._left in path.parents and folder not in path.parents)
+        return was_left or detail(group[0], "source_folder") not in (None, folder)
 
     def _is_idle(self) -> bool:
         return not self._query.is_painted and all(map(self._is_left_over, self._images.groups()))
@@ -211,7 +240,9 @@ class NewQueries:
             path = library.folder / library.glance.files[0]
 
             def begin(picture: _Shown) -> None:
-                if asked or self._is_idle():  # the user may have begun while it was read
+                if not (asked or self._query.drafts) and self._is_idle():
+                    self._add_picture(picture, path.name)  # which leaves any offer standing
+                elif asked or self._is_idle():  # the user may have begun while it was read
                     self._begin_on(picture, path.name)
 
             if asked or (is_new and self._is_idle()):

@@ -30,15 +30,18 @@ class Ticket:
 class Worker:
     """Does one piece of work at a time. A new one stops the last, and makes its replies void."""
 
-    def __init__(self, background: "Background", on_error: OnError, *, must_finish: bool) -> None:
+    def __init__(
+        self, background: "Background", on_error: OnError, *, must_finish: bool, draws: bool
+    ) -> None:
         self.busy = False
-        self.must_finish = must_finish
+        self.must_finish, self.draws = must_finish, draws
         self._background = background
         self._on_error = on_error
         self._count = 0
         self._ticket: Ticket | None = None
         self._lock = threading.Lock()
         self._waiting: Callable[[], None] | None = None
+        self._held: Callable[[], None] | None = None
         self._thread: threading.Thread | None = None
         self._follow_up: Reply | None = None
 
@@ -47,18 +50,30 @@ class Worker:
         work: Callable[[Ticket], T],
         done: Callable[[T], object] | None = None,
         stopped: Reply | None = None,
+        *,
+        gives_way: bool = False,
     ) -> None:
-        """Run `work`, which may read nothing that the main thread goes on changing."""
+        """Run `work`, which may read nothing that the main thread goes on changing.
+
+        Work that `gives_way` begins only once all that the user waits to see has been drawn.
+        """
         if self._background.closed:
             return
         self._outdate()
         self._ticket = ticket = Ticket(partial(self._post, self._count))
+        self._held = partial(self._run, work, ticket, done, stopped)
+        if not gives_way:
+            self.release()
+        self._set_busy(True)
+
+    def release(self) -> None:
+        """Begin the work that has given way, if there is any."""
+        run, self._held = self._held, None
         with self._lock:
-            self._waiting = partial(self._run, work, ticket, done, stopped)
-            if self._thread is None:
+            self._waiting = run or self._waiting
+            if self._waiting and self._thread is None:
                 self._thread = threading.Thread(target=self._serve, daemon=True)
                 self._thread.start()
-        self._set_busy(True)
 
     @property
     def has_follow_up(self) -> bool:
@@ -79,10 +94,11 @@ class Worker:
     def cancel(self) -> None:
         self._outdate()
         with self._lock:
-            self._waiting = None
+            self._waiting = self._held = None
         self._set_busy(False)
 
     def join(self) -> None:
+        self.release()
         if thread := self._thread:
             thread.join()
 
@@ -153,9 +169,11 @@ class Background:
         self._later: set[Reply] = set()
         _every_background.add(self)
 
-    def worker(self, on_error: OnError, *, must_finish: bool = False) -> Worker:
+    def worker(
+        self, on_error: OnError, *, must_finish: bool = False, draws: bool = False
+    ) -> Worker:
         """A new worker. One that writes the user's work `must_finish` even if the dock closes."""
-        self._workers.append(Worker(self, on_error, must_finish=must_finish))
+        self._workers.append(Worker(self, on_error, must_finish=must_finish, draws=draws))
         return self._workers[-1]
 
     @property
@@ -177,6 +195,9 @@ class Background:
 
     def deliver(self, wait: float = 0) -> None:
         """Apply the replies that have come, waiting up to `wait` seconds for a first one."""
+        if not self._later and not any(each.draws and each.busy for each in self._workers):
+            for worker in self._workers:
+                worker.release()
         for _ in range(max(1, self.replies.qsize())):
             try:
                 reply = self.replies.get(timeout=wait)

@@ -13,12 +13,13 @@ from napari_bpt_retrieval import EXPORT_FORMATS, Progress, RetrievalError
 from napari_bpt_retrieval.errors import ExportError
 from napari_bpt_retrieval.plugin.model import archive
 from napari_bpt_retrieval.plugin.model.background import Background, Ticket
+from napari_bpt_retrieval.plugin.model.checking import Checking
 from napari_bpt_retrieval.plugin.model.library import Library
 from napari_bpt_retrieval.plugin.model.notices import Notices, Offer, counted
 from napari_bpt_retrieval.plugin.model.ranking import Ranking
 from napari_bpt_retrieval.plugin.model.searcher import Searcher
 
-Which = Literal["found", "accepted", "all"]
+Which = Literal["found", "checked", "accepted", "all"]
 _PROGRESS_STEPS = 50  # each one redraws the dock
 
 
@@ -34,16 +35,18 @@ class Exporter:
         library: Library,
         searcher: Searcher,
         ranking: Ranking,
+        checking: Checking,
     ) -> None:
         self.which: Which = "found"
         self.formats = _remembered_formats()
         self._folder: Path | None = None
         #: Where this search was exported. Exporting there again replaces that without asking.
         self._written: set[Path] = set()
-        self._waiting, self._ranking = False, ranking
+        self._waiting, self._ranking, self._checking = False, ranking, checking
         self._notices, self._library, self._searcher = notices, library, searcher
         self._worker = background.worker(self._failed, must_finish=True)
         searcher.changed.connect(self._proceed)
+        checking.changed.connect(self._proceed)
 
     @property
     def busy(self) -> bool:
@@ -91,7 +94,7 @@ class Exporter:
 
     def _proceed(self) -> None:
         searcher = self._searcher
-        if not self._waiting or searcher.busy:
+        if not self._waiting or searcher.busy or self._checking.is_recording:
             return
         self._waiting = False
         if searcher.outcome is None or not searcher.is_current:
@@ -114,6 +117,10 @@ class Exporter:
             if which == "all":
                 chosen = results.rerun(top=top, per_image=per_image, cutoff=None, stop=ticket.stop)
             total = len(chosen.accepted if which == "accepted" else chosen)
+            if which == "found" and results.request.filters:
+                total = len(results.tables(stop=ticket.stop).hits)
+            elif which == "checked":
+                total = sum(hit.is_checked for hit in chosen)
             if which == "accepted" and not total:
                 raise ExportError("There is nothing to export, because no hit is accepted.")
             (chosen if which == "all" else results).export(

@@ -83,7 +83,7 @@ class KeptMasks:
                     replace(now, grade=grade if grade > 0 else 1.0, class_name=each.class_name)
                 )
             each.mark = now
-        self._marks.change(add, remove)
+        self._marks.change(add, remove, f"your edit in {self.image[0]}")
         return [mark for mark in add if mark.grade > 0]
 
     def follow_marks(self, labels: Paint) -> bool:

@@ -82,6 +82,12 @@ class Library:
         return next((pixels.names for pixels in self.layers.values() if pixels.names), ())
 
     @property
+    def image_count(self) -> int:
+        """How many images are indexed. A z-stack is one."""
+        own = self.collection
+        return 0 if own is None else len(own) - own.index.stacks.further_slices
+
+    @property
     def busy(self) -> bool:
         return self._worker.busy
 
@@ -326,7 +332,7 @@ class Library:
 
     def _stopped(self) -> None:
         self.progress = None
-        done = counted(0 if self.collection is None else len(self.collection), "image")
+        done = counted(self.image_count, "image")
         text = f"Indexing stopped; {done} can be searched."
         self._notices.tell("index", text, Offer("Resume", self._resume))
         self.interrupted.emit()

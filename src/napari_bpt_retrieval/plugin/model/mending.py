@@ -1,175 +1,215 @@
-"""The tools that mend masks by clicks on the image under review."""
+"""The tools that mend the sheet's objects by clicks and drags."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 
+import numpy as np
 from psygnal import Signal
 
-from napari_bpt_retrieval import Hit, Mend, Mender, RetrievalError
+from napari_bpt_retrieval import Mark, Mend, Mender, RetrievalError
 from napari_bpt_retrieval.plugin.model.background import Background, Ticket
+from napari_bpt_retrieval.plugin.model.checking import Checking
 from napari_bpt_retrieval.plugin.model.notices import Notices
-from napari_bpt_retrieval.plugin.model.query import Query
-from napari_bpt_retrieval.plugin.model.review import Review, Step
+from napari_bpt_retrieval.plugin.model.review import Review
+from napari_bpt_retrieval.plugin.model.sheet import Sheet
 
-#: A row and a column, after the slice in a z-stack.
+#: A row and a column, after the slice in a whole z-stack.
 Point = tuple[int, ...]
 #: A mend, given the mender and how many sizes larger than its own choice to go.
 _Operation = Callable[[Mender, int], Mend]
 
 
 class Tool(Enum):
-    """What a click does, with what the user is told to do."""
+    """What the mouse does, with what the user is told to do."""
 
-    SELECT = "To mend a mask, choose a tool and click on the image."
-    ADD = "Click a missed object to add it to the highlighted class. G grows it, and S shrinks it."
-    SPLIT = "Click each of the two objects that share one outline."
-    PIECE = "Click inside the selected hit to cut a piece off, or beside it to add one."
-    JOIN = "Click each of the two hits that are one object."
+    ADD = "Click a missed object. Right-click a wrong one. Shift+click what is no part of it."
+    BOX = "Drag a box around one object, to add it or to outline it anew."
+    SPLIT = "Click each of two objects that share an outline, or drag a line between them."
+    PIECE = "Click inside the selected object to cut a piece off, or beside it to add one."
+    JOIN = "Click each of the two outlines that are one object."
+
+    @property
+    def drags(self) -> bool:
+        return self in (Tool.BOX, Tool.SPLIT)
 
 
 class Mending:
-    """Turns clicks into marks. Each mend is one step that can be undone."""
+    """Turns the mouse's work into edits, in the order in which it was done."""
 
     changed = Signal()
 
     def __init__(
-        self, background: Background, notices: Notices, query: Query, review: Review
+        self, background: Background, notices: Notices, review: Review, checking: Checking
     ) -> None:
-        #: Where the first of two clicks fell.
-        self.first_click: Point | None = None
-        self._chosen: Tool | None = None
-        self._notices, self._query, self._review = notices, query, review
+        self.tool = Tool.ADD
+        #: The line that is being dragged, or the first of two clicks.
+        self.trace: Sequence[Point] = ()
+        self._notices, self._review, self._checking = notices, review, checking
         self._worker = background.worker(self._failed)
         self._opener = background.worker(lambda _: None)  # the first click tells what is wrong
-        self._mender: tuple[object, Mender] | None = None
-        self._place: object = None
-        self._resize: Callable[[int], None] | None = None
-        review.changed.connect(self._follow_review)
+        self._queue: deque[Callable[[], object]] = deque()
+        self._sheet: Sheet | None = None
+        self._mender: Mender | None = None
+        self._first_click: Point | None = None
+        #: The last mend, the mender that made it, and how to make it otherwise.
+        self._last: tuple[Mend, Mender, _Operation] | None = None
+        self._points: list[Point] = []  # of the last added object: one on it, then those off it
+        checking.changed.connect(self._follow_sheet)
 
-    @property
-    def tool(self) -> Tool:
-        return self._chosen or (Tool.ADD if self._review.step is Step.IMAGES else Tool.SELECT)
-
-    def choose(self, tool: Tool | None) -> None:
-        """Take up a tool. Choosing it again, or None, puts it down."""
-        self._chosen, self.first_click = None if tool is self._chosen else tool, None
+    def choose(self, tool: Tool) -> None:
+        """Take up a tool. Choosing it again goes back to Add."""
+        self.tool = Tool.ADD if tool is self.tool else tool
         self._notices.clear("mend")
-        self._get_ready()
-        self.changed.emit()
+        self._first_click = None
+        self.follow_drag(())
+
+    def in_turn(self, action: Callable[[], object]) -> None:
+        """Do something once the mends that were asked for are on the sheet."""
+        self._queue.append(action)
+        self._work_off()
 
     def click(self, point: Point) -> None:
-        """Use the tool on a pixel of the image under review."""
-        self._use(self._in_slice(point))
+        self.in_turn(partial(self._click, point))
 
-    def _in_slice(self, pixel: Point) -> Point:
-        return (self._review.z, *pixel) if self._review.stack else pixel
+    def click_off(self, point: Point) -> None:
+        """Say that a point is no part of the object that lies there."""
+        self.in_turn(partial(self._click_off, point))
 
-    def _use(self, point: Point) -> None:
-        if self._worker.busy:  # the hit under this click may be the one that is being made
-            self._worker.when_idle(partial(self._use, point))
-            return
-        review, tool, first = self._review, self.tool, self.first_click
-        hit, selected = review.hit_at(*point), review.selected
-        self._notices.clear("mend")
-        if tool is Tool.ADD and hit is None:
-            name, label = self._query.classes.current.name, self._query.label_for_missed
-            self._mend(lambda mender, size: mender.add(point, name, label=label, larger=size))
-        elif tool is Tool.PIECE and selected and review.grade >= 0:
+    def remove_at(self, point: Point) -> None:
+        self.in_turn(lambda: self._checking.change(remove=filter(None, [self._object_at(point)])))
 
-            def change(mender: Mender, size: int) -> Mend:
-                method = mender.remove_piece if hit is selected else mender.add_piece
-                return method(selected, point, larger=size)
-
-            self._mend(change)
-        elif tool not in (Tool.SPLIT, Tool.JOIN):
-            if hit and review.step is not Step.QUESTIONS:  # where a verdict is about the question
-                review.select(hit, frame=False)
-        elif first and selected:
-            self._second_click(tool, selected, first, hit, point)
-        elif hit:
-            review.select(hit, frame=False)
-            self.first_click = point
-        else:
-            self._notices.error("mend", "There is no hit there. Click inside an outline.")
+    def follow_drag(self, points: Sequence[Point]) -> None:
+        if points and self.tool is Tool.BOX:
+            (*_, top, left), (*_, bottom, right) = points[0], points[-1]
+            points = [(top, left), (top, right), (bottom, right), (bottom, left), (top, left)]
+        self.trace = list(points)
         self.changed.emit()
+
+    def drag(self, points: Sequence[Point]) -> None:
+        self.follow_drag(())
+        self.in_turn(partial(self._box if self.tool is Tool.BOX else self._cut, points))
 
     def resize(self, steps: int) -> None:
         """Make the last added object or piece larger or smaller."""
-        if self._resize:
-            self._resize(steps)
+        self.in_turn(partial(self._again, None, steps))
 
-    def _second_click(
-        self, tool: Tool, first_hit: Hit, first: Point, hit: Hit | None, point: Point
-    ) -> None:
-        if tool is Tool.SPLIT:
-            self._mend(lambda mender, _: mender.split(first_hit, first, point))
-        elif hit is None or hit.key == first_hit.key:
-            self._notices.error("mend", "Click inside the other hit's outline.")
+    def _work_off(self) -> None:
+        while self._queue and not self._worker.busy:
+            self._queue.popleft()()
+        if self._queue:
+            self._worker.when_idle(self._work_off)
+
+    def _object_at(self, point: Point) -> Mark | None:
+        return self._sheet.object_at(point) if self._sheet else None
+
+    def _click(self, point: Point) -> None:
+        checking, tool, first = self._checking, self.tool, self._first_click
+        there, selected, part = self._object_at(point), checking.selected, checking.part
+        self._notices.clear("mend")
+        if tool is Tool.PIECE and selected and part:
+            self._mend(lambda mender, size: mender.set_part(selected, point, part, larger=size))
+        elif tool is Tool.PIECE and selected:
+
+            def change(mender: Mender, size: int) -> Mend:
+                method = mender.remove_piece if there is selected else mender.add_piece
+                return method(selected, point, larger=size)
+
+            self._mend(change)
+        elif first and selected:
+            self._second_click(selected, first, there, point)
+        elif there:
+            checking.select(there)
+            if tool in (Tool.SPLIT, Tool.JOIN):
+                self._first_click = point
+                self.follow_drag([point])
+        elif tool in (Tool.ADD, Tool.BOX):
+            self._mend(self._adding([point]))
+            self._points = [point]
+        else:
+            self._notices.error("mend", "There is no object there. Click inside an outline.")
+
+    def _click_off(self, point: Point) -> None:
+        there = self._object_at(point)
+        if there and self._points and self._last and there.key == self._last[0].marks[0].key:
+            self._points = [*self._points, point]
+            self._again(self._adding(self._points), 0)
+        elif there:
+            self._mend(lambda mender, size: mender.remove_piece(there, point, larger=size))
+
+    def _adding(self, points: Sequence[Point]) -> _Operation:
+        name, part, (on, *off) = self._checking.class_name, self._checking.part, points
+        return lambda mender, size: mender.add(on, name, label=part, off=off, larger=size)
+
+    def _second_click(self, held: Mark, first: Point, there: Mark | None, point: Point) -> None:
+        if self.tool is Tool.SPLIT:
+            self._mend(lambda mender, _: mender.split(held, first, point))
+        elif there is None or there is held:
+            self._notices.error("mend", "Click inside the other outline.")
             return
         else:
-            self._mend(lambda mender, _: mender.join(first_hit, hit))
-        self._chosen = self.first_click = self._resize = None
+            self._mend(lambda mender, _: mender.join(held, there))
+        self.choose(Tool.ADD)
+
+    def _box(self, points: Sequence[Point]) -> None:
+        name, ends = self._checking.class_name, (points[0], points[-1])
+        self._mend(lambda mender, size: mender.add_in_box(*ends, name, larger=size))
+
+    def _cut(self, points: Sequence[Point]) -> None:
+        places = np.linspace(0, len(points) - 1, 16 * len(points))  # a quick drag has few points
+        line = [np.interp(places, range(len(points)), axis) for axis in np.transpose(points)]
+        crossed = [self._object_at(tuple(each)) for each in np.rint(line).astype(int).T.tolist()]
+        self._first_click = None
+        if held := max(filter(None, set(crossed)), key=crossed.count, default=None):
+            self._mend(lambda mender, _: mender.cut(held, points))
+        else:
+            self._notices.error("mend", "That line crosses no object.")
 
     def _mend(self, operation: _Operation) -> None:
-        review, marks = self._review, self._review.marks
-        # As the user has judged them, which the search may not have learned yet.
-        hits = [
-            hit.judged(mark) if (mark := marks.get(hit.key)) else hit
-            for hit in review.on_show
-            if marks.grade_of(hit.key) >= 0
-        ]
-        opened = self._get_mender()
-        if opened is None:
+        self._last, self._points = None, []
+        if self._sheet and self._mender:
+            self._start(self._mender.among(self._sheet.objects), operation, 0, ())
+
+    def _again(self, operation: _Operation | None, steps: int) -> None:
+        """Make the last mend otherwise, unless it has been undone or changed."""
+        if self._last is None:
             return
-        mender, size = opened.among(hits), 0
-        made: Mend | None = None
+        made, mender, before = self._last
+        if self._sheet and any(each.key == made.marks[0].key for each in self._sheet.objects):
+            self._start(mender, operation or before, made.larger + steps, made.marks)
+
+    def _start(
+        self, mender: Mender, operation: _Operation, size: int, replaced: Sequence[Mark]
+    ) -> None:
+        def work(_: Ticket) -> Mend:
+            return operation(mender, size)
 
         def apply(mend: Mend) -> None:
-            nonlocal made, size
-            review.select_when_listed(mend.marks[0].key)
-            replaced = [mark.key for mark in made.marks] if made else []
-            made, size = mend, mend.larger
-            marks.change(add=mend.marks, remove=[*replaced, *mend.withdrawn])
+            objects = self._sheet.objects if self._sheet else []
+            withdrawn = [each for each in objects if each.key in mend.withdrawn]
+            self._last = mend, mender, operation
+            self._checking.change(mend.marks, [*replaced, *withdrawn])
 
-        def resize(steps: int) -> None:
-            nonlocal size
-            if made is None or marks.get(made.marks[0].key):  # not after it was undone
-                size += steps
-                self._worker.start(partial(_carry_out, operation, mender, size), apply)
+        self._notices.clear("mend")
+        self._worker.start(work, apply)
 
-        self._resize = resize
-        resize(0)
-
-    def _get_mender(self) -> Mender | None:
-        outcome, image = self._review.outcome, self._review.image
-        if outcome is None or image is None:
-            return None
-        examples = [(each.name, each.examples) for each in outcome.results.request.classes]
-        basis = outcome.collection, image, examples
-        if self._mender is None or self._mender[0] != basis:
-            self._mender = basis, outcome.results.mender(image)
-        return self._mender[1]
-
-    def _get_ready(self) -> None:
-        """Analyse the image before the first click, where one is likely."""
-        if self.tool is Tool.SELECT or (mender := self._get_mender()) is None:
+    def _follow_sheet(self) -> None:
+        sheet, results = self._checking.sheet, self._review.results
+        if sheet is self._sheet:
             return
-        point = self._in_slice(
-            self._review.selected.window[:2] if self._review.selected else (0, 0)
-        )
-        self._opener.start(lambda _: mender.prepare(point))
-
-    def _follow_review(self) -> None:
-        place = self._review.step, self._review.image
-        if place != self._place:
-            self._place, self._resize = place, None
-            self._worker.cancel()
-            self.choose(None)
+        self._sheet, self._mender, self._last = sheet, None, None
+        self._worker.cancel()
+        self._queue.clear()
+        self.tool, self._first_click = Tool.BOX if self.tool is Tool.BOX else Tool.ADD, None
+        self.follow_drag(())
+        if sheet and results is not None:
+            mender, stack = results.mender(sheet.image, []), results.stack_of(sheet.image)
+            if stack and not sheet.is_volume:
+                mender = mender.in_slice(sheet.image[1][stack.z_axis])
+            middle = (np.reshape(sheet.window, (2, -1)).sum(axis=0) // 2).tolist()
+            self._mender = mender
+            self._opener.start(lambda _: mender.prepare(middle), gives_way=True)
 
     def _failed(self, error: RetrievalError) -> None:
         self._notices.error("mend", error)
-
-
-def _carry_out(operation: _Operation, mender: Mender, size: int, _: Ticket) -> Mend:
-    return operation(mender, size)

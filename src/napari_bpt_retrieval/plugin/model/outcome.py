@@ -1,9 +1,10 @@
 """What one run of the search has given."""
 
+import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from napari_bpt_retrieval import Collection, Hit, Results
+from napari_bpt_retrieval import Check, Collection, Hit, Results
 
 
 class Outcome(NamedTuple):
@@ -11,6 +12,11 @@ class Outcome(NamedTuple):
 
     collection: Collection
     results: Results
+
+    def with_checks(self, checks: tuple[Check, ...], stop: threading.Event) -> Results:
+        """The results, brought up to checks that the search has not caught up with."""
+        results = self.results
+        return results if results.checks == checks else results.rerun(checks=checks, stop=stop)
 
 
 def prepared(hits: Iterable[Hit]) -> list[Hit]:

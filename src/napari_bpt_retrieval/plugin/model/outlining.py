@@ -9,6 +9,7 @@ from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.images import Colour, Window
@@ -21,7 +22,7 @@ SELECTED: Colour = (255, 255, 255)
 #: Outlines are drawn on at least this many pixels a side, so that they stay thin on small objects.
 _SIDE = 640
 _WIDTH = 1 / 320  # of that side
-_RIM = (0, 0, 0, 190)
+_RIM, _OUTSIDE, _FRAME = (0, 0, 0, 190), (0, 0, 0, 90), (255, 210, 60, 255)
 _ACCEPTED_FILL, _FAINT_LINE = 50, 150  # opacities, of 255
 _MOST_VALUES = 2**16 - 2
 #: Variants of a colour for objects that touch: a turn of the hue, and a factor on the lightness.
@@ -61,22 +62,37 @@ def labelled(
 
 
 def outlined(
-    figures: Sequence[Figure], labels: NDArray[np.uint16], dot: tuple[float, float] | None = None
+    figures: Sequence[Figure],
+    labels: NDArray[np.uint16],
+    trace: Sequence[Sequence[float]] = (),
+    frame: Sequence[Sequence[float]] = (),
 ) -> NDArray[np.uint8]:
-    """Return RGBA outlines of what `labelled` has drawn. `dot` is in fractions of the picture."""
+    """Return RGBA outlines of what `labelled` has drawn, with all outside the `frame` dimmed.
+
+    The points of the mouse's `trace` and the frame's two corners are in fractions of the picture.
+    """
     lines, fills = _palettes(figures, _touching(labels))
     zoom = math.ceil(_SIDE / max(labels.shape))
     large = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
     near_edge = _near_edge(large, round(_WIDTH * max(large.shape)))
     packed = np.where(near_edge, lines.take(large), fills.take(large))
     rgba = packed.view(np.uint8).reshape(*large.shape, 4)
-    if dot:
-        row, column = np.multiply(dot, large.shape).astype(int).tolist()
-        for reach, colour in ((_SIDE // 130, _RIM), (_SIDE // 200, (*SELECTED, 255))):
-            rgba[max(row - reach, 0) : row + reach, max(column - reach, 0) : column + reach] = (
-                colour
-            )
-    return rgba
+    if not (trace or frame):
+        return rgba
+    picture, line = Image.fromarray(rgba), max(2, round(_WIDTH * max(large.shape)))
+    pen = ImageDraw.Draw(picture)
+    if frame:
+        (top, left), (bottom, right) = np.rint(np.multiply(frame, large.shape)).astype(int).tolist()
+        outside = rgba[..., 3] == 0
+        outside[top:bottom, left:right] = False
+        pen.bitmap((0, 0), Image.fromarray(outside), _OUTSIDE)
+        pen.rectangle((left, top, right - 1, bottom - 1), outline=_FRAME, width=line)
+    if trace:
+        points = [(x, y) for y, x in np.multiply(trace, large.shape).tolist()]
+        pen.line(points, SELECTED, line)
+        x, y = points[0]
+        pen.ellipse((x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), SELECTED, _RIM)
+    return np.array(picture)
 
 
 def _near_edge(labels: NDArray[np.uint16], width: int) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from napari_bpt_retrieval.plugin.model.searcher import Searcher
 
 #: How many hits are loaded at a time.
 PAGE = 24
+_DEEPEST = 2000  # the rank to which one class's hits are looked for without being asked
 
 
 class Ranking:
@@ -28,6 +29,7 @@ class Ranking:
         self._searcher, self._marks = searcher, marks
         self._worker = background.worker(on_error)
         self._basis: Outcome | None = None
+        self._class_name: str | None = None
         self.top = PAGE
         self._wanted = self._reordered = self._awaits_learning = False
         searcher.finished.connect(self._on_outcome)
@@ -59,6 +61,10 @@ class Ranking:
         self._searcher.best_per_image, self._reordered = on, True
         self._list()
 
+    def keep_to(self, class_name: str | None) -> None:
+        self._class_name, self._reordered = class_name, True
+        self._list()
+
     def more(self) -> None:
         if self.has_more and not self._worker.busy:
             self.top += PAGE
@@ -78,6 +84,7 @@ class Ranking:
             self._worker.cancel()
             return
         per_image = 1 if self._searcher.best_per_image else None
+        name = self._class_name
         known = None if self._reordered else self.results
 
         def work(ticket: Ticket) -> tuple[Results, list[Hit]]:
@@ -86,7 +93,8 @@ class Ranking:
                 results = basis.results.rerun(
                     top=top, per_image=per_image, cutoff=None, stop=ticket.stop
                 )
-            return results, prepared(results.reviewed(marks, keep_rejected=True))
+            hits = results.reviewed(marks, keep_rejected=True)
+            return results, prepared(hit for hit in hits if name in (None, hit.class_name))
 
         self._worker.start(work, self._done)
 
@@ -94,3 +102,6 @@ class Ranking:
         self.results, self.hits = listed
         reordered, self._reordered = self._reordered, False
         self.listed.emit(reordered)
+        if self._class_name and self.has_more and len(self.hits) < PAGE and self.top < _DEEPEST:
+            self.top *= 2
+            self._list()

@@ -1,16 +1,17 @@
 """Going through the hits: the step that the user is at, what it lists, and marking."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
 from psygnal import Signal
 
-from napari_bpt_retrieval import Hit, ImageKey, Results, Stack
+from napari_bpt_retrieval import Hit, ImageKey, Mark, Results, Stack
 from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
 from napari_bpt_retrieval.plugin.model.canvas import Opened
 from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.notices import counted
 from napari_bpt_retrieval.plugin.model.outcome import Outcome, prepared
 from napari_bpt_retrieval.plugin.model.questions import Questions
 from napari_bpt_retrieval.plugin.model.ranking import Ranking
@@ -22,13 +23,17 @@ LOOK_AHEAD = 4
 
 
 class Step(Enum):
-    """What the dock shows. The review has two views: questions, and whole images."""
+    """What the dock shows. The review has two views: questions, and the ranked hits."""
 
     EXAMPLE = auto()
     QUESTIONS = auto()
-    IMAGES = auto()
-    RESULT = auto()
     RANKING = auto()
+    CHECK = auto()
+    RESULT = auto()
+
+    @property
+    def is_review(self) -> bool:
+        return self in (Step.QUESTIONS, Step.RANKING)
 
 
 class Review:
@@ -53,6 +58,8 @@ class Review:
         self.ranking = Ranking(background, searcher, marks, on_error)
         self.step = Step.EXAMPLE
         self.selected: Hit | None = None
+        #: The only class that the gallery lists, if it is not all.
+        self.class_name: str | None = None
         self.image: ImageKey | None = None
         #: The slice on show, if `image` is a z-stack.
         self.z = 0
@@ -68,8 +75,7 @@ class Review:
         self._listed_image: ImageKey | None = None
         self._image_numbers: dict[ImageKey, int] = {}
         self._example: Opened | None = None
-        self._question: Hit | None = None
-        self._answered: dict[Hashable, Hit] = {}
+        self._chosen: set[Hashable] = set()
         self._wanted: Hashable | None = None
         self._advance_when_listed = self._in_planes = False
         searcher.finished.connect(self._on_outcome)
@@ -99,10 +105,16 @@ class Review:
 
     @property
     def rows(self) -> Sequence[Hit]:
-        """The hits that J and K go through."""
+        """The hits in the gallery."""
         if self.step is Step.RANKING:
             return self.ranking.hits
-        return self.in_image if self.step is Step.IMAGES else ()
+        return self.questions.page if self.step is Step.QUESTIONS else ()
+
+    @property
+    def chosen(self) -> list[Hit]:
+        """The hits that a verdict is about: several in the gallery, or else the selected one."""
+        several = [hit for hit in self.rows if hit.key in self._chosen]
+        return several or ([self.selected] if self.selected else [])
 
     @property
     def row(self) -> int | None:
@@ -114,7 +126,7 @@ class Review:
 
     @property
     def shows_whole_image(self) -> bool:
-        return self.all_in_image or self.step not in (Step.QUESTIONS, Step.RANKING)
+        return self.all_in_image or not self.step.is_review
 
     @property
     def on_show(self) -> Sequence[Hit]:
@@ -135,18 +147,16 @@ class Review:
         self.step, self._advance_when_listed, self.shows_example = step, False, False
         self._finder.cancel()
         self._searcher.follow_paint(step is Step.EXAMPLE)
-        self._tally.want_distances(step in (Step.QUESTIONS, Step.IMAGES))
+        self.stepped.emit()
         self.questions.want(step is Step.QUESTIONS)
         self.ranking.want(step is Step.RANKING)
-        self.stepped.emit()
         image = image or self.image
         if step is Step.QUESTIONS:
             self._ask_next()
         elif step is Step.RANKING:
             self._on_ranked(reordered=True)
         else:
-            stays = step is Step.IMAGES and self.selected and self.selected.image == image
-            self._move(self.selected if stays else None, None if step is Step.EXAMPLE else image)
+            self._move(None, image if step is Step.RESULT else None)
             self._find_image()
 
     def look_at_example(self, example: Opened | None) -> None:
@@ -157,13 +167,29 @@ class Review:
                 self._move(None, None, frame=False)
                 self._find_image()
 
-    def select(self, hit: Hit, *, frame: bool = True) -> None:
-        self._advance_when_listed = False
-        if frame and hit.is_volume:
-            self.z = hit.drawn.middle
-        self._move(hit, hit.image, frame=frame and self.step is not Step.IMAGES)
+    def select(self, hit: Hit, among: Iterable[Hit] = ()) -> None:
+        """Show a hit. The next verdict is about all that it is chosen `among`."""
+        self._advance_when_listed, self._chosen = False, {each.key for each in among}
+        self._move(hit, hit.image)
         if self.step is Step.RANKING and (self.row or 0) >= len(self.rows) - LOOK_AHEAD:
             self.ranking.more()
+
+    def select_at(self, pixel: Sequence[int]) -> None:
+        """Select the smallest hit at a pixel of the image or the slice on show."""
+        point = (self.z, *pixel) if self.stack else tuple(pixel)
+        box = (*point, *(place + 1 for place in point))
+        there = [hit for hit in self.in_image if hit.drawn.within(box).any()]
+        self._move(
+            min(there, key=lambda hit: hit.drawn.area, default=None), self.image, frame=False
+        )
+
+    def keep_to(self, class_name: str | None) -> None:
+        """List only one class, or with None all."""
+        if class_name != self.class_name:
+            self.class_name = class_name
+            self.questions.keep_to(class_name)
+            self.ranking.keep_to(class_name)
+            self.changed.emit()
 
     def select_when_listed(self, key: Hashable) -> None:
         """Go to a new mark as soon as it is in the lists, without moving the camera."""
@@ -179,52 +205,59 @@ class Review:
 
     def step_hit(self, rows: int) -> None:
         if self.step is Step.QUESTIONS and rows > 0:
-            self._advance()
+            self._advance(self.chosen)
         elif self.rows:
             row = 0 if self.row is None else self.row + rows
             self.select(self.rows[min(max(row, 0), len(self.rows) - 1)])
 
-    def step_image(self, steps: int) -> None:
-        if self.step not in (Step.IMAGES, Step.RESULT):
-            self.go_to(Step.IMAGES)
-        elif self.images:
-            here = -steps if self.image_number is None else self.image_number
-            self.show_image(self.images[(here + steps) % len(self.images)])
+    def image_beside(self, steps: int) -> ImageKey | None:
+        """The searched image that lies this many after the one on show."""
+        here = -steps if self.image_number is None else self.image_number
+        return self.images[(here + steps) % len(self.images)] if self.images else None
 
-    def set_grade(self, grade: float, class_name: str | None = None) -> None:
-        if (hit := self.selected) and grade:
-            mark = self.marks.get(hit.key) or hit.mark()  # a mended mask stays known as drawn
-            self.marks.change(
-                add=[replace(mark, grade=grade, class_name=class_name or mark.class_name)]
+    def set_grade(
+        self, grade: float, class_name: str | None = None, *, outline_wrong: bool = False
+    ) -> None:
+        hits = self.chosen
+        if not hits:
+            return
+        which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else counted(len(hits), "hit")
+        if not grade:
+            self.marks.change(remove=[hit.key for hit in hits], what=f"unmarking {which}")
+            return
+        marks = [
+            replace(
+                mark,
+                grade=grade,
+                class_name=class_name or mark.class_name,
+                is_outline_wrong=outline_wrong,
             )
-        elif hit:
-            self.marks.change(remove=[hit.key])
+            for hit in hits
+            for mark in [self.marks.get(hit.key) or hit.mark()]  # a mended one stays known as drawn
+        ]
+        self.marks.change(marks, what=f"{'accepting' if grade > 0 else 'rejecting'} {which}")
 
-    def mark_and_advance(self, grade: float, class_name: str | None = None) -> None:
+    def mark_and_advance(
+        self, grade: float, class_name: str | None = None, *, outline_wrong: bool = False
+    ) -> None:
         # Waiting for more hits, a further key press must not overturn the last verdict.
-        if self.selected and not self._advance_when_listed:
-            self._answered[self.selected.key] = self.selected
-            self.set_grade(grade, class_name)
-            self._advance()
+        if self.step.is_review and (hits := self.chosen) and not self._advance_when_listed:
+            self.set_grade(grade, class_name, outline_wrong=outline_wrong)
+            self._advance(hits)
 
-    def accept_image(self) -> None:
-        """Accept all that is found in the image, so that later learning keeps it, and go on."""
-        if self.step is Step.IMAGES and self._listed_image == self.image:
-            self.marks.change(hit.mark() for hit in self.in_image if not self.marks.settle(hit))
-            self.step_image(1)
+    def accept_rest(self) -> None:
+        """Accept the questions on this page that have no answer yet."""
+        if self.step is Step.QUESTIONS and (waiting := self.questions.waiting):
+            self._chosen = {hit.key for hit in waiting}
+            self.mark_and_advance(1)
 
-    def undo(self) -> None:
-        """Take back the last verdict or mend, and return to its hit."""
-        touched = self.marks.undo()
-        known: dict[Hashable, Hit] = {**self._answered, **{hit.key: hit for hit in self.rows}}
-        hit = next((known[key] for key in touched if key in known), None)
-        if hit and self.step is Step.QUESTIONS:
-            self._question = hit
-            self.questions.ask_again(hit)
-        elif self.step is Step.QUESTIONS:
-            hit = self._question
-        if hit and self.step in (Step.QUESTIONS, Step.IMAGES, Step.RANKING):
-            self.select(hit)
+    def return_to(self, marks: Sequence[Mark]) -> None:
+        """Show the hits whose verdicts have been undone."""
+        if marks and self.step is Step.QUESTIONS:
+            self.questions.bring_back(marks[0].key)
+        keys = {mark.key for mark in marks}
+        if hits := [hit for hit in self.rows if hit.key in keys]:
+            self.select(hits[0], among=hits)
 
     def set_all_in_image(self, on: bool) -> None:
         self.all_in_image = on
@@ -238,20 +271,13 @@ class Review:
             return math.inf if self._searcher.cutoff is None else self._searcher.cutoff
         return listed.suggested_cutoffs.get(hit.class_name, math.inf)
 
-    def hit_at(self, *point: int) -> Hit | None:
-        """The hit on show at a pixel or a voxel of `image`, unless it is rejected."""
-        for hit in reversed(self.on_show):
-            holds = hit.drawn.within((*point, *(place + 1 for place in point))).any()
-            if holds and self.marks.grade_of(hit.key) >= 0:
-                return hit
-        return None
-
-    def _advance(self) -> None:
+    def _advance(self, passed: Sequence[Hit]) -> None:
+        last = _position(self.rows, passed[-1].key) if passed else None
+        later = self.rows[0 if last is None else last + 1 :]
         if self.step is Step.QUESTIONS:
-            if self._question:
-                self.questions.pass_over(self._question)
-            self._ask_next()
-        elif hit := self._first_unmarked(self.rows[0 if self.row is None else self.row + 1 :]):
+            self.questions.pass_over(passed)
+            self._ask_next(later)
+        elif hit := self._first_unmarked(later):
             self.select(hit)
         elif self.step is Step.RANKING and self.ranking.has_more:
             self._advance_when_listed = True
@@ -260,8 +286,9 @@ class Review:
     def _first_unmarked(self, hits: Sequence[Hit]) -> Hit | None:
         return next((hit for hit in hits if not self.marks.grade_of(hit.key)), None)
 
-    def _ask_next(self) -> None:
-        self._question = hit = next(iter(self.questions.waiting), None)
+    def _ask_next(self, preferred: Sequence[Hit] = ()) -> None:
+        waiting, self._chosen = self.questions.waiting, set()
+        hit = next((hit for hit in (*preferred, *waiting) if hit in waiting), None)
         self._move(hit, hit.image if hit else None)
 
     def _move(self, hit: Hit | None, image: ImageKey | None, *, frame: bool = True) -> None:
@@ -274,6 +301,8 @@ class Review:
             elif image != self.image:
                 z = stack.depth // 2
         elsewhere = image != self.image
+        if hit is None or hit.key not in self._chosen:
+            self._chosen = set()
         self.selected, self.image, self.z = hit, image, self.z if z is None else z
         if elsewhere:
             self._lister.cancel()
@@ -290,22 +319,24 @@ class Review:
     def _on_outcome(self, reranked: bool) -> None:
         if self.outcome is None:
             self._finder.cancel()
-            self.images, self._answered, self._question = (), {}, None
+            self.images = ()
             self._move(None, None, frame=False)
         elif reranked:
             if self._in_planes != self.outcome.results.request.is_in_planes:
-                self._in_planes, self._answered, self._question = not self._in_planes, {}, None
+                self._in_planes = not self._in_planes
                 self._move(None, None, frame=False)  # images go by other names now
             self._find_image()
+        if self.results is None or self.class_name not in self.results.class_names:
+            self.keep_to(None)
 
     def _on_count(self) -> None:
         # While a question is open, the outlines around it stay as they are.
-        if self.step is not Step.QUESTIONS or self._question is not self.selected:
+        if self.step is not Step.QUESTIONS:
             self._list_image()
 
     def _on_questions(self) -> None:
         if self.step is Step.QUESTIONS:
-            if self._question is None or not self.questions.waiting:
+            if self.row is None:
                 self._ask_next()
             self.changed.emit()
 
@@ -318,7 +349,7 @@ class Review:
         self._move(hit, hit.image if hit else None, frame=reordered)
         if self._advance_when_listed:
             self._advance_when_listed = False
-            self._advance()
+            self._advance(self.chosen)
 
     def _take_wanted(self, hits: Sequence[Hit]) -> Hit | None:
         hit = next((hit for hit in hits if hit.key == self._wanted), None)
@@ -328,7 +359,7 @@ class Review:
     def _find_image(self) -> None:
         """Work out which image to show, for the steps that show whole ones."""
         outcome, example = self.outcome, self._example
-        if outcome is None or self.step in (Step.QUESTIONS, Step.RANKING):
+        if outcome is None or self.step.is_review:
             return
         collection, results = outcome
 
@@ -346,7 +377,7 @@ class Review:
         def show_listed(images: Sequence[ImageKey]) -> None:
             self.images, self._image_numbers = images, {image: n for n, image in enumerate(images)}
             self.changed.emit()
-            if self.image_number is None:
+            if self.image_number is None and self.step is Step.RESULT:
                 self._move(None, next(iter(images), None))
             self._list_image()
 
@@ -358,7 +389,7 @@ class Review:
     def _list_image(self) -> None:
         """Find what `image` holds, with the verdicts that the search has yet to learn."""
         outcome, image, count = self.outcome, self.image, self._tally.count
-        if outcome is None or image is None:
+        if outcome is None or image is None or self.step is Step.CHECK:
             return
         marks = self.marks.in_image(image)
         # Around a question, a count that is a verdict behind will do.
@@ -378,7 +409,7 @@ class Review:
 
     def _listed(self, hits: Sequence[Hit]) -> None:
         self.in_image, self._listed_image, hit = hits, self.image, self.selected
-        if hit and self.step is Step.IMAGES:  # learning may have changed its outline
+        if hit and self.step is Step.RESULT:  # learning may have changed its outline
             same = (each for each in hits if each.drawn.iou(hit.drawn) > 0.5)
             hit = next(same, None)
         self._move(self._take_wanted(hits) or hit, self.image, frame=False)

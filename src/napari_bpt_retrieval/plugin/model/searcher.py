@@ -1,6 +1,6 @@
 """Keeps the results in step with the query, the settings and the marks."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -16,18 +16,18 @@ from napari_bpt_retrieval import (
     Request,
     RetrievalError,
     SavedSearch,
+    TrainedNetwork,
 )
 from napari_bpt_retrieval.plugin.model.background import Background, Ticket
 from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.library import Library
-from napari_bpt_retrieval.plugin.model.marks import Marks
+from napari_bpt_retrieval.plugin.model.marks import Corrections, Marks
 from napari_bpt_retrieval.plugin.model.notices import Notices, counted
 from napari_bpt_retrieval.plugin.model.outcome import Outcome
 from napari_bpt_retrieval.plugin.model.query import Query
 from napari_bpt_retrieval.plugin.model.tuning import Tuning, fitted
 
-#: Seconds for which learning leaves the processor to the drawing of the next question.
-_HEAD_START = 0.1
+_CRITERIA = ("filters", "thresholds")
 
 
 class Searcher:
@@ -93,6 +93,10 @@ class Searcher:
         """The cut-off that the user has set. Without one, each class has its suggested one."""
         return self.request.cutoff if self.request else None
 
+    @property
+    def is_reopening(self) -> bool:
+        return self._reopened is not None
+
     def search(self) -> None:
         self._notices.clear("reopen", "open", "saved", "export", "pick", "rebuilt")
         self._query.read_again()
@@ -124,6 +128,13 @@ class Searcher:
     def set_cutoff(self, cutoff: float | None) -> None:
         self._run(cutoff=cutoff)
 
+    def set_criteria(self, **criteria: Any) -> None:
+        """Change the tables' `filters`, `thresholds` or `rois`, which change no hit."""
+        self._run(**criteria)
+
+    def set_network(self, network: TrainedNetwork | None) -> None:
+        self._rerank(network=network)
+
     def keep_to(self, images: frozenset[ImageKey] | None) -> None:
         """Search only these images, or with None all again."""
         self._rerank(within=images)
@@ -140,14 +151,19 @@ class Searcher:
         self.request, self._asked = None, False
         self.drop_results()
 
-    def latest_marks(self, class_names: Container[str]) -> tuple[Mark, ...]:
-        """The marks for some classes, with any features that a search has measured."""
-        measured = {mark.key: mark.features for mark in self.request.marks} if self.request else {}
+    def corrected(self, request: Request, corrections: Corrections) -> Request:
+        """A request with the latest corrections, and any features that a search has measured."""
+        measured = {mark.key: mark.features for mark in (self.request or request).marks}
+        names = [each.name for each in request.classes]
         # The marks of a class whose example is gone wait until it has one again.
-        return tuple(
+        marks = tuple(
             replace(mark, features=measured[mark.key]) if mark.key in measured else mark
-            for mark in self._marks.all
-            if mark.grade < 0 or mark.class_name in class_names
+            for mark in corrections.marks.values()
+            if mark.grade < 0 or mark.class_name in names
+        )
+        is_same = list(map(_verdict, marks)) == list(map(_verdict, request.marks))
+        return replace(
+            request, marks=request.marks if is_same else marks, checks=corrections.checks
         )
 
     def _proceed(self) -> None:
@@ -204,7 +220,7 @@ class Searcher:
 
     def _resumed(self, saved: SavedSearch, collection: Collection, request: Request) -> None:
         self.request = None
-        self._marks.start_over(request.marks)
+        self._marks.start_over(request.marks, request.checks)
         self.best_per_image = request.per_image == 1
         for notice in saved.notices_for(collection.index):
             self._notices.tell("open", notice)
@@ -218,11 +234,20 @@ class Searcher:
 
     def _restyled(self, restyled: ObjectClass, old_name: str) -> None:
         self._marks.rename_class(old_name, restyled.name)
-        if self.request:
-            checks = tuple(each.renamed(old_name, restyled.name) for each in self.request.checks)
-            network = self.request.network and self.request.network.renamed(old_name, restyled.name)
-            self.request = replace(self.request, checks=checks, network=network)
-        self._rerank()
+        if self.request and self.request.network:
+            network = self.request.network.renamed(old_name, restyled.name)
+            self.request = replace(self.request, network=network)
+        for each in self._query.classes:
+            if each.settings.inside == old_name:
+                each.settings = replace(each.settings, inside=restyled.name)
+        criteria = {
+            kind: [
+                replace(each, class_name=restyled.name) if each.class_name == old_name else each
+                for each in getattr(self.request, kind, ())
+            ]
+            for kind in _CRITERIA
+        }
+        self._rerank(**criteria)
 
     def _rerank(self, **changes: Any) -> None:
         self._reranked = True
@@ -233,19 +258,17 @@ class Searcher:
         if collection is None or self.request is None:
             return
         classes = {each: self._class_query(each, collection) for each in self._examples}
-        before = self.request.marks
-        marks = self.latest_marks([each.name for each in classes])
-        is_marked = list(map(_verdict, marks)) != list(map(_verdict, before))
-        self.request = request = replace(
-            self.request,
-            classes=tuple(classes.values()),
-            marks=marks if is_marked else before,
-            **changes,
-        )
+        before, named = self.request, [each.name for each in classes]
+        # A request refuses marks and criteria of a class that it lacks.
+        for kind in _CRITERIA:
+            given = changes.get(kind, getattr(before, kind))
+            changes[kind] = tuple(each for each in given if each.class_name in (None, *named))
+        marks = tuple(m for m in before.marks if m.grade < 0 or m.class_name in named)
+        request = replace(before, classes=tuple(classes.values()), marks=marks, **changes)
+        self.request = request = self.corrected(request, self._marks.now)
+        self._reranked |= request.checks != before.checks
 
         def work(ticket: Ticket) -> Outcome:
-            if is_marked:
-                ticket.stop.wait(_HEAD_START)
             if earlier is None or earlier.collection is not collection:
                 results = collection.run(request, stop=ticket.stop)
             elif differences := _differences(request, earlier.results.request):
@@ -255,17 +278,19 @@ class Searcher:
             return Outcome(collection, results)
 
         self.is_current = False
-        self._worker.start(work, partial(self._done, list(classes)))
+        done = partial(self._done, list(classes), request)
+        self._worker.start(work, done, gives_way=request.marks != before.marks)
         self.changed.emit()
 
     def _class_query(self, each: ObjectClass, collection: Collection) -> ClassQuery:
         settings = fitted(each.settings, self._labels[each], collection)
         return ClassQuery(each.name, self._examples[each], settings, colour=each.colour)
 
-    def _done(self, classes: list[ObjectClass], outcome: Outcome) -> None:
+    def _done(self, classes: list[ObjectClass], asked: Request, outcome: Outcome) -> None:
         results, reranked = outcome.results, self._reranked
         if self.outcome is None or self.outcome.collection is not outcome.collection:
             self._marks.relocate(results)
+        self._marks.follow_checks(asked.checks, results.checks)
         self.outcome, self.request, self._reranked = outcome, results.request, False
         self.is_current = not self._worker.has_follow_up
         self._tuning.show_learned(dict(zip(classes, results.class_settings.values(), strict=True)))
@@ -307,7 +332,7 @@ class Searcher:
 
 
 def _verdict(mark: Mark) -> object:
-    return mark.key, mark.grade, mark.class_name, mark.is_asked
+    return mark.key, mark.grade, mark.class_name, mark.is_asked, mark.is_outline_wrong
 
 
 def _differences(request: Request, earlier: Request) -> dict[str, Any]:

@@ -1,9 +1,12 @@
 """An indexed z-stack as lazy arrays, so that napari reads only the slices that it shows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval import Stack
 from napari_bpt_retrieval.images import Picture, Plane, Source
@@ -32,18 +35,25 @@ class StackPicture:
 
     def values(self) -> Any:
         """(slices, rows, columns, channels), upright and in the file's own units."""
-        import dask.array
-
-        def read(block_id: tuple[int, ...]) -> Any:
-            return self.source.read(self.stack.plane_at(block_id[0])).values[None]
-
-        values = self.picture.values
-        chunks = (1,) * self.stack.depth, *((length,) for length in values.shape)
-        map_blocks: Any = dask.array.map_blocks
-        return map_blocks(read, chunks=chunks, dtype=values.dtype, meta=values[:0, None])
+        stack = self.stack
+        return lazy_stack(
+            lambda z: self.source.read(stack.plane_at(z)).values, stack.depth, self.picture.values
+        )
 
     def z_scale(self, z_spacing: float | None) -> float:
         """The distance between slices in pixels, given the user's `z_spacing`, if any."""
         size = self.stack.pixel_size
         spacing = z_spacing or (size and self.stack.z_spacing)
         return float(spacing / np.sqrt(np.prod(size or 1))) if spacing else 1.0
+
+
+def lazy_stack(read: Callable[[int], NDArray[Any]], depth: int, like: NDArray[Any]) -> Any:
+    """An array whose slices are read when they are needed. Each is shaped `like` this one."""
+    import dask.array
+
+    def block(block_id: tuple[int, ...]) -> Any:
+        return read(block_id[0])[None]
+
+    chunks = (1,) * depth, *((length,) for length in like.shape)
+    map_blocks: Any = dask.array.map_blocks
+    return map_blocks(block, chunks=chunks, dtype=like.dtype, meta=like[:0, None], name=uuid4().hex)

@@ -1,8 +1,9 @@
-"""The count: what is found, how it has settled, and the distances behind it."""
+"""The count: what is found, and the distances behind it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from psygnal import Signal
@@ -15,7 +16,6 @@ from napari_bpt_retrieval.plugin.model.searcher import Searcher
 #: The histogram shows as many hits beyond the cut-off as within it, but between these numbers.
 _FEWEST_BEYOND, _MOST_BEYOND = 40, 2000
 _MOST_REJECTED = 100  # the latest ones get a tick; each has to be measured again
-_HISTOGRAM_DELAY = 0.5  # seconds; in a run of quick verdicts, the count matters more
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,6 @@ class Count:
     found: Results
     by_image: Mapping[ImageKey, Sequence[Hit]]
     by_class: Mapping[str, int]
-    likely_right: float
 
     def __len__(self) -> int:
         return len(self.found)
@@ -50,8 +49,6 @@ class Tally:
     def __init__(self, background: Background, searcher: Searcher, on_error: OnError) -> None:
         self.count: Count | None = None
         self.distances: Distances | None = None
-        #: The count after each number of marks.
-        self.history: dict[int, int] = {}
         self._searcher, self._wants_distances = searcher, False
         self._counter, self._measurer = background.worker(on_error), background.worker(on_error)
         searcher.finished.connect(self._on_outcome)
@@ -75,7 +72,6 @@ class Tally:
     def _on_outcome(self, reranked: bool) -> None:
         if reranked:
             self._counter.cancel()
-            self.history = {}
         if self._searcher.outcome is None:
             self._measurer.cancel()
             self.count = self.distances = None
@@ -93,17 +89,14 @@ class Tally:
             self._counter.start(lambda ticket: _count(outcome, ticket), self._counted)
 
     def _counted(self, count: Count) -> None:
-        n_marks = len(count.found.request.marks)
-        self.history = {n: total for n, total in self.history.items() if n < n_marks}
-        self.count, self.history[n_marks] = count, len(count)
+        self.count = count
         self.counted.emit()
         self.changed.emit()
         self._measure()
 
     def _measure(self) -> None:
         if (count := self.count) is not None and self._wants_distances and self.is_current:
-            delay = 0 if self.distances is None else _HISTOGRAM_DELAY
-            self._measurer.start(lambda ticket: _distances(count, delay, ticket), self._measured)
+            self._measurer.start(partial(_distances, count), self._measured, gives_way=True)
 
     def _measured(self, distances: Distances) -> None:
         self.distances = distances
@@ -116,11 +109,10 @@ def _count(outcome: Outcome, ticket: Ticket) -> Count:
     for hit in found:
         by_image[hit.image].append(hit)
     by_class = Counter(hit.class_name for hit in found)
-    return Count(outcome, found, dict(by_image), by_class, sum(hit.probability for hit in found))
+    return Count(outcome, found, dict(by_image), by_class)
 
 
-def _distances(count: Count, delay: float, ticket: Ticket) -> Distances:
-    ticket.stop.wait(delay)
+def _distances(count: Count, ticket: Ticket) -> Distances:
     results, beyond = count.outcome.results, min(max(len(count), _FEWEST_BEYOND), _MOST_BEYOND)
     by_class = defaultdict(list)
     for hit in results.rerun(top=len(count) + beyond, cutoff=None, stop=ticket.stop):

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ti
 from napari_bpt_retrieval.plugin.model.query import Query
 from napari_bpt_retrieval.plugin.model.review import Review, Step
 
-SIDE = 144  # twice what the grid shows, for sharp screens
+SIDE = 200  # twice what the grid shows, for sharp screens
 _KEPT = 600
 
 _Orders = dict[Hashable, tuple[Hit, Mapping[int, Colour]]]
@@ -51,7 +51,7 @@ class Thumbnails:
             self._worker.cancel()
             self._collection, self._pixels, self._orders = collection, {}, {}
         if self._review.step is Step.QUESTIONS:
-            for hit in self._review.questions.waiting:
+            for hit in self._review.questions.next_page:
                 self.of(hit)
 
     def _start_soon(self) -> None:

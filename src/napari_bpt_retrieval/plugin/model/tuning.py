@@ -87,6 +87,10 @@ class Tuning:
     def set_channel_weight(self, channel: str, value: float) -> None:
         self.edit(channel_weights={**self.settings.channel_weights, channel: value})
 
+    def name_part(self, label: int, name: str) -> None:
+        others = {key: own for key, own in self.settings.part_names.items() if key != label}
+        self.edit(part_names=others | ({label: name} if name.strip() else {}))
+
     def set_required(self, label: int, required: bool) -> None:
         self.edit(required=self.settings.required - {label} | ({label} if required else set()))
 
@@ -128,6 +132,7 @@ def fitted(
         weights=_only(settings.weights, known),
         label_weights={label: _only(weights, known) for label, weights in by_label.items()},
         label_missing_costs=_only(settings.label_missing_costs, painted),
+        part_names=_only(settings.part_names, painted),
         required=settings.required & painted,
         locked=settings.locked & known,
         channel_weights=_only(settings.channel_weights, collection.channels),

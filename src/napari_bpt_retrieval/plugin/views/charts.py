@@ -1,141 +1,100 @@
-"""The histogram of the hits' distances with its cut-off, and the line of the count settling."""
+"""A histogram with lines that the mouse can drag."""
 
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QWidget
 
-from napari_bpt_retrieval.plugin.model.outlining import ACCEPTED, REJECTED
-from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.model.tally import Distances
-from napari_bpt_retrieval.plugin.views.parts import HIGHLIGHT, tooltip
+from napari_bpt_retrieval.images import Colour
+from napari_bpt_retrieval.plugin.views.parts import tooltip
 
-BINS, TICK, CAPTION = 48, 6, 12
-_HEADROOM = 1.08  # the axis goes this far beyond the last hit, or the cut-off
+BINS, TICK, CAPTION = 48, 5, 12
 _GROUND = QColor(128, 128, 128, 40)
 
 
+class Series(NamedTuple):
+    """One class's values. Those outside the range that `counts` are pale."""
+
+    colour: Colour
+    values: Sequence[float]
+    counts: tuple[float, float] = (-np.inf, np.inf)
+
+
 class Histogram(QWidget):
-    """Bars by class, a tick for each mark, and the cut-off, which follows the mouse."""
+    """Bars by class, with a line at each end of a class's range, and rows of ticks below."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, on_drag: Callable[[float], object], tip: str) -> None:
         super().__init__()
-        self._session = session
-        self._span, self._dragging = 1.0, False
-        self.setFixedHeight(78)
+        self._on_drag, self._span, self._captions = on_drag, (0.0, 1.0), ("", "")
+        self._series: Sequence[Series] = ()
+        self._ticks: Mapping[Colour, Sequence[float]] = {}
+        self._dragged: float | None = None
+        self.setFixedHeight(70)
         self.setCursor(Qt.CursorShape.SizeHorCursor)
-        self.setToolTip(
-            tooltip(
-                "How many hits lie at each distance from the example. Those left of the line are "
-                "counted; drag it to move the cut-off. Green ticks are accepted, red ones rejected."
-            )
-        )
-        for signal in (session.tally.changed, session.searcher.changed):
-            signal.connect(self._refresh)
+        self.setToolTip(tooltip(tip))
 
-    def x_of(self, distance: float) -> float:
-        return distance / self._span * self.width()
+    def show_values(
+        self,
+        series: Sequence[Series],
+        span: tuple[float, float],
+        captions: tuple[str, str],
+        ticks: Mapping[Colour, Sequence[float]] | None = None,
+    ) -> None:
+        self._series, self._ticks = series, ticks or {}
+        if self._dragged is None:  # the axis holds still under the mouse
+            self._span, self._captions = span, captions
+        self.update()
+
+    def x_of(self, value: float) -> float:
+        return (value - self._span[0]) / (self._span[1] - self._span[0]) * self.width()
 
     def mousePressEvent(self, event: QMouseEvent | None) -> None:
-        self._dragging = True
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent | None) -> None:
-        if event is not None and self._dragging:
-            share = min(max(event.pos().x() / self.width(), 0), 1)
-            self._session.searcher.set_cutoff(round(share * self._span, 3))
+        if event is not None:
+            self._dragged = float(np.interp(event.pos().x(), (0, self.width()), self._span))
+            self._on_drag(self._dragged)
+            self.update()
 
     def mouseReleaseEvent(self, event: QMouseEvent | None) -> None:
-        self._dragging = False
+        self._dragged = None
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
-        painter, distances = QPainter(self), self._session.tally.distances
-        floor = self.height() - CAPTION - 2 * TICK - 1
-        painter.fillRect(QRectF(0, 0, self.width(), self.height() - CAPTION), _GROUND)
+        painter, ground = QPainter(self), self.height() - CAPTION
+        floor = ground - len(self._ticks) * TICK
+        painter.fillRect(QRectF(0, 0, self.width(), ground), _GROUND)
         font = painter.font()
         font.setPixelSize(CAPTION - 2)
         painter.setFont(font)
-        caption = QRectF(0, self.height() - CAPTION, self.width(), CAPTION)
-        painter.drawText(caption, Qt.AlignmentFlag.AlignLeft, "like the example")
-        painter.drawText(caption, Qt.AlignmentFlag.AlignRight, "unlike it")
-        if distances is None:
-            return
-        self._paint_bars(painter, distances, floor)
-        for row, (marked, colour) in enumerate(
-            ((distances.accepted, ACCEPTED), (distances.rejected, REJECTED))
-        ):
-            for x in {round(min(self.x_of(each), self.width() - 2)) for each in marked}:
-                painter.fillRect(QRectF(x, floor + 1 + row * TICK, 2, TICK), QColor(*colour))
-        cutoffs = self._cutoffs()
-        for name, cutoff in cutoffs.items():
-            shared = len(set(cutoffs.values())) == 1
-            own = QColor(*self._session.classes.named(name).colour)
-            painter.setPen(QPen(self.palette().text().color() if shared else own, 2))
-            line = self.x_of(cutoff)
-            painter.drawLine(QPointF(line, 0), QPointF(line, self.height() - CAPTION))
+        caption = QRectF(0, ground, self.width(), CAPTION)
+        painter.drawText(caption, Qt.AlignmentFlag.AlignLeft, self._captions[0])
+        painter.drawText(caption, Qt.AlignmentFlag.AlignRight, self._captions[1])
+        self._paint_bars(painter, floor - 1)
+        for row, (colour, values) in enumerate(self._ticks.items()):
+            for x in {round(min(self.x_of(each), self.width() - 2)) for each in values}:
+                painter.fillRect(QRectF(x, floor + row * TICK, 2, TICK), QColor(*colour))
+        is_shared = len({each.counts for each in self._series}) == 1
+        for each in self._series:
+            pen = self.palette().text().color() if is_shared else QColor(*each.colour)
+            painter.setPen(QPen(pen, 2))
+            for end in filter(np.isfinite, each.counts):
+                painter.drawLine(QPointF(self.x_of(end), 0), QPointF(self.x_of(end), ground))
 
-    def _paint_bars(self, painter: QPainter, distances: Distances, floor: int) -> None:
-        counts = {
-            name: np.histogram(values, BINS, (0, self._span))[0]
-            for name, values in distances.by_class.items()
-        }
-        totals, cutoffs, width = (
-            sum(counts.values(), np.zeros(BINS)),
-            self._cutoffs(),
-            self.width() / BINS,
-        )
-        # By the square root, so that a few hits still show beside thousands.
+    def _paint_bars(self, painter: QPainter, floor: int) -> None:
+        counts = [np.histogram(each.values, BINS, self._span)[0] for each in self._series]
+        totals, width = sum(counts, np.zeros(BINS)), self.width() / BINS
+        # By the square root, so that a few objects still show beside thousands.
         heights = (floor - 2) * np.sqrt(totals / max(totals.max(), 1))
         for place in np.flatnonzero(totals).tolist():
-            top = float(floor)
-            for name, own in counts.items():
+            top, middle = float(floor), np.interp(place + 0.5, (0, BINS), self._span)
+            for each, own in zip(self._series, counts, strict=True):
                 height = heights[place] * own[place] / totals[place]
-                is_counted = (place + 0.5) / BINS * self._span <= cutoffs.get(name, 0)
-                colour = QColor(
-                    *self._session.classes.named(name).colour, 255 if is_counted else 80
-                )
                 top -= height
-                painter.fillRect(QRectF(place * width, top, width - 1, height), colour)
-
-    def _cutoffs(self) -> dict[str, float]:
-        results, chosen = self._session.review.results, self._session.searcher.cutoff
-        suggested = {} if results is None else results.suggested_cutoffs
-        return {name: each if chosen is None else chosen for name, each in suggested.items()}
-
-    def _refresh(self) -> None:
-        distances = self._session.tally.distances
-        if distances and not self._dragging:
-            farthest = [max(values) for values in distances.by_class.values()]
-            self._span = _HEADROOM * max([*farthest, *self._cutoffs().values()], default=0) or 1.0
-        self.update()
-
-
-class Settling(QWidget):
-    """The count against the number of marks. When the line runs flat, the review is done."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self._tally = session.tally
-        self.setFixedSize(96, 32)
-        self.setToolTip(tooltip("The count after each mark. Stop when the line runs flat."))
-        self._tally.counted.connect(self._refresh)
-
-    def paintEvent(self, event: QPaintEvent | None) -> None:
-        painter = QPainter(self)
-        painter.fillRect(self.rect(), _GROUND)
-        if not self._tally.history:
-            return
-        marks, counts = np.array(sorted(self._tally.history.items()), float).T
-        xs = 3 + (self.width() - 6) * (marks - marks[0]) / max(marks[-1] - marks[0], 10)
-        ys = self.height() - 3 - (self.height() - 6) * counts / max(counts.max(), 1)
-        points = [QPointF(x, y) for x, y in zip(xs.tolist(), ys.tolist(), strict=True)]
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(QColor(*HIGHLIGHT).lighter(130), 2))
-        for start, end in pairwise(points):
-            painter.drawLine(start, end)
-        painter.drawEllipse(points[-1], 1.5, 1.5)
-
-    def _refresh(self) -> None:
-        self.update()
+                opacity = 255 if each.counts[0] <= middle <= each.counts[1] else 80
+                painter.fillRect(
+                    QRectF(place * width, top, width - 1, height), QColor(*each.colour, opacity)
+                )

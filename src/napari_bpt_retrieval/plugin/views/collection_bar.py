@@ -4,6 +4,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QLineEdit, QProgressBar, QWidget
 
+from napari_bpt_retrieval.plugin.model.glance import BEST
 from napari_bpt_retrieval.plugin.model.notices import counted, duration
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views import dialogs
@@ -64,7 +65,8 @@ class CollectionBar(QWidget):
         if library.folder != self._shown_folder:
             self._shown_folder = library.folder
             self.folder.setText(str(library.folder or ""))
-        counting = progress is not None and not library.compiling
+        # Before its first step, a stage may be loading or downloading a network.
+        counting = progress is not None and progress.done > 0 and not library.compiling
         if progress and counting:
             self.progress.setMaximum(progress.total)
             self.progress.setValue(progress.done)
@@ -85,12 +87,13 @@ class CollectionBar(QWidget):
         library, collection = self._library, self._library.collection
         if library.compiling:
             return COMPILING
+        if library.progress and library.settings.method == BEST:
+            return "Running the networks on the first images, which is slow…"
         if library.busy:
             return "Looking at the images…"
         if collection is not None and library.ready:
-            return (
-                f"{counted(len(collection), 'image')} indexed, {collection.settings.method} method"
-            )
+            method = collection.settings.method
+            return f"{counted(library.image_count, 'image')} indexed, {method} method"
         if library.folder is None:
             return f"{counted(len(library.layers), 'open image')} to search"
         return (

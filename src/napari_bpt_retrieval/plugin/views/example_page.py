@@ -47,6 +47,7 @@ class ExamplePage(QWidget):
         self.search = button(
             "Search", workspace.search, "Search now, also with a Labels layer of your own."
         )
+        self.new_job = button("New job", workspace.new_job, "Start clean, with another folder.")
         self.go_on = leading(button("Review ▸", partial(session.review.go_to, Step.QUESTIONS)))
         self._classes = row(self.class_name, self.add_class, stretch=self.class_name)
         self._files = row(self.image, self.previous_file, self.next_file, stretch=self.image)
@@ -62,7 +63,7 @@ class ExamplePage(QWidget):
             self.query,
         )
         layout.addStretch(1)
-        layout.addWidget(row(self.search, self.go_on, stretch=self.go_on))
+        layout.addWidget(row(self.new_job, self.search, self.go_on, stretch=self.go_on))
         for signal in (session.query.changed, session.library.changed, session.searcher.changed):
             signal.connect(self._refresh)
         workspace.layers_changed.connect(self._refresh)

@@ -1,22 +1,31 @@
-"""The thumbnail grid: each hit's outline, rank, distance, file, verdict and missing parts."""
+"""The gallery: each hit's outline, class, verdict and missing parts."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
+from qtpy.QtCore import (
+    QAbstractListModel,
+    QItemSelection,
+    QItemSelectionModel,
+    QModelIndex,
+    QRect,
+    QSize,
+    Qt,
+)
 from qtpy.QtGui import QColor, QFont, QImage, QKeyEvent, QPainter, QPaintEvent, QPen, QResizeEvent
-from qtpy.QtWidgets import QListView, QScrollBar, QStyledItemDelegate, QStyleOptionViewItem
+from qtpy.QtWidgets import QListView, QScrollBar, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from napari_bpt_retrieval import Hit
+from napari_bpt_retrieval import Hit, Mark
 from napari_bpt_retrieval.plugin.model.outlining import ACCEPTED, REJECTED
 from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.views.parts import HIGHLIGHT, tooltip
 
-PICTURE, MARGIN, LINE = 70, 3, 12
-CELL = QSize(PICTURE + 2 * MARGIN, PICTURE + 2 * MARGIN + 2 * LINE)
+PICTURE, MARGIN, LINE = 98, 3, 14
+CELL = QSize(PICTURE + 2 * MARGIN, PICTURE + 2 * MARGIN)
+_WRONG_OUTLINE = (235, 150, 20)
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -25,23 +34,23 @@ def missing_labels(hit: Hit) -> list[int]:
 
 
 class HitGrid(QListView):
-    """Shows the review's rows at one step, and is empty at the others."""
+    """Shows the review's rows. Ctrl, Shift or a drag chooses several."""
 
-    def __init__(self, session: Session, step: Step) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
-        self._review, self._step = session.review, step
+        self._review = session.review
         self._rows = _Rows(self)
-        self._shown: object = None
         self._redrawing = False
         self.setModel(self._rows)
         self.setItemDelegate(_Cell(self, session, self._rows))
         self.setFlow(QListView.Flow.LeftToRight)
         self.setWrapping(True)
+        self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
         self.setResizeMode(QListView.ResizeMode.Adjust)
         self.setUniformItemSizes(True)
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        self.setMinimumSize(CELL.width() * 4 + 20, CELL.height() + 4)
+        self.setMinimumSize(CELL.width() * 3 + 20, CELL.height() + 4)
         self._bar = QScrollBar()
         self.setVerticalScrollBar(self._bar)
         self._bar.actionTriggered.connect(self._on_scrolled)
@@ -58,7 +67,8 @@ class HitGrid(QListView):
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
         super().paintEvent(event)
-        if not self._rows.hits and (viewport := self.viewport()):
+        is_empty = not self._rows.hits and self._review.step is Step.RANKING
+        if is_empty and (viewport := self.viewport()):
             QPainter(viewport).drawText(viewport.rect(), _CENTRED, "No hits")
 
     def keyPressEvent(self, event: QKeyEvent | None) -> None:
@@ -67,14 +77,21 @@ class HitGrid(QListView):
         else:
             super().keyPressEvent(event)
 
-    def currentChanged(self, current: QModelIndex, previous: QModelIndex) -> None:
-        super().currentChanged(current, previous)
-        if current.isValid() and not self._redrawing:
-            self._review.select(self._rows.hits[current.row()])
+    def selectionChanged(self, selected: QItemSelection, deselected: QItemSelection) -> None:
+        super().selectionChanged(selected, deselected)
+        rows = [index.row() for index in self.selectedIndexes()]
+        if rows and not self._redrawing:
+            current, hits = self.currentIndex().row(), self._rows.hits
+            self._review.select(
+                hits[current if current in rows else rows[-1]], [hits[n] for n in rows]
+            )
 
     def _on_scrolled(self, _: int) -> None:
         bar = self._bar
-        if bar.sliderPosition() >= bar.maximum() - CELL.height() and self._step is Step.RANKING:
+        if (
+            bar.sliderPosition() >= bar.maximum() - CELL.height()
+            and self._review.step is Step.RANKING
+        ):
             self._review.ranking.more()
 
     def _repaint(self) -> None:
@@ -83,13 +100,17 @@ class HitGrid(QListView):
 
     def _refresh(self) -> None:
         self._redrawing = True
-        is_shown, selected = self._review.step is self._step, self._review.selected
-        self._rows.show(self._review.rows if is_shown else ())
-        row = self._review.row if is_shown else None
-        shown = row, selected and selected.key
-        if shown != self._shown or self.currentIndex().row() != (-1 if row is None else row):
-            self._shown = shown
-            self.setCurrentIndex(QModelIndex() if row is None else self._rows.index(row))
+        review, selection = self._review, self.selectionModel()
+        self._rows.show(review.rows)
+        keys = {hit.key for hit in review.chosen}
+        rows = {row for row, hit in enumerate(review.rows) if hit.key in keys}
+        if selection and rows != {index.row() for index in self.selectedIndexes()}:
+            self.setCurrentIndex(
+                QModelIndex() if review.row is None else self._rows.index(review.row)
+            )
+            selection.clearSelection()
+            for row in rows:
+                selection.select(self._rows.index(row), QItemSelectionModel.SelectionFlag.Select)
         self._redrawing = False
         self._repaint()
 
@@ -131,7 +152,9 @@ def image_title(hit: Hit) -> str:
 
 def caption(hit: Hit) -> str:
     missing = ", ".join(map(str, missing_labels(hit)))
-    return f"{image_title(hit)} · {hit.distance:.3f}" + f" · lacks {missing}" * bool(missing)
+    return f"{hit.probability:.0%} likely · {image_title(hit)}" + f" · lacks {missing}" * bool(
+        missing
+    )
 
 
 class _Cell(QStyledItemDelegate):
@@ -146,8 +169,10 @@ class _Cell(QStyledItemDelegate):
 
     def paint(self, painter: Any, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         hit, review = self._rows.hits[index.row()], self._session.review
-        grade, selected = self._session.marks.grade_of(hit.key), hit is review.selected
-        beyond = grade <= 0 and not hit.is_example and hit.distance > review.cutoff_for(hit)
+        marks, selected = self._session.marks, option.state & QStyle.StateFlag.State_Selected
+        grade, is_ranked = marks.grade_of(hit.key), review.step is Step.RANKING
+        is_sure = grade > 0 or hit.is_example or hit.is_checked
+        beyond = is_ranked and not is_sure and hit.distance > review.cutoff_for(hit)
         cell = option.rect
         picture = QRect(cell.left() + MARGIN, cell.top() + MARGIN, PICTURE, PICTURE)
         font = QFont(option.font)
@@ -159,19 +184,18 @@ class _Cell(QStyledItemDelegate):
         painter.setOpacity(0.45 if beyond or grade < 0 else 1)
         paint_thumbnail(painter, picture, self._session.thumbnails.of(hit))
         painter.setOpacity(1)
-        if grade:
-            paint_verdict(painter, picture, grade)
-        if missing := missing_labels(hit):
+        if mark := marks.get(hit.key):
+            paint_verdict(painter, picture, mark)
+        words = [marks.class_of(hit)] * (len(self._session.classes) > 1)
+        words += [f"lacks {label}" for label in missing_labels(hit)]
+        if words:
             badge = QRect(picture.left(), picture.bottom() - LINE + 1, PICTURE, LINE)
+            text = painter.fontMetrics().elidedText(
+                ", ".join(words), Qt.TextElideMode.ElideMiddle, PICTURE
+            )
             painter.fillRect(badge, QColor(0, 0, 0, 190))
             painter.setPen(QColor("white"))
-            painter.drawText(badge, _CENTRED, f"lacks {', '.join(map(str, missing))}")
-        painter.setPen(QColor("white") if selected else option.palette.text().color())
-        name = hit.path.stem + "".join(f":{position}" for position in hit.plane)
-        for number, text in enumerate((f"{index.row() + 1} · {hit.distance:.3f}", name)):
-            line = QRect(cell.left(), picture.bottom() + 2 + number * LINE, cell.width(), LINE)
-            short = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, PICTURE)
-            painter.drawText(line, _CENTRED, short)
+            painter.drawText(badge, _CENTRED, text)
         painter.restore()
 
 
@@ -190,10 +214,11 @@ def paint_thumbnail(painter: QPainter, area: QRect, pixels: NDArray[np.uint8] | 
     painter.drawImage(fitted, image)
 
 
-def paint_verdict(painter: QPainter, area: QRect, grade: float) -> None:
+def paint_verdict(painter: QPainter, area: QRect, mark: Mark) -> None:
     """A frame and a sign, so that the verdict does not rest on telling red from green."""
-    colour = QColor(*(ACCEPTED if grade > 0 else REJECTED))
-    sure = abs(grade) == 1
+    sign, rgb = ("✓", ACCEPTED) if mark.grade > 0 else ("✗", REJECTED)
+    sign, rgb = ("~", _WRONG_OUTLINE) if mark.is_outline_wrong else (sign, rgb)
+    colour, sure = QColor(*rgb), abs(mark.grade) == 1
     painter.setPen(QPen(colour, 3, Qt.PenStyle.SolidLine if sure else Qt.PenStyle.DotLine))
     painter.drawRect(area.adjusted(1, 1, -2, -2))
     badge = QRect(area.left(), area.top(), 22 if sure else 30, 20)
@@ -204,5 +229,5 @@ def paint_verdict(painter: QPainter, area: QRect, grade: float) -> None:
     font.setBold(True)
     painter.setFont(font)
     painter.setPen(QColor("white"))
-    painter.drawText(badge, _CENTRED, ("✓" if grade > 0 else "✗") + ("" if sure else "?"))
+    painter.drawText(badge, _CENTRED, sign + ("" if sure else "?"))
     painter.restore()

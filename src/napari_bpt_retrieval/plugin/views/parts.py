@@ -10,6 +10,7 @@ from qtpy.QtGui import QPainter, QPaintEvent, QShowEvent
 from qtpy.QtWidgets import (
     QBoxLayout,
     QCheckBox,
+    QComboBox,
     QHBoxLayout,
     QLabel,
     QMenu,
@@ -125,6 +126,25 @@ def fill(layout: QBoxLayout, *widgets: QWidget) -> QBoxLayout:
     for widget in widgets:
         layout.addWidget(widget)
     return layout
+
+
+class Choice(QComboBox):
+    """A list of titled values. It reports only the user's choices, and leaves the keys alone."""
+
+    def __init__(self, action: Callable[[Any], object], tip: str) -> None:
+        super().__init__()
+        self._titles: dict[Any, str] = {}
+        self.setToolTip(tooltip(tip))
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.activated.connect(lambda place: action(list(self._titles)[place]))
+
+    def offer(self, titles: Mapping[Any, str], chosen: Any) -> None:
+        if list(titles.items()) != list(self._titles.items()):
+            self._titles = dict(titles)
+            self.clear()
+            self.addItems(list(titles.values()))
+        self.setCurrentIndex(list(titles).index(chosen) if chosen in titles else -1)
 
 
 class Paragraph(QLabel):

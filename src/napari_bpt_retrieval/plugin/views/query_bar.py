@@ -3,7 +3,7 @@
 from functools import partial
 
 from qtpy.QtGui import QColor, QIcon, QPixmap
-from qtpy.QtWidgets import QComboBox, QGridLayout, QPushButton, QSizePolicy, QWidget
+from qtpy.QtWidgets import QComboBox, QGridLayout, QLineEdit, QPushButton, QSizePolicy, QWidget
 
 from napari_bpt_retrieval import SearchSettings
 from napari_bpt_retrieval.images import SUFFIXES, label_colour
@@ -61,6 +61,10 @@ class QueryBar(QWidget):
         self.fill = button("Colour…", self._ask_for_fill, "The colour of the selected blob")
         self.chips = [self._chip(number) for number in range(MOST_CHIPS)]
         self._chip_labels: list[int] = []
+        self.part_name = QLineEdit()
+        self.part_name.setToolTip(tooltip("What the tables and exports call the selected part"))
+        self.part_name.editingFinished.connect(self._name_part)
+        self._named_label = 1
         self.hint = Line()
         self.pieces = QComboBox()
         self.pieces.addItems(
@@ -81,6 +85,7 @@ class QueryBar(QWidget):
             row(self.new, self.other_ways, self.add_region, self.add_example, stretch=self.new),
             row(self.layer, self.reading, self.exact, self.fill, stretch=self.layer),
             self._chip_grid,
+            self.part_name,
             self.hint,
             self.pieces,
         )
@@ -97,6 +102,12 @@ class QueryBar(QWidget):
     def _on_chip(self, number: int) -> None:
         self._workspace.query.select_region(self._chip_labels[number])
         self._refresh()
+
+    def _name_part(self) -> None:
+        if self.part_name.isModified():
+            self.part_name.setModified(False)
+            self._tuning.name_part(self._named_label, self.part_name.text())
+            self.add_region.setFocus()  # so that the dock's keys work again
 
     def _add_region(self) -> None:
         self._workspace.sync()
@@ -149,7 +160,12 @@ class QueryBar(QWidget):
         reading = draft.reading(query.exact) if draft else None
         colours = {**query.colours, **(draft.painting.fills if draft else {})}
         self._chip_labels = sorted({*colours, query.label})[:MOST_CHIPS] if colours else []
-        self._chip_grid.setVisible(len(self._chip_labels) > 1)
+        reveal(len(self._chip_labels) > 1, self._chip_grid, self.part_name)
+        names = self._tuning.settings.part_names
+        if not self.part_name.isModified():
+            self._named_label = query.label
+            self.part_name.setPlaceholderText(f"Name part {query.label}, such as nucleus")
+            self.part_name.setText(names.get(query.label, ""))
         for number, chip in enumerate(self.chips):
             chip.setVisible(number < len(self._chip_labels))
         for chip, label in zip(self.chips, self._chip_labels, strict=False):
@@ -158,7 +174,8 @@ class QueryBar(QWidget):
             size = reading.sizes.get(label, 0) if reading else None
             required = "!" if label in self._tuning.settings.required else ""
             chip.setIcon(QIcon(swatch))
-            chip.setText(f"{label}{required}: " + ("…" if size is None else _area(size)))
+            title = names.get(label, str(label))[:8].replace("&", "&&")
+            chip.setText(f"{title}{required}: " + ("…" if size is None else _area(size)))
             chip.setChecked(label == query.label)
 
     def _hint(self) -> str:

@@ -1,136 +1,111 @@
-"""Step 2: answer questions or go through the images, mend masks, and watch the count settle."""
+"""Step 2: a gallery of questions or of the ranked hits, and the verdicts on them."""
 
 from functools import partial
 
-from qtpy.QtWidgets import QDoubleSpinBox, QLabel, QStackedWidget, QWidget
+from qtpy.QtWidgets import QWidget
 
-from napari_bpt_retrieval.plugin.layers.workspace import TOOL_KEYS, Workspace
-from napari_bpt_retrieval.plugin.model.notices import counted
+from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model.review import Step
-from napari_bpt_retrieval.plugin.views.charts import Histogram, Settling
-from napari_bpt_retrieval.plugin.views.hit_grid import HitGrid
+from napari_bpt_retrieval.plugin.views.hit_grid import HitGrid, caption
 from napari_bpt_retrieval.plugin.views.parts import (
+    Choice,
     Line,
     Paragraph,
     button,
+    reveal,
     row,
     stack,
     switch,
     toggle,
-    tooltip,
 )
-from napari_bpt_retrieval.plugin.views.question_card import QuestionCard
+from napari_bpt_retrieval.plugin.views.settings_panel import SettingsPanel
 from napari_bpt_retrieval.plugin.views.verdict_bar import VerdictBar
+from napari_bpt_retrieval.plugin.views.why_bars import WhyBars
+
+_ENOUGH_ANSWERS = 18  # two pages; checked frames teach more than further answers do
 
 
 class ReviewPage(QWidget):
-    """Its two views differ only in the top part, so no button moves between them."""
+    """With the settings unfolded, it keeps only the grid and the bars, which show their effect."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._session = session = workspace.session
-        review, keys = session.review, workspace.keys
+        review = session.review
+        self.guide = Paragraph(lines=2)
         self.questions = toggle(
             "Questions", partial(review.go_to, Step.QUESTIONS), "Judge the hits that teach most."
         )
-        self.by_image = toggle(
-            "By image",
-            partial(review.go_to, Step.IMAGES),
-            "Check each image for misses and bad masks.",
+        self.ranked = toggle("Ranked", partial(review.go_to, Step.RANKING), "The hits, best first")
+        self.class_filter = Choice(review.keep_to, "List only the hits of one class.")
+        self.settings = SettingsPanel(session)
+        self.best_per_image = switch(
+            "Best per image", review.ranking.set_best_per_image, "List only each image's best hit."
         )
-        self.card = QuestionCard(session)
-        self.grid = HitGrid(session, Step.IMAGES)
-        self.image = Line()
-        self.accept_all = button(
-            "All right (Y)", keys["Y"], "Accept every hit in this image, and go to the next."
+        self.all_in_image = switch(
+            "All in image",
+            review.set_all_in_image,
+            "Show all that is found in the hit's image (I).",
         )
-        self.previous_image = button("◀", keys["Shift+K"], "The image before (Shift+K)")
-        self.next_image = button("▶", keys["Shift+J"], "The next image (Shift+J)")
+        self.narrowed = switch(
+            "Within these",
+            session.keep_to_found_images,
+            "From now on, search only the images in which something is found.",
+        )
+        self.grid, self.caption, self.why = HitGrid(session), Line(), WhyBars(session)
         self.verdicts = VerdictBar(workspace)
-        self.tools = {
-            tool: toggle(
-                f"{tool.name.title()} ({key})",
-                keys[key],
-                tool.value,
-            )
-            for tool, key in TOOL_KEYS.items()
-        }
-        self.tool_hint = Paragraph(lines=2)
-        self.histogram = Histogram(session)
-        self.cutoff = QDoubleSpinBox()
-        self.cutoff.setDecimals(3)
-        self.cutoff.setSingleStep(0.005)
-        self.cutoff.setKeyboardTracking(False)
-        self.cutoff.setToolTip(tooltip("Hits up to this distance are counted, unless rejected."))
-        self.cutoff.valueChanged.connect(session.searcher.set_cutoff)
-        self.cutoff.editingFinished.connect(self.setFocus)  # so that the dock's keys work again
-        self.automatic = switch(
-            "Automatic", self._set_automatic, "Let the marks set each class's cut-off."
+        self.accept_rest = button(
+            "Rest is right (Y)", session.approve, "Accept the questions that have no answer yet."
         )
-        self.trust = Paragraph(lines=2)
-        self.settling = Settling(session)
-        self._views, images = QStackedWidget(), QWidget()
-        stack(
-            images,
-            row(
-                self.image,
-                self.accept_all,
-                self.previous_image,
-                self.next_image,
-                stretch=self.image,
-            ),
-            self.grid,
+        self.more = button("More", review.ranking.more, "Load more hits.")
+        self.refine = button(
+            "Refine",
+            review.ranking.refine,
+            "List the hits in the order that your marks have taught.",
         )
-        self._views.addWidget(self.card)
-        self._views.addWidget(images)
-        layout = stack(
-            self,
-            row(self.questions, self.by_image),
-            self._views,
-            self.verdicts,
-            row(*self.tools.values()),
-            self.tool_hint,
-            self.histogram,
-            row(QLabel("Cut-off"), self.cutoff, self.automatic, stretch=self.cutoff),
-            row(self.trust, self.settling, stretch=self.trust),
+        self._views = row(self.questions, self.ranked, self.class_filter, stretch=self.class_filter)
+        self._switches = row(self.best_per_image, self.all_in_image, self.narrowed)
+        self._caption = row(
+            self.caption, self.accept_rest, self.more, self.refine, stretch=self.caption
         )
-        layout.setStretchFactor(self._views, 1)
-        for signal in (review.changed, session.mending.changed):
+        layout = stack(self, self.guide, self._views, self.settings, self._switches, self.grid)
+        for widget in (self.why, self._caption, self.verdicts):
+            layout.addWidget(widget)
+        layout.setStretchFactor(self.settings, 3)
+        layout.setStretchFactor(self.grid, 1)
+        for signal in (review.changed, session.searcher.changed, self.settings.folded):
             signal.connect(self._refresh)
-        for signal in (session.tally.counted, session.searcher.changed, session.classes.changed):
-            signal.connect(self._refresh_count)
         self._refresh()
 
-    def _set_automatic(self, on: bool) -> None:
-        self._session.searcher.set_cutoff(None if on else self.cutoff.value())
-
     def _refresh(self) -> None:
-        review, chosen = self._session.review, self._session.mending.tool
-        by_image = review.step is Step.IMAGES
-        self.questions.setChecked(not by_image)
-        self.by_image.setChecked(by_image)
-        self._views.setCurrentIndex(by_image)
-        for tool, widget in self.tools.items():
-            widget.setChecked(tool is chosen)
-        self.tool_hint.setText(chosen.value)
-        if by_image and review.image:
-            place = f"{(review.image_number or 0) + 1:,} of {len(review.images):,}"
-            self.image.say(f"{place}: {counted(len(review.rows), 'hit')}, {review.image[0]}")
+        review, request = self._session.review, self._session.searcher.request
+        if not review.step.is_review:
+            return
+        is_ranked, is_folded = review.step is Step.RANKING, self.settings.isHidden()
+        reveal(is_folded, self.guide, self._views, self._caption, self.verdicts)
+        reveal(is_ranked and is_folded, self._switches, self.more, self.refine)
+        reveal(is_ranked, self.why)
+        reveal(not is_ranked, self.accept_rest)
+        self.guide.setText(self._next_step())
+        self.questions.setChecked(not is_ranked)
+        self.ranked.setChecked(is_ranked)
+        names = review.results.class_names if review.results is not None else []
+        self.class_filter.offer({None: "All classes"} | {n: n for n in names}, review.class_name)
+        self.best_per_image.setChecked(self._session.searcher.best_per_image)
+        self.all_in_image.setChecked(review.all_in_image)
+        self.narrowed.setChecked(request is not None and request.within is not None)
+        self.more.setEnabled(review.ranking.has_more)
+        self.refine.setEnabled(review.ranking.is_behind)
+        several = f"{len(review.chosen)} hits chosen" * (len(review.chosen) > 1)
+        self.caption.say(several or (caption(review.selected) if review.selected else ""))
 
-    def _refresh_count(self) -> None:
-        session, count = self._session, self._session.tally.count
-        results, cutoff = session.review.results, session.searcher.cutoff
-        self.automatic.setChecked(cutoff is None)
-        if cutoff is None and results is not None:
-            cutoff = results.suggested_cutoffs.get(
-                session.classes.current.name, results.suggested_cutoff
-            )
-        if cutoff is not None and not self.cutoff.hasFocus():
-            self.cutoff.blockSignals(True)
-            self.cutoff.setValue(cutoff)
-            self.cutoff.blockSignals(False)
-        self.trust.setText(
-            f"About {count.likely_right:,.0f} of the {len(count):,} counted are likely to be right."
-            if count
-            else ""
-        )
+    def _next_step(self) -> str:
+        review = self._session.review
+        if review.step is Step.RANKING:
+            return "The best hits come first. Dimmed ones are not counted. Judge any that is wrong."
+        if not review.rows:
+            done = "There is nothing more to ask. Go on to Check."
+            return "Choosing questions…" if review.questions.is_coming else done
+        if sum(mark.is_asked for mark in self._session.marks.all) >= _ENOUGH_ANSWERS:
+            return "You have answered enough to go on to Check, which gives the error bar."
+        return "Choose the wrong hits and press R, or W for a bad outline. Y accepts the rest."

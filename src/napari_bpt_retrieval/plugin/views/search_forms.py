@@ -92,7 +92,7 @@ class WeightsForm(Form):
 
 
 class LayoutForm(Form):
-    def __init__(self, session: Session, method: Method) -> None:
+    def __init__(self, session: Session, method: Method, has_stacks: bool) -> None:
         super().__init__()
         self._session, self._tuning = session, session.tuning
         structure = self.tie(
@@ -118,6 +118,10 @@ class LayoutForm(Form):
         margin.native.setKeyboardTracking(False)
         self.add_row(self.tie("margin", margin, self._margin, partial(self._put, "margin")))
         self.add_wide(self._field("objects_only", CheckBox).native)
+        if has_stacks:
+            self._add_stack_settings()
+
+    def _add_stack_settings(self) -> None:
         settings = self._tuning
         planes = CheckBox(**describe("planes"))
         put_planes = partial(self._put_for_all, "planes")

@@ -7,12 +7,13 @@ from psygnal import Signal
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget
 
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.views.cutoff_form import CutoffForm
 from napari_bpt_retrieval.plugin.views.forms import Form
 from napari_bpt_retrieval.plugin.views.index_form import IndexForm
 from napari_bpt_retrieval.plugin.views.parts import button
 from napari_bpt_retrieval.plugin.views.search_forms import ChannelsForm, LayoutForm, WeightsForm
 
-TITLES = ("Weights", "Layout", "Channels", "Index")
+TITLES = ("Weights", "Layout", "Cut-off", "Channels", "Index")
 
 
 class SettingsPanel(QTabWidget):
@@ -31,7 +32,7 @@ class SettingsPanel(QTabWidget):
             page.setFrameShape(QFrame.Shape.NoFrame)
             self.addTab(page, title)
         self.setStyleSheet(
-            "QTabWidget::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 5px; }"
+            "QTabWidget::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 2px; }"
         )
         self.setMinimumHeight(110)
         self.setMaximumHeight(330)
@@ -63,10 +64,12 @@ class SettingsPanel(QTabWidget):
         session, library = self._session, self._session.library
         method = library.method
         weighable = () if library.collection is None else library.collection.channels
-        self.setTabEnabled(TITLES.index("Channels"), len(weighable) > 1)
+        self.setTabVisible(TITLES.index("Channels"), len(weighable) > 1)
+        stacked = library.collection is None or bool(library.collection.index.stacks)
         makers: dict[str, tuple[object, Callable[[], Form]]] = {
             "Weights": (method.name, partial(WeightsForm, session, method)),
-            "Layout": (method.name, partial(LayoutForm, session, method)),
+            "Layout": ((method.name, stacked), partial(LayoutForm, session, method, stacked)),
+            "Cut-off": (None, partial(CutoffForm, session)),
             "Channels": (weighable, partial(ChannelsForm, session, weighable)),
             "Index": (library.channels, partial(IndexForm, session, library.channels)),
         }

@@ -1,4 +1,4 @@
-"""The top of the dock: the three steps, the ranked hits, the settings, and the menu."""
+"""The top of the dock: the four steps, the settings, and the menu."""
 
 from functools import partial
 from pathlib import Path
@@ -23,15 +23,16 @@ class StepBar(QWidget):
         self._review_view = Step.QUESTIONS
         go_to = session.review.go_to
         self.example = toggle("Example", partial(go_to, Step.EXAMPLE), "Step 1: show what to find.")
-        self.review = toggle(
-            "▸ Review", self._to_review, "Step 2: answer questions, and mend masks."
+        self.review = toggle("Review", self._to_review, "Step 2: judge some hits.")
+        self.check = toggle("Check", partial(go_to, Step.CHECK), "Step 3: make some frames right.")
+        self.result = toggle("Result", partial(go_to, Step.RESULT), "Step 4: tables and export.")
+        self.settings = toggle(
+            "⚙", self._fold, "Settings: weights, layout, cut-off, channels and the index"
         )
-        self.result = toggle("▸ Result", partial(go_to, Step.RESULT), "Step 3: counts and export.")
-        self.ranking = toggle("Hits", self._to_ranking, "Browse the hits, best first.")
-        self.settings = toggle("⚙", self._fold, "Settings: weights, layout, channels and the index")
         self.others = menu_button(
             "⋯",
             {
+                "New job": workspace.new_job,
                 "Keep as layers": workspace.kept.keep,
                 "Add an example in this image": workspace.new.add_example_on_hit,
                 "Use this hit as the query": workspace.new.from_hit,
@@ -42,8 +43,8 @@ class StepBar(QWidget):
             },
             "Save, open and more",
         )
-        steps = self.example, self.review, self.result
-        layout = fill(QHBoxLayout(self), *steps, self.ranking, self.settings, self.others)
+        steps = self.example, self.review, self.check, self.result
+        layout = fill(QHBoxLayout(self), *steps, self.settings, self.others)
         layout.insertSpacing(len(steps), 8)
         for step in steps:
             layout.setStretchFactor(step, 1)
@@ -56,17 +57,14 @@ class StepBar(QWidget):
         review = self._session.review
         if self._settings.isHidden():
             self._before_settings = review.step
-        review.go_to(Step.RANKING)
         self._settings.open_at(title)
+        review.go_to(Step.RANKING)
         self._refresh()
 
     def _to_review(self) -> None:
-        self._session.review.go_to(self._review_view)
-
-    def _to_ranking(self) -> None:
         self._settings.hide()
-        self._session.review.go_to(Step.RANKING)
-        self._refresh()
+        self._session.review.go_to(self._review_view)
+        self._on_stepped()
 
     def _fold(self) -> None:
         if self._settings.isHidden():
@@ -81,9 +79,10 @@ class StepBar(QWidget):
 
     def _on_stepped(self) -> None:
         step = self._session.review.step
-        self._review_view = step if step in (Step.QUESTIONS, Step.IMAGES) else self._review_view
         if step is not Step.RANKING:
             self._settings.hide()
+        if step.is_review and self._settings.isHidden():
+            self._review_view = step
         self._refresh()
 
     def _save(self) -> None:
@@ -98,8 +97,8 @@ class StepBar(QWidget):
     def _refresh(self) -> None:
         step, is_tuning = self._session.review.step, not self._settings.isHidden()
         self.example.setChecked(step is Step.EXAMPLE)
-        self.review.setChecked(step is self._review_view)
+        self.review.setChecked(step.is_review and not is_tuning)
         self.result.setChecked(step is Step.RESULT)
-        self.ranking.setChecked(step is Step.RANKING and not is_tuning)
+        self.check.setChecked(step is Step.CHECK)
         self.settings.setChecked(is_tuning)
-        enable(self._session.review.outcome is not None, self.review, self.result, self.ranking)
+        enable(self._session.review.outcome is not None, self.review, self.check, self.result)

@@ -1,4 +1,4 @@
-"""The buttons that judge the selected hit."""
+"""The buttons that judge the chosen hits."""
 
 from functools import partial
 
@@ -15,13 +15,13 @@ class VerdictBar(QWidget):
         super().__init__()
         self._session, keys = workspace.session, workspace.keys
         self.accept = button("Accept (A)", keys["A"], "It is this class, with a good mask.")
-        self.reject = button(
-            "Reject (R)", keys["R"], "It is none of the classes, or its mask is bad."
+        self.reject = button("Reject (R)", keys["R"], "It is none of the classes.")
+        self.outline = button(
+            "Outline (W)", keys["W"], "It is the right thing, with a wrong outline."
         )
-        self.other = button("▾", self._offer_others, "Another class, or a doubtful verdict")
-        self.skip = button("Skip (J)", keys["J"], "Go on without a verdict.")
-        self.undo = button("Undo (U)", keys["U"], "Take back the last verdict or mend.")
-        fill(QHBoxLayout(self), self.accept, self.reject, self.other, self.skip, self.undo)
+        self.other = button("▾", self._offer_others, "Another class, and other verdicts")
+        self.undo = button("Undo", keys["U"], "Take back the last verdict (U).")
+        fill(QHBoxLayout(self), self.accept, self.reject, self.outline, self.other, self.undo)
         for signal in (self._session.review.changed, self._session.marks.changed):
             signal.connect(self._refresh)
         self._refresh()
@@ -35,10 +35,12 @@ class VerdictBar(QWidget):
         }
         actions["Likely (Shift+A)"] = partial(review.mark_and_advance, LIKELY)
         actions["Unlikely (Shift+R)"] = partial(review.mark_and_advance, -LIKELY)
+        actions["Skip (J)"] = partial(review.step_hit, 1)
+        actions["Mend it in its image (Shift+E)"] = session.edit_image
         actions["Remove its mark"] = partial(review.set_grade, 0)
         popup(self.other, actions)
 
     def _refresh(self) -> None:
         has_hit = self._session.review.selected is not None
-        enable(has_hit, self.accept, self.reject, self.other, self.skip)
+        enable(has_hit, self.accept, self.reject, self.outline, self.other)
         self.undo.setEnabled(self._session.marks.can_undo)

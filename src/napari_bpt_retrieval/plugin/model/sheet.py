@@ -1,0 +1,225 @@
+"""The objects of a frame as one label image, in which the user may paint."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval import Check, Frame, ImageKey, Mark, Mask
+from napari_bpt_retrieval.plugin.model.marks import Corrections
+
+#: Pixels of the label image, as an array of indices for each axis.
+Pixels = tuple[NDArray[np.intp], ...]
+
+_CRUMB = 0.1  # of an example's area: less than this is a slip of the brush, and no object
+
+
+@dataclass(eq=False)
+class _Owner:
+    """The object that some values of the label image stand for."""
+
+    class_name: str
+    #: Its mask as it was given, and what showed of that; another object may cover a part.
+    given: Mark | None = None
+    shown: Mask | None = None
+
+
+class Sheet:
+    """Each part of each object has a value of its own. The label image alone says what is there.
+
+    So every edit, also a change of class, is paint that napari can undo.
+    """
+
+    def __init__(
+        self,
+        frames: Sequence[Frame],
+        image: ImageKey,
+        digest: str | None,
+        window: tuple[int, ...],
+        marks: Sequence[Mark],
+        example_area: float,
+    ) -> None:
+        """`window` is the box of the label image. For a whole z-stack, each slice is a frame."""
+        self.frames, self.image, self.window = frames, image, window
+        self._digest, self.example_width = digest, example_area**0.5
+        self._corner, self._example_area = window[: len(window) // 2], example_area
+        self.labels = np.zeros(np.subtract(window[len(self._corner) :], self._corner), np.uint16)
+        self._parts: dict[int, tuple[_Owner, int]] = {}
+        self._owners: dict[Mark, _Owner] = {}
+        for mark in sorted(marks, key=lambda each: -each.mask.area):  # small ones show on top
+            where, values = self._drawn(mark)
+            self.labels[where] = values
+        self.read("", 1)
+        self._start = self.objects
+
+    @property
+    def objects(self) -> list[Mark]:
+        return list(self._owners)
+
+    @property
+    def is_volume(self) -> bool:
+        return self.labels.ndim == 3
+
+    @property
+    def is_whole(self) -> bool:
+        return self.frames[0].draw is None and self.frames[0].box == self.flat_window
+
+    @property
+    def flat_window(self) -> tuple[int, int, int, int]:
+        (top, left), (bottom, right) = self._corner[-2:], self.window[-2:]
+        return top, left, bottom, right
+
+    @property
+    def is_edited(self) -> bool:
+        return any(self._edits())
+
+    def holds(self, mark: Mark) -> bool:
+        """Whether an object belongs to the frame."""
+        return self.is_volume or self.frames[0].holds(mark.mask)
+
+    def object_at(self, point: Sequence[int]) -> Mark | None:
+        box = (*point, *(place + 1 for place in point))
+        there = [mark for mark in self._owners if mark.mask.within(box).any()]
+        return min(there, key=lambda mark: mark.mask.area, default=None)
+
+    def value_of(self, mark: Mark | None, label: int, class_name: str) -> int:
+        """The value that paints one part of an object, or with None of a new one."""
+        owner = self._owners[mark] if mark else _Owner(class_name)
+        known = (value for value, part in self._parts.items() if part == (owner, label))
+        return next(known, None) or self._new_value(owner, label)
+
+    def redrawn(self, add: Iterable[Mark], remove: Iterable[Mark]) -> tuple[Pixels, NDArray[Any]]:
+        """The paint that takes some objects away and adds others."""
+        strokes = []
+        for mark in remove:
+            where, _ = self._pixels(mark)
+            own = [value for value, part in self._parts.items() if part[0] is self._owners[mark]]
+            where = tuple(axis[np.isin(self.labels[where], own)] for axis in where)
+            strokes.append((where, np.zeros(len(where[0]), np.uint16)))
+        strokes += map(self._drawn, add)
+        places = np.concatenate([np.ravel_multi_index(w, self.labels.shape) for w, _ in strokes])
+        values = np.concatenate([values for _, values in strokes])
+        places, last = np.unique(places[::-1], return_index=True)
+        return np.unravel_index(places, self.labels.shape), values[::-1][last]
+
+    def read(self, class_name: str, label: int) -> bool:
+        """Find the objects, and tell whether they have changed. A new value gets this class."""
+        from scipy.ndimage import find_objects
+
+        by_owner = defaultdict(list)
+        for value, where in enumerate(find_objects(self.labels), 1):
+            if where:
+                owner, part = self._parts.setdefault(value, (_Owner(class_name), label))
+                starts = np.add([each.start for each in where], self._corner)
+                own = (self.labels[where] == value).astype(np.min_scalar_type(part)) * part
+                by_owner[owner].append(Mask((*starts, *(starts + own.shape)), own))
+        before = {(mark.key, mark.class_name): mark for mark in self._owners}
+        self._owners = {
+            before.get((mark.key, mark.class_name), mark): owner
+            for owner, parts in by_owner.items()
+            for mark in self._marks_of(owner, Mask.laid_over(parts))
+        }
+        return _identities(self._owners) != before.keys()
+
+    def rename_class(self, old: str, new: str) -> None:
+        def renamed(mark: Mark) -> Mark:
+            return replace(mark, class_name=new) if mark.class_name == old else mark
+
+        for owner, _ in self._parts.values():
+            owner.class_name = new if owner.class_name == old else owner.class_name
+            owner.given = owner.given and renamed(owner.given)
+        self._owners = {renamed(mark): owner for mark, owner in self._owners.items()}
+        self._start = list(map(renamed, self._start))
+
+    def by_class(self, names: Iterable[str]) -> dict[str, list[Mask]]:
+        return {name: [m.mask for m in self._owners if m.class_name == name] for name in names}
+
+    def applied_to(self, corrections: Corrections) -> Corrections:
+        """Keep unfinished edits: in the checks that they fall in, and elsewhere as marks."""
+        added, removed = self._edits()
+        if not (added or removed):
+            return corrections
+        frames = {(frame.image, frame.digest): (z, frame) for z, frame in enumerate(self.frames)}
+        checks, is_checked = [], False
+        for check in corrections.checks:
+            z, frame = frames.get((check.frame.image, check.frame.digest), (0, None))
+            if frame and Check(frame, {}).covers(check):
+                is_checked |= check.box == frame.box
+                check = self._rewritten(check, z)
+            checks.append(check)
+        corrections = replace(corrections, checks=tuple(checks))
+        if is_checked and not self.is_volume:
+            return corrections
+        # An accepted mask takes the place of the hit on the same object, with no word against it.
+        gone = [old for old in removed if not any(old.mask.overlap(new.mask) for new in added)]
+        rejected = [replace(old, grade=-1.0, is_drawn=False) for old in gone]
+        return corrections.changed([*rejected, *added], [old.key for old in removed])
+
+    def _rewritten(self, check: Check, z: int) -> Check:
+        objects = {}
+        for name, masks in self.by_class(check.objects).items():
+            flat = (mask.section(z) if self.is_volume else mask for mask in masks)
+            objects[name] = tuple(mask for mask in flat if mask.area and check.frame.holds(mask))
+        return replace(check, objects=objects)
+
+    def _edits(self) -> tuple[list[Mark], list[Mark]]:
+        """The objects that are new, and those that are gone."""
+        before, now = _identities(self._start), _identities(self._owners)
+        return (
+            [mark for mark in self._owners if (mark.key, mark.class_name) not in before],
+            [mark for mark in self._start if (mark.key, mark.class_name) not in now],
+        )
+
+    def _pixels(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
+        """Where an object lies in the label image, and its parts' labels there."""
+        places = np.argwhere(mark.crop) + np.subtract(mark.mask.corner, self._corner)
+        inside = ((places >= 0) & (places < self.labels.shape)).all(axis=1)
+        return tuple(places[inside].T), mark.crop[mark.crop > 0][inside]
+
+    def _drawn(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
+        (where, parts), owner = self._pixels(mark), _Owner(mark.class_name or "", mark)
+        values = np.zeros(len(parts), np.uint16)
+        for label in np.unique(parts).tolist():
+            values[parts == label] = self._new_value(owner, label)
+        return where, values
+
+    def _new_value(self, owner: _Owner, label: int) -> int:
+        value = next(each for each in count(len(self._parts) + 1) if each not in self._parts)
+        self._parts[value] = owner, label
+        return value
+
+    def _marks_of(self, owner: _Owner, shown: Mask) -> Iterator[Mark]:
+        """Yield the objects that an owner's paint stands for."""
+        from scipy import ndimage
+
+        first = owner.shown = owner.shown or shown
+        if owner.given and first.box == shown.box and np.array_equal(first.labels, shown.labels):
+            yield owner.given
+            return
+        whole, touch = self._completed(owner, shown), np.ones((3,) * shown.labels.ndim)
+        pieces = ndimage.label(whole.labels, touch)[0]
+        if owner.given and ndimage.label(owner.given.crop, touch)[1] > 1:
+            # It came in pieces, so only those that are new are other objects.
+            old = np.isin(pieces, pieces[owner.given.mask.within(whole.box) > 0]) & (pieces > 0)
+            pieces[old] = pieces.max() + 1
+        sizes = np.bincount(pieces.ravel())[1:]
+        least = _CRUMB * min(owner.given.mask.area if owner.given else np.inf, self._example_area)
+        for number in np.flatnonzero(sizes >= least) + 1:
+            mask = Mask.around(whole.labels * (pieces == number), whole.corner)
+            mark = Mark(*self.image, mask.box, mask.labels, 1.0, owner.class_name)
+            yield replace(mark, digest=self._digest, is_drawn=True)
+
+    def _completed(self, owner: _Owner, shown: Mask) -> Mask:
+        """Add what the label image never showed of an object: what is covered, or beyond it."""
+        if owner.given is None or owner.shown is None:
+            return shown
+        hidden = owner.given.mask.without([owner.shown])
+        return Mask.laid_over([hidden, shown]) if hidden.area else shown
+
+
+def _identities(marks: Iterable[Mark]) -> set[object]:
+    return {(mark.key, mark.class_name) for mark in marks}
