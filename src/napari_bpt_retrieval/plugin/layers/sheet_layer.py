@@ -91,7 +91,7 @@ class SheetLayer:
             if regions := self._preview.regions:
                 regions.editable = False
             return
-        if self._watched is not layer:
+        if self._watched != layer:
             self._watched = layer
             layer.brush_size = max(2, _BRUSH * checking.sheet.example_width)
             layer.events.paint.connect(self._on_paint)
