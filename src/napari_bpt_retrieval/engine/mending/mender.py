@@ -243,16 +243,12 @@ class Mender:
 
     def _pattern(self, name: str) -> Mask:
         """Return the first example of a class, with all its parts."""
-        regions = self._search.classes[name].model.query.regions
-        return Mask.laid_over([shapes.labelled(r.pieces[0].paint, r.label) for r in regions])
+        return self._search.classes[name].model.query.regions[0].pieces[0].paint
 
     def _usual(self, name: str, label: int | None, view: "_View") -> Usual:
         query = self._search.classes[name].model.query
         examples = [piece.paint for region in query.regions for piece in region.pieces]
-        models = [
-            *self._alike(name),
-            *(examples if len(query.labels) == 1 else [self._pattern(name)]),
-        ]
+        models = [*self._alike(name), *examples]
         own = [mask if label is None else shapes.only(mask, label) for mask in models]
         return Usual.of([mask for mask in own if mask.area] or examples, view.grid.step.mean())
 
