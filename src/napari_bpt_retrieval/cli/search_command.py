@@ -57,6 +57,7 @@ def search(
     relative_position_weight: Annotated[
         float | None, _option("relative_position_weight", metavar="0..1")
     ] = None,
+    enclosed: Annotated[bool | None, _option("enclosed")] = None,
     rotations: Annotated[int | None, _option("rotations", metavar="N")] = None,
     mirrored: Annotated[bool | None, _option("mirrored")] = None,
     size_range: Annotated[
@@ -127,6 +128,7 @@ def search(
                 required=required and frozenset(map(label_of, listed(required))),
                 structure_weight=structure_weight,
                 relative_position_weight=relative_position_weight,
+                enclosed=enclosed,
                 rotations=rotations,
                 mirrored=mirrored,
                 size_range=size_range,
@@ -223,6 +225,9 @@ def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
 
 
 def _tell_caveats(results: Results) -> None:
+    for name, used in results.searched_channels.items():
+        if len(used) < len(results.index_snapshot.space.names):
+            tell(f'"{name}" was found by {", ".join(used)}. All channels are measured.')
     if unplaced := len(results.unplaced_marks):
         tell(
             f"{counted(unplaced, 'mark')} of the saved search could not be placed: the images "

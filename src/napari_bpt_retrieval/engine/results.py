@@ -203,6 +203,17 @@ class Results(Sequence[Hit]):
         return self._search.parents
 
     @property
+    def cores(self) -> Mapping[str, int]:
+        """For each class with one part inside the other, the label of the part it is found by."""
+        queries = (each.model.query for each in self._search.classes.values())
+        return {query.name: query.regions[0].label for query in queries if query.outer}
+
+    @property
+    def searched_channels(self) -> Mapping[str, Sequence[str]]:
+        """For each class, the channels that it is found by. All are measured."""
+        return self._search.channels
+
+    @property
     def part_names(self) -> Mapping[str, Mapping[int, str]]:
         """For each class, what its labels are called in tables and exports."""
         return self._search.part_names

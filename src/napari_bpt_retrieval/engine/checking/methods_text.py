@@ -22,6 +22,11 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
         "regions of Binary Partition Trees to painted examples (Garrido and Salembier). It was "
         f"given {given}."
     ]
+    sentences += (
+        f'The class "{name}" was found in the channels {", ".join(used)}.'
+        for name, used in search.channels.items()
+        if len(used) < len(search.catalogue.index.space.names)
+    )
     if search.checks:
         n_objects = sum(each.checked for each in estimates)
         places = _listed({"random frame": n_drawn, "chosen image": n_chosen}) or "some frames"

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.hits import Hit
@@ -108,6 +109,14 @@ class FittedClass:
     ) -> tuple[RegionMatch, ...]:
         """Return the regions' matches. Those that are present share the `further` terms."""
         matches = self.scorer.explain(tile.table, target, tile.working_image_shape)
+        if outer := self.model.query.outer:  # the outer part is what surrounds the core's node
+            terms = dict(matches[0].terms)
+            around = {Surroundings.name: terms.pop(Surroundings.name, 0.0)}
+            both = (
+                replace(matches[0], terms=terms),
+                RegionMatch(outer.label, matches[0].node, around),
+            )
+            matches = tuple(sorted(both, key=lambda match: match.label))
         if not further:
             return matches
         count = sum(not match.missing for match in matches)

@@ -49,7 +49,7 @@ def _area(query: Query) -> float:
     """Return the examples' usual area, in full-size pixels."""
     return sum(
         float(np.median([p.mask.sum() * p.view.grid.step.prod() for p in region.pieces]))
-        for region in query.regions
+        for region in query.parts
     )
 
 
@@ -70,7 +70,7 @@ def _lies_in(piece: Piece, outer: CostModel) -> bool:
         whole = binary_fill_holes(mask)
         return bool(2 * whole[piece.mask].sum() > area and whole.sum() >= _LEAST_RATIO * area)
 
-    painted = (each for region in outer.regions for each in region.pieces)
+    painted = (each for region in outer.query.parts for each in region.pieces)
     beside = {each.paint for each in painted if each.view.content_key == view.content_key}
     if any(is_around(view.grid.reduce(paint) > 0) for paint in beside):
         return True

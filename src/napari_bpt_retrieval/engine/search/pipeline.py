@@ -1,10 +1,12 @@
 """A search from top to bottom: read, fit, retrieve, join across z, select."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 from napari_bpt_retrieval.engine.errors import check_stop
@@ -23,6 +25,8 @@ from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.nesting import parents_of
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.placing import example_marks
+from napari_bpt_retrieval.engine.search.query.channels import unused_channels
+from napari_bpt_retrieval.engine.search.query.reader import Query
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
@@ -36,9 +40,9 @@ from napari_bpt_retrieval.engine.search.volumes.teaching import fit_volume_terms
 from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
-# The keys of a class's scales: what the examples say of volumes, what distances are divided by, and
-# what the learner has to keep.
-_VOLUMES, _DISTANCES, _LEARNER = "volumes", "distances", "learner"
+# The keys of a class's scales: what the examples say of volumes, what distances are divided by,
+# what the learner has to keep, and which channels are only measured.
+_VOLUMES, _DISTANCES, _LEARNER, _UNUSED = "volumes", "distances", "learner", "unused channels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,15 @@ class Search:
     @property
     def parents(self) -> Mapping[str, str]:
         return self.overlap.parents
+
+    @property
+    def channels(self) -> dict[str, list[str]]:
+        """By class, the channels that it is found by."""
+        names = self.catalogue.index.space.names
+        return {
+            name: list(compress(names, each.model.matching.channel_weights))
+            for name, each in self.classes.items()
+        }
 
     @cached_property
     def part_names(self) -> dict[str, dict[int, str]]:
@@ -160,8 +173,25 @@ def fit(
     painted = [with_outlines_exact(each, method.reader, index) for each in request.classes]
     if spacing := next(filter(None, (each.settings.z_spacing for each in painted)), None):
         painted = [replace(c, settings=replace(c.settings, z_spacing=spacing)) for c in painted]
+    if stacks:  # a volume is grown from the sections of all its parts
+        painted = [replace(c, settings=replace(c.settings, enclosed=False)) for c in painted]
     queries = {each.name: method.reader.read(each, index) for each in painted}
     catalogue, network = catalogue.plain, request.network
+
+    def model_of(query: Query, catalogue: Catalogue) -> CostModel:
+        scales = known[query.name].get(_DISTANCES, {})
+        return CostModel(query, catalogue, method, method.learner, scales)
+
+    unused = {name: _unused(q, known[name], catalogue, method) for name, q in queries.items()}
+    narrowed = {
+        n: q.without_channels(next(iter(unused[n].values())), every=index.space.names)
+        for n, q in queries.items()
+    }
+    parents = parents_of({name: model_of(query, catalogue) for name, query in narrowed.items()})
+    overlap, layers = replace(method.overlap, parents=parents), Counter(map(parents.get, queries))
+    # Any channel may be what tells two rival classes apart.
+    queries |= {name: each for name, each in narrowed.items() if layers[parents.get(name)] == 1}
+    painted = [replace(each, settings=queries[each.name].settings) for each in painted]
     if network and any(trust_in(network, q, n) for q in queries.values() for n in q.labels):
         planes = only and frozenset(p for key in only for p in stacks.planes(stacks.whole(key)))
         catalogue = catalogue.with_network(network.unet, planes, effort)
@@ -180,11 +210,7 @@ def fit(
     marks = placer.described(marks, list(queries.values()), method, stop)
     if stacks:
         marks = with_measures(marks, next(iter(queries.values())), catalogue, placer)
-    models = {
-        name: CostModel(query, catalogue, method, method.learner, known[name].get(_DISTANCES, {}))
-        for name, query in queries.items()
-    }
-    overlap = replace(method.overlap, parents=parents_of(models))
+    models = {name: model_of(query, catalogue) for name, query in queries.items()}
     standing = overlap.standing(marks)
     lessons = {
         name: Lesson(
@@ -206,7 +232,9 @@ def fit(
             scorer = method.learner.with_checks(fitted, lessons[name], teaching)
         scorer = with_network_term(scorer, model.query, network)
         masker, volumes = method.segmenter.fit(model, scorer), None
-        by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory}
+        if network and trust_in(network, model.query, model.regions[0].label):
+            masker.network_columns = network.columns_of(name)
+        by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
             masker = earlier.classes[name].masker
         if reading := readings.get(name):
@@ -221,6 +249,19 @@ def fit(
     request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
     examples.sort(key=lambda mark: mark.key)
     return Search(catalogue, method, request, classes, examples, placer, stacks, here, overlap)
+
+
+def _unused(
+    query: Query, known: Mapping[str, Any], catalogue: Catalogue, method: Method
+) -> dict[str, list[str]]:
+    """Return the channels that are only measured, under a key that tells the examples.
+
+    The choice looks at the collection, so it is kept while that grows, and for another folder.
+    """
+    key = repr(sorted({piece.paint.box for part in query.parts for piece in part.pieces}))
+    if (names := known.get(_UNUSED, {}).get(key)) is None:
+        names = unused_channels(query, catalogue) if method.reader.chooses_channels else []
+    return {key: [name for name in names if name in catalogue.index.space.names]}
 
 
 def first_folder(request: Request, index: Index) -> dict[str, Any]:

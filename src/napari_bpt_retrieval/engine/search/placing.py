@@ -165,7 +165,14 @@ class Placer:
         excluded: defaultdict[IndexedTile, list[list[Longs]]] = defaultdict(list)
         own_labels = tuple(region.label for region in query.regions)
         for mark in marks:
-            key = mark.key, mark.grade > 0, query.settings.margin, own_labels, near_copy
+            key = (
+                mark.key,
+                mark.grade > 0,
+                query.settings.margin,
+                own_labels,
+                bool(query.outer),
+                near_copy,
+            )
             if key not in self._exclusions:
                 labels = [None if mark.grade > 0 else label for label in own_labels]
                 self._exclusions[key] = [
@@ -183,9 +190,16 @@ class Placer:
         """Return a mark's footprints less the margin. A query of one label takes any as its own."""
         footprints = self._footprints_of(mark, query.settings.margin or 0)
         footprints = footprints or self._footprints_of(mark, 0)
-        if len(query.labels) > 1:
+        if query.outer:  # only the core is a node
+            core = query.regions[0].label
+            cores = [
+                _Footprint(f.tile, {core: f.cover[core]}) for f in footprints if core in f.cover
+            ]
+            if cores:
+                return cores
+        elif len(query.labels) > 1:
             return footprints
-        label = query.labels[0]
+        label = query.regions[0].label
         return [
             each if each.cover.keys() == {label} else _Footprint(each.tile, {label: each.total})
             for each in footprints
@@ -206,7 +220,7 @@ class Placer:
         return self._footprints[mark.key, margin]
 
     def _match(self, mark: Mark, query: Query) -> _Match:
-        key = mark.key, query.settings.margin, query.first_pieces
+        key = mark.key, query.settings.margin, query.first_pieces, bool(query.outer)
         if key not in self._matches:
             footprint = self._footprints_for(mark, query)[0]
             exemplars = _nodes_by_region(footprint, query)
@@ -228,7 +242,7 @@ def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
         by_example[piece.paint].append(piece)
     for paint, pieces in by_example.items():
         view, masks = pieces[0].view, [] if settings.pieces_are_examples else [paint]
-        if len(regions) == 1:  # then each piece is a whole example
+        if len(query.parts) == 1:  # then each piece is a whole example
             if len(pieces) > 1:
                 masks = [view.grid.enlarge(piece.mask.view(np.uint8)) for piece in pieces]
             label = np.min_scalar_type(regions[0].label).type(regions[0].label)
@@ -247,7 +261,7 @@ def _feature_names(recipe: Recipe) -> list[str]:
 
 def _feature_key(query: Query, place: int, name: str) -> str:
     """Queries of one region share their marks' features, and so do those of the same labels."""
-    labels = [region.label for region in query.regions] if len(query.regions) > 1 else []
+    labels = [region.label for region in query.regions] if len(query.parts) > 1 else []
     return f"{name} of region {place} in {labels}"
 
 

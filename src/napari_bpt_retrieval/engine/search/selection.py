@@ -251,7 +251,7 @@ class Selection:
     def _checked_nodes(self, name: str) -> Iterator[tuple[IndexedTile, Longs]]:
         """Yield the nodes in checked frames, which need not be offered as whole flat objects."""
         model = self._classes[name].model
-        for check in self._checks.all if len(model.regions) == 1 else ():
+        for check in self._checks.all if len(model.query.parts) == 1 else ():
             for tile in (
                 model.catalogue.tiles_of(*check.frame.image) if name in check.objects else ()
             ):

@@ -73,6 +73,13 @@ class SearchSettings:
             "Within layout, how much positions count against sizes, 0 to 1 (ω_relpos).",
         ),
     )
+    enclosed: bool = field(
+        default=True,
+        metadata=_about(
+            "Part inside another",
+            "Where one painted part lies inside the other, find it and grow the other around it.",
+        ),
+    )
     locked: frozenset[str] = field(
         default=frozenset(),
         metadata=_about("Locked out", "Descriptors that weigh 0, whatever feedback learns."),
@@ -95,7 +102,10 @@ class SearchSettings:
     )
     channel_weights: Mapping[str, float] = field(
         default_factory=dict,
-        metadata=_about("Channel weights", "How much each channel counts; 1 if left out."),
+        metadata=_about(
+            "Channel weights",
+            "How much each channel counts. Left out, 1 if it shows the example's outline, else 0.",
+        ),
     )
     exact_paint: bool = field(
         default=False,
@@ -242,6 +252,7 @@ class SearchSettings:
         return replace(
             self,
             label_weights=by_label,
+            channel_weights={**learned.channel_weights, **self.channel_weights},
             structure_weight=structure.structure_weight,
             relative_position_weight=position.relative_position_weight,
         )

@@ -1,6 +1,6 @@
 """Segmenters: they turn a candidate's nodes into a mask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -17,6 +17,8 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.masking.margins import widened
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
+from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
+from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
@@ -40,18 +42,30 @@ class LeafGraphSegmenter(NodeSegmenter):
     def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
         if model.settings.objects_only:
             return super().fit(model, scorer)
-        parts = zip(model.query.regions, model.plain_costs(), strict=True)
         has_colour = any(isinstance(each, Colour) for each in model.recipe.descriptors)
         has_network = bool(model.recipe.networks) and Learned.name not in model.settings.locked
-        return Masker(
-            model, [MaskModel(*part, model.matching, has_colour, has_network) for part in parts]
-        )
+
+        def mask_models(own: CostModel) -> list[MaskModel]:
+            parts = zip(own.regions, own.plain_costs(), strict=True)
+            return [MaskModel(*part, model.matching, has_colour, has_network) for part in parts]
+
+        models = mask_models(model)
+        if model.query.outer is None:
+            return Masker(model, models)
+        return Masker(model, models, Wrapper(models[0], mask_models(model.of_outer_part())[0]))
 
 
 class Masker:
     """Draws the masks of one query. It has a MaskModel for each region, or none."""
 
-    def __init__(self, model: CostModel, mask_models: Sequence[MaskModel]) -> None:
+    def __init__(
+        self, model: CostModel, mask_models: Sequence[MaskModel], wrapper: Wrapper | None = None
+    ) -> None:
+        self.network_columns: Mapping[int, int] = {}  # by label, if a trained network has a say
+        self._wrapper, first = wrapper, model.query.first_pieces[0]
+        self._is_tiled = len(mask_models) > 1 and is_tiled(
+            Mask.around(first.view.grid.reduce(first.paint)).labels
+        )
         self._labels = [region.label for region in model.query.regions]
         self._margin, self._models = model.settings.margin, mask_models
         self._catalogue = model.catalogue
@@ -59,7 +73,8 @@ class Masker:
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
         self._basis = (
-            [(region.pieces, region.rescaled) for region in model.regions],
+            [(region.pieces, region.rescaled) for region in model.query.parts],
+            bool(wrapper),
             model.scales,
             [(each.matching, each.uses_network) for each in mask_models],
             self._margin,
@@ -67,7 +82,7 @@ class Masker:
 
     def draws_like(self, other: "Masker") -> bool:
         """Whether both give the same masks. Marks and weights change none."""
-        return self._basis == other._basis
+        return (self._basis, self.network_columns) == (other._basis, other.network_columns)
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -76,11 +91,11 @@ class Masker:
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
-        if not (self._margin or self._refinable(tile, nodes)):
+        if not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes)):
             return self.seed(candidate)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
-        return self._draw(tile, leaves, self._margin or 0)
+        return self._draw(tile, leaves, self._margin or 0, nodes[0])
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -114,8 +129,13 @@ class Masker:
     def _draw_nodes(self, candidate: Candidate) -> Mask:
         return self._draw(candidate.tile, _leaves_of(candidate.tile, candidate.target.nodes), 0)
 
-    def _draw(self, tile: IndexedTile, leaves: Bools, margin: float) -> Mask:
-        """Draw (regions, leaves), each region in its label, widened by full-size pixels."""
+    def _draw(
+        self, tile: IndexedTile, leaves: Bools, margin: float, core: int | None = None
+    ) -> Mask:
+        """Draw (regions, leaves), each region in its label, widened by full-size pixels.
+
+        Given the `core`, which is the first region's node, the parts are completed to one whole.
+        """
         width = margin and margin / float(tile.grid.step.mean())
         lookup = np.zeros(leaves.shape[1] + 1, np.min_scalar_type(max(self._labels)))
         for label, own in zip(self._labels, leaves, strict=True):
@@ -128,6 +148,14 @@ class Masker:
         for leaf_map in maps[1:]:  # where two trees' regions overlap, a network's mask is right
             found = lookup.take(leaf_map, mode="clip")
             labels = np.where(found > 0, found, labels)
+        if self._is_tiled and core is not None:
+            labels = closed(labels) * (maps[0] > 0)
+        if self._wrapper and core is not None and labels.any():
+            found = Mask.around(labels, (top, left))
+            whole = self._wrapper.wrapped(tile, found, core, self.network_columns)
+            top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
+            maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
+            labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))
         if margin:
             own = tile.table.cover(tile.item, maps[:, labels > 0]) > 0.5 * tile.leaf_areas
             others = tile.table.leaves_under(tile.item, self._objects(tile), own)

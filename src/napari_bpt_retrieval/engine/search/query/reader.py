@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.query import pieces
+from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
@@ -75,15 +77,32 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """One class, read: its regions and its settings."""
+    """One class, read: the regions to search for, and its settings."""
 
     name: str
     regions: Sequence[Region]
     settings: SearchSettings
+    outer: Region | None = None  # a part that is not searched for, but grown around the one region
+
+    @property
+    def parts(self) -> list[Region]:
+        """All that is painted."""
+        return (
+            sorted([*self.regions, self.outer], key=lambda r: r.label)
+            if self.outer
+            else list(self.regions)
+        )
+
+    def without_channels(self, names: Sequence[str], *, every: Sequence[str]) -> "Query":
+        """Return it with the weight 0 for some channels, unless they have one or none is left."""
+        weights = dict.fromkeys(names, 0.0) | dict(self.settings.channel_weights)
+        if not any(weights.get(name, 1) for name in every):
+            return self
+        return replace(self, settings=replace(self.settings, channel_weights=weights))
 
     @cached_property
     def labels(self) -> list[int]:
-        return list(dict.fromkeys(region.label for region in self.regions))
+        return list(dict.fromkeys(region.label for region in self.parts))
 
     @cached_property
     def first_pieces(self) -> tuple[Piece, ...]:
@@ -101,6 +120,9 @@ class Query:
 class Reader:
     """Takes paint as it is."""
 
+    #: Whether channels that do not show the examples' outlines are left out of a search.
+    chooses_channels: ClassVar[bool] = False
+
     def readings(self, image: QueryImage, paint: Mask) -> Iterator[Mask]:
         """Yield what the paint may mean, likeliest first."""
         return iter([paint])
@@ -108,6 +130,10 @@ class Reader:
     def exemplar(self, piece: Piece) -> Exemplar:
         """Return what to compare nodes with."""
         return piece.exemplar
+
+    def enclosure(self, first: Sequence[Piece]) -> tuple[int, int] | None:
+        """Return the labels of a core and of the part around it, if it reads an example so."""
+        return None
 
     def read(self, painted: ClassQuery, index: Index) -> Query:
         """Take the regions from the first example, and further examples of them from the others."""
@@ -120,10 +146,19 @@ class Reader:
                 examples, [settings.reading] + [0] * len(examples), strict=False
             )
         )
-        regions = _regions(first, others, settings.pieces_are_examples)
-        if len(regions) == 1:  # there is no layout, so no example need come before another
-            ordered = sorted(regions[0].pieces, key=_place_of)
-            regions = [replace(regions[0], pieces=tuple(ordered))]
+        enclosure = (
+            self.enclosure(first) if settings.enclosed and not settings.objects_only else None
+        )
+        # Any lobe of a core can lead to its whole, so each is an example.
+        regions, outer = (
+            _regions(first, others, settings.pieces_are_examples or bool(enclosure)),
+            None,
+        )
+        if len(regions) == 1 or enclosure:  # there is no layout, so no example need come first
+            regions = [replace(r, pieces=tuple(sorted(r.pieces, key=_place_of))) for r in regions]
+        if enclosure:
+            core, outer = sorted(regions, key=lambda region: enclosure.index(region.label))
+            regions = [core]
         rescaled = self._rescaled(regions[0].pieces[0], index)
         regions = [
             replace(
@@ -131,7 +166,7 @@ class Reader:
             )
             for region in regions
         ]
-        return Query(painted.name, regions, settings)
+        return Query(painted.name, regions, settings, outer)
 
     def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
         """Describe an example, or recall that from a search with other weights."""
@@ -171,8 +206,17 @@ class Reader:
 class RoughPaintReader(Reader):
     """Reads a click, a stroke or a loose outline as the object that it marks."""
 
+    chooses_channels = True
+
     def readings(self, image: QueryImage, paint: Mask) -> Iterator[Mask]:
-        return image.guessed_readings(paint)
+        if core_and_outer(paint.labels):  # parts that were painted up to each other are outlines
+            yield paint
+            yield from (each for each in image.guessed_readings(paint) if each is not paint)
+        else:
+            yield from image.guessed_readings(paint)
+
+    def enclosure(self, first: Sequence[Piece]) -> tuple[int, int] | None:
+        return core_and_outer(Mask.around(first[0].view.grid.reduce(first[0].paint)).labels)
 
     def exemplar(self, piece: Piece) -> Exemplar:
         """Add the nodes that its own tree has for it, unless it outlines no real thing."""

@@ -12,6 +12,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
+from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
 from napari_bpt_retrieval.engine.errors import SettingsError
@@ -31,6 +32,7 @@ _POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
 
 
 _SMALL_TO_LARGE = 40, 100  # the root of an example's area, in working pixels
+_ENCLOSED_GAIN = 2.0  # what surrounds a core is a part of the thing, and no mere background
 _SMALLEST_SCALE = 1e-6
 
 
@@ -112,7 +114,7 @@ class CostModel:
     def scales(self) -> dict[str, float]:
         """The known scales, and any others that this query needs."""
         scales = dict(self.known_scales)
-        for label in self.query.labels:
+        for label in dict.fromkeys(region.label for region in self.regions):
             for descriptor in self.recipe.descriptors:
                 if (key := self._scale_key(label, descriptor.name)) not in scales:
                     scales[key] = max(self.units.scale(descriptor, label, self), _SMALLEST_SCALE)
@@ -121,10 +123,18 @@ class CostModel:
     @cached_property
     def gains(self) -> dict[str, float]:
         """By descriptor, what its weight is multiplied by for these examples."""
-        return {
+        gains = {
             each.name: each.gain(self.matching) * (each.gain_in_layout if self.regions[1:] else 1)
             for each in self.recipe.descriptors
         }
+        if self.query.outer and Surroundings.name in gains:
+            gains[Surroundings.name] *= _ENCLOSED_GAIN
+        return gains
+
+    def of_outer_part(self) -> "CostModel":
+        """Return the model of the part that is grown around the region."""
+        assert self.query.outer is not None
+        return replace(self, query=Query(self.query.name, [self.query.outer], self.settings))
 
     def scale(self, label: int, name: str) -> float:
         return float(self.scales[self._scale_key(label, name)])

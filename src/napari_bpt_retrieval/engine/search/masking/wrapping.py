@@ -1,0 +1,189 @@
+"""Growing the outer part around a core that was found, so that the two tile one whole.
+
+A tree seldom has a ring or a crescent as a node, but it has what they lie around. An outer part on
+open ground is grown on the leaf graph. One that is packed against its like shows no edge there, so
+it is taken as a ring; see `rings`. A trained network's own outline comes before both.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
+from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
+from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
+from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
+from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
+
+LeafMaps = NDArray[np.uint16]
+
+_REACH = 3.0  # the farthest that an outer part goes, in usual thicknesses
+_PACKED = 0.12  # of what lies just outside an example: with more like it, it has neighbours
+# What a leaf's log-odds get for touching the core, and lose for each thickness away from it.
+_NEAR, _FAR = 0.5, 1.5
+_SCORE = 2.0  # for the evidence of `learned`'s network
+_SMOOTHNESS, _SETTLED = 12.0, 50.0
+_THINNEST = 0.15  # of the usual thickness: an outer part that the leaves miss is still there
+_LOBE_GAP, _LARGEST_WHOLE = 0.5, 1.5  # in radii of the core, and in the examples' areas
+_SPECK, _NEIGHBOUR = 0.05, 0.3  # the least areas of a lobe and of another core, in the core's
+_MOST_INNER = 0.7  # of a node, if the rest is to be more than a blurred edge
+_KEPT_TILES = 16
+
+
+class _Usual(NamedTuple):
+    """The examples' sizes, in working pixels."""
+
+    radius: float  # of a disc as large as the core
+    thickness: float  # of the outer part
+    area: float  # of the whole
+    packing: float  # the share of what lies just outside that looks like the outer part
+
+
+class _Leaves(NamedTuple):
+    """What is known of one tile's leaves, wherever the core is."""
+
+    looks: Doubles
+    core: Doubles  # the log-odds of each part
+    outer: Doubles
+    graph: LeafGraph
+
+    def likeness(self, weights: Doubles, count: int = 32) -> Doubles:
+        return log_density(self.looks, typical_rows(self.looks, weights, count), 0.06, 1e-3)
+
+
+class Wrapper:
+    """Completes the cores of one query."""
+
+    def __init__(self, core: MaskModel, outer: MaskModel) -> None:
+        self._core, self._outer = core, outer
+        self._leaves = lru_cache(_KEPT_TILES)(self._leaves_of)
+        self._rings = RingFinder(core.region, outer.region, core.matching.channel_weights)
+
+    def wrapped(
+        self, tile: IndexedTile, found: Mask, node: int, columns: Mapping[int, int]
+    ) -> Mask:
+        """Return a core with its outer part, in working pixels.
+
+        `columns` are those of a trained network's odds, by label, if it has a say.
+        """
+        usual, radius = self._usual, np.sqrt(found.area / np.pi)
+        thickness = usual.thickness * np.sqrt(radius / usual.radius)  # it grows less than the core
+        scale = max(thickness, usual.thickness, radius / 2)
+        top, left = np.maximum(np.subtract(found.box[:2], int(_REACH * scale) + 2), 0)
+        bottom, right = np.minimum(np.add(found.box[2:], int(_REACH * scale) + 2), tile.grid.shape)
+        box, maps = (top, left, bottom, right), tile.leaf_maps()[:, top:bottom, left:right]
+        core, labels = found.within(box) > 0, (self._core.region.label, self._outer.region.label)
+        own = [columns[label] for label in labels if columns]
+        if own and (outer := _trained_part(tile, maps, core, node, own)) is not None:
+            whole = core | outer
+        elif usual.packing > _PACKED:
+            core, whole = self._rings.around(tile, box, core, thickness)
+        else:
+            core, whole = self._grown(tile, maps[0], core, thickness, scale)
+        drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
+        return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
+
+    def _grown(
+        self, tile: IndexedTile, leaf_map: LeafMaps, core: Bools, thickness: float, scale: float
+    ) -> tuple[Bools, Bools]:
+        """Return the core with its further lobes, and the whole."""
+        leaves, areas = self._leaves(tile), tile.table.colour_areas(tile.item)
+
+        def cover(weights: NDArray[np.generic]) -> Doubles:
+            totals = np.bincount(leaf_map.ravel(), np.ravel(weights).astype(float), len(areas) + 1)
+            return np.asarray(totals[1:], np.float64)
+
+        # The node may be the whole and not its core. Then it holds a core of its own.
+        inner = core & np.append(False, leaves.core > leaves.outer)[leaf_map]
+        found = core
+        if 0 < inner.sum() < _MOST_INNER * core.sum() and core_and_outer(2 * core - inner) == (
+            1,
+            2,
+        ):
+            core = inner
+        gaps, seen = ndimage.distance_transform_edt(~core), cover(leaf_map > 0)
+        seed = 2 * cover(core) > np.maximum(areas, 1)
+        # Stains differ, so what this core and its rim look like counts beside the examples.
+        like_core = leaves.likeness(cover(core))
+        like_rim = leaves.likeness(cover(gaps <= max(0.7 * thickness, 2)) * ~seed)
+        like_ground = leaves.likeness(areas - cover(gaps <= 2 * scale), 128)
+        odds = np.maximum(leaves.core, leaves.outer) + np.maximum(like_core, like_rim) - like_ground
+        odds += _NEAR - _FAR * cover(gaps) / np.maximum(seen, 1) / scale
+        odds = np.where(seed, _SETTLED, np.where(2 * seen > areas, odds, -_SETTLED))
+        whole = np.append(False, leaves.graph.label(odds, seed, _SMOOTHNESS))[leaf_map] | found
+        whole = ndimage.binary_fill_holes(whole)
+
+        is_core = (leaves.core > 0) & (leaves.core + like_core > leaves.outer + like_rim)
+        alike = np.append(False, is_core)[leaf_map] & whole & ~core
+        core, rivals = _with_lobes(core, alike, whole.sum() <= _LARGEST_WHOLE * self._usual.area)
+        gaps = ndimage.distance_transform_edt(~core)
+        whole |= gaps <= _THINNEST * thickness
+        if rivals.any():
+            whole &= gaps < ndimage.distance_transform_edt(~rivals)
+        return core, ndimage.binary_propagation(core, mask=whole)
+
+    def _leaves_of(self, tile: IndexedTile) -> _Leaves:
+        table, item = tile.table, tile.item
+
+        def odds(model: MaskModel) -> Doubles:
+            if (scores := model.scores(table, item)) is None:
+                return model.odds(table, item)
+            return model.odds(table, item) + _SCORE * np.clip(2 * scores - 1, -2, 2)
+
+        graph = LeafGraph.of(table.leaf_graph(item))
+        return _Leaves(self._outer.looks(table, item), odds(self._core), odds(self._outer), graph)
+
+    @cached_property
+    def _usual(self) -> _Usual:
+        rows = []
+        for piece in {each.paint: each for each in self._outer.region.pieces}.values():
+            view = piece.view
+            whole = view.grid.reduce(piece.paint) > 0
+            if not (core := whole & ~piece.label_mask).any():  # a further example may lack it
+                continue
+            gaps = ndimage.distance_transform_edt(~whole)
+            count = ndimage.label(gaps <= 1)[1]
+            radius, outer = (np.sqrt(each.sum() / count / np.pi) for each in (core, whole))
+            beyond = view.leaf_maps[0][(gaps > 1) & (gaps <= 2 + outer - radius)]
+            alike = np.append(False, self._outer.odds(view.table, 0) > 0)[beyond]
+            packing = alike.sum() / max(len(alike), 1)
+            rows.append((radius, outer - radius, whole.sum() / count, packing))
+        return _Usual(*np.median(rows, axis=0).tolist())
+
+
+def _with_lobes(core: Bools, alike: Bools, is_one_whole: bool) -> tuple[Bools, Bools]:
+    """Sort what looks like a core into its own lobes, and the cores of neighbours that touch."""
+    pieces, count = ndimage.label(alike)
+    sizes, gaps = np.bincount(pieces.ravel()) / core.sum(), np.full(count + 1, np.inf)
+    np.minimum.at(gaps, pieces, ndimage.distance_transform_edt(~core))
+    is_lobe = (gaps <= _LOBE_GAP * np.sqrt(core.sum() / np.pi)) | is_one_whole
+    lobes, rivals = is_lobe & (sizes >= _SPECK), ~is_lobe & (sizes >= _NEIGHBOUR)
+    return core | (lobes[pieces] & alike), rivals[pieces] & alike
+
+
+def _trained_part(
+    tile: IndexedTile, maps: LeafMaps, core: Bools, node: int, columns: list[int]
+) -> Bools | None:
+    """Return the outer part that a network has outlined around a core, if it has."""
+    table, own = tile.table, tile.table.item_nodes(tile.item)
+    if schema.NODE_ODDS not in table.columns.array_names:  # their files could not be read
+        return None
+    odds = table.per_node(schema.NODE_ODDS)
+    wanted, outer = float(odds[node, columns[0]]), odds[own, columns[1]].astype(float)
+    rim = ndimage.binary_dilation(core, iterations=2) & ~core
+    shares = table.node_totals(tile.item, table.cover(tile.item, maps[:, rim]))
+    shares = shares * (table.kinds[own] & schema.TRAINED > 0) * (outer > LEAST_ODDS)
+    if not shares.any():
+        return None
+    # The parts of one whole have the same odds.
+    best = np.where(2 * shares >= shares.max(), abs(outer - wanted), np.inf).argmin()
+    start, stop = table.spans[own.start + best]
+    return np.asarray(((maps > start) & (maps <= stop)).any(axis=0))
