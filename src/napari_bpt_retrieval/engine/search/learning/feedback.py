@@ -189,7 +189,8 @@ def _evidence(marks: TrainingSet, offsets: Mapping[Any, float]) -> _Evidence:
     is_rejected = np.array([each.mark.grade < 0 for each in marks])
     is_picked = np.array([not each.mark.is_asked for each in marks])
     weights = np.array([each.weight for each in marks], np.float64)
-    weights[is_rejected & is_picked] *= _PICKED_REJECTION
+    # One wrong part is enough to reject a layout, so each part bears only a share of the blame.
+    weights[is_rejected & is_picked] *= _PICKED_REJECTION / len(marks[0].exemplars) ** 2
     offset = np.array([offsets.get(each.mark.key, 0.0) for each in marks])
     verdicts = Verdicts(is_own.astype(np.float64), weights, np.full(len(marks), SLIP), offset)
     is_look_alike = is_rejected & ~is_picked & (is_own.sum() >= _FEWEST_RIGHT)
