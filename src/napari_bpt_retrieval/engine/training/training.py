@@ -92,7 +92,7 @@ def _classes_shown(search: Search, checks: Sequence[Check]) -> dict[str, tuple[i
     """Return the labels of each class of which the checks show an object, with all its parts."""
     classes = {}
     for name, fitted in search.classes.items():
-        labels = tuple(region.label for region in fitted.model.regions)
+        labels = tuple(region.label for region in fitted.model.query.parts)
         shown = [own for check in checks if (own := check.objects.get(name))]
         # A check does not say which piece of a label is which.
         if len(set(labels)) == len(labels) and any(

@@ -188,7 +188,7 @@ def _labelled_nodes(
         checks, key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box)
     ):
         objects = check.objects[model.query.name]
-        if len(model.regions) > 1:
+        if len(model.query.parts) > 1:
             objects = tuple(
                 Mask(each.box, each.labels * (each.labels == label)) for each in objects
             )

@@ -57,7 +57,7 @@ def trust_in(network: TrainedNetwork | None, query: Query, label: int) -> float:
     """Return the share of one label's log-odds that a network has, at the user's settings."""
     if network is None or query.settings.objects_only:
         return 0.0
-    if sorted(network.columns_of(query.name)) != sorted(each.label for each in query.regions):
+    if sorted(network.columns_of(query.name)) != sorted(each.label for each in query.parts):
         return 0.0  # the class is new, or has been painted with other parts since
     strength = query.settings.strength_of(NETWORK_TERM, label)
     return min(strength * network.classes[query.name].trust, MOST_TRUST)
