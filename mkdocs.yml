@@ -30,6 +30,7 @@ nav:
       - stacks.md
       - intensities.md
       - large-collections.md
+      - tables.md
       - export.md
   - Reference:
       - glossary.md
