@@ -21,8 +21,8 @@ _LEVEL = 0.6  # of the way from the core's value to the ring's, from which a pix
 _ENDED = 0.7  # of the ring's fullest contour: where fewer pixels are like it, it has ended
 _PRIOR = 0.4  # the examples' say in a ring's thickness
 _SURE = 0.7  # of its thickness, which is ring whatever it looks like
-# A neighbour's core lies about two rings away, and is of a like size, which open ground is not.
-_RIVAL_GAP, _RIVAL_SIZES = 1.5, (0.1, 3.0)
+# A neighbour's core lies well beyond the ring, and is of a like size, which open ground is not.
+_RIVAL_GAP, _RIVAL_SIZES = 1.3, (0.1, 3.0)
 _KEPT_TILES = 16
 
 
@@ -51,7 +51,7 @@ class RingFinder:
         ends = np.flatnonzero(shares[crest : crest + int(3 * usual)] < _ENDED * shares[crest])
         thickness = (crest + ends[0] if len(ends) else usual) ** (1 - _PRIOR) * usual**_PRIOR
         whole = (gaps <= _SURE * thickness) | (alike & (gaps <= thickness))
-        if (rivals := _other_cores(~alike, gaps, usual, int(core.sum()))).any():
+        if (rivals := _other_cores(~alike, gaps, thickness, int(core.sum()))).any():
             whole &= gaps < ndimage.distance_transform_edt(~rivals)
         core = ndimage.binary_propagation(core, mask=whole & (gaps < crest) & ~alike)
         return core, ndimage.binary_propagation(core, mask=whole)
@@ -91,11 +91,13 @@ class RingFinder:
         return None
 
 
-def _other_cores(unlike: Bools, gaps: Doubles, usual: float, area: int) -> Bools:
+def _other_cores(unlike: Bools, gaps: Doubles, thickness: float, area: int) -> Bools:
     pieces, count = ndimage.label(unlike)
     sizes, nearest = np.bincount(pieces.ravel()) / area, np.full(count + 1, np.inf)
     np.minimum.at(nearest, pieces, gaps)
     is_core = (
-        (nearest >= _RIVAL_GAP * usual) & (_RIVAL_SIZES[0] <= sizes) & (sizes <= _RIVAL_SIZES[1])
+        (nearest >= _RIVAL_GAP * thickness)
+        & (_RIVAL_SIZES[0] <= sizes)
+        & (sizes <= _RIVAL_SIZES[1])
     )
     return np.asarray(is_core[pieces] & unlike)

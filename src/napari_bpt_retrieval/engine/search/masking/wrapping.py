@@ -26,7 +26,9 @@ from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 LeafMaps = NDArray[np.uint16]
 
 _REACH = 3.0  # the farthest that an outer part goes, in usual thicknesses
-_PACKED = 0.12  # of what lies just outside an example: with more like it, it has neighbours
+# Of what lies just outside an example: with more like its outer part, it touches neighbours.
+# Where the image is full of cores, less is evidence enough.
+_PACKED, _PACKED_IN_A_CROWD = 0.12, 0.04
 # What a leaf's log-odds get for touching the core, and lose for each thickness away from it.
 _NEAR, _FAR = 0.5, 1.5
 _SCORE = 2.0  # for the evidence of `learned`'s network
@@ -84,7 +86,7 @@ class Wrapper:
         own = [columns[label] for label in labels if columns]
         if own and (outer := _trained_part(tile, maps, core, node, own)) is not None:
             whole = core | outer
-        elif usual.packing > _PACKED:
+        elif usual.packing > (_PACKED_IN_A_CROWD if self._core.is_crowded else _PACKED):
             core, whole = self._rings.around(tile, box, core, thickness)
         else:
             core, whole = self._grown(tile, maps[0], core, thickness, scale)
