@@ -20,7 +20,6 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
-from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
 from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 
 LeafMaps = NDArray[np.uint16]
@@ -36,7 +35,6 @@ _SMOOTHNESS, _SETTLED = 12.0, 50.0
 _THINNEST = 0.15  # of the usual thickness: an outer part that the leaves miss is still there
 _LOBE_GAP, _LARGEST_WHOLE = 0.5, 1.5  # in radii of the core, and in the examples' areas
 _SPECK, _NEIGHBOUR = 0.05, 0.3  # the least areas of a lobe and of another core, in the core's
-_MOST_INNER = 0.7  # of a node, if the rest is to be more than a blurred edge
 _KEPT_TILES = 16
 
 
@@ -103,14 +101,6 @@ class Wrapper:
             totals = np.bincount(leaf_map.ravel(), np.ravel(weights).astype(float), len(areas) + 1)
             return np.asarray(totals[1:], np.float64)
 
-        # The node may be the whole and not its core. Then it holds a core of its own.
-        inner = core & np.append(False, leaves.core > leaves.outer)[leaf_map]
-        found = core
-        if 0 < inner.sum() < _MOST_INNER * core.sum() and core_and_outer(2 * core - inner) == (
-            1,
-            2,
-        ):
-            core = inner
         gaps, seen = ndimage.distance_transform_edt(~core), cover(leaf_map > 0)
         seed = 2 * cover(core) > np.maximum(areas, 1)
         # Stains differ, so what this core and its rim look like counts beside the examples.
@@ -120,7 +110,7 @@ class Wrapper:
         odds = np.maximum(leaves.core, leaves.outer) + np.maximum(like_core, like_rim) - like_ground
         odds += _NEAR - _FAR * cover(gaps) / np.maximum(seen, 1) / scale
         odds = np.where(seed, _SETTLED, np.where(2 * seen > areas, odds, -_SETTLED))
-        whole = np.append(False, leaves.graph.label(odds, seed, _SMOOTHNESS))[leaf_map] | found
+        whole = np.append(False, leaves.graph.label(odds, seed, _SMOOTHNESS))[leaf_map] | core
         whole = ndimage.binary_fill_holes(whole)
 
         is_core = (leaves.core > 0) & (leaves.core + like_core > leaves.outer + like_rim)
