@@ -141,7 +141,7 @@ def test_a_mask_of_another_size_and_an_unknown_image_are_refused(results):
 def taught(results):
     """The user wants only nuclei of the example's size."""
     area = np.sum(LABELS == 1)
-    for _ in range(3):
+    for _ in range(4):
         asked = results.questions(10)
         wanted = [is_right(hit) and abs(hit.drawn.area / area - 1) < 0.1 for hit in asked]
         results = results.refine(

@@ -8,7 +8,7 @@ import pytest
 from image_files import disc, noise, write, write_ome_zarr
 from vendor_files import write_dicom, write_lif, write_olympus, write_ome_set
 
-from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, load_search
+from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
 from napari_bpt_retrieval.engine.errors import StaleHitError
 from napari_bpt_retrieval.engine.images import FileSet, grouping, with_siblings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
@@ -108,7 +108,8 @@ def test_a_field_that_lacks_a_channel_is_searched_in_the_one_that_it_has(plate, 
     write(plate / "A04_w1.tif", channel(6))
     collection = Collection.build(plate)
     assert (len(collection), collection.skipped) == (4, {})
-    both = collection.search(plate / "A01_w1.tif", NUCLEUS).counts()
+    in_both = SearchSettings(channel_weights={"w1": 1, "w2": 1})
+    both = collection.search(plate / "A01_w1.tif", NUCLEUS, settings=in_both).counts()
     assert both.status.tolist() == ["complete"] * 2 + ["missing channel"] * 2
     first = collection.search(plate / "A04_w1.tif", NUCLEUS)
     assert first.counts()["count"].fillna(-1).tolist() == [1, 1, -1, 1]

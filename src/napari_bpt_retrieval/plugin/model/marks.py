@@ -89,7 +89,13 @@ class Marks:
 
     def settle(self, hit: Hit) -> bool:
         """Whether there is a verdict on the object that a hit shows."""
-        return any(OverlapRule().overrules(mark, hit.drawn) for mark in self.in_image(hit.image))
+        rule = OverlapRule()
+        return any(
+            rule.overrules(mark, hit.drawn)
+            if mark.class_name == hit.class_name
+            else hit.drawn.iou(mark.mask) >= rule.near_copy  # one class may lie inside another
+            for mark in self.in_image(hit.image)
+        )
 
     def change(
         self, add: Iterable[Mark] = (), remove: Iterable[Hashable] = (), what: str = "an edit"
