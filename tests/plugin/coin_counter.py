@@ -34,16 +34,16 @@ class CoinCounter(User):
 
     def answer(self, questions):
         for _ in range(questions):
-            hit = self.review.selected
+            hit = self.session.state.view.selected
             coin = coin_under(hit.path, hit.mask())
             self.key("r" if not coin else "a" if coin.metal == hit.class_name else key_of(coin))
 
     def mend_frame(self):
         """Remove what is no coin from the frame on show, and add and correct the coins."""
-        checking = self.session.checking
-        sheet, tray = checking.sheet, checking.sheet.image[0]
-        whole = (0, 0, *self.review.outcome.collection.image(tray).shape)
-        for mark in filter(sheet.holds, sheet.objects):
+        own = self.session.state.checking
+        sheet, tray = own.sheet, own.sheet.image[0]
+        whole = (0, 0, *self.session.state.outcome.collection.image(tray).shape)
+        for mark in filter(sheet.holds, own.objects):
             if not coin_under(tray, mark.mask.within(whole)):
                 places = np.argwhere(mark.crop) + mark.box[:2]
                 self.click_preview(places[len(places) // 2], "right")

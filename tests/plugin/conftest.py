@@ -5,11 +5,16 @@ import pytest
 from plugin import scenes
 
 from napari_bpt_retrieval import Collection, warm_up
-from napari_bpt_retrieval.plugin.model import archive
+from napari_bpt_retrieval.plugin.model import (
+    archive,
+    examples,
+    library,
+    review,
+)
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, LayerPixels
 from napari_bpt_retrieval.plugin.model.drafts import Painting
-from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import Step
 
 os.environ["NAPARI_CONFIG"] = ""  # the tests' windows leave the user's settings alone
 
@@ -49,7 +54,7 @@ def make_session():
     yield make
     for session in sessions:
         session.close()
-        session.background.join()
+        session.scheduler.join()
 
 
 @pytest.fixture
@@ -65,8 +70,8 @@ def paint(session):
         image = scenes.query_photo() if image is None else image
         labels = (scenes.disc(*scenes.QUERY_DISC) if mask is None else mask).astype("uint8")
         canvas = Canvas(LayerPixels([[image]], rgb=image.ndim == 3))
-        colours = {int(label): (255, 255, 0) for label in set(labels[labels > 0])}
-        return session.query.add(Painting(canvas, labels, colours))
+        painting = Painting(canvas, labels, tuple(sorted(map(int, set(labels[labels > 0])))))
+        session.do(examples.add, object(), painting)
 
     return add
 
@@ -74,10 +79,10 @@ def paint(session):
 @pytest.fixture
 def searched(session, paint, photos):
     """A search for the discs, on the page of the ranked hits."""
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     paint()
     scenes.settle(session)
-    session.review.go_to(Step.RANKING)
+    session.do(review.go_to, Step.RANKING)
     scenes.settle(session)
     assert not scenes.errors(session)
     return session

@@ -5,7 +5,10 @@ import time
 import imageio.v3 as iio
 import numpy as np
 
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model import (
+    review,
+)
+from napari_bpt_retrieval.plugin.model.state import State, Step
 
 SHAPE = (120, 160)
 RED, BLUE, GREEN = (220, 40, 30), (30, 60, 220), (40, 180, 60)
@@ -75,25 +78,37 @@ def is_disc(hit):
 def settle(session):
     """Deliver replies until no work is left, as the dock's timer does."""
     deadline = time.monotonic() + 300
-    while session.background.busy:
+    while session.scheduler.busy:
         assert time.monotonic() < deadline, "the background work never ended"
-        session.background.deliver(wait=0.05)
+        session.scheduler.deliver(wait=0.05)
 
 
 def count_discs(session):
     """Set the cut-off between the discs and all else, whatever the distances are."""
-    hits = session.review.results.rerun(top=DISC_COUNT + 1, cutoff=None)
-    session.searcher.set_cutoff((hits[-2].distance + hits[-1].distance) / 2)
+    hits = session.state.results.rerun(top=DISC_COUNT + 1, cutoff=None)
+    session.do(State.with_spec, cutoff=(hits[-2].distance + hits[-1].distance) / 2)
     settle(session)
 
 
 def ranked(session):
     """Wait for the search, and list its hits."""
     settle(session)
-    session.review.go_to(Step.RANKING)
+    session.do(review.go_to, Step.RANKING)
     settle(session)
-    return session.review.rows
+    return session.state.rows
+
+
+def marks(session):
+    return list(session.state.corrections.marks.values())
+
+
+def add_marks(state, new):
+    return state.correct(state.corrections.changed(new), "marking")
+
+
+def examples(session):
+    return tuple(reading.example for reading in session.state.query.readings)
 
 
 def errors(session):
-    return [notice.text for notice in session.notices if notice.is_error]
+    return [notice.text for notice in session.state.notices.values() if notice.is_error]

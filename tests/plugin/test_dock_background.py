@@ -1,22 +1,18 @@
 import subprocess
 import sys
 import threading
-from types import SimpleNamespace
 
 import pytest
-from plugin.scenes import settle
+from plugin.scenes import errors, settle
 
 from napari_bpt_retrieval.errors import QueryError
-from napari_bpt_retrieval.plugin.model.background import Background
+from napari_bpt_retrieval.plugin.model.scheduler import Job
+from napari_bpt_retrieval.plugin.model.state import State
 
 
-@pytest.fixture
-def background():
-    return Background()
-
-
-def finish(background):
-    settle(SimpleNamespace(background=background))
+def order(session, name, work, **options):
+    """Ask for a job whose result becomes a message of that text."""
+    session.do(State.order, name, Job(work, lambda state, text: state.tell(text, text), **options))
 
 
 def test_the_model_needs_no_qt_and_no_napari():
@@ -27,77 +23,70 @@ def test_the_model_needs_no_qt_and_no_napari():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_a_slow_reply_never_replaces_a_newer_one(background):
-    replies, started = [], threading.Event()
-
+def test_a_slow_reply_never_replaces_a_newer_one(session):
     def slow(ticket):
-        started.set()
         assert ticket.stop.wait(30)
-        ticket.post(lambda: replies.append("old progress"))
+        ticket.post(lambda state: state.tell("old progress", ""))
         return "old"
 
-    worker = background.worker(replies.append)
-    worker.start(slow, replies.append)
-    started.wait()
-    worker.start(lambda _: "new", replies.append)
-    finish(background)
-    assert replies == ["new"]
+    order(session, "job", slow)
+    order(session, "job", lambda _: "new")
+    settle(session)
+    assert list(session.state.notices) == ["new"]
 
 
-def test_work_runs_off_the_main_thread_and_replies_on_it(background):
+def test_work_runs_off_the_main_thread_and_replies_on_it(session):
     threads = []
-    background.worker(print).start(
-        lambda _: threading.current_thread(),
-        lambda worker: threads.extend([worker, threading.current_thread()]),
+    session.fetch(
+        threading.current_thread, lambda own: threads.extend([own, threading.current_thread()])
     )
-    finish(background)
+    settle(session)
     assert [thread is threading.main_thread() for thread in threads] == [False, True]
 
 
-def test_a_users_error_is_handed_over_and_our_own_is_raised(background):
+def test_a_users_error_is_told_and_our_own_is_raised(session):
     def fail(_):
         raise QueryError("paint something")
 
-    told = []
-    worker = background.worker(told.append)
-    worker.start(fail)
-    finish(background)
-    assert list(map(str, told)) == ["paint something"]
-    worker.start(lambda _: 1 / 0)
+    order(session, "job", fail)
+    settle(session)
+    assert errors(session) == ["paint something"]
+    order(session, "job", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        finish(background)
-    assert not background.busy
-    assert "ZeroDivisionError" in str(told[-1])
+        settle(session)
+    assert not session.scheduler.busy
+    assert "ZeroDivisionError" in errors(session)[0]
 
 
-def test_a_follow_up_waits_for_the_running_work_and_is_made_once(background):
-    replies, go_on = [], threading.Event()
-    worker = background.worker(print)
-    worker.start(lambda _: go_on.wait(30) and "first", replies.append)
+def test_a_job_of_the_same_basis_finishes_and_only_the_latest_follows_it(session):
+    go_on = threading.Event()
+    order(session, "job", lambda _: go_on.wait(30) and "first", basis="same")
     for name in ("second", "third"):
-        worker.when_idle(lambda name=name: worker.start(lambda _: name, replies.append))
+        order(session, "job", lambda _, name=name: name, basis="same")
+    order(session, "other", lambda _: "last", after=("job",))
     go_on.set()
-    finish(background)
-    assert replies == ["first", "third"]
+    settle(session)
+    assert list(session.state.notices) == ["first", "third", "last"]
 
 
-def test_closing_stops_searches_but_lets_saving_finish(background):
-    replies, stopped, closed = [], {}, threading.Event()
-    started = threading.Barrier(3)
+def test_closing_stops_searches_but_saves_even_what_was_still_waiting(session):
+    stopped, closed = {}, threading.Event()
 
-    def work(name, ticket):
-        started.wait()
-        closed.wait()
-        stopped[name] = ticket.stop.is_set()
+    def work(name):
+        return lambda ticket: closed.wait(30) and stopped.update({name: ticket.stop.is_set()})
 
-    background.worker(print).start(lambda ticket: work("search", ticket), replies.append)
-    background.worker(print, must_finish=True).start(
-        lambda ticket: work("save", ticket), replies.append
+    order(session, "slow", work("slow"))
+    order(session, "running", work("running"), must_finish=True)
+    order(
+        session,
+        "waiting",
+        lambda _: stopped.update(waiting=False),
+        after=("slow",),
+        must_finish=True,
     )
-    started.wait()
-    background.close()
+    session.close()
     closed.set()
-    background.join()
-    background.deliver()
-    assert stopped == {"search": True, "save": False}
-    assert replies == []
+    session.scheduler.join()
+    session.scheduler.deliver()
+    assert stopped == {"slow": True, "running": False, "waiting": False}
+    assert not session.state.notices

@@ -15,23 +15,30 @@ from napari_bpt_retrieval import Collection, IndexSettings
 from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.engine.index import Progress, stored_settings
 from napari_bpt_retrieval.errors import StoppedError
-from napari_bpt_retrieval.plugin.model import glance, library
+from napari_bpt_retrieval.plugin.model import (
+    glance,
+    library,
+    review,
+    searching,
+    tuning,
+)
+from napari_bpt_retrieval.plugin.model.state import State
 
 
 def test_a_search_waits_for_a_new_folder_to_be_indexed(session, paint, tmp_path):
     folder = scenes.write_photos(tmp_path / "new")
     (folder / "broken.png").write_bytes(b"not an image")
-    session.library.choose(folder)
+    session.do(library.choose, folder)
     paint()
-    session.searcher.search()
+    session.do(searching.search)
     settle(session)
-    assert session.library.awaits_choice
+    assert session.state.library.awaits_choice
     assert stored_settings(folder) is None
-    session.library.set_method("default")
-    session.library.build()
+    session.do(library.set_method, "default")
+    session.do(library.build)
     assert sum(map(is_disc, ranked(session))) == scenes.DISC_COUNT
-    assert list(session.library.collection.skipped) == ["broken.png"]
-    assert "1 of 6 images" in session.notices.get("left out").text
+    assert list(session.state.library.collection.skipped) == ["broken.png"]
+    assert "1 of 6 images" in session.state.notices.get("left out").text
 
 
 @pytest.mark.parametrize(
@@ -44,29 +51,29 @@ def test_the_best_masks_are_chosen_if_installed_and_soon_done(
     monkeypatch.setattr(engine_folder, "unmet_requirements", lambda _: missing)
     monkeypatch.setattr("napari_bpt_retrieval.engine.models.Network.is_at_hand", lambda _: False)
     monkeypatch.setattr(glance, "PATIENCE", patience)
-    session.library.choose(scenes.write_photos(tmp_path / "new"))
+    session.do(library.choose, scenes.write_photos(tmp_path / "new"))
     settle(session)
-    best, quick = session.library.glance.estimates.values()
-    assert session.library.settings.method == chosen
+    best, quick = session.state.library.glance.estimates.values()
+    assert session.state.library.settings.method == chosen
     assert (best.seconds > quick.seconds > 0) and (best.download_bytes > quick.download_bytes == 0)
     assert best.missing_packages == missing
 
 
 @pytest.mark.parametrize(("name", "told"), [("absent", "not a folder"), ("", "no images")])
 def test_a_folder_that_cannot_be_searched_is_explained(session, paint, tmp_path, name, told):
-    session.library.choose(tmp_path / name)
+    session.do(library.choose, tmp_path / name)
     paint()
-    session.searcher.search()
+    session.do(searching.search)
     settle(session)
     assert told in errors(session)[0]
-    assert not session.searcher.busy
+    assert not (session.state.is_search_wanted or session.state.pending)
 
 
 def test_searching_with_no_paint_or_no_images_is_explained(session, paint):
-    session.searcher.search()
+    session.do(searching.search)
     assert "Nothing is painted" in errors(session)[0]
     paint()
-    session.searcher.search()
+    session.do(searching.search)
     settle(session)
     assert ["Choose a folder" in text for text in errors(session)] == [True]
 
@@ -83,45 +90,49 @@ def test_search_works_on_what_is_indexed_so_far(session, paint, tmp_path, monkey
         return build(scenes.write_photos(folder), **options)
 
     monkeypatch.setattr(Collection, "build", build_in_two_parts)
-    session.library.choose(folder, IndexSettings())
+    session.do(library.choose, folder, IndexSettings())
     paint()
-    while session.tally.count is None:
-        session.background.deliver(wait=0.05)
-    assert session.library.busy
-    assert session.review.results.searched_images == [("a.png", ())]
-    session.marks.change([session.review.results[0].mark()])
+    while session.state.count is None:
+        session.scheduler.deliver(wait=0.05)
+    assert session.state.is_indexing
+    assert session.state.results.searched_images == [("a.png", ())]
+    session.do(scenes.add_marks, [session.state.results[0].mark()])
     go_on.set()
     settle(session)
-    assert len(session.tally.count.found.searched_images) == len(scenes.DISCS)
-    assert len(session.tally.count.found.accepted) == 1
+    assert len(session.state.count.found.searched_images) == len(scenes.DISCS)
+    assert len(session.state.count.found.accepted) == 1
 
 
-def test_the_time_left_follows_the_pace_so_far(session, tmp_path, monkeypatch):
-    clock, told = SimpleNamespace(monotonic=iter([0, 100, 104, 110]).__next__), []
+def test_the_time_left_allows_for_images_that_end_in_batches(session, tmp_path, monkeypatch):
+    clock, told = SimpleNamespace(monotonic=iter([0, 100, 120, 120, 140, 140]).__next__), {}
 
     def build(folder, *, progress, **options):
-        for done in (0, 1, 3, 6):  # the first image also waits for the models to load
+        for done in range(5):  # after the models have loaded, two images take 20 seconds
             progress(Progress(done, 10, "Indexing", committed=0))
         raise StoppedError
 
+    def note():
+        if progress := session.state.library.progress:
+            told[progress.done] = session.state.library.seconds_left
+
     monkeypatch.setattr(library, "time", clock)
     monkeypatch.setattr(Collection, "build", build)
-    session.library.progressed.connect(lambda: told.append(session.library.seconds_left))
-    session.library.choose(scenes.write_photos(tmp_path / "new"), IndexSettings())
+    session.changed.connect(note)
+    session.do(library.choose, scenes.write_photos(tmp_path / "new"), IndexSettings())
     settle(session)
-    assert told == [None, None, 14, 8]
+    assert [told[done] for done in (0, 2, 4)] == [None, 80, 60]
 
 
 def test_stop_offers_to_resume(session, tmp_path):
-    session.library.choose(scenes.write_photos(tmp_path / "new"), IndexSettings())
-    while session.library.glance is None:
-        session.background.deliver(wait=0.05)
-    session.library.stop()
+    session.do(library.choose, scenes.write_photos(tmp_path / "new"), IndexSettings())
+    while session.state.library.glance is None:
+        session.scheduler.deliver(wait=0.05)
+    session.do(library.stop)
     settle(session)
-    assert "stopped" in session.notices.get("index").text
-    session.notices.accept("index")
+    assert "stopped" in session.state.notices.get("index").text
+    session.do(State.accept, "index")
     settle(session)
-    assert len(session.library.collection) == len(scenes.DISCS)
+    assert len(session.state.library.collection) == len(scenes.DISCS)
 
 
 def test_channels_are_chosen_before_indexing(session, tmp_path):
@@ -129,14 +140,13 @@ def test_channels_are_chosen_before_indexing(session, tmp_path):
         metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP"]}}
         pixels = scenes.fluorescence(discs, seed)
         tifffile.imwrite(tmp_path / f"{seed}.ome.tif", pixels, metadata=metadata)
-    library = session.library
-    library.choose(tmp_path)
+    session.do(library.choose, tmp_path)
     settle(session)
-    assert library.channels == ("DAPI", "GFP")
+    assert session.state.library.channels == ("DAPI", "GFP")
     assert stored_settings(tmp_path) is None
-    library.configure(IndexSettings(channels=(1,)))
+    session.do(library.configure, IndexSettings(channels=(1,)))
     settle(session)
-    assert library.collection.channels == ("GFP",)
+    assert session.state.library.collection.channels == ("GFP",)
 
 
 def test_a_segmentations_objects_can_be_searched_alone(searched, tmp_path):
@@ -144,65 +154,73 @@ def test_a_segmentations_objects_can_be_searched_alone(searched, tmp_path):
     halves[24:40, 24:57], halves[40:57, 24:57] = 1, 2
     (tmp_path / "masks").mkdir()
     iio.imwrite(tmp_path / "masks" / "a.png", halves)
-    library = searched.library
-    library.configure(replace(library.settings, segmentations=tmp_path / "masks"))
-    searched.tuning.edit(objects_only=True)
-    settle(searched)
-    assert sorted(hit.box for hit in searched.review.rows) == [(24, 24, 40, 57), (40, 24, 57, 57)]
+    searched.do(
+        library.configure,
+        replace(searched.state.library.settings, segmentations=tmp_path / "masks"),
+    )
+    searched.do(tuning.edit, objects_only=True)
+    assert sorted(hit.box for hit in ranked(searched)) == [(24, 24, 40, 57), (40, 24, 57, 57)]
 
 
 def test_a_damaged_index_offers_a_rebuild(session, photos):
     next((photos / ".bpt-index").glob("*.json")).write_text("{")
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     settle(session)
-    assert session.notices.get("index").offer.label == "Rebuild"
-    session.notices.accept("index")
+    assert session.state.notices.get("index").offer.label == "Rebuild"
+    session.do(State.accept, "index")
     settle(session)
-    assert len(session.library.collection) == len(scenes.DISCS)
+    assert len(session.state.library.collection) == len(scenes.DISCS)
 
 
 def test_a_rebuild_for_a_new_kind_of_image_is_announced(session, photos):
     tifffile.imwrite(photos / "deep.tif", scenes.fluorescence([])[1] * 10)
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     settle(session)
-    assert "deep.tif" in session.notices.get("rebuilt").text
+    assert "deep.tif" in session.state.notices.get("rebuilt").text
 
 
 def test_a_changed_file_is_never_shown_with_its_old_mask(searched, photos):
-    first = searched.review.rows[0]
-    hit = next(hit for hit in searched.review.rows if hit.path != first.path)
-    searched.marks.change([hit.mark(), first.mark()])
+    first = searched.state.rows[0]
+    hit = next(hit for hit in searched.state.rows if hit.path != first.path)
+    searched.do(scenes.add_marks, [hit.mark(), first.mark()])
     iio.imwrite(photos / hit.path, scenes.photo([], seed=50))
-    searched.review.select(hit)
+    searched.do(review.select, hit)
     settle(searched)
-    assert searched.previewer.preview is None
-    searched.notices.accept("stale")
+    assert searched.state.preview is None
+    searched.do(State.accept, "stale")
     settle(searched)
-    assert (len(searched.marks), len(searched.tally.count.found.accepted)) == (2, 1)
-    assert "1 mark" in searched.notices.get("unplaced").text
-    assert hit.key not in [each.key for each in searched.review.rows]
+    assert (len(searched.state.corrections.marks), len(searched.state.count.found.accepted)) == (
+        2,
+        1,
+    )
+    assert "1 mark" in searched.state.notices.get("unplaced").text
+    assert hit.key not in [each.key for each in searched.state.rows]
 
 
 def test_another_folder_starts_afresh_and_keeps_the_marks_on_disk(searched, tmp_path):
-    searched.review.mark_and_advance(1)
-    searched.library.choose(scenes.write_photos(tmp_path / "other"))
+    searched.do(review.judge, 1)
+    searched.do(library.choose, scenes.write_photos(tmp_path / "other"))
     settle(searched)
-    assert (searched.review.rows, searched.previewer.preview, len(searched.marks)) == ((), None, 0)
-    assert "1 mark" in searched.notices.get("reopen").text
+    assert (searched.state.rows, searched.state.preview, len(searched.state.corrections.marks)) == (
+        (),
+        None,
+        0,
+    )
+    assert "1 mark" in searched.state.notices.get("reopen").text
 
 
 def test_another_folder_can_be_counted_with_the_last_ones_marks_and_cutoff(searched, tmp_path):
     scenes.count_discs(searched)
-    searched.review.mark_and_advance(1)
+    searched.do(review.judge, 1)
     settle(searched)
-    cutoff, other = searched.searcher.cutoff, tmp_path / "other"
+    cutoff, other = searched.state.spec.cutoff, tmp_path / "other"
     other.mkdir()
     iio.imwrite(other / "a.png", scenes.photo([(50, 60, 16), (90, 30, 15)], seed=7))
-    searched.library.choose(other, IndexSettings())
+    searched.do(library.choose, other, IndexSettings())
     settle(searched)
-    searched.notices.accept("reopen")
+    searched.do(State.accept, "reopen")
     settle(searched)
-    found = searched.tally.count.found
+    found = searched.state.count.found
     assert (found.request.cutoff, len(found.unplaced_marks), found.accepted) == (cutoff, 1, [])
     assert len(found) == 2
 
@@ -220,20 +238,20 @@ def test_a_query_painted_before_indexing_sets_the_detail(session, paint, large_f
     folder, image, mask = large_folder
     paint(mask, image)
     settle(session)
-    session.library.choose(folder, IndexSettings())
+    session.do(library.choose, folder, IndexSettings())
     settle(session)
     assert stored_settings(folder).smallest_object <= 11
 
 
 def test_a_query_too_fine_for_the_index_is_cured_in_one_click(session, paint, large_folder):
     folder, image, mask = large_folder
-    session.library.choose(folder, IndexSettings())
+    session.do(library.choose, folder, IndexSettings())
     settle(session)
     paint(mask, image)
-    session.searcher.search()
+    session.do(searching.search)
     settle(session)
-    offers = [notice for notice in session.notices if notice.offer]
+    offers = [topic for topic, notice in session.state.notices.items() if notice.offer]
     assert len(offers) == 1
-    session.notices.accept(offers[0].topic)
+    session.do(State.accept, offers[0])
     assert scenes.iou(ranked(session)[0].mask(), mask) > 0.8
-    assert {notice.topic for notice in session.notices} <= {"rebuilt"}
+    assert session.state.notices.keys() <= {"rebuilt"}

@@ -9,9 +9,14 @@ from PIL import Image
 from plugin import scenes
 from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, ranked, settle
 
-from napari_bpt_retrieval import IndexSettings, SearchSettings
+from napari_bpt_retrieval import IndexSettings, SearchSettings, get_method
 from napari_bpt_retrieval.images import as_stored
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model import (
+    library,
+    review,
+    tuning,
+)
+from napari_bpt_retrieval.plugin.model.state import State, Step
 
 DISC = scenes.disc(*QUERY_DISC)
 
@@ -26,7 +31,7 @@ def pick_disc(workspace, point=QUERY_DISC[:2]):
     settle(workspace.session)
     click(workspace, point)
     assert not errors(workspace.session)
-    return workspace.session.query.examples[0]
+    return scenes.examples(workspace.session)[0]
 
 
 def pixels_of(example):
@@ -39,12 +44,12 @@ def outline_centre(viewer):
 
 
 def test_a_folder_and_a_click_are_a_search(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     settle(session)
     workspace.click(workspace.query.active.labels.data_to_world(scenes.DISCS["a.png"][0][:2]))
-    session.review.go_to(Step.RANKING)  # before the pick has come back
+    session.do(review.go_to, Step.RANKING)  # before the pick has come back
     settle(session)
-    assert all(map(is_disc, session.review.rows[:DISC_COUNT]))
+    assert all(map(is_disc, session.state.rows[:DISC_COUNT]))
 
 
 def test_a_pick_grows_shrinks_and_can_be_undone(workspace, session):
@@ -56,24 +61,24 @@ def test_a_pick_grows_shrinks_and_can_be_undone(workspace, session):
     workspace.keys["G"]()
     settle(session)
     assert labels.data.sum() > picked.sum()
-    assert np.array_equal(session.query.examples[0].labels, labels.data)
+    assert np.array_equal(scenes.examples(session)[0].labels, labels.data)
     workspace.keys["S"]()
     settle(session)
     assert np.array_equal(labels.data, picked)
     for _ in range(3):
         labels.undo()
     settle(session)
-    assert not session.query.examples
+    assert not scenes.examples(session)
     assert not workspace.viewer.layers["query outline"].visible
 
 
 def test_regions_and_examples(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.add_image(scenes.query_photo())
     pick_disc(workspace)
     workspace.query.select_region(2)
     click(workspace, (90, 130))
-    assert iou(session.query.examples[0].labels == 2, scenes.square()) > 0.9
+    assert iou(scenes.examples(session)[0].labels == 2, scenes.square()) > 0.9
     workspace.viewer.add_image(scenes.photo([(60, 60, 14)]))
     workspace.new.add_example()
     click(workspace, (60, 60))
@@ -81,10 +86,10 @@ def test_regions_and_examples(workspace, session, photos):
     click(workspace, (90, 130))
     workspace.search()
     ranked(session)
-    first, second = session.review.results.request.classes[0].examples
+    first, second = session.state.results.request.classes[0].examples
     assert iou(first.labels == 1, DISC) > 0.9
     assert iou(second.labels == 1, scenes.disc(60, 60, 14)) > 0.9
-    assert iou(session.review.selected.mask() == 2, scenes.square()) > 0.85
+    assert iou(session.state.view.selected.mask() == 2, scenes.square()) > 0.85
 
 
 @pytest.mark.parametrize(
@@ -101,10 +106,10 @@ def test_transformed_layers(workspace, transform):
     workspace.new.on_selected_image()
     workspace.click(image.data_to_world(QUERY_DISC[:2]))
     settle(workspace.session)
-    assert iou(workspace.session.query.examples[0].labels, DISC) > 0.9
+    assert iou(scenes.examples(workspace.session)[0].labels, DISC) > 0.9
     image.translate = (7, 9)
     settle(workspace.session)
-    assert iou(workspace.session.query.examples[0].labels, DISC) > 0.9
+    assert iou(scenes.examples(workspace.session)[0].labels, DISC) > 0.9
     centre = image.world_to_data(outline_centre(workspace.viewer))
     assert centre == pytest.approx(QUERY_DISC[:2], abs=0.5)
 
@@ -112,16 +117,16 @@ def test_transformed_layers(workspace, transform):
 def test_the_users_own_labels_on_another_grid_are_read_and_never_drawn_in(
     workspace, session, photos
 ):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.add_image(scenes.query_photo(), translate=(10, 20))
     coarse = DISC[::2, ::2].astype(np.int32) * 7
     labels = workspace.viewer.add_labels(coarse.copy(), scale=(2, 2), translate=(10, 20))
     workspace.search()
     click(workspace, (45, 65))
     ranked(session)
-    assert iou(session.review.results.request.classes[0].examples[0].labels == 7, DISC) > 0.85
+    assert iou(session.state.results.request.classes[0].examples[0].labels == 7, DISC) > 0.85
     assert np.array_equal(labels.data, coarse)
-    assert set(np.unique(session.review.selected.crop())) == {0, 7}
+    assert set(np.unique(session.state.view.selected.crop())) == {0, 7}
 
 
 def test_channels_split_into_layers(workspace):
@@ -159,26 +164,19 @@ def test_the_query_stays_on_the_slice_where_it_was_painted(workspace, stack):
     click(workspace, QUERY_DISC[:2])
     workspace.viewer.dims.set_current_step(0, 0)
     settle(workspace.session)
-    assert np.array_equal(pixels_of(workspace.session.query.examples[0])[..., 0], stack[3])
+    assert np.array_equal(pixels_of(scenes.examples(workspace.session)[0])[..., 0], stack[3])
 
 
-def test_one_open_stack_is_the_collection_and_kept_hits_land_on_it(workspace, session, stack):
+def test_one_open_stack_is_the_collection(workspace, session, stack):
     viewer = workspace.viewer
     image = viewer.add_image(stack, scale=(5, 2, 2), translate=(10, 30, 40))
     paint = np.zeros(stack.shape, np.uint8)
     paint[3] = DISC
     viewer.add_labels(paint, scale=image.scale, translate=image.translate)
-    session.tuning.edit(planes=True)
+    session.do(tuning.edit, planes=True)
     workspace.search()
     ranked(session)
-    assert [hit.plane for hit in session.review.rows[:2]] == [(3,), (1,)]
-    session.review.step_hit(1)
-    workspace.kept.keep()
-    settle(session)
-    kept = viewer.layers.selection.active
-    centre = kept.data_to_world(np.argwhere(kept.data).mean(axis=0))
-    assert image.world_to_data(centre) == pytest.approx((1, 80, 40), abs=0.6)
-    assert viewer.dims.current_step[0] == 1
+    assert [hit.plane for hit in session.state.rows[:2]] == [(3,), (1,)]
 
 
 def test_a_photo_that_napari_shows_unrotated(workspace, session, tmp_path):
@@ -195,12 +193,10 @@ def test_a_photo_that_napari_shows_unrotated(workspace, session, tmp_path):
     assert outline_centre(workspace.viewer) == pytest.approx(centre, abs=0.5)
     workspace.search()
     ranked(session)
-    workspace.kept.keep()
-    settle(session)
-    assert iou(workspace.viewer.layers.selection.active.data, shown_disc) > 0.85
+    assert iou(session.state.view.selected.mask(), DISC) > 0.85
     image.data = 255 - image.data  # now the file no longer says what the layer holds
     settle(session)
-    assert np.array_equal(pixels_of(session.query.examples[0]), image.data)
+    assert np.array_equal(pixels_of(scenes.examples(session)[0]), image.data)
 
 
 def test_channels_that_napari_shows_as_a_slider(workspace, tmp_path):
@@ -219,52 +215,52 @@ def test_a_file_that_napari_shows_wrongly_is_shown_right_in_one_click(
     workspace.viewer.open(tmp_path / name, plugin="napari")
     workspace.new.on_selected_image()
     settle(session)
-    session.notices.accept("shown")
+    session.do(State.accept, "shown")
     settle(session)
     click(workspace, QUERY_DISC[:2])
-    (example,) = session.query.examples
+    (example,) = scenes.examples(session)
     assert iou(example.labels, DISC) > 0.9
 
 
 def test_a_sketch_finds_its_colour(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.new.sketch()
     labels = workspace.query.active.labels
     labels.paint_polygon([(100, 100), (100, 190), (190, 190), (190, 100)], 1)
     workspace.query.set_fill(1, scenes.BLUE)
     workspace.search()
     ranked(session)
-    assert iou(session.review.selected.mask(), scenes.square()) > 0.8
+    assert iou(session.state.view.selected.mask(), scenes.square()) > 0.8
     workspace.query.set_fill(1, scenes.RED)
     workspace.search()
     ranked(session)
-    assert is_disc(session.review.selected)
+    assert is_disc(session.state.view.selected)
 
 
 def test_the_whole_image_and_then_a_hit_as_the_query(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.open(photos / "b.png", plugin="napari")
     workspace.new.whole_image()
     ranked(session)
-    assert session.review.selected.path.name == "b.png"
+    assert session.state.view.selected.path.name == "b.png"
     workspace.back_to_query()
     pick_disc(workspace, scenes.DISCS["b.png"][0][:2])
     workspace.search()
     ranked(session)
-    hit = next(hit for hit in session.review.rows if hit.path.name == "c.png")
-    session.review.select(hit)
+    hit = next(hit for hit in session.state.rows if hit.path.name == "c.png")
+    session.do(review.select, hit)
     workspace.new.from_hit()
     ranked(session)
-    assert np.array_equal(session.review.results.request.classes[0].examples[0].labels, hit.mask())
-    assert session.review.selected.path == hit.path
+    assert np.array_equal(session.state.results.request.classes[0].examples[0].labels, hit.mask())
+    assert session.state.view.selected.path == hit.path
 
 
 def test_an_image_from_an_indexed_folder_offers_that_collection(workspace, session, photos):
     workspace.viewer.open(photos / "sub" / "e.png", plugin="napari")
     settle(session)
-    session.notices.accept("offer")
+    session.do(State.accept, "offer")
     settle(session)
-    assert session.library.collection.folder == photos
+    assert session.state.library.collection.folder == photos
 
 
 def test_paint_that_spans_two_images_is_read_from_the_one_on_show(workspace, session):
@@ -273,80 +269,78 @@ def test_paint_that_spans_two_images_is_read_from_the_one_on_show(workspace, ses
     workspace.viewer.add_labels(np.pad(DISC, ((0, 80), (0, 140))).astype(np.uint8))
     workspace.search()
     settle(session)
-    assert np.array_equal(pixels_of(session.query.examples[0]), scenes.query_photo())
+    assert np.array_equal(pixels_of(scenes.examples(session)[0]), scenes.query_photo())
 
 
 def test_a_click_on_a_second_object_is_a_further_example(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.open(photos / "b.png", plugin="napari")
     pick_disc(workspace, scenes.DISCS["b.png"][0][:2])
     click(workspace, scenes.DISCS["b.png"][1][:2])
     assert sum(map(is_disc, ranked(session))) == DISC_COUNT
-    assert len(session.review.selected.regions) == 1
+    assert len(session.state.view.selected.regions) == 1
 
 
 def test_a_new_query_has_the_default_weights(workspace, session, photos, tmp_path):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.add_image(scenes.query_photo())
     pick_disc(workspace)
     hits = ranked(session)
-    session.marks.change([hits[0].mark(), hits[-1].mark(-1)])
+    session.do(scenes.add_marks, [hits[0].mark(), hits[-1].mark(-1)])
     settle(session)
-    session.tuning.set_weight("colour", 0.9, [1], session.library.method)
-    assert session.tuning.in_force != SearchSettings()
-    session.library.choose(scenes.write_photos(tmp_path / "other"), IndexSettings())
+    session.do(tuning.set_weight, "colour", 0.9, [1], get_method(session.state.library.settings))
+    assert tuning.in_force(session.state) != SearchSettings()
+    session.do(library.choose, scenes.write_photos(tmp_path / "other"), IndexSettings())
     workspace.viewer.layers.clear()
     settle(session)
     workspace.new.on_selected_image()
     settle(session)
-    assert session.tuning.in_force == SearchSettings()
+    assert tuning.in_force(session.state) == SearchSettings()
 
 
 def test_the_folders_first_image_does_not_replace_a_query_begun_meanwhile(
     workspace, session, photos
 ):
-    session.library.choose(photos)
-    while session.library.glance is None:  # the first image is now being read
-        session.background.replies.get(timeout=60)()
+    session.do(library.choose, photos)
+    while session.state.library.glance is None:  # the first image is now being read
+        session.scheduler.deliver(wait=0.05)
     workspace.viewer.add_image(scenes.query_photo(), name="own")
     pick_disc(workspace)
     settle(session)
-    assert session.query.is_painted
+    assert session.state.query.is_painted
     assert [group[0].name for group in workspace.images.groups()] == ["own"]
 
 
 def test_an_earlier_query_comes_back_with_its_marks(workspace, session, photos):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     workspace.viewer.add_image(scenes.query_photo())
     pick_disc(workspace)
     earlier, hits = workspace.query.active.labels, ranked(session)
-    session.marks.change([hits[0].mark(), hits[-1].mark(-1)])
+    session.do(scenes.add_marks, [hits[0].mark(), hits[-1].mark(-1)])
     settle(session)
-    found = [hit.key for hit in session.tally.count.found]
+    found = [hit.key for hit in session.state.count.found]
     workspace.back_to_query()
     pick_disc(workspace, (90, 130))
-    assert len(session.marks) == 0
+    assert len(session.state.corrections.marks) == 0
     workspace.query.use(earlier)
     settle(session)
-    assert [mark.key for mark in session.review.results.request.marks] == [
+    assert [mark.key for mark in session.state.results.request.marks] == [
         hits[0].key,
         hits[-1].key,
     ]
-    assert [hit.key for hit in session.tally.count.found] == found
+    assert [hit.key for hit in session.state.count.found] == found
 
 
 def test_a_new_query_in_another_folder_is_on_its_image_and_in_view(
     workspace, session, photos, tmp_path
 ):
-    session.library.choose(photos)
+    session.do(library.choose, photos)
     settle(session)
     click(workspace, scenes.DISCS["a.png"][0][:2])
     ranked(session)
-    workspace.kept.keep()
-    settle(session)
     (tmp_path / "other").mkdir()
     Image.fromarray(scenes.query_photo()).save(tmp_path / "other" / "first.png")
-    session.library.choose(tmp_path / "other", IndexSettings())
+    session.do(library.choose, tmp_path / "other", IndexSettings())
     settle(session)
     workspace.new.on_selected_image()
     settle(session)

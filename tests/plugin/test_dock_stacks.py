@@ -3,11 +3,17 @@
 import numpy as np
 import pytest
 from drawn_stacks import BALLS, SHAPE, ball, iou, stack_of_balls
+from plugin import scenes
 from plugin.scenes import errors, settle
 
 from napari_bpt_retrieval import VolumeExample
-from napari_bpt_retrieval.plugin.model.mending import Tool
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model import (
+    checking,
+    mending,
+    review,
+    tuning,
+)
+from napari_bpt_retrieval.plugin.model.state import Step, Tool
 
 UPPER, LOWER, APART = BALLS["b.tif"]
 PLACE = {"scale": (4, 2, 2), "translate": (10, 30, 40)}
@@ -30,44 +36,61 @@ def in_one_slice():
 
 def test_the_reading_of_one_slice_shows_as_the_slider_moves(workspace, session):
     search(workspace, in_one_slice())
-    assert len(session.tally.count) == 3
+    assert len(session.state.count.found) == 3
     for z in (11, 16, 24):
         workspace.viewer.dims.set_current_step(0, z)
         settle(session)
-        shown, truth = session.previewer.preview.labels[50:] > 0, ball(*APART)[z, 50:]
+        shown, truth = session.state.preview.labels[50:] > 0, ball(*APART)[z, 50:]
         assert iou(shown, truth) > 0.65 if truth.any() else not shown.any()
 
 
 def test_paint_in_several_slices_is_one_example_whichever_is_on_show(workspace, session):
     search(workspace, ball(*APART))
-    (example,) = session.query.examples
+    (example,) = scenes.examples(session)
     assert isinstance(example, VolumeExample)
-    assert np.array_equal(session.review.results[0].mask(), ball(*APART))
+    assert np.array_equal(session.state.results[0].mask(), ball(*APART))
     workspace.viewer.dims.set_current_step(0, APART[0] + 2)
     workspace.sync()
     settle(session)
-    assert session.query.examples == (example,)
+    assert scenes.examples(session) == (example,)
 
 
-def test_kept_volumes_lie_on_their_stack_and_edits_become_marks(workspace, session):
-    image = search(workspace, in_one_slice())
-    session.review.go_to(Step.RESULT)
+def test_a_turned_view_shows_each_volume_with_its_own_value_in_true_proportions(workspace, session):
+    search(workspace, in_one_slice())
+    session.do(review.go_to, Step.RESULT)
+    workspace.viewer.dims.ndisplay = 3
     settle(session)
-    workspace.kept.keep()
+    layers = workspace.viewer.layers
+    regions = layers["hit regions"]
+    assert regions.visible and not layers["hit outlines"].visible
+    assert all(iou(regions.data == regions.data[b[:3]], ball(*b)) > 0.65 for b in BALLS["b.tif"])
+    steps = np.diag(regions.affine.affine_matrix)
+    assert steps[0] / steps[1] == pytest.approx(PLACE["scale"][0] / PLACE["scale"][1])
+    workspace.viewer.dims.ndisplay = 2
     settle(session)
-    kept = workspace.viewer.layers.selection.active
-    assert np.array_equal(kept.extent.world, image.extent.world)
-    value = kept.data[UPPER[:3]]
-    assert kept.data.max() == 3 and iou(kept.data == value, ball(*UPPER)) > 0.65
-    kept.data[:4][kept.data[:4] == value] = 0
-    workspace.kept.sync([kept])
-    (mark,) = session.marks.all
-    assert mark.is_volume and mark.box[0] == 4
+    assert layers["hit outlines"].visible and not layers["hit regions"].visible
+
+
+def test_side_views_cut_through_the_selected_volume(workspace, session):
+    search(workspace, in_one_slice())
+    hit = next(hit for hit in scenes.ranked(session) if iou(hit.mask(), ball(*APART)) > 0.65)
+    session.do(review.select, hit)
+    settle(session)
+    preview, (z, row, column, _) = session.state.preview, APART
+    assert z in preview.side_slices
+    depth = (z - preview.side_slices.start + 1.5) / len(preview.side_slices)
+    places = (depth, (column + 2) / SHAPE[2]), ((row + 2) / SHAPE[1], depth)
+    for name, place in zip(("side view xz", "side view yz"), places, strict=True):
+        layer = workspace.viewer.layers[name]
+        grey = layer.data.min(axis=-1)
+        inside = grey[tuple(np.multiply(place, grey.shape).astype(int))]
+        assert layer.visible and inside > np.median(grey) + 50
+        assert (layer.data == 255).all(axis=-1).any()  # the selected object's outline
 
 
 def test_two_volumes_are_joined_by_clicks_in_different_slices(workspace, session):
     search(workspace, in_one_slice())
-    session.edit_image()
+    session.do(checking.edit_image)
     settle(session)
     layer = workspace.sheet.layer
     assert layer.data.shape == SHAPE and len(np.unique(layer.data)) == 4
@@ -75,54 +98,56 @@ def test_two_volumes_are_joined_by_clicks_in_different_slices(workspace, session
     for each in (UPPER, LOWER):
         workspace.click(layer.data_to_world(each[:3]))
         settle(session)
-    session.approve()
+    session.do(mending.approve)
     settle(session)
     assert not errors(session)
-    joined, apart = sorted(session.tally.count.found, key=lambda hit: -hit.drawn.area)
+    joined, apart = sorted(session.state.count.found, key=lambda hit: -hit.drawn.area)
     assert joined.is_checked and iou(joined.mask(), ball(*UPPER) | ball(*LOWER)) > 0.65
     assert iou(apart.mask(), ball(*APART)) > 0.65
-    assert len(session.checking.finished) == 1
+    assert len(checking.finished(session.state)) == 1
 
 
 @pytest.mark.parametrize("step", [Step.RANKING, Step.RESULT])
 def test_naparis_slider_goes_through_the_stack_on_show(workspace, session, step):
     search(workspace, in_one_slice())
-    session.review.go_to(step)
+    session.do(review.go_to, step)
     settle(session)
     dims, layer = workspace.viewer.dims, workspace.viewer.layers["hit image"]
-    assert dims.current_step[0] == session.review.z
+    assert dims.current_step[0] == session.state.view.z
     dims.set_current_step(0, 1)
     settle(session)
-    assert session.review.z == 1
+    assert session.state.view.z == 1
     assert np.array_equal(np.asarray(layer.data[1]), stack_of_balls(BALLS["b.tif"])[1])
-    assert session.library.image_count == 1
+    assert session.state.library.image_count == 1
 
 
 def test_a_frame_in_a_stack_is_mended_in_its_slice(workspace, session):
     search(workspace, in_one_slice())
     for _ in range(4):
-        session.checking.open(None)
+        session.do(checking.open_place, None)
         settle(session)
-        sheet = session.checking.sheet
-        held = [mark for mark in sheet.objects if sheet.holds(mark)]
+        sheet = session.state.checking.sheet
+        held = [mark for mark in sheet.start if sheet.holds(mark)]
         for mark in held:
             middle = tuple(map(round, mark.mask.centroid))
-            session.mending.remove_at(middle)
-            session.mending.click(middle)
-        session.approve()
+            session.do(mending.in_turn, mending.remove_at, middle)
+            session.do(mending.in_turn, mending.click, middle)
+        session.do(mending.approve)
         settle(session)
-        assert len(session.marks.checks[-1].marks) == len(held)
-    assert not errors(session) and any(check.marks for check in session.marks.checks)
+        assert len(session.state.corrections.checks[-1].marks) == len(held)
+    assert not errors(session) and any(check.marks for check in session.state.corrections.checks)
 
 
 @pytest.mark.parametrize("step", [Step.QUESTIONS, Step.CHECK, Step.RANKING, Step.RESULT])
 def test_the_planes_setting_may_change_at_any_step(workspace, session, step):
     search(workspace, in_one_slice())
-    session.review.go_to(step)
+    session.do(review.go_to, step)
     settle(session)
     for planes in (True, False):
-        session.tuning.edit(planes=planes)
+        session.do(tuning.edit, planes=planes)
         settle(session)
         assert not errors(session)
-        assert (len(session.tally.count) > 10) == planes
-        assert session.review.selected is None or session.review.selected.is_volume != planes
+        assert (len(session.state.count.found) > 10) == planes
+        assert (
+            session.state.view.selected is None or session.state.view.selected.is_volume != planes
+        )

@@ -36,10 +36,15 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_bpt_retrieval import IndexSettings, Mark
+from napari_bpt_retrieval import IndexSettings, Mark, get_method
 from napari_bpt_retrieval.demo import coins, make_coins
 from napari_bpt_retrieval.plugin import contributions
-from napari_bpt_retrieval.plugin.model import library
+from napari_bpt_retrieval.plugin.model import (
+    gallery,
+    library,
+    tuning,
+)
+from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.views.parts import Paragraph
 from napari_bpt_retrieval.plugin.views.settings_panel import TITLES
 
@@ -61,7 +66,7 @@ def user(window, qtbot, request):
     yield user
     window.layers.clear()
     window.window.remove_dock_widget(user.dock)
-    user.session.background.join()
+    user.session.scheduler.join()
 
 
 #: By xdotool where there is one, and else by Qt's own events.
@@ -89,11 +94,11 @@ def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user,
 
     dock, metals = user.dock, list(coins.METALS)
     user.show_examples(make_coins(tmp_path))
-    assert min(user.session.tally.count.by_class[metal] for metal in metals) > 5
-    assert len(user.review.in_image) == user.viewer.layers["hit regions"].data.max() > 3
+    assert min(user.session.state.count.by_class[metal] for metal in metals) > 5
+    assert len(user.session.state.preview.hits) == user.viewer.layers["hit regions"].data.max() > 3
     user.press(dock.example.go_on)
     user.answer(verdicts := 24)
-    assert len(user.session.marks) == verdicts
+    assert len(user.session.state.corrections.marks) == verdicts
     user.press(dock.steps.result)
     user.press(dock.result.export)
     assert user.actions - verdicts <= 12
@@ -111,11 +116,13 @@ def test_from_a_folder_to_one_coco_file_of_three_classes_in_twelve_actions(user,
     true = Counter(coin.metal for n in range(coins.TRAYS) for coin in coins.coins_on(n + 1))
     f1 = {metal: 2 * right[metal] / (counted[metal] + true[metal]) for metal in metals}
     assert min(f1.values()) > 0.7, f1
-    table = dock.result.counts.table.model()
+    table = dock.result.counts.model()
     assert [table.index(0, n).data() for n in (1, 2, 3)] == [
         str(counted[metal]) for metal in metals
     ]
-    assert [chip.count for chip in dock.classes.chips] == [str(counted[metal]) for metal in metals]
+    assert [chip.count for chip in dock.tally.chips[:3]] == [
+        str(counted[metal]) for metal in metals
+    ]
 
 
 @with_real_input
@@ -123,7 +130,7 @@ def test_masks_are_mended_by_keys_and_clicks(user, photos):
     search(user, photos)
     count_discs(user.session)
     user.press(user.dock.steps.result)
-    table, page, checking = user.dock.result.counts.table, user.dock.check, user.session.checking
+    table, page = user.dock.result.counts, user.dock.check
     user.press(table.viewport(), table.visualRect(table.model().index(2, 0)).center())
     user.key("shift+e")
     discs = scenes.DISCS["b.png"]
@@ -131,10 +138,15 @@ def test_masks_are_mended_by_keys_and_clicks(user, photos):
         user.key(key)
         for each in discs:
             user.click_preview(each[:2])
-        assert len(checking.sheet.objects) == objects
+        assert len(user.session.state.checking.objects) == objects
     user.key("h")
     user.drag_preview((75, 115), (104, 144))
-    assert iou(checking.selected.mask.within((0, 0, *scenes.SHAPE)), scenes.square()) > 0.85
+    assert (
+        iou(
+            user.session.state.checking.selected.mask.within((0, 0, *scenes.SHAPE)), scenes.square()
+        )
+        > 0.85
+    )
     user.key("r")  # the canvas has the focus now
     assert page.place.text() == "2 objects in b.png"
     user.key("u")
@@ -145,7 +157,9 @@ def test_masks_are_mended_by_keys_and_clicks(user, photos):
         page.finished.viewport(),
         page.finished.visualRect(page.finished.model().index(0, 0)).center(),
     )
-    assert checking.sheet.object_at((90, 130)) and not checking.sheet.object_at(discs[0][:2])
+    assert user.session.state.checking.sheet.object_at(
+        (90, 130)
+    ) and not user.session.state.checking.sheet.object_at(discs[0][:2])
 
 
 def test_the_table_of_objects_is_sorted_and_linked_and_its_threshold_dragged(user, photos):
@@ -155,9 +169,9 @@ def test_the_table_of_objects_is_sorted_and_linked_and_its_threshold_dragged(use
     user.dock.result.tabs.setCurrentWidget(tab := user.dock.result.objects)
     user.wait()
     table, model = tab.table, tab.table.model()
-    table.sortByColumn(user.session.tabulation.objects.titles.index("area_px"), Qt.DescendingOrder)
+    table.sortByColumn(user.session.state.objects.titles.index("area_px"), Qt.DescendingOrder)
     user.press(table.viewport(), table.visualRect(model.index(0, 0)).center())
-    assert iou(user.review.selected.mask(), scenes.disc(32, 80, 18)) > 0.85
+    assert iou(user.session.state.view.selected.mask(), scenes.disc(32, 80, 18)) > 0.85
     user.click_preview((86, 30))
     assert table.currentIndex().row() == DISC_COUNT - 1
     user.press(tab.histogram, QPoint(round(tab.histogram.x_of(np.pi * 16.5**2)), 20))
@@ -171,7 +185,7 @@ def test_the_table_of_objects_is_sorted_and_linked_and_its_threshold_dragged(use
 @with_real_input
 def test_an_example_is_picked_undone_and_painted(user, photos):
     image = user.viewer.add_image(scenes.query_photo())
-    user.session.library.choose(photos)
+    user.session.do(library.choose, photos)
     user.wait()
     user.press(user.dock.example.query.new)
     paint = user.viewer.layers.selection.active
@@ -187,58 +201,58 @@ def test_an_example_is_picked_undone_and_painted(user, photos):
     paint.brush_size = 8
     user.drag(image, (44, 43), (44, 57))
     assert (
-        iou(user.review.results.request.classes[0].examples[0].labels, scenes.disc(*QUERY_DISC))
+        iou(
+            user.session.state.results.request.classes[0].examples[0].labels,
+            scenes.disc(*QUERY_DISC),
+        )
         > 0.85
     )
     user.rank()
     user.select(user.dock.review.grid, 0)
     for key, row in (("a", 1), ("r", 2), ("shift+a", 3), ("u", 2), ("Right", 3)):
         user.key(key)
-        assert user.review.row == row
-    assert [mark.grade for mark in user.session.marks.all] == [1, -1]
+        assert user.session.state.row == row
+    assert [mark.grade for mark in scenes.marks(user.session)] == [1, -1]
 
 
-def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
-    viewer, dock, page, review = user.viewer, user.dock, user.dock.review, user.review
+def test_browse_accept_reject_refine_export(user, photos, tmp_path):
+    viewer, dock, page = user.viewer, user.dock, user.dock.review
     search(user, photos)
-    assert all(map(is_disc, review.rows[:DISC_COUNT]))
-    user.wait(lambda: user.session.thumbnails.of(review.rows[0]) is not None)
+    assert all(map(is_disc, user.session.state.rows[:DISC_COUNT]))
+    assert user.session.state.thumbnails[
+        gallery.thumbnail_key(user.session.state, user.session.state.rows[0])
+    ].any()
     user.select(page.grid, 2)
-    accepted = review.rows[2]
+    accepted = user.session.state.rows[2]
     assert np.array_equal(viewer.layers["hit regions"].data, accepted.mask())
     total = sum(value for parts in page.why.terms.values() for _, value in parts)
     assert total == pytest.approx(accepted.distance, abs=1e-4)
 
     colour = page.settings.open_at("Weights").widgets["colour"]
     before = colour.value
-    page.settings.hide()
-    user.press(page.verdicts.accept)
-    user.press(page.verdicts.accept)
+    user.press(dock.steps.review)
+    user.press(page.accept)
+    user.press(page.accept)
     user.select(page.grid, DISC_COUNT)
-    rejected = review.selected
-    user.press(page.verdicts.reject)
+    rejected = user.session.state.view.selected
+    user.press(page.reject)
     user.press(page.refine)
-    assert rejected.key not in [hit.key for hit in review.rows]
+    assert rejected.key not in [hit.key for hit in user.session.state.rows]
     user.press(dock.steps.settings)
-    learned = review.results.settings.weights_for(1, user.session.library.method)
+    learned = user.session.state.results.settings.weights_for(
+        1, get_method(user.session.state.library.settings)
+    )
     assert colour.value == pytest.approx(learned["colour"], abs=0.01)
     assert colour.value != before
     before, colour.value = colour.value, 0.9
     user.wait()
     user.press(page.settings.reset)
     assert colour.value == before
-    distances = [hit.distance for hit in review.rows]
+    distances = [hit.distance for hit in user.session.state.rows]
     colour.value = 0.01
     user.wait()
-    assert [hit.distance for hit in review.rows] != distances
+    assert [hit.distance for hit in user.session.state.rows] != distances
     user.press(dock.steps.settings)
-
-    user.select(page.grid, [hit.key for hit in review.rows].index(accepted.key))
-    user.choose(dock.steps.others, "Keep as layers")
-    kept, image = viewer.layers[-1], viewer.layers[-2]
-    assert np.allclose(kept.extent.world, image.extent.world)
-    assert image.data[kept.data > 0].mean(axis=0) == pytest.approx(scenes.RED, abs=15)
-    assert set(kept.features["verdict"]) == {"accepted"}
 
     user.press(dock.steps.result)
     for _ in range(2):
@@ -246,23 +260,25 @@ def test_browse_accept_reject_refine_keep_export(user, photos, tmp_path):
     user.enter(dock.result.folder, tmp_path / "out")
     user.press(dock.result.export)
     (file,) = (tmp_path / "out" / "labels").rglob(f"*{accepted.path.stem}*.tif")
-    assert np.array_equal(tifffile.imread(file) > 0, kept.data > 0)
+    assert np.array_equal(tifffile.imread(file) > 0, accepted.mask() > 0)
 
 
 def test_the_cutoff_is_dragged_typed_and_made_automatic(user, photos):
     search(user, photos)
-    tally = user.session.tally
-    distances, automatic = [hit.distance for hit in user.review.rows], len(tally.count)
+    distances, automatic = (
+        [hit.distance for hit in user.session.state.rows],
+        len(user.session.state.count.found),
+    )
     page = user.dock.review.settings.open_at("Cut-off")
     user.wait()
     between = (distances[DISC_COUNT - 1] + distances[DISC_COUNT]) / 2
     user.press(page.histogram, QPoint(round(page.histogram.x_of(between)), 20))
-    assert (len(tally.count), page.automatic.isChecked()) == (DISC_COUNT, False)
+    assert (len(user.session.state.count.found), page.automatic.isChecked()) == (DISC_COUNT, False)
     assert page.cutoff.value() == pytest.approx(between, abs=0.01)
     user.enter(page.cutoff, "0")
-    assert user.dock.count.text.text() == "0 found in 5 images"
+    assert user.dock.tally.text.text() == "0 found in 5 images"
     user.press(page.automatic, QPoint(8, 10))
-    assert len(tally.count) == automatic
+    assert len(user.session.state.count.found) == automatic
 
 
 def places_of_controls(user):
@@ -271,7 +287,7 @@ def places_of_controls(user):
     QTest.qWait(50)
     assert window.width() <= SCREEN[0] and window.height() <= SCREEN[1]
     assert not dock.verticalScrollBar().isVisible()
-    assert not dock.classes.verticalScrollBar().isVisible()
+    assert not dock.tally.classes.verticalScrollBar().isVisible()
     for area in (dock, *dock.findChildren(QScrollArea)):
         assert not area.horizontalScrollBar().isVisible()
     kinds = QAbstractButton | QAbstractSlider | QAbstractSpinBox | QComboBox | QLineEdit
@@ -314,7 +330,7 @@ def test_nothing_moves_or_is_clipped_with_six_classes_and_a_thousand_marks(user,
         user.press(steps.review)
         user.press(dock.review.questions)
 
-    before, names = list(every_page()), [each.name for each in user.session.classes]
+    before, names = list(every_page()), [each.name for each in user.session.state.spec.classes]
     dabs = [
         Mark(
             coins.tray_name(n % 8 + 1),
@@ -327,10 +343,10 @@ def test_nothing_moves_or_is_clipped_with_six_classes_and_a_thousand_marks(user,
         for n in range(1000)
         for row, column in [np.multiply(divmod(n // 8, 15), 30).tolist()]
     ]
-    user.session.marks.change(user.review.results.located(dabs))
+    user.session.do(scenes.add_marks, user.session.state.results.located(dabs))
     user.wait()
-    user.session.notices.error("test", "A long message that takes several lines. " * 9)
-    assert len(user.review.results.request.marks) == 1000
+    user.session.do(State.warn, "test", "A long message that takes several lines. " * 9)
+    assert len(user.session.state.results.request.marks) == 1000
     assert list(every_page()) == before
 
 
@@ -375,26 +391,27 @@ def test_one_button_installs_the_networks(user, qtbot, tmp_path, monkeypatch, is
     monkeypatch.setitem(sys.modules, "torch", None)
     user.enter(user.dock.example.collection.folder, scenes.write_photos(tmp_path / "new"))
     offer = user.dock.example.offer
-    notices = user.dock.session.notices
     if is_new:
         user.press(offer.install)
     else:
-        user.dock.session.library.configure(IndexSettings("learned"))
-        qtbot.waitUntil(lambda: notices.get("index") is not None, timeout=120_000)
+        user.dock.session.do(library.configure, IndexSettings("learned"))
+        qtbot.waitUntil(
+            lambda: user.session.state.notices.get("index") is not None, timeout=120_000
+        )
         user.press(user.dock.notices.offer)
-    qtbot.waitUntil(lambda: told in notices.get("install").text, timeout=120_000)
+    qtbot.waitUntil(lambda: told in user.session.state.notices.get("install").text, timeout=120_000)
     assert "torch>=2.6" in asked
     assert not offer.install.isEnabled() or not offer.install.isVisible()
 
 
 def test_a_class_is_renamed_by_a_double_click(user, photos):
     search(user, photos)
-    QTest.mouseDClick(user.dock.classes.chips[0], Qt.LeftButton)
+    QTest.mouseDClick(user.dock.tally.chips[0], Qt.LeftButton)
     dialog = user.dock.findChild(QInputDialog)
     dialog.setTextValue("<b>disc")
     dialog.accept()
     user.wait()
-    assert user.review.results.class_names == ["<b>disc"]
+    assert user.session.state.results.class_names == ["<b>disc"]
 
 
 def test_settings_reach_the_search_and_the_index(user, photos):
@@ -411,10 +428,10 @@ def test_settings_reach_the_search_and_the_index(user, photos):
     layout["rotations"].value = 4
     layout["mirrored"].value = layout["size_range"].value = True
     layout["structure_weight"].value = 0.5
-    channel = user.session.library.collection.channels[1]
+    channel = user.session.state.library.collection.channels[1]
     settings.open_at("Channels").widgets[channel].value = 0.5
     user.wait()
-    used = user.review.results.settings
+    used = user.session.state.results.settings
     assert (used.label_missing_costs, used.required, used.locked) == ({1: 0.25}, {1}, {"colour"})
     assert (used.rotations, used.mirrored, used.size_range) == (4, True, (0.5, 2))
     assert (used.structure_weight, used.channel_weights) == (0.5, {channel: 0.5})
@@ -423,7 +440,7 @@ def test_settings_reach_the_search_and_the_index(user, photos):
     index = settings.open_at("Index")
     index.widgets["method"].value = "classic"
     user.press(index.apply)
-    method = user.review.results.method
+    method = user.session.state.results.method
     assert method.name == "classic"
     user.press(user.dock.example.collection.skipped)
     sliders = settings.open_at("Weights").widgets
@@ -434,18 +451,18 @@ def test_settings_reach_the_search_and_the_index(user, photos):
 
 
 def test_the_other_ways_to_begin_a_query(user, photos):
-    query, steps, review = user.dock.example.query, user.dock.steps, user.review
+    query, steps = user.dock.example.query, user.dock.steps
     search(user, photos)
     user.select(user.dock.review.grid, 1)
-    hit = review.selected
+    hit = user.session.state.view.selected
     user.choose(steps.others, "Use this hit as the query")
-    assert review.results[0].path == hit.path
-    assert iou(review.results[0].mask(), hit.mask()) > 0.9
+    assert user.session.state.results[0].path == hit.path
+    assert iou(user.session.state.results[0].mask(), hit.mask()) > 0.9
 
     user.choose(query.other_ways, "On an image file…")
     user.name_file(photos / "b.png")
     user.choose(query.other_ways, "The whole image")
-    assert review.results[0].path.name == "b.png"
+    assert user.session.state.results[0].path.name == "b.png"
 
     user.choose(query.other_ways, "Sketch")
     user.viewer.layers.selection.active.paint_polygon([(9, 9), (9, 99), (99, 99), (99, 9)], 1)
@@ -454,33 +471,35 @@ def test_the_other_ways_to_begin_a_query(user, photos):
     colours.setCurrentColor(QColor(*scenes.BLUE))
     colours.accept()
     user.wait()
-    assert iou(review.results[0].mask(), scenes.square()) > 0.8
+    assert iou(user.session.state.results[0].mask(), scenes.square()) > 0.8
 
 
 def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user, photos):
-    viewer, dock, page, review = user.viewer, user.dock, user.dock.review, user.review
+    viewer, dock, page = user.viewer, user.dock, user.dock.review
     planes = [[QUERY_DISC], [(80, 40, 15)], []]
     stack = np.stack([scenes.fluorescence(discs, seed) for seed, discs in enumerate(planes)])
     viewer.add_image(stack, channel_axis=1, scale=(5, 2, 2), name=["discs", "square"])
     user.press(dock.example.query.new)
-    user.session.tuning.edit(planes=True)
+    user.session.do(tuning.edit, planes=True)
     for plane, (disc,) in enumerate(planes[:2]):
         if plane:
             user.press(dock.example.query.add_example)
         viewer.dims.set_current_step(0, plane)
         dock.workspace.click(np.multiply(disc[:2], 2))
         user.wait()
-    assert [example.image.plane for example in review.results.request.classes[0].examples] == [
+    assert [
+        example.image.plane for example in user.session.state.results.request.classes[0].examples
+    ] == [
         (0,),
         (1,),
     ]
-    user.session.searcher.set_cutoff(0)
+    user.session.do(State.with_spec, cutoff=0)
     user.wait()
-    assert dock.count.text.text() == "2 found in 3 images"
+    assert dock.tally.text.text() == "2 found in 3 images"
 
     user.press(dock.steps.check)
     user.press(dock.check.whole_image)
-    while review.image[1] != (2,):
+    while user.session.state.view.image[1] != (2,):
         user.press(dock.check.next_image)
     assert dock.check.place.text().startswith("0 objects")
     viewer.layers["discs"].name = "renamed"
@@ -489,18 +508,13 @@ def test_an_open_stack_is_reviewed_image_by_image_while_layers_come_and_go(user,
     user.click_preview((90, 130))
     assert iou(viewer.layers["hit regions"].data, scenes.square()) > 0.85
     user.press(dock.steps.result)
-    user.choose(dock.steps.others, "Keep as layers")
-    kept = viewer.layers.selection.active
-    kept.paint((0, 90, 130), 0)
-    user.wait()
-    assert viewer.dims.current_step[0] == 2
-    assert np.array_equal(review.selected.mask(), kept.data[0])
+    assert viewer.dims.ndim == 3 and len(user.session.state.preview.hits) == 1
 
-    page.verdicts.reject.click()
-    user.session.library.choose(photos)
+    page.reject.click()
+    user.session.do(library.choose, photos)
     viewer.layers.clear()
     user.wait()
-    assert page.grid.model().rowCount() == 0
+    assert not user.session.state.rows
     assert dock.example.isVisible()
 
 
@@ -511,10 +525,10 @@ def test_separate_pieces_can_be_switched_to_a_layout(user, photos):
     assert not pieces.isVisible()
     user.click(user.viewer.layers["example"], (90, 130))
     assert pieces.isVisible()
-    assert len(user.review.results[0].regions) == 1
+    assert len(user.session.state.results[0].regions) == 1
     QTest.keyClick(pieces, Qt.Key_Up)
     user.wait()
-    assert len(user.review.results[0].regions) == 2
+    assert len(user.session.state.results[0].regions) == 2
 
 
 def test_a_hidden_dock_leaves_the_keys_alone(user):
@@ -530,7 +544,7 @@ def test_a_hidden_dock_leaves_the_keys_alone(user):
 def test_compiling_is_announced_and_does_not_block(user, monkeypatch):
     compiled = threading.Event()
     monkeypatch.setattr(library, "warm_up", compiled.wait)
-    user.session.library.compile()
+    user.session.do(library.compile_kernels)
     QTest.qWait(50)
     assert "Compiling" in user.dock.example.collection.status.text()
     compiled.set()
@@ -539,7 +553,7 @@ def test_compiling_is_announced_and_does_not_block(user, monkeypatch):
 
 
 def test_errors_show_in_place_as_plain_text(user, tmp_path):
-    user.session.library.choose(tmp_path / "<b>nowhere")
+    user.session.do(library.choose, tmp_path / "<b>nowhere")
     user.wait()
     row = user.dock.notices
     assert "<b>nowhere is not a folder" in row.text.text()
@@ -550,24 +564,26 @@ def test_errors_show_in_place_as_plain_text(user, tmp_path):
 
 def test_marks_outlast_the_dock_and_a_saved_search_opens_by_dropping_it(user, photos, tmp_path):
     search(user, photos)
-    user.press(user.dock.review.verdicts.accept)
+    user.press(user.dock.review.accept)
     user.choose(user.dock.steps.others, "Save search…")
     user.name_file(tmp_path / "discs")
-    user.dock.review.verdicts.reject.click()
+    user.dock.review.reject.click()
     user.viewer.window.remove_dock_widget(user.dock)
     assert "hit image" not in user.viewer.layers
 
     user.open_dock()
     user.wait()
     user.press(user.dock.notices.offer)
-    assert [mark.grade for mark in user.session.marks.all] == [1, -1]
+    assert [mark.grade for mark in scenes.marks(user.session)] == [1, -1]
     user.viewer.window.remove_dock_widget(user.dock)
 
     user.viewer.open(tmp_path / "discs.bptsearch", plugin=None)
     user.open_dock()
     user.wait()
     user.rank()
-    assert [user.session.marks.grade_of(hit.key) for hit in user.review.rows[:2]] == [1, 0]
+    assert [
+        user.session.state.corrections.grade_of(hit) for hit in user.session.state.rows[:2]
+    ] == [1, 0]
 
 
 def test_the_sample_is_a_query_with_its_folder(user, tmp_path, monkeypatch):
@@ -575,7 +591,7 @@ def test_the_sample_is_a_query_with_its_folder(user, tmp_path, monkeypatch):
     user.viewer.open_sample("napari-bpt-retrieval", "query")
     user.wait()
     user.rank()
-    assert user.review.selected.path.name.startswith("astronaut")
+    assert user.session.state.view.selected.path.name.startswith("astronaut")
     assert set(np.unique(user.viewer.layers["hit regions"].data)) == {0, 1, 2, 3}
 
 
@@ -587,7 +603,7 @@ def test_the_sample_of_coins_is_counted_by_a_click(user, tmp_path, monkeypatch):
     user.press(user.dock.example.offer.quick)
     user.press(user.dock.example.offer.start)
     user.click(user.viewer.layers["tray-1"], coins.coins_on(1)[0][1:3])
-    assert len(user.session.tally.count.by_image) == coins.TRAYS
+    assert len(user.session.state.count.by_image) == coins.TRAYS
 
 
 def test_closing_the_viewer_in_the_middle_of_work_exits_cleanly(photos, tmp_path):
@@ -602,21 +618,21 @@ def test_closing_the_viewer_in_the_middle_of_work_exits_cleanly(photos, tmp_path
 
 @with_real_input
 def test_from_a_click_in_a_stack_to_exported_volumes(user, tmp_path):
-    dock, viewer, review = user.dock, user.viewer, user.review
+    dock, viewer = user.dock, user.viewer
     user.enter(dock.example.collection.folder, drawn_stacks.write_stacks(tmp_path / "stacks"))
     user.press(dock.example.offer.quick)
     user.press(dock.example.offer.start)
     z, *pixel, _ = drawn_stacks.BALLS["a.tif"][0]
     viewer.dims.set_current_step(0, z)
     user.click(viewer.layers.selection.active, pixel)
-    assert dock.count.text.text() == "6 found in 2 images"
+    assert dock.tally.text.text() == "6 found in 2 images"
 
     user.rank()
     user.key("j")
-    middle = review.selected.section().plane[0]
+    middle = user.session.state.view.selected.section().plane[0]
     assert viewer.dims.current_step[0] == middle
     user.key("z")
-    assert review.z == viewer.dims.current_step[0] == middle + 1
+    assert user.session.state.view.z == viewer.dims.current_step[0] == middle + 1
     user.key("a")
 
     user.press(dock.steps.result)
@@ -626,10 +642,9 @@ def test_from_a_click_in_a_stack_to_exported_volumes(user, tmp_path):
         assert len(np.unique(labels)) == 1 + len(balls)
         assert all(iou(labels == labels[b[:3]], drawn_stacks.ball(*b)) > 0.65 for b in balls)
 
-    user.choose(dock.steps.others, "Keep as layers")
-    kept = viewer.layers.selection.active
-    assert kept.data.shape == drawn_stacks.SHAPE and kept.data.max() == 3
     viewer.dims.ndisplay = 3
     user.wait()
+    regions = viewer.layers["hit regions"].data
+    assert regions.shape == drawn_stacks.SHAPE and regions.max() == 3
     assert viewer.screenshot(flash=False)[..., :3].any() and not errors(user.session)
     viewer.dims.ndisplay = 2

@@ -29,16 +29,16 @@ class User:
 
     def open_dock(self):
         self.dock = open_dock(self.viewer)
-        self.session, self.review = self.dock.session, self.dock.session.review
+        self.session = self.dock.session
         QTest.qWait(20)
 
     def wait(self, until=lambda: True):
         deadline = time.monotonic() + 500
         QTest.qWait(20)
-        while self.session.background.busy or not until():
-            assert time.monotonic() < deadline, list(self.session.notices)
+        while self.session.scheduler.busy or not until():
+            assert time.monotonic() < deadline, self.session.state.notices
             deadline = (
-                deadline if self.session.background.busy else min(deadline, time.monotonic() + 10)
+                deadline if self.session.scheduler.busy else min(deadline, time.monotonic() + 10)
             )
             QTest.qWait(10)
 
@@ -101,7 +101,7 @@ class User:
         self.press(self.dock.review.ranked)
 
     def _in_outlines(self, pixel):
-        preview = self.session.previewer.preview
+        preview = self.session.state.preview
         (top, left, bottom, right), shape = preview.window, preview.outlines.shape[:2]
         return (np.subtract(pixel, (top, left)) + 0.5) * shape / (bottom - top, right - left) - 0.5
 
@@ -128,7 +128,7 @@ class User:
         self._acted()
 
     def select(self, grid, row):
-        self.press(grid.viewport(), grid.visualRect(grid.model().index(row)).center())
+        self.press(grid.viewport(), grid.visualRect(grid.model().index(row, 0)).center())
 
     def _acted(self):
         self.actions += 1

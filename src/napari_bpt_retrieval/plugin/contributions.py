@@ -9,8 +9,7 @@ import numpy as np
 from napari_bpt_retrieval import SEARCH_SUFFIX, RetrievalError
 from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_coins, make_demo
 from napari_bpt_retrieval.images import open_source, read_example
-from napari_bpt_retrieval.plugin.layers.new_queries import query_style
-from napari_bpt_retrieval.plugin.layers.roles import tag
+from napari_bpt_retrieval.plugin.layers.roles import query_style, tag
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -50,9 +49,10 @@ def _open_search(path: str) -> list[tuple[None]]:
     from napari import current_viewer
 
     from napari_bpt_retrieval.plugin.launch import open_dock
+    from napari_bpt_retrieval.plugin.model.archive import open_search
 
     viewer = current_viewer()
     if viewer is None:
         raise RetrievalError("A saved search opens in a napari window. Open one first.")
-    open_dock(viewer).session.open_search(Path(path).absolute())
+    open_dock(viewer).session.do(open_search, Path(path).absolute())
     return [(None,)]  # napari's sign for "read, and no layers to add": the dock adds them

@@ -1,6 +1,7 @@
 """The Region search dock."""
 
 from functools import partial
+from typing import Any
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QEvent, Qt, QTimer
@@ -8,17 +9,15 @@ from qtpy.QtGui import QKeyEvent, QKeySequence
 from qtpy.QtWidgets import QFrame, QScrollArea, QStackedWidget, QWidget
 
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
-from napari_bpt_retrieval.plugin.model.review import Step
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import Step
 from napari_bpt_retrieval.plugin.views.check_page import CheckPage
-from napari_bpt_retrieval.plugin.views.class_list import ClassList
-from napari_bpt_retrieval.plugin.views.count_line import CountLine
 from napari_bpt_retrieval.plugin.views.example_page import ExamplePage
-from napari_bpt_retrieval.plugin.views.notice_bar import NoticeBar
+from napari_bpt_retrieval.plugin.views.frame import NoticeBar, StepBar, Tally
+from napari_bpt_retrieval.plugin.views.images_bar import install_networks
 from napari_bpt_retrieval.plugin.views.parts import stack
 from napari_bpt_retrieval.plugin.views.result_page import ResultPage
 from napari_bpt_retrieval.plugin.views.review_page import ReviewPage
-from napari_bpt_retrieval.plugin.views.step_bar import StepBar
 
 DELIVERY_INTERVAL_MS = 5
 _STYLE = """
@@ -43,19 +42,17 @@ class SearchDock(QScrollArea):
         self.workspace = workspace = Workspace(viewer, session)
         self.review = ReviewPage(workspace)
         self.steps = StepBar(workspace, self.review.settings)
-        self.classes = ClassList(workspace)
-        self.count = CountLine(session)
+        self.tally = Tally(workspace)
         self.example = ExamplePage(workspace, partial(self.steps.open_settings, "Index"))
         self.check = CheckPage(workspace)
         self.result = ResultPage(workspace)
-        self.notices = NoticeBar(session.notices)
-        self._pages = QStackedWidget()
+        self.notices = NoticeBar(session)
+        self._pages, self._step = QStackedWidget(), Step.EXAMPLE
         for each in (self.example, self.review, self.check, self.result):
             self._pages.addWidget(each)
         page = QWidget()
-        layout = stack(page, self.steps, self.classes, self.count, self._pages, self.notices)
+        layout = stack(page, self.steps, self.tally, self._pages, self.notices, stretch=self._pages)
         layout.setContentsMargins(2, 0, 4, 2)
-        layout.setStretchFactor(self._pages, 1)
         self.setWidget(page)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
@@ -67,8 +64,9 @@ class SearchDock(QScrollArea):
         self._timer.timeout.connect(self._deliver)
         # The window is going: there are no layers left to tidy, and no Qt object may be touched.
         self.destroyed.connect(partial(_let_go, workspace))
-        session.background.changed.connect(self._start_delivery)
-        session.review.stepped.connect(self._turn_page)
+        session.scheduler.woken.connect(self._start_delivery)
+        session.changed.connect(self._refresh)
+        workspace.layers_changed.connect(self._refresh)
         session.start()
 
     def keyPressEvent(self, event: QKeyEvent | None) -> None:
@@ -93,7 +91,7 @@ class SearchDock(QScrollArea):
             self.workspace.close(remove_layers=True)
         elif kind == QEvent.Type.Hide:
             self.workspace.controls.detach()
-        elif kind == QEvent.Type.Show and not self.session.background.closed:
+        elif kind == QEvent.Type.Show and not self.session.scheduler.closed:
             self.workspace.controls.attach()
             self._guard_removals()
         return super().event(event)
@@ -110,18 +108,30 @@ class SearchDock(QScrollArea):
                 self.workspace.before_removal = make_current
 
     def _start_delivery(self) -> None:
-        if self.session.background.busy and not self._timer.isActive():
+        if self.session.scheduler.busy and not self._timer.isActive():
             self._timer.start()
 
     def _deliver(self) -> None:
-        self.session.background.deliver()
-        if not self.session.background.busy:
+        self.session.scheduler.deliver()
+        if not self.session.scheduler.busy:
             self._timer.stop()
 
-    def _turn_page(self) -> None:
-        pages = {Step.EXAMPLE: self.example, Step.CHECK: self.check, Step.RESULT: self.result}
-        self._pages.setCurrentWidget(pages.get(self.session.review.step, self.review))
-        self.setFocus()  # or a text box of the new page would take the keys
+    def _refresh(self) -> None:
+        state = self.session.state
+        pages: dict[Step, Any] = {
+            Step.EXAMPLE: self.example,
+            Step.CHECK: self.check,
+            Step.RESULT: self.result,
+        }
+        page = pages.get(state.step, self.review)
+        for part in (self.steps, self.tally, page, self.notices):
+            part.refresh(state)
+        if state.step is not self._step:
+            self._step = state.step
+            self._pages.setCurrentWidget(page)
+            self.setFocus()  # or a text box of the new page would take the keys
+        if self.session.state.library.installing == "asked":
+            install_networks(self.session, self)
 
 
 def _let_go(workspace: Workspace, *_: object) -> None:

@@ -6,7 +6,8 @@ from napari.layers import Layer
 from napari_bpt_retrieval.demo import Demo
 from napari_bpt_retrieval.plugin.contributions import demo_layers
 from napari_bpt_retrieval.plugin.dock import SearchDock
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model.review import go_to
+from napari_bpt_retrieval.plugin.model.state import Step
 
 
 def open_dock(viewer: napari.Viewer) -> SearchDock:
@@ -26,7 +27,7 @@ def open_demo(viewer: napari.Viewer, demo: Demo) -> SearchDock:
     for data, options, kind in demo_layers(demo):
         viewer.add_layer(Layer.create(data, options, kind))
     dock.workspace.search()
-    dock.session.review.go_to(Step.RANKING)
+    dock.session.do(go_to, Step.RANKING)
     return dock
 
 

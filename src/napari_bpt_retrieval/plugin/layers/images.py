@@ -14,9 +14,10 @@ from napari.layers import Image, Layer
 from napari_bpt_retrieval.images import Picture, name_parts
 from napari_bpt_retrieval.plugin.layers.placement import free_spot, rectangle_of, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
+from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
+from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture, z_scale
 
 #: An image: one layer, or a layer for each channel.
 Group = tuple[Image, ...]
@@ -62,9 +63,6 @@ class ImageLayers:
 
         return max(reversed(groups), key=suitability, default=None)
 
-    def named(self, name: str) -> Group | None:
-        return self.group_of(next((k for k, v in self._names.items() if v == name), None))
-
     def pixels(self, group: Group) -> LayerPixels:
         """The same object for as long as the layers hold the same arrays."""
         arrays = [layer.data for layer in group]
@@ -81,37 +79,35 @@ class ImageLayers:
 
     def show(self, shown: Picture | StackPicture, name: str) -> Group:
         """Add the engine's reading of an image, in its own values, clear of all other layers."""
-        if isinstance(shown, StackPicture):
-            return self._show_stack(shown, name)
-        # Without the overview, which holds an open source, the layer can be duplicated.
-        picture = replace(shown, overview=None)
-        metadata = tag("image", picture=picture, source_folder=self._session.library.folder)
-        common = {"metadata": metadata, **self._free_spot(picture)}
-        return self._add(picture.values, picture, name, common)
+        state, picture = (
+            self._session.state,
+            shown.picture if isinstance(shown, StackPicture) else shown,
+        )
+        spot, details = (
+            free_spot(self._viewer, picture.shape),
+            {"source_folder": state.library.folder},
+        )
+        if not isinstance(shown, StackPicture):
+            # Without the overview, which holds an open source, the layer can be duplicated.
+            metadata = tag("image", picture=replace(picture, overview=None), **details)
+            return self._add(picture.values, picture, name, {"metadata": metadata, **spot})
+        common = {
+            "metadata": tag("image", **details),
+            "scale": (z_scale(shown.stack, state.current.settings.z_spacing), 1, 1),
+            "translate": (0, *spot.get("translate", (0, 0))),
+            "units": spot["units"][-1:] * 3 if spot else None,
+        }
+        group = self._add(shown.values(), picture, name, common)
+        self.go_to_slice(group[0], shown.z)
+        for channel, layer in enumerate(() if picture.colour else group):
+            low, high = np.percentile(picture.values[..., channel], (0, 100))
+            layer.contrast_limits = low, max(high, np.nextafter(low, np.inf))
+        return group
 
     def go_to_slice(self, layer: Layer, z: int) -> None:
         """Move napari's slider to a slice of a stack."""
         dims = self._viewer.dims
         dims.set_point(dims.ndim - 3, layer.data_to_world((0,) * (layer.ndim - 3) + (z, 0, 0))[-3])
-
-    def _show_stack(self, shown: StackPicture, name: str) -> Group:
-        spot, session = self._free_spot(shown.picture), self._session
-        common = {
-            "metadata": tag("image", source_folder=session.library.folder),
-            "scale": (shown.z_scale(session.tuning.settings.z_spacing), 1, 1),
-            "translate": (0, *spot.get("translate", (0, 0))),
-            "units": spot["units"][-1:] * 3 if spot else None,
-        }
-        group = self._add(shown.values(), shown.picture, name, common)
-        self.go_to_slice(group[0], shown.z)
-        for channel, layer in enumerate(() if shown.picture.colour else group):
-            low, high = np.percentile(shown.picture.values[..., channel], (0, 100))
-            layer.contrast_limits = low, max(high, np.nextafter(low, np.inf))
-        return group
-
-    def _free_spot(self, picture: Picture) -> dict[str, Any]:
-        others = [layer for layer in self._viewer.layers if role_of(layer) != "preview"]
-        return free_spot(others, picture.shape)
 
     def _add(self, values: Any, picture: Picture, name: str, common: dict[str, Any]) -> Group:
         names = picture.channel_names
@@ -128,16 +124,16 @@ class ImageLayers:
         self._pixels = {group: known for group, known in self._pixels.items() if group in groups}
         self._names = {k: name for k, name in self._names.items() if k in self._viewer.layers}
         users = [group for group in groups if role_of(group[0]) is None]
-        if self._session.searcher.request is None:
+        if not self._session.state.spec.searched:
             self._names.clear()
         for first, *_ in users:
             name = re.sub(r"[/\\]|^\.*$", "_", first.name)  # hits name their image by a path
             while first not in self._names and name in self._names.values():
                 name += "+"
             self._names.setdefault(first, name)
-        self._session.library.set_layers(
-            {self._names[group[0]]: self.pixels(group) for group in users}
-        )
+        layers = {self._names[group[0]]: self.pixels(group) for group in users}
+        if layers != self._session.state.library.layers:
+            self._session.do(library.set_layers, layers)
 
 
 def levels_of(layer: Layer) -> list[Any]:

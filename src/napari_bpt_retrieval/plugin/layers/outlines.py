@@ -1,12 +1,12 @@
 """The outlines of what will be searched: a small layer for each example."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels
 
-from napari_bpt_retrieval.images import bounding_box, fitted_shape, size_of, window_around
+from napari_bpt_retrieval.images import Colour, bounding_box, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.roles import (
     colormap,
@@ -14,8 +14,8 @@ from napari_bpt_retrieval.plugin.layers.roles import (
     selection_kept,
     tag,
 )
-from napari_bpt_retrieval.plugin.model.drafts import Draft, Reading
-from napari_bpt_retrieval.plugin.model.stamping import stamp
+from napari_bpt_retrieval.plugin.model.drafts import Reading
+from napari_bpt_retrieval.plugin.model.outlining import stamp
 
 LONGEST_SIDE = 600  # contours are slow to draw, and one pixel of a large image is too thin to see
 
@@ -26,8 +26,8 @@ class Outlines:
         self._layers: list[Labels] = []
         self._shown: dict[Labels, object] = {}
 
-    def show(self, examples: Sequence[tuple[Image, Draft, Reading | None]]) -> None:
-        """Each example comes as its image, its draft, and the reading in use."""
+    def show(self, examples: Sequence[tuple[Image, Reading | None, Mapping[int, Colour]]]) -> None:
+        """Each example comes as its image, its reading if it is read yet, and its colours."""
         self._layers = [layer for layer in self._layers if layer in self._viewer.layers]
         # One layer stays between queries, because napari takes long to remove one.
         while len(self._layers) > max(1, len(examples)):
@@ -37,13 +37,8 @@ class Outlines:
         self._shown = {layer: self._shown.get(layer) for layer in self._layers}
         for layer, example in zip(self._layers, examples, strict=False):
             self._draw(layer, *example)
-        if self._layers and not examples:
+        if self._layers and not examples and self._layers[0].visible:
             self._layers[0].visible, self._shown = False, {}
-
-    def remove(self) -> None:
-        for layer in self._layers:
-            if layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
 
     def _add(self, image: Image) -> Labels:
         layer = Labels(
@@ -59,27 +54,21 @@ class Outlines:
         layer.editable = False
         return layer
 
-    def _draw(self, layer: Labels, image: Image, draft: Draft, reading: Reading | None) -> None:
-        if draft.waiting and draft.painting.colours:
-            return  # the old outline stays for a moment, rather than flicker
+    def _draw(
+        self, layer: Labels, image: Image, reading: Reading | None, colours: Mapping[int, Colour]
+    ) -> None:
+        # Without a reading the old outline stays for a moment, rather than flicker.
         matrix = plane_matrix(image)
-        state = reading, matrix.tobytes()
-        if self._shown[layer] == state:
+        if reading is None or self._shown[layer] == (look := (reading, colours, matrix.tobytes())):
             return
-        self._shown[layer] = state
-        layer.visible = False  # so that napari draws once, at the end
-        if reading is not None:
-            box, shape = bounding_box(reading.shown), reading.shown.shape
-            window = window_around(box, shape, max(size_of(box)) + 8)
-            small = np.zeros(fitted_shape(size_of(window), LONGEST_SIDE), reading.shown.dtype)
-            stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))
-            labels = sorted(reading.sizes)
-            layer.data = np.searchsorted([0, *labels], small).astype(np.uint8)
-            layer.affine = matrix @ window_matrix(window, small.shape)
-            layer.units = image.units[-2:]
-            layer.colormap = colormap(
-                {i: draft.painting.colours[label] for i, label in enumerate(labels, 1)}
-            )
-            layer.contour = 1 if max(shape) < 300 else 2
-            layer.editable, layer.visible = False, True
-            raise_above_images(self._viewer, layer)
+        self._shown[layer], layer.visible = look, False  # so that napari draws once, at the end
+        box, shape, labels = bounding_box(reading.shown), reading.shown.shape, sorted(reading.sizes)
+        window = window_around(box, shape, max(size_of(box)) + 8)
+        small = np.zeros(fitted_shape(size_of(window), LONGEST_SIDE), reading.shown.dtype)
+        stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))
+        layer.data = np.searchsorted([0, *labels], small).astype(np.uint8)
+        layer.affine, layer.units = matrix @ window_matrix(window, small.shape), image.units[-2:]
+        layer.colormap = colormap({i: colours[label] for i, label in enumerate(labels, 1)})
+        layer.contour = 1 if max(shape) < 300 else 2
+        layer.editable, layer.visible = False, True
+        raise_above_images(self._viewer, layer)

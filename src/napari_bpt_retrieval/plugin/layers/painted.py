@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.images import Colour, label_colour
@@ -12,19 +13,16 @@ from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers, levels
 from napari_bpt_retrieval.plugin.layers.placement import as_arguments, plane_matrix, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Position
-from napari_bpt_retrieval.plugin.model.classes import ObjectClass
 from napari_bpt_retrieval.plugin.model.drafts import Paint, Painting
-from napari_bpt_retrieval.plugin.model.picker import Picked
+
+Picked = NDArray[np.bool_]
 
 
 class PaintedLayer:
     """Reads the paint off `labels` and onto the grid of `image`, whatever their transforms."""
 
-    def __init__(
-        self, labels: Labels, image: Image, images: ImageLayers, object_class: ObjectClass
-    ) -> None:
-        self.labels, self.image, self.object_class = labels, image, object_class
-        self._images = images
+    def __init__(self, labels: Labels, image: Image, images: ImageLayers) -> None:
+        self.labels, self.image, self._images = labels, image, images
         self._canvas: Canvas | None = None
         self._slice = self._first_painted_slice()
 
@@ -64,22 +62,17 @@ class PaintedLayer:
             self._slice = (*self._slice[:-1], widest)
             paint = np.array(self.labels.data[self._slice])
         same_paint = before is not None and np.array_equal(paint, before.paint)
-        values = np.unique(paint[paint > 0]).tolist()
-        shown = {value: self.colour(value) for value in values}
-        colours = (
-            {value: self.object_class.region_colour(value) for value in values}
-            if self.is_ours
-            else shown
-        )
+        values = tuple(np.unique(paint[paint > 0]).tolist())
+        colours = {v: self.colour(v) for v in values if self.is_sketch or not self.is_ours}
         if self.is_sketch:
-            now = Painting(None, paint, colours, shown)
+            now = Painting(None, paint, values, colours)
         else:
             # Flat paint shows on every slice. It belongs to the one on which it last changed.
             position = before.canvas.position if same_paint and before and before.canvas else None
             if self.labels.ndim > 2:
                 world = self.labels.data_to_world((*self._slice, 0, 0))
                 position = self._images.position(self.image, world)
-            now = Painting(self.canvas(group, position), paint, colours, volume=volume)
+            now = Painting(self.canvas(group, position), paint, values, colours, volume)
         if before and same_paint and _but_for_paint(before) == _but_for_paint(now):
             return before
         return now
@@ -157,7 +150,7 @@ class PaintedLayer:
 
 def _but_for_paint(painting: Painting) -> object:
     volume = painting.volume and (painting.volume.box, painting.volume.labels.tobytes())
-    return painting.canvas, painting.colours, painting.fills, volume
+    return painting.canvas, painting.colours, volume
 
 
 def _sparing_parts(mask: Picked, paint: Paint) -> Picked:

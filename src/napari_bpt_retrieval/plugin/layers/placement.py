@@ -9,6 +9,7 @@ from napari.layers import Layer
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.images import Window, size_of
+from napari_bpt_retrieval.plugin.layers.roles import role_of
 
 Matrix = NDArray[np.float64]
 #: Two corners in the world's last two axes: [[top, left], [bottom, right]].
@@ -17,9 +18,8 @@ Rectangle = NDArray[np.float64]
 GAP = 0.03  # between images, as a share of their size
 
 
-def world_matrix(layer: Layer, offset: Sequence[float] | None = None) -> Matrix:
-    """The matrix of a grid like the layer's that starts at its pixel `offset`."""
-    start = np.zeros(layer.ndim) if offset is None else np.asarray(offset, float)
+def world_matrix(layer: Layer) -> Matrix:
+    start = np.zeros(layer.ndim)
     origin = np.asarray(layer.data_to_world(start))
     matrix = np.eye(layer.ndim + 1)
     matrix[:-1, -1] = origin
@@ -28,10 +28,9 @@ def world_matrix(layer: Layer, offset: Sequence[float] | None = None) -> Matrix:
     return matrix
 
 
-def plane_matrix(layer: Layer, position: Sequence[int] = ()) -> Matrix:
-    """The matrix of one of the layer's planes, in the world's last two axes."""
-    leading = position or (0,) * (layer.ndim - 2)
-    return world_matrix(layer, (*leading, 0, 0))[-3:, -3:]
+def plane_matrix(layer: Layer) -> Matrix:
+    """The matrix of the layer's planes, in the world's last two axes."""
+    return world_matrix(layer)[-3:, -3:]
 
 
 def spanning(corner: Any, size: Any, shape: Sequence[int]) -> Matrix:
@@ -99,9 +98,10 @@ def beside(
     return spanning(corner, fitted, shape)
 
 
-def free_spot(layers: Sequence[Layer], shape: Sequence[int]) -> dict[str, Any]:
-    """Arguments that put a new image clear of `layers`, with room for a preview beside it."""
-    solid = [layer for layer in layers if np.isfinite(layer.extent.world).all()]
+def free_spot(viewer: ViewerModel, shape: Sequence[int]) -> dict[str, Any]:
+    """Arguments that put a new image clear of the others, with room for a preview beside it."""
+    others = (layer for layer in viewer.layers if role_of(layer) != "preview")
+    solid = [layer for layer in others if np.isfinite(layer.extent.world).all()]
     if not solid:
         return {}
     top, left = rectangle_of(solid)[0]

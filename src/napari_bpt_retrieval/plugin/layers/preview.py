@@ -7,27 +7,25 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
+from napari_bpt_retrieval.images import size_of
+from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
-from napari_bpt_retrieval.plugin.layers.placement import (
-    GAP,
-    Matrix,
-    beside,
-    frame,
-    plane_matrix,
-    rectangle_of,
-    window_matrix,
-    world_matrix,
-)
+from napari_bpt_retrieval.plugin.layers.placement import Matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import raise_above_images, selection_kept, tag
+from napari_bpt_retrieval.plugin.model import review
 from napari_bpt_retrieval.plugin.model.backdrop import Channel
-from napari_bpt_retrieval.plugin.model.previewer import Preview
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model.findings import Preview
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.stack_picture import z_scale
+from napari_bpt_retrieval.plugin.model.state import Step
 
 IMAGE, REGIONS, OUTLINES = "hit image", "hit regions", "hit outlines"
+SIDES = "side view xz", "side view yz"
+_BLANK = np.zeros((2, 2, 3), np.uint8)
 _APART = 0.5  # a gap, in sizes of the example, that keeps it out of view
-_PAINT_OPACITY = 0.2  # the picture has to show through, since the outlines are judged on it
+#: The picture has to show through paint, since the outlines are judged on it.
+_PAINT_OPACITY, _SOLID_OPACITY = 0.2, 0.8
 _TINTS = {1: ("gray",), 2: ("magenta", "green")}
 _MORE_TINTS = ("red", "green", "blue", "cyan", "magenta", "yellow")
 
@@ -52,109 +50,124 @@ class PreviewLayers:
         self._limits: dict[Layer, object] = {}  # the contrast that each was last given here
         self._hidden: set[Layer] = set()  # by the dock, and not by the user
         self._shown: Preview | None = None
-        self._takes_selection = False
-        session.previewer.changed.connect(self._show)
-        session.review.stepped.connect(self._on_stepped)
-        session.review.moved.connect(self._move_slider)
+        self._drawn: object = None
+        self._framed: object = None
+        #: From the full-size pixels of the image on show to the world.
+        self.matrix: Matrix | None = None
+        #: A step has begun, whose layer is to be selected once it shows.
+        self.takes_selection = False
 
     @property
     def regions(self) -> Labels | None:
         return self._present().get(REGIONS)
 
-    @property
-    def matrix(self) -> Matrix | None:
-        """From the full-size pixels of the image on show to the world."""
-        preview, outlines = self._shown, self._present().get(OUTLINES)
-        if preview is None or outlines is None:
-            return None
-        onto_image = window_matrix(preview.window, preview.outlines.shape[:2])
-        return np.asarray(plane_matrix(outlines) @ np.linalg.inv(onto_image))
-
     def follow_slider(self) -> None:
         """Show the outlines of the slice that napari's slider is at."""
-        if layer := self._stack_layer():
-            self._session.review.show_slice(self._images.position(layer)[-1])
+        layer = self._stack_layer()
+        if layer and (z := self._images.position(layer)[-1]) != self._session.state.view.z:
+            self._session.do(review.show_slice, z)
 
-    def redraw(self) -> None:
-        self._show(False)
-
-    def close(self) -> None:
-        for layer in self._present().values():
-            self._viewer.layers.remove(layer)
+    def show(self, *, again: bool = False) -> None:
+        state = self._session.state
+        if again or self._drawn != (state.preview, id(state.sides), state.is_turned):
+            self._drawn = state.preview, id(state.sides), state.is_turned
+            self._draw(state.preview)
+        layer, view = self._stack_layer(), self._session.state.view
+        if layer and not view.shows_example and self._images.position(layer)[-1] != view.z:
+            self._images.go_to_slice(layer, view.z)
 
     def _present(self) -> dict[str, Layer]:
         return {name: layer for name, layer in self._layers.items() if layer in self._viewer.layers}
 
     def _stack_layer(self) -> Layer | None:
         """The layer whose slider goes through the stack on show."""
-        preview, review, painted = self._shown, self._session.review, self._query.active
-        if preview is None or preview.stack is None or preview.stack != review.stack:
+        preview, state, painted = self._shown, self._session.state, self._query.active
+        if preview is None or preview.stack is None or preview.stack != state.stack:
             return None
         layer = next((each for name, each in self._present().items() if IMAGE in name), None)
-        layer = painted.image if painted and review.shows_example else layer
+        layer = painted.image if painted and state.view.shows_example else layer
         return layer if layer and layer.ndim > 2 else None
 
-    def _move_slider(self) -> None:
-        layer, review = self._stack_layer(), self._session.review
-        if layer and not review.shows_example and self._images.position(layer)[-1] != review.z:
-            self._images.go_to_slice(layer, review.z)
-
-    def _on_stepped(self) -> None:
-        self._takes_selection = self._session.review.step is not Step.EXAMPLE
-
-    def _show(self, asked: bool) -> None:
-        before, self._shown, preview = self._shown, None, self._session.previewer.preview
+    def _draw(self, preview: Preview | None) -> None:
+        before, self._shown, self.matrix, state = self._shown, None, None, self._session.state
         if preview is None:
             for layer in self._present().values():
                 self._hide(layer, True)
             return
         anchor = [self._query.active.image] if self._query.active else []
-        on_example, sheet = preview.is_of_example and bool(anchor), preview.sheet
-        matrix, shape = self._place(preview, anchor, on_example), preview.labels.shape
-        labels = sheet.labels if sheet else preview.labels
+        on_example, sheet, stack = (
+            preview.is_of_example and bool(anchor),
+            preview.sheet,
+            preview.stack,
+        )
+        compares, is_solid = (
+            state.step in (Step.EXAMPLE, Step.RANKING),
+            bool(stack and state.is_turned),
+        )
+        matrix = (
+            placement.plane_matrix(anchor[0])
+            if on_example
+            else self._place(preview, anchor, compares)
+        )
         pictures = {f"{IMAGE} {each.name}".strip(): each for each in preview.backdrop}
         data = {name: each.values for name, each in pictures.items()}
-        data |= {REGIONS: labels, OUTLINES: preview.outlines}
+        if stack:
+            sides = state.sides and state.sides.preview
+            fits = sides and (sides.stack, sides.side_windows) == (stack, preview.side_windows)
+            data |= zip(
+                SIDES, state.sides.pictures if state.sides and fits else [_BLANK] * 2, strict=True
+            )
+        data |= {REGIONS: sheet.labels if sheet else preview.labels, OUTLINES: preview.outlines}
+        windows = dict(zip(SIDES, preview.side_windows, strict=False))
+        hidden = {*(pictures if on_example else ()), *(() if windows else SIDES)}
+        hidden |= {OUTLINES, *SIDES} if is_solid else set() if sheet else {REGIONS}
         self._provide(data, pictures, anchor)
         for name, values in data.items():
             layer = self._layers[name]
             plane = values.shape[layer.ndim - 2 : layer.ndim]
-            own = matrix @ window_matrix((0, 0, shape[0], shape[1]), plane)
-            is_hidden = on_example if name in pictures else name == REGIONS and sheet is None
-            if is_hidden and (name != REGIONS or before is None or before.sheet):
+            own = matrix @ window_matrix(windows.get(name, preview.window), plane)
+            # The user may switch the labels on, and they then stay on from hit to hit.
+            if name in hidden and (
+                name != REGIONS or before is None or before.sheet or before.labels.ndim > 2
+            ):
                 self._hide(layer, True)
-            _update(layer, values, _with_slices(own, anchor) if layer.ndim > 2 else own, anchor)
+            if stack and layer.ndim > 2:
+                depth = matrix[0, 0] * z_scale(stack, state.current.settings.z_spacing)
+                own = _with_slices(own, anchor, depth if is_solid and not on_example else None)
+            _update(layer, values, own, anchor)
             if name in pictures:
                 self._set_contrast(layer, pictures[name].limits)
-            if not is_hidden:
+            if name not in hidden:
                 self._hide(layer, False)
             raise_above_images(self._viewer, layer)
-        self._shown, regions = preview, self._layers[REGIONS]
-        regions.editable = sheet is not None and sheet is self._session.checking.sheet
+        self._shown, self.matrix, regions = preview, matrix, self._layers[REGIONS]
+        regions.editable = sheet is not None and sheet is state.checking.open_sheet
+        if regions.opacity == (_PAINT_OPACITY if is_solid else _SOLID_OPACITY):
+            regions.opacity = _SOLID_OPACITY if is_solid else _PAINT_OPACITY
         image = self._layers[next(iter(pictures))]
-        if self._takes_selection or (sheet and not (before and before.sheet is sheet)):
+        if self.takes_selection or (sheet and not (before and before.sheet is sheet)):
             # The keys then reach the dock, and napari shows the brush or the contrast slider.
             self._viewer.layers.selection.active = regions if sheet else image
-            self._takes_selection = False
-        self._move_slider()
-        if asked and not on_example:
-            frame(self._viewer, [image, *(anchor if self._compares else [])])
+            self.takes_selection = False
+        framed, self._framed = self._framed, (preview.framing, is_solid, bool(windows))
+        if framed != self._framed and is_solid:
+            self._viewer.fit_to_view(layers=anchor if on_example else [image])
+        elif framed != self._framed and not on_example:
+            beside = [*(self._layers[name] for name in windows), *(anchor if compares else [])]
+            placement.frame(self._viewer, [image, *beside])
 
-    @property
-    def _compares(self) -> bool:
-        """Whether the example is to be in view too."""
-        return self._session.review.step in (Step.EXAMPLE, Step.RANKING)
-
-    def _place(self, preview: Preview, anchor: list[Image], on_example: bool) -> Matrix:
-        shape = preview.labels.shape
-        if on_example:
-            return plane_matrix(anchor[0]) @ window_matrix(preview.window, shape)
-        alone = np.array([np.negative(shape), (0, 0)], float)
-        rectangle, gap = (
-            rectangle_of(anchor) if anchor else alone,
-            GAP if self._compares else _APART,
+    def _place(self, preview: Preview, anchor: list[Image], compares: bool) -> Matrix:
+        """Beside the example: near it where the two are compared, and else out of view."""
+        ends = np.max([preview.window, *preview.side_windows], axis=0).tolist()
+        extent = (*preview.window[:2], ends[2], ends[3])
+        size, gap = size_of(extent), placement.GAP if compares else _APART
+        rectangle = (
+            placement.rectangle_of(anchor)
+            if anchor
+            else np.array([np.negative(size), (0, 0)], float)
         )
-        return beside(rectangle, shape, self._viewer.canvas.size, gap)
+        place = placement.beside(rectangle, size, self._viewer.canvas.size, gap)
+        return np.asarray(place @ np.linalg.inv(window_matrix(extent, size)))
 
     def _hide(self, layer: Layer, hidden: bool) -> None:
         """A channel that the user has switched off stays off."""
@@ -206,7 +219,7 @@ def _new_layer(name: str, values: Any, pictures: Mapping[str, Channel], number: 
     common = {"name": name, "metadata": tag("preview")}
     if name == REGIONS:  # napari draws a Labels layer slowly, so it shows only where it is edited
         return Labels(values, opacity=_PAINT_OPACITY, visible=False, **common)
-    if name == OUTLINES or pictures[name].is_rgb:
+    if name not in pictures or pictures[name].is_rgb:
         return Image(values, rgb=True, **common)
     tints = _TINTS.get(len(pictures), _MORE_TINTS)
     style = {"colormap": tints[number % len(tints)], "contrast_limits": pictures[name].limits}
@@ -214,12 +227,13 @@ def _new_layer(name: str, values: Any, pictures: Mapping[str, Channel], number: 
     return Image(values, rgb=False, blending=blending, **style, **common)
 
 
-def _with_slices(plane: Matrix, anchor: list[Image]) -> Matrix:
-    """Slices lie where the example's do, so that one slider serves both."""
+def _with_slices(plane: Matrix, anchor: list[Image], spacing: float | None) -> Matrix:
+    """Without a `spacing`, slices lie where the example's do, so that one slider serves both."""
     matrix = np.eye(4)
     matrix[1:, 1:] = plane
     if anchor and anchor[0].ndim > 2:
-        matrix[0, [0, 3]] = world_matrix(anchor[0])[-4, [-4, -1]]
+        matrix[0, [0, 3]] = placement.world_matrix(anchor[0])[-4, [-4, -1]]
+    matrix[0, 0] = spacing or matrix[0, 0]
     return matrix
 
 

@@ -1,63 +1,61 @@
 """Keeps the query in step with the Labels layers that hold its examples."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Labels, Layer
+from napari.layers import Labels
 
-from napari_bpt_retrieval.images import Colour
+from napari_bpt_retrieval.images import Colour, as_stored
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
 from napari_bpt_retrieval.plugin.layers.outlines import Outlines
-from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer
+from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer, Picked
 from napari_bpt_retrieval.plugin.layers.roles import colormap, query_colormap, role_of
-from napari_bpt_retrieval.plugin.model.classes import ObjectClass
-from napari_bpt_retrieval.plugin.model.drafts import Draft
-from napari_bpt_retrieval.plugin.model.picker import Picked
-from napari_bpt_retrieval.plugin.model.session import EarlierQuery, Session
+from napari_bpt_retrieval.plugin.model import archive, examples, tuning
+from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import State
 
 
 class QueryLayers:
-    """Reads each example off its layer, and turns clicks on it into paint."""
+    """Reads each example off its layer, which is its draft's key, and turns clicks into paint."""
 
     def __init__(self, viewer: ViewerModel, session: Session, images: ImageLayers) -> None:
-        self.painted: dict[Draft, PaintedLayer] = {}
-        self._viewer, self._session, self._images = viewer, session, images
-        self._query = session.query
         self._outlines = Outlines(viewer)
-        #: For each layer of an earlier query: that query, and all its examples.
-        self._earlier: dict[Labels, tuple[EarlierQuery, dict[Draft, PaintedLayer]]] = {}
-        self._query.changed.connect(self._show)
-        self._query.ending.connect(self._forget)
-        session.classes.removed.connect(self._on_class_removed)
-        session.classes.restyled.connect(self._on_restyled)
+        #: Makes what the last click has outlined some sizes larger, or smaller.
+        self.resize: Callable[[int], None] = lambda _: None
+        self._viewer, self._session, self._images = viewer, session, images
+        self._painted: dict[Any, PaintedLayer] = {}  # also those of earlier queries
+        self._ended: dict[Any, State] = {}
 
     @property
     def active(self) -> PaintedLayer | None:
-        return self.painted.get(self._query.active) if self._query.active else None
+        draft = self._session.state.query.active
+        return self._painted[draft.key] if draft else None
+
+    @property
+    def painted(self) -> list[PaintedLayer]:
+        return [self._painted[draft.key] for draft in self._session.state.query.drafts]
 
     def candidates(self) -> list[Labels]:
         """The layers that could be the query."""
-        return [
-            layer
-            for layer in self._viewer.layers
-            if isinstance(layer, Labels) and role_of(layer) in (None, "query")
-        ]
+        own = (layer for layer in self._viewer.layers if isinstance(layer, Labels))
+        return [layer for layer in own if role_of(layer) in (None, "query")]
 
     def use(self, labels: Labels) -> None:
         """Turn to this layer if it is one of the examples, and else make it the query."""
-        if self._draft_of(labels) is None and labels in self._earlier:
-            self._take_up(*self._earlier[labels])
-        if self._draft_of(labels) is None:
-            group = self._images.under(labels)
-            if group is None:
-                self._session.notices.error("query", "Open the image that this paint belongs to.")
+        session = self._session
+        if not session.state.query.draft(labels) and labels in self._ended:
+            session.do(archive.take_up, self._ended[labels])
+            self.sync()
+        if not session.state.query.draft(labels):
+            if (group := self._images.under(labels)) is None:
+                session.do(State.warn, "query", "Open the image that this paint belongs to.")
                 return
-            self._query.start_over()
+            session.do(archive.new_query)
             self.add(labels, group)
-        labels.visible = True
-        self._viewer.layers.selection.active = labels
+        labels.visible, self._viewer.layers.selection.active = True, labels
 
     def use_likeliest(self) -> None:
         """With no query yet, take the selected Labels layer, or else the topmost."""
@@ -65,48 +63,41 @@ class QueryLayers:
         if candidates and not self.painted:
             self.use(selected if selected in candidates else candidates[-1])
 
-    def add(self, labels: Labels, group: Group) -> Draft:
+    def add(self, labels: Labels, group: Group, **details: Any) -> None:
         """Make a layer an example of the current class."""
-        painted = PaintedLayer(labels, group[0], self._images, self._session.classes.current)
-        draft = self._query.add(painted.read(group, None))
-        self.painted[draft] = painted
-        self._show()
-        return draft
-
-    def drop_unpainted(self) -> None:
-        """Remove the layers that the dock has made, and that nothing was painted in."""
-        for draft, painted in list(self.painted.items()):
-            if (
-                painted.is_ours
-                and not draft.painting.colours
-                and painted.labels in self._viewer.layers
-            ):
-                self._viewer.layers.remove(painted.labels)
-        self.sync()
+        self._painted[labels] = painted = PaintedLayer(labels, group[0], self._images)
+        self._session.do(examples.add, labels, painted.read(group, None), **details)
 
     def sync(self) -> None:
-        self._earlier = {k: each for k, each in self._earlier.items() if k in self._viewer.layers}
-        for draft, painted in list(self.painted.items()):
+        """Tell the model what has been painted, moved or removed."""
+        session, layers = self._session, self._viewer.layers
+        for draft, painted in zip(session.state.query.drafts, self.painted, strict=True):
             group = self._images.group_of(painted.image)
-            if group is None or painted.labels not in self._viewer.layers:
-                del self.painted[draft]
-                self._session.picker.forget()
-                self._query.remove(draft)
+            if group is None or painted.labels not in layers:
+                session.do(examples.remove, draft.key)
                 continue
             painted.follow_image()
-            painting = painted.read(group, draft.painting)
-            if painting is not draft.painting:
-                self._query.repaint(draft, painting)
-        self._draw_outlines()
+            if (painting := painted.read(group, draft.painting)) is not draft.painting:
+                session.do(examples.repaint, draft.key, painting)
+        self._ended = {key: state for key, state in self._ended.items() if key in layers}
+        kept = {
+            each.key
+            for state in (session.state, *self._ended.values())
+            for each in state.query.drafts
+        }
+        self._painted = {key: each for key, each in self._painted.items() if key in kept}
+        self.show(session.state)
 
     def follow_selection(self) -> None:
-        layer = self._viewer.layers.selection.active
-        if layer is not None and (draft := self._draft_of(layer)):
-            self._query.activate(draft, layer.selected_label or self._query.label)
+        layer, query = self._viewer.layers.selection.active, self._session.state.query
+        if layer is not None and (draft := query.draft(layer)):
+            label, name = layer.selected_label or query.label, draft.class_name
+            if (draft, label) != (query.active, query.label):
+                self._session.do(State.with_query, active_key=layer, label=label, class_name=name)
 
     def select_region(self, label: int) -> None:
         """Put the brush of the active example on a region."""
-        self._query.select_label(label)
+        self._session.do(State.with_query, label=label)
         if self.active:
             self._viewer.layers.selection.active = self.active.labels
 
@@ -119,89 +110,75 @@ class QueryLayers:
 
     def click(self, world: Any) -> None:
         """Pick the object at this point, if the click was meant for the query."""
-        draft, painted, selected = self._query.active, self.active, self._viewer.layers.selection
+        session, painted, selected = self._session, self.active, self._viewer.layers.selection
+        draft, label = session.state.query.active, session.state.query.label
         if draft is None or painted is None or not painted.is_ours or painted.is_sketch:
             return
-        if painted.labels.ndim > 2:  # a whole volume is there already, and is mended by the brush
-            return
         group, point = self._images.group_of(painted.image), painted.pixel_at(world)
-        if group is None or point is None or not painted.labels.visible:
+        # A whole volume is there already, and is mended by the brush.
+        if group is None or point is None or not painted.labels.visible or painted.labels.ndim > 2:
             return
         if selected.active not in (painted.labels, *group) or selected.active.mode != "pan_zoom":
             return
-        label = self._query.label
-        brush, was_painted = painted.brush(label), label in draft.painting.colours
+        canvas, collection = painted.canvas(group), session.state.library.collection
+        brush, above_best = painted.brush(label), 0
+        choices = cache(lambda: canvas.open(collection).pick(point))
+
+        def draw() -> Picked:
+            nonlocal above_best
+            masks, best = choices()
+            above_best = min(max(above_best, -best), len(masks) - 1 - best)
+            return as_stored(masks[best + above_best], canvas.open(collection).orientation)
 
         def paint(mask: Picked) -> None:
-            if was_painted and not _touches(mask, draft.painting.paint == label):
+            if label not in draft.painting.labels:
+                session.do(examples.change, draft.key, picked=draft.picked | {label})
+            elif not _touches(mask, draft.painting.paint == label):
                 # A click on another object shows the same thing again. It is no further part.
-                self._session.tuning.adopt_pieces_as_examples()
+                session.do(tuning.edit, pieces_are_examples=True)
             brush(mask)
-            if not was_painted:
-                draft.picked.add(label)
             self.sync()
 
-        selected.active = painted.labels  # where Ctrl+Z goes
-        opener = partial(painted.canvas(group).open, self._session.library.collection)
-        self._session.picker.pick(opener, point, paint)
+        def resize(steps: int) -> None:
+            nonlocal above_best
+            above_best += steps
+            if session.state.query.draft(draft.key):
+                session.fetch(draw, paint, "pick")
 
-    def close(self) -> None:
-        self._outlines.remove()
+        selected.active, self.resize = painted.labels, resize  # the layer is where Ctrl+Z goes
+        resize(0)
 
-    def _draft_of(self, layer: Layer) -> Draft | None:
-        return next((draft for draft, each in self.painted.items() if each.labels is layer), None)
-
-    def _forget(self) -> None:
-        painted, self.painted = self.painted, {}
-        for each in painted.values():
-            self._put_away(each)
-            if self._session.earlier and each.labels in self._viewer.layers:
-                self._earlier[each.labels] = self._session.earlier, painted
-
-    def _take_up(self, earlier: EarlierQuery, examples: dict[Draft, PaintedLayer]) -> None:
-        self._session.take_up(earlier)
-        for old, painted in examples.items():
-            group = self._images.group_of(painted.image)
-            if group and painted.labels in self._viewer.layers:
-                self._session.classes.select(old.object_class)
+    def show(self, before: State) -> None:
+        """Put away the examples that have gone, and outline what will be searched."""
+        state = self._session.state
+        query, outlined = state.query, []
+        for layer in [
+            self._painted[d.key].labels for d in before.query.drafts if not query.draft(d.key)
+        ]:
+            if state.ended and state.ended.query.draft(layer):
+                self._ended[layer] = state.ended
+            if role_of(layer) == "query" and layer.data.any():
+                layer.visible = False
+            elif role_of(layer) == "query" and layer in self._viewer.layers:
+                self._viewer.layers.remove(layer)
+        for draft in query.drafts:
+            painted, own = self._painted[draft.key], state.spec.named(draft.class_name)
+            if (old := before.query.draft(draft.key)) is None:
                 painted.labels.visible = True
-                draft = self.add(painted.labels, group)
-                draft.choice, draft.picked = old.choice, old.picked
-
-    def _put_away(self, painted: PaintedLayer) -> None:
-        if painted.is_ours and painted.labels.data.any():
-            painted.labels.visible = False
-        elif painted.is_ours and painted.labels in self._viewer.layers:
-            self._viewer.layers.remove(painted.labels)
-
-    def _on_class_removed(self, gone: ObjectClass) -> None:
-        for draft in [draft for draft in self.painted if draft.object_class is gone]:
-            self._put_away(self.painted.pop(draft))
-        self._draw_outlines()
-
-    def _on_restyled(self, restyled: ObjectClass, old_name: str) -> None:
-        for painted in self.painted.values():
-            if painted.object_class is restyled and painted.is_ours and not painted.is_sketch:
-                painted.labels.colormap = query_colormap(restyled.colour)
-                if restyled.name != old_name:
-                    painted.labels.name = f"{restyled.name} on {painted.image.name}"
-
-    def _show(self) -> None:
-        if self.active and self.active.labels.selected_label not in (0, self._query.label):
-            self.active.labels.selected_label = self._query.label
-        self._draw_outlines()
-
-    def _draw_outlines(self) -> None:
-        """Outline the example in hand, and any other that is not searched just as it is painted."""
-        self._outlines.show(
-            [
-                (painted.image, draft, reading)
-                for draft, painted in self.painted.items()
-                for reading in [draft.reading(self._query.exact)]
-                if draft.painting.colours
-                and (draft is self._query.active or (reading and not reading.is_exact))
-            ]
-        )
+            elif painted.is_ours and not painted.is_sketch:
+                if own.name != old.class_name:
+                    painted.labels.name = f"{own.name} on {painted.image.name}"
+                if own.colour != before.spec.named(old.class_name).colour:
+                    painted.labels.colormap = query_colormap(own.colour)
+            reading = draft.reading(query.exact)
+            # An example that is not in hand needs no outline if it is searched just as painted.
+            is_told = draft is query.active or (reading and not reading.is_exact)
+            if draft.painting.labels and is_told and (reading or not draft.analysis):
+                outlined.append((painted.image, reading, query.colours_of(own)))
+        self._outlines.show(outlined)
+        label = self._session.state.query.label
+        if self.active and self.active.labels.selected_label not in (0, label):
+            self.active.labels.selected_label = label
 
 
 def _touches(mask: Picked, other: Picked) -> bool:

@@ -10,8 +10,9 @@ from napari.layers import Shapes
 from napari_bpt_retrieval import ImageKey
 from napari_bpt_retrieval.plugin.layers.preview import PreviewLayers
 from napari_bpt_retrieval.plugin.layers.roles import tag
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model import tabulation
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import Step
 
 NAME = "counted regions"
 _ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)  # of an ellipse's corners
@@ -25,33 +26,26 @@ class RegionsLayer:
         self._viewer, self._session, self._preview = viewer, session, preview
         self._layer: Shapes | None = None
         self._image: ImageKey | None = None
-        session.previewer.changed.connect(self._follow_image)
 
     def draw(self) -> None:
         """Take up the tool that draws a region."""
-        self._follow_image(wanted=True)
+        self.show(wanted=True)
         if self._layer and self._image:
-            self._viewer.layers.selection.active, self._layer.mode = (
-                self._layer,
-                "add_polygon_lasso",
-            )
+            self._viewer.layers.selection.active = self._layer
+            self._layer.mode = "add_polygon_lasso"
 
-    def close(self) -> None:
-        if self._layer in self._viewer.layers:
-            self._viewer.layers.remove(self._layer)
-
-    def _follow_image(self, *, wanted: bool = False) -> None:
-        review, preview, matrix = (
-            self._session.review,
-            self._session.previewer.preview,
+    def show(self, *, wanted: bool = False) -> None:
+        state, preview, matrix = (
+            self._session.state,
+            self._session.state.preview,
             self._preview.matrix,
         )
-        image = preview.image if preview and review.step is Step.RESULT else None
+        image = preview.image if preview and state.step is Step.RESULT else None
         layer = self._layer if self._layer in self._viewer.layers else None
-        if layer and image == self._image:
+        if image == self._image and (layer or not wanted):
             return
-        shapes = self._session.tabulation.regions_of(image) if image else []
-        self._image = None  # so that filling the layer is not taken for drawing
+        shapes = tabulation.regions_of(state, image) if image else []
+        self._image = None if layer or wanted or shapes else image  # filling it is no drawing
         if layer:
             layer.mode, layer.data, layer.visible = "pan_zoom", [], False
         if preview is None or matrix is None or image is None or not (layer or wanted or shapes):
@@ -77,20 +71,20 @@ class RegionsLayer:
 
     def _on_change(self, event: Any) -> None:
         if self._image and str(event.action) in ("added", "changed", "removed"):
-            self._session.background.later(self._read)
+            self._session.scheduler.later(self._read)
 
     def _read(self) -> None:
         if (layer := self._layer) is None or self._image is None:
             return
         # napari gives a new shape the name of the last one that was selected, or none.
         given = [name if isinstance(name, str) else "" for name in layer.features["name"]]
-        known = len(self._session.tabulation.regions_of(self._image))
+        known = len(tabulation.regions_of(self._session.state, self._image))
         free = (f"region {n}" for n in count(1) if f"region {n}" not in given)
         names = [name if name and n < known else next(free) for n, name in enumerate(given)]
         self._name(layer, names)
         shapes = zip(names, layer.shape_type, layer.data, strict=True)
         polygons = [(name, _corners(kind, np.array(points))) for name, kind, points in shapes]
-        self._session.tabulation.set_regions(self._image, polygons)
+        self._session.do(tabulation.set_regions, self._image, polygons)
 
     @staticmethod
     def _name(layer: Shapes, names: list[str]) -> None:

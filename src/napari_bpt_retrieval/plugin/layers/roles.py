@@ -12,7 +12,7 @@ from napari.utils import CyclicLabelColormap
 from napari_bpt_retrieval.images import LABEL_COLOURS, Colour
 
 KEY = "bpt-retrieval"
-Role = Literal["query", "outline", "preview", "kept", "image"]
+Role = Literal["query", "outline", "preview", "image"]
 
 
 def tag(role: Role, **details: Any) -> dict[str, Any]:
@@ -40,6 +40,11 @@ def colormap(colours: Mapping[int, Colour]) -> CyclicLabelColormap:
 def query_colormap(first: Colour = LABEL_COLOURS[0]) -> CyclicLabelColormap:
     """The colours that the hits' outlines will have: the class's own for the first label."""
     return colormap(dict(enumerate((first, *LABEL_COLOURS[1:]), 1)))
+
+
+def query_style(colour: Colour = LABEL_COLOURS[0]) -> dict[str, Any]:
+    """How a query's paint shows: faintly, in the colours that the hits' outlines will have."""
+    return {"opacity": 0.35, "colormap": query_colormap(colour)}
 
 
 @contextmanager

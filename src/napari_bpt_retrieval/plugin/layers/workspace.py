@@ -14,18 +14,23 @@ from psygnal import Signal
 from napari_bpt_retrieval import IndexSettings
 from napari_bpt_retrieval.plugin.layers.controls import Click, Controls
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
-from napari_bpt_retrieval.plugin.layers.kept import KeptLayers
 from napari_bpt_retrieval.plugin.layers.new_queries import NewQueries
-from napari_bpt_retrieval.plugin.layers.placement import frame
+from napari_bpt_retrieval.plugin.layers.placement import frame, shows_last_two_axes
 from napari_bpt_retrieval.plugin.layers.preview import PreviewLayers
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.regions import RegionsLayer
 from napari_bpt_retrieval.plugin.layers.roles import KEY, role_of
 from napari_bpt_retrieval.plugin.layers.sheet_layer import SheetLayer
-from napari_bpt_retrieval.plugin.model.classes import ObjectClass
-from napari_bpt_retrieval.plugin.model.mending import Tool
-from napari_bpt_retrieval.plugin.model.review import Step
+from napari_bpt_retrieval.plugin.model import (
+    checking,
+    examples,
+    library,
+    mending,
+    review,
+    searching,
+)
 from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import State, Step, Tool
 
 _TRANSFORMS = ("scale", "translate", "rotate", "shear", "affine", "units")
 #: Undo and redo announce themselves only as `set_data`.
@@ -46,38 +51,37 @@ class Workspace:
         self.images = ImageLayers(viewer, session)
         self.query = QueryLayers(viewer, session, self.images)
         self.new = NewQueries(viewer, session, self.images, self.query)
-        review = session.review
+        doing, in_turn = session.doing, session.doing(mending.in_turn)
         self.keys: dict[str, Callable[[], object]] = {
-            "A": lambda: review.mark_and_advance(1),
-            "R": session.reject,
-            "W": lambda: review.mark_and_advance(-1, outline_wrong=True),
-            "Shift+A": lambda: review.mark_and_advance(LIKELY),
-            "Shift+R": lambda: review.mark_and_advance(-LIKELY),
-            **{str(place + 1): partial(session.give_class, place) for place in range(CLASS_KEYS)},
-            "Y": session.approve,
-            "U": session.undo,
-            "Shift+E": session.edit_image,
-            "J": lambda: review.step_hit(1),
-            "K": lambda: review.step_hit(-1),
-            "Shift+J": lambda: self.step_image(1),
-            "Shift+K": lambda: self.step_image(-1),
-            "Z": lambda: review.show_slice(review.z + 1),
-            "Shift+Z": lambda: review.show_slice(review.z - 1),
-            "I": lambda: review.set_all_in_image(not review.all_in_image),
+            "A": doing(review.judge, 1),
+            "R": doing(mending.reject),
+            "W": doing(review.judge, -1, outline_wrong=True),
+            "Shift+A": doing(review.judge, LIKELY),
+            "Shift+R": doing(review.judge, -LIKELY),
+            **{str(place + 1): doing(mending.give_class, place) for place in range(CLASS_KEYS)},
+            "Y": doing(mending.approve),
+            "U": partial(in_turn, checking.undo),
+            "Shift+E": doing(checking.edit_image),
+            "J": doing(review.step_hit, 1),
+            "K": doing(review.step_hit, -1),
+            "Shift+J": partial(self.step_image, 1),
+            "Shift+K": partial(self.step_image, -1),
+            "Z": doing(lambda state: review.show_slice(state, state.view.z + 1)),
+            "Shift+Z": doing(lambda state: review.show_slice(state, state.view.z - 1)),
+            "I": doing(lambda state: review.set_all_in_image(state, not state.all_in_image)),
             **{key: partial(self.choose_tool, tool) for tool, key in TOOL_KEYS.items()},
             "P": self._take_brush,
-            "G": lambda: session.resize(1),
-            "S": lambda: session.resize(-1),
-            "N": session.query.next_reading,
+            "G": partial(self._resize, 1),
+            "S": partial(self._resize, -1),
+            "N": doing(examples.next_reading),
             "Q": self.back_to_query,
         }
         self.preview = PreviewLayers(viewer, session, self.images, self.query, self.keys)
         self.sheet = SheetLayer(viewer, session, self.preview)
         self.regions = RegionsLayer(viewer, session, self.preview)
-        self.kept = KeptLayers(viewer, session, self.images)
-        review.stepped.connect(self._on_stepped)
+        self._shown = session.state
+        session.changed.connect(self._show)
         self.before_removal: Callable[[], object] = lambda: None
-        self._edited: list[Labels] = []
         self._arrived: list[Layer] = []
         self.controls = Controls(viewer, self.keys, self.click, self.sheet.drag)
         self.controls.attach()
@@ -89,96 +93,124 @@ class Workspace:
     def search(self) -> None:
         self.sync()
         self.query.use_likeliest()
-        self.session.searcher.search()
+        self.session.do(searching.search)
 
     def click(self, world: Any, kind: Click = "left") -> None:
-        if self.session.review.step is Step.CHECK:
+        step, matrix = self.session.state.step, self.preview.matrix
+        if step is Step.CHECK:
             self.sheet.click(world, kind)
-        elif self.session.review.step is Step.EXAMPLE and kind == "left":
+        elif step is Step.EXAMPLE and kind == "left":
             self.query.click(world)
-        elif (
-            self.session.review.step is Step.RESULT and (matrix := self.preview.matrix) is not None
-        ):
+        elif step is Step.RESULT and matrix is not None:
             pixel = np.linalg.solve(matrix, (*world[-2:], 1))[:2]
-            self.session.review.select_at(np.rint(pixel).astype(int).tolist())
+            self.session.do(review.select_at, np.rint(pixel).astype(int).tolist())
 
     def choose_tool(self, tool: Tool) -> None:
-        if self.session.review.step is Step.CHECK:
-            self.sheet.put_brush_down()
-            self.session.mending.choose(tool)
+        if self.session.state.step is Step.CHECK:
+            self.sheet.set_brush(False)
+            self.session.do(mending.choose, tool)
 
     def new_job(self) -> None:
         """Start clean. What has been corrected stays in its automatic copy."""
         self.new.clear()
-        offer = self.session.notices.get("reopen")
-        self.session.library.choose(None)
-        self.preview.close()
-        self.regions.close()
-        self.query.close()
-        self.session.notices.clear(*(notice.topic for notice in self.session.notices))
-        if offer:
-            self.session.notices.tell(offer.topic, offer.text, offer.offer)
+        self.session.do(library.choose, None)
+        self._remove_layers()
+        self.session.do(lambda state: state.clear(*state.notices.keys() - {"reopen"}))
 
-    def select_class(self, chosen: ObjectClass) -> None:
-        self.session.checking.select(None)
-        self.session.classes.select(chosen)
+    def select_class(self, name: str) -> None:
+        self.session.do(
+            lambda state: examples.select_class(state.with_checking(selected=None), name)
+        )
         self.new.follow_class()
 
     def step_image(self, steps: int) -> None:
-        review = self.session.review
-        if review.step is Step.EXAMPLE:
+        state = self.session.state
+        if state.step is Step.EXAMPLE:
             self.new.step_file(steps)
-        elif review.step is Step.CHECK:
-            self.session.checking.step_image(steps)
-        elif review.step is Step.RESULT and (image := review.image_beside(steps)):
-            review.show_image(image)
+        elif state.step is Step.CHECK:
+            self.session.do(checking.step_image, steps)
+        elif state.step is Step.RESULT and (image := review.image_beside(state, steps)):
+            self.session.do(review.move, None, image)
 
     def back_to_query(self) -> None:
-        self.session.review.go_to(Step.EXAMPLE)
-        self._on_stepped()
+        self.session.do(review.go_to, Step.EXAMPLE)
+        self._show_example()
 
     def sync(self) -> None:
         """Tell the model what has happened in the viewer."""
-        edited, self._edited = self._edited, []
         arrived, self._arrived = self._arrived, []
         self.images.publish()
         self.query.sync()
-        self.kept.sync(edited)
-        for layer in arrived:
-            if layer in self.viewer.layers:
-                self._welcome(layer)
+        for layer in filter(self.viewer.layers.__contains__, arrived):
+            if isinstance(layer, Image) and layer.source.path:
+                self.session.do(library.offer_collection_of, Path(layer.source.path))
+            # A sample is a query that knows its folder. Only a painted one is indexed unasked.
+            if folder := layer.metadata.get(KEY, {}).pop("folder", None):
+                self.query.use(layer)
+                self.session.do(
+                    library.choose, Path(folder), IndexSettings() if layer.data.any() else None
+                )
+        if self.session.state.checking.sheet and not self.sheet.layer:  # which has been removed
+            self.preview.show(again=True)
+            self.sheet.show()
         self.layers_changed.emit()
 
     def close(self, *, remove_layers: bool) -> None:
-        """Let go of the viewer. The query's paint and the kept layers are the user's, and stay."""
-        if self.session.background.closed:
+        """Let go of the viewer. The query's paint is the user's, and stays."""
+        if self.session.scheduler.closed:
             return
+        self.session.changed.disconnect()
         self.session.close()
         if remove_layers:
-            self.preview.close()
-            self.regions.close()
-            self.query.close()
-        for emitter, callback in self._viewer_events():
+            self._remove_layers()
+        events = [each for layer in self.viewer.layers for each in self._layer_events(layer)]
+        for emitter, callback in self._viewer_events() + events:
             emitter.disconnect(callback)
-        for layer in self.viewer.layers:
-            self._unwatch(layer)
         self.controls.detach()
 
+    def _show(self) -> None:
+        """Bring the layers in line with the state."""
+        before, self._shown = self._shown, self.session.state
+        self.query.show(before)
+        self.new.show(before)
+        if self._shown.step is not before.step:
+            self.preview.takes_selection = self._shown.step is not Step.EXAMPLE
+            self._show_example()
+        for part in (self.preview, self.sheet, self.regions):
+            part.show()
+
+    def _show_example(self) -> None:
+        if self.session.state.step is Step.EXAMPLE and (painted := self.query.active):
+            self.new.follow_class()
+            frame(self.viewer, [painted.image])
+
+    def _remove_layers(self) -> None:
+        for layer in list(self.viewer.layers):
+            if role_of(layer) in ("preview", "outline"):
+                self.viewer.layers.remove(layer)
+
+    def _resize(self, steps: int) -> None:
+        """Grow or shrink what the last click has outlined."""
+        if self.session.state.step is Step.EXAMPLE:
+            self.query.resize(steps)
+        else:
+            self.session.do(mending.in_turn, mending.resize, steps)
+
     def _take_brush(self) -> None:
-        if self.session.review.step is Step.CHECK:
-            self.sheet.take_brush()
+        if self.session.state.step is Step.CHECK:
+            self.sheet.set_brush(True)
         elif isinstance(layer := self.viewer.layers.selection.active, Labels):
             layer.mode = "paint"
 
     def _viewer_events(self) -> list[tuple[Any, Callable[[Event], None]]]:
-        layers = self.viewer.layers
+        layers, dims = self.viewer.layers, self.viewer.dims.events
         return [
             (layers.events.inserted, self._on_inserted),
             (layers.events.removing, self._on_removing),
-            (layers.events.removed, self._on_removed),
+            (layers.events.removed, self._on_change),
             (layers.events.moved, self._on_change),
             (layers.selection.events.active, self._on_selection),
-            (self.viewer.dims.events.point, self._on_slider),
+            *((dims[name], self._on_dims) for name in ("point", "ndisplay", "order")),
         ]
 
     def _layer_events(self, layer: Layer) -> list[tuple[Any, Callable[[Event], None]]]:
@@ -196,46 +228,27 @@ class Workspace:
         for emitter, callback in self._layer_events(layer):
             emitter.connect(callback)
         self._arrived.append(layer)
-        self.session.background.later(self.sync)
-
-    def _unwatch(self, layer: Layer) -> None:
-        for emitter, callback in self._layer_events(layer):
-            emitter.disconnect(callback)
-
-    def _welcome(self, layer: Layer) -> None:
-        library = self.session.library
-        if isinstance(layer, Image) and layer.source.path:
-            library.offer_collection_of(Path(layer.source.path))
-        # A sample comes as a query that knows its folder. Only a painted one is indexed unasked.
-        if folder := layer.metadata.get(KEY, {}).pop("folder", None):
-            self.query.use(layer)
-            library.choose(Path(folder), IndexSettings() if layer.data.any() else None)
-
-    def _on_stepped(self) -> None:
-        if self.session.review.step is Step.EXAMPLE and (painted := self.query.active):
-            self.new.follow_class()
-            frame(self.viewer, [painted.image])
+        self.session.scheduler.later(self.sync)
 
     def _on_inserted(self, event: Event) -> None:
         self._watch(event.value)
 
-    def _on_removing(self, _: Event) -> None:
+    def _on_removing(self, event: Event) -> None:
         self.before_removal()
+        for emitter, callback in self._layer_events(self.viewer.layers[event.index]):
+            emitter.disconnect(callback)
 
-    def _on_removed(self, event: Event) -> None:
-        self._unwatch(event.value)
-        if self.session.checking.sheet:  # which cannot be edited without its layer
-            self.session.background.later(self.preview.redraw)
-        self.session.background.later(self.sync)
-
-    def _on_change(self, event: Event) -> None:
-        if isinstance(event.source, Labels) and event.source not in self._edited:
-            self._edited.append(event.source)
+    def _on_change(self, _: Event) -> None:
         # Not now: napari announces some painting before it changes the pixels.
-        self.session.background.later(self.sync)
+        self.session.scheduler.later(self.sync)
 
-    def _on_slider(self, _: Event) -> None:
+    def _on_dims(self, _: Event) -> None:
+        if self.session.state.is_turned == shows_last_two_axes(self.viewer):
+            self.session.scheduler.later(self._follow_axes)  # once napari has turned its layers
         self.preview.follow_slider()
+
+    def _follow_axes(self) -> None:
+        self.session.do(State.but, is_turned=not shows_last_two_axes(self.viewer))
 
     def _on_selection(self, _: Event) -> None:
         self.query.follow_selection()

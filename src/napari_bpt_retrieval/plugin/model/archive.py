@@ -1,7 +1,7 @@
-"""Keeping the work: saved searches and their automatic copies."""
+"""Keeping the work: saving a search, its automatic copy, and ending it without losing it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -11,18 +11,18 @@ from uuid import uuid4
 
 from platformdirs import user_data_path
 
-from napari_bpt_retrieval import SEARCH_SUFFIX, ImageKey, Request, save_search
+from napari_bpt_retrieval import SEARCH_SUFFIX, ImageKey, save_search
 from napari_bpt_retrieval.errors import ExportError
-from napari_bpt_retrieval.plugin.model.background import Background, Ticket
-from napari_bpt_retrieval.plugin.model.checking import Checking
-from napari_bpt_retrieval.plugin.model.library import Library
-from napari_bpt_retrieval.plugin.model.marks import Marks
-from napari_bpt_retrieval.plugin.model.notices import Notices
-from napari_bpt_retrieval.plugin.model.review import Review, Step
-from napari_bpt_retrieval.plugin.model.searcher import Searcher
+from napari_bpt_retrieval.plugin.model import checking
+from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, Query, loaded_examples
+from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
+from napari_bpt_retrieval.plugin.model.spec import Corrections, ObjectClass, Spec
+from napari_bpt_retrieval.plugin.model.state import Offer, State, Step, Work
+from napari_bpt_retrieval.plugin.model.words import counted
 
 AUTOSAVES_KEPT = 50
 _PLACE = ".json"  # the suffix of the note beside a copy
+_OUTLAST_A_SEARCH = ("compile", "index", "grouping", "autosave", "save", "export")
 
 
 def data_folder() -> Path:
@@ -38,106 +38,154 @@ def autosaves() -> list[Path]:
     return sorted(autosave_folder().glob(f"autosave *{SEARCH_SUFFIX}"), reverse=True)
 
 
-def place_in(autosave: Path) -> tuple[Step, ImageKey | None]:
-    """The step and the whole image that the user was at, when a copy was last written."""
+def place_in(path: Path) -> tuple[Step, ImageKey | None]:
+    """The step and the whole image that the user was at, if this is an automatic copy."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        place = json.loads(autosave.with_suffix(_PLACE).read_bytes())
+        place = json.loads((autosave_folder() / path.name).with_suffix(_PLACE).read_bytes())
         image = place["image"] and (str(place["image"][0]), tuple(map(int, place["image"][1])))
         return Step[place["step"]], image
     return Step.EXAMPLE, None
 
 
-class Archive:
-    """Saves the search when asked, and by itself at every mark and every edit."""
+def save(state: State, path: Path, *, overwrite: bool = False) -> State:
+    if not state.spec.searched:
+        return state.warn("saved", "There is no search to save yet. Click an object first.")
 
-    def __init__(
-        self,
-        background: Background,
-        notices: Notices,
-        library: Library,
-        marks: Marks,
-        searcher: Searcher,
-        review: Review,
-        checking: Checking,
-    ) -> None:
-        #: This search's automatic copy, from its first mark on.
-        self.autosave: Path | None = None
-        self._notices, self._library = notices, library
-        self._marks, self._searcher = marks, searcher
-        self._review, self._checking = review, checking
-        self._autosaver = background.worker(partial(notices.error, "autosave"), must_finish=True)
-        self._saver = background.worker(partial(notices.error, "saved"), must_finish=True)
-        self._autosaved: object = None
-        self._noted: object = None
-        marks.changed.connect(self._save_automatically)
-        searcher.finished.connect(self._on_outcome)
-        checking.edited.connect(self._on_edit)
-        review.changed.connect(self._note_place)
+    def tell(state: State, _: object) -> State:
+        return state.tell("saved", f"Saved {path.name}.")
 
-    def save(self, path: Path, *, overwrite: bool = False) -> None:
-        if self._searcher.request is None:
-            self._notices.error("saved", "There is no search to save yet. Click an object first.")
-            return
-        write = self._writer(path, overwrite)
-        self._saver.start(write, lambda _: self._notices.tell("saved", f"Saved {path.name}."))
+    job = Job(_writer(state, path, overwrite), tell, topic="saved", must_finish=True)
+    return state.order("save", job)
 
-    def set_aside(self) -> Path | None:
-        """Finish this search's automatic copy and return it. The next search gets its own."""
-        self._autosaver.join()
-        path, self.autosave, self._autosaved = self.autosave, None, None
-        return path
 
-    def _on_outcome(self, reranked: bool) -> None:
-        self._save_automatically(again=reranked)
+def open_search(state: State, path: Path) -> State:
+    return state.but(to_open=path).clear("reopen", "open")
 
-    def _on_edit(self) -> None:
-        self._save_automatically(again=True)
 
-    def _note_place(self) -> None:
-        review, place = self._review, self._checking.place
-        image = place if isinstance(place, tuple) else None
-        image = review.image if review.step is Step.RESULT else image
-        note = self.autosave, json.dumps({"step": review.step.name, "image": image})
-        if self.autosave and review.outcome and note != self._noted:
-            self._noted = note
-            with suppress(OSError):  # the copy itself tells if the folder cannot be written
-                self.autosave.parent.mkdir(parents=True, exist_ok=True)
-                self.autosave.with_suffix(_PLACE).write_text(note[1], encoding="utf-8")
+def offer_last(state: State) -> State:
+    text, last = "Your last search was saved, with its corrections.", autosaves()[:1]
+    return state.tell("reopen", text, _reopening(last[0])) if last else state
 
-    def _save_automatically(self, *, again: bool = False) -> None:
-        if (request := self._searcher.request) is None:
-            return
-        if not (self.autosave or self._checking.corrections or request.rois):
-            return
-        state = self._marks.now, request.cutoff, request.filters, request.thresholds, request.rois
-        if state == self._autosaved and not again:
-            return
-        self._autosaved = state
-        name = f"autosave {datetime.now():%Y-%m-%d %H.%M.%S.%f} {uuid4().hex[:4]}{SEARCH_SUFFIX}"
-        self.autosave = path = self.autosave or autosave_folder() / name
-        write = self._writer(path, overwrite=True)
 
-        def work(ticket: Ticket) -> None:
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write(ticket)
-                for old in autosaves()[AUTOSAVES_KEPT:]:
-                    old.unlink(missing_ok=True)
-                    old.with_suffix(_PLACE).unlink(missing_ok=True)
-            except OSError as error:
-                raise ExportError(
-                    f"Marks cannot be saved automatically ({error}). Use Save search."
-                ) from error
+def name_autosave(state: State) -> State:
+    sheet, objects = state.checking.sheet, state.checking.objects
+    has_work = state.corrections or state.spec.rois or (sheet and objects is not sheet.start)
+    if state.autosave or not (has_work and state.spec.searched):
+        return state
+    name = f"autosave {datetime.now():%Y-%m-%d %H.%M.%S.%f} {uuid4().hex[:4]}{SEARCH_SUFFIX}"
+    return state.but(autosave=autosave_folder() / name)
 
-        self._autosaver.start(work, gives_way=True)
-        self._note_place()
 
-    def _writer(self, path: Path, overwrite: bool) -> Callable[[Ticket], object]:
-        """Freeze the search as it stands."""
-        request = self._searcher.request
-        assert request is not None
-        request = self._searcher.corrected(request, self._checking.corrections)
-        folder, settings = self._library.folder, self._library.settings
-        per_image = 1 if self._searcher.best_per_image else None
-        request = replace(request, top=Request.top, per_image=per_image)
-        return lambda _: save_search(path, request, folder, settings, overwrite=overwrite)
+def plan_autosave(state: State) -> Job | None:
+    if (path := state.autosave) is None or not state.spec.searched:
+        return None
+
+    def work(ticket: Ticket) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _writer(state, path, overwrite=True)(ticket)
+            for old in autosaves()[AUTOSAVES_KEPT:]:
+                old.unlink(missing_ok=True)
+                old.with_suffix(_PLACE).unlink(missing_ok=True)
+        except OSError as error:
+            problem = f"Marks cannot be saved automatically ({error}). Use Save search."
+            raise ExportError(problem) from error
+
+    sheet, objects = state.checking.sheet, state.checking.objects
+    edits = objects if sheet and objects is not sheet.start else None
+    key = state.spec, edits, state.best_per_image, state.measured is None
+    return Job(work, key=key, after=("preview",), basis=path, topic="autosave", must_finish=True)
+
+
+def plan_place(state: State) -> Job | None:
+    if (path := state.autosave) is None or state.outcome is None:
+        return None
+    place = state.view.image if state.step is Step.RESULT else state.checking.place
+    note = json.dumps(
+        {"step": state.step.name, "image": place if isinstance(place, tuple) else None}
+    )
+
+    def work(_: Ticket) -> None:
+        with suppress(OSError):  # the copy itself tells if the folder cannot be written
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.with_suffix(_PLACE).write_text(note, encoding="utf-8")
+
+    return Job(work, key=(path, note), must_finish=True)
+
+
+def end_search(state: State) -> State:
+    """Let go of all but the classes and their paint. The automatic copy is the way back."""
+    ended = name_autosave(checking.read(state))
+    corrections, last_copy = checking.with_edits(ended), plan_autosave(ended)
+    state = state.cancel(*(name for name in state.orders if name not in _OUTLAST_A_SEARCH))
+    state = state.but(**vars(Work()), spec=Spec(state.spec.classes).unsearched())
+    state = state.clear("search", "stale", "unproven", "unplaced", "left out", "export", "mend")
+    if last_copy is None or ended.autosave is None:
+        return state
+    state = state.order("autosave", last_copy).clear("training", "undo", "reopen")
+    text = f"The last search was saved with {_summary(corrections)}."
+    return state.tell("reopen", text, _reopening(ended.autosave)) if corrections else state
+
+
+def new_query(state: State, classes: Sequence[ObjectClass] = ()) -> State:
+    """Begin another query. Names and settings that were never used stay for it."""
+    ended, query = checking.read(state).but(ended=None), state.query
+    keeps = not (classes or query.was_painted)
+    spec = Spec(tuple(classes) or (state.spec.classes if keeps else (ObjectClass(),))).unsearched()
+    state = end_search(state).clear("query", "detail", "shown", "pick")
+    return state.but(ended=ended, query=Query(analysis=query.analysis), spec=spec, reopening=None)
+
+
+def take_up(state: State, ended: State) -> State:
+    """Go back to an earlier query, and to its corrections if the images are the same."""
+    state = new_query(state, ended.spec.classes).but(query=ended.query)
+    return _carry_on(state, ended) if ended.library.folder == state.library.folder else state
+
+
+def load(state: State, examples: Sequence[LoadedExample]) -> State:
+    """Make a saved search's examples the query, once they have their layers."""
+    classes = {each.object_class.name: each.object_class for each in examples}
+    return new_query(state, list(classes.values())).but(loaded=examples)
+
+
+def leave_images(state: State, *, offers: bool) -> State:
+    """End the search, and offer to count the next images as it counted these."""
+    ended = checking.read(state)
+
+    def carry_over(state: State) -> State:
+        classes = ended.spec.searched
+        if [each.examples for each in classes] != list(map(state.query.examples_of, classes)):
+            state = load(state, loaded_examples(ended.spec.request(None, None)))
+        state = _carry_on(end_search(state), ended).with_spec(within=None)
+        return state.but(is_search_wanted=True).clear("reopen")
+
+    if not (offers and ended.spec.searched):
+        return end_search(state)
+    corrections = checking.with_edits(ended)
+    taught = f", with {_summary(corrections)}," if corrections else ""
+    text = f"The last search{taught} can count this folder too."
+    return end_search(state).tell("reopen", text, Offer("Use it", carry_over))
+
+
+def _carry_on(state: State, ended: State) -> State:
+    spec = replace(ended.spec, classes=state.spec.classes, corrections=checking.with_edits(ended))
+    return state.but(spec=spec, measured=ended.measured)
+
+
+def _reopening(path: Path) -> Offer:
+    return Offer("Reopen", partial(open_search, path=path))
+
+
+def _summary(corrections: Corrections) -> str:
+    counts = {"mark": len(corrections.marks), "check": len(corrections.checks)}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def _writer(state: State, path: Path, overwrite: bool) -> Callable[[Ticket], None]:
+    def write(_: Ticket) -> None:
+        spec, library = replace(state.spec, corrections=checking.with_edits(state)), state.library
+        request = spec.request(library.collection, state.measured)
+        request = replace(request, per_image=1 if state.best_per_image else None)
+        save_search(path, request, library.folder, library.settings, overwrite=overwrite)
+
+    return write

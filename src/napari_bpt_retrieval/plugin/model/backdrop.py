@@ -11,7 +11,7 @@ from napari_bpt_retrieval import Collection, ImageKey, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.model.stack_picture import lazy_stack
 
-_KEPT_SLICES = 8
+_KEPT_BACKDROPS, _KEPT_SLICES = 4, 8
 _CONTEXT, _CONTEXT_SHOWN = 2048, 512  # the part of the image that sets the contrast, and its size
 _PERCENTILES = (0.1, 99.9)
 _LEAST_RANGE = 20  # times the noise, so that an empty field stays dark
@@ -27,6 +27,7 @@ class Channel(NamedTuple):
     is_rgb: bool = False
 
 
+@lru_cache(_KEPT_BACKDROPS)
 def backdrop(
     collection: Collection,
     key: ImageKey,

@@ -17,6 +17,7 @@ from napari_bpt_retrieval.images import (
     Plane,
     Source,
     array_source,
+    as_stored,
     open_source,
     turned_shape,
 )
@@ -146,6 +147,16 @@ class Opened:
                 "napari has mixed up this file's rows, columns and channels, so paint cannot fit "
                 "it. Use New query ▸ On an image file."
             )
+
+    def pick(self, point: tuple[int, int]) -> tuple[Sequence[NDArray[np.bool_]], int]:
+        """The upright regions under a point of the image as it is shown, and which is best."""
+        self.check_fit()
+        row, column = (
+            int(as_stored(np.broadcast_to(indices, self.image.shape), self.orientation)[point])
+            for indices in np.indices(self.image.shape, sparse=True)
+        )
+        picks = self.image.pick((row, column))
+        return picks.masks, picks.best
 
 
 class Canvas:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from napari_bpt_retrieval import Estimate, ImageFolder, IndexSettings, Suggestion, stored_settings
 from napari_bpt_retrieval.errors import ImageError, MissingExtraError
-from napari_bpt_retrieval.plugin.model.background import Ticket
+from napari_bpt_retrieval.plugin.model.scheduler import Ticket
+from napari_bpt_retrieval.plugin.model.words import counted
 
 BEST, QUICK = "learned", "default"
 #: The best masks are chosen beforehand if they take no more than this many seconds.
 PATIENCE = 600
+_FILES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,24 @@ def glance_at(path: Path, settings: IndexSettings, ticket: Ticket) -> Glance:
             files, suggestion = folder.files[place:], folder.suggested_grouping()
             return Glance(stored, files, names, has_channels, estimates, suggestion)
     return Glance(stored)
+
+
+def describe_grouping(
+    folder: Path | None, settings: IndexSettings, pattern: str | None, ticket: Ticket
+) -> str:
+    """Say what a grouping pattern would make of a folder."""
+    settings = replace(settings, grouping=pattern)
+    if folder is None:
+        return ""
+    files = ImageFolder(folder, settings, ticket.stop)
+    image_count, sets, incomplete = files.grouping(ticket.stop)
+    lines = [f"{counted(len(files.files), 'file')} as {counted(image_count, 'image')}."]
+    if sets:
+        names = [Path(file).name for file in sets[0].files]
+        more = ", …" * (len(names) > _FILES_NAMED)
+        lines.append(f"The first has {sets[0].summary()}: {', '.join(names[:_FILES_NAMED])}{more}")
+    if incomplete:
+        lines.append(f"{counted(incomplete, 'image')} would be left out as overlays or copies.")
+    if suggestion := files.suggested_grouping():
+        lines.append(suggestion.text)
+    return "\n".join(lines)

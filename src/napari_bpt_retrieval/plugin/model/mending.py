@@ -1,215 +1,183 @@
-"""The tools that mend the sheet's objects by clicks and drags."""
+"""The tools that mend the sheet's objects, and the keys that mean one thing at each step."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
-from enum import Enum
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from psygnal import Signal
 
-from napari_bpt_retrieval import Mark, Mend, Mender, RetrievalError
-from napari_bpt_retrieval.plugin.model.background import Background, Ticket
-from napari_bpt_retrieval.plugin.model.checking import Checking
-from napari_bpt_retrieval.plugin.model.notices import Notices
-from napari_bpt_retrieval.plugin.model.review import Review
-from napari_bpt_retrieval.plugin.model.sheet import Sheet
-
-#: A row and a column, after the slice in a whole z-stack.
-Point = tuple[int, ...]
-#: A mend, given the mender and how many sizes larger than its own choice to go.
-_Operation = Callable[[Mender, int], Mend]
+from napari_bpt_retrieval import Mark, Mend, Mender
+from napari_bpt_retrieval.plugin.model import checking, review
+from napari_bpt_retrieval.plugin.model.scheduler import Job
+from napari_bpt_retrieval.plugin.model.sheet import Point
+from napari_bpt_retrieval.plugin.model.state import Operation, State, Step, Tool
 
 
-class Tool(Enum):
-    """What the mouse does, with what the user is told to do."""
-
-    ADD = "Click a missed object. Right-click a wrong one. Shift+click what is no part of it."
-    BOX = "Drag a box around one object, to add it or to outline it anew."
-    SPLIT = "Click each of two objects that share an outline, or drag a line between them."
-    PIECE = "Click inside the selected object to cut a piece off, or beside it to add one."
-    JOIN = "Click each of the two outlines that are one object."
-
-    @property
-    def drags(self) -> bool:
-        return self in (Tool.BOX, Tool.SPLIT)
+def in_turn(state: State, action: Callable[..., State], *args: Any) -> State:
+    """Do an action once the mends and the check that were asked for before it are made."""
+    return state.with_checking(queue=(*state.checking.queue, lambda now: action(now, *args)))
 
 
-class Mending:
-    """Turns the mouse's work into edits, in the order in which it was done."""
+def work_off_queue(state: State) -> State:
+    while (queue := state.checking.queue) and not (
+        "mend" in state.orders or state.checking.is_finished
+    ):
+        state = queue[0](state.with_checking(queue=queue[1:])).with_checking(queue=queue[1:])
+    return state
 
-    changed = Signal()
 
-    def __init__(
-        self, background: Background, notices: Notices, review: Review, checking: Checking
-    ) -> None:
-        self.tool = Tool.ADD
-        #: The line that is being dragged, or the first of two clicks.
-        self.trace: Sequence[Point] = ()
-        self._notices, self._review, self._checking = notices, review, checking
-        self._worker = background.worker(self._failed)
-        self._opener = background.worker(lambda _: None)  # the first click tells what is wrong
-        self._queue: deque[Callable[[], object]] = deque()
-        self._sheet: Sheet | None = None
-        self._mender: Mender | None = None
-        self._first_click: Point | None = None
-        #: The last mend, the mender that made it, and how to make it otherwise.
-        self._last: tuple[Mend, Mender, _Operation] | None = None
-        self._points: list[Point] = []  # of the last added object: one on it, then those off it
-        checking.changed.connect(self._follow_sheet)
+def give_class(state: State, place: int) -> State:
+    """Turn to the class at this place in the list, and say that what is selected is of it."""
+    if place >= len(state.spec.classes) or state.step is Step.EXAMPLE:
+        return state
+    chosen = state.spec.classes[place]
+    if not chosen.examples:
+        return state.warn("classes", f"{chosen.name} has no example yet. Give it one.")
 
-    def choose(self, tool: Tool) -> None:
-        """Take up a tool. Choosing it again goes back to Add."""
-        self.tool = Tool.ADD if tool is self.tool else tool
-        self._notices.clear("mend")
-        self._first_click = None
-        self.follow_drag(())
+    def reclassify(state: State) -> State:
+        mark, labels = state.checking.selected, chosen.labels
+        if mark is None or mark.class_name == chosen.name:
+            return state
+        crop = np.where(np.isin(mark.crop, [0, *labels]), mark.crop, labels[0])
+        return checking.change(state, [replace(mark, crop=crop, class_name=chosen.name)], [mark])
 
-    def in_turn(self, action: Callable[[], object]) -> None:
-        """Do something once the mends that were asked for are on the sheet."""
-        self._queue.append(action)
-        self._work_off()
+    state = state.with_query(class_name=chosen.name, label=chosen.labels[0])
+    return in_turn(review.judge(state, 1, chosen.name), reclassify)
 
-    def click(self, point: Point) -> None:
-        self.in_turn(partial(self._click, point))
 
-    def click_off(self, point: Point) -> None:
-        """Say that a point is no part of the object that lies there."""
-        self.in_turn(partial(self._click_off, point))
+def reject(state: State) -> State:
+    """Reject the chosen hits, or take the selected object off the sheet."""
+    return in_turn(review.judge(state, -1), lambda now: _remove(now, now.checking.selected))
 
-    def remove_at(self, point: Point) -> None:
-        self.in_turn(lambda: self._checking.change(remove=filter(None, [self._object_at(point)])))
 
-    def follow_drag(self, points: Sequence[Point]) -> None:
-        if points and self.tool is Tool.BOX:
-            (*_, top, left), (*_, bottom, right) = points[0], points[-1]
-            points = [(top, left), (top, right), (bottom, right), (bottom, left), (top, left)]
-        self.trace = list(points)
-        self.changed.emit()
+def approve(state: State) -> State:
+    """Say that all the rest is right: on the page of questions, or in the frame."""
+    return in_turn(review.accept_rest(state), checking.finish)
 
-    def drag(self, points: Sequence[Point]) -> None:
-        self.follow_drag(())
-        self.in_turn(partial(self._box if self.tool is Tool.BOX else self._cut, points))
 
-    def resize(self, steps: int) -> None:
-        """Make the last added object or piece larger or smaller."""
-        self.in_turn(partial(self._again, None, steps))
+def choose(state: State, tool: Tool) -> State:
+    """Take up a tool. Choosing it again goes back to Add."""
+    tool = Tool.ADD if tool is state.checking.tool else tool
+    return state.with_checking(tool=tool, first_click=None, trace=()).clear("mend")
 
-    def _work_off(self) -> None:
-        while self._queue and not self._worker.busy:
-            self._queue.popleft()()
-        if self._queue:
-            self._worker.when_idle(self._work_off)
 
-    def _object_at(self, point: Point) -> Mark | None:
-        return self._sheet.object_at(point) if self._sheet else None
+def click(state: State, point: Point) -> State:
+    own, there = state.checking, _object_at(state, point)
+    tool, selected, first, part = own.tool, own.selected, own.first_click, own.part
+    state = state.clear("mend")
+    if own.sheet is None:
+        return state
+    if tool is Tool.PIECE and selected:
 
-    def _click(self, point: Point) -> None:
-        checking, tool, first = self._checking, self.tool, self._first_click
-        there, selected, part = self._object_at(point), checking.selected, checking.part
-        self._notices.clear("mend")
-        if tool is Tool.PIECE and selected and part:
-            self._mend(lambda mender, size: mender.set_part(selected, point, part, larger=size))
-        elif tool is Tool.PIECE and selected:
+        def change(mender: Mender, size: int) -> Mend:
+            if part:
+                return mender.set_part(selected, point, part, larger=size)
+            method = mender.remove_piece if there is selected else mender.add_piece
+            return method(selected, point, larger=size)
 
-            def change(mender: Mender, size: int) -> Mend:
-                method = mender.remove_piece if there is selected else mender.add_piece
-                return method(selected, point, larger=size)
+        return _mend(state, change)
+    if first and selected and tool is Tool.SPLIT:
+        return _mend(choose(state, tool), lambda mender, _: mender.split(selected, first, point))
+    if first and selected:
+        if there is None or there is selected:
+            return state.warn("mend", "Click inside the other outline.")
+        return _mend(choose(state, tool), lambda mender, _: mender.join(selected, there))
+    if there and tool in (Tool.SPLIT, Tool.JOIN):
+        return state.with_checking(selected=there, first_click=point, trace=(point,))
+    if there:
+        return state.with_checking(selected=there)
+    if tool in (Tool.ADD, Tool.BOX):
+        return _mend(state, _adding(state, (point,)), (point,))
+    return state.warn("mend", "There is no object there. Click inside an outline.")
 
-            self._mend(change)
-        elif first and selected:
-            self._second_click(selected, first, there, point)
-        elif there:
-            checking.select(there)
-            if tool in (Tool.SPLIT, Tool.JOIN):
-                self._first_click = point
-                self.follow_drag([point])
-        elif tool in (Tool.ADD, Tool.BOX):
-            self._mend(self._adding([point]))
-            self._points = [point]
-        else:
-            self._notices.error("mend", "There is no object there. Click inside an outline.")
 
-    def _click_off(self, point: Point) -> None:
-        there = self._object_at(point)
-        if there and self._points and self._last and there.key == self._last[0].marks[0].key:
-            self._points = [*self._points, point]
-            self._again(self._adding(self._points), 0)
-        elif there:
-            self._mend(lambda mender, size: mender.remove_piece(there, point, larger=size))
+def click_off(state: State, point: Point) -> State:
+    """Say that a point is no part of the object that lies there."""
+    if (there := _object_at(state, point)) is None:
+        return state
+    last = state.checking.last
+    if last and last[3] and there.key == last[0].marks[0].key:
+        made, mender, _, points = last
+        points = (*points, point)
+        return _order(state, mender, _adding(state, points), points, made.larger, made.marks)
+    return _mend(state, lambda mender, size: mender.remove_piece(there, point, larger=size))
 
-    def _adding(self, points: Sequence[Point]) -> _Operation:
-        name, part, (on, *off) = self._checking.class_name, self._checking.part, points
-        return lambda mender, size: mender.add(on, name, label=part, off=off, larger=size)
 
-    def _second_click(self, held: Mark, first: Point, there: Mark | None, point: Point) -> None:
-        if self.tool is Tool.SPLIT:
-            self._mend(lambda mender, _: mender.split(held, first, point))
-        elif there is None or there is held:
-            self._notices.error("mend", "Click inside the other outline.")
-            return
-        else:
-            self._mend(lambda mender, _: mender.join(held, there))
-        self.choose(Tool.ADD)
+def remove_at(state: State, point: Point) -> State:
+    return _remove(state, _object_at(state, point))
 
-    def _box(self, points: Sequence[Point]) -> None:
-        name, ends = self._checking.class_name, (points[0], points[-1])
-        self._mend(lambda mender, size: mender.add_in_box(*ends, name, larger=size))
 
-    def _cut(self, points: Sequence[Point]) -> None:
-        places = np.linspace(0, len(points) - 1, 16 * len(points))  # a quick drag has few points
-        line = [np.interp(places, range(len(points)), axis) for axis in np.transpose(points)]
-        crossed = [self._object_at(tuple(each)) for each in np.rint(line).astype(int).T.tolist()]
-        self._first_click = None
-        if held := max(filter(None, set(crossed)), key=crossed.count, default=None):
-            self._mend(lambda mender, _: mender.cut(held, points))
-        else:
-            self._notices.error("mend", "That line crosses no object.")
+def follow_drag(state: State, points: Sequence[Point]) -> State:
+    if state.checking.tool is Tool.BOX:
+        (*_, top, left), (*_, bottom, right) = points[0], points[-1]
+        points = [(top, left), (top, right), (bottom, right), (bottom, left), (top, left)]
+    return state.with_checking(trace=tuple(points))
 
-    def _mend(self, operation: _Operation) -> None:
-        self._last, self._points = None, []
-        if self._sheet and self._mender:
-            self._start(self._mender.among(self._sheet.objects), operation, 0, ())
 
-    def _again(self, operation: _Operation | None, steps: int) -> None:
-        """Make the last mend otherwise, unless it has been undone or changed."""
-        if self._last is None:
-            return
-        made, mender, before = self._last
-        if self._sheet and any(each.key == made.marks[0].key for each in self._sheet.objects):
-            self._start(mender, operation or before, made.larger + steps, made.marks)
+def drag(state: State, points: Sequence[Point]) -> State:
+    """Outline what is in a box, or cut an object along a line."""
+    state, name = state.with_checking(trace=(), first_click=None), state.new_class
+    if state.checking.tool is Tool.BOX:
+        ends = points[0], points[-1]
+        return _mend(state, lambda mender, size: mender.add_in_box(*ends, name, larger=size))
+    places = np.linspace(0, len(points) - 1, 16 * len(points))  # a quick drag has few points
+    line = [np.interp(places, range(len(points)), axis) for axis in np.transpose(points)]
+    crossed = [_object_at(state, tuple(each)) for each in np.rint(line).astype(int).T.tolist()]
+    if held := max(filter(None, set(crossed)), key=crossed.count, default=None):
+        return _mend(state, lambda mender, _: mender.cut(held, points))
+    return state.warn("mend", "That line crosses no object.")
 
-    def _start(
-        self, mender: Mender, operation: _Operation, size: int, replaced: Sequence[Mark]
-    ) -> None:
-        def work(_: Ticket) -> Mend:
-            return operation(mender, size)
 
-        def apply(mend: Mend) -> None:
-            objects = self._sheet.objects if self._sheet else []
-            withdrawn = [each for each in objects if each.key in mend.withdrawn]
-            self._last = mend, mender, operation
-            self._checking.change(mend.marks, [*replaced, *withdrawn])
+def resize(state: State, steps: int) -> State:
+    """Make the last added object or piece larger or smaller, unless it has been changed since."""
+    last = state.checking.last
+    if last is None or all(each.key != last[0].marks[0].key for each in state.checking.objects):
+        return state
+    made, mender, operation, points = last
+    return _order(state, mender, operation, points, made.larger + steps, made.marks)
 
-        self._notices.clear("mend")
-        self._worker.start(work, apply)
 
-    def _follow_sheet(self) -> None:
-        sheet, results = self._checking.sheet, self._review.results
-        if sheet is self._sheet:
-            return
-        self._sheet, self._mender, self._last = sheet, None, None
-        self._worker.cancel()
-        self._queue.clear()
-        self.tool, self._first_click = Tool.BOX if self.tool is Tool.BOX else Tool.ADD, None
-        self.follow_drag(())
-        if sheet and results is not None:
-            mender, stack = results.mender(sheet.image, []), results.stack_of(sheet.image)
-            if stack and not sheet.is_volume:
-                mender = mender.in_slice(sheet.image[1][stack.z_axis])
-            middle = (np.reshape(sheet.window, (2, -1)).sum(axis=0) // 2).tolist()
-            self._mender = mender
-            self._opener.start(lambda _: mender.prepare(middle), gives_way=True)
+def plan_mender(state: State) -> Job | None:
+    """Analyse the sheet's image before the first click, which tells of any error."""
+    if (sheet := state.checking.sheet) is None:
+        return None
+    middle = (np.reshape(sheet.window, (2, -1)).sum(axis=0) // 2).tolist()
+    return Job(lambda _: sheet.mender.prepare(middle), key=sheet, after=("preview",), topic=None)
 
-    def _failed(self, error: RetrievalError) -> None:
-        self._notices.error("mend", error)
+
+def _object_at(state: State, point: Point) -> Mark | None:
+    return state.checking.sheet.object_at(point) if state.checking.sheet else None
+
+
+def _remove(state: State, mark: Mark | None) -> State:
+    return checking.change(state, remove=[mark]) if mark else state
+
+
+def _adding(state: State, points: Sequence[Point]) -> Operation:
+    name, part, (on, *off) = state.new_class, state.checking.part, points
+    return lambda mender, size: mender.add(on, name, label=part, off=off, larger=size)
+
+
+def _mend(state: State, operation: Operation, points: tuple[Point, ...] = ()) -> State:
+    if (sheet := state.checking.open_sheet) is None:
+        return state
+    mender = sheet.mender.among(state.checking.objects)
+    return _order(state.with_checking(last=None), mender, operation, points, 0, ())
+
+
+def _order(
+    state: State,
+    mender: Mender,
+    operation: Operation,
+    points: tuple[Point, ...],
+    size: int,
+    replaced: Sequence[Mark],
+) -> State:
+    def take(state: State, mend: Mend) -> State:
+        withdrawn = [each for each in state.checking.objects if each.key in mend.withdrawn]
+        state = state.with_checking(last=(mend, mender, operation, points))
+        return checking.change(state, mend.marks, [*replaced, *withdrawn])
+
+    return state.clear("mend").order(
+        "mend", Job(lambda _: operation(mender, size), take, topic="mend")
+    )

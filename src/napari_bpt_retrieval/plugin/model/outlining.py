@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from napari_bpt_retrieval import Mask
-from napari_bpt_retrieval.images import Colour, Window
-from napari_bpt_retrieval.plugin.model.stamping import stamp
+from napari_bpt_retrieval.images import Colour
+
+Box = tuple[int, ...]
 
 ACCEPTED: Colour = (30, 190, 80)
 REJECTED: Colour = (230, 50, 50)
@@ -39,16 +41,21 @@ class Figure:
     is_selected: bool = False
     is_faint: bool = False
 
-    @property
-    def look(self) -> object:
-        """Equal for figures that are drawn alike."""
-        shape = self.mask.box, hash(self.mask.labels.tobytes())
-        return shape, self.colours, self.grade, self.is_selected, self.is_faint
+
+def stamp(target: NDArray[Any], window: Box, values: NDArray[Any], box: Box) -> None:
+    """Draw the non-zero `values` of `box` on `target`, which shows `window` at any scale."""
+    inside, sampled = [], []
+    for axis, size in enumerate(target.shape):
+        step = (window[axis + target.ndim] - window[axis]) / size
+        source = (window[axis] + (np.arange(size) + 0.5) * step).astype(int)
+        start, end = np.searchsorted(source, (box[axis], box[axis + target.ndim]))
+        inside.append(slice(start, end))
+        sampled.append(source[start:end] - box[axis])
+    drawn = values[np.ix_(*sampled)]
+    np.copyto(target[tuple(inside)], drawn, where=drawn != 0, casting="unsafe")
 
 
-def labelled(
-    figures: Sequence[Figure], window: Window, shape: tuple[int, int]
-) -> NDArray[np.uint16]:
+def labelled(figures: Sequence[Figure], window: Box, shape: tuple[int, ...]) -> NDArray[np.uint16]:
     """Give each region of each figure a value of its own, in their order."""
     labels, value = np.zeros(shape, np.uint16), 0
     for figure in figures:

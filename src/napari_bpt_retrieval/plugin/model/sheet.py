@@ -4,18 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Check, Frame, ImageKey, Mark, Mask
-from napari_bpt_retrieval.plugin.model.marks import Corrections
+from napari_bpt_retrieval import Check, Frame, ImageKey, Mark, Mask, Mender
+from napari_bpt_retrieval.plugin.model.spec import Corrections
 
+#: A frame, or a whole image, which may be a z-stack.
+Place = Frame | ImageKey
+#: A row and a column, after the slice in a whole z-stack.
+Point = tuple[int, ...]
 #: Pixels of the label image, as an array of indices for each axis.
 Pixels = tuple[NDArray[np.intp], ...]
 
 _CRUMB = 0.1  # of an example's area: less than this is a slip of the brush, and no object
+
+
+class Pen(Protocol):
+    """The layer that shows a sheet, so that the dock's edits are among the steps it can undo."""
+
+    def paint(self, sheet: "Sheet", where: Pixels, values: NDArray[Any]) -> None: ...
+
+    def undo(self, sheet: "Sheet") -> None: ...
 
 
 @dataclass(eq=False)
@@ -42,10 +54,12 @@ class Sheet:
         window: tuple[int, ...],
         marks: Sequence[Mark],
         example_area: float,
+        mender: Mender,
     ) -> None:
         """`window` is the box of the label image. For a whole z-stack, each slice is a frame."""
         self.frames, self.image, self.window = frames, image, window
-        self._digest, self.example_width = digest, example_area**0.5
+        self.digest, self.example_width, self.mender = digest, example_area**0.5, mender
+        self.pen: Pen | None = None
         self._corner, self._example_area = window[: len(window) // 2], example_area
         self.labels = np.zeros(np.subtract(window[len(self._corner) :], self._corner), np.uint16)
         self._parts: dict[int, tuple[_Owner, int]] = {}
@@ -53,12 +67,13 @@ class Sheet:
         for mark in sorted(marks, key=lambda each: -each.mask.area):  # small ones show on top
             where, values = self._drawn(mark)
             self.labels[where] = values
-        self.read("", 1)
-        self._start = self.objects
+        self._objects: tuple[Mark, ...] = ()
+        #: The objects before any edit.
+        self.start = self.read("", 1)
 
     @property
-    def objects(self) -> list[Mark]:
-        return list(self._owners)
+    def place(self) -> Place:
+        return self.image if self.is_whole else self.frames[0]
 
     @property
     def is_volume(self) -> bool:
@@ -73,10 +88,6 @@ class Sheet:
         (top, left), (bottom, right) = self._corner[-2:], self.window[-2:]
         return top, left, bottom, right
 
-    @property
-    def is_edited(self) -> bool:
-        return any(self._edits())
-
     def holds(self, mark: Mark) -> bool:
         """Whether an object belongs to the frame."""
         return self.is_volume or self.frames[0].holds(mark.mask)
@@ -86,14 +97,21 @@ class Sheet:
         there = [mark for mark in self._owners if mark.mask.within(box).any()]
         return min(there, key=lambda mark: mark.mask.area, default=None)
 
+    def object_like(self, mark: Mark | None) -> Mark | None:
+        """The object that shares most with a mask."""
+        if mark is None or mark.is_volume != self.is_volume:
+            return None
+        best = max(self._owners, key=lambda each: each.mask.iou(mark.mask), default=None)
+        return best if best and best.mask.overlap(mark.mask) else None
+
     def value_of(self, mark: Mark | None, label: int, class_name: str) -> int:
         """The value that paints one part of an object, or with None of a new one."""
         owner = self._owners[mark] if mark else _Owner(class_name)
         known = (value for value, part in self._parts.items() if part == (owner, label))
         return next(known, None) or self._new_value(owner, label)
 
-    def redrawn(self, add: Iterable[Mark], remove: Iterable[Mark]) -> tuple[Pixels, NDArray[Any]]:
-        """The paint that takes some objects away and adds others."""
+    def redraw(self, add: Iterable[Mark], remove: Iterable[Mark]) -> None:
+        """Take some objects away and add others, in one stroke."""
         strokes = []
         for mark in remove:
             where, _ = self._pixels(mark)
@@ -104,10 +122,20 @@ class Sheet:
         places = np.concatenate([np.ravel_multi_index(w, self.labels.shape) for w, _ in strokes])
         values = np.concatenate([values for _, values in strokes])
         places, last = np.unique(places[::-1], return_index=True)
-        return np.unravel_index(places, self.labels.shape), values[::-1][last]
+        where, values = np.unravel_index(places, self.labels.shape), values[::-1][last]
+        if self.pen:
+            self.pen.paint(self, where, values)
+        self.labels[where] = values
 
-    def read(self, class_name: str, label: int) -> bool:
-        """Find the objects, and tell whether they have changed. A new value gets this class."""
+    def undo(self) -> bool:
+        """Take back the last stroke, and tell whether there was one."""
+        before = self.labels.copy()
+        if self.pen:
+            self.pen.undo(self)
+        return not np.array_equal(before, self.labels)
+
+    def read(self, class_name: str, label: int) -> tuple[Mark, ...]:
+        """Return the objects, as the same tuple if unchanged. A new value gets this class."""
         from scipy.ndimage import find_objects
 
         by_owner = defaultdict(list)
@@ -123,24 +151,17 @@ class Sheet:
             for owner, parts in by_owner.items()
             for mark in self._marks_of(owner, Mask.laid_over(parts))
         }
-        return _identities(self._owners) != before.keys()
+        if _identities(self._owners) != before.keys():
+            self._objects = tuple(self._owners)
+        return self._objects
 
-    def rename_class(self, old: str, new: str) -> None:
-        def renamed(mark: Mark) -> Mark:
-            return replace(mark, class_name=new) if mark.class_name == old else mark
+    @staticmethod
+    def by_class(objects: Sequence[Mark], names: Iterable[str]) -> dict[str, list[Mask]]:
+        return {name: [m.mask for m in objects if m.class_name == name] for name in names}
 
-        for owner, _ in self._parts.values():
-            owner.class_name = new if owner.class_name == old else owner.class_name
-            owner.given = owner.given and renamed(owner.given)
-        self._owners = {renamed(mark): owner for mark, owner in self._owners.items()}
-        self._start = list(map(renamed, self._start))
-
-    def by_class(self, names: Iterable[str]) -> dict[str, list[Mask]]:
-        return {name: [m.mask for m in self._owners if m.class_name == name] for name in names}
-
-    def applied_to(self, corrections: Corrections) -> Corrections:
+    def applied_to(self, corrections: Corrections, objects: Sequence[Mark]) -> Corrections:
         """Keep unfinished edits: in the checks that they fall in, and elsewhere as marks."""
-        added, removed = self._edits()
+        added, removed = self.edits(objects)
         if not (added or removed):
             return corrections
         frames = {(frame.image, frame.digest): (z, frame) for z, frame in enumerate(self.frames)}
@@ -149,7 +170,7 @@ class Sheet:
             z, frame = frames.get((check.frame.image, check.frame.digest), (0, None))
             if frame and Check(frame, {}).covers(check):
                 is_checked |= check.box == frame.box
-                check = self._rewritten(check, z)
+                check = self._rewritten(check, z, objects)
             checks.append(check)
         corrections = replace(corrections, checks=tuple(checks))
         if is_checked and not self.is_volume:
@@ -159,19 +180,19 @@ class Sheet:
         rejected = [replace(old, grade=-1.0, is_drawn=False) for old in gone]
         return corrections.changed([*rejected, *added], [old.key for old in removed])
 
-    def _rewritten(self, check: Check, z: int) -> Check:
+    def _rewritten(self, check: Check, z: int, marks: Sequence[Mark]) -> Check:
         objects = {}
-        for name, masks in self.by_class(check.objects).items():
+        for name, masks in self.by_class(marks, check.objects).items():
             flat = (mask.section(z) if self.is_volume else mask for mask in masks)
             objects[name] = tuple(mask for mask in flat if mask.area and check.frame.holds(mask))
         return replace(check, objects=objects)
 
-    def _edits(self) -> tuple[list[Mark], list[Mark]]:
+    def edits(self, objects: Sequence[Mark]) -> tuple[list[Mark], list[Mark]]:
         """The objects that are new, and those that are gone."""
-        before, now = _identities(self._start), _identities(self._owners)
+        before, now = _identities(self.start), _identities(objects)
         return (
-            [mark for mark in self._owners if (mark.key, mark.class_name) not in before],
-            [mark for mark in self._start if (mark.key, mark.class_name) not in now],
+            [mark for mark in objects if (mark.key, mark.class_name) not in before],
+            [mark for mark in self.start if (mark.key, mark.class_name) not in now],
         )
 
     def _pixels(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
@@ -211,7 +232,7 @@ class Sheet:
         for number in np.flatnonzero(sizes >= least) + 1:
             mask = Mask.around(whole.labels * (pieces == number), whole.corner)
             mark = Mark(*self.image, mask.box, mask.labels, 1.0, owner.class_name)
-            yield replace(mark, digest=self._digest, is_drawn=True)
+            yield replace(mark, digest=self.digest, is_drawn=True)
 
     def _completed(self, owner: _Owner, shown: Mask) -> Mask:
         """Add what the label image never showed of an object: what is covered, or beyond it."""

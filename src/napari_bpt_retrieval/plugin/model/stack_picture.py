@@ -40,11 +40,12 @@ class StackPicture:
             lambda z: self.source.read(stack.plane_at(z)).values, stack.depth, self.picture.values
         )
 
-    def z_scale(self, z_spacing: float | None) -> float:
-        """The distance between slices in pixels, given the user's `z_spacing`, if any."""
-        size = self.stack.pixel_size
-        spacing = z_spacing or (size and self.stack.z_spacing)
-        return float(spacing / np.sqrt(np.prod(size or 1))) if spacing else 1.0
+
+def z_scale(stack: Stack, z_spacing: float | None) -> float:
+    """The distance between slices in pixels, given the user's `z_spacing`, if any."""
+    if not z_spacing:
+        return stack.spacing_in_pixels
+    return float(z_spacing / np.sqrt(np.prod(stack.pixel_size or 1)))
 
 
 def lazy_stack(read: Callable[[int], NDArray[Any]], depth: int, like: NDArray[Any]) -> Any:

@@ -1,188 +1,120 @@
-"""The Result step's tables, and the filters, thresholds and regions that shape them."""
+"""The Result step: the estimates, the tables, and the limits and regions that shape them."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
-from psygnal import Signal
 
-from napari_bpt_retrieval import Filter, Hit, ImageKey, Results, Roi, Tables, Threshold
-from napari_bpt_retrieval.errors import QueryError
-from napari_bpt_retrieval.plugin.model.accuracy import with_interval
-from napari_bpt_retrieval.plugin.model.background import Background, OnError, Ticket
+from napari_bpt_retrieval import Filter, ImageKey, Results, Roi, Tables, Threshold
+from napari_bpt_retrieval.errors import QueryError, TooManyHitsError
 from napari_bpt_retrieval.plugin.model.checking import MOST_PIXELS
-from napari_bpt_retrieval.plugin.model.library import Library
-from napari_bpt_retrieval.plugin.model.notices import Notices, Offer
-from napari_bpt_retrieval.plugin.model.review import Review, Step
-from napari_bpt_retrieval.plugin.model.searcher import Searcher
+from napari_bpt_retrieval.plugin.model.findings import Counts, Estimates, Objects
+from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
+from napari_bpt_retrieval.plugin.model.state import State, Step
+from napari_bpt_retrieval.plugin.model.words import with_interval
 
 #: What a value of a measurement is: the least that is positive, or an end of what is kept.
 Limit = Literal["positive", "low", "high"]
-
-#: Finding what is left out walks the whole folder. In a larger one, that waits for the table.
-_FEW_IMAGES = 2000
+Shapes = Sequence[tuple[str, NDArray[Any]]]
 
 
-class Counts(NamedTuple):
-    """A row for each image, group or drawn region. The groups are those that there are."""
-
-    titles: Sequence[str] = ()
-    rows: Sequence[Sequence[Any]] = ()
-    images: Sequence[ImageKey | None] = ()
-    groups: Sequence[str] = ()
+def estimate_of(state: State) -> Mapping[str, Any] | None:
+    """The current class's row of `Results.estimate`, unless it would be out of date."""
+    outcome, rows = state.estimates
+    own = (row for row in rows if row["class"] == state.new_class)
+    return next(own, None) if outcome is state.outcome and state.is_current else None
 
 
-class Objects(NamedTuple):
-    """A row for each hit that the filters keep, and the measurements of all, by class."""
+def plan_estimates(state: State) -> Job | None:
+    """Estimating fits the search several times, so it is done only where it shows."""
+    outcome = state.outcome
+    if outcome is None or not state.is_current or state.step not in (Step.CHECK, Step.RESULT):
+        return None
+    stage = len(outcome.results.checks), outcome.results.network is not None
 
-    titles: Sequence[str] = ()
-    rows: Sequence[Sequence[Any]] = ()
-    hits: Sequence[Hit] = ()
-    values: Mapping[str, Mapping[str, Sequence[float]]] = {}
+    def work(ticket: Ticket) -> Any:
+        try:
+            return outcome.results.estimate(stop=ticket.stop).to_dict("records")
+        except TooManyHitsError:  # the count says so
+            return ()
+
+    def take(state: State, rows: Estimates) -> State:
+        accuracy = {old: own for old, own in state.accuracy.items() if old[0] <= stage[0]}
+        accuracy |= {stage: rows} if any(map(with_interval, rows)) else {}
+        return state.but(estimates=(outcome, rows), accuracy=accuracy)
+
+    return Job(work, take, outcome, ("count", "sheet", "preview"))
 
 
-class Tabulation:
-    """It compares the index with the folder and measures objects, so it works only on show."""
+def plan_tables(state: State) -> Job | None:
+    results, group, wants_objects = state.results, state.group, "objects" in state.watched
+    if results is None or state.step is not Step.RESULT:
+        return None
 
-    changed = Signal()
+    def work(ticket: Ticket) -> dict[str, object]:
+        tables = results.tables(stop=ticket.stop)
+        objects = _objects(results, tables, ticket) if wants_objects else Objects()
+        return {"counts": _counts(results, tables, group), "objects": objects}
 
-    def __init__(
-        self,
-        background: Background,
-        notices: Notices,
-        library: Library,
-        searcher: Searcher,
-        review: Review,
-        on_error: OnError,
-    ) -> None:
-        self.counts, self.objects = Counts(), Objects()
-        #: What is counted by: "file", "roi", or one of `Tables.groups`.
-        self.group = "file"
-        self._wants_objects = False
-        self._notices, self._library, self._review = notices, library, review
-        self._searcher = searcher
-        self._worker, self._checker = background.worker(on_error), background.worker(on_error)
-        self._rasteriser = background.worker(on_error)
-        self._drawn: dict[ImageKey, Sequence[tuple[str, NDArray[Any]]]] = {}
-        searcher.finished.connect(self._on_outcome)
-        review.stepped.connect(self._update)
+    key = state.outcome, group, wants_objects
+    return Job(work, lambda state, tables: state.but(**tables), key, ("count", "estimates"))
 
-    @property
-    def criteria(self) -> Sequence[Filter | Threshold]:
-        request = self._searcher.request
-        return (*request.filters, *request.thresholds) if request else ()
 
-    def count_by(self, group: str) -> None:
-        self.group = group
-        self._update()
+def limit_of(state: State, column: str, limit: Limit) -> float | None:
+    """A limit of the current class."""
+    return getattr(_criterion(state, column, limit), limit.replace("positive", "value"), None)
 
-    def want_objects(self, on: bool) -> None:
-        self._wants_objects = on
-        self._update()
 
-    def limit_of(self, class_name: str, column: str, limit: Limit) -> float | None:
-        name = "value" if limit == "positive" else limit
-        own = (each for each in self.criteria if each.column == column and hasattr(each, name))
-        return next((getattr(e, name) for e in own if e.class_name in (None, class_name)), None)
+def set_limit(state: State, column: str, limit: Limit, value: float) -> State:
+    old, name = _criterion(state, column, limit), state.new_class
+    if limit == "positive":
+        others = [each for each in state.spec.thresholds if each is not old]
+        new = replace(old or Threshold(column, value, class_name=name), value=value)
+        return state.with_spec(thresholds=(*others, new))
+    if old:  # one end cannot pass the other
+        low = -math.inf if old.low is None or limit == "low" else old.low
+        value = min(max(value, low), math.inf if old.high is None or limit == "high" else old.high)
+    end: dict[str, Any] = {limit: value}
+    kept = replace(old, **end) if old else Filter(column, class_name=name, **end)
+    return state.with_spec(filters=(*(e for e in state.spec.filters if e is not old), kept))
 
-    def set_limit(self, class_name: str, column: str, limit: Limit, value: float) -> None:
-        kind = Threshold if limit == "positive" else Filter
-        own = [each for each in self.criteria if isinstance(each, kind)]
-        old = next(
-            (e for e in own if e.column == column and e.class_name in (None, class_name)), None
-        )
-        new: Filter | Threshold
-        if isinstance(old, Filter):  # one end cannot pass the other
-            low = -math.inf if old.low is None or limit == "low" else old.low
-            high = math.inf if old.high is None or limit == "high" else old.high
-            end: dict[str, Any] = {limit: min(max(value, low), high)}
-            new = replace(old, **end)
-        elif limit == "positive":
-            new = replace(old or Threshold(column, value, class_name=class_name), value=value)
-        else:
-            new = Filter(column, class_name=class_name, **{limit: value})
-        changed = (*(each for each in own if each is not old), new)
-        self._searcher.set_criteria(**{"filters" if kind is Filter else "thresholds": changed})
 
-    def clear_limits(self) -> None:
-        self._searcher.set_criteria(filters=(), thresholds=())
+def regions_of(state: State, image: ImageKey) -> Shapes:
+    """The name and the corners of each region that is drawn on an image."""
+    if image in state.drawn or state.outcome is None:
+        return state.drawn.get(image, ())
+    place = image, state.outcome.collection.image(*image).digest
+    own = (roi for roi in state.spec.rois if (roi.image, roi.digest) == place)
+    return [(roi.name, corners) for roi in own for corners in _polygons(roi)]
 
-    def regions_of(self, image: ImageKey) -> list[tuple[str, NDArray[Any]]]:
-        """The name and the corners of each region that is drawn on an image."""
-        request, outcome = self._searcher.request, self._review.outcome
-        if image in self._drawn or request is None or outcome is None:
-            return list(self._drawn.get(image, ()))
-        place = image, outcome.collection.image(*image).digest
-        own = (roi for roi in request.rois if (roi.image, roi.digest) == place)
-        return [(roi.name, corners) for roi in own for corners in _polygons(roi)]
 
-    def set_regions(self, image: ImageKey, shapes: Sequence[tuple[str, NDArray[Any]]]) -> None:
-        """Count within these polygons. Those of one name are one region."""
-        if (outcome := self._review.outcome) is None:
-            return
-        self._drawn[image] = shapes
-        shape = outcome.collection.image(*image).shape
+def set_regions(state: State, image: ImageKey, shapes: Shapes) -> State:
+    """Count within these polygons. Those of one name are one region."""
+    if (outcome := state.outcome) is None:
+        return state
 
-        def done(rois: Sequence[Roi]) -> None:
-            request = self._searcher.request
-            others = [roi for roi in request.rois if roi.image != image] if request else []
-            self.group = "roi"
-            self._searcher.set_criteria(rois=(*others, *rois))
+    def take(state: State, rois: Sequence[Roi]) -> State:
+        others = [roi for roi in state.spec.rois if roi.image != image]
+        return state.but(group="roi").with_spec(rois=(*others, *rois))
 
-        work = partial(_rasterised, outcome.results, image, shape, shapes)
-        self._rasteriser.start(work, done)
+    work = partial(
+        _rasterised, outcome.results, image, outcome.collection.image(*image).shape, shapes
+    )
+    return state.but(drawn={**state.drawn, image: shapes}).order(
+        f"regions {image}", Job(work, take)
+    )
 
-    def start_over(self) -> None:
-        self._rasteriser.cancel()
-        self._drawn, self.group = {}, "file"
 
-    def _on_outcome(self, reranked: bool) -> None:
-        self._update()
-        outcome = self._review.outcome
-        if reranked and (outcome is None or len(outcome.collection) <= _FEW_IMAGES):
-            self._check()
-
-    def _update(self) -> None:
-        results, group, wants_objects = self._review.results, self.group, self._wants_objects
-        if results is None or self._review.step is not Step.RESULT:
-            self._worker.cancel()
-            self._show((Counts(), Objects()))
-            return
-
-        def work(ticket: Ticket) -> tuple[Counts, Objects]:
-            tables = results.tables(stop=ticket.stop)
-            objects = _objects(results, tables, ticket) if wants_objects else Objects()
-            return _counts(results, tables, group), objects
-
-        self._worker.start(work, self._show)
-        self._check()
-
-    def _check(self) -> None:
-        """Say which images have no count."""
-        if (results := self._review.results) is None:
-            self._checker.cancel()
-            self._tell((None, False))
-        else:
-            self._checker.start(lambda _: (results.left_out(), bool(results.stale)), self._tell)
-
-    def _tell(self, checked: tuple[str | None, bool]) -> None:
-        left_out, has_changed = checked
-        # While indexing goes on, the count says that it is only of the images so far.
-        if left_out and not self._library.busy:
-            offer = Offer("Update index", self._library.build) if has_changed else None
-            self._notices.tell("left out", left_out, offer)
-        else:
-            self._notices.clear("left out")
-
-    def _show(self, tables: tuple[Counts, Objects]) -> None:
-        self.counts, self.objects = tables
-        self.changed.emit()
+def _criterion(state: State, column: str, limit: Limit) -> Any:
+    own = state.spec.thresholds if limit == "positive" else state.spec.filters
+    names = None, state.new_class
+    return next((each for each in own if each.column == column and each.class_name in names), None)
 
 
 def _counts(results: Results, tables: Tables, group: str) -> Counts:
@@ -253,11 +185,7 @@ def _polygons(roi: Roi) -> list[NDArray[Any]]:
 
 
 def _rasterised(
-    results: Results,
-    image: ImageKey,
-    shape: tuple[int, int],
-    shapes: Sequence[tuple[str, NDArray[Any]]],
-    _: Ticket,
+    results: Results, image: ImageKey, shape: tuple[int, int], shapes: Shapes, _: Ticket
 ) -> list[Roi]:
     if math.prod(shape) > MOST_PIXELS:
         raise QueryError("This image is too large to draw regions on here. Use QuPath's GeoJSON.")

@@ -1,5 +1,6 @@
-"""A histogram with lines that the mouse can drag."""
+"""A histogram with lines that the mouse can drag, and the bars that explain a distance."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QWidget
 
 from napari_bpt_retrieval.images import Colour
+from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.views.parts import tooltip
 
 BINS, TICK, CAPTION = 48, 5, 12
+COLUMNS, ROWS, LINE = 2, 3, 13  # of the bars
 _GROUND = QColor(128, 128, 128, 40)
 
 
@@ -98,3 +101,58 @@ class Histogram(QWidget):
                 painter.fillRect(
                     QRectF(place * width, top, width - 1, height), QColor(*each.colour, opacity)
                 )
+
+
+class WhyBars(QWidget):
+    """A bar for each of the largest terms, in its regions' colours. Short is good."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: For each term, largest first: what each region adds, with the region's colour.
+        self.terms: dict[str, list[tuple[Colour, float]]] = {}
+        self._scale = 1.0
+        self.setFixedHeight(ROWS * LINE)
+
+    def refresh(self, state: State) -> None:
+        hit, descriptors = (
+            state.view.selected,
+            state.outcome.results.method.descriptors if state.outcome else (),
+        )
+        colours = state.palette(hit.class_name if hit else None)
+        titles, terms = {each.name: each.label for each in descriptors}, defaultdict(list)
+        for region in hit.regions if hit else ():
+            for name, value in region.terms.items():
+                terms[titles.get(name, name).lower()].append(
+                    (colours.get(region.label, state.current.colour), value)
+                )
+        totals = {name: sum(value for _, value in parts) for name, parts in terms.items()}
+        self.terms = {name: terms[name] for name in sorted(terms, key=lambda name: -totals[name])}
+        # One scale for all hits, so that a good match has short bars.
+        self._scale = max(1e-6, 0.0, *totals.values(), *(each.distance / 3 for each in state.rows))
+        lines = [f"{name}: {totals[name]:.3f}" for name in self.terms if totals[name]]
+        self.setToolTip(tooltip("\n".join(["What adds to the distance; less is better.", *lines])))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        shown = list(self.terms.items())[: COLUMNS * ROWS]
+        painter = QPainter(self)
+        font = painter.font()
+        font.setPixelSize(LINE - 3)
+        painter.setFont(font)
+        width = self.width() / COLUMNS
+        titles = min(
+            0.7 * width,
+            6 + max(map(painter.fontMetrics().horizontalAdvance, self.terms), default=0),
+        )
+        for number, (name, parts) in enumerate(shown):
+            column, row = divmod(number, ROWS)
+            painter.drawText(
+                QRectF(column * width, row * LINE, titles, LINE), Qt.AlignmentFlag.AlignLeft, name
+            )
+            bar = QRectF(column * width + titles, row * LINE + 3, width - titles - 6, LINE - 6)
+            painter.fillRect(bar, QColor(128, 128, 128, 80))
+            full = bar.width()
+            for colour, value in parts:
+                bar.setWidth(full * max(value, 0) / self._scale)
+                painter.fillRect(bar, QColor(*colour))
+                bar.moveLeft(bar.right())

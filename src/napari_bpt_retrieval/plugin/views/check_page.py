@@ -1,27 +1,14 @@
 """Step 3: make a frame right, finish it, and train on the finished ones."""
 
-from collections.abc import Sequence
-from functools import partial
-
 from qtpy.QtWidgets import QWidget
 
 from napari_bpt_retrieval.plugin.layers.workspace import TOOL_KEYS, Workspace
-from napari_bpt_retrieval.plugin.model.accuracy import is_known, with_interval
-from napari_bpt_retrieval.plugin.model.checking import Finished, title_of
-from napari_bpt_retrieval.plugin.model.notices import counted
-from napari_bpt_retrieval.plugin.model.review import Step
-from napari_bpt_retrieval.plugin.model.trainer import FEWEST_OBJECTS
-from napari_bpt_retrieval.plugin.views.parts import (
-    Choice,
-    Line,
-    Paragraph,
-    button,
-    enable,
-    leading,
-    row,
-    stack,
-    toggle,
-)
+from napari_bpt_retrieval.plugin.model import checking, review, tabulation
+from napari_bpt_retrieval.plugin.model.sheet import Place
+from napari_bpt_retrieval.plugin.model.state import State
+from napari_bpt_retrieval.plugin.model.words import counted, title_of, with_interval
+from napari_bpt_retrieval.plugin.views import parts
+from napari_bpt_retrieval.plugin.views.parts import button, row, stack
 from napari_bpt_retrieval.plugin.views.table import Table
 
 
@@ -30,124 +17,110 @@ class CheckPage(QWidget):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._session = session = workspace.session
-        checking, keys = session.checking, workspace.keys
-        self.guide, self.place, self.hint = Paragraph(lines=2), Line(), Paragraph(lines=2)
-        self.random_frame = toggle(
-            "Random frames", partial(checking.open, None), "These give the count its error bar."
+        session, doing, keys = workspace.session, workspace.session.doing, workspace.keys
+        self.guide, self.place, self.hint = (
+            parts.Paragraph(lines=2),
+            parts.Line(),
+            parts.Paragraph(lines=2),
         )
-        self.whole_image = toggle(
-            "Whole images", self._to_whole_image, "An image that is checked is counted exactly."
+        tip = "These give the count its error bar."
+        self.random_frame = parts.toggle("Random frames", doing(checking.open_place, None), tip)
+        self.whole_image = parts.toggle(
+            "Whole images", doing(_open_whole), "These are counted exactly."
         )
         self.previous_image = button("◀", keys["Shift+K"], "The image before (Shift+K)")
         self.next_image = button("▶", keys["Shift+J"], "The next image (Shift+J)")
         self.tools = {
-            tool: toggle(f"{tool.name.title()} ({key})", keys[key], tool.value)
-            for tool, key in TOOL_KEYS.items()
+            t: parts.toggle(f"{t.name.title()} ({k})", keys[k], t.value)
+            for t, k in TOOL_KEYS.items()
         }
-        self.brush = button(
-            "Brush (P)", keys["P"], "Paint on the selected object, or with none selected a new one."
-        )
-        self.part = Choice(checking.set_part, "The part that Add, Piece and the brush make")
+        self.brush = button("Brush (P)", keys["P"], "Paint on the selected object, or a new one.")
+        tip = "The part that Add, Piece and the brush make"
+        self.part = parts.Choice(lambda label: session.do(State.with_checking, part=label), tip)
         self.remove = button("Remove (R)", keys["R"], "Take the selected object away.")
         self.undo = button("Undo (U)", keys["U"], "Take back the last edit, or the last check.")
-        self.finish = leading(
-            button("All right (Y)", keys["Y"], "These objects are right, and are all there is.")
+        self.finish = parts.leading(button("All right (Y)", keys["Y"], "These are all there is."))
+        self.estimate, self.training, self._places = (
+            parts.Paragraph(lines=2),
+            parts.Line(),
+            list[Place](),
         )
-        self.estimate, self.training = Paragraph(lines=2), Line()
-        self._listed: Sequence[Finished] = ()
-        self.finished = Table(lambda place: checking.open(self._listed[place].place))
-        self.uncheck = button("Uncheck", self._uncheck, "Let the search decide here again.")
-        self.train = leading(
-            button("Train", self._train, "Train a network on what is checked, in the background.")
+        self.finished = Table(lambda place: session.do(checking.open_place, self._places[place]))
+        self.uncheck = button("Uncheck", doing(_uncheck), "Let the search decide here again.")
+        self.train = parts.leading(
+            button("Train", doing(_train), "Train a network on what is checked.")
         )
-        tools = [*self.tools.values(), self.brush]
-        layout = stack(
-            self,
-            self.guide,
-            row(self.random_frame, self.whole_image, self.previous_image, self.next_image),
-            self.place,
-            row(*tools[:3]),
-            row(*tools[3:]),
-            self.part,
-            self.hint,
-            row(self.remove, self.undo, self.finish, stretch=self.finish),
-            self.estimate,
-            self.finished,
-            row(self.uncheck, self.training, self.train, stretch=self.training),
-        )
-        layout.setStretchFactor(self.finished, 1)
-        for part in (checking, session.mending, session.accuracy, session.trainer, session.classes):
-            part.changed.connect(self._refresh)
+        where = row(self.random_frame, self.whole_image, self.previous_image, self.next_image)
+        tools = self.place, parts.grid([*self.tools.values(), self.brush], 3), self.part, self.hint
+        ends = row(self.remove, self.undo, self.finish, stretch=self.finish), self.estimate
+        last = row(self.uncheck, self.training, self.train, stretch=self.training)
+        stack(self, self.guide, where, *tools, *ends, self.finished, last, stretch=self.finished)
 
-    def _to_whole_image(self) -> None:
-        review = self._session.review
-        image = review.stack.image if review.stack else review.image
-        self._session.checking.open(image or review.image_beside(1))
-
-    def _uncheck(self) -> None:
-        if (place := self._place_in_list()) is not None:
-            self._session.checking.withdraw(self._listed[place])
-
-    def _train(self) -> None:
-        trainer = self._session.trainer
-        (trainer.stop if trainer.busy else trainer.train)()
-
-    def _place_in_list(self) -> int | None:
-        sheet, firsts = self._session.checking.sheet, [e.checks[0].frame for e in self._listed]
-        return firsts.index(sheet.frames[0]) if sheet and sheet.frames[0] in firsts else None
-
-    def _refresh(self) -> None:
-        session, checking, trainer = self._session, self._session.checking, self._session.trainer
-        if session.review.step is not Step.CHECK:
-            return
-        sheet, self._listed = checking.sheet, checking.finished
-        self.finished.show_rows(
-            ["finished", "objects"],
-            [(each.title, sum(len(c.marks) for c in each.checks)) for each in self._listed],
-        )
-        self.finished.show_current(self._place_in_list())
-        self.guide.setText(self._next_step())
-        count = sum(map(sheet.holds, sheet.objects)) if sheet else 0
-        where = title_of(checking.place) if checking.place else ""
-        self.place.say(f"{counted(count, 'object')} in {where}" if sheet else "")
-        self.whole_image.setChecked(sheet.is_whole if sheet else isinstance(checking.place, tuple))
+    def refresh(self, state: State) -> None:
+        own, sheet, finished = state.checking, state.checking.open_sheet, checking.finished(state)
+        self._places, place = list(finished), _finished_place(state)
+        rows = [(title_of(p), sum(len(c.marks) for c in checks)) for p, checks in finished.items()]
+        self.finished.show_rows(["finished", "objects"], rows)
+        self.finished.show_current(self._places.index(place) if place else None)
+        self.guide.setText(_next_step(state))
+        count = counted(sum(map(sheet.holds, own.objects)), "object") if sheet else ""
+        self.place.say(f"{count} in {title_of(sheet.place)}" if sheet else "")
+        self.whole_image.setChecked(sheet.is_whole if sheet else isinstance(own.place, tuple))
         self.random_frame.setChecked(not self.whole_image.isChecked())
         for tool, widget in self.tools.items():
-            widget.setChecked(tool is session.mending.tool)
-        self.hint.setText(session.mending.tool.value)
-        parts = {
-            label: f"Only {session.tuning.settings.part_name(label)}"
-            for label in session.query.colours
-        }
-        self.part.offer({None: "Whole objects, with all their parts", **parts}, checking.part)
-        self.part.setVisible(len(parts) > 1)
-        enable(sheet is not None, self.finish, self.brush, *self.tools.values())
-        self.remove.setEnabled(checking.selected is not None)
-        self.uncheck.setEnabled(self._place_in_list() is not None)
-        self.estimate.setText(self._estimate())
-        self.train.setText("Stop" if trainer.busy else "Train")
-        self.train.setEnabled(trainer.busy or trainer.is_offered)
-        lacking = FEWEST_OBJECTS - trainer.checked_objects
-        self.training.say(trainer.progress or f"Train after {lacking} more objects" * (lacking > 0))
+            widget.setChecked(tool is own.tool)
+        self.hint.setText("Outlining…" if "mend" in state.orders else own.tool.value)
+        names = {n: f"Only {state.current.settings.part_name(n)}" for n in state.current.labels}
+        self.part.offer({None: "Whole objects, with all their parts", **names}, own.part)
+        self.part.setVisible(len(names) > 1)
+        parts.enable(sheet is not None, self.finish, self.brush, *self.tools.values())
+        self.remove.setEnabled(own.selected is not None)
+        self.uncheck.setEnabled(place is not None)
+        self.estimate.setText(_estimate(state))
+        is_training = "train" in state.orders
+        self.train.setText("Stop" if is_training else "Train")
+        self.train.setEnabled(is_training or checking.can_train(state))
+        lacking = checking.FEWEST_OBJECTS - checking.checked_objects(state)
+        waiting = f"Train after {lacking} more objects" * (lacking > 0)
+        self.training.say(state.training if is_training else waiting)
 
-    def _next_step(self) -> str:
-        checking = self._session.checking
-        if checking.sheet is None and checking.is_stuck:
-            done = "Everything is checked. Go on to Result."
-            return "This cannot be opened. Choose another." if checking.place else done
-        if checking.sheet is None:
-            return "Learning, and opening what comes next…"
-        if checking.sheet.is_whole:
-            return "Give every object in this image a right outline, and then press Y."
-        return "Give every object whose middle is in the yellow frame an outline, then press Y."
 
-    def _estimate(self) -> str:
-        accuracy, name = self._session.accuracy, self._session.checking.class_name
-        own = next((each for each in accuracy.rows if each["class"] == name), None)
-        if own is None:
-            return "Estimating…" * accuracy.busy
-        if not is_known(own):
-            return f"An error bar needs {counted(own['more_frames'] or 1, 'more random frame')}."
-        more = f" {counted(own['more_frames'], 'more frame')} would halve that range."
-        return f"Truly there: {with_interval(own)}." + more * bool(own["more_frames"])
+def _finished_place(state: State) -> Place | None:
+    """The sheet's entry in the list, if it has one."""
+    sheet, finished = state.checking.sheet, checking.finished(state).items()
+    return next(
+        (place for place, own in finished if sheet and own[0].frame == sheet.frames[0]), None
+    )
+
+
+def _open_whole(state: State) -> State:
+    return checking.open_place(state, state.view.image or review.image_beside(state, 1))
+
+
+def _uncheck(state: State) -> State:
+    return checking.withdraw(state, place) if (place := _finished_place(state)) else state
+
+
+def _train(state: State) -> State:
+    return state.cancel("train") if "train" in state.orders else checking.train(state)
+
+
+def _next_step(state: State) -> str:
+    own, sheet = state.checking, state.checking.open_sheet
+    if own.is_stuck:
+        done = "Everything is checked. Go on to Result."
+        return "This cannot be opened. Choose another." if own.place else done
+    if sheet is None:
+        return "Learning, and opening what comes next…"
+    if sheet.is_whole:
+        return "Give every object in this image a right outline, and then press Y."
+    return "Give every object whose middle is in the yellow frame an outline, then press Y."
+
+
+def _estimate(state: State) -> str:
+    if (own := tabulation.estimate_of(state)) is None:
+        return "Estimating…" * bool(state.pending & {"search", "estimates"})
+    if not with_interval(own):
+        return f"An error bar needs {counted(own['more_frames'] or 1, 'more random frame')}."
+    more = f" {counted(own['more_frames'], 'more frame')} would halve that range."
+    return f"Truly there: {with_interval(own)}." + more * bool(own["more_frames"])

@@ -5,19 +5,11 @@ from pathlib import Path
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import (
-    QColorDialog,
-    QDialog,
-    QDialogButtonBox,
-    QFileDialog,
-    QInputDialog,
-    QPlainTextEdit,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtWidgets import QColorDialog, QDialog, QFileDialog, QInputDialog, QPlainTextEdit, QWidget
 
 from napari_bpt_retrieval import SEARCH_SUFFIX
 from napari_bpt_retrieval.images import Colour
+from napari_bpt_retrieval.plugin.views.parts import button, stack
 
 OnPath = Callable[[Path], object]
 SAVED_SEARCHES = f"Saved searches (*{SEARCH_SUFFIX})"
@@ -56,11 +48,7 @@ def show_text(parent: QWidget, title: str, text: str) -> None:
     dialog.setWindowTitle(title)
     page.setPlainText(text)
     page.setReadOnly(True)
-    buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
-    buttons.rejected.connect(dialog.reject)
-    layout = QVBoxLayout(dialog)
-    layout.addWidget(page)
-    layout.addWidget(buttons)
+    stack(dialog, page, button("Close", dialog.reject))
     dialog.resize(640, 360)
     _open(dialog)
 

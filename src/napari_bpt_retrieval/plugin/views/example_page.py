@@ -4,24 +4,23 @@ from collections.abc import Callable
 from functools import partial
 from textwrap import shorten
 
-from qtpy.QtWidgets import QLineEdit, QWidget
+from qtpy.QtWidgets import QLineEdit, QSizePolicy, QWidget
 
+from napari_bpt_retrieval import SearchSettings
+from napari_bpt_retrieval.images import SUFFIXES, label_colour
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
-from napari_bpt_retrieval.plugin.model.review import Step
-from napari_bpt_retrieval.plugin.views.collection_bar import CollectionBar
-from napari_bpt_retrieval.plugin.views.index_offer import IndexOffer
-from napari_bpt_retrieval.plugin.views.parts import (
-    Line,
-    Paragraph,
-    button,
-    heading,
-    leading,
-    reveal,
-    row,
-    stack,
-    tooltip,
-)
-from napari_bpt_retrieval.plugin.views.query_bar import QueryBar
+from napari_bpt_retrieval.plugin.model import examples, review, tuning
+from napari_bpt_retrieval.plugin.model.state import State, Step
+from napari_bpt_retrieval.plugin.views import dialogs, parts
+from napari_bpt_retrieval.plugin.views.images_bar import CollectionBar, IndexOffer
+from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+
+MOST_CHIPS = 9  # one more than a query may have, so that the one too many shows
+_CHIPS_A_ROW = 3
+_PIECES = {
+    False: "Separate pieces are parts of one layout",
+    True: "Separate pieces are examples of one thing",
+}
 
 
 class ExamplePage(QWidget):
@@ -29,45 +28,47 @@ class ExamplePage(QWidget):
 
     def __init__(self, workspace: Workspace, open_index_settings: Callable[[], object]) -> None:
         super().__init__()
-        self._workspace, self._session = workspace, workspace.session
-        session = self._session
-        self.collection = CollectionBar(session)
-        self.offer = IndexOffer(session.library, session.notices, open_index_settings)
-        self.guide = Paragraph(lines=3)
-        self.class_name = QLineEdit()
-        self.class_name.setToolTip(tooltip("Type a name and press Enter, then click an example."))
+        self._workspace, session, keys = workspace, workspace.session, workspace.keys
+        self.collection, self.query = CollectionBar(session), QueryBar(workspace)
+        self.offer = IndexOffer(session, open_index_settings)
+        self.guide, self.image, self.class_name = (
+            parts.Paragraph(lines=3),
+            parts.Line(),
+            QLineEdit(),
+        )
+        self.class_name.setToolTip(
+            parts.tooltip("Type a name and press Enter, then click an example.")
+        )
         self.class_name.returnPressed.connect(self._add_class)
         self.add_class = button("+ Class", self._add_class, "Find another kind of thing as well.")
-        self.previous_file = button(
-            "◀", partial(workspace.step_image, -1), "The image before (Shift+K)"
-        )
-        self.next_file = button("▶", partial(workspace.step_image, 1), "The next image (Shift+J)")
-        self.image = Line()
-        self.query = QueryBar(workspace)
-        self.search = button(
-            "Search", workspace.search, "Search now, also with a Labels layer of your own."
-        )
+        self.previous_file = button("◀", keys["Shift+K"], "The image before (Shift+K)")
+        self.next_file = button("▶", keys["Shift+J"], "The next image (Shift+J)")
+        self.search = button("Search", workspace.search, "Search now, also with your own Labels.")
         self.new_job = button("New job", workspace.new_job, "Start clean, with another folder.")
-        self.go_on = leading(button("Review ▸", partial(session.review.go_to, Step.QUESTIONS)))
-        self._classes = row(self.class_name, self.add_class, stretch=self.class_name)
+        self.go_on = parts.leading(button("Review ▸", session.doing(review.go_to, Step.QUESTIONS)))
         self._files = row(self.image, self.previous_file, self.next_file, stretch=self.image)
-        layout = stack(
-            self,
-            self.guide,
-            heading("Images"),
-            self.collection,
-            self.offer,
-            heading("What to find"),
-            self._classes,
-            self._files,
-            self.query,
+        images = parts.heading("Images"), self.collection, self.offer
+        classes = (
+            parts.heading("What to find"),
+            row(self.class_name, self.add_class, stretch=self.class_name),
         )
+        layout = stack(self, self.guide, *images, *classes, self._files, self.query)
         layout.addStretch(1)
         layout.addWidget(row(self.new_job, self.search, self.go_on, stretch=self.go_on))
-        for signal in (session.query.changed, session.library.changed, session.searcher.changed):
-            signal.connect(self._refresh)
-        workspace.layers_changed.connect(self._refresh)
-        self._refresh()
+
+    def refresh(self, state: State) -> None:
+        painted, is_first = self._workspace.query.active, self._workspace.new.awaits_name
+        for part in (self.collection, self.offer, self.query):
+            part.refresh(state)
+        self.guide.setText(self._next_step(state))
+        self.class_name.setPlaceholderText(
+            "Name it, if you like" if is_first else "Name another class"
+        )
+        self.add_class.setText("Name" if is_first else "+ Class")
+        self.image.say(f"Example image: {painted.image.name}" if painted else "")
+        self._files.setVisible(bool(painted and state.library.glance))
+        self.query.setVisible(not state.library.awaits_choice)
+        self.go_on.setEnabled(state.outcome is not None)
 
     def _add_class(self) -> None:
         name = self.class_name.text()
@@ -75,45 +76,126 @@ class ExamplePage(QWidget):
         self.add_class.setFocus()  # so that the dock's keys work again
         self._workspace.new.add_class(name)
 
-    def _refresh(self) -> None:
-        session, painted = self._session, self._workspace.query.active
-        library = session.library
-        self.guide.setText(self._next_step())
-        names_first = self._workspace.new.awaits_name
-        self.class_name.setPlaceholderText(
-            "Name it, if you like" if names_first else "Name another class"
-        )
-        self.add_class.setText("Name" if names_first else "+ Class")
-        self.image.say(f"Example image: {painted.image.name}" if painted else "")
-        reveal(painted is not None and library.glance is not None, self._files)
-        reveal(not library.awaits_choice, self.query)
-        self.go_on.setEnabled(session.review.outcome is not None)
-
-    def _next_step(self) -> str:
-        session, painted = self._session, self._workspace.query.active
-        library, query, name = session.library, session.query, session.classes.current.name
+    def _next_step(self, state: State) -> str:
+        painted, library, label = self._workspace.query.active, state.library, state.query.label
         if library.folder is None and not library.layers and painted is None:
             return "Choose the folder that holds your images, or open some images in napari."
         if library.awaits_choice:
             return "This folder is new. Choose how to index it; that is needed only once."
         if painted is None:
             return "Press New query, and then click one of the objects that you want to find."
-        if query.label not in query.colours:
-            if painted.is_sketch:
-                return "Choose a colour, and draw a blob."
+        if label not in (labels := state.query.colours_of(state.current)):
             what = (
-                f"part {query.label} of the thing"
-                if query.colours
-                else f"one “{shorten(name, 30)}”"
+                f"part {label} of the thing"
+                if labels
+                else f"one “{shorten(state.current.name, 30)}”"
             )
-            return f"Click {what} in the image, or paint it with napari's brush."
-        if session.review.outcome is None:
-            return (
-                "The search starts once the images are indexed."
-                if library.busy
-                else "Press Search."
-            )
+            click = f"Click {what} in the image, or paint it with napari's brush."
+            return "Choose a colour, and draw a blob." if painted.is_sketch else click
+        if state.outcome is None and state.is_indexing:
+            return "The search starts once the images are indexed."
+        if state.outcome is None and not state.pending:
+            return "Press Search."
         return (
             "If the example's outline is wrong, G grows it and S shrinks it. "
             "Add any other class, and then go on to Review."
         )
+
+
+class QueryBar(QWidget):
+    """Beginning a query, its regions, and how its paint is read. A control shows once it acts."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, session, new = workspace, workspace.session, workspace.new
+        self.new = button("New query", new.on_selected_image, "Begin on the selected image.")
+        ways = {"On an image file…": self._ask_for_image, "The whole image": new.whole_image}
+        self.other_ways = parts.menu_button(
+            "▾", ways | {"Sketch": new.sketch}, "Other ways to begin"
+        )
+        self.add_region = button("+ Region", self._add_region, "Add a further part of the thing.")
+        self.add_example = button("Add example", new.add_example, "Show the same thing again.")
+        self.layer = parts.Choice(workspace.query.use, "The Labels layer that holds the query.")
+        self.layer.setPlaceholderText("No query")
+        self.reading = button("", workspace.keys["N"], "The next reading of rough paint (N)")
+        self.exact = parts.switch("Exact", session.doing(examples.set_exact), "")
+        self.exact.setToolTip(parts.described(SearchSettings, "exact_paint")["tooltip"])
+        self.fill = button("Colour…", self._ask_for_fill, "The colour of the selected blob")
+        tip, self._labels = "Paint this region, and set its weights.", list[int]()
+        self.chips = [parts.toggle("", partial(self._on_chip, n), tip) for n in range(MOST_CHIPS)]
+        for chip in self.chips:
+            chip.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.part_name = parts.text_box(
+            self._name_part, "What tables and exports call the selected part"
+        )
+        self.hint, self._chip_grid = parts.Line(), parts.grid(self.chips, _CHIPS_A_ROW)
+        self.pieces = parts.Choice(lambda on: session.do(tuning.edit, pieces_are_examples=on), "")
+        self.pieces.setToolTip(parts.described(SearchSettings, "pieces_are_examples")["tooltip"])
+        begin = row(self.new, self.other_ways, self.add_region, self.add_example, stretch=self.new)
+        read = row(self.layer, self.reading, self.exact, self.fill, stretch=self.layer)
+        stack(self, begin, read, self._chip_grid, self.part_name, self.hint, self.pieces)
+
+    def refresh(self, state: State) -> None:
+        query, draft, settings = state.query, state.query.active, state.current.settings
+        candidates, colours = self._workspace.query.candidates(), query.colours_of(state.current)
+        canvas, count = draft and draft.painting.canvas, len(draft.readings) if draft else 0
+        self.layer.offer({layer: layer.name for layer in candidates}, draft and draft.key)
+        self.layer.setVisible(bool(candidates))
+        self.reading.setText(f"Reading {draft and draft.position(query.exact) + 1}/{count}")
+        self.exact.setChecked(query.exact)
+        parts.reveal(count > 1, self.reading, self.exact)
+        self.fill.setVisible(bool(draft and not canvas))
+        self.add_region.setEnabled(bool(colours))
+        self.add_example.setEnabled(bool(canvas))
+        self.pieces.setVisible(any(reading.has_pieces for reading in query.readings))
+        self.pieces.offer(_PIECES, settings.pieces_are_examples)
+        given, position = len(query.examples_of(state.current)), canvas.position if canvas else ()
+        facts = [f"{given} examples"] * (given > 1)
+        facts += [f"painted on slice {', '.join(map(str, position))}"] * bool(position)
+        self.hint.say("; ".join(facts).capitalize())
+        self.hint.setVisible(bool(facts))
+
+        reading, names = draft.reading(query.exact) if draft else None, settings.part_names
+        colours |= draft.painting.colours if draft else {}
+        self._labels = sorted({*colours, query.label})[:MOST_CHIPS] if colours else []
+        parts.reveal(len(self._labels) > 1, self._chip_grid, self.part_name)
+        self.part_name.setPlaceholderText(f"Name part {query.label}, such as nucleus")
+        parts.show_text(self.part_name, names.get(query.label))
+        parts.reveal(False, *self.chips[len(self._labels) :])
+        for chip, label in zip(self.chips, self._labels, strict=False):
+            title = names.get(label, str(label))[:8].replace("&", "&&") + "!" * (
+                label in settings.required
+            )
+            chip.setIcon(parts.swatch(colours.get(label) or state.current.region_colour(label)))
+            chip.setText(f"{title}: {_area(reading.sizes.get(label, 0)) if reading else '…'}")
+            chip.setChecked(label == query.label)
+            chip.show()
+
+    def _on_chip(self, number: int) -> None:
+        self._workspace.query.select_region(self._labels[number])
+
+    def _name_part(self, name: str) -> None:
+        session = self._workspace.session
+        session.do(tuning.set_entries, "part_names", [session.state.query.label], name or None)
+        self.add_region.setFocus()  # so that the dock's keys work again
+
+    def _add_region(self) -> None:
+        self._workspace.sync()
+        state = self._workspace.session.state
+        self._workspace.query.select_region(max([0, *state.query.colours_of(state.current)]) + 1)
+
+    def _ask_for_image(self) -> None:
+        kinds = f"Images ({' '.join(f'*{suffix}' for suffix in sorted(SUFFIXES))})"
+        folder, then = self._workspace.session.state.library.folder, self._workspace.new.on_file
+        dialogs.ask_for_file(self, "Choose the query's image", folder, kinds, then)
+
+    def _ask_for_fill(self) -> None:
+        query = self._workspace.session.state.query
+        now = (query.active and query.active.painting.colours.get(query.label)) or label_colour(
+            query.label
+        )
+        dialogs.ask_for_colour(self, now, partial(self._workspace.query.set_fill, query.label))
+
+
+def _area(pixels: int) -> str:
+    return f"{pixels:,} px" if pixels < 100_000 else f"{pixels / 1e6:.2f} Mpx"

@@ -1,24 +1,15 @@
 """Small parts that the views share. Text from users and files is never read as markup."""
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
+from qtpy import QtWidgets
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QPainter, QPaintEvent, QShowEvent
-from qtpy.QtWidgets import (
-    QBoxLayout,
-    QCheckBox,
-    QComboBox,
-    QHBoxLayout,
-    QLabel,
-    QMenu,
-    QPushButton,
-    QSizePolicy,
-    QVBoxLayout,
-    QWidget,
-)
+from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap, QShowEvent
+from qtpy.QtWidgets import QPushButton, QSizePolicy, QWidget
 
 Action = Callable[[], object]
 HIGHLIGHT = (60, 120, 220)
@@ -35,8 +26,10 @@ def described(settings: Any, name: str) -> dict[str, Any]:
     return {"label": metadata["label"], "tooltip": tooltip(metadata["help"])}
 
 
-def button(text: str, action: Action, tip: str = "") -> QPushButton:
-    widget = QPushButton(text)
+def button(
+    text: str, action: Action, tip: str = "", kind: type[QPushButton] = QPushButton
+) -> QPushButton:
+    widget = kind(text)
     widget.clicked.connect(lambda *_: action())
     widget.setToolTip(tooltip(tip or text))
     return widget
@@ -44,10 +37,8 @@ def button(text: str, action: Action, tip: str = "") -> QPushButton:
 
 def toggle(text: str, action: Action, tip: str) -> QPushButton:
     """A button that shows a state of the model. A click alone does not change how it looks."""
-    widget = _Toggle(text)
+    widget = button(text, action, tip, _Toggle)
     widget.setCheckable(True)
-    widget.clicked.connect(lambda *_: action())
-    widget.setToolTip(tooltip(tip))
     return widget
 
 
@@ -63,7 +54,7 @@ def leading(widget: QPushButton) -> QPushButton:
 
 
 def popup(under: QWidget, actions: Mapping[str, Action]) -> None:
-    menu = QMenu(under)
+    menu = QtWidgets.QMenu(under)
     menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     for title, action in actions.items():
         if entry := menu.addAction(title.replace("&", "&&")):
@@ -77,8 +68,8 @@ def menu_button(text: str, actions: Mapping[str, Action], tip: str) -> QPushButt
     return widget
 
 
-def heading(text: str) -> QLabel:
-    label = QLabel(text)
+def heading(text: str) -> QtWidgets.QLabel:
+    label = QtWidgets.QLabel(text)
     label.setStyleSheet("font-weight: bold; padding-top: 6px;")
     return label
 
@@ -90,9 +81,9 @@ def keep_room(widget: QWidget) -> None:
     widget.setSizePolicy(policy)
 
 
-def switch(text: str, action: Callable[[bool], object], tip: str) -> QCheckBox:
+def switch(text: str, action: Callable[[bool], object], tip: str) -> QtWidgets.QCheckBox:
     """A check box that reports only the user's clicks, so that redrawing never writes back."""
-    widget = QCheckBox(text)
+    widget = QtWidgets.QCheckBox(text)
     widget.clicked.connect(lambda *_: action(widget.isChecked()))
     widget.setToolTip(tooltip(tip or text))
     return widget
@@ -108,27 +99,76 @@ def reveal(visible: bool, *widgets: QWidget) -> None:
         widget.setVisible(visible)
 
 
-def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
-    holder = QWidget()
-    layout = fill(QHBoxLayout(holder), *widgets)
-    if stretch is not None:
-        layout.setStretchFactor(stretch, 1)
+def text_box(action: Callable[[str], object], tip: str) -> QtWidgets.QLineEdit:
+    """A box that reports what the user has typed, on Enter or on leaving it."""
+    box = QtWidgets.QLineEdit()
+    box.setToolTip(tooltip(tip))
+
+    def report() -> None:
+        if box.isModified():
+            box.setModified(False)
+            action(box.text().strip())
+
+    box.editingFinished.connect(report)
+    return box
+
+
+def path_box(action: Callable[[Path | None], object], tip: str) -> QtWidgets.QLineEdit:
+    return text_box(lambda text: action(Path(text.strip('"')) if text else None), tip)
+
+
+def show_text(box: QtWidgets.QLineEdit, text: object) -> None:
+    """Put text into a box, unless the user is typing there."""
+    if not box.isModified() and box.text() != str(text or ""):
+        box.setText(str(text or ""))
+
+
+def swatch(colour: Sequence[int]) -> QIcon:
+    pixels = QPixmap(12, 12)
+    pixels.fill(QColor(*colour))
+    return QIcon(pixels)
+
+
+def grid(widgets: Sequence[QWidget], columns: int) -> QWidget:
+    layout = QtWidgets.QGridLayout(holder := QWidget())
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(1)
+    for place, widget in enumerate(widgets):
+        layout.addWidget(widget, *divmod(place, columns))
+        layout.setColumnStretch(place % columns, 1)
     return holder
 
 
-def stack(holder: QWidget, *widgets: QWidget) -> QBoxLayout:
-    return fill(QVBoxLayout(holder), *widgets)
+def scroller(widget: QWidget | None = None) -> QtWidgets.QScrollArea:
+    area = QtWidgets.QScrollArea()
+    area.setWidget(widget)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QtWidgets.QFrame.Shape.NoFrame)
+    return area
 
 
-def fill(layout: QBoxLayout, *widgets: QWidget) -> QBoxLayout:
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    fill(QtWidgets.QHBoxLayout(holder := QWidget()), *widgets, stretch=stretch)
+    return holder
+
+
+def stack(
+    holder: QWidget, *widgets: QWidget, stretch: QWidget | None = None
+) -> QtWidgets.QBoxLayout:
+    return fill(QtWidgets.QVBoxLayout(holder), *widgets, stretch=stretch)
+
+
+def fill(
+    layout: QtWidgets.QBoxLayout, *widgets: QWidget, stretch: QWidget | None
+) -> QtWidgets.QBoxLayout:
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(3)
     for widget in widgets:
-        layout.addWidget(widget)
+        layout.addWidget(widget, int(widget is stretch))
     return layout
 
 
-class Choice(QComboBox):
+class Choice(QtWidgets.QComboBox):
     """A list of titled values. It reports only the user's choices, and leaves the keys alone."""
 
     def __init__(self, action: Callable[[Any], object], tip: str) -> None:
@@ -147,7 +187,7 @@ class Choice(QComboBox):
         self.setCurrentIndex(list(titles).index(chosen) if chosen in titles else -1)
 
 
-class Paragraph(QLabel):
+class Paragraph(QtWidgets.QLabel):
     """Plain text that wraps, and can be copied. With `lines`, its height is fixed."""
 
     def __init__(self, lines: int | None = None) -> None:
@@ -164,7 +204,7 @@ class Paragraph(QLabel):
         super().showEvent(event)
 
 
-class Line(QLabel):
+class Line(QtWidgets.QLabel):
     """One line of plain text that is cut short rather than widen the dock."""
 
     def __init__(self) -> None:
@@ -174,7 +214,7 @@ class Line(QLabel):
 
     def say(self, text: str) -> None:
         self.setText(text)
-        self.setToolTip(tooltip(text) if text else "")
+        self.setToolTip(text and tooltip(text))
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
         text = self.fontMetrics().elidedText(

@@ -1,34 +1,20 @@
 """Step 4: the count with its error bar, the tables, and the export."""
 
-from functools import partial
-from pathlib import Path
+import math
 from textwrap import shorten
 
-from qtpy.QtWidgets import (
-    QGridLayout,
-    QLineEdit,
-    QTabWidget,
-    QWidget,
-)
+from qtpy.QtWidgets import QTabWidget, QWidget
 
 from napari_bpt_retrieval import EXPORT_FORMATS
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
-from napari_bpt_retrieval.plugin.model.accuracy import is_known, with_interval
-from napari_bpt_retrieval.plugin.model.exporter import Which
-from napari_bpt_retrieval.plugin.model.notices import counted
-from napari_bpt_retrieval.plugin.views import dialogs
-from napari_bpt_retrieval.plugin.views.parts import (
-    Choice,
-    Paragraph,
-    button,
-    leading,
-    row,
-    stack,
-    switch,
-    tooltip,
-)
-from napari_bpt_retrieval.plugin.views.table import Table
-from napari_bpt_retrieval.plugin.views.table_tabs import CountsTab, ObjectsTab
+from napari_bpt_retrieval.plugin.model import exporting, review, tabulation
+from napari_bpt_retrieval.plugin.model.session import Session
+from napari_bpt_retrieval.plugin.model.state import State
+from napari_bpt_retrieval.plugin.model.words import counted, with_interval
+from napari_bpt_retrieval.plugin.views import dialogs, parts
+from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
+from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.table import Table, as_text
 
 _FORMAT_TITLES = {
     "labels": "Label TIFFs",
@@ -38,13 +24,19 @@ _FORMAT_TITLES = {
     "coco": "COCO",
     "sheet": "Contact sheet",
 }
-_WHICH: dict[Which, str] = {
+_WHICH = {
     "found": "Everything that is counted",
     "checked": "Only the checked frames and images",
     "accepted": "Only the hits that you have accepted",
     "all": "The hits listed under Ranked",
 }
 _SHARES = ("precision", "recall")
+_GROUP_TITLES = {"file": "By image", "roi": "By drawn region", "time": "By time point"}
+_LIMITS: dict[tabulation.Limit, str] = {
+    "positive": "Positive from",
+    "low": "Keep from",
+    "high": "Keep up to",
+}
 
 
 class ResultPage(QWidget):
@@ -53,86 +45,168 @@ class ResultPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._session = session = workspace.session
-        self._exporter = exporter = session.exporter
-        self.summary, self.history = Paragraph(lines=3), Table()
-        self.counts, self.objects = CountsTab(workspace), ObjectsTab(session)
-        self.which = Choice(exporter.set_which, "What to export")
+        self.summary, self.history = parts.Paragraph(lines=3), Table()
+        self.group = parts.Choice(
+            lambda group: session.do(State.but, group=group), "What is summed by"
+        )
+        self.draw = button("Draw a region", workspace.regions.draw, "Count within a region.")
+        self.counts, self.objects = Table(session.doing(_show_image)), ObjectsTab(session)
+        self.counts.doubleClicked.connect(lambda *_: workspace.keys["Shift+E"]())
+        self.which = parts.Choice(
+            lambda which: session.do(State.but, export_which=which), "What to export"
+        )
         self.formats = {
-            name: switch(_FORMAT_TITLES.get(name, name), partial(exporter.set_format, name), "")
+            name: parts.switch(_FORMAT_TITLES[name], session.doing(exporting.set_format, name), "")
             for name in EXPORT_FORMATS
         }
-        formats = QWidget()
-        grid = QGridLayout(formats)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setSpacing(2)
-        for place, box in enumerate(self.formats.values()):
-            grid.addWidget(box, *divmod(place, 3))
-        self.folder = QLineEdit()
-        self.folder.setToolTip(tooltip("The folder to write into"))
-        self.folder.editingFinished.connect(self._on_typed)
+        self.folder = parts.path_box(
+            session.doing(exporting.set_folder), "The folder to write into"
+        )
         self.browse = button("…", self._browse, "Choose the folder to write into.")
-        self.export = leading(
+        self.export = parts.leading(
             button("Export", self._export, "Write masks, counts and measurements.")
         )
-        options, self.tabs = QWidget(), QTabWidget()
-        stack(options, self.which, formats).addStretch(1)
-        pages = self.counts, self.objects, self.history, options
+        counts, options, self.tabs = QWidget(), QWidget(), QTabWidget()
+        stack(counts, row(self.group, self.draw, stretch=self.group), self.counts)
+        stack(options, self.which, parts.grid(list(self.formats.values()), 3)).addStretch(1)
+        pages = counts, self.objects, self.history, options
         for page, title in zip(pages, ("Counts", "Objects", "Accuracy", "Formats"), strict=True):
             self.tabs.addTab(page, title)
+        self.tabs.currentChanged.connect(
+            lambda n: session.do(State.watch, "objects", pages[n] is self.objects)
+        )
         self.tabs.setStyleSheet("QTabWidget::pane { padding: 0; margin: 0; }")
         bottom = row(self.folder, self.browse, self.export, stretch=self.folder)
-        stack(self, self.summary, self.tabs, bottom).setStretchFactor(self.tabs, 1)
-        for signal in (session.accuracy.changed, session.classes.changed):
-            signal.connect(self._show_accuracy)
-        for signal in (exporter.changed, session.review.stepped):
-            signal.connect(self._refresh)
+        stack(self, self.summary, self.tabs, bottom, stretch=self.tabs)
 
-    def _show_accuracy(self) -> None:
-        accuracy, name = self._session.accuracy, self._session.checking.class_name
-        own = next((each for each in accuracy.rows if each["class"] == name), None)
-        if own is None:
-            self.summary.setText("Estimating the count's error…" * accuracy.busy)
-        elif is_known(own):
-            precision, recall = (with_interval(own, each) or "unknown" for each in _SHARES)
-            self.summary.setText(
-                f"{shorten(name, 20)}: {with_interval(own)} are truly there. Of the "
-                f"{own['found']:,} found, precision is {precision} and recall {recall}."
-            )
-        else:
-            self.summary.setText(
-                "This count's error is not known. For an error bar, finish "
-                f"{counted(own['more_frames'] or 1, 'more random frame')} under Check."
-            )
-        self.history.show_rows(
-            ["checks", "class", "found", "truly there", *_SHARES],
-            [
-                [f"{checks}" + ", trained" * is_trained, each["class"], each["found"]]
-                + [with_interval(each, column) for column in ("estimate", *_SHARES)]
-                for (checks, is_trained), rows in sorted(accuracy.history.items(), reverse=True)
-                for each in rows
-            ],
-        )
+    def refresh(self, state: State) -> None:
+        self.summary.setText(_summary(state))
+        history = [
+            [f"{checks}" + ", trained" * is_trained, each["class"], each["found"]]
+            + [with_interval(each, column) for column in ("estimate", *_SHARES)]
+            for (checks, is_trained), rows in sorted(state.accuracy.items(), reverse=True)
+            for each in rows
+        ]
+        self.history.show_rows(["checks", "class", "found", "truly there", *_SHARES], history)
+        titles = {each: _GROUP_TITLES.get(each, f"By {each}") for each in state.counts.groups}
+        self.group.offer(titles, state.group if state.group in titles else "file")
+        self.counts.show_rows(state.counts.titles, state.counts.rows)
+        self.objects.refresh(state)
+        self.which.offer(_WHICH, state.export_which)
+        for name, box in self.formats.items():
+            box.setChecked(name in state.export_formats)
+        parts.show_text(self.folder, exporting.folder_of(state))
+        is_busy = state.is_export_wanted or "export" in state.orders
+        self.export.setEnabled(bool(state.export_formats) and not is_busy)
 
     def _browse(self) -> None:
-        dialogs.ask_for_folder(
-            self, "Choose where to export", self._exporter.folder.parent, self._exporter.set_folder
-        )
-
-    def _on_typed(self) -> None:
-        if self.folder.isModified():
-            self.folder.setModified(False)
-            text = self.folder.text().strip().strip('"')
-            self._exporter.set_folder(Path(text) if text else None)
+        start, then = exporting.folder_of(self._session.state).parent, exporting.set_folder
+        dialogs.ask_for_folder(self, "Choose where to export", start, self._session.doing(then))
 
     def _export(self) -> None:
-        self._on_typed()
-        self._exporter.export()
+        self.folder.editingFinished.emit()  # on a Mac, a button leaves the focus in the box
+        self._session.do(exporting.export)
 
-    def _refresh(self) -> None:
-        exporter = self._exporter
-        self.which.offer(_WHICH, exporter.which)
-        for name, box in self.formats.items():
-            box.setChecked(name in exporter.formats)
-        if not self.folder.isModified():
-            self.folder.setText(str(exporter.folder))
-        self.export.setEnabled(bool(exporter.formats) and not exporter.busy)
+
+class ObjectsTab(QWidget):
+    """A row and its object on the canvas select each other. The histogram is of one class."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._column = session, ""
+        self._limit: tabulation.Limit = "positive"
+        self._followed: object = None
+        self.table = Table(lambda n: session.do(review.select, session.state.objects.hits[n]))
+        self.column = parts.Choice(
+            lambda own: self._choose(own, self._limit), "What the histogram shows"
+        )
+        self.limit = parts.Choice(lambda own: self._choose(self._column, own), "What its line does")
+        self.value, self.limits = (
+            parts.text_box(self._on_typed, "Type the line's value."),
+            parts.Line(),
+        )
+        self.value.setFixedWidth(56)
+        self.histogram = Histogram(self._set_value, "Drag to set the threshold or the filter.")
+        clear = session.doing(State.with_spec, filters=(), thresholds=())
+        self.clear = button("Clear", clear, "Remove all these limits.")
+        last = row(self.limits, self.clear, stretch=self.limits)
+        stack(
+            self,
+            self.table,
+            row(self.column, self.limit, self.value),
+            self.histogram,
+            last,
+            stretch=self.table,
+        )
+
+    def refresh(self, state: State) -> None:
+        objects, selected, spec = state.objects, state.view.selected, state.spec
+        self.table.show_rows(objects.titles, objects.rows)
+        if self._followed != (id(objects), selected):
+            self._followed = id(objects), selected
+            same = (n for n, hit in enumerate(objects.hits) if selected and hit.key == selected.key)
+            self.table.show_current(next(same, None))
+        measured = {
+            name: own for name, own in objects.values.get(state.new_class, {}).items() if own
+        }
+        if measured and self._column not in measured:
+            self._column = next(iter(measured))
+        self.column.offer({column: column for column in measured}, self._column)
+        self.limit.offer(_LIMITS, self._limit)
+        known = {each: tabulation.limit_of(state, self._column, each) for each in _LIMITS}
+        parts.show_text(self.value, known[self._limit] is not None and f"{known[self._limit]:g}")
+        low, high = (
+            (known["positive"], None)
+            if self._limit == "positive"
+            else (known["low"], known["high"])
+        )
+        counts = -math.inf if low is None else low, math.inf if high is None else high
+        values = measured.get(self._column, [])
+        least, most = min(values, default=0.0), max(values, default=0.0)
+        series, span = Series(spec.named(state.new_class).colour, values, counts), (least, most)
+        self.histogram.show_values(
+            [series], span if most > least else (least, least + 1), (as_text(least), as_text(most))
+        )
+        told = [f"positive: {each.column} ≥ {each.value:g}" for each in spec.thresholds]
+        for each in spec.filters:
+            ends = ("" if end is None else f"{end:g}" for end in (each.low, each.high))
+            told.append(f" ≤ {each.column} ≤ ".join(ends).strip(" ≤"))
+        self.limits.say("; ".join(told) or "No limit is set.")
+        self.clear.setEnabled(bool(told))
+
+    def _choose(self, column: str, limit: tabulation.Limit) -> None:
+        self._column, self._limit = column, limit
+        self.refresh(self._session.state)
+
+    def _on_typed(self, text: str) -> None:
+        try:
+            self._set_value(float(text), digits=12)
+        except ValueError:
+            self._set_value(math.nan)
+
+    def _set_value(self, value: float, digits: int = 4) -> None:
+        if not math.isfinite(value):
+            self._session.do(State.warn, "limit", "Give the limit as a number, such as 12.5.")
+        elif self._column:
+            self._session.do(State.clear, "limit")
+            self._session.do(
+                tabulation.set_limit, self._column, self._limit, float(f"{value:.{digits}g}")
+            )
+
+
+def _show_image(state: State, place: int) -> State:
+    image = state.counts.images[place]
+    return review.move(state, None, image) if image in state.images else state
+
+
+def _summary(state: State) -> str:
+    if (own := tabulation.estimate_of(state)) is None:
+        return "Estimating the count's error…" * bool(state.pending & {"search", "estimates"})
+    if not with_interval(own):
+        frames = counted(own["more_frames"] or 1, "more random frame")
+        return f"This count's error is not known. For an error bar, finish {frames} under Check."
+    precision, recall = (with_interval(own, each) or "unknown" for each in _SHARES)
+    return (
+        f"{shorten(own['class'], 20)}: {with_interval(own)} are truly there. Of the "
+        f"{own['found']:,} found, precision is {precision} and recall {recall}."
+    )

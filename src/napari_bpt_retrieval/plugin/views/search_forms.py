@@ -1,196 +1,276 @@
-"""The search settings: each region's weights, the layout, and the channels."""
+"""The forms of the search's settings. They never write back while they redraw."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
-from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox
+from magicgui.widgets import CheckBox, ComboBox, FloatSlider, FloatSpinBox
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtWidgets import QAbstractSpinBox, QFormLayout, QLabel, QWidget
 
 from napari_bpt_retrieval import WIDEST_MARGIN, Method, SearchSettings
+from napari_bpt_retrieval.plugin.model import tuning
+from napari_bpt_retrieval.plugin.model.outlining import ACCEPTED, REJECTED
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.views.forms import Form, slider
-from napari_bpt_retrieval.plugin.views.parts import Line, described, switch, tooltip
+from napari_bpt_retrieval.plugin.model.state import State
+from napari_bpt_retrieval.plugin.views import parts
+from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
 
 ROTATIONS = (1, 2, 4, 8, 12, 24)
 _SIZE_RANGE = (0.5, 2.0)  # where the two boxes start
-_TAUGHT_TIP = (
-    "What your corrections teach beyond the other sliders. The middle is its usual weight."
-)
+_HEADROOM = 1.08  # the cut-off's axis goes this far beyond the last hit, or the cut-off
+_TAUGHT_TIP = "What your corrections teach beyond the other sliders. The middle is usual."
+_LOCK_TIP = "Untick to lock this out: it weighs 0, whatever the marks teach."
 
-describe = partial(described, SearchSettings)
+describe = partial(parts.described, SearchSettings)
+
+
+class Form(QWidget):
+    """Rows of magicgui widgets, each tied to a value of the state and to an action."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.widgets = session, dict[str, Any]()
+        self._getters: dict[str, Callable[[State], Any]] = {}
+        self._rows = QFormLayout(self)
+        self._rows.setContentsMargins(4, 4, 4, 4)
+        self._rows.setVerticalSpacing(1)
+        self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+
+    def tie(
+        self,
+        name: str,
+        widget: Any,
+        get: Callable[[State], Any],
+        put: Callable[[State, Any], State] | None,
+    ) -> Any:
+        self.widgets[name], self._getters[name] = widget, get
+        if put is not None:
+            widget.changed.connect(lambda value: self.session.do(put, value))
+        return widget
+
+    def add_row(self, widget: Any, label: QWidget | None = None) -> None:
+        if label is None:
+            label = QLabel(widget.label)
+            label.setTextFormat(Qt.TextFormat.PlainText)
+            label.setToolTip(widget.tooltip or "")
+        self._rows.addRow(label, widget.native)
+
+    def add_wide(self, *widgets: QWidget) -> None:
+        self._rows.addRow(parts.row(*widgets))
+
+    def refresh(self, state: State) -> None:
+        for name, widget in self.widgets.items():
+            value = self._getters[name](state)
+            with widget.changed.blocked():
+                if isinstance(widget, FloatSlider):
+                    widget.max = max(widget.max, value)
+                if widget.value != value:
+                    widget.value = value
+
+
+def _slider(most: float = 1.0, **options: Any) -> FloatSlider:
+    widget = FloatSlider(min=0, max=most, step=0.01, **options)
+    widget.native.layout().setContentsMargins(0, 0, 0, 0)
+    for readout in widget.native.findChildren(QAbstractSpinBox):
+        readout.setStyleSheet("background: transparent; border: 0; padding: 0; min-width: 34px;")
+    return widget
+
+
+def _number(**options: Any) -> FloatSpinBox:
+    widget = FloatSpinBox(**options)
+    widget.native.setKeyboardTracking(False)
+    return widget
 
 
 class WeightsForm(Form):
     """A slider for each of the method's descriptors, for the selected region."""
 
     def __init__(self, session: Session, method: Method) -> None:
-        super().__init__()
-        self._query, self._method = session.query, method
-        self._tuning = tuning = session.tuning
-        self.title = Line()
-        self.together = switch("All regions", lambda _: None, "Move a slider for every region.")
+        super().__init__(session)
+        self.title, self._method = parts.Line(), method
+        self.together = parts.switch(
+            "All regions", lambda _: None, "Move a slider for every region."
+        )
         self.add_wide(self.title, self.together)
-        taught = method.learner.taught_terms
-        self._names = [*(each.name for each in method.descriptors), *taught]
-        texts = [(each.label, each.tooltip) for each in method.descriptors]
-        texts += [(label, _TAUGHT_TIP) for label in taught.values()]
-        for name, (label, tip) in zip(self._names, texts, strict=True):
-            use = CheckBox(
-                text=label,
-                tooltip=tooltip("Untick to lock this out: it weighs 0, whatever the marks teach."),
-            )
-            self.tie(
-                f"use {name}",
-                use,
-                partial(self._is_used, name),
-                partial(self._set_used, name),
-            )
-            weight = self.tie(
-                name,
-                slider(tooltip=tooltip(tip)),
-                partial(self._weight, name),
-                partial(self._set_weight, name),
-            )
-            self.add_row(weight, use.native)
-        self.add_row(
-            self.tie(
-                "missing_cost",
-                slider(**describe("missing_cost")),
-                lambda: tuning.settings.missing_cost_for(self._query.label, method),
-                lambda value: tuning.set_missing_cost(value, self._labels()),
-            )
+        for each in method.descriptors:
+            self._add_weight(each.name, each.label, each.tooltip)
+        for name, label in method.learner.taught_terms.items():
+            self._add_weight(name, label, _TAUGHT_TIP)
+        cost = self.tie(
+            "missing_cost",
+            _slider(**describe("missing_cost")),
+            lambda state: state.current.settings.missing_cost_for(state.query.label, method),
+            lambda state, value: tuning.set_entries(
+                state, "label_missing_costs", self._labels(state), value
+            ),
         )
         required = self.tie(
             "required",
             CheckBox(**describe("required")),
-            lambda: self._query.label in tuning.settings.required,
-            lambda on: tuning.set_required(self._query.label, on),
+            lambda state: state.query.label in state.current.settings.required,
+            lambda state, on: tuning.set_member(state, "required", state.query.label, on),
         )
+        self.add_row(cost)
         self.add_wide(required.native)
 
-    def refresh(self) -> None:
-        super().refresh()
-        self.title.say(f"{self._query.classes.current.name}, region {self._query.label}")
-        for name in self._names:
-            self.widgets[name].enabled = self.widgets[f"use {name}"].value
+    def refresh(self, state: State) -> None:
+        super().refresh(state)
+        self.title.say(f"{state.current.name}, region {state.query.label}")
+        for name, widget in self.widgets.items():
+            widget.enabled = name not in state.current.settings.locked
 
-    def _is_used(self, name: str) -> bool:
-        return name not in self._tuning.settings.locked
+    def _add_weight(self, name: str, label: str, tip: str) -> None:
+        use = self.tie(
+            f"use {name}",
+            CheckBox(text=label, tooltip=parts.tooltip(_LOCK_TIP)),
+            lambda state: name not in state.current.settings.locked,
+            lambda state, on: tuning.set_member(state, "locked", name, not on),
+        )
+        weight = self.tie(
+            name,
+            _slider(tooltip=parts.tooltip(tip)),
+            lambda state: tuning.weights(state, self._method)[name],
+            lambda state, own: tuning.set_weight(
+                state, name, own, self._labels(state), self._method
+            ),
+        )
+        self.add_row(weight, use.native)
 
-    def _set_used(self, name: str, used: bool) -> None:
-        self._tuning.set_locked(name, not used)
-
-    def _weight(self, name: str) -> float:
-        return self._tuning.weights(self._query.label, self._method)[name]
-
-    def _set_weight(self, name: str, value: float) -> None:
-        self._tuning.set_weight(name, value, self._labels(), self._method)
-
-    def _labels(self) -> Iterable[int]:
-        return {self._query.label, *(self._query.colours if self.together.isChecked() else ())}
+    def _labels(self, state: State) -> Iterable[int]:
+        return {state.query.label, *(state.current.labels if self.together.isChecked() else ())}
 
 
 class LayoutForm(Form):
     def __init__(self, session: Session, method: Method, has_stacks: bool) -> None:
-        super().__init__()
-        self._session, self._tuning = session, session.tuning
-        structure = self.tie(
-            "structure_weight",
-            slider(**describe("structure_weight")),
-            lambda: self._tuning.in_force.structure_weight_for(method),
-            partial(self._put, "structure_weight"),
-        )
-        self.add_row(structure)
-        self.add_row(self._field("relative_position_weight", slider))
-        self.add_row(self._field("rotations", partial(ComboBox, choices=self._rotations)))
-        self.add_wide(self._field("mirrored", CheckBox).native)
-        limited = self.tie(
+        super().__init__(session)
+        self._add("structure_weight", _slider, lambda own: own.structure_weight_for(method))
+        self._add("relative_position_weight", _slider)
+        self._add("rotations", partial(ComboBox, choices=self._rotations))
+        self._add("mirrored", CheckBox)
+        limited = CheckBox(**describe("size_range"))
+        self.tie(
             "size_range",
-            CheckBox(**describe("size_range")),
-            lambda: self._tuning.settings.size_range is not None,
-            self._put_size_range,
+            limited,
+            lambda state: bool(state.current.settings.size_range),
+            self._put_sizes,
         )
-        ends = [self._size_box(end, name) for end, name in enumerate(("smallest", "largest"))]
-        self.add_wide(limited.native, *(box.native for box in ends))
-        margin = FloatSpinBox(max=WIDEST_MARGIN, step=1, **describe("margin"))
-        margin.native.setSuffix(" px")
-        margin.native.setKeyboardTracking(False)
-        self.add_row(self.tie("margin", margin, self._margin, partial(self._put, "margin")))
-        self.add_wide(self._field("objects_only", CheckBox).native)
+        self.add_wide(limited.native, self._size_box(0, "smallest"), self._size_box(1, "largest"))
+        margin = partial(_number, max=WIDEST_MARGIN, step=1)
+        self._add("margin", margin, lambda own: own.margin or 0.0).native.setSuffix(" px")
+        self._add("objects_only", CheckBox)
         if has_stacks:
-            self._add_stack_settings()
+            self._add("planes", CheckBox, edit=tuning.edit_all)
+            spacing = partial(_number, max=10_000, step=0.001)
+            box = self._add("z_spacing", spacing, lambda own: own.z_spacing or 0.0, tuning.edit_all)
+            box.native.setSpecialValueText("as the files say")
 
-    def _add_stack_settings(self) -> None:
-        settings = self._tuning
-        planes = CheckBox(**describe("planes"))
-        put_planes = partial(self._put_for_all, "planes")
-        self.add_wide(
-            self.tie("planes", planes, lambda: settings.settings.planes, put_planes).native
-        )
-        spacing = FloatSpinBox(max=10_000, step=0.001, **describe("z_spacing"))
-        spacing.native.setSpecialValueText("as the files say")
-        spacing.native.setKeyboardTracking(False)
-        put_spacing = partial(self._put_for_all, "z_spacing")
-        self.add_row(
-            self.tie("z_spacing", spacing, lambda: settings.settings.z_spacing or 0.0, put_spacing)
-        )
-
-    def refresh(self) -> None:
+    def refresh(self, state: State) -> None:
         with self.widgets["rotations"].changed.blocked():
             self.widgets["rotations"].reset_choices()
-        super().refresh()
+        super().refresh(state)
         for name in ("smallest", "largest"):
             self.widgets[name].enabled = self.widgets["size_range"].value
-        segmented = self._session.library.settings.segmentations is not None
-        self.widgets["objects_only"].enabled = segmented or self._tuning.settings.objects_only
-
-    def _margin(self) -> float:
-        return self._tuning.settings.margin or 0.0
+        is_segmented = state.library.settings.segmentations is not None
+        self.widgets["objects_only"].enabled = is_segmented or state.current.settings.objects_only
 
     def _rotations(self, _: object) -> list[int]:
-        return sorted({*ROTATIONS, self._tuning.settings.rotations})
+        return sorted({*ROTATIONS, self.session.state.current.settings.rotations})
 
-    def _field(self, name: str, make: Any) -> Any:
-        widget = make(**describe(name))
-        return self.tie(
-            name, widget, lambda: getattr(self._tuning.in_force, name), partial(self._put, name)
+    def _add(self, name: str, make: Any, get: Any = None, edit: Any = tuning.edit) -> Any:
+        """Add a setting's row. `get` reads its value, where that is not just the field."""
+        widget, get = make(**describe(name)), get or attrgetter(name)
+        self.tie(
+            name,
+            widget,
+            lambda state: get(tuning.in_force(state)),
+            lambda state, own: edit(state, **{name: own}),
         )
+        if make is CheckBox:
+            self.add_wide(widget.native)
+        else:
+            self.add_row(widget)
+        return widget
 
     def _size_box(self, end: int, name: str) -> Any:
-        box = FloatSpinBox(min=0.01, max=100, step=0.1, tooltip=describe("size_range")["tooltip"])
+        box = _number(min=0.01, max=100, step=0.1, tooltip=describe("size_range")["tooltip"])
         box.native.setSuffix(" ×")
-        box.native.setKeyboardTracking(False)
-        return self.tie(
+        self.tie(
             name,
             box,
-            lambda: (self._tuning.settings.size_range or _SIZE_RANGE)[end],
-            self._put_size_range,
+            lambda state: (state.current.settings.size_range or _SIZE_RANGE)[end],
+            self._put_sizes,
         )
+        return box.native
 
-    def _put(self, name: str, value: Any) -> None:
-        self._tuning.edit(**{name: value})
-
-    def _put_for_all(self, name: str, value: Any) -> None:
-        """Set what is true of the images, and so of every class."""
-        for each in self._session.classes:
-            each.settings = replace(each.settings, **{name: value})
-        self._put(name, value)
-
-    def _put_size_range(self, _: object) -> None:
+    def _put_sizes(self, state: State, _: object) -> State:
         ends = self.widgets["smallest"].value, self.widgets["largest"].value
-        self._tuning.edit(size_range=ends if self.widgets["size_range"].value else None)
+        return tuning.edit(state, size_range=ends if self.widgets["size_range"].value else None)
 
 
 class ChannelsForm(Form):
     def __init__(self, session: Session, channels: Iterable[str]) -> None:
-        super().__init__()
-        tuning = session.tuning
+        super().__init__(session)
         for name in channels:
-            weight = self.tie(
-                name,
-                slider(2, label=name, tooltip=describe("channel_weights")["tooltip"]),
-                partial(tuning.channel_weight, name),
-                partial(tuning.set_channel_weight, name),
-            )
-            self.add_row(weight)
+            widget = _slider(2, label=name, tooltip=describe("channel_weights")["tooltip"])
+            get = partial(tuning.channel_weight, channel=name)
+            self.add_row(self.tie(name, widget, get, partial(self._put, name)))
+
+    @staticmethod
+    def _put(channel: str, state: State, value: float) -> State:
+        return tuning.set_entries(state, "channel_weights", [channel], value)
+
+
+class CutoffForm(Form):
+    """The histogram of the hits' distances, which are measured only while it shows."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.histogram = Histogram(
+            lambda distance: session.do(_set_cutoff, round(distance, 3)),
+            "How many hits lie at each distance from the example. Those left of the line are "
+            "counted; drag it to move the cut-off. Green ticks are accepted, red ones rejected.",
+        )
+        box = _number(step=0.001, tooltip="Hits up to this distance are counted, unless rejected.")
+        self.cutoff = self.tie("cutoff", box, _cutoff_of, _set_cutoff).native
+        self.cutoff.editingFinished.connect(self.setFocus)  # so that the dock's keys work again
+        self.automatic = parts.switch(
+            "Automatic",
+            lambda on: session.do(_set_cutoff, None if on else box.value),
+            "Let the marks set each class's cut-off.",
+        )
+        self.add_wide(self.histogram)
+        self.add_wide(QLabel("Cut-off"), self.cutoff, self.automatic)
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        self.session.do(State.watch, "distances", True)
+
+    def hideEvent(self, event: QHideEvent | None) -> None:
+        self.session.do(State.watch, "distances", False)
+
+    def refresh(self, state: State) -> None:
+        if not self.cutoff.hasFocus():
+            super().refresh(state)
+        self.automatic.setChecked(state.spec.cutoff is None)
+        series = [
+            Series(state.spec.named(name).colour, values, (-math.inf, _cutoff_of(state, name)))
+            for name, values in state.distances.by_class.items()
+        ]
+        end = (
+            _HEADROOM * max((max(*each.values, each.counts[1]) for each in series), default=0) or 1
+        )
+        ticks = {ACCEPTED: state.distances.accepted, REJECTED: state.distances.rejected}
+        self.histogram.show_values(series, (0, end), ("like the example", "unlike it"), ticks)
+
+
+def _cutoff_of(state: State, name: str | None = None) -> float:
+    suggested = state.outcome.results.suggested_cutoffs if state.outcome else {}
+    own = max(suggested.get(name or state.new_class, 0.0), 0.0)
+    return own if state.spec.cutoff is None else state.spec.cutoff
+
+
+def _set_cutoff(state: State, cutoff: float | None) -> State:
+    return state.with_spec(cutoff=cutoff)

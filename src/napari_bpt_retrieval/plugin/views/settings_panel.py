@@ -1,17 +1,15 @@
 """The tabs of settings, which fold away to leave the room to the hits."""
 
 from collections.abc import Callable
-from functools import partial
 
-from psygnal import Signal
-from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget
+from qtpy.QtWidgets import QTabWidget
 
+from napari_bpt_retrieval import get_method
+from napari_bpt_retrieval.plugin.model import review, tuning
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.views.cutoff_form import CutoffForm
-from napari_bpt_retrieval.plugin.views.forms import Form
+from napari_bpt_retrieval.plugin.model.state import State, Step
+from napari_bpt_retrieval.plugin.views import parts, search_forms
 from napari_bpt_retrieval.plugin.views.index_form import IndexForm
-from napari_bpt_retrieval.plugin.views.parts import button
-from napari_bpt_retrieval.plugin.views.search_forms import ChannelsForm, LayoutForm, WeightsForm
 
 TITLES = ("Weights", "Layout", "Cut-off", "Channels", "Index")
 
@@ -19,68 +17,55 @@ TITLES = ("Weights", "Layout", "Cut-off", "Channels", "Index")
 class SettingsPanel(QTabWidget):
     """A form is made when it is first seen, and anew when the method or the channels change."""
 
-    #: It was shown or hidden.
-    folded = Signal()
-
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session = session
-        self._forms: dict[str, tuple[object, Form]] = {}
-        self._pages = {title: QScrollArea() for title in TITLES}
-        for title, page in self._pages.items():
-            page.setWidgetResizable(True)
-            page.setFrameShape(QFrame.Shape.NoFrame)
+        self._session, self._pages = session, [parts.scroller() for _ in TITLES]
+        self._forms: dict[int, tuple[object, search_forms.Form]] = {}
+        for title, page in zip(TITLES, self._pages, strict=True):
             self.addTab(page, title)
-        self.setStyleSheet(
-            "QTabWidget::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 2px; }"
-        )
+        self.setStyleSheet("::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 2px; }")
         self.setMinimumHeight(110)
         self.setMaximumHeight(330)
-        self.reset = button(
-            "Reset",
-            session.tuning.reset,
-            "Go back to the weights before your marks moved them, or else to the defaults.",
-        )
+        tip = "Go back to the default settings, and to the weights that your marks teach."
+        self.reset = parts.button("Reset", session.doing(tuning.reset), tip)
         self.setCornerWidget(self.reset)
         self.hide()
-        self.currentChanged.connect(self._refresh)
-        for signal in (session.tuning.changed, session.query.changed, session.library.changed):
-            signal.connect(self._refresh)
+        self.currentChanged.connect(lambda _: self.refresh(session.state))
 
-    def setVisible(self, visible: bool) -> None:
-        super().setVisible(visible)
-        self.folded.emit()
-
-    def open_at(self, title: str | None = None) -> Form:
+    def open_at(self, title: str | None = None) -> search_forms.Form:
+        self._session.do(review.go_to, Step.RANKING)
         self.show()
-        if title is not None:
-            self.setCurrentWidget(self._pages[title])
-        self._refresh()
-        return self._forms[TITLES[self.currentIndex()]][1]
+        self.setCurrentIndex(TITLES.index(title) if title else self.currentIndex())
+        self._session.do(State.but)  # so that the dock makes room
+        return self._forms[self.currentIndex()][1]
 
-    def _refresh(self, *_: object) -> None:
+    def refresh(self, state: State) -> None:
         if self.isHidden():
             return
-        session, library = self._session, self._session.library
-        method = library.method
-        weighable = () if library.collection is None else library.collection.channels
+        library, collection, place = state.library, state.library.collection, self.currentIndex()
+        method, weighable = (
+            get_method(library.settings),
+            () if collection is None else collection.channels,
+        )
         self.setTabVisible(TITLES.index("Channels"), len(weighable) > 1)
-        stacked = library.collection is None or bool(library.collection.index.stacks)
-        makers: dict[str, tuple[object, Callable[[], Form]]] = {
-            "Weights": (method.name, partial(WeightsForm, session, method)),
-            "Layout": ((method.name, stacked), partial(LayoutForm, session, method, stacked)),
-            "Cut-off": (None, partial(CutoffForm, session)),
-            "Channels": (weighable, partial(ChannelsForm, session, weighable)),
-            "Index": (library.channels, partial(IndexForm, session, library.channels)),
-        }
-        title = TITLES[self.currentIndex()]
-        basis, make = makers[title]
-        if title not in self._forms or self._forms[title][0] != basis:
-            page, form = self._pages[title], make()
+        forms: list[tuple[Callable[..., search_forms.Form], tuple[object, ...]]] = [
+            (search_forms.WeightsForm, (method,)),
+            (
+                search_forms.LayoutForm,
+                (method, bool(collection is None or collection.index.stacks)),
+            ),
+            (search_forms.CutoffForm, ()),
+            (search_forms.ChannelsForm, (weighable,)),
+            (IndexForm, (library.channels,)),
+        ]
+        make, arguments = forms[place]
+        basis = [method.name if each is method else each for each in arguments]
+        if place not in self._forms or self._forms[place][0] != basis:
+            page, form = self._pages[place], make(self._session, *arguments)
+            self._forms[place] = basis, form
             # Not at once: one of the old form's own buttons may have led here.
             if old := page.takeWidget():
                 old.setParent(page)
                 old.deleteLater()
             page.setWidget(form)
-            self._forms[title] = basis, form
-        self._forms[title][1].refresh()
+        self._forms[place][1].refresh(state)

@@ -1,0 +1,134 @@
+"""What the background jobs work out from a search's spec."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_bpt_retrieval import Collection, Hit, ImageKey, Results, Stack
+from napari_bpt_retrieval.images import Window
+from napari_bpt_retrieval.plugin.model.backdrop import Channel
+from napari_bpt_retrieval.plugin.model.outlining import Figure
+from napari_bpt_retrieval.plugin.model.sheet import Sheet
+from napari_bpt_retrieval.plugin.model.spec import Spec
+
+#: A row of `Results.estimate` for each class.
+Estimates = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The results of one spec, in one version of the collection."""
+
+    spec: Spec
+    collection: Collection
+    version: Hashable
+    results: Results
+
+    @property
+    def basis(self) -> object:
+        """Equal for outcomes whose hits differ only by what verdicts have taught."""
+        return self.version, self.spec.basis
+
+
+@dataclass(frozen=True, eq=False)
+class Count:
+    """All that one outcome has found."""
+
+    outcome: Outcome
+    found: Results
+    by_image: Mapping[ImageKey, Sequence[Hit]]
+    by_class: Mapping[str, int]
+
+
+class Distances(NamedTuple):
+    """What the cut-off's histogram shows."""
+
+    by_class: Mapping[str, Sequence[float]] = {}
+    accepted: Sequence[float] = ()
+    rejected: Sequence[float] = ()
+
+
+class Ranking(NamedTuple):
+    """The ranked hits, in the order of an `outcome` that need not be the latest."""
+
+    outcome: Outcome | None = None
+    top: int = 24
+    results: Results | None = None
+    hits: Sequence[Hit] = ()
+
+    @property
+    def has_more(self) -> bool:
+        return self.results is not None and len(self.results) >= (self.results.request.top or 0)
+
+
+class Counts(NamedTuple):
+    """A row for each image, group or drawn region. The groups are those that there are."""
+
+    titles: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()
+    images: Sequence[ImageKey | None] = ()
+    groups: Sequence[str] = ()
+
+
+class Objects(NamedTuple):
+    """A row for each hit that the filters keep, and the measurements of all, by class."""
+
+    titles: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()
+    hits: Sequence[Hit] = ()
+    values: Mapping[str, Mapping[str, Sequence[float]]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    """A window of an image, and the masks in it."""
+
+    image: ImageKey
+    stack: Stack | None
+    z: int
+    window: Window
+    backdrop: Sequence[Channel]
+    #: What is found in the image, and what that list follows from.
+    hits: Sequence[Hit]
+    source: object
+    figures: Sequence[Figure]
+    labels: NDArray[np.uint16]  # as large as the backdrop's planes; with slices in a turned view
+    outlines: NDArray[np.uint8]  # RGBA, and finer than the other two
+    is_of_example: bool
+    sheet: Sheet | None
+    #: The camera goes here when this changes.
+    framing: object
+    #: Where the side views lie in the image's pixels, and the slices that they go through.
+    side_windows: Sequence[Window] = ()
+    side_slices: range = range(0)
+
+
+class Sides(NamedTuple):
+    """A stack's cuts along the rows and along the columns, as RGB with outlines."""
+
+    preview: Preview
+    pictures: Sequence[NDArray[np.uint8]]
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """Each stands until its job gives the next. All go when the index does."""
+
+    outcome: Outcome | None = None
+    #: The spec whose search was stopped or has failed, and is not run again unasked.
+    halted: Spec | None = None
+    count: Count | None = None
+    distances: Distances = field(default_factory=Distances)
+    ranking: Ranking = field(default_factory=Ranking)
+    #: None for a hit whose file has changed.
+    thumbnails: Mapping[Hashable, NDArray[np.uint8] | None] = field(default_factory=dict)
+    #: The searched images.
+    images: Sequence[ImageKey] = ()
+    estimates: tuple[Outcome | None, Estimates] = None, ()
+    counts: Counts = field(default_factory=Counts)
+    objects: Objects = field(default_factory=Objects)
+    preview: Preview | None = None
+    sides: Sides | None = None

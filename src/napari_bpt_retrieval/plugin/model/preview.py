@@ -1,0 +1,236 @@
+"""What the canvas shows of the search: a part of one image, with the outlines of its hits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from napari_bpt_retrieval import Collection, Hit, ImageKey, Mask, Stack
+from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
+from napari_bpt_retrieval.plugin.model.backdrop import backdrop
+from napari_bpt_retrieval.plugin.model.findings import Outcome, Preview, Sides
+from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined
+from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
+from napari_bpt_retrieval.plugin.model.stack_picture import z_scale
+from napari_bpt_retrieval.plugin.model.state import State, Step
+
+#: The preview has at most this many pixels a side, so that it swaps quickly: for one hit, and
+#: for all in an image, where the user zooms in to look for missed ones.
+LONGEST_SIDE, LONGEST_WHOLE_SIDE = 900, 2048
+#: A small hit is shown with at least this many times its own extent, and this many pixels.
+CONTEXT, LEAST_CONTEXT = 2.5, 128
+_MOST_VOXELS = 2**26  # of a turned view, which napari sends to the graphics card whole
+_SIDE_DEPTH, _SIDE_GAP = 0.75, 0.02  # of the window: the most that a side view takes, and its gap
+_GUIDE = (255, 210, 60)
+
+
+def plan_preview(state: State) -> Job | None:
+    outcome, view, own = state.outcome, state.view, state.checking
+    image, stack, sheet = view.image, state.stack, own.sheet if view.step is Step.CHECK else None
+    if outcome is None or image is None or (view.step is Step.CHECK and sheet is None):
+        return None
+    is_whole = state.all_in_image or not view.step.is_review
+    focus = None if is_whole or view.selected is None else view.selected.window
+    marks, is_turned = state.corrections.by_image.get(image), state.is_turned and stack is not None
+    source: object = (image, outcome, marks)
+    if sheet or (view.step is Step.RANKING and not is_whole):
+        source = None
+    elif view.step is Step.QUESTIONS and state.count:  # the outlines around one stay as they are
+        source = image, view.selected
+
+    def work(ticket: Ticket) -> Preview:
+        collection, earlier = outcome.collection, state.preview
+        collection.image(*image).check_current()
+        if earlier and source and earlier.source == source:
+            hits = earlier.hits
+        else:
+            hits = _hits_in(state, outcome, image, ticket) if source else ()
+        window, shape = _view(collection, image, focus)
+        if sheet:
+            window = sheet.flat_window
+            shape = fitted_shape(size_of(window), LONGEST_WHOLE_SIDE)
+        figures = _figures(state, hits, is_whole)
+        flat = [cut for each in figures if (cut := _cut(each, 0, view.z))]
+        labels = labelled(flat, window, shape)
+        box = () if sheet is None or sheet.is_whole else np.reshape(sheet.frames[0].box, (2, 2))
+        trace = [(np.add(each[-2:], 0.5) - window[:2]) / size_of(window) for each in own.trace]
+        outlines = outlined(flat, labels, trace, [(c - window[:2]) / size_of(window) for c in box])
+        if stack and is_turned and not sheet:
+            shape = fitted_shape(shape, math.isqrt(_MOST_VOXELS // stack.depth))
+            whole = (0, *window[:2], stack.depth, *window[2:])
+            labels = labelled(figures, whole, (stack.depth, *shape))
+        channels = backdrop(collection, image, stack, window, shape)
+        picture = image, stack, view.z, window, channels
+        drawn = hits, source, figures, labels, outlines
+        preview = Preview(*picture, *drawn, view.shows_example, sheet, view.framing)
+        if stack is None or is_turned or view.step is Step.EXAMPLE:
+            return preview
+        return _with_room_for_sides(
+            preview, stack, z_scale(stack, state.current.settings.z_spacing)
+        )
+
+    def show(state: State, preview: Preview) -> State:
+        state, hit = state.but(preview=preview), state.view.selected
+        if hit is None or state.step is not Step.RESULT:
+            return state
+        same = (
+            each for each in preview.hits if each.key == hit.key or each.drawn.iou(hit.drawn) > 0.5
+        )
+        return state.with_view(selected=next(same, None))  # learning may have changed its outline
+
+    def hide(state: State, _: object) -> State:
+        return state.but(preview=None)
+
+    selected = view.selected and view.selected.key
+    shown = image, view.z, view.step, view.framing, view.shows_example, is_whole, is_turned
+    drawn = source, selected, marks, state.palettes, sheet, own.objects, own.selected, own.trace
+    # A drag redraws as often as it can, and never drops a picture that is nearly done.
+    basis = sheet if own.trace else None
+    key = outcome.version, shown, drawn
+    return Job(work, show, key, basis=basis, topic="stale", failed=hide)
+
+
+def plan_next_picture(state: State) -> Job | None:
+    """Read the next question's picture ahead. Showing it tells of any error."""
+    coming = (*state.waiting, *state.view.next_page)
+    hit = next((each for each in coming if each is not state.view.selected), None)
+    if hit is None or state.outcome is None:
+        return None
+    collection = state.outcome.collection
+
+    def work(_: Ticket) -> None:
+        backdrop(collection, hit.image, hit.stack, *_view(collection, hit.image, hit.window))
+
+    return Job(work, key=hit, after=("preview",), topic=None)
+
+
+def plan_sides(state: State) -> Job | None:
+    """Cut the stack through the selected object, or else through the middle of the window."""
+    preview, outcome = state.preview, state.outcome
+    if outcome is None or preview is None or preview.stack is None or not preview.side_windows:
+        return None
+    (top, left, bottom, right), slices, stack = preview.window, preview.side_slices, preview.stack
+
+    def work(_: Ticket) -> Sides:
+        selected = [each.mask.centroid[-2:] for each in preview.figures if each.is_selected]
+        middle = selected[0] if selected else ((top + bottom) / 2, (left + right) / 2)
+        row, column = (
+            np.clip(middle, (top, left), (bottom - 1, right - 1)).round().astype(int).tolist()
+        )
+        cuts = _cuts_through(outcome.collection, stack, preview.window, slices, row, column)
+        pictures = []
+        for axis, place, start, end, across in (
+            (1, row, left, right, column),
+            (2, column, top, bottom, row),
+        ):
+            # Each is drawn with the slices going down. The one beside the image is then turned.
+            size = size_of(preview.side_windows[axis - 1])
+            shape = fitted_shape(size if axis == 1 else size[::-1], LONGEST_SIDE)
+            volumes = (each for each in preview.figures if each.mask.labels.ndim == 3)
+            figures = [cut for each in volumes if (cut := _cut(each, axis, place))]
+            rgba = outlined(
+                figures, labelled(figures, (slices.start, start, slices.stop, end), shape)
+            )
+            picture = Image.fromarray(cuts[axis - 1]).resize(
+                rgba.shape[1::-1], Image.Resampling.BILINEAR
+            )
+            picture.paste(lines := Image.fromarray(rgba), mask=lines)
+            rgb = np.array(picture)
+            if preview.z in slices:
+                rgb[int((preview.z - slices.start + 0.5) / len(slices) * len(rgb)), ::2] = _GUIDE
+            rgb[::2, int((across - start + 0.5) / (end - start) * rgb.shape[1])] = _GUIDE
+            pictures.append(rgb if axis == 1 else rgb.swapaxes(0, 1).copy())
+        return Sides(preview, pictures)
+
+    return Job(work, lambda state, sides: state.but(sides=sides), preview, ("preview",), topic=None)
+
+
+def _hits_in(state: State, outcome: Outcome, image: ImageKey, ticket: Ticket) -> Sequence[Hit]:
+    """What an image holds, with the verdicts that the search has yet to learn."""
+    if state.count and (state.is_counted or state.step is Step.QUESTIONS):
+        return state.count.by_image.get(image, ())
+    found = outcome.results.rerun(within=[image], stop=ticket.stop).found(stop=ticket.stop)
+    marks = state.corrections.by_image.get(image, ())
+    return [hit for hit in found.reviewed(marks) if hit.image == image]
+
+
+def _figures(state: State, hits: Sequence[Hit], is_whole: bool) -> list[Figure]:
+    def figure(mask: Mask, class_name: str | None, grade: float, *looks: bool) -> Figure:
+        palette, own = state.palette(class_name), state.spec.named(class_name).colour
+        labels = sorted(set(np.unique(mask.labels).tolist()) - {0})
+        return Figure(mask, {label: palette.get(label, own) for label in labels}, grade, *looks)
+
+    own, selected, corrections = state.checking, state.view.selected, state.corrections
+    if (sheet := own.sheet) and state.step is Step.CHECK:
+        return [
+            figure(mark.mask, mark.class_name, 0, mark is own.selected, not sheet.holds(mark))
+            for mark in sorted(own.objects, key=lambda each: -each.mask.area)
+        ]
+    others = [hit for hit in hits if selected is None or hit.key != selected.key]
+    stands_out = bool(others) or state.step is not Step.RANKING
+    return [
+        figure(
+            hit.drawn,
+            corrections.class_of(hit),
+            corrections.grade_of(hit) or hit.grade * hit.is_checked,
+            hit is selected and stands_out,
+            hit is not selected and not is_whole,
+        )
+        for hit in [*others, *filter(None, [selected])]
+    ]
+
+
+def _cut(figure: Figure, axis: int, place: int) -> Figure | None:
+    """A volume's figure in one plane, if it reaches that. A flat figure stays as it is."""
+    box, labels = figure.mask.box, figure.mask.labels
+    if labels.ndim == 2:
+        return figure
+    if not box[axis] <= place < box[axis + 3]:
+        return None
+    flat = tuple(end for number, end in enumerate(box) if number % 3 != axis)
+    return replace(figure, mask=Mask(flat, labels.take(place - box[axis], axis)))
+
+
+def _view(
+    collection: Collection, key: ImageKey, focus: Window | None
+) -> tuple[Window, tuple[int, int]]:
+    """The window to show, which is round `focus` or whole, and its size on show."""
+    shape = collection.image(*key).shape
+    if focus is None:
+        return (0, 0, *shape), fitted_shape(shape, LONGEST_WHOLE_SIDE)
+    # Few sizes, because napari swaps a picture three times as fast if its size stays.
+    side = LEAST_CONTEXT
+    while side < CONTEXT * max(size_of(focus)):
+        side *= 2
+    window = window_around(focus, shape, side if 1.5 * side < max(shape) else max(shape))
+    return window, fitted_shape(size_of(window), LONGEST_SIDE)
+
+
+def _with_room_for_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
+    """Place the side views under and beside the window. Of a deep stack they show a part."""
+    top, left, bottom, right = preview.window
+    side = max(size_of(preview.window))
+    count = min(stack.depth, max(2, int(_SIDE_DEPTH * side / spacing)))
+    # In steps of half the part, so that moving the slider seldom has the stack read again.
+    first = min(max(0, (round(2 * preview.z / count) - 1) * count // 2), stack.depth - count)
+    near = math.ceil(_SIDE_GAP * side)
+    far = near + math.ceil(count * spacing)
+    windows = (bottom + near, left, bottom + far, right), (top, right + near, bottom, right + far)
+    return replace(preview, side_windows=windows, side_slices=range(first, first + count))
+
+
+@lru_cache(1)
+def _cuts_through(
+    collection: Collection, stack: Stack, window: Window, slices: range, row: int, column: int
+) -> list[NDArray[np.uint8]]:
+    """One row and one column of a window in each of some slices, as RGB."""
+    shape = fitted_shape(size_of(window), LONGEST_SIDE)
+    y, x = (np.subtract((row, column), window[:2]) * shape // size_of(window)).tolist()
+    pictures = (
+        collection.image(stack.path, stack.plane_at(z)).display(window, shape) for z in slices
+    )
+    return list(map(np.stack, zip(*((p[y].copy(), p[:, x].copy()) for p in pictures), strict=True)))
