@@ -219,6 +219,7 @@ def test_a_second_folder_starts_clean_and_can_take_the_last_search(
     layer, workspace, session, tmp_path
 ):
     session.do(examples.rename_class, session.state.current.name, "disc")
+    settle(session)
     press(workspace, "Y")
     (other := tmp_path / "other").mkdir()
     iio.imwrite(other / "first.png", scenes.photo([(50, 60, 16), (90, 30, 15)], seed=7))

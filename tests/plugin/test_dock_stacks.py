@@ -7,6 +7,7 @@ from plugin import scenes
 from plugin.scenes import errors, settle
 
 from napari_bpt_retrieval import VolumeExample
+from napari_bpt_retrieval.images import size_of
 from napari_bpt_retrieval.plugin.model import (
     checking,
     mending,
@@ -79,7 +80,8 @@ def test_side_views_cut_through_the_selected_volume(workspace, session):
     preview, (z, row, column, _) = session.state.preview, APART
     assert z in preview.side_slices
     depth = (z - preview.side_slices.start + 1.5) / len(preview.side_slices)
-    places = (depth, (column + 2) / SHAPE[2]), ((row + 2) / SHAPE[1], depth)
+    down, across = (np.add((row, column), 2) - preview.window[:2]) / size_of(preview.window)
+    places = (depth, across), (down, depth)
     for name, place in zip(("side view xz", "side view yz"), places, strict=True):
         layer = workspace.viewer.layers[name]
         grey = layer.data.min(axis=-1)

@@ -77,7 +77,7 @@ def add(state: State, key: object, painting: Painting, **details: Any) -> State:
     draft = Draft(key, state.current.name, painting, **details)
     was_painted = state.query.was_painted or bool(painting.labels)
     drafts = (*state.query.drafts, draft)
-    return state.with_query(drafts=drafts, active_key=key, was_painted=was_painted)
+    return state.with_query(drafts=drafts, active_key=key, was_painted=was_painted).clear("query")
 
 
 def repaint(state: State, key: object, painting: Painting) -> State:

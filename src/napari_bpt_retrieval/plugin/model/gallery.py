@@ -113,7 +113,8 @@ def plan_ranking(state: State) -> Job | None:
         unmarked = (hit for hit in ranking.hits if not state.corrections.grade_of(hit))
         return review.select(state, next(unmarked, next(iter(ranking.hits), None)))
 
-    return Job(work, take, (outcome, top, per_image, name, marks), ("search",) * (known is None))
+    after = ("search",) * (known is None)
+    return Job(work, take, (outcome, top, per_image, name, marks, after), after)
 
 
 def thumbnail_key(state: State, hit: Hit) -> Hashable:

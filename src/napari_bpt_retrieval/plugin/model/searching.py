@@ -38,6 +38,11 @@ def keep_to_found_images(state: State, on: bool) -> State:
     return state.with_spec(within=frozenset(state.count.by_image) if on and state.count else None)
 
 
+def follow_spec(state: State) -> State:
+    """A search that has failed says nothing about the next spec."""
+    return state if state.halted in (None, state.spec) else state.but(halted=None).clear("search")
+
+
 def follow_paint(state: State) -> State:
     """Take the paint into the spec: when asked, and under Example whenever it changes."""
     query, images = state.query, state.library
@@ -178,7 +183,7 @@ def _take_outcome(state: State, outcome: Outcome) -> State:
             marks = counted(len(results.unplaced_marks), "mark")
             text = f"The images of {marks} have changed or are not here, so these only teach."
             state = state.tell("unplaced", text)
-    return state.but(outcome=outcome, measured=results.request, halted=None).clear("search")
+    return state.but(outcome=outcome, measured=results.request).clear("search")
 
 
 def _follow_files(state: State, outcome: Outcome) -> tuple[State, Outcome]:

@@ -32,6 +32,7 @@ RULES: tuple[Action, ...] = (
     mending.work_off_queue,
     examples.follow_index,
     searching.follow_paint,
+    searching.follow_spec,
     review.follow_outcome,
     gallery.turn_page,
     exporting.begin_when_current,
