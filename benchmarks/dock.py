@@ -86,32 +86,32 @@ def measure(folder: Path) -> dict[str, float]:
     session = dock.session
 
     def idle() -> bool:
-        return not session.background.busy
+        return not session.scheduler.busy
 
     from napari_bpt_retrieval import IndexSettings
-    from napari_bpt_retrieval.plugin.model import archive
+    from napari_bpt_retrieval.plugin.model import archive, library
 
     archive.user_data_path = lambda *_, **__: folder.parent
     figures["longest_stall_getting_ready"] = max(run_until(idle))
     # napari's first layer takes seconds, with or without the dock.
     viewer.layers.remove(viewer.add_labels(np.zeros((2, 2), np.uint8)))
     run_until(idle)
-    session.library.choose(folder, IndexSettings())
+    session.do(library.choose, folder, IndexSettings())
     gaps = run_until(idle)
     figures |= {"indexing": sum(gaps), "longest_stall": max(gaps)}
 
     paint = viewer.layers.selection.active
     middle = paint.data_to_world(np.divide(paint.data.shape, 2))
     figures["click_to_count"] = timed(
-        lambda: dock.workspace.click(middle), lambda: session.tally.is_current
+        lambda: dock.workspace.click(middle), lambda: session.state.is_counted
     )
     run_until(idle)
     dock.steps.review.click()
     run_until(idle)
     rounds = [timed_verdict(dock, window, accept=number % 2 == 0) for number in range(ROUNDS)]
-    if errors := [notice.text for notice in session.notices if notice.is_error]:
+    if errors := [notice.text for notice in session.state.notices.values() if notice.is_error]:
         raise SystemExit(errors[0])
-    figures["found"] = len(session.tally.count)
+    figures["found"] = len(session.state.count.found)
     viewer.close()
     for name, times in zip(("question", "canvas", "count"), np.transpose(rounds), strict=True):
         figures[f"{name}_first"] = np.median(times[:COMPARED])
@@ -121,19 +121,26 @@ def measure(folder: Path) -> dict[str, float]:
 
 def timed_verdict(dock: Any, window: Any, accept: bool) -> list[float]:
     """Milliseconds until the next question shows in the dock, and on the canvas, and the count."""
-    session, verdicts, times = dock.session, dock.review.verdicts, []
-    review, before, start = session.review, session.previewer.preview, time.perf_counter()
-    (verdicts.accept if accept else verdicts.reject).click()
+    from napari_bpt_retrieval.plugin.model.gallery import thumbnail_key
+
+    session, page, times = dock.session, dock.review, []
+    before, start = session.state.preview, time.perf_counter()
+
+    def has_question() -> bool:
+        state, hit = session.state, session.state.view.selected
+        return hit is not None and thumbnail_key(state, hit) in state.thumbnails
+
+    (page.accept if accept else page.reject).click()
     for done, widget in (
-        (lambda: review.selected and session.thumbnails.of(review.selected) is not None, dock),
-        (lambda: session.previewer.preview is not before, window),
-        (lambda: session.tally.is_current, dock),
+        (has_question, dock),
+        (lambda: session.state.preview is not before, window),
+        (lambda: session.state.is_counted, dock),
     ):
         if not done():
             run_until(done)
         widget.repaint()
         times.append(1000 * (time.perf_counter() - start))
-    run_until(lambda: not session.background.busy)
+    run_until(lambda: not session.scheduler.busy)
     return times
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import napari
 from qtpy.QtTest import QTest
 
+from napari_bpt_retrieval.plugin.model import library
+
 
 def wait_for(condition: Callable[[], object], seconds: int) -> None:
     for _ in range(10 * seconds):
@@ -20,12 +22,11 @@ def main(folder: Path) -> None:
     viewer = napari.Viewer()
     _, dock = viewer.window.add_plugin_dock_widget("napari-bpt-retrieval", "Region search")
     offer = dock.example.offer
-    dock.session.library.choose(folder)
+    dock.session.do(library.choose, folder)
     wait_for(offer.install.isVisible, 600)
     offer.install.click()
-    notices = dock.session.notices
-    wait_for(lambda: "minutes" not in notices.get("install").text, 3600)
-    told = notices.get("install").text
+    wait_for(lambda: "minutes" not in dock.session.state.notices["install"].text, 3600)
+    told = dock.session.state.notices["install"].text
     print(told)
     viewer.close()
     if "Restart napari" not in told:

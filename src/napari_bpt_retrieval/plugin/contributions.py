@@ -23,22 +23,20 @@ def sample_coins() -> list[LayerData]:
     """The first of the trays, to click on. The dock takes it up, with their folder."""
     folder = make_coins(default_demo_folder())
     first = min(folder.glob("tray*.png"))
-    source, metadata = open_source(first), tag("query", folder=str(folder))
+    source = open_source(first)
     pixels = source.read(source.planes[0].plane).values
-    paint = {"name": f"query on {first.stem}", "metadata": metadata, **query_style()}
-    return [
-        (pixels, {"name": first.stem, "rgb": True}, "image"),
-        (np.zeros(pixels.shape[:2], np.uint8), paint, "labels"),
-    ]
+    return _query_layers(pixels, np.zeros(pixels.shape[:2]), first.stem, folder)
 
 
 def demo_layers(demo: Demo) -> list[LayerData]:
     source, plane, labels = read_example(demo.image, demo.labels)
-    paint = {"name": "query", "metadata": tag("query", folder=str(demo.folder)), **query_style()}
-    return [
-        (source.read(plane).values, {"name": "example", "rgb": True}, "image"),
-        (labels.astype("uint8"), paint, "labels"),
-    ]
+    return _query_layers(source.read(plane).values, labels, "example", demo.folder)
+
+
+def _query_layers(pixels: Any, labels: Any, name: str, folder: Path) -> list[LayerData]:
+    paint = {"name": f"query on {name}", "metadata": tag("query", folder=str(folder))}
+    image = pixels, {"name": name, "rgb": True}, "image"
+    return [image, (labels.astype(np.uint8), paint | query_style(), "labels")]
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:

@@ -16,8 +16,8 @@ from napari_bpt_retrieval.plugin.layers.placement import free_spot, rectangle_of
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
 from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
+from napari_bpt_retrieval.plugin.model.pictures import StackPicture, z_scale
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture, z_scale
 
 #: An image: one layer, or a layer for each channel.
 Group = tuple[Image, ...]
@@ -79,14 +79,10 @@ class ImageLayers:
 
     def show(self, shown: Picture | StackPicture, name: str) -> Group:
         """Add the engine's reading of an image, in its own values, clear of all other layers."""
-        state, picture = (
-            self._session.state,
-            shown.picture if isinstance(shown, StackPicture) else shown,
-        )
-        spot, details = (
-            free_spot(self._viewer, picture.shape),
-            {"source_folder": state.library.folder},
-        )
+        state = self._session.state
+        picture = shown.picture if isinstance(shown, StackPicture) else shown
+        spot = free_spot(self._viewer, picture.shape)
+        details = {"source_folder": state.library.folder}
         if not isinstance(shown, StackPicture):
             # Without the overview, which holds an open source, the layer can be duplicated.
             metadata = tag("image", picture=replace(picture, overview=None), **details)

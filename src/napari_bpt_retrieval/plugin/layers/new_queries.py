@@ -17,14 +17,14 @@ from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import detail, query_style, role_of, tag
 from napari_bpt_retrieval.plugin.model import archive, examples, review, searching
 from napari_bpt_retrieval.plugin.model.drafts import Draft, Paint
+from napari_bpt_retrieval.plugin.model.pictures import StackPicture
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.spec import ObjectClass
-from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step
 
 SKETCH_SHAPE = (360, 480)
 #: A larger image opens as a part of this size, which one texture holds on any graphics card.
-LONGEST_EXCERPT = 8192
+_LONGEST_SIDE = 8192
 
 _Shown = Picture | StackPicture
 
@@ -51,17 +51,13 @@ class NewQueries:
             self._leave_folder(before.library.folder)
         if state.loaded is not before.loaded and state.loaded:
             self._show_loaded()
-        is_new = state.library.glance and not before.library.glance
-        if is_new or (self._wants_first_image and not state.is_indexing):
+        is_glanced = state.library.glance and not before.library.glance
+        if is_glanced or (self._wants_first_image and not state.is_indexing):
             self._open_first_image()
         for draft in state.query.drafts:
             view = draft.analysis and draft.analysis.opened and draft.analysis.opened.view
-            if (
-                view
-                and view.misshown
-                and not draft.painting.labels
-                and draft not in before.query.drafts
-            ):
+            is_new = not (draft.painting.labels or draft in before.query.drafts)
+            if view and view.misshown and is_new:
                 text = "napari shows this file turned, or with its channels mixed up."
                 text += " It is searched the right way all the same." * view.fits
                 swap = self._session.as_action(partial(self._swap_in_true_picture, draft))
@@ -119,9 +115,7 @@ class NewQueries:
         if active is None or state.step is not Step.EXAMPLE:
             return
         own = {each.key for each in state.query.drafts if each.class_name == state.current.name}
-        here = (
-            each.labels for each in (active, *self._layers.painted) if each.image is active.image
-        )
+        here = (e.labels for e in (active, *self._layers.painted) if e.image is active.image)
         if layer := next((each for each in here if each in own), None):
             self._viewer.layers.selection.active = layer
             self._layers.follow_selection()
@@ -221,9 +215,7 @@ class NewQueries:
         if library.folder and library.glance and library.glance.files and is_due():
             path, self._file_number = library.folder / library.glance.files[0], 0
             # The user may begin while it is read.
-            self._read(
-                path, lambda picture: self._begin_on(picture, path.name) if is_due() else None
-            )
+            self._read(path, lambda own: self._begin_on(own, path.name) if is_due() else None)
         elif asked:
             self._session.do(State.warn, "query", "Choose a folder or open an image first.")
 
@@ -235,19 +227,15 @@ class NewQueries:
             return
         image = state.outcome.collection.image(*view.image)
 
-        def read() -> tuple[_Shown | None, str, Paint | None]:
-            box = window_around(hit.window if hit else (0, 0, 1, 1), image.shape, LONGEST_EXCERPT)
+        def read() -> tuple[_Shown | None, Paint | None]:
+            window = window_around(hit.window if hit else (0, 0, 1, 1), image.shape, _LONGEST_SIDE)
+            box = (0, 0, 0, stack.depth, *image.shape) if stack else window
+            paint = hit.drawn.within(box) if hit and with_mask else None
             if stack:
-                shown = StackPicture.around(image.open_source(), stack.plane_at(view.z))
-                whole = 0, 0, 0, stack.depth, *image.shape
-                return shown, image.path, hit.drawn.within(whole) if hit and with_mask else None
-            return (
-                image.picture(box),
-                image.path,
-                hit.drawn.within(box) if hit and with_mask else None,
-            )
+                return StackPicture.around(image.open_source(), stack.plane_at(view.z)), paint
+            return image.picture(window), paint
 
-        self._session.fetch(read, lambda parts: then(*parts))
+        self._session.fetch(read, lambda own: then(own[0], image.path, own[1]))
 
     def _read(self, path: Path, then: Callable[[_Shown], object]) -> None:
         library = self._session.state.library
@@ -260,10 +248,10 @@ class NewQueries:
             else:
                 source = collection.open_source(path)
             middle = source.planes[len(source.planes) // 2]
-            is_huge = max(middle.shape) > LONGEST_EXCERPT
+            is_huge = max(middle.shape) > _LONGEST_SIDE
             if not is_huge and (stack := StackPicture.middle_of(source)):
                 return stack
-            window = window_around((0, 0, *middle.shape), middle.shape, LONGEST_EXCERPT)
+            window = window_around((0, 0, *middle.shape), middle.shape, _LONGEST_SIDE)
             return source.read(middle.plane, window)
 
         self._session.fetch(read, then)

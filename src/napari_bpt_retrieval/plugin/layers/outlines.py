@@ -7,13 +7,8 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels
 
 from napari_bpt_retrieval.images import Colour, bounding_box, fitted_shape, size_of, window_around
+from napari_bpt_retrieval.plugin.layers import roles
 from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
-from napari_bpt_retrieval.plugin.layers.roles import (
-    colormap,
-    raise_above_images,
-    selection_kept,
-    tag,
-)
 from napari_bpt_retrieval.plugin.model.drafts import Reading
 from napari_bpt_retrieval.plugin.model.outlining import stamp
 
@@ -21,6 +16,8 @@ LONGEST_SIDE = 600  # contours are slow to draw, and one pixel of a large image 
 
 
 class Outlines:
+    """The layers are used again from query to query, because napari takes long to remove one."""
+
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = viewer
         self._layers: list[Labels] = []
@@ -29,7 +26,6 @@ class Outlines:
     def show(self, examples: Sequence[tuple[Image, Reading | None, Mapping[int, Colour]]]) -> None:
         """Each example comes as its image, its reading if it is read yet, and its colours."""
         self._layers = [layer for layer in self._layers if layer in self._viewer.layers]
-        # One layer stays between queries, because napari takes long to remove one.
         while len(self._layers) > max(1, len(examples)):
             self._viewer.layers.remove(self._layers.pop())
         while len(self._layers) < len(examples):
@@ -47,9 +43,9 @@ class Outlines:
             opacity=1,
             affine=plane_matrix(image),
             units=image.units[-2:],
-            metadata=tag("outline"),
+            metadata=roles.tag("outline"),
         )
-        with selection_kept(self._viewer):
+        with roles.selection_kept(self._viewer):
             self._viewer.add_layer(layer)
         layer.editable = False
         return layer
@@ -68,7 +64,7 @@ class Outlines:
         stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))
         layer.data = np.searchsorted([0, *labels], small).astype(np.uint8)
         layer.affine, layer.units = matrix @ window_matrix(window, small.shape), image.units[-2:]
-        layer.colormap = colormap({i: colours[label] for i, label in enumerate(labels, 1)})
+        layer.colormap = roles.colormap({i: colours[label] for i, label in enumerate(labels, 1)})
         layer.contour = 1 if max(shape) < 300 else 2
         layer.editable, layer.visible = False, True
-        raise_above_images(self._viewer, layer)
+        roles.raise_above_images(self._viewer, layer)

@@ -92,9 +92,7 @@ class PaintedLayer:
             nonlocal where, under
             with layer.block_history():
                 still = layer.data[where] == label
-                layer.data_setitem(
-                    tuple(axis[still] for axis in where), under[still], refresh=False
-                )
+                layer.data_setitem(tuple(a[still] for a in where), under[still], refresh=False)
                 where = np.nonzero(_sparing_parts(mask, layer.data))
                 under = layer.data[where]
                 layer.data_setitem(where, label, refresh=False)

@@ -10,19 +10,17 @@ from napari.layers import Image, Labels, Layer
 from napari_bpt_retrieval.images import size_of
 from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
-from napari_bpt_retrieval.plugin.layers.placement import Matrix, window_matrix
+from napari_bpt_retrieval.plugin.layers.placement import Matrix, plane_matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.roles import raise_above_images, selection_kept, tag
 from napari_bpt_retrieval.plugin.model import review
-from napari_bpt_retrieval.plugin.model.backdrop import Channel
-from napari_bpt_retrieval.plugin.model.findings import Preview
+from napari_bpt_retrieval.plugin.model.findings import Preview, Sides
+from napari_bpt_retrieval.plugin.model.pictures import Channel, z_scale
 from napari_bpt_retrieval.plugin.model.session import Session
-from napari_bpt_retrieval.plugin.model.stack_picture import z_scale
 from napari_bpt_retrieval.plugin.model.state import Step
 
 IMAGE, REGIONS, OUTLINES = "hit image", "hit regions", "hit outlines"
 SIDES = "side view xz", "side view yz"
-_BLANK = np.zeros((2, 2, 3), np.uint8)
 _APART = 0.5  # a gap, in sizes of the example, that keeps it out of view
 #: The picture has to show through paint, since the outlines are judged on it.
 _PAINT_OPACITY, _SOLID_OPACITY = 0.2, 0.8
@@ -95,41 +93,29 @@ class PreviewLayers:
                 self._hide(layer, True)
             return
         anchor = [self._query.active.image] if self._query.active else []
-        on_example, sheet, stack = (
-            preview.is_of_example and bool(anchor),
-            preview.sheet,
-            preview.stack,
-        )
-        compares, is_solid = (
-            state.step in (Step.EXAMPLE, Step.RANKING),
-            bool(stack and state.is_turned),
-        )
-        matrix = (
-            placement.plane_matrix(anchor[0])
-            if on_example
-            else self._place(preview, anchor, compares)
-        )
+        on_example = preview.is_of_example and bool(anchor)
+        sheet = preview.sheet
+        stack = preview.stack
+        compares = state.step in (Step.EXAMPLE, Step.RANKING)
+        is_solid = bool(stack and state.is_turned)
+        matrix = plane_matrix(anchor[0]) if on_example else self._place(preview, anchor, compares)
         pictures = {f"{IMAGE} {each.name}".strip(): each for each in preview.backdrop}
         data = {name: each.values for name, each in pictures.items()}
         if stack:
-            sides = state.sides and state.sides.preview
-            fits = sides and (sides.stack, sides.side_windows) == (stack, preview.side_windows)
-            data |= zip(
-                SIDES, state.sides.pictures if state.sides and fits else [_BLANK] * 2, strict=True
-            )
+            sides = state.sides if state.sides.place == (stack, preview.side_windows) else Sides()
+            data |= zip(SIDES, sides.pictures, strict=True)
         data |= {REGIONS: sheet.labels if sheet else preview.labels, OUTLINES: preview.outlines}
         windows = dict(zip(SIDES, preview.side_windows, strict=False))
         hidden = {*(pictures if on_example else ()), *(() if windows else SIDES)}
         hidden |= {OUTLINES, *SIDES} if is_solid else set() if sheet else {REGIONS}
+        # Labels that the user has switched on stay on from hit to hit.
+        were_on = before is None or before.sheet or before.labels.ndim > 2
         self._provide(data, pictures, anchor)
         for name, values in data.items():
             layer = self._layers[name]
             plane = values.shape[layer.ndim - 2 : layer.ndim]
             own = matrix @ window_matrix(windows.get(name, preview.window), plane)
-            # The user may switch the labels on, and they then stay on from hit to hit.
-            if name in hidden and (
-                name != REGIONS or before is None or before.sheet or before.labels.ndim > 2
-            ):
+            if name in hidden and (name != REGIONS or were_on):
                 self._hide(layer, True)
             if stack and layer.ndim > 2:
                 depth = matrix[0, 0] * z_scale(stack, state.current.settings.z_spacing)
@@ -161,11 +147,8 @@ class PreviewLayers:
         ends = np.max([preview.window, *preview.side_windows], axis=0).tolist()
         extent = (*preview.window[:2], ends[2], ends[3])
         size, gap = size_of(extent), placement.GAP if compares else _APART
-        rectangle = (
-            placement.rectangle_of(anchor)
-            if anchor
-            else np.array([np.negative(size), (0, 0)], float)
-        )
+        alone = np.array([np.negative(size), (0, 0)], float)
+        rectangle = placement.rectangle_of(anchor) if anchor else alone
         place = placement.beside(rectangle, size, self._viewer.canvas.size, gap)
         return np.asarray(place @ np.linalg.inv(window_matrix(extent, size)))
 

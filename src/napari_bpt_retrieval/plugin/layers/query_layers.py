@@ -80,11 +80,7 @@ class QueryLayers:
             if (painting := painted.read(group, draft.painting)) is not draft.painting:
                 session.do(examples.repaint, draft.key, painting)
         self._ended = {key: state for key, state in self._ended.items() if key in layers}
-        kept = {
-            each.key
-            for state in (session.state, *self._ended.values())
-            for each in state.query.drafts
-        }
+        kept = {d.key for s in (session.state, *self._ended.values()) for d in s.query.drafts}
         self._painted = {key: each for key, each in self._painted.items() if key in kept}
         self.show(session.state)
 
@@ -152,9 +148,7 @@ class QueryLayers:
         """Put away the examples that have gone, and outline what will be searched."""
         state = self._session.state
         query, outlined = state.query, []
-        for layer in [
-            self._painted[d.key].labels for d in before.query.drafts if not query.draft(d.key)
-        ]:
+        for layer in [each.key for each in before.query.drafts if not query.draft(each.key)]:
             if state.ended and state.ended.query.draft(layer):
                 self._ended[layer] = state.ended
             if role_of(layer) == "query" and layer.data.any():

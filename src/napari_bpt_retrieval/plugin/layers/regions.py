@@ -35,11 +35,9 @@ class RegionsLayer:
             self._layer.mode = "add_polygon_lasso"
 
     def show(self, *, wanted: bool = False) -> None:
-        state, preview, matrix = (
-            self._session.state,
-            self._session.state.preview,
-            self._preview.matrix,
-        )
+        state = self._session.state
+        preview = self._session.state.preview
+        matrix = self._preview.matrix
         image = preview.image if preview and state.step is Step.RESULT else None
         layer = self._layer if self._layer in self._viewer.layers else None
         if image == self._image and (layer or not wanted):

@@ -21,14 +21,8 @@ from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
 from napari_bpt_retrieval.plugin.layers.regions import RegionsLayer
 from napari_bpt_retrieval.plugin.layers.roles import KEY, role_of
 from napari_bpt_retrieval.plugin.layers.sheet_layer import SheetLayer
-from napari_bpt_retrieval.plugin.model import (
-    checking,
-    examples,
-    library,
-    mending,
-    review,
-    searching,
-)
+from napari_bpt_retrieval.plugin.model import checking, examples, library, mending, review
+from napari_bpt_retrieval.plugin.model.searching import search
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State, Step, Tool
 
@@ -93,7 +87,7 @@ class Workspace:
     def search(self) -> None:
         self.sync()
         self.query.use_likeliest()
-        self.session.do(searching.search)
+        self.session.do(search)
 
     def click(self, world: Any, kind: Click = "left") -> None:
         step, matrix = self.session.state.step, self.preview.matrix
@@ -118,9 +112,7 @@ class Workspace:
         self.session.do(lambda state: state.clear(*state.notices.keys() - {"reopen"}))
 
     def select_class(self, name: str) -> None:
-        self.session.do(
-            lambda state: examples.select_class(state.with_checking(selected=None), name)
-        )
+        self.session.do(examples.select_class, name)
         self.new.follow_class()
 
     def step_image(self, steps: int) -> None:
@@ -147,9 +139,8 @@ class Workspace:
             # A sample is a query that knows its folder. Only a painted one is indexed unasked.
             if folder := layer.metadata.get(KEY, {}).pop("folder", None):
                 self.query.use(layer)
-                self.session.do(
-                    library.choose, Path(folder), IndexSettings() if layer.data.any() else None
-                )
+                settings = IndexSettings() if layer.data.any() else None
+                self.session.do(library.choose, Path(folder), settings)
         if self.session.state.checking.sheet and not self.sheet.layer:  # which has been removed
             self.preview.show(again=True)
             self.sheet.show()

@@ -43,7 +43,7 @@ def place_in(path: Path) -> tuple[Step, ImageKey | None]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         place = json.loads((autosave_folder() / path.name).with_suffix(_PLACE).read_bytes())
         image = place["image"] and (str(place["image"][0]), tuple(map(int, place["image"][1])))
-        return Step[place["step"]], image
+        return Step[place["step"]], image or None
     return Step.EXAMPLE, None
 
 
@@ -101,9 +101,7 @@ def plan_place(state: State) -> Job | None:
     if (path := state.autosave) is None or state.outcome is None:
         return None
     place = state.view.image if state.step is Step.RESULT else state.checking.place
-    note = json.dumps(
-        {"step": state.step.name, "image": place if isinstance(place, tuple) else None}
-    )
+    note = json.dumps({"step": state.step.name, "image": isinstance(place, tuple) and place})
 
     def work(_: Ticket) -> None:
         with suppress(OSError):  # the copy itself tells if the folder cannot be written

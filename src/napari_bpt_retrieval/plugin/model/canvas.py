@@ -10,17 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection, QueryImage
+from napari_bpt_retrieval import Collection, QueryImage, images
 from napari_bpt_retrieval.errors import ImageError, QueryError
-from napari_bpt_retrieval.images import (
-    Picture,
-    Plane,
-    Source,
-    array_source,
-    as_stored,
-    open_source,
-    turned_shape,
-)
+from napari_bpt_retrieval.images import Picture, Plane, Source, as_stored, open_source
 
 #: Indices along a layer's slider axes.
 Position = tuple[int, ...]
@@ -96,15 +88,14 @@ class LayerPixels:
         except ImageError:
             return None
         info, raster = source.planes[0], source.rasters[0]
-        fits = turned_shape(info.shape, info.orientation) == self.shape[-2:]
+        fits = images.turned_shape(info.shape, info.orientation) == self.shape[-2:]
         sliders = self.shape[:-2]
         if len(raster.axes) == data.ndim:
             sliders = _without_channels(sliders, raster.axes)
         inks = self.rgb and data.shape[-1] == 4 and not raster.alpha
         misshown = not fits or info.orientation != 1 or info.colour != self.rgb or inks
-        return LayerSource(
-            source, sliders, fits and math.prod(sliders) <= len(source.planes), misshown
-        )
+        fits &= math.prod(sliders) <= len(source.planes)
+        return LayerSource(source, sliders, fits, misshown)
 
     def _array_view(self, setting: str | None, channels: int) -> LayerSource:
         sliders = self.shape[:-2]
@@ -120,7 +111,7 @@ class LayerPixels:
                 last = len(sliders) - 1 - sliders[::-1].index(channels)
                 axes = f"{axes[:last]}C{axes[last + 1 :]}"
             all_axes = axes + "S" * self.rgb
-        source = array_source(
+        source = images.array_source(
             levels,
             all_axes,
             channel_names=self.names,

@@ -7,15 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_bpt_retrieval import (
-    TRAINING_STEPS,
-    Check,
-    Frame,
-    Mark,
-    Progress,
-    Results,
-    TrainedNetwork,
-)
+from napari_bpt_retrieval import TRAINING_STEPS, Check, Frame, Mark, Progress, Results
 from napari_bpt_retrieval.errors import QueryError
 from napari_bpt_retrieval.plugin.model import review
 from napari_bpt_retrieval.plugin.model.findings import Outcome
@@ -125,9 +117,8 @@ def read(state: State) -> State:
         return state
     if (objects := sheet.read(name, own.part or min(state.palette(name)))) is own.objects:
         return state
-    return state.with_checking(objects=objects, selected=sheet.object_like(own.selected)).clear(
-        "undo"
-    )
+    selected = sheet.object_like(own.selected)
+    return state.with_checking(objects=objects, selected=selected).clear("undo")
 
 
 def undo(state: State) -> State:
@@ -157,10 +148,8 @@ def plan_sheet(state: State) -> Job | None:
             return _stuck(state)
         place, sheet = opened
         selected = sheet.object_like(state.checking.selected)
-        state = state.with_checking(
-            place=place, sheet=sheet, objects=sheet.start, selected=selected
-        )
-        state = review.move(state, None, sheet.image)
+        state = state.with_checking(place=place, sheet=sheet, objects=sheet.start)
+        state = review.move(state.with_checking(selected=selected), None, sheet.image)
         return state.with_view(z=selected.mask.middle) if selected and selected.is_volume else state
 
     def work(ticket: Ticket) -> tuple[Place, Sheet] | None:
@@ -181,18 +170,15 @@ def plan_record(state: State) -> Job | None:
 
     def take(state: State, checks: tuple[Check, ...]) -> State:
         # A frame that was mended before it was finished must not flatter the search's estimate.
-        here = state.corrections.by_image.get(sheet.image, ())
-        mends = [
-            m.key for m in here if not m.is_asked and m.digest == sheet.digest and sheet.holds(m)
-        ]
+        here = [m for m in state.corrections.marks.values() if sheet.lies_under(m)]
+        mends = [mark.key for mark in here if not mark.is_asked and sheet.holds(mark)]
         # A check holds sections. These marks say which of them are one object.
         corrections = state.corrections.changed(own.objects * sheet.is_volume, mends)
         view, following = state.view, state.checking
         before = state.with_checking(place=sheet.place)  # which is where Undo leads
         before = review.move(before.but(view=View(Step.CHECK)), None, sheet.image)
-        state = before.correct(
-            replace(corrections, checks=checks), f"finishing {title_of(sheet.place)}"
-        )
+        what = f"finishing {title_of(sheet.place)}"
+        state = before.correct(replace(corrections, checks=checks), what)
         return _closed(state.but(view=view, checking=following))
 
     def keep_edits(state: State, _: object) -> State:
@@ -220,7 +206,7 @@ def train(state: State, steps: int = TRAINING_STEPS) -> State:
         return state
     checks = state.corrections.checks
 
-    def work(ticket: Ticket) -> TrainedNetwork | None:
+    def work(ticket: Ticket) -> Results:
         told = ""
 
         def report(progress: Progress) -> None:
@@ -231,9 +217,11 @@ def train(state: State, steps: int = TRAINING_STEPS) -> State:
                 ticket.post(lambda state: state.but(training=text))
 
         results = _with_checks(outcome, checks, ticket)
-        return results.train(steps=steps, progress=report, stop=ticket.stop).network
+        return results.train(steps=steps, progress=report, stop=ticket.stop)
 
-    def take(state: State, network: TrainedNetwork) -> State:
+    def take(state: State, trained: Results) -> State:
+        if (network := trained.network) is None:
+            return state
         for old, new in state.renames:
             network = network.renamed(old, new)
         return state.with_spec(network=network).tell("training", network.summary())
@@ -285,12 +273,8 @@ def _open(
         window = tuple(np.clip(corners, 0, image.shape).ravel().tolist())
     else:
         planes = stack.slices if stack and key == stack.image else [key]
-        frames = [
-            Frame(
-                Path(path), plane, (0, 0, *image.shape), None, collection.image(path, plane).digest
-            )
-            for path, plane in planes
-        ]
+        slices = (collection.image(*each) for each in planes)
+        frames = [Frame(Path(e.path), e.plane, (0, 0, *e.shape), None, e.digest) for e in slices]
         window = (0, 0, 0, len(planes), *image.shape) if planes[1:] else window
     if math.prod(np.ptp(np.reshape(window, (2, -1)), axis=0).tolist()) > MOST_PIXELS:
         raise QueryError(f"{key[0]} is too large to check as a whole. Check frames instead.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +19,10 @@ from napari_bpt_retrieval import (
     sketch,
     suggest_smallest_object,
 )
-from napari_bpt_retrieval.images import (
-    Colour,
-    Picture,
-    as_stored,
-    bounding_box,
-    label_colour,
-    slices_of,
-    upright,
-)
+from napari_bpt_retrieval.images import Colour, Picture, as_stored, label_colour, upright
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened, query_image
+from napari_bpt_retrieval.plugin.model.pictures import StackPicture
 from napari_bpt_retrieval.plugin.model.spec import ObjectClass
-from napari_bpt_retrieval.plugin.model.stack_picture import StackPicture
 
 Paint = NDArray[np.integer]
 
@@ -73,7 +66,7 @@ class Draft:
     """One example of one class, while the user works on it."""
 
     #: What it is known by while it changes. In a viewer, that is its layer.
-    key: object
+    key: Any
     class_name: str
     painting: Painting
     #: None while the painting waits for its turn.
@@ -225,7 +218,7 @@ def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeE
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
     from scipy import ndimage
 
-    painted = labels[slices_of(bounding_box(labels))]
+    painted = Mask.around(labels).labels
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)
     return Reading(

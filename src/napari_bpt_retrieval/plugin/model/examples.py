@@ -1,6 +1,7 @@
 """Changing the classes and their painted examples."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,7 +19,7 @@ def select_class(state: State, name: str) -> State:
     label, active = state.query.label, state.query.active
     if active and active.class_name != name:
         label = min(state.query.colours_of(state.spec.named(name)), default=1)
-    return state.with_query(class_name=name, label=label)
+    return state.with_query(class_name=name, label=label).with_checking(selected=None)
 
 
 def add_class(state: State, name: str = "") -> State:
@@ -135,10 +136,9 @@ def plan_analysis(state: State) -> Job | None:
     def give_up(state: State, _: RetrievalError) -> State:
         return change(state, draft.key, analysis=Analysis(None))
 
+    work = partial(analyse, draft.painting, collection)
     key = draft.painting, state.query.analysis
-    return Job(
-        lambda _: analyse(draft.painting, collection), take, key, topic="query", failed=give_up
-    )
+    return Job(lambda _: work(), take, key, topic="query", failed=give_up)
 
 
 def _check_detail(state: State) -> State:

@@ -72,10 +72,8 @@ def begin_when_current(state: State) -> State:
 
         chosen, stop = results.found(stop=ticket.stop), ticket.stop
         if which == "all":
-            per_image = 1 if state.best_per_image else None
-            chosen = results.rerun(
-                top=state.ranking.top, per_image=per_image, cutoff=None, stop=stop
-            )
+            top, per_image = state.ranking.top, 1 if state.best_per_image else None
+            chosen = results.rerun(top=top, per_image=per_image, cutoff=None, stop=stop)
         total = len(chosen.accepted if which == "accepted" else chosen)
         if which == "found" and results.request.filters:
             total = len(results.tables(stop=stop).hits)

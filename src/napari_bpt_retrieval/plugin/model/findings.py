@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval import Collection, Hit, ImageKey, Results, Stack
 from napari_bpt_retrieval.images import Window
-from napari_bpt_retrieval.plugin.model.backdrop import Channel
 from napari_bpt_retrieval.plugin.model.outlining import Figure
+from napari_bpt_retrieval.plugin.model.pictures import Channel
 from napari_bpt_retrieval.plugin.model.sheet import Sheet
 from napari_bpt_retrieval.plugin.model.spec import Spec
 
@@ -109,8 +109,8 @@ class Preview:
 class Sides(NamedTuple):
     """A stack's cuts along the rows and along the columns, as RGB with outlines."""
 
-    preview: Preview
-    pictures: Sequence[NDArray[np.uint8]]
+    place: object = None  # the preview's stack and side windows
+    pictures: Sequence[NDArray[np.uint8]] = (np.zeros((2, 2, 3), np.uint8),) * 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,4 +131,4 @@ class Findings:
     counts: Counts = field(default_factory=Counts)
     objects: Objects = field(default_factory=Objects)
     preview: Preview | None = None
-    sides: Sides | None = None
+    sides: Sides = field(default_factory=Sides)

@@ -59,14 +59,9 @@ def plan_questions(state: State) -> Job | None:
         return _prepared(hit for hit in asked if name in (None, hit.class_name))
 
     def take(state: State, hits: list[Hit]) -> State:
-        waiting = state.waiting
-        apart = [
-            hit
-            for hit in _unsettled(state, hits)
-            if not any(
-                hit.image == each.image and hit.drawn.overlap(each.drawn) for each in waiting
-            )
-        ]
+        apart = _unsettled(state, hits)
+        for each in state.waiting:
+            apart = [h for h in apart if h.image != each.image or not h.drawn.overlap(each.drawn)]
         return state.with_view(next_page=apart[:QUESTIONS])
 
     # After a whole page of answers at once, the search has to learn them first.
@@ -81,11 +76,8 @@ def plan_ranking(state: State) -> Job | None:
         return None
     name, per_image, listed = state.class_filter, state.best_per_image or None, ranking.outcome
     top, known = ranking.top, ranking.results
-    if (
-        listed
-        and listed.basis == outcome.basis
-        and listed.spec.corrections.marks.keys() <= marks.keys()
-    ):
+    taught = listed.spec.corrections.marks if listed else {}
+    if listed and listed.basis == outcome.basis and taught.keys() <= marks.keys():
         outcome = listed
     else:
         top, known = review.PAGE + sum(mark.grade > 0 for mark in marks.values()), None
@@ -141,9 +133,8 @@ def plan_thumbnails(state: State) -> Job | None:
 
 
 def _keep_thumbnail(key: Hashable, pixels: Any, state: State) -> State:
-    return state.but(
-        thumbnails=dict([*state.thumbnails.items(), (key, pixels)][-_THUMBNAILS_KEPT:])
-    )
+    kept = list(state.thumbnails.items())[-_THUMBNAILS_KEPT:]
+    return state.but(thumbnails=dict([*kept, (key, pixels)]))
 
 
 def _unsettled(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:

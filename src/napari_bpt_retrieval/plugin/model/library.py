@@ -8,15 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from napari_bpt_retrieval import (
-    Collection,
-    IndexSettings,
-    Progress,
-    RetrievalError,
-    errors,
-    find_index,
-    warm_up,
-)
+from napari_bpt_retrieval import Collection, IndexSettings, Progress, errors, find_index, warm_up
 from napari_bpt_retrieval.installing import missing_for_networks
 from napari_bpt_retrieval.plugin.model import archive, checking
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels
@@ -127,7 +119,7 @@ def preview_grouping(state: State, pattern: str | None) -> State:
     return show(state, "Reading the files' names…").order("grouping", job)
 
 
-def report(state: State, topic: str, error: RetrievalError) -> State:
+def report(state: State, topic: str, error: errors.RetrievalError) -> State:
     """Show an error, with a button where indexing or installing cures it."""
     offer, library = None, state.library
     if isinstance(error, errors.TooFineError):
@@ -184,10 +176,8 @@ def _interrupted(state: State, _: object = None) -> State:
 def _drop(state: State) -> State:
     """Let go of the collection, and of all that was found in it."""
     state = checking.put_down(state).cancel("index").clear("search", "stale", "unproven")
-    state = state.but(**vars(Findings()), view=View(state.step))
-    return state.with_library(
-        collection=None, progress=None, awaits_choice=False, indexed_layers={}
-    )
+    state = state.but(**vars(Findings()), view=View(state.step)).with_library(indexed_layers={})
+    return state.with_library(collection=None, progress=None, awaits_choice=False)
 
 
 def _begin_anew(state: State) -> State:

@@ -178,6 +178,5 @@ def _order(
         state = state.with_checking(last=(mend, mender, operation, points))
         return checking.change(state, mend.marks, [*replaced, *withdrawn])
 
-    return state.clear("mend").order(
-        "mend", Job(lambda _: operation(mender, size), take, topic="mend")
-    )
+    job = Job(lambda _: operation(mender, size), take, topic="mend")
+    return state.clear("mend").order("mend", job)

@@ -83,7 +83,7 @@ def outlined(
     large = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
     near_edge = _near_edge(large, round(_WIDTH * max(large.shape)))
     packed = np.where(near_edge, lines.take(large), fills.take(large))
-    rgba = packed.view(np.uint8).reshape(*large.shape, 4)
+    rgba: NDArray[np.uint8] = packed.view(np.uint8).reshape(*large.shape, 4)
     if not (trace or frame):
         return rgba
     picture, line = Image.fromarray(rgba), max(2, round(_WIDTH * max(large.shape)))
@@ -125,16 +125,12 @@ def _touching(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
     return neighbours
 
 
-def _palettes(
-    figures: Sequence[Figure], neighbours: Mapping[int, set[int]]
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+def _palettes(figures: Sequence[Figure], neighbours: Mapping[int, set[int]]) -> NDArray[np.uint32]:
     """Return each value's colour at its edge and inside, as packed RGBA. 0's edge is the rim."""
     lines, fills = [_RIM], [(0, 0, 0, 0)]
     for figure in figures:
         for colour in figure.colours.values():
-            taken = {
-                lines[other][:3] for other in neighbours.get(len(lines), ()) if other < len(lines)
-            }
+            taken = {lines[n][:3] for n in neighbours.get(len(lines), ()) if n < len(lines)}
             if figure.grade < 0:
                 line = shade = REJECTED
             else:
@@ -144,10 +140,7 @@ def _palettes(
                 line = SELECTED
             lines.append((*line, _FAINT_LINE if figure.is_faint else 255))
             fills.append((*shade, _ACCEPTED_FILL * (figure.grade > 0)))
-    return (
-        np.array(lines, np.uint8).view(np.uint32)[:, 0],
-        np.array(fills, np.uint8).view(np.uint32)[:, 0],
-    )
+    return np.array([lines, fills], np.uint8).view(np.uint32)[..., 0]
 
 
 def _shade(colour: Colour, number: int) -> Colour:

@@ -4,18 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_bpt_retrieval import Collection, Hit, ImageKey, Mask, Stack
+from napari_bpt_retrieval import Collection, Hit, ImageKey, Mask, OverlapRule, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
-from napari_bpt_retrieval.plugin.model.backdrop import backdrop
 from napari_bpt_retrieval.plugin.model.findings import Outcome, Preview, Sides
 from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined
+from napari_bpt_retrieval.plugin.model.pictures import backdrop, z_scale
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
-from napari_bpt_retrieval.plugin.model.stack_picture import z_scale
+from napari_bpt_retrieval.plugin.model.sheet import Point
 from napari_bpt_retrieval.plugin.model.state import State, Step
 
 #: The preview has at most this many pixels a side, so that it swaps quickly: for one hit, and
@@ -69,17 +70,13 @@ def plan_preview(state: State) -> Job | None:
         preview = Preview(*picture, *drawn, view.shows_example, sheet, view.framing)
         if stack is None or is_turned or view.step is Step.EXAMPLE:
             return preview
-        return _with_room_for_sides(
-            preview, stack, z_scale(stack, state.current.settings.z_spacing)
-        )
+        return _with_sides(preview, stack, z_scale(stack, state.current.settings.z_spacing))
 
     def show(state: State, preview: Preview) -> State:
         state, hit = state.but(preview=preview), state.view.selected
         if hit is None or state.step is not Step.RESULT:
             return state
-        same = (
-            each for each in preview.hits if each.key == hit.key or each.drawn.iou(hit.drawn) > 0.5
-        )
+        same = (each for each in preview.hits if each.drawn.iou(hit.drawn) > OverlapRule.near_copy)
         return state.with_view(selected=next(same, None))  # learning may have changed its outline
 
     def hide(state: State, _: object) -> State:
@@ -113,38 +110,15 @@ def plan_sides(state: State) -> Job | None:
     preview, outcome = state.preview, state.outcome
     if outcome is None or preview is None or preview.stack is None or not preview.side_windows:
         return None
-    (top, left, bottom, right), slices, stack = preview.window, preview.side_slices, preview.stack
+    window, stack = preview.window, preview.stack
 
     def work(_: Ticket) -> Sides:
         selected = [each.mask.centroid[-2:] for each in preview.figures if each.is_selected]
-        middle = selected[0] if selected else ((top + bottom) / 2, (left + right) / 2)
-        row, column = (
-            np.clip(middle, (top, left), (bottom - 1, right - 1)).round().astype(int).tolist()
-        )
-        cuts = _cuts_through(outcome.collection, stack, preview.window, slices, row, column)
-        pictures = []
-        for axis, place, start, end, across in (
-            (1, row, left, right, column),
-            (2, column, top, bottom, row),
-        ):
-            # Each is drawn with the slices going down. The one beside the image is then turned.
-            size = size_of(preview.side_windows[axis - 1])
-            shape = fitted_shape(size if axis == 1 else size[::-1], LONGEST_SIDE)
-            volumes = (each for each in preview.figures if each.mask.labels.ndim == 3)
-            figures = [cut for each in volumes if (cut := _cut(each, axis, place))]
-            rgba = outlined(
-                figures, labelled(figures, (slices.start, start, slices.stop, end), shape)
-            )
-            picture = Image.fromarray(cuts[axis - 1]).resize(
-                rgba.shape[1::-1], Image.Resampling.BILINEAR
-            )
-            picture.paste(lines := Image.fromarray(rgba), mask=lines)
-            rgb = np.array(picture)
-            if preview.z in slices:
-                rgb[int((preview.z - slices.start + 0.5) / len(slices) * len(rgb)), ::2] = _GUIDE
-            rgb[::2, int((across - start + 0.5) / (end - start) * rgb.shape[1])] = _GUIDE
-            pictures.append(rgb if axis == 1 else rgb.swapaxes(0, 1).copy())
-        return Sides(preview, pictures)
+        middle = selected[0] if selected else np.add(window[:2], window[2:]) / 2
+        point = tuple(np.clip(middle, window[:2], np.subtract(window[2:], 1)).astype(int).tolist())
+        cuts = _cuts_through(outcome.collection, stack, window, preview.side_slices, point)
+        under, beside = (_side_view(preview, cuts[axis], point, axis) for axis in (0, 1))
+        return Sides((stack, preview.side_windows), [under, beside.swapaxes(0, 1).copy()])
 
     return Job(work, lambda state, sides: state.but(sides=sides), preview, ("preview",), topic=None)
 
@@ -210,7 +184,7 @@ def _view(
     return window, fitted_shape(size_of(window), LONGEST_SIDE)
 
 
-def _with_room_for_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
+def _with_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
     """Place the side views under and beside the window. Of a deep stack they show a part."""
     top, left, bottom, right = preview.window
     side = max(size_of(preview.window))
@@ -225,12 +199,25 @@ def _with_room_for_sides(preview: Preview, stack: Stack, spacing: float) -> Prev
 
 @lru_cache(1)
 def _cuts_through(
-    collection: Collection, stack: Stack, window: Window, slices: range, row: int, column: int
+    collection: Collection, stack: Stack, window: Window, slices: range, point: tuple[int, ...]
 ) -> list[NDArray[np.uint8]]:
-    """One row and one column of a window in each of some slices, as RGB."""
+    """The row and the column through a point of a window, in each of some slices, as RGB."""
     shape = fitted_shape(size_of(window), LONGEST_SIDE)
-    y, x = (np.subtract((row, column), window[:2]) * shape // size_of(window)).tolist()
-    pictures = (
-        collection.image(stack.path, stack.plane_at(z)).display(window, shape) for z in slices
-    )
+    y, x = (np.subtract(point, window[:2]) * shape // size_of(window)).tolist()
+    pictures = (collection.image(*stack.slices[z]).display(window, shape) for z in slices)
     return list(map(np.stack, zip(*((p[y].copy(), p[:, x].copy()) for p in pictures), strict=True)))
+
+
+def _side_view(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int) -> Any:
+    """Outline a cut at `point` on one axis, with the slices going down, and mark the other cuts."""
+    slices, (start, end) = preview.side_slices, preview.window[1 - axis :: 2]
+    shape = fitted_shape((size_of(preview.side_windows[axis])[axis], end - start), LONGEST_SIDE)
+    volumes = (each for each in preview.figures if each.mask.labels.ndim == 3)
+    figures = [own for each in volumes if (own := _cut(each, axis + 1, point[axis]))]
+    labels = labelled(figures, (slices.start, start, slices.stop, end), shape)
+    lines = Image.fromarray(outlined(figures, labels))
+    picture = Image.fromarray(cut).resize(lines.size, Image.Resampling.BILINEAR)
+    rgb = np.array(Image.composite(lines.convert("RGB"), picture, lines))
+    rgb[int((slices.index(preview.z) + 0.5) / len(slices) * len(rgb)), ::2] = _GUIDE
+    rgb[::2, int((point[1 - axis] - start + 0.5) / (end - start) * rgb.shape[1])] = _GUIDE
+    return rgb

@@ -47,10 +47,8 @@ def plan_resuming(state: State) -> Job | None:
     (saved, step, image), index = state.reopening, collection.index
 
     def take(state: State, request: Request) -> State:
-        spec, best_per_image = state.spec.following(request), request.per_image == 1
-        state = state.but(
-            spec=spec, measured=request, reopening=None, best_per_image=best_per_image
-        )
+        state = state.but(spec=state.spec.following(request), measured=request, reopening=None)
+        state = state.but(best_per_image=request.per_image == 1)
         for notice in saved.notices_for(index):
             state = state.tell("open", notice)
         if state.step is not Step.EXAMPLE or step is Step.EXAMPLE:  # the user has gone on meanwhile

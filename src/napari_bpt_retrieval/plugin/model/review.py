@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from napari_bpt_retrieval import Hit, ImageKey
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
@@ -102,16 +103,10 @@ def judge(
         return state
     which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else counted(len(hits), "hit")
     if not grade:
-        return state.correct(
-            corrections.changed(remove=[h.key for h in hits]), f"unmarking {which}"
-        )
-    marks = [
-        replace(
-            m, grade=grade, class_name=class_name or m.class_name, is_outline_wrong=outline_wrong
-        )
-        for hit in hits
-        for m in [corrections.marks.get(hit.key) or hit.mark()]  # a mended one stays known as drawn
-    ]
+        return state.correct(corrections.changed((), [h.key for h in hits]), f"unmarking {which}")
+    known = (corrections.marks.get(hit.key) or hit.mark() for hit in hits)  # a mended one is drawn
+    verdict: dict[str, Any] = {"grade": grade, "is_outline_wrong": outline_wrong}
+    marks = [replace(mark, class_name=class_name or mark.class_name, **verdict) for mark in known]
     what = f"{'accepting' if grade > 0 else 'rejecting'} {which}"
     return advance(state.correct(corrections.changed(marks), what))
 

@@ -22,9 +22,7 @@ _FEW_IMAGES = 2000
 
 def search(state: State) -> State:
     """Search the paint now. What could not be read is read again, so that its error is told."""
-    drafts = (
-        each if each.readings else replace(each, analysis=None) for each in state.query.drafts
-    )
+    drafts = (own if own.readings else replace(own, analysis=None) for own in state.query.drafts)
     state = state.with_query(drafts=tuple(drafts)).but(is_search_wanted=True, halted=None)
     return state.clear("reopen", "open", "saved", "export", "pick", "rebuilt")
 
@@ -48,13 +46,8 @@ def follow_paint(state: State) -> State:
     query, images = state.query, state.library
     if not query.is_settled or state.loaded or "pick" in state.orders:
         return state
-    before, now = (
-        [each for each in examples if each]
-        for examples in (
-            (each.examples for each in state.spec.classes),
-            (query.examples_of(each) for each in state.spec.classes),
-        )
-    )
+    before = [each.examples for each in state.spec.searched]
+    now = list(filter(None, map(query.examples_of, state.spec.classes)))
     if not state.is_search_wanted:
         may_index = images.has_new_layers and images.has_few_open_pixels
         is_due = before != now if images.is_ready else may_index

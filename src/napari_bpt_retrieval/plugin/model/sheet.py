@@ -88,6 +88,9 @@ class Sheet:
         (top, left), (bottom, right) = self._corner[-2:], self.window[-2:]
         return top, left, bottom, right
 
+    def lies_under(self, mark: Mark) -> bool:
+        return (mark.image, mark.digest) == (self.image, self.digest)
+
     def holds(self, mark: Mark) -> bool:
         """Whether an object belongs to the frame."""
         return self.is_volume or self.frames[0].holds(mark.mask)

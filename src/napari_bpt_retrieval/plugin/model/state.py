@@ -352,10 +352,8 @@ class State(Work):
         """By class, the colours of its hits' labels: its own, unless they have several regions."""
         palettes = {}
         for each in self.spec.classes:
-            colours = self.query.colours_of(each) or dict.fromkeys(each.labels or [1], each.colour)
-            palettes[each.name] = (
-                colours if len(colours) > 1 else dict.fromkeys(colours, each.colour)
-            )
+            own = self.query.colours_of(each) or dict.fromkeys(each.labels or [1], each.colour)
+            palettes[each.name] = own if len(own) > 1 else dict.fromkeys(own, each.colour)
         return palettes
 
     def palette(self, class_name: str | None) -> Mapping[int, Colour]:

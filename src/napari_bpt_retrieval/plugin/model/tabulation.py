@@ -103,12 +103,9 @@ def set_regions(state: State, image: ImageKey, shapes: Shapes) -> State:
         others = [roi for roi in state.spec.rois if roi.image != image]
         return state.but(group="roi").with_spec(rois=(*others, *rois))
 
-    work = partial(
-        _rasterised, outcome.results, image, outcome.collection.image(*image).shape, shapes
-    )
-    return state.but(drawn={**state.drawn, image: shapes}).order(
-        f"regions {image}", Job(work, take)
-    )
+    shape = outcome.collection.image(*image).shape
+    job = Job(partial(_rasterised, outcome.results, image, shape, shapes), take)
+    return state.but(drawn={**state.drawn, image: shapes}).order(f"regions {image}", job)
 
 
 def _criterion(state: State, column: str, limit: Limit) -> Any:

@@ -114,17 +114,14 @@ class WhyBars(QWidget):
         self.setFixedHeight(ROWS * LINE)
 
     def refresh(self, state: State) -> None:
-        hit, descriptors = (
-            state.view.selected,
-            state.outcome.results.method.descriptors if state.outcome else (),
-        )
+        hit = state.view.selected
+        descriptors = state.outcome.results.method.descriptors if state.outcome else ()
         colours = state.palette(hit.class_name if hit else None)
         titles, terms = {each.name: each.label for each in descriptors}, defaultdict(list)
         for region in hit.regions if hit else ():
+            colour = colours.get(region.label, state.current.colour)
             for name, value in region.terms.items():
-                terms[titles.get(name, name).lower()].append(
-                    (colours.get(region.label, state.current.colour), value)
-                )
+                terms[titles.get(name, name).lower()].append((colour, value))
         totals = {name: sum(value for _, value in parts) for name, parts in terms.items()}
         self.terms = {name: terms[name] for name in sorted(terms, key=lambda name: -totals[name])}
         # One scale for all hits, so that a good match has short bars.
@@ -140,15 +137,10 @@ class WhyBars(QWidget):
         font.setPixelSize(LINE - 3)
         painter.setFont(font)
         width = self.width() / COLUMNS
-        titles = min(
-            0.7 * width,
-            6 + max(map(painter.fontMetrics().horizontalAdvance, self.terms), default=0),
-        )
+        titles = 6 + max(map(painter.fontMetrics().horizontalAdvance, self.terms), default=0)
         for number, (name, parts) in enumerate(shown):
             column, row = divmod(number, ROWS)
-            painter.drawText(
-                QRectF(column * width, row * LINE, titles, LINE), Qt.AlignmentFlag.AlignLeft, name
-            )
+            painter.drawText(QPointF(column * width, (row + 1) * LINE - 3), name)
             bar = QRectF(column * width + titles, row * LINE + 3, width - titles - 6, LINE - 6)
             painter.fillRect(bar, QColor(128, 128, 128, 80))
             full = bar.width()

@@ -8,7 +8,15 @@ from napari_bpt_retrieval.plugin.model.sheet import Place
 from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.model.words import counted, title_of, with_interval
 from napari_bpt_retrieval.plugin.views import parts
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import (
+    Choice,
+    Line,
+    Paragraph,
+    button,
+    row,
+    stack,
+    toggle,
+)
 from napari_bpt_retrieval.plugin.views.table import Table
 
 
@@ -18,38 +26,29 @@ class CheckPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         session, doing, keys = workspace.session, workspace.session.doing, workspace.keys
-        self.guide, self.place, self.hint = (
-            parts.Paragraph(lines=2),
-            parts.Line(),
-            parts.Paragraph(lines=2),
-        )
+        self.guide = Paragraph(lines=2)
+        self.place = Line()
+        self.hint = Paragraph(lines=2)
         tip = "These give the count its error bar."
-        self.random_frame = parts.toggle("Random frames", doing(checking.open_place, None), tip)
-        self.whole_image = parts.toggle(
-            "Whole images", doing(_open_whole), "These are counted exactly."
-        )
+        self.random_frame = toggle("Random frames", doing(checking.open_place, None), tip)
+        self.whole_image = toggle("Whole images", doing(_open_whole), "These are counted exactly.")
         self.previous_image = button("◀", keys["Shift+K"], "The image before (Shift+K)")
         self.next_image = button("▶", keys["Shift+J"], "The next image (Shift+J)")
         self.tools = {
-            t: parts.toggle(f"{t.name.title()} ({k})", keys[k], t.value)
-            for t, k in TOOL_KEYS.items()
+            t: toggle(f"{t.name.title()} ({k})", keys[k], t.value) for t, k in TOOL_KEYS.items()
         }
         self.brush = button("Brush (P)", keys["P"], "Paint on the selected object, or a new one.")
         tip = "The part that Add, Piece and the brush make"
-        self.part = parts.Choice(lambda label: session.do(State.with_checking, part=label), tip)
+        self.part = Choice(lambda label: session.do(State.with_checking, part=label), tip)
         self.remove = button("Remove (R)", keys["R"], "Take the selected object away.")
         self.undo = button("Undo (U)", keys["U"], "Take back the last edit, or the last check.")
         self.finish = parts.leading(button("All right (Y)", keys["Y"], "These are all there is."))
-        self.estimate, self.training, self._places = (
-            parts.Paragraph(lines=2),
-            parts.Line(),
-            list[Place](),
-        )
+        self.estimate = Paragraph(lines=2)
+        self.training = Line()
+        self._places = list[Place]()
         self.finished = Table(lambda place: session.do(checking.open_place, self._places[place]))
         self.uncheck = button("Uncheck", doing(_uncheck), "Let the search decide here again.")
-        self.train = parts.leading(
-            button("Train", doing(_train), "Train a network on what is checked.")
-        )
+        self.train = parts.leading(button("Train", doing(_train), "Train a network on the checks."))
         where = row(self.random_frame, self.whole_image, self.previous_image, self.next_image)
         tools = self.place, parts.grid([*self.tools.values(), self.brush], 3), self.part, self.hint
         ends = row(self.remove, self.undo, self.finish, stretch=self.finish), self.estimate
@@ -88,9 +87,7 @@ class CheckPage(QWidget):
 def _finished_place(state: State) -> Place | None:
     """The sheet's entry in the list, if it has one."""
     sheet, finished = state.checking.sheet, checking.finished(state).items()
-    return next(
-        (place for place, own in finished if sheet and own[0].frame == sheet.frames[0]), None
-    )
+    return next((p for p, own in finished if sheet and own[0].frame == sheet.frames[0]), None)
 
 
 def _open_whole(state: State) -> State:

@@ -13,7 +13,15 @@ from napari_bpt_retrieval.plugin.model import examples, review, tuning
 from napari_bpt_retrieval.plugin.model.state import State, Step
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.images_bar import CollectionBar, IndexOffer
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import (
+    Choice,
+    Line,
+    Paragraph,
+    button,
+    row,
+    stack,
+    toggle,
+)
 
 MOST_CHIPS = 9  # one more than a query may have, so that the one too many shows
 _CHIPS_A_ROW = 3
@@ -31,14 +39,10 @@ class ExamplePage(QWidget):
         self._workspace, session, keys = workspace, workspace.session, workspace.keys
         self.collection, self.query = CollectionBar(session), QueryBar(workspace)
         self.offer = IndexOffer(session, open_index_settings)
-        self.guide, self.image, self.class_name = (
-            parts.Paragraph(lines=3),
-            parts.Line(),
-            QLineEdit(),
-        )
-        self.class_name.setToolTip(
-            parts.tooltip("Type a name and press Enter, then click an example.")
-        )
+        self.guide = Paragraph(lines=3)
+        self.image = Line()
+        self.class_name = QLineEdit()
+        self.class_name.setToolTip(parts.tooltip("Press Enter, and then click an example."))
         self.class_name.returnPressed.connect(self._add_class)
         self.add_class = button("+ Class", self._add_class, "Find another kind of thing as well.")
         self.previous_file = button("◀", keys["Shift+K"], "The image before (Shift+K)")
@@ -48,11 +52,9 @@ class ExamplePage(QWidget):
         self.go_on = parts.leading(button("Review ▸", session.doing(review.go_to, Step.QUESTIONS)))
         self._files = row(self.image, self.previous_file, self.next_file, stretch=self.image)
         images = parts.heading("Images"), self.collection, self.offer
-        classes = (
-            parts.heading("What to find"),
-            row(self.class_name, self.add_class, stretch=self.class_name),
-        )
-        layout = stack(self, self.guide, *images, *classes, self._files, self.query)
+        naming = row(self.class_name, self.add_class, stretch=self.class_name)
+        kinds = parts.heading("What to find"), naming, self._files, self.query
+        layout = stack(self, self.guide, *images, *kinds)
         layout.addStretch(1)
         layout.addWidget(row(self.new_job, self.search, self.go_on, stretch=self.go_on))
 
@@ -61,9 +63,7 @@ class ExamplePage(QWidget):
         for part in (self.collection, self.offer, self.query):
             part.refresh(state)
         self.guide.setText(self._next_step(state))
-        self.class_name.setPlaceholderText(
-            "Name it, if you like" if is_first else "Name another class"
-        )
+        self.class_name.setPlaceholderText("Name this class" if is_first else "Name another")
         self.add_class.setText("Name" if is_first else "+ Class")
         self.image.say(f"Example image: {painted.image.name}" if painted else "")
         self._files.setVisible(bool(painted and state.library.glance))
@@ -85,11 +85,8 @@ class ExamplePage(QWidget):
         if painted is None:
             return "Press New query, and then click one of the objects that you want to find."
         if label not in (labels := state.query.colours_of(state.current)):
-            what = (
-                f"part {label} of the thing"
-                if labels
-                else f"one “{shorten(state.current.name, 30)}”"
-            )
+            name = shorten(state.current.name, 30)
+            what = f"part {label} of the thing" if labels else f"one “{name}”"
             click = f"Click {what} in the image, or paint it with napari's brush."
             return "Choose a colour, and draw a blob." if painted.is_sketch else click
         if state.outcome is None and state.is_indexing:
@@ -110,26 +107,22 @@ class QueryBar(QWidget):
         self._workspace, session, new = workspace, workspace.session, workspace.new
         self.new = button("New query", new.on_selected_image, "Begin on the selected image.")
         ways = {"On an image file…": self._ask_for_image, "The whole image": new.whole_image}
-        self.other_ways = parts.menu_button(
-            "▾", ways | {"Sketch": new.sketch}, "Other ways to begin"
-        )
+        self.other_ways = parts.menu_button("▾", ways | {"Sketch": new.sketch}, "Other ways")
         self.add_region = button("+ Region", self._add_region, "Add a further part of the thing.")
         self.add_example = button("Add example", new.add_example, "Show the same thing again.")
-        self.layer = parts.Choice(workspace.query.use, "The Labels layer that holds the query.")
+        self.layer = Choice(workspace.query.use, "The Labels layer that holds the query.")
         self.layer.setPlaceholderText("No query")
         self.reading = button("", workspace.keys["N"], "The next reading of rough paint (N)")
         self.exact = parts.switch("Exact", session.doing(examples.set_exact), "")
         self.exact.setToolTip(parts.described(SearchSettings, "exact_paint")["tooltip"])
         self.fill = button("Colour…", self._ask_for_fill, "The colour of the selected blob")
         tip, self._labels = "Paint this region, and set its weights.", list[int]()
-        self.chips = [parts.toggle("", partial(self._on_chip, n), tip) for n in range(MOST_CHIPS)]
+        self.chips = [toggle("", partial(self._on_chip, n), tip) for n in range(MOST_CHIPS)]
         for chip in self.chips:
             chip.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.part_name = parts.text_box(
-            self._name_part, "What tables and exports call the selected part"
-        )
-        self.hint, self._chip_grid = parts.Line(), parts.grid(self.chips, _CHIPS_A_ROW)
-        self.pieces = parts.Choice(lambda on: session.do(tuning.edit, pieces_are_examples=on), "")
+        self.part_name = parts.text_box(self._name_part, "What the tables call the selected part")
+        self.hint, self._chip_grid = Line(), parts.grid(self.chips, _CHIPS_A_ROW)
+        self.pieces = Choice(lambda on: session.do(tuning.edit, pieces_are_examples=on), "")
         self.pieces.setToolTip(parts.described(SearchSettings, "pieces_are_examples")["tooltip"])
         begin = row(self.new, self.other_ways, self.add_region, self.add_example, stretch=self.new)
         read = row(self.layer, self.reading, self.exact, self.fill, stretch=self.layer)
@@ -163,9 +156,8 @@ class QueryBar(QWidget):
         parts.show_text(self.part_name, names.get(query.label))
         parts.reveal(False, *self.chips[len(self._labels) :])
         for chip, label in zip(self.chips, self._labels, strict=False):
-            title = names.get(label, str(label))[:8].replace("&", "&&") + "!" * (
-                label in settings.required
-            )
+            title = names.get(label, str(label))[:8].replace("&", "&&")
+            title += "!" * (label in settings.required)
             chip.setIcon(parts.swatch(colours.get(label) or state.current.region_colour(label)))
             chip.setText(f"{title}: {_area(reading.sizes.get(label, 0)) if reading else '…'}")
             chip.setChecked(label == query.label)
@@ -191,9 +183,8 @@ class QueryBar(QWidget):
 
     def _ask_for_fill(self) -> None:
         query = self._workspace.session.state.query
-        now = (query.active and query.active.painting.colours.get(query.label)) or label_colour(
-            query.label
-        )
+        fills = query.active.painting.colours if query.active else {}
+        now = fills.get(query.label) or label_colour(query.label)
         dialogs.ask_for_colour(self, now, partial(self._workspace.query.set_fill, query.label))
 
 

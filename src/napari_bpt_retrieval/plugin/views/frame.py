@@ -14,7 +14,7 @@ from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import Notice, State, Step
 from napari_bpt_retrieval.plugin.model.words import counted
 from napari_bpt_retrieval.plugin.views import dialogs, parts
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import Line, Paragraph, button, row, stack, toggle
 from napari_bpt_retrieval.plugin.views.settings_panel import SettingsPanel
 
 _CLASS_COLUMNS, _CLASS_ROWS, _CLASS_HEIGHT = 2, 3, 20
@@ -33,13 +33,11 @@ class StepBar(QWidget):
         self._session = session = workspace.session
         self._settings, self._before_settings = settings, Step.EXAMPLE
         self._review_view, go_to = Step.QUESTIONS, partial(session.doing, review.go_to)
-        self.example = parts.toggle("Example", go_to(Step.EXAMPLE), "Step 1: show what to find.")
-        self.review = parts.toggle("Review", self._to_review, "Step 2: judge some hits.")
-        self.check = parts.toggle("Check", go_to(Step.CHECK), "Step 3: make some frames right.")
-        self.result = parts.toggle("Result", go_to(Step.RESULT), "Step 4: tables and export.")
-        self.settings = parts.toggle(
-            "⚙", self._fold, "Weights, layout, cut-off, channels and the index"
-        )
+        self.example = toggle("Example", go_to(Step.EXAMPLE), "Step 1: show what to find.")
+        self.review = toggle("Review", self._to_review, "Step 2: judge some hits.")
+        self.check = toggle("Check", go_to(Step.CHECK), "Step 3: make some frames right.")
+        self.result = toggle("Result", go_to(Step.RESULT), "Step 4: tables and export.")
+        self.settings = toggle("⚙", self._fold, "Weights, layout, cut-off, channels and the index")
         actions = {
             "New job": workspace.new_job,
             "Add an example in this image": workspace.new.add_example_on_hit,
@@ -97,7 +95,7 @@ class Tally(QWidget):
         super().__init__()
         self.chips = [ClassChip(workspace) for _ in range(MOST_CLASSES)]
         self.classes = parts.scroller(parts.grid(self.chips, _CLASS_COLUMNS))
-        self.text = parts.Line()
+        self.text = Line()
         self.text.setStyleSheet("font-weight: bold;")
         self.stop = button("Stop", workspace.session.doing(searching.stop), "Stop this search.")
         parts.keep_room(self.stop)
@@ -113,15 +111,11 @@ class Tally(QWidget):
         rows = min(_CLASS_ROWS, -(-len(classes) // _CLASS_COLUMNS))
         self.classes.setFixedHeight((_CLASS_HEIGHT + 1) * rows)
         is_busy = state.is_search_wanted or "search" in state.pending
-        if count is None:
-            self.text.say(
-                "Searching…" if is_busy or "count" in state.pending else "Nothing is counted yet"
-            )
-        else:
-            where = (
-                counted(count.outcome.results.image_count, "image") + " so far" * state.is_indexing
-            )
-            self.text.say(f"{len(count.found):,} found in {where}" + " …" * (not state.is_counted))
+        text = "Searching…" if is_busy or "count" in state.pending else "Nothing is counted yet"
+        if count:
+            text = f"{len(count.found):,} found in {counted(count.found.image_count, 'image')}"
+            text += " so far" * state.is_indexing + " …" * (not state.is_counted)
+        self.text.say(text)
         self.stop.setVisible(is_busy and not (outcome and outcome.spec.basis == state.spec.basis))
 
 
@@ -156,14 +150,13 @@ class ClassChip(QPushButton):
 
     def contextMenuEvent(self, event: QContextMenuEvent | None) -> None:
         session, name, spec = self._session, self.name, self._session.state.spec
+        own = spec.named(name)
 
         def recolour(colour: object) -> None:
             session.do(State.with_class, name, colour=colour)
 
         actions: dict[str, parts.Action] = {"Rename…": self.mouseDoubleClickEvent}
-        actions["Colour…"] = partial(
-            dialogs.ask_for_colour, self, spec.named(name).colour, recolour
-        )
+        actions["Colour…"] = partial(dialogs.ask_for_colour, self, own.colour, recolour)
         if len(spec.classes) > 1:
             remove = session.doing(mending.in_turn, examples.remove_class, name)
             actions["Remove, with its accepted marks"] = remove
@@ -177,14 +170,13 @@ class NoticeBar(QFrame):
         super().__init__()
         self._topic = ""
         self._notice: Notice | None = None
-        self.text = parts.Paragraph()
+        self.text = Paragraph()
         self.offer = button("", lambda: session.do(State.accept, self._topic))
         self.dismiss = button("×", lambda: session.do(State.clear, self._topic), "Dismiss it.")
         text = parts.scroller(self.text)
         text.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        stack(self, row(text, self.offer, self.dismiss, stretch=text)).setContentsMargins(
-            4, 1, 2, 1
-        )
+        line = row(text, self.offer, self.dismiss, stretch=text)
+        stack(self, line).setContentsMargins(4, 1, 2, 1)
         self.setFixedHeight(_NOTICE_LINES * self.fontMetrics().lineSpacing() + 12)
         parts.keep_room(self)
 
@@ -194,9 +186,8 @@ class NoticeBar(QFrame):
         self.setVisible(notice is not None)
         self.dismiss.setText(f"+{len(standing) - 1}" if standing[1:] else "×")
         if notice is not None and notice is not self._notice:
-            self.setStyleSheet(
-                _NOTICE_STYLE.format("230, 50, 50" if notice.is_error else "70, 140, 230")
-            )
+            colour = "230, 50, 50" if notice.is_error else "70, 140, 230"
+            self.setStyleSheet(_NOTICE_STYLE.format(colour))
             self.text.setText(notice.text)
             self.offer.setVisible(notice.offer is not None)
             self.offer.setText(notice.offer.label if notice.offer else "")

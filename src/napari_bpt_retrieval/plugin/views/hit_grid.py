@@ -16,7 +16,7 @@ from napari_bpt_retrieval.plugin.views import parts
 
 PICTURE, MARGIN, LINE = 98, 3, 14
 CELL = QSize(PICTURE + 2 * MARGIN, PICTURE + 2 * MARGIN)
-_WRONG_OUTLINE = (235, 150, 20)
+_CHOSEN, _WRONG_OUTLINE = (60, 120, 220), (235, 150, 20)
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -79,9 +79,7 @@ class HitGrid(QListWidget):
 
     def _on_scrolled(self) -> None:
         columns = max(1, (self.width() - self._bar.width()) // CELL.width())
-        self._session.do(
-            State.but, first_row=max(0, self._bar.value() // CELL.height() - 2) * columns
-        )
+        self._session.do(State.but, first_row=self._bar.value() // CELL.height() * columns)
         if self._bar.value() >= self._bar.maximum() - CELL.height() > 0:
             self._session.do(review.more)
 
@@ -122,17 +120,15 @@ class _Cell(QStyledItemDelegate):
         mark = state.corrections.marks.get(hit.key)
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
-            painter.fillRect(option.rect, QColor(*parts.HIGHLIGHT))
-        painter.setOpacity(
-            0.45 if (mark.grade < 0 if mark else _is_beyond_cutoff(state, hit)) else 1
-        )
+            painter.fillRect(option.rect, QColor(*_CHOSEN))
+        is_dim = mark.grade < 0 if mark else _is_beyond_cutoff(state, hit)
+        painter.setOpacity(0.45 if is_dim else 1)
         painter.fillRect(picture, QColor(128, 128, 128, 70))
         if (pixels := state.thumbnails.get(gallery.thumbnail_key(state, hit))) is not None:
             data, side = pixels.tobytes(), len(pixels)
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            painter.drawImage(
-                picture, QImage(data, side, side, 3 * side, QImage.Format.Format_RGB888)
-            )
+            image = QImage(data, side, side, 3 * side, QImage.Format.Format_RGB888)
+            painter.drawImage(picture, image)
         painter.setOpacity(1)
         if mark:
             _paint_verdict(painter, picture, mark)

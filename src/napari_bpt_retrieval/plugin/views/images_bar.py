@@ -12,7 +12,7 @@ from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.model.words import counted, duration
 from napari_bpt_retrieval.plugin.views import dialogs, parts
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import Line, Paragraph, button, leading, row, stack
 
 
 class CollectionBar(QWidget):
@@ -24,7 +24,7 @@ class CollectionBar(QWidget):
         self.folder = parts.path_box(choose, "The folder to search. Empty it for the open layers.")
         self.folder.setPlaceholderText("The open layers, or a folder")
         self.browse = button("Folder…", self._browse, "Choose a folder of images, and index it.")
-        self.status, self.progress = parts.Line(), QProgressBar()
+        self.status, self.progress = Line(), QProgressBar()
         self.progress.setMaximumHeight(18)
         self.stop = button("Stop", session.doing(library.stop), "What is indexed can be searched.")
         self.skipped = button("", self._list_skipped, "List the files that could not be indexed.")
@@ -35,9 +35,7 @@ class CollectionBar(QWidget):
     def refresh(self, state: State) -> None:
         own, progress = state.library, state.library.progress
         parts.show_text(self.folder, own.folder)
-        counts = (
-            bool(progress and 0 < progress.done < progress.total) and "compile" not in state.orders
-        )
+        counts = progress is not None and 0 < progress.done < progress.total
         if progress and counts:
             self.progress.setMaximum(progress.total)
             self.progress.setValue(progress.done)
@@ -66,15 +64,13 @@ class IndexOffer(QWidget):
 
     def __init__(self, session: Session, open_options: Callable[[], object]) -> None:
         super().__init__()
-        self.best, self.quick, self.note = QRadioButton(), QRadioButton(), parts.Paragraph()
-        self.best.setToolTip(
-            parts.tooltip("The learned method: SAM 2 and DINOv2 outline and describe.")
-        )
+        self.best, self.quick, self.note = QRadioButton(), QRadioButton(), Paragraph()
+        self.best.setToolTip(parts.tooltip("The learned method, with SAM 2 and DINOv2."))
         self.quick.setToolTip(parts.tooltip("The default method, which needs no model."))
         self.best.clicked.connect(lambda *_: session.do(library.set_method, BEST))
         self.quick.clicked.connect(lambda *_: session.do(library.set_method, QUICK))
         self.install = button("Install the networks", session.doing(library.install))
-        self.start = parts.leading(button("Index the folder", session.doing(library.build)))
+        self.start = leading(button("Index the folder", session.doing(library.build)))
         self.options = button("Options…", open_options, "Channels, detail and more")
         last = row(self.start, self.options, stretch=self.start)
         stack(self, self.best, self.quick, self.note, self.install, last)

@@ -21,7 +21,7 @@ from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.views import parts
-from napari_bpt_retrieval.plugin.views.parts import button
+from napari_bpt_retrieval.plugin.views.parts import Paragraph, button
 from napari_bpt_retrieval.plugin.views.search_forms import Form
 
 describe = partial(parts.described, IndexSettings)
@@ -39,36 +39,32 @@ class IndexForm(Form):
         self.add_wide(self.apply, self.update_index, self.rebuild)
         for position, name in enumerate(channels if len(channels) > 1 else ()):
             box = CheckBox(text=name.replace("&", "&&"), tooltip=describe("channels")["tooltip"])
-            self.tie(f"channel {position}", box, partial(self._is_chosen, position), None)
+            self.tie(f"channel {position}", box, partial(self._is_chosen, position))
             self.add_row(box, QLabel("" if position else describe("channels")["label"]))
         method = ComboBox(choices=METHOD_NAMES, **describe("method"))
-        self.add_row(self.tie("method", method, partial(_text, "method"), None))
+        self.add_row(self.tie("method", method, partial(_text, "method")))
         # It is the computer's setting and not the index's, so it takes effect at once.
         devices = [*dict.fromkeys([*DEVICE_NAMES, device_setting()])]
         device = ComboBox(choices=devices, label="Device", tooltip="Where the networks run.")
-        self.add_row(
-            self.tie("device", device, lambda _: device_setting(), session.as_action(set_device))
-        )
+        device.changed.connect(set_device)
+        self.add_row(self.tie("device", device, lambda _: device_setting()))
         for name in _TEXTS:
-            self.add_row(self.tie(name, LineEdit(**describe(name)), partial(_text, name), None))
+            self.add_row(self.tie(name, LineEdit(**describe(name)), partial(_text, name)))
             self.widgets[name].native.setPlaceholderText("automatic")
         digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,6}"))
         self.widgets["smallest_object"].native.setValidator(digits)
         self.widgets["grouping"].changed.connect(self._preview_grouping)
-        self.grouping_text = parts.Paragraph()
+        self.grouping_text = Paragraph()
         self.add_wide(self.grouping_text)
         self._folder = folder = FileEdit(
             mode=FileDialogMode.EXISTING_DIRECTORY, **describe("segmentations")
         )
         folder.choose_btn.text, folder.line_edit.min_width = "…", 60
-        self.tie("segmentations", folder.line_edit, partial(_text, "segmentations"), None)
+        self.tie("segmentations", folder.line_edit, partial(_text, "segmentations"))
         self.add_row(folder)
         scaling = CheckBox(**describe("per_image_scaling"))
         self.tie(
-            "per_image_scaling",
-            scaling,
-            lambda state: state.library.settings.per_image_scaling,
-            None,
+            "per_image_scaling", scaling, lambda state: state.library.settings.per_image_scaling
         )
         self.add_wide(scaling.native)
 

@@ -12,7 +12,7 @@ from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap, QShowEvent
 from qtpy.QtWidgets import QPushButton, QSizePolicy, QWidget
 
 Action = Callable[[], object]
-HIGHLIGHT = (60, 120, 220)
+_ELIDED = Qt.TextElideMode.ElideMiddle
 
 
 def tooltip(text: str) -> str:
@@ -217,7 +217,5 @@ class Line(QtWidgets.QLabel):
         self.setToolTip(text and tooltip(text))
 
     def paintEvent(self, event: QPaintEvent | None) -> None:
-        text = self.fontMetrics().elidedText(
-            self.text(), Qt.TextElideMode.ElideMiddle, self.width()
-        )
+        text = self.fontMetrics().elidedText(self.text(), _ELIDED, self.width())
         QPainter(self).drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.model.words import counted, with_interval
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 from napari_bpt_retrieval.plugin.views.table import Table, as_text
 
 _FORMAT_TITLES = {
@@ -45,36 +45,27 @@ class ResultPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._session = session = workspace.session
-        self.summary, self.history = parts.Paragraph(lines=3), Table()
-        self.group = parts.Choice(
-            lambda group: session.do(State.but, group=group), "What is summed by"
-        )
+        self.summary, self.history = Paragraph(lines=3), Table()
+        self.group = Choice(lambda own: session.do(State.but, group=own), "What is summed by")
         self.draw = button("Draw a region", workspace.regions.draw, "Count within a region.")
         self.counts, self.objects = Table(session.doing(_show_image)), ObjectsTab(session)
         self.counts.doubleClicked.connect(lambda *_: workspace.keys["Shift+E"]())
-        self.which = parts.Choice(
-            lambda which: session.do(State.but, export_which=which), "What to export"
-        )
+        self.which = Choice(lambda own: session.do(State.but, export_which=own), "What to export")
         self.formats = {
             name: parts.switch(_FORMAT_TITLES[name], session.doing(exporting.set_format, name), "")
             for name in EXPORT_FORMATS
         }
-        self.folder = parts.path_box(
-            session.doing(exporting.set_folder), "The folder to write into"
-        )
+        self.folder = parts.path_box(session.doing(exporting.set_folder), "Where to export")
         self.browse = button("…", self._browse, "Choose the folder to write into.")
-        self.export = parts.leading(
-            button("Export", self._export, "Write masks, counts and measurements.")
-        )
+        self.export = parts.leading(button("Export", self._export, "Write masks and tables."))
         counts, options, self.tabs = QWidget(), QWidget(), QTabWidget()
         stack(counts, row(self.group, self.draw, stretch=self.group), self.counts)
         stack(options, self.which, parts.grid(list(self.formats.values()), 3)).addStretch(1)
         pages = counts, self.objects, self.history, options
         for page, title in zip(pages, ("Counts", "Objects", "Accuracy", "Formats"), strict=True):
             self.tabs.addTab(page, title)
-        self.tabs.currentChanged.connect(
-            lambda n: session.do(State.watch, "objects", pages[n] is self.objects)
-        )
+        watch = session.doing(State.watch, "objects")
+        self.tabs.currentChanged.connect(lambda place: watch(pages[place] is self.objects))
         self.tabs.setStyleSheet("QTabWidget::pane { padding: 0; margin: 0; }")
         bottom = row(self.folder, self.browse, self.export, stretch=self.folder)
         stack(self, self.summary, self.tabs, bottom, stretch=self.tabs)
@@ -117,27 +108,17 @@ class ObjectsTab(QWidget):
         self._limit: tabulation.Limit = "positive"
         self._followed: object = None
         self.table = Table(lambda n: session.do(review.select, session.state.objects.hits[n]))
-        self.column = parts.Choice(
-            lambda own: self._choose(own, self._limit), "What the histogram shows"
-        )
-        self.limit = parts.Choice(lambda own: self._choose(self._column, own), "What its line does")
-        self.value, self.limits = (
-            parts.text_box(self._on_typed, "Type the line's value."),
-            parts.Line(),
-        )
+        self.column = Choice(lambda own: self._choose(own, self._limit), "The measurement")
+        self.limit = Choice(lambda own: self._choose(self._column, own), "What its line does")
+        self.value = parts.text_box(self._on_typed, "Type the line's value.")
+        self.limits = Line()
         self.value.setFixedWidth(56)
         self.histogram = Histogram(self._set_value, "Drag to set the threshold or the filter.")
         clear = session.doing(State.with_spec, filters=(), thresholds=())
         self.clear = button("Clear", clear, "Remove all these limits.")
         last = row(self.limits, self.clear, stretch=self.limits)
-        stack(
-            self,
-            self.table,
-            row(self.column, self.limit, self.value),
-            self.histogram,
-            last,
-            stretch=self.table,
-        )
+        choices = row(self.column, self.limit, self.value)
+        stack(self, self.table, choices, self.histogram, last, stretch=self.table)
 
     def refresh(self, state: State) -> None:
         objects, selected, spec = state.objects, state.view.selected, state.spec
@@ -146,27 +127,21 @@ class ObjectsTab(QWidget):
             self._followed = id(objects), selected
             same = (n for n, hit in enumerate(objects.hits) if selected and hit.key == selected.key)
             self.table.show_current(next(same, None))
-        measured = {
-            name: own for name, own in objects.values.get(state.new_class, {}).items() if own
-        }
+        measured = {c: own for c, own in objects.values.get(state.new_class, {}).items() if own}
         if measured and self._column not in measured:
             self._column = next(iter(measured))
         self.column.offer({column: column for column in measured}, self._column)
         self.limit.offer(_LIMITS, self._limit)
         known = {each: tabulation.limit_of(state, self._column, each) for each in _LIMITS}
         parts.show_text(self.value, known[self._limit] is not None and f"{known[self._limit]:g}")
-        low, high = (
-            (known["positive"], None)
-            if self._limit == "positive"
-            else (known["low"], known["high"])
-        )
+        is_filter = self._limit != "positive"
+        low, high = (known["low"], known["high"]) if is_filter else (known["positive"], None)
         counts = -math.inf if low is None else low, math.inf if high is None else high
         values = measured.get(self._column, [])
         least, most = min(values, default=0.0), max(values, default=0.0)
-        series, span = Series(spec.named(state.new_class).colour, values, counts), (least, most)
-        self.histogram.show_values(
-            [series], span if most > least else (least, least + 1), (as_text(least), as_text(most))
-        )
+        series = Series(spec.named(state.new_class).colour, values, counts)
+        span = least, most if most > least else least + 1
+        self.histogram.show_values([series], span, (as_text(least), as_text(most)))
         told = [f"positive: {each.column} ≥ {each.value:g}" for each in spec.thresholds]
         for each in spec.filters:
             ends = ("" if end is None else f"{end:g}" for end in (each.low, each.high))
@@ -189,9 +164,8 @@ class ObjectsTab(QWidget):
             self._session.do(State.warn, "limit", "Give the limit as a number, such as 12.5.")
         elif self._column:
             self._session.do(State.clear, "limit")
-            self._session.do(
-                tabulation.set_limit, self._column, self._limit, float(f"{value:.{digits}g}")
-            )
+            rounded = float(f"{value:.{digits}g}")
+            self._session.do(tabulation.set_limit, self._column, self._limit, rounded)
 
 
 def _show_image(state: State, place: int) -> State:

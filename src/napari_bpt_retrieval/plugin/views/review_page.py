@@ -8,7 +8,15 @@ from napari_bpt_retrieval.plugin.model.state import State, Step
 from napari_bpt_retrieval.plugin.views import parts
 from napari_bpt_retrieval.plugin.views.charts import WhyBars
 from napari_bpt_retrieval.plugin.views.hit_grid import HitGrid, caption
-from napari_bpt_retrieval.plugin.views.parts import button, row, stack
+from napari_bpt_retrieval.plugin.views.parts import (
+    Choice,
+    Line,
+    Paragraph,
+    button,
+    row,
+    stack,
+    toggle,
+)
 from napari_bpt_retrieval.plugin.views.settings_panel import SettingsPanel
 
 _ENOUGH_ANSWERS = 18  # two pages; checked frames teach more than further answers do
@@ -21,15 +29,13 @@ class ReviewPage(QWidget):
         super().__init__()
         self._workspace, session = workspace, workspace.session
         doing, keys = session.doing, workspace.keys
-        self.guide, self.settings = parts.Paragraph(lines=2), SettingsPanel(session)
-        self.grid, self.caption, self.why = HitGrid(session), parts.Line(), WhyBars()
-        self.questions = parts.toggle(
-            "Questions", doing(review.go_to, Step.QUESTIONS), "Teach most."
+        self.guide, self.settings = Paragraph(lines=2), SettingsPanel(session)
+        self.grid, self.caption, self.why = HitGrid(session), Line(), WhyBars()
+        self.questions = toggle(
+            "Questions", doing(review.go_to, Step.QUESTIONS), "These teach most."
         )
-        self.ranked = parts.toggle(
-            "Ranked", doing(review.go_to, Step.RANKING), "The hits, best first"
-        )
-        self.class_filter = parts.Choice(doing(gallery.keep_to), "List only the hits of one class.")
+        self.ranked = toggle("Ranked", doing(review.go_to, Step.RANKING), "The hits, best first")
+        self.class_filter = Choice(doing(gallery.keep_to), "List only the hits of one class.")
         tip = "List only each image's best hit."
         self.best_per_image = parts.switch("Best per image", doing(gallery.set_best_per_image), tip)
         tip = "Show all that is found in the hit's image (I)."
@@ -93,9 +99,7 @@ def _next_step(state: State) -> str:
         return "The best hits come first. Dimmed ones are not counted. Judge any that is wrong."
     if not state.rows:
         is_coming = "questions" in state.pending or state.outcome is None
-        return (
-            "Choosing questions…" if is_coming else "There is nothing more to ask. Go on to Check."
-        )
+        return "Choosing questions…" if is_coming else "Nothing more to ask. Go on to Check."
     if sum(mark.is_asked for mark in state.corrections.marks.values()) >= _ENOUGH_ANSWERS:
         return "You have answered enough to go on to Check, which gives the error bar."
     return "Choose the wrong hits and press R, or W for a bad outline. Y accepts the rest."

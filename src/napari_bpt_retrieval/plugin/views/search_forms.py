@@ -25,6 +25,8 @@ _HEADROOM = 1.08  # the cut-off's axis goes this far beyond the last hit, or the
 _TAUGHT_TIP = "What your corrections teach beyond the other sliders. The middle is usual."
 _LOCK_TIP = "Untick to lock this out: it weighs 0, whatever the marks teach."
 
+_Put = Callable[[State, Any], State] | None
+_sizes = attrgetter("current.settings.size_range")
 describe = partial(parts.described, SearchSettings)
 
 
@@ -40,13 +42,7 @@ class Form(QWidget):
         self._rows.setVerticalSpacing(1)
         self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
 
-    def tie(
-        self,
-        name: str,
-        widget: Any,
-        get: Callable[[State], Any],
-        put: Callable[[State, Any], State] | None,
-    ) -> Any:
+    def tie(self, name: str, widget: Any, get: Callable[[State], Any], put: _Put = None) -> Any:
         self.widgets[name], self._getters[name] = widget, get
         if put is not None:
             widget.changed.connect(lambda value: self.session.do(put, value))
@@ -92,9 +88,7 @@ class WeightsForm(Form):
     def __init__(self, session: Session, method: Method) -> None:
         super().__init__(session)
         self.title, self._method = parts.Line(), method
-        self.together = parts.switch(
-            "All regions", lambda _: None, "Move a slider for every region."
-        )
+        self.together = parts.switch("All regions", lambda _: None, "Move every region's slider.")
         self.add_wide(self.title, self.together)
         for each in method.descriptors:
             self._add_weight(each.name, each.label, each.tooltip)
@@ -152,12 +146,7 @@ class LayoutForm(Form):
         self._add("rotations", partial(ComboBox, choices=self._rotations))
         self._add("mirrored", CheckBox)
         limited = CheckBox(**describe("size_range"))
-        self.tie(
-            "size_range",
-            limited,
-            lambda state: bool(state.current.settings.size_range),
-            self._put_sizes,
-        )
+        self.tie("size_range", limited, lambda state: bool(_sizes(state)), self._put_sizes)
         self.add_wide(limited.native, self._size_box(0, "smallest"), self._size_box(1, "largest"))
         margin = partial(_number, max=WIDEST_MARGIN, step=1)
         self._add("margin", margin, lambda own: own.margin or 0.0).native.setSuffix(" px")
@@ -183,12 +172,7 @@ class LayoutForm(Form):
     def _add(self, name: str, make: Any, get: Any = None, edit: Any = tuning.edit) -> Any:
         """Add a setting's row. `get` reads its value, where that is not just the field."""
         widget, get = make(**describe(name)), get or attrgetter(name)
-        self.tie(
-            name,
-            widget,
-            lambda state: get(tuning.in_force(state)),
-            lambda state, own: edit(state, **{name: own}),
-        )
+        self.tie(name, widget, lambda s: get(tuning.in_force(s)), lambda s, v: edit(s, **{name: v}))
         if make is CheckBox:
             self.add_wide(widget.native)
         else:
@@ -198,12 +182,7 @@ class LayoutForm(Form):
     def _size_box(self, end: int, name: str) -> Any:
         box = _number(min=0.01, max=100, step=0.1, tooltip=describe("size_range")["tooltip"])
         box.native.setSuffix(" ×")
-        self.tie(
-            name,
-            box,
-            lambda state: (state.current.settings.size_range or _SIZE_RANGE)[end],
-            self._put_sizes,
-        )
+        self.tie(name, box, lambda state: (_sizes(state) or _SIZE_RANGE)[end], self._put_sizes)
         return box.native
 
     def _put_sizes(self, state: State, _: object) -> State:
@@ -259,9 +238,7 @@ class CutoffForm(Form):
             Series(state.spec.named(name).colour, values, (-math.inf, _cutoff_of(state, name)))
             for name, values in state.distances.by_class.items()
         ]
-        end = (
-            _HEADROOM * max((max(*each.values, each.counts[1]) for each in series), default=0) or 1
-        )
+        end = _HEADROOM * max((max(*e.values, e.counts[1]) for e in series), default=0) or 1
         ticks = {ACCEPTED: state.distances.accepted, REJECTED: state.distances.rejected}
         self.histogram.show_values(series, (0, end), ("like the example", "unlike it"), ticks)
 

@@ -43,10 +43,8 @@ class SettingsPanel(QTabWidget):
         if self.isHidden():
             return
         library, collection, place = state.library, state.library.collection, self.currentIndex()
-        method, weighable = (
-            get_method(library.settings),
-            () if collection is None else collection.channels,
-        )
+        method = get_method(library.settings)
+        weighable = () if collection is None else collection.channels
         self.setTabVisible(TITLES.index("Channels"), len(weighable) > 1)
         forms: list[tuple[Callable[..., search_forms.Form], tuple[object, ...]]] = [
             (search_forms.WeightsForm, (method,)),
