@@ -1,4 +1,4 @@
-"""What the axes of an array mean.
+"""What the axes of an array mean, by its file's word, the axes setting, or its shape.
 
 Y and X are rows and columns, C is channels, and S is red, green and blue with an optional alpha
 (or grey and alpha). Every other letter counts planes; Q and I mean that nothing says of what.
@@ -6,12 +6,18 @@ Y and X are rows and columns, C is channels, and S is red, green and blue with a
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from napari_bpt_retrieval.engine.errors import SettingsError
+import numpy as np
 
-UNKNOWN_AXES = "QI"
+from napari_bpt_retrieval.engine.errors import ImageError, SettingsError
+from napari_bpt_retrieval.engine.images.picture import full_scale
+from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
+
+_UNKNOWN_AXIS = re.compile("[QI]")
 _MOST_TRAILING_CHANNELS = 16
 _MOST_SAMPLES = 4
+_ALPHA_PROBES = 64  # a side
 
 
 def checked_axes(axes: str) -> str:
@@ -26,6 +32,31 @@ def checked_axes(axes: str) -> str:
     return letters
 
 
+def array_raster(levels: Sequence[Sliceable], setting: str | None) -> Raster:
+    """Read an array by the axes setting where that fits it, else by its shape."""
+    if len(shape := levels[0].shape) < 2:
+        raise ImageError(f"an array of shape {shape} is not an image")
+    axes = guessed_axes(shape)
+    if setting is not None and _setting_applies(setting, axes, shape, guessed=True):
+        return described_raster(levels, setting)
+    if axes[-1] != "X" and shape[-1] in (2, 4) and 0 not in shape:
+        axes = axes[:-1] + ("S" if _ends_in_alpha(levels[-1]) else "C")
+    raster = described_raster(levels, axes)
+    is_plain = axes[-1] == "X" or shape[-1] == 1 or (raster.colour and raster.dtype == "uint8")
+    return raster if is_plain else replace(raster, notice=colour_doubt(axes))
+
+
+def described_raster(
+    levels: Sequence[Sliceable], axes: str, setting: str | None = None, *, guessed: bool = False
+) -> Raster:
+    """An array with these axes, unless the axes setting corrects them."""
+    shape = levels[0].shape
+    if setting is not None and _setting_applies(setting, axes, shape, guessed=guessed):
+        axes = setting
+    samples, notice = shape[axes.index("S")] if "S" in axes else 0, _ambiguity(axes, shape)
+    return Raster(levels, axes, colour=samples >= 3, alpha=samples in (2, 4), notice=notice)
+
+
 def guessed_axes(shape: Sequence[int]) -> str:
     """Axes for an array without metadata: a short last axis holds colours or channels."""
     if len(shape) > 2 and shape[-1] in (3, 4):
@@ -35,7 +66,7 @@ def guessed_axes(shape: Sequence[int]) -> str:
     return "Q" * (len(shape) - 2) + "YX"
 
 
-def setting_applies(setting: str, axes: str, shape: Sequence[int], *, guessed: bool) -> bool:
+def _setting_applies(setting: str, axes: str, shape: Sequence[int], *, guessed: bool) -> bool:
     """Whether the axes setting, which a whole folder shares, can be meant for this image.
 
     It must have as many axes. It may move rows and columns only where they were `guessed`.
@@ -49,28 +80,34 @@ def setting_applies(setting: str, axes: str, shape: Sequence[int], *, guessed: b
     return guessed and all(shape[setting.index(axis)] > _MOST_SAMPLES for axis in "YX")
 
 
-def ambiguity(axes: str, shape: Sequence[int]) -> str | None:
+def _ambiguity(axes: str, shape: Sequence[int]) -> str | None:
     """A sentence on an axis that could as well be channels as planes, if there is one."""
-    if "C" in axes or "S" in axes:
+    unknown = [match.start() for match in _UNKNOWN_AXIS.finditer(axes) if shape[match.start()] > 1]
+    if "C" in axes or "S" in axes or not unknown:
         return None
-    for position, (axis, length) in enumerate(zip(axes, shape, strict=True)):
-        if axis in UNKNOWN_AXES and length > 1:
-            before, after = (
-                re.sub(f"[{UNKNOWN_AXES}]", "T", part)
-                for part in (axes[:position], axes[position + 1 :])
-            )
-            return (
-                f"nothing says whether its axis of length {length} holds planes or channels; "
-                f"set axes to {before}Z{after} or {before}C{after}"
-            )
-    return None
+    before, after = (
+        _UNKNOWN_AXIS.sub("T", s) for s in (axes[: unknown[0]], axes[unknown[0] + 1 :])
+    )
+    return (
+        f"nothing says whether its axis of length {shape[unknown[0]]} holds planes or channels; "
+        f"set axes to {before}Z{after} or {before}C{after}"
+    )
 
 
-def colour_doubt(axes: str, *, read_as_colour: bool) -> str:
-    """A sentence on an S axis that may not hold colours."""
-    axes = re.sub(f"[{UNKNOWN_AXES}]", "T", axes)
+def colour_doubt(axes: str) -> str:
+    """A sentence on an axis that was taken for colours (S) or for channels (C)."""
+    axes = _UNKNOWN_AXIS.sub("T", axes)
     return (
         f"it may hold colours or channels, and was read as "
-        f"{'colours' if read_as_colour else 'channels'}; set axes to {axes} for colours or "
-        f"{axes.replace('S', 'C')} for channels"
+        f"{'colours' if 'S' in axes else 'channels'}; set axes to {axes.replace('C', 'S')} for "
+        f"colours or {axes.replace('S', 'C')} for channels"
     )
+
+
+def _ends_in_alpha(data: Sliceable) -> bool:
+    """Whether the last channel is opacity, which unlike a measurement sits at its extremes."""
+    *leading, rows, columns, channels = data.shape
+    grid = [slice(None, None, max(1, length // _ALPHA_PROBES)) for length in (rows, columns)]
+    last = np.asarray(data[(*[0] * len(leading), *grid, channels - 1)])
+    opaque = last == full_scale(last.dtype)
+    return bool(opaque.mean() > 0.1 or (opaque.any() and (opaque | (last == 0)).mean() > 0.95))

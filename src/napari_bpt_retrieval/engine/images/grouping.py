@@ -16,7 +16,8 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError, check_stop
 from napari_bpt_retrieval.engine.images.file_sets import FileSet, channel_layout
-from napari_bpt_retrieval.engine.images.files import is_dicom, is_image, is_tiff, reader_of
+from napari_bpt_retrieval.engine.images.files import is_image, reader, reader_name
+from napari_bpt_retrieval.engine.images.geometry import fitted_shape
 from napari_bpt_retrieval.engine.images.naming import (
     NameParts,
     name_parts,
@@ -25,7 +26,6 @@ from napari_bpt_retrieval.engine.images.naming import (
 )
 from napari_bpt_retrieval.engine.images.source import Source, open_source
 from napari_bpt_retrieval.engine.images.unreadable import explained
-from napari_bpt_retrieval.engine.images.windows import fitted_shape
 
 _NAMED_AS_IN_A_SET = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
 _TINT_SIDE = 128  # px; a colour file is reduced to this to see whether it has one hue
@@ -50,8 +50,10 @@ class Grouper:
     def group(self, paths: Iterable[str], single_slices: Collection[str] = ()) -> list[FileSet]:
         """Group `paths`. Any of `single_slices` joins other channels, but no other slices."""
         paths = sorted(paths)
-        slices = [p for p in paths if p not in single_slices and is_dicom(f"{self.folder}/{p}")]
-        stated = [*self._by_metadata(paths), *self._dicom_series(slices)]
+        readers = {path: reader_name(f"{self.folder}/{path}") for path in paths}
+        slices = [p for p in paths if readers[p] == "dicom" and p not in single_slices]
+        linked = [p for p in paths if readers[p] == "tiff" or p.lower().endswith(".oif")]
+        stated = [*self._by_metadata(linked), *self._dicom_series(slices)]
         spread = {file for each in stated if len(each.files) > 1 for file in each.files}
         named = self._by_names([path for path in paths if path not in spread], single_slices)
         taken = {file for each in named for file in each.files}
@@ -65,11 +67,11 @@ class Grouper:
                 images += [image for run in runs for image in self._images([run])]
                 continue
             images += (own := self._images(runs))
-            channels = {_channel(run) for image in own for run in image}
+            channels = {_first(run).channel for image in own for run in image}
             partnered |= channels if len(channels) > 1 else set()
         sets = []
         for runs in images:
-            joined = _file_set(runs, is_named=_channel(runs[0]) in partnered)
+            joined = _file_set(runs, is_named=_first(runs[0]).channel in partnered)
             is_known = len(joined.files) > 1 or self.as_before(joined.files[0]) == joined
             if joined.is_by_name and (is_known or self._layout(runs[0])):
                 sets.append(joined)
@@ -89,7 +91,7 @@ class Grouper:
 
     def _layout(self, run: Run) -> tuple[Any, ...] | None:
         """What the files have in common, if each is one channel. It is empty if none is sound."""
-        layouts, kind = set(), (series_of(next(iter(run))), _channel(run))
+        layouts, kind = set(), (series_of(next(iter(run))), _first(run).channel)
         for number, source in enumerate(self._sources(() if kind in self._refused else run)):
             if number == 0 and source.planes[0].colour and not _has_one_hue(source):
                 self._refused.add(kind)
@@ -117,7 +119,7 @@ class Grouper:
                 yield open_source(self.folder / path, self.axes)
 
     def _by_metadata(self, paths: list[str]) -> Iterator[FileSet]:
-        suspects = {p: self.as_before(p) for p in paths if is_tiff(p) or p.lower().endswith(".oif")}
+        suspects = {p: self.as_before(p) for p in paths}
         plain = set()  # a TIFF without such metadata speaks for those that are numbered like it
         listed, taken = set(paths), set[str]()
         # New and changed files go first, since they may claim files that stood alone.
@@ -145,16 +147,15 @@ class Grouper:
                 continue
             check_stop(self.stop)
             with contextlib.suppress(MissingExtraError):  # indexing will report it
-                stacks = reader_of(self.folder / min(before)).series_stacks(self.folder, before)
-                yield from (FileSet(tuple(files), slices=len(files)) for files in stacks)
+                yield from reader("dicom").series_stacks(self.folder, before)
 
     def _stated_set(self, path: str) -> FileSet | None:
         """The file and those that its metadata names; None if it has no metadata that could."""
         check_stop(self.stop)
-        if not is_tiff(path):
-            return FileSet((path,), sidecars=(f"{path}.files",))  # an OIF
+        if path.lower().endswith(".oif"):
+            return FileSet((path,), sidecars=(f"{path}.files",))
         with contextlib.suppress(ImageError), explained(path):  # indexing will report it
-            if (stated := reader_of(path).stated_set(self.folder / path)) is None:
+            if (stated := reader("tiff").stated_set(self.folder / path)) is None:
                 return None
             beside = functools.partial(posixpath.join, posixpath.dirname(path))
             files = tuple(map(beside, stated.files))
@@ -165,8 +166,9 @@ class Grouper:
 
 def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | FileSet:
     """The image that the files beside `path` make with it, or else just `path`."""
-    own = None if is_dicom(path) else name_parts(f"{path.parent.name}/{path.name}", grouping)
-    if not path.is_file() or (own is None and not is_dicom(path)):
+    is_dicom = reader_name(path) == "dicom"
+    own = None if is_dicom else name_parts(f"{path.parent.name}/{path.name}", grouping)
+    if not path.is_file() or not (own or is_dicom):
         return path
     # Its slices or channels may have a folder each.
     is_spread = own is not None and "*" in posixpath.dirname(own.field)
@@ -174,7 +176,7 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     files = [each.relative_to(root).as_posix() for each in root.glob(names)]
     file = path.relative_to(root).as_posix()
     if own is None:
-        files = [each for each in files if is_dicom(root / each)]
+        files = [each for each in files if reader_name(root / each) == "dicom"]
     else:
         fields = defaultdict(list)
         for name in files:
@@ -184,7 +186,7 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
         files = [*{*fields[_field_of(file, grouping) or ""], *max(fields.values(), key=len)}]
     for each in Grouper(root, grouping, axes).group(files):
         if each.is_by_name and file in each.files:
-            return each.under(root).opened_by(file)
+            return each.under(root, file)
     return path
 
 
@@ -204,12 +206,16 @@ def _fields(
             fields[_field_of(path, grouping)][parts.channel, parts.field][path] = parts
     for runs in fields.values():
         by_slice: defaultdict[int | None, list[Run]] = defaultdict(list)
-        for run in sorted(runs.values(), key=lambda run: natural_order(_channel(run))):
+        for run in sorted(runs.values(), key=lambda run: natural_order(_first(run).channel)):
             numbers = sorted({parts.z or 0 for parts in run.values()})
             if len(numbers) < len(run):  # two files claim one place
                 continue
             is_segmented = any(path in single_slices for path in run)
-            if _is_a_stack(numbers, grouping) and not is_segmented:
+            # Most of a run of slices is a stack. A few that were picked from one are separate
+            # images, and so is every second or fifth, unless the user's pattern joins them.
+            step = min((after - before for before, after in itertools.pairwise(numbers)), default=1)
+            is_run = step == 1 and 2 * len(numbers) > numbers[-1] - numbers[0] + 1
+            if (is_run or grouping is not None) and not is_segmented:
                 by_slice[None].append(dict(sorted(run.items(), key=lambda each: each[1].z or 0)))
                 continue
             for path, parts in run.items():
@@ -217,27 +223,14 @@ def _fields(
         yield from by_slice.values()
 
 
-def _is_a_stack(numbers: list[int], pattern: str | None) -> bool:
-    """Most of a run of slices is a stack. A few that were picked from one are separate images.
-
-    Every second or every fifth slice may be either, so it takes the user's pattern to join those.
-    """
-    step = min((after - before for before, after in itertools.pairwise(numbers)), default=1)
-    return pattern is not None or (step == 1 and 2 * len(numbers) > numbers[-1] - numbers[0] + 1)
-
-
 def _file_set(runs: list[Run], *, is_named: bool = True) -> FileSet:
     files = tuple(filter(None, itertools.chain(*itertools.zip_longest(*runs))))
     names = tuple(_first(run).channel_name for run in runs) if is_named else ()
-    return FileSet(files, names, len(runs[0]))
+    return FileSet.stack(files, names, [parts.z or 0 for parts in runs[0].values()])
 
 
 def _first(run: Run) -> NameParts:
     return next(iter(run.values()))
-
-
-def _channel(run: Run) -> str:
-    return _first(run).channel
 
 
 def _has_one_hue(source: Source) -> bool:

@@ -44,12 +44,9 @@ class IntensityRange(NamedTuple):
         return self.high - self.low
 
     def times(self, factor: float) -> Self:
-        return self._replace(
-            low=factor * self.low,
-            high=factor * self.high,
-            ceiling=factor * self.ceiling,
-            least_background=factor * self.least_background,
-        )
+        """This range with all its values multiplied."""
+        values = self.low, self.high, self.ceiling, self.least_background
+        return type(self)(*(factor * value for value in values))  # type: ignore[arg-type]
 
     def holds(self, levels: Levels) -> bool:
         if levels.is_black:
@@ -120,12 +117,9 @@ def fit_range(images: Sequence[Levels]) -> IntensityRange:
     if limit is not None:
         clean = [image.high for image in images if not image.peaks or image.peaks[0].top <= limit]
         high = max([limit, *clean])
+    darkest = min(image.background for image in images)
     return IntensityRange(
-        low,
-        high,
-        ceiling,
-        darkest_background=min(image.background for image in images),
-        has_few_objects=_has_few_objects(images),
+        low, high, ceiling, 0.0, darkest, has_few_objects=_has_few_objects(images)
     )
 
 
@@ -167,11 +161,8 @@ def _is_other_kind(image: Levels, darker: IntensityRange) -> bool:
 
 def _brightest_ordinary_peak(images: Sequence[Levels], low: float) -> float | None:
     """The top of the brightest peak under a few far brighter ones, if there are such."""
-    peaks = sorted(
-        ((peak, number) for number, image in enumerate(images) for peak in image.peaks),
-        key=lambda each: each[0],
-        reverse=True,
-    )
+    peaks = [(peak, number) for number, image in enumerate(images) for peak in image.peaks]
+    peaks.sort(key=lambda each: each[0], reverse=True)
     objects_below = sum(peak.is_object for peak, _ in peaks)
     most_specks = max(_FEW_SPECKS, len(images) // 2)
     specks, with_saturation = 0, set()

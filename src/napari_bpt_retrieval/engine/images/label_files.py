@@ -3,6 +3,7 @@
 Labels are taken as upright. Only those that fit nothing but the stored pixels are turned.
 """
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -11,27 +12,27 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images import geometry
 from napari_bpt_retrieval.engine.images.files import file_rasters, is_export
-from napari_bpt_retrieval.engine.images.masks import (
-    hardened,
-    has_soft_edges,
-    is_black_and_white,
-    pieces_of,
-)
-from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
-from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo, Shape, Window
+from napari_bpt_retrieval.engine.images.geometry import Shape, Window, fitted_shape, size_of
+from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
 from napari_bpt_retrieval.engine.images.unreadable import explained
-from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_PIXELS = 2**22
 _FIRST_COLOUR = 2**16  # above every grey
 _LONGEST_MASK_SIDE = 4096  # a longer mask is reduced before it is looked at
 _ONE_HUE = 0.1  # how far the colours of one paint spread, as a share of its brightest channel
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+_DIMMEST_WHITE = 64  # lower whole numbers are labels, however they lie
+_FEWEST_SHADES = 2
+_UNEVEN_SHARE = 0.7  # of the shades: in a label image, most pixels are like all their neighbours
+_FLAT_SHARE = 0.2  # of the middle shades: more in flat patches, and they are a region of their own
+_FLAT, _RIPPLE = 0.05, 0.2  # of white
 
 
 class LabelFile:
@@ -39,13 +40,10 @@ class LabelFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path).expanduser()
-        self._name = path.name
-        self._lock = threading.Lock()
-        self._whites: dict[tuple[Raster, Plane], float | None] = {}
+        self._name, self._lock = path.name, threading.Lock()
+        self._white = functools.cache(_white)
+        self._is_export = is_export(path)  # then one value is one object, in however many pieces
         with explained(self._name):
-            self._is_export = is_export(
-                path
-            )  # then one value is one object, in however many pieces
             self._rasters = [_as_stack(each) for each in file_rasters(path, None, raw=True)]
 
     def read(
@@ -63,25 +61,23 @@ class LabelFile:
         with self._lock, explained(self._name):
             raster, plane = self._matching(info.plane)
             turn = raster.orientation
-            if turn == 1 or turned_shape(raster.shape(), turn) != info.shape:
+            if turn == 1 or geometry.turned_shape(raster.shape(), turn) != info.shape:
                 turn = orientation_to_fit(raster.shape(), info)
             if not turn:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
-            stored = stored_window(window or (0, 0, *info.shape), info.shape, turn)
-            shape = turned_shape(shape, turn) if shape else size_of(stored)
-            if as_pieces and not self._is_export:
-                labels = self._objects(raster, plane, stored, shape)
-            else:
-                labels = _label_values(_nearest(raster, plane, stored, shape), raster)
+            stored = geometry.stored_window(window or (0, 0, *info.shape), info.shape, turn)
+            shape = geometry.turned_shape(shape, turn) if shape else size_of(stored)
+            labels = _label_values(_nearest(raster, plane, stored, shape), raster)
+            if as_pieces and not self._is_export and labels.any():
+                labels = self._objects(labels, raster, plane, stored)
             if not are_labels(labels):
                 raise ImageError("its values are not labels, which are whole numbers from 0")
-        return np.ascontiguousarray(upright(labels, turn), np.int32)
+        return np.ascontiguousarray(geometry.upright(labels, turn), np.int32)
 
     def whole(self) -> NDArray[Any]:
         """All of it, with an axis for each of its planes' indices."""
-        planes = list(self.planes())
         with explained(self._name):
-            labels = np.stack(planes).reshape(self.shape)
+            labels = np.stack([*self.planes()]).reshape(self.shape)
         if self._rasters[0].colour and labels.max() >= _FIRST_COLOUR:
             return np.searchsorted(np.union1d(labels, [0]), labels)  # as a palette would number
         return labels
@@ -90,7 +86,11 @@ class LabelFile:
     def shape(self) -> tuple[int, ...]:
         first, count = self._rasters[0], len(self._rasters)
         series = [count] if count > 1 else []
-        return *series, *first.plane_counts, *turned_shape(first.shape(), first.orientation)
+        return (
+            *series,
+            *first.plane_counts,
+            *geometry.turned_shape(first.shape(), first.orientation),
+        )
 
     @property
     def is_grey_stack(self) -> bool:
@@ -100,44 +100,30 @@ class LabelFile:
     def planes(self) -> Iterator[NDArray[Any]]:
         """Its planes, one at a time. Colours are not numbered yet."""
         for raster in self._rasters:
-            for plane in raster.planes():
+            for plane in np.ndindex(*raster.plane_counts):
                 with self._lock, explained(self._name):
-                    labels = self._regions(raster.block(plane, (0, 0, *raster.shape())), raster)
-                yield upright(labels, raster.orientation)
+                    block = raster.block(plane, (0, 0, *raster.shape()))
+                    if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
+                        labels = hardened(_shades(block, raster))
+                    else:
+                        labels = self._unspoiled(_label_values(block, raster))
+                yield geometry.upright(labels, raster.orientation)
 
-    def _regions(self, block: NDArray[Any], raster: Raster) -> NDArray[Any]:
-        if _has_one_hue(block, raster) and has_soft_edges(shades := _shades(block, raster)):
-            return hardened(shades)
-        labels = _label_values(block, raster)
-        self._refuse_spoiled(labels)
-        return labels
-
-    def _objects(self, raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
-        labels = _label_values(_nearest(raster, plane, window, shape), raster)
-        if not labels.any() or (white := self._white(raster, plane)) is None:
-            self._refuse_spoiled(labels)
-            return labels
+    def _objects(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
+        if (white := self._white(raster, plane)) is None:
+            return self._unspoiled(labels)
         # Before it is reduced, or the thin lines between objects would close.
-        finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *shape))
+        finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
         pieces = pieces_of(_shades(_nearest(raster, plane, window, finest), raster) > white / 2)
-        return pieces[np.ix_(*map(nearest_indices, finest, shape))]
+        return pieces[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
-    def _white(self, raster: Raster, plane: Plane) -> float | None:
-        """The value of the objects, if the whole plane is a black and white mask."""
-        if (raster, plane) not in self._whites:
-            shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
-            block = _nearest(raster, plane, (0, 0, *raster.shape()), shape)
-            shades = _shades(block, raster)
-            is_mask = _has_one_hue(block, raster) and is_black_and_white(shades)
-            self._whites[raster, plane] = float(shades.max()) if is_mask else None
-        return self._whites[raster, plane]
-
-    def _refuse_spoiled(self, labels: NDArray[Any]) -> None:
+    def _unspoiled(self, labels: NDArray[Any]) -> NDArray[Any]:
         if self._name.lower().endswith(_JPEG_SUFFIXES) and len(np.unique(labels)) > 2:
             raise ImageError(
                 "JPEG has changed its labels, and it is no plain black and white mask; "
                 "save it from the original as PNG or TIFF"
             )
+        return labels
 
     def _matching(self, plane: Plane) -> tuple[Raster, Plane]:
         raster = self._rasters[0]
@@ -159,14 +145,57 @@ def orientation_to_fit(shape: tuple[int, ...], info: PlaneInfo) -> int:
     """The orientation that turns labels of `shape` onto the upright plane, or 0 if none does."""
     if shape == info.shape:
         return 1
-    return info.orientation if shape == turned_shape(info.shape, info.orientation) else 0
+    return info.orientation if shape == geometry.turned_shape(info.shape, info.orientation) else 0
+
+
+def hardened(values: NDArray[Any]) -> NDArray[Any]:
+    """A 2-D mask with smoothed edges or JPEG's ripples, as 0 and 1. Anything else is unchanged."""
+    return np.asarray(values > values.max() / 2, np.uint8) if _has_soft_edges(values) else values
+
+
+def pieces_of(mask: NDArray[Any]) -> NDArray[np.int32]:
+    """A label for each piece. Pixels join at corners too, as in ImageJ's Analyze Particles."""
+    return np.asarray(ndimage.label(mask, np.ones((3, 3)))[0], np.int32)
+
+
+def _has_soft_edges(values: NDArray[Any]) -> bool:
+    """Whether the values between black and white are only the blur between those two."""
+    white = float(values.max(initial=0))
+    fractions = values.dtype.kind == "f" and 0 < white <= 1
+    if not (fractions or _DIMMEST_WHITE <= white < np.inf) or values.min() < 0:
+        return False
+    pixels = values.size
+    values = values[geometry.slices_of(geometry.bounding_box(values))].astype(np.float32)
+    shades = (values > 0) & (values < white)
+    if len(np.unique(values[shades])) < _FEWEST_SHADES:
+        return False
+    highest = ndimage.maximum_filter(values, 3)
+    uneven = highest > ndimage.minimum_filter(np.where(values > 0, values, white), 3)
+    flat = highest - ndimage.minimum_filter(values, 3) < _FLAT * white
+    shades &= values > _RIPPLE * white
+    middle = shades & (values < (1 - _RIPPLE) * white)
+    return bool(
+        shades.any()
+        and middle.sum() < pixels / 2
+        and uneven[shades].sum() >= _UNEVEN_SHARE * shades.sum()
+        and flat[middle].sum() <= _FLAT_SHARE * middle.sum()
+    )
+
+
+def _white(raster: Raster, plane: Plane) -> float | None:
+    """The value of the objects, if the plane tells them from background but not from each other."""
+    shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
+    shades = _shades(block := _nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
+    is_mask = ((shades == 0) | (shades == shades.max())).all() or _has_soft_edges(shades)
+    return float(shades.max()) if is_mask and _has_one_hue(block, raster) else None
 
 
 def _as_stack(raster: Raster) -> Raster:
     """Writers tag a short stack as colours or channels, which labels do not have."""
     if raster.axes[-2:] != "YX":
         return raster
-    return Raster(raster.levels, "YX".rjust(len(raster.axes), "Q"), orientation=raster.orientation)
+    axes = "YX".rjust(len(raster.axes), "Q")
+    return Raster(raster.levels, axes, orientation=raster.orientation, file_name=raster.file_name)
 
 
 def _nearest(raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
@@ -201,12 +230,10 @@ def _shades(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
 
 
 def _has_one_hue(block: NDArray[Any], raster: Raster) -> bool:
-    if not raster.colour:
-        return True
     shades = _shades(block, raster)
-    if not (painted := shades > shades.max() / 2).any():
+    if not raster.colour or not (painted := shades > shades.max() / 2).any():
         return True
     hues = _visible(block, raster)[painted] / shades[painted, None]
     spread = hues.std(axis=0).max()
     # Flat colours are exact: there, the smallest difference is another label.
-    return bool(spread == 0 or (spread < _ONE_HUE and has_soft_edges(shades)))
+    return bool(spread == 0 or (spread < _ONE_HUE and _has_soft_edges(shades)))

@@ -30,6 +30,8 @@ CONVENTIONS = {
     "Olympus": r"_(?P<channel>C\d{3})(?=[ZT])(?:Z(?P<z>\d{3,}))?(?:T\d{3,})?$",
     "IN Cell": r"\bwv (?P<channel>[^)]+? - [^\s)]+)(?: z (?P<z>\d+))?",
     "Micro-Manager 1.4": r"^img_\d{9}_(?P<channel>.+)_(?P<z>\d{3})$",
+    "ScanR": r"--W\d{5}--P\d{5}--Z(?P<z>\d{5})--T\d{5}--(?P<channel>.+)$",
+    "ThorImage": r"^(?P<channel>Chan[A-D])_\d+_\d+_(?P<z>\d+)_\d+$",
     # ZStep_0 holds a projection.
     "ImageXpress slices": r"(?:^|/)ZStep_(?P<z>[1-9]\d*)/[^/]+$",
     # Not the serial number DSC_4Z0031.

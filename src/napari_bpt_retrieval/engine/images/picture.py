@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from napari_bpt_retrieval.engine.images.geometry import Shape
+
 Plane = tuple[int, ...]
 """Indices along the axes that are neither channels nor space; () for a single image."""
 
-Window = tuple[int, int, int, int]
-"""Top, left, bottom and right (exclusive), in upright full-size pixels."""
-
-Shape = tuple[int, int]
-
 COLOUR_NAMES = ("red", "green", "blue")
+
+_AXIS_WORDS = {"P": "series", "I": "page", "Q": "plane", "E": "wavelength", "M": "tile"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class PlaneInfo:
     orientation: int  # EXIF, 1-8
     z_spacing: float | None = None  # µm from one slice to the next; None without a Z axis
     scene: str = ""  # the well and field, the position or the scene, where the file names it
-    negated_from: int | None = None  # of a white-is-zero picture: a stored value plus its pixel
+    negated_from: float | None = None  # of a white-is-zero picture: a stored value plus its pixel
+    is_gap: bool = False  # a slice that its stack lacks, which has no pixels
 
     @property
     def z_axis(self) -> int | None:
@@ -43,7 +43,9 @@ class PlaneInfo:
     def title(self) -> str:
         """The plane as people read it, such as "B03 field 1 z=12"; empty for a single image."""
         named = int(bool(self.scene) and self.plane_axes.startswith("P"))
-        return f"{self.scene} {plane_name(self.plane[named:], self.plane_axes[named:])}".strip()
+        indices = list(zip(self.plane_axes, self.plane, strict=True))[named:]
+        words = (f"{_AXIS_WORDS.get(axis, axis.lower())}={index}" for axis, index in indices)
+        return " ".join([self.scene, *words]).strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +74,3 @@ def full_scale(dtype: DTypeLike) -> float:
     """The value of white, by convention: the type's largest integer, or 1."""
     kind = np.dtype(dtype)
     return float(np.iinfo(kind.name).max) if kind.kind in "iu" else 1.0
-
-
-def plane_name(plane: Plane, plane_axes: str) -> str:
-    """A plane as people read it, such as "t=0 z=12"; empty for a single image."""
-    words = {"P": "series", "I": "page", "Q": "plane", "E": "wavelength", "M": "tile"}
-    return " ".join(
-        f"{words.get(axis, axis.lower())}={index}"
-        for axis, index in zip(plane_axes, plane, strict=True)
-    )

@@ -1,22 +1,22 @@
 """One N-dimensional image as it is stored, with what its axes and values mean."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.geometry import Shape, Window, size_of, slices_of
 from napari_bpt_retrieval.engine.images.picture import (
     COLOUR_NAMES,
     Plane,
-    Shape,
-    Window,
     default_channel_names,
     full_scale,
 )
+from napari_bpt_retrieval.engine.images.unreadable import explained
 
 MAX_PLANE_PIXELS = 2_500_000_000
 """The largest plane, in a format that can be read a window at a time."""
@@ -24,7 +24,7 @@ MAX_PLANE_PIXELS = 2_500_000_000
 MAX_DECODED_PIXELS = 150_000_000
 """The most pixels decoded in one piece: a JPEG or a PNG, or one strip or tile of a TIFF."""
 
-Key = tuple[int | slice, ...]
+_FEWEST_SLICES = 2 / 3  # of a stack's: a channel that has fewer is a flat picture beside it
 
 
 class Sliceable(Protocol):
@@ -51,17 +51,19 @@ class Raster:
     scene: str = ""
     orientation: int = 1
     no_data: float | None = None  # a stored value that stands for no pixel
-    taken: NDArray[np.bool_] | None = None  # see `frames_taken`
+    taken: Any = True  # which frames were acquired, along the first axes
     scanned: Sliceable | None = None  # shaped like the full size; False in the gaps of a mosaic
-    stage_position: tuple[float, float] | None = None  # y and x in µm
+    stage_positions: Sequence[Any] = ()  # y and x in µm, or those of tiles along the first axes
     depth: float | None = None  # of a lone slice, along the axis of its stack, in µm
     home: Plane | None = None  # of an image in many files, the one plane in the file opened
+    home_tile: Window | None = None  # and of a mosaic, the tile in that file
     decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # for palettes, inks and the like
-    negated_from: int | None = None  # white, where a picture is stored with white as 0
+    negated_from: float | None = None  # white, where a picture is stored with white as 0
     decoded_dtype: str | None = None
     notice: str | None = None
     levels_are_drafts: bool = False  # the smaller levels are only good enough to look at
     keeps_single_axes: bool = False  # count an axis of length 1 in the planes' indices
+    file_name: str = "the array"
 
     def __post_init__(self) -> None:
         data = self.levels[0]
@@ -99,7 +101,7 @@ class Raster:
             )
         return tuple(unique)
 
-    @property
+    @cached_property
     def plane_positions(self) -> list[int]:
         """Which axes a plane's indices run along."""
         shape = self.levels[0].shape
@@ -115,57 +117,51 @@ class Raster:
     def plane_counts(self) -> tuple[int, ...]:
         return tuple(self.levels[0].shape[i] for i in self.plane_positions)
 
-    def chunk_rows(self, level: int) -> int:
-        """How many rows a dask or zarr array decodes to give one."""
-        data = self.levels[level]
-        chunk = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
-        return int(chunk[self.axes.index("Y")]) if chunk else 1
+    @property
+    def channel_axis(self) -> int | None:
+        return next((self.axes.index(axis) for axis in "SC" if axis in self.axes), None)
 
     @cached_property
-    def frames_taken(self) -> NDArray[np.bool_]:
-        """Which frames were acquired, by plane and then by channel."""
-        shape = (*self.plane_counts, len(self.names))
-        return np.broadcast_to(True if self.taken is None else self.taken, shape)
+    def acquired(self) -> NDArray[np.bool_]:
+        """Which frames were taken, by plane and then by channel."""
+        shape, count = self.levels[0].shape, len(self.names)
+        kept = self.plane_positions + ([] if self.channel_axis is None else [self.channel_axis])
+        taken = np.broadcast_to(np.transpose(self.taken), shape[::-1]).T
+        taken = np.moveaxis(taken, kept, range(len(kept)))[..., *[0] * (len(shape) - len(kept))]
+        taken = taken.reshape(*self.plane_counts, -1)[..., :count]
+        return np.broadcast_to(taken, (*self.plane_counts, count))
 
-    def planes(self) -> Iterator[Plane]:
-        return map(tuple, np.argwhere(self.frames_taken.any(axis=-1)).tolist())
+    @cached_property
+    def planes(self) -> dict[Plane, list[int]]:
+        """The planes that were acquired, each with its channels.
 
-    def channels_in(self, plane: Plane) -> list[int]:
-        return [place for place, taken in enumerate(self.frames_taken[plane].tolist()) if taken]
-
-    def emptied(self) -> Self:
-        """This image without planes, to keep its number among the others of its file."""
-        return replace(self, taken=np.array(False))
-
-    def as_acquired(self, taken: NDArray[np.bool_]) -> Self:
-        """This image with only the frames that `taken` marks along its first axes.
-
-        A z-stack has the channels that all its slices have. One that lacks slices is left out, but
-        where no stack is whole, one that only ends early stays.
+        A z-stack runs to its last slice, across any gaps. One that ends early is left out, as a
+        stopped run leaves it, unless all do.
         """
-        if taken.all():
-            return self
-        taken = taken.reshape(taken.shape + (1,) * (len(self.axes) + 1 - taken.ndim))
-        kept = [*self.plane_positions, -1 if self.channel_axis is None else self.channel_axis]
-        taken = np.moveaxis(taken, kept, range(len(kept)))
-        taken = taken.reshape(taken.shape[: len(kept)]) & self.frames_taken
+        taken: Any = self.acquired
         if (z := self.plane_axes.find("Z")) >= 0:
-            slices: Any = taken.any(axis=-1, keepdims=True)
-            taken = slices & (taken | ~slices).all(axis=z, keepdims=True)
-            whole = slices.all(axis=z, keepdims=True)
-            unbroken = np.logical_and.accumulate(slices, axis=z) == slices
-            taken &= whole if whole.any() else unbroken.all(axis=z, keepdims=True)
-        return replace(self, taken=taken)
+            depths = taken.sum(axis=z, keepdims=True)
+            channels = depths >= np.maximum(_FEWEST_SLICES * depths.max(-1, keepdims=True), 1)
+            slices = (taken >= channels).all(-1, keepdims=True) & channels.any(-1, keepdims=True)
+            reached = np.flip(np.logical_or.accumulate(np.flip(slices, z), axis=z), z)
+            whole = reached.all(axis=z, keepdims=True)
+            taken = channels & reached & (whole | ~whole.any())
+        planes: dict[Plane, list[int]] = {}
+        for *plane, channel in np.argwhere(taken).tolist():
+            planes.setdefault(tuple(plane), []).append(channel)
+        return planes
+
+    def is_gap(self, plane: Plane) -> bool:
+        """Whether a plane is a slice that its stack lacks."""
+        return not self.acquired[plane][self.planes[plane]].all()
 
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""
-        return self._block_of(self.levels[level], plane, window)
+        with explained(self.file_name):
+            return self._block_of(self.levels[level], plane, window)
 
     def _block_of(self, data: Sliceable, plane: Plane, window: Window) -> NDArray[Any]:
-        kept = {
-            self.axes.index("Y"): slice(window[0], window[2]),
-            self.axes.index("X"): slice(window[1], window[3]),
-        }
+        kept = dict(zip(map(self.axes.index, "YX"), slices_of(window), strict=True))
         if self.channel_axis is not None:
             kept[self.channel_axis] = slice(None)
         indices = dict(zip(self.plane_positions, plane, strict=True))
@@ -178,19 +174,22 @@ class Raster:
         self, plane: Plane, window: Window, level: int = 0
     ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         """The values that `block` stands for, and which are valid if not all are."""
+        channels, shape = self.planes[plane], size_of(window)
+        if self.is_gap(plane):
+            return np.zeros((*shape, len(channels)), self.dtype), np.zeros(shape, bool)
         values = self.block(plane, window, level)
-        valid = None
+        valid: Any = np.True_
         if self.alpha:
             values, valid = values[..., :-1], _is_opaque(values[..., -1])
-        channels = self.channels_in(plane)
         if len(channels) < len(self.names):
             values = values[..., channels]
         if self.scanned is not None:
-            scanned: Any = self._block_of(self.scanned, plane, window)[..., channels].all(axis=2)
-            valid = scanned if valid is None else valid & scanned
+            valid &= self._block_of(self.scanned, plane, window)[..., channels].all(axis=2)
         if self.no_data is not None:
-            measured = self._is_measured(values, self.no_data)
-            valid = measured if valid is None else valid & measured
+            with np.errstate(over="ignore"):  # the value may lie beyond the file's type
+                blank = np.equal(values, self.no_data)
+            # Pure red has a green of 0, which is no gap even where 0 stands for no data.
+            valid &= ~(blank.all(axis=2) if self.colour else blank.any(axis=2))
         if self.negated_from is not None:
             values = self.negated_from - values
         if self.decode is not None:
@@ -198,21 +197,9 @@ class Raster:
         if values.dtype.kind == "b":
             values = np.where(values, np.uint8(255), np.uint8(0))
         if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            valid = finite.all(axis=2) if valid is None else valid & finite.all(axis=2)
-        if valid is None or valid.all():
-            return values, None
+            valid &= finite.all(axis=2)
         # Formats differ in what they keep under a transparent pixel.
-        return np.where(valid[..., None], values, 0), valid
-
-    def _is_measured(self, values: NDArray[Any], no_data: float) -> NDArray[np.bool_]:
-        with np.errstate(over="ignore"):  # the value may lie beyond the file's type
-            blank = np.equal(values, no_data)
-        # Pure red has a green of 0, which is no gap even where 0 stands for no data.
-        return np.asarray(~(blank.all(axis=2) if self.colour else blank.any(axis=2)))
-
-    @property
-    def channel_axis(self) -> int | None:
-        return next((self.axes.index(axis) for axis in "SC" if axis in self.axes), None)
+        return (values, None) if valid.all() else (np.where(valid[..., None], values, 0), valid)
 
 
 def _is_opaque(alpha: NDArray[Any]) -> NDArray[np.bool_]:

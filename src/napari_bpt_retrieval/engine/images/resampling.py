@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.images.picture import Shape
+from napari_bpt_retrieval.engine.images.geometry import Shape
 from napari_bpt_retrieval.engine.kernels import kernel
 
 

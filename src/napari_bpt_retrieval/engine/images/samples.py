@@ -9,8 +9,6 @@ from scipy import ndimage
 
 from napari_bpt_retrieval.engine.images.picture import Picture, default_channel_names, full_scale
 
-Range = tuple[float, float]
-
 _BULK_SHARE = 0.02
 _BULK_PIXELS = 4096
 _FENCE = 0.25
@@ -142,7 +140,7 @@ def _is_noise(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> bool:
     return bool(contrast.max(initial=0) <= _FAINTEST_OBJECT * steps.mean())
 
 
-def _widened(values: NDArray[Any], low: float, high: float) -> Range:
+def _widened(values: NDArray[Any], low: float, high: float) -> tuple[float, float]:
     """The range, widened to the values that lie not far beyond it."""
     reach = _FENCE * (high - low)
     lowest, highest = float(values.min()), float(values.max())

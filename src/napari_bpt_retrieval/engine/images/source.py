@@ -6,22 +6,26 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import array_raster, picture_raster
-from napari_bpt_retrieval.engine.images.axes import checked_axes
-from napari_bpt_retrieval.engine.images.file_sets import FileSet, joined_raster
-from napari_bpt_retrieval.engine.images.files import file_rasters
-from napari_bpt_retrieval.engine.images.orientation import stored_window, turned_shape, upright
-from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, Shape, Window
-from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
+from napari_bpt_retrieval.engine.images import geometry
+from napari_bpt_retrieval.engine.images.axes import array_raster, checked_axes
+from napari_bpt_retrieval.engine.images.file_sets import FileSet, stored_rasters
+from napari_bpt_retrieval.engine.images.geometry import (
+    Shape,
+    Window,
+    size_of,
+    turned_shape,
+    upright,
+)
+from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, full_scale
+from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import AreaAverage
 from napari_bpt_retrieval.engine.images.unreadable import explained
-from napari_bpt_retrieval.engine.images.windows import fitted_shape, size_of
 
 _BAND_VALUES = 2**22
 _OVERVIEW_SIDE = 1000
@@ -34,7 +38,7 @@ class Source:
     """
 
     def __init__(self, rasters: Sequence[Raster], path: Path | None = None) -> None:
-        self.path = path
+        self.path, self._name = path, rasters[0].file_name
         self.rasters = tuple(rasters)
         self.planes: Sequence[PlaneInfo] = [
             info for series, raster in enumerate(rasters) for info in self._infos(series, raster)
@@ -42,16 +46,6 @@ class Source:
         self._by_plane = {info.plane: info for info in self.planes}
         self._overviews: dict[Plane, Picture] = {}
         self._lock = threading.RLock()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Drop the reduced copies that it keeps. It can still be read."""
-        self._overviews = {}
 
     @property
     def notice(self) -> str | None:
@@ -86,10 +80,12 @@ class Source:
         plane = tuple(int(index) for index in plane)
         info = self.info(plane)
         whole = (0, 0, *info.shape)
-        window = whole if window is None else _checked_window(window, info.shape)
-        raster = self.rasters[plane[0] if len(self.rasters) > 1 else 0]
-        within = plane[1:] if len(self.rasters) > 1 else plane
-        stored = stored_window(window, info.shape, info.orientation)
+        top, left, bottom, right = map(int, whole if window is None else window)
+        if not (0 <= top < bottom <= info.shape[0] and 0 <= left < right <= info.shape[1]):
+            raise ImageError(f"The window {window} does not lie in an image of shape {info.shape}.")
+        window, several = (top, left, bottom, right), len(self.rasters) > 1
+        raster, within = self.rasters[plane[0] if several else 0], plane[several:]
+        stored = geometry.stored_window(window, info.shape, info.orientation)
         with self._lock, explained(self._name):
             if shape is None or tuple(shape) == size_of(window):
                 values, valid = raster.pixels(within, stored)
@@ -105,38 +101,32 @@ class Source:
             None if window == whole else functools.partial(self._overview, plane),
         )
 
-    @property
-    def _name(self) -> str:
-        return "the array" if self.path is None else self.path.name
-
     def _overview(self, plane: Plane) -> Picture:
         with self._lock:
             if plane not in self._overviews:
-                shape = fitted_shape(self.info(plane).shape, _OVERVIEW_SIDE)
+                shape = geometry.fitted_shape(self.info(plane).shape, _OVERVIEW_SIDE)
                 self._overviews = {plane: self.read(plane, None, shape)}
             return self._overviews[plane]
 
     def _infos(self, series: int, raster: Raster) -> Iterator[PlaneInfo]:
         several = len(self.rasters) > 1
-        size, shape = raster.pixel_size, raster.shape()
-        turned = turned_shape((0, 1), raster.orientation)
         plane_axes = "P" * several + raster.plane_axes
         first = PlaneInfo(
             plane=(),
             plane_axes=plane_axes,
-            shape=turned_shape(shape, raster.orientation),
+            shape=turned_shape(raster.shape(), raster.orientation),
             colour=raster.colour,
             channel_names=raster.names,
             dtype=raster.dtype,
-            pixel_size=size and (size[turned[0]], size[turned[1]]),
+            pixel_size=raster.pixel_size and turned_shape(raster.pixel_size, raster.orientation),
             orientation=raster.orientation,
             z_spacing=raster.z_spacing if "Z" in plane_axes else None,
             scene=raster.scene,
             negated_from=raster.negated_from,
         )
-        for plane in raster.planes():
-            names = tuple(raster.names[place] for place in raster.channels_in(plane))
-            yield replace(first, plane=(series,) * several + plane, channel_names=names)
+        for plane, channels in raster.planes.items():
+            names, key = tuple(raster.names[c] for c in channels), (series,) * several + plane
+            yield replace(first, plane=key, channel_names=names, is_gap=raster.is_gap(plane))
 
 
 def open_source(image: Any, axes: str | None = None) -> Source:
@@ -151,10 +141,7 @@ def open_source(image: Any, axes: str | None = None) -> Source:
         return Source([picture_raster(image)])
     if isinstance(image, str | os.PathLike):
         path, setting = Path(image).expanduser().absolute(), checked_axes(axes) if axes else None
-        with explained(path.name):
-            if isinstance(image, FileSet) and image.is_by_name:
-                return Source([joined_raster(image, setting)], path)
-            return Source(file_rasters(path, setting), path)
+        return Source(stored_rasters(image if isinstance(image, FileSet) else path, setting), path)
     return array_source([image], axes)
 
 
@@ -170,50 +157,46 @@ def array_source(
     """Open an array, or the levels of a pyramid, with what a file's header would have said."""
     setting = checked_axes(axes) if axes else None
     with explained("the array"):
-        arrays: list[Sliceable] = [
-            level if isinstance(getattr(level, "dtype", None), np.dtype) else np.asarray(level)
-            for level in levels
-        ]
-        raster = replace(
-            array_raster(arrays, setting),
-            channel_names=channel_names,
-            pixel_size=pixel_size,
-            z_spacing=z_spacing,
-            orientation=orientation,
-            keeps_single_axes=True,
-        )
-        return Source([raster])
+        is_array = isinstance(getattr(levels[0], "dtype", None), np.dtype)
+        raster = array_raster(levels if is_array else [*map(np.asarray, levels)], setting)
+    raster = replace(
+        raster, channel_names=channel_names, pixel_size=pixel_size, z_spacing=z_spacing
+    )
+    return Source([replace(raster, orientation=orientation, keeps_single_axes=True)])
 
 
-def _checked_window(window: Window, shape: Shape) -> Window:
-    top, left, bottom, right = (int(edge) for edge in window)
-    if not (0 <= top < bottom <= shape[0] and 0 <= left < right <= shape[1]):
-        raise ImageError(f"The window {window} does not lie in an image of shape {shape}.")
-    return top, left, bottom, right
+def picture_raster(picture: Picture) -> Raster:
+    """Pixels that were read before, as an image of their own."""
+    values, valid = picture.values, picture.valid
+    opaque = np.array(full_scale(values.dtype), values.dtype)
+    return Raster(
+        [values if valid is None else np.dstack([values, valid * opaque])],
+        "YXC",
+        colour=picture.colour,
+        alpha=valid is not None,
+        channel_names=picture.channel_names,
+        decoded_dtype=picture.dtype,
+    )
 
 
 def _resampled(
     raster: Raster, plane: Plane, window: Window, shape: Shape, draft: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
-    level, (top, left, bottom, right) = _coarsest_level(raster, window, shape, draft)
-    channels = len(raster.channels_in(plane))
+    """Average the smallest level of the pyramid that still has `shape` pixels in the window."""
+    for level in reversed(
+        range(len(raster.levels) if draft or not raster.levels_are_drafts else 1)
+    ):
+        scales = np.tile(np.divide(raster.shape(level), raster.shape()), 2)
+        top, left, bottom, right = (int(edge) for edge in np.rint(scales * window))
+        if bottom - top >= shape[0] and right - left >= shape[1]:
+            break
+    channels = len(raster.planes[plane])
     average = AreaAverage((bottom - top, right - left), shape, channels)
     step = max(1, _BAND_VALUES // ((right - left) * channels))
-    step = min(max(step, raster.chunk_rows(level)), 16 * step)
+    data = raster.levels[level]  # a dask or zarr array decodes a whole chunk to give one row
+    if chunk := getattr(data, "chunksize", None) or getattr(data, "chunks", None):
+        step = min(max(step, chunk[raster.axes.index("Y")]), 16 * step)
     for row in range(top, bottom, step):
         band = (row, left, min(row + step, bottom), right)
         average.add(row - top, *raster.pixels(plane, band, level))
     return average.result()
-
-
-def _coarsest_level(
-    raster: Raster, window: Window, shape: Shape, draft: bool
-) -> tuple[int, Window]:
-    """The smallest level of the pyramid that still has `shape` pixels in the window."""
-    usable = len(raster.levels) if draft or not raster.levels_are_drafts else 1
-    for level in range(usable - 1, 0, -1):
-        scales = np.tile(np.divide(raster.shape(level), raster.shape()), 2)
-        top, left, bottom, right = (int(edge) for edge in np.rint(scales * window))
-        if bottom - top >= shape[0] and right - left >= shape[1]:
-            return level, (top, left, bottom, right)
-    return 0, window

@@ -1,7 +1,8 @@
 """How raw values become the feature channels that one collection's images share."""
 
+import json
 import math
-from collections import Counter
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -73,6 +74,7 @@ class Space:
         samples = list(samples)
         layouts = (s.channel_names for s in samples if channels or not s.colour)
         layout = common_layout(layouts, limited=not channels)
+        sides = [_side(s.pixel_size) for s in samples if s.pixel_size]
         space = cls(
             colour_model=colour_model,
             colour=not channels and any(s.colour for s in samples),
@@ -81,7 +83,7 @@ class Space:
             channel_counts=tuple(sorted({len(s.channel_names) for s in samples})),
             per_image=per_image,
             ranges={},
-            usual_pixel_side=_commonest(_side(s.pixel_size) for s in samples if s.pixel_size),
+            usual_pixel_side=max(statistics.multimode(sides), default=None),
         )
         levels: dict[tuple[str, str], list[Levels]] = {}
         for each in samples:
@@ -94,12 +96,10 @@ class Space:
         if space.colour:  # so that a grey photograph is like its colour twin
             ranges.setdefault("uint8", {}).update({_RGB: (_EIGHT_BITS,), "0": (_EIGHT_BITS,)})
         ordered = {dtype: dict(sorted(ranges[dtype].items())) for dtype in sorted(ranges)}
-        keys = {key for _, key in levels}
-        empty = keys - {
-            key for (_, key), images in levels.items() if not all(e.is_noise for e in images)
-        }
+        filled = {key for (_, key), images in levels.items() if not all(e.is_noise for e in images)}
+        empty = {key for _, key in levels} - filled
         # Channels that were asked for stay, and so does the only kind that there is.
-        places = () if channels or empty == keys or space.colour else sorted(map(int, empty))
+        places = () if channels or not filled or space.colour else sorted(map(int, empty))
         return replace(space, ranges={} if per_image else ordered, empty=tuple(places))
 
     @property
@@ -125,20 +125,12 @@ class Space:
     def features(self, picture: Picture) -> NDArray[np.float32]:
         """The picture's features, as (len(names), rows, columns)."""
         picture = self.as_read(picture)
-        count = len(self.names)
-        if picture.colour:
-            converted = self._from_rgb(picture)
-            if count == 3 and self.colour:
-                return converted
-            filled = dict(enumerate(converted[: 3 if self.colour else 1]))
-        elif not any(self.signed):
-            return self._scaled_channels(picture)
-        else:
-            unsigned = [i for i, signed in enumerate(self.signed) if not signed]
-            filled = dict(zip(unsigned, self._scaled_channels(picture), strict=True))
-        features = np.zeros((count, *picture.shape), np.float32)
-        for i, feature in filled.items():
-            features[i] = feature
+        own = self._from_rgb(picture) if picture.colour else self._scaled_channels(picture)
+        places = range(3 if self.colour else 1) if picture.colour else self._unsigned
+        if len(places) == len(self.names):
+            return own[: len(places)]
+        features = np.zeros((len(self.names), *picture.shape), np.float32)
+        features[list(places)] = own[: len(places)]
         return features
 
     def as_read(self, picture: Picture) -> Picture:
@@ -163,27 +155,22 @@ class Space:
 
     def lacking(self, channel_names: Sequence[str]) -> list[str]:
         """The indexed channels that an image with these, not read as colour, does not have."""
-        sources = matched_channels(channel_names, self.layout, self._places)
-        pairs = zip(self._places, sources, strict=True)
-        return [self.layout[place] for place, source in pairs if source is None]
+        sources = self._sources(channel_names)
+        return [self.layout[place] for place in sources if sources[place] is None]
 
     def lacking_in(self, picture: Picture) -> tuple[int, ...]:
         """The places in `names` of the channels that a picture does not have."""
-        picture = self.as_read(picture)
-        unsigned = [place for place, signed in enumerate(self.signed) if not signed]
-        if picture.colour:
-            return tuple(unsigned[1:])
-        sources = matched_channels(picture.channel_names, self.layout, self._places)
-        return tuple(i for i, source in zip(unsigned, sources, strict=True) if source is None)
+        if (picture := self.as_read(picture)).colour:
+            return tuple(self._unsigned[1:])
+        sources = self._sources(picture.channel_names).values()
+        return tuple(i for i, source in zip(self._unsigned, sources, strict=True) if source is None)
 
     def weights_in(self, info: PlaneInfo, weights: Sequence[float]) -> list[float]:
         """Weights of the features in `names`, for an image's own channels; 0 if not indexed."""
         if info.colour and (self.colour or len(self.layout) == 1):
             return [1.0] * len(info.channel_names)  # each feature mixes red, green and blue
-        unsigned = [weight for weight, s in zip(weights, self.signed, strict=True) if not s]
-        sources = matched_channels(info.channel_names, self.layout, self._places)
-        by_source = dict(zip(sources, unsigned, strict=True))
-        return [by_source.get(place, 0.0) for place in range(len(info.channel_names))]
+        places = dict(zip(self._sources(info.channel_names).values(), self._unsigned, strict=True))
+        return [weights[places[c]] if c in places else 0.0 for c in range(len(info.channel_names))]
 
     def for_query(self, picture: Picture) -> Self:
         """This space, with ranges moved to a query that has another offset or exposure."""
@@ -196,42 +183,33 @@ class Space:
         own_levels = self._own_levels(replace(sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
             if key in known and not _holds(known[key], own):
-                known[key] = (
-                    _colour_range([own], dtype) if key == _RGB else _moved(known[key], own),
-                )
-        empty = tuple(
-            p for p in self.empty if str(p) not in own_levels or own_levels[str(p)].is_noise
-        )
-        return replace(
-            self, ranges={**self.ranges, dtype: known} if known else self.ranges, empty=empty
-        )
+                moved = _colour_range([own], dtype) if key == _RGB else _moved(known[key], own)
+                known[key] = (moved,)
+        shown = {key for key, own in own_levels.items() if not own.is_noise}
+        empty = tuple(place for place in self.empty if str(place) not in shown)
+        ranges = {**self.ranges, dtype: known} if known else self.ranges
+        return replace(self, ranges=ranges, empty=empty)
 
     def in_units_of(self, other: Self) -> Self:
         """This space, with the widths of another's ranges and its usual pixel, if they differ much.
 
         Each range keeps its own low end, since a camera's offset is no property of a sample.
         """
-        sources = matched_channels(other.layout, self.layout, self._places)
-        keys = {_RGB: _RGB} | {str(p): str(s) for p, s in zip(self._places, sources, strict=True)}
-        ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
-        ratios = [1.0]
+        sources = self._sources(other.layout)
+        keys = {_RGB: _RGB} | {str(place): str(source) for place, source in sources.items()}
+        ranges = {dtype: dict(known) for dtype, known in self.ranges.items()}
+        side = self.usual_pixel_side and (other.usual_pixel_side or self.usual_pixel_side)
+        ratios = [1.0, (side or 1) / (self.usual_pixel_side or 1)]
         for dtype, known in self.ranges.items():
-            ranges[dtype] = dict(known)
             for key, kinds in known.items():
                 theirs = other.ranges.get(dtype, {}).get(keys.get(key, ""))
                 if theirs and keys[key] not in map(str, other.empty):
-                    widths = [range_at(theirs, max(e.low, e.least_background)).width for e in kinds]
-                    ranges[dtype][key] = tuple(map(IntensityRange.as_wide_as, kinds, widths))
-                    ratios += [
-                        (w or 1) / (e.width or 1) for e, w in zip(kinds, widths, strict=True)
-                    ]
-        side = self.usual_pixel_side and (other.usual_pixel_side or self.usual_pixel_side)
-        ratios.append((side or 1) / (self.usual_pixel_side or 1))
-        empty = tuple(
-            p
-            for p, s in zip(self._places, sources, strict=True)
-            if p in self.empty and (s is None or s in other.empty)
-        )
+                    widths = {
+                        e: range_at(theirs, max(e.low, e.least_background)).width for e in kinds
+                    }
+                    ranges[dtype][key] = tuple(each.as_wide_as(widths[each]) for each in kinds)
+                    ratios += [(widths[each] or 1) / (each.width or 1) for each in kinds]
+        empty = tuple(place for place in self.empty if sources[place] in (None, *other.empty))
         if max(*ratios, 1 / min(ratios)) <= _SAME_UNITS and empty == self.empty:
             return self
         return replace(self, ranges=ranges, usual_pixel_side=side, empty=empty)
@@ -258,12 +236,15 @@ class Space:
 
     def misfit(self, sample: Sample) -> str | None:
         """Why this space cannot hold an image, if it cannot."""
+        has_room = (
+            not self.chosen and len(self.layout) < max(self.channel_counts) + FURTHER_CHANNELS
+        )
         if sample.colour and self.chosen is None:
             if not self.colour:
                 return "it is the first in colour"
         elif len(sample.channel_names) > len(self.layout):
             return f"it has {len(sample.channel_names)} channels, more than any before it"
-        elif self._has_room and (unknown := unknown_channels(sample.channel_names, self.layout)):
+        elif has_room and (unknown := unknown_channels(sample.channel_names, self.layout)):
             return f"it is the first with the channel {unknown[0]}"
         if sample.pixel_size and self.usual_pixel_side is None:
             return "it is the first that states its pixel size"
@@ -288,22 +269,17 @@ class Space:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        ranges = {
-            dtype: {key: [list(each) for each in kinds] for key, kinds in known.items()}
-            for dtype, known in self.ranges.items()
-        }
-        plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
-        return plain | {"ranges": ranges}
+        return dict(json.loads(json.dumps(asdict(self))))  # with lists for tuples
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        ranges = {
-            dtype: {key: _ranges_from_json(kinds) for key, kinds in known.items()}
-            for dtype, known in data["ranges"].items()
-        }
-        fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
-        }
+        def read(kinds: Any) -> tuple[IntensityRange, ...]:
+            if not isinstance(kinds[0], list):  # format 1 has one range, without a ceiling
+                return (IntensityRange.plain(*map(float, kinds)),)
+            return tuple(IntensityRange(*each) for each in kinds)
+
+        ranges = {t: {key: read(own[key]) for key in own} for t, own in data["ranges"].items()}
+        fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in data.items()}
         return replace(cls(**fields), ranges=ranges)
 
     @property
@@ -311,10 +287,13 @@ class Space:
         return range(len(self.layout)) if self.chosen is None else self.chosen
 
     @property
-    def _has_room(self) -> bool:
-        """Whether a channel of a new name would be indexed."""
-        most = max(self.channel_counts) + FURTHER_CHANNELS
-        return self.chosen is None and len(self.layout) < most
+    def _unsigned(self) -> list[int]:
+        return [place for place, signed in enumerate(self.signed) if not signed]
+
+    def _sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
+        """For each indexed place in `layout`, which of an image's channels fills it, if any does."""
+        sources = matched_channels(channel_names, self.layout, self._places)
+        return dict(zip(self._places, sources, strict=True))
 
     def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
         if self.colour_model == "yuv":
@@ -323,9 +302,8 @@ class Space:
         return to_lab(picture.values if plain else self.scaled(picture))
 
     def _scaled_channels(self, picture: Picture) -> NDArray[np.float32]:
-        sources = matched_channels(picture.channel_names, self.layout, self._places)
-        scaled = np.zeros((len(sources), *picture.shape), np.float32)
-        for i, (place, source) in enumerate(zip(self._places, sources, strict=True)):
+        scaled = np.zeros((len(self._places), *picture.shape), np.float32)
+        for i, (place, source) in enumerate(self._sources(picture.channel_names).items()):
             if source is not None and place not in self.empty:
                 limits = self._range_for(picture, str(place), source)
                 scaled[i] = limits.scaled(picture.values[..., source])
@@ -336,12 +314,8 @@ class Space:
             return {}
         if sample.colour and self.chosen is None:
             return {_RGB: _together(sample.levels)}
-        sources = matched_channels(sample.channel_names, self.layout, self._places)
-        return {
-            str(place): sample.levels[source]
-            for place, source in zip(self._places, sources, strict=True)
-            if source is not None
-        }
+        sources = self._sources(sample.channel_names).items()
+        return {str(place): sample.levels[own] for place, own in sources if own is not None}
 
     def _range_for(self, picture: Picture, key: str, source: int | None = None) -> IntensityRange:
         """The range of the picture's channel `source`, or without one, of its colour."""
@@ -350,15 +324,11 @@ class Space:
         if len(known) == 1:
             return known[0]
         own = _plane_levels(picture, source)
-        if known:
-            return range_at(known, own.background)
-        if self.per_image:
-            return fit_range([own])
+        if known or self.per_image:
+            return range_at(known, own.background) if known else fit_range([own])
         # A query of another type than the collection: most likely a converted copy.
         fitting = [
-            range_at(kinds, own.background)
-            for kinds in self._converted(dtype, key)
-            if _holds(kinds, own)
+            range_at(k, own.background) for k in self._converted(dtype, key) if _holds(k, own)
         ]
         fallback = _colour_range([own], dtype) if key == _RGB else fit_range([own])
         return min(fitting, key=lambda limits: limits.width, default=fallback)
@@ -376,11 +346,6 @@ class Space:
 def _side(pixel_size: tuple[float, float]) -> float:
     """The side of a square pixel of the same area."""
     return math.sqrt(pixel_size[0] * pixel_size[1])
-
-
-def _commonest(values: Iterable[float]) -> float | None:
-    counts = Counter(values)
-    return max(counts, key=lambda value: (counts[value], value), default=None)
 
 
 def _plane_levels(picture: Picture, source: int | None) -> Levels:
@@ -419,9 +384,3 @@ def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
     if white is None or high - low < min(low, white) / 4:
         return IntensityRange.plain(low, high)
     return IntensityRange.plain(0.0, white)
-
-
-def _ranges_from_json(kinds: Sequence[Any]) -> tuple[IntensityRange, ...]:
-    if not isinstance(kinds[0], list):  # format 1 has one range, without a ceiling
-        return (IntensityRange.plain(*map(float, kinds)),)
-    return tuple(IntensityRange(*each) for each in kinds)

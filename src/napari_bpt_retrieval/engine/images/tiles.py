@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass
 
 from napari_bpt_retrieval.engine.arrays import Overlaps
-from napari_bpt_retrieval.engine.images.picture import PlaneInfo, Shape, Window
+from napari_bpt_retrieval.engine.images.geometry import Shape, Window
+from napari_bpt_retrieval.engine.images.picture import PlaneInfo
 
 WORKING_SMALLEST = 10
 """The smallest object is this many pixels across at working resolution."""

@@ -7,8 +7,12 @@ import bioio.plugins
 import numpy as np
 
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
-from napari_bpt_retrieval.engine.images.readers.previews import is_extra
+from napari_bpt_retrieval.engine.images.readers.metadata import (
+    Metadata,
+    is_extra,
+    micrometres,
+    pixel_size,
+)
 
 
 def suffixes() -> list[str]:
@@ -25,12 +29,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         reader.set_scene(scene)
         depth, height, width = reader.physical_pixel_sizes
         names = [str(name) for name in reader.channel_names or ()]
-        metadata = Metadata(
-            pixel_size(height, width, "µm"),
-            micrometres(depth, "µm"),
-            names,
-            scene if len(scenes) > 1 else "",
-        )
+        size, title = pixel_size(height, width, "µm"), scene if len(scenes) > 1 else ""
+        metadata = Metadata(size, micrometres(depth, "µm"), names, title)
         # A plugin's chunk may be a view of a mapped file, which it closes once the chunk is read.
         pixels = reader.dask_data.map_blocks(np.copy, dtype=reader.dask_data.dtype)
         found.append(metadata.raster([pixels], reader.dims.order, setting))

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.engine.images.file_sets import FileSet
+from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 from napari_bpt_retrieval.engine.libraries import install_command
 
@@ -28,52 +29,44 @@ _PLACE_DIGITS = 3  # of a position in mm, and of a direction; scanners differ in
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
-    watched = WatchedFile(path)
     header = pydicom.dcmread(path, stop_before_pixels=True)
     _check(header)
-    in_palette = header.PhotometricInterpretation == "PALETTE COLOR" and not raw
-    syntax, metadata = header.file_meta.TransferSyntaxUID, _metadata(header)
-    count = int(header.get("NumberOfFrames") or 1)
+    kind, padding = header.PhotometricInterpretation, header.get("PixelPaddingValue")
+    in_palette = kind == "PALETTE COLOR" and not raw
+    syntax, count = header.file_meta.TransferSyntaxUID, int(header.get("NumberOfFrames") or 1)
     depths = [_depth(header, frame) for frame in range(count)]
-    axes = (
-        "T"
-        if "FrameTime" in header or "FrameTimeVector" in header
-        else "IZ"[bool(metadata.z_spacing)]
-    )
-    frames = np.arange(count)
-    if len({*map(len, stacks := _stacks(depths))}) == 1 and len(stacks[0]) > 1:
-        axes, frames = "TZ", np.array(stacks)
-        step = np.median(np.diff([depths[frame] or 0 for frame in stacks[0]]))
-        metadata = metadata._replace(z_spacing=micrometres(step, "mm"))
-    elif stacks and header.get("PerFrameFunctionalGroupsSequence"):  # their places make no stack
-        axes = axes.replace("Z", "I")
-    frames = frames.squeeze()
+    frames, axes, metadata = _arranged(header, depths)
+    bits, is_signed = header.get("BitsStored", 1), header.get("PixelRepresentation", 0)
+    ends = np.array([0, 2**bits - 1]) - is_signed * 2 ** (bits - 1)
+    rescaled_ends = np.array([_rescaled(ends, header, frame) for frame in range(count)])
+    is_rescaled = "MONO" in kind and not raw and (rescaled_ends != ends).any()
 
-    def decode(index: Index) -> NDArray[Any]:
-        watched.check()
+    def decode(index: Index) -> Any:
         number = int(frames[index])
         if syntax == pydicom.uid.JPEGExtended12Bit:  # of which pydicom's decoders read only 8 bits
             packed = get_frame(pydicom.dcmread(path).PixelData, number, number_of_frames=count)
-            return np.asarray(imagecodecs.jpeg8_decode(packed))
-        # A deflated file cannot be read in part.
-        frame = pixel_array(pydicom.dcmread(path) if syntax.is_deflated else path, index=number)
+            frame = imagecodecs.jpeg8_decode(packed)
+        else:  # a deflated file cannot be read in part
+            frame = pixel_array(pydicom.dcmread(path) if syntax.is_deflated else path, index=number)
+        if is_rescaled:
+            return np.where(frame == padding, np.nan, _rescaled(frame, header, number))
         return apply_color_lut(frame, header) if in_palette else frame
 
     samples = [3] if in_palette or header.SamplesPerPixel == 3 else []
-    dtype = decode((0,) * frames.ndim).dtype if in_palette else _dtype(header)
-    data = WholeFrames(
-        [*frames.shape, header.Rows, header.Columns, *samples], dtype, frames.ndim, decode
+    dtype = (
+        "f4" if is_rescaled else decode((0,) * frames.ndim).dtype if in_palette else _dtype(header)
     )
-    raster = metadata.raster(
-        [data], axes[len(axes) - frames.ndim :] + "YX" + "S" * len(samples), setting
-    )
-    if header.PhotometricInterpretation == "MONOCHROME1" and dtype.kind != "f":  # 0 is white
-        raster = replace(raster, negated_from=2**header.BitsStored - 1 if dtype.kind == "u" else -1)
+    shape = [*frames.shape, header.Rows, header.Columns, *samples]
+    data = whole_frames(shape, dtype, frames.ndim, decode, path)
+    raster = metadata.raster([data], axes + "YX" + "S" * len(samples), setting)
+    if kind == "MONOCHROME1" and "BitsStored" in header:  # the lowest value is white
+        white = (rescaled_ends[0] if is_rescaled else ends).sum().item()
+        raster = replace(raster, negated_from=white)
     depth = None if count > 1 or depths[0] is None else 1000 * depths[0]
-    return [replace(raster, no_data=header.get("PixelPaddingValue"), depth=depth)]
+    return [replace(raster, no_data=None if is_rescaled else padding, depth=depth)]
 
 
-def series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[list[str]]:
+def series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[FileSet]:
     """The stacks among some files. Slices at one place belong to different times or echoes."""
     series = defaultdict(list)
     for path in paths:
@@ -81,8 +74,9 @@ def series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[list[str]]:
             kind, number, depth = _slice_in(folder / path, (folder / path).stat().st_mtime_ns)
             series[kind].append((number, path, depth))
     for own in map(sorted, series.values()):
-        stacks = _stacks([depth for _, _, depth in own])
-        yield from ([own[number][1] for number in stack] for stack in stacks if len(stack) > 1)
+        _, files, depths = zip(*own, strict=True)
+        for stack in (stack for stack in _stacks(depths) if len(stack) > 1):
+            yield FileSet.stack([files[n] for n in stack], (), [depths[n] for n in stack])
 
 
 @functools.lru_cache(_KNOWN_SLICES)
@@ -97,14 +91,13 @@ def _slice_in(path: Path, modified: int) -> tuple[object, int, float | None]:
     return kind, int(header.get("InstanceNumber") or 0), _depth(header, 0)
 
 
-def _stacks(depths: list[Any]) -> list[list[int]]:
+def _stacks(depths: Sequence[Any]) -> list[list[int]]:
     """The frames' numbers in order of depth. The nth frame at a depth is in the nth stack."""
     if None in depths:
         return []
     stacks, seen = defaultdict(list), Counter[float]()
-    for number in sorted(
-        range(len(depths)), key=depths.__getitem__, reverse=depths[0] > depths[-1]
-    ):
+    is_downward = depths[0] > depths[-1]
+    for number in sorted(range(len(depths)), key=depths.__getitem__, reverse=is_downward):
         stacks[seen[depths[number]]].append(number)
         seen[depths[number]] += 1
     return list(stacks.values())
@@ -117,6 +110,15 @@ def _depth(header: Any, frame: int) -> float | None:
     normal = np.cross(turn[:3], turn[3:]) if turn else (0, 0, 1)
     depth = np.dot(position, normal) if position else header.get("SliceLocation")
     return None if depth is None else round(float(depth), _PLACE_DIGITS)
+
+
+def _rescaled(stored: NDArray[Any], header: Any, frame: int) -> Any:
+    """Stored values in the modality's own units, such as Hounsfield's."""
+    stated = _group(header, frame, "PixelValueTransformationSequence")
+    if stated.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, stated)
+    slope, intercept = stated.get("RescaleSlope") or 1, stated.get("RescaleIntercept") or 0
+    return stored * float(slope) + float(intercept)
 
 
 def _group(header: Any, frame: int, name: str) -> Any:
@@ -148,8 +150,18 @@ def _dtype(header: Any) -> np.dtype[Any]:
     return np.dtype(f"{'ui'[header.PixelRepresentation]}{max(1, header.BitsAllocated // 8)}")
 
 
-def _metadata(header: Any) -> Metadata:
+def _arranged(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]:
+    """The frames' numbers along the axes that they make, those axes, and the scale."""
     measures = _group(header, 0, "PixelMeasuresSequence")
     height, width = measures.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
-    depth = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
-    return Metadata(pixel_size(height, width, "mm"), micrometres(depth, "mm"))
+    step = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
+    frames, stacks = np.arange(len(depths)), _stacks(depths)
+    # Frames whose own places make no stack are pages, whatever their thickness.
+    axes = "Z" if step and not (stacks and header.get("PerFrameFunctionalGroupsSequence")) else "I"
+    if len({*map(len, stacks)}) == 1 and len(stacks[0]) > 1:
+        axes, frames = "TZ", np.array(stacks)
+        step = np.median(np.diff([depths[frame] for frame in stacks[0]]))
+    elif "FrameTime" in header or "FrameTimeVector" in header:
+        axes = "T"
+    metadata = Metadata(pixel_size(height, width, "mm"), micrometres(step, "mm"))
+    return frames.squeeze(), axes[len(axes) - frames.squeeze().ndim :], metadata

@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 from PIL import Jpeg2KImagePlugin
 
-from napari_bpt_retrieval.engine.images.arrays import array_raster
+from napari_bpt_retrieval.engine.images.axes import array_raster
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 

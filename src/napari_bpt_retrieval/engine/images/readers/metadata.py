@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from napari_bpt_retrieval.engine.images.arrays import described_raster
-from napari_bpt_retrieval.engine.images.axes import setting_applies
+from napari_bpt_retrieval.engine.images.axes import described_raster
 from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
 
 _MICROMETRES = {
@@ -25,6 +24,8 @@ _MICROMETRES = {
 _PLACEHOLDER = re.compile(
     r"^Channel:\d|^Default$|^[czt]:\d+/\d+|\.(tiff?|png|jpe?g|czi|nd2|lif)\b", re.IGNORECASE
 )
+# Bio-Formats writes "macro image", or "slide.vsi - macro image", or "slide.qptiff [label]".
+_EXTRA = re.compile(r"(.* - |.*\[)?(label|macro|thumbnail|overview|preview)( image)?\]?", re.I)
 
 
 class Metadata(NamedTuple):
@@ -34,17 +35,17 @@ class Metadata(NamedTuple):
     z_spacing: float | None = None
     channel_names: Sequence[str] = ()
     scene: str = ""
-    stage_position: tuple[float, float] | None = None  # y and x
+    stage_positions: Sequence[Any] = ()  # see `Raster`
+    name: str = ""  # which may show it to be a preview
 
     def raster(self, levels: Sequence[Sliceable], axes: str, setting: str | None) -> Raster:
         """An array whose file states its axes, which the axes setting may yet correct."""
-        if setting is not None and setting_applies(setting, axes, levels[0].shape, guessed=False):
-            axes = setting
-        return self.applied_to(described_raster(levels, axes))
+        return self.applied_to(described_raster(levels, axes, setting))
 
     def applied_to(self, raster: Raster) -> Raster:
+        facts = {fact: value for fact, value in self._asdict().items() if fact != "name"}
         names = () if any(map(is_placeholder, self.channel_names)) else self.channel_names
-        return replace(raster, **self._replace(channel_names=names)._asdict())
+        return replace(raster, **facts | {"channel_names": names})
 
 
 def first_stated(accounts: Iterable[Metadata]) -> Metadata:
@@ -58,6 +59,11 @@ def first_stated(accounts: Iterable[Metadata]) -> Metadata:
 def is_placeholder(channel_name: str) -> bool:
     """Whether a name says nothing of its channel, and so would only keep files from matching."""
     return _PLACEHOLDER.search(channel_name) is not None
+
+
+def is_extra(name: str) -> bool:
+    """Whether a series of this name is a preview, or a slide's label or macro photograph."""
+    return _EXTRA.fullmatch(name.strip()) is not None
 
 
 def well_and_field(row: str, column: str, field: str) -> str:

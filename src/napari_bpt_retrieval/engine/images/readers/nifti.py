@@ -14,13 +14,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
-    watched = WatchedFile(path)
     image: Any = nibabel.load(path, mmap=False)
     stored, shape = image.dataobj, image.shape[::-1]
     if not 2 <= len(shape) <= 5:
@@ -31,13 +30,13 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     pixels = functools.cache(lambda: _unpacked(path, stored) if is_packed else stored)
 
     def decode(index: Index) -> NDArray[Any]:
-        watched.check()
         frame: NDArray[Any] = pixels()[(slice(None), slice(None), *index[::-1])].T
         return structured_to_unstructured(frame) if samples else frame
 
     is_scaled = (stored.slope, stored.inter) != (1, 0)
     dtype = np.uint8 if samples else np.float32 if is_scaled else stored.dtype
-    data = WholeFrames([*shape, *samples], dtype, len(shape) - 2, decode)
+    channels = shape[0] if len(shape) == 5 else 1
+    data = whole_frames([*shape, *samples], dtype, len(shape) - 2, decode, path, kept=channels)
     axes = "CTZYX"[-len(shape) :] + "S" * len(samples)
     width, height, depth = (*image.header.get_zooms(), 0)[:3]
     unit = image.header.get_xyzt_units()[0]

@@ -1,5 +1,6 @@
 """Olympus FluoView OIB, and OIF with its folder. Both hold a TIFF for each plane."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,12 @@ import oiffile
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
-    watched = WatchedFile(path)
     with oiffile.OifFile(path) as file:
         if not file.series:
             raise ImageError("it holds no image")
@@ -25,13 +25,13 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     taken = np.reshape([index in names for index in np.ndindex(*planes.shape)], planes.shape)
 
     def decode(index: Index) -> NDArray[Any]:
-        watched.check()
         with oiffile.OifFile(path) as file:
             return file.asarray(names[index]) if index in names else np.zeros_like(first)
 
-    data = WholeFrames((*planes.shape, *first.shape), first.dtype, len(planes.shape), decode)
+    shape, channels = (*taken.shape, *first.shape), max(len(metadata.channel_names), 1)
+    data = whole_frames(shape, first.dtype, taken.ndim, decode, path, kept=channels)
     axes = planes.axes.upper().replace("L", "E") + "YXS"[: first.ndim]  # L is lambda
-    return [metadata.raster([data], axes, setting).as_acquired(taken)]
+    return [replace(metadata.raster([data], axes, setting), taken=taken)]
 
 
 def _metadata(settings: Any) -> Metadata:

@@ -11,30 +11,22 @@ import tifffile
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
+    is_extra,
     is_placeholder,
     micrometres,
     pixel_size,
     well_and_field,
 )
-from napari_bpt_retrieval.engine.images.readers.previews import is_extra
-
-
-class OmeImage(NamedTuple):
-    """One Image element."""
-
-    name: str
-    metadata: Metadata = Metadata()
 
 
 class OmeSet(NamedTuple):
     """A file with those that share an image with it. Other positions of a run are other sets."""
 
     xml: str  # for tifffile: these images alone, each named by its number in `images`
-    images: list[OmeImage]
+    images: list[Metadata]
     files: tuple[str, ...]
-    missing: tuple[str, ...]
 
-    def image_of(self, series: Any) -> OmeImage | None:
+    def image_of(self, series: Any) -> Metadata | None:
         """What is said of a tifffile series."""
         if series.kind == "ome":
             return self.images[int(series.name)] if series.name.isdecimal() else None
@@ -45,14 +37,10 @@ class OmeSet(NamedTuple):
         return next((i for i, own in zip(self.images, others, strict=True) if own is series), None)
 
 
-def ome_images(root: Element) -> list[OmeImage]:
+def ome_images(root: Element) -> list[Metadata]:
     """The images of a document, in its order."""
     images = root.findall("{*}Image")
-    scenes = _scenes(root, images)
-    return [
-        OmeImage(image.get("Name", ""), _metadata(image, scene))
-        for image, scene in zip(images, scenes, strict=True)
-    ]
+    return [*map(_metadata, images, _scenes(root, images))]
 
 
 def ome_set(path: Path, xml: str | None) -> OmeSet | None:
@@ -66,7 +54,8 @@ def ome_set(path: Path, xml: str | None) -> OmeSet | None:
         return None
     elements, described = root.findall("{*}Image"), ome_images(root)
     own = _own_name(root, own_uuid, path.name)
-    files_of = [_files(image, own) for image in elements]
+    planes = (image.iterfind("{*}Pixels/{*}TiffData") for image in elements)
+    files_of = [dict.fromkeys(_file_of(data, own) for data in each) for each in planes]
     numbers, files = _connected(files_of, own)
     if not numbers:
         return None
@@ -76,18 +65,15 @@ def ome_set(path: Path, xml: str | None) -> OmeSet | None:
             "give it that name again, or remove it if it is a copy"
         )
     files = [path.name if name == own else name for name in files]
-    missing = [name for name in files if not _is_beside(path, name)]
+    beside = tuple(name for name in files if Path(name).name == name)  # it may not lead elsewhere
+    missing = {name for name in files if name not in beside or not path.with_name(name).is_file()}
     for element in elements:
         root.remove(element)
     for number, original in enumerate(numbers):
-        root.append(_for_tifffile(elements[original], str(number), own, set(missing)))
+        root.append(_for_tifffile(elements[original], str(number), own, missing))
     root.attrib.pop("UUID", None)
-    return OmeSet(
-        ElementTree.tostring(root, encoding="unicode"),
-        [described[number] for number in numbers],
-        tuple(name for name in files if Path(name).name == name),
-        tuple(missing),
-    )
+    xml = ElementTree.tostring(root, encoding="unicode")
+    return OmeSet(xml, [described[number] for number in numbers], beside)
 
 
 def metadata_holders(xml: str | None) -> tuple[str, ...]:
@@ -105,11 +91,6 @@ def _document_in(path: Path) -> bytes | str:
         return file.ome_metadata or ""
 
 
-def _is_beside(path: Path, name: str) -> bool:
-    """A file's metadata may not lead us out of its folder."""
-    return Path(name).name == name and (path.parent / name).is_file()
-
-
 def _own_name(root: Element, own_uuid: str | None, name: str) -> str:
     """What the metadata calls this file, which may have been renamed since."""
     links = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
@@ -121,10 +102,6 @@ def _own_name(root: Element, own_uuid: str | None, name: str) -> str:
 def _file_of(planes: Element, own: str) -> str:
     link = planes.find("{*}UUID")
     return own if link is None else link.get("FileName", own)
-
-
-def _files(image: Element, own: str) -> dict[str, None]:
-    return dict.fromkeys(_file_of(data, own) for data in image.iterfind("{*}Pixels/{*}TiffData"))
 
 
 def _connected(files_of: list[dict[str, None]], own: str) -> tuple[list[int], list[str]]:
@@ -143,40 +120,33 @@ def _for_tifffile(image: Element, name: str, own: str, missing: set[str]) -> Ele
     """Let tifffile find files by name, look for none that is missing, and reopen not its own."""
     image.set("Name", name)
     for pixels in image.iterfind("{*}Pixels"):
-        kept = []
+        pixels[:] = [child for child in pixels if _file_of(child, own) not in missing]
         for child in pixels:
-            link = child.find("{*}UUID")
-            if link is not None and _file_of(child, own) == own:
-                child.remove(link)
-            elif link is not None:
-                link.text = link.get("FileName")
-                if link.text in missing:
-                    continue
-            kept.append(child)
-        pixels[:] = kept
+            for link in child.findall("{*}UUID"):
+                link.text = link.get("FileName", own)
+                if link.text == own:
+                    child.remove(link)
     return image
 
 
 def _metadata(image: Element, scene: str) -> Metadata:
-    pixels = image.find("{*}Pixels")
-    if pixels is None:
-        return Metadata()
+    name, pixels = image.get("Name", ""), next(image.iterfind("{*}Pixels"), Element("Pixels"))
     depth, height, width = (
         micrometres(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
         for axis in "ZYX"
     )
     names = [_channel_name(channel) for channel in pixels.iterfind("{*}Channel")]
     size = pixel_size(height or width, width, "µm")
-    return Metadata(size, depth, names if any(names) else (), scene, _stage_position(image))
+    return Metadata(size, depth, names if any(names) else (), scene, _stage_position(image), name)
 
 
-def _stage_position(image: Element) -> tuple[float, float] | None:
+def _stage_position(image: Element) -> tuple[float, ...]:
     for tag, prefix in (("{*}Pixels/{*}Plane", "Position"), ("{*}StageLabel", "")):
         stated = next((each.attrib for each in image.iterfind(tag)), {})
         if {f"{prefix}Y", f"{prefix}X"} <= stated.keys():
             unit = micrometres(1, stated.get(f"{prefix}XUnit")) or 1  # else the stage's own
             return float(stated[f"{prefix}Y"]) * unit, float(stated[f"{prefix}X"]) * unit
-    return None
+    return ()
 
 
 def _channel_name(channel: Element) -> str:

@@ -1,6 +1,9 @@
 """OME-Zarr folders (versions 0.1 to 0.5), and plain Zarr arrays."""
 
 import contextlib
+import math
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -8,18 +11,18 @@ from xml.etree import ElementTree
 import zarr
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import array_raster
+from napari_bpt_retrieval.engine.images.axes import array_raster
 from napari_bpt_retrieval.engine.images.files import is_zarr
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
     first_stated,
+    is_extra,
     micrometres,
     pixel_size,
     well_and_field,
 )
-from napari_bpt_retrieval.engine.images.readers.ome import OmeImage, ome_images
-from napari_bpt_retrieval.engine.images.readers.previews import is_extra
+from napari_bpt_retrieval.engine.images.readers.ome import ome_images
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -28,7 +31,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         found = [array_raster([root], setting)]
     else:
         images = _images(root, path)
-        found = [_raster(group, setting, image, len(images) > 1) for group, image in images]
+        found = [_raster(path, group, setting, image, len(images) > 1) for group, image in images]
     if not found:
         raise ImageError("it holds no OME-Zarr image")
     for raster in found:
@@ -41,13 +44,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
 def plate_fields(path: Path) -> list[str]:
     """The paths of a plate's fields, such as B/03/0. Empty for any other Zarr."""
     root = zarr.open(path, mode="r")
-    if "plate" not in _attributes(root):
-        return []
-    return [group.path for group in _image_groups(root, path)]
-
-
-def _is_well(folder: Path) -> bool:
-    return is_zarr(folder) and "well" in _attributes(zarr.open(folder, mode="r"))
+    return [g.path for g in _image_groups(root, path)] if "plate" in _attributes(root) else []
 
 
 def _attributes(group: Any) -> dict[str, Any]:
@@ -55,26 +52,20 @@ def _attributes(group: Any) -> dict[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def _images(root: Any, path: Path) -> list[tuple[Any, OmeImage]]:
+def _images(root: Any, path: Path) -> list[tuple[Any, Metadata]]:
     """The images to search, each with its name, and what else is said of it outside its group."""
-    converted = _converted_series(path)
-    images = []
+    converted, images = {}, []
+    with contextlib.suppress(OSError, ElementTree.ParseError):
+        # bioformats2raw numbers a file's series, and keeps its metadata as OME-XML.
+        described = ome_images(ElementTree.parse(path / "OME" / "METADATA.ome.xml").getroot())
+        converted = {str(number): image for number, image in enumerate(described)}
     for group in _image_groups(root, path):
         name = _attributes(group)["multiscales"][0].get("name") or group.path
-        image = converted.get(group.path, OmeImage(str(name)))
-        place = path / group.path
-        if _is_well(place.parent):
-            image = OmeImage(image.name, Metadata(scene=well_and_field(*place.parts[-3:])))
+        image, place = converted.get(group.path, Metadata(name=str(name))), path / group.path
+        if is_zarr(place.parent) and "well" in _attributes(zarr.open(place.parent, mode="r")):
+            image = image._replace(scene=well_and_field(*place.parts[-3:]))
         images.append((group, image))
     return [each for each in images if not is_extra(each[1].name)] or images
-
-
-def _converted_series(path: Path) -> dict[str, OmeImage]:
-    """bioformats2raw numbers a file's series, and keeps its metadata as OME-XML."""
-    with contextlib.suppress(OSError, ElementTree.ParseError):
-        root = ElementTree.parse(path / "OME" / "METADATA.ome.xml").getroot()
-        return {str(number): image for number, image in enumerate(ome_images(root))}
-    return {}
 
 
 def _image_groups(group: Any, path: Path) -> list[Any]:
@@ -84,45 +75,53 @@ def _image_groups(group: Any, path: Path) -> list[Any]:
     # zarr's own listing warns of each file that is not its own, such as a README.
     names = [each.name for each in path.iterdir() if each.is_dir() and each.name != "labels"]
     names.sort(key=lambda name: (len(name), name))  # 2 before 10
-    members = {name: group.get(name) for name in names}
-    return [
-        image
-        for name, member in members.items()
-        if isinstance(member, zarr.Group)
-        for image in _image_groups(member, path / name)
-    ]
+    groups = [(name, each) for name in names if isinstance(each := group.get(name), zarr.Group)]
+    return [image for name, each in groups for image in _image_groups(each, path / name)]
 
 
-def _raster(group: Any, setting: str | None, image: OmeImage, among_several: bool) -> Raster:
+def _raster(path: Path, group: Any, setting: str | None, image: Metadata, is_named: bool) -> Raster:
     attributes = _attributes(group)
     pyramid = attributes["multiscales"][0]
     levels = [group[dataset["path"]] for dataset in pyramid["datasets"]]
-    described = [
-        {"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")
-    ]
+    described = [{"name": a} if isinstance(a, str) else a for a in pyramid.get("axes", "tczyx")]
     axes = "".join(map(_letter, described))
     if not {"Y", "X"} <= set(axes):
         axes = axes[:-2] + "YX"
     outer = [number for number, letter in enumerate(axes) if letter not in "YX"]
     # A level that has fewer slices as well cannot stand in for a plane.
     levels = [level for level in levels if all(level.shape[i] == levels[0].shape[i] for i in outer)]
-    steps = {
-        letter: micrometres(_scale(pyramid, number - len(axes)), axis.get("unit"))
-        for number, (letter, axis) in enumerate(zip(axes, described, strict=True))
-    }
+    steps, starts = {}, {}
+    for number, (letter, axis) in enumerate(zip(axes, described, strict=True)):
+        unit = micrometres(1, axis.get("unit")) or 0
+        scale, start = _placement(pyramid, number - len(axes))
+        steps[letter], starts[letter] = micrometres(scale, axis.get("unit")), unit * start
     names = [each.get("label", "") for each in attributes.get("omero", {}).get("channels", ())]
     own = Metadata(pixel_size(steps["Y"], steps["X"], "µm"), steps.get("Z"), names)
-    metadata = first_stated([own, image.metadata, Metadata(scene=image.name * among_several)])
-    return metadata.raster(levels, axes, setting)
+    # Without a translation it lies at 0, unless bioformats2raw's account says otherwise.
+    rest = Metadata(scene=image.name * is_named, stage_positions=(starts["Y"], starts["X"]))
+    raster = first_stated([own, image, rest]).raster(levels, axes, setting)
+    return replace(raster, taken=_times_written(path, levels[0]) if axes[0] == "T" else True)
 
 
-def _scale(pyramid: dict[str, Any], axis: int) -> float:
-    scale = 1.0
+def _placement(pyramid: dict[str, Any], axis: int) -> tuple[float, float]:
+    """The step and the start of the full size along an axis, which counts from the last."""
+    scale, start = 1.0, 0.0
     for holder in (pyramid["datasets"][0], pyramid):
         for transform in holder.get("coordinateTransformations", ()):
             if len(transform.get("scale", ())) >= -axis:
-                scale *= transform["scale"][axis]
-    return scale
+                scale, start = scale * transform["scale"][axis], start * transform["scale"][axis]
+            if len(transform.get("translation", ())) >= -axis:
+                start += transform["translation"][axis]
+    return scale, start
+
+
+def _times_written(root: Path, array: Any) -> Any:
+    """A run that was stopped early has no chunks for its last time points."""
+    chunks = [*(root / array.path).iterdir(), *(root / array.path).glob("c/*")]
+    last = max(
+        (int(m[0]) for each in chunks if (m := re.search(r"\d+", each.name))), default=math.inf
+    )
+    return [t < (last + 1) * (array.shards or array.chunks)[0] for t in range(array.shape[0])]
 
 
 def _letter(axis: dict[str, str]) -> str:

@@ -2,12 +2,12 @@
 
 import contextlib
 import io
+import re
 import struct
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import (
     AvifImagePlugin,
     BmpImagePlugin,
@@ -21,8 +21,9 @@ from PIL import (
 )
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.orientation import known_orientation
-from napari_bpt_retrieval.engine.images.raster import Key, Raster, check_size
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, whole_frames
+from napari_bpt_retrieval.engine.images.geometry import known_orientation
+from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 
 _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
     JpegImagePlugin.JpegImageFile,
@@ -33,9 +34,10 @@ _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
     AvifImagePlugin.AvifImageFile,
 )
 _JPEG_REDUCTIONS = (2, 4, 8)
+_DEEP_AVIF = re.compile(rb"av1C\x81.[\x40-\x7f\xc0-\xff]", re.DOTALL)  # its flag of 10 or 12 bits
 
 
-def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
+def _open_header(file: IO[bytes]) -> ImageFile.ImageFile:
     """Like `Image.open`, whose own size limit can only be set for the whole process."""
     prefix = file.read(16)
     for kind in _FORMATS:
@@ -48,70 +50,58 @@ def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with path.open("rb") as file:
-        header = open_header(file)
+        header = _open_header(file)
         check_size((header.height, header.width))
-        frames = _Frames(path, header, raw)
+        frames = _frames(path, header, raw)
         reductions = _JPEG_REDUCTIONS if header.format == "JPEG" else ()
-        drafts = [_Frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
+        drafts = [_frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
         orientation = None
         with contextlib.suppress(SyntaxError, struct.error):  # viewers ignore a broken tag too
             # The PNG class's own getexif decodes the pixels.
             orientation = Image.Image.getexif(header).get(ExifTags.Base.Orientation)
-    return [
-        Raster(
-            [frames, *drafts],
-            "TYXS",
-            colour=frames.shape[3] >= 3 and setting != "YXC",
-            alpha=frames.shape[3] in (2, 4),
-            orientation=known_orientation(orientation),
-            levels_are_drafts=True,
-        )
-    ]
+    raster = Raster(
+        [frames, *drafts],
+        "TYXS",
+        colour=frames.shape[3] >= 3 and setting != "YXC",
+        alpha=frames.shape[3] in (2, 4),
+        orientation=known_orientation(orientation),
+        levels_are_drafts=True,
+    )
+    return [raster]
 
 
-class _Frames:
-    """A file as (frames, rows, columns, samples). It keeps the frame that it decoded last."""
+def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int = 1) -> Frames:
+    """A file as (frames, rows, columns, samples)."""
+    count = getattr(header, "n_frames", 1)
+    stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode
+    is_still_avif = header.format == "AVIF" and count == 1 and not header.has_transparency_data
+    is_deep = ";16" in stored_mode or bool(is_still_avif and _DEEP_AVIF.search(path.read_bytes()))
+    is_grey = stored_mode.startswith(("1", "L", "I")) or (raw and header.mode == "P")
+    # Any frame of an animation may bring transparency.
+    has_alpha = header.has_transparency_data or (count > 1 and not is_deep)
+    mode = ("L" if is_grey else "RGB") + ("A" if has_alpha and not (raw and is_grey) else "")
+    frame = (*(-(-length // reduction) for length in (header.height, header.width)), len(mode))
+    animation = None
 
-    def __init__(
-        self, path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int = 1
-    ) -> None:
-        self._path, self._reduction = path, reduction
-        count = getattr(header, "n_frames", 1)
-        stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode
-        self._deep = ";16" in stored_mode
-        grey = stored_mode.startswith(("1", "L", "I")) or (raw and header.mode == "P")
-        # Any frame of an animation may bring transparency.
-        alpha = header.has_transparency_data or (count > 1 and not self._deep)
-        self._mode = ("L" if grey else "RGB") + ("A" if alpha and not (raw and grey) else "")
-        rows, columns = (-(-length // reduction) for length in (header.height, header.width))
-        self.shape = (count, rows, columns, len(self._mode))
-        self.dtype = np.dtype(np.uint16 if self._deep else np.uint8)
-        self._raw = raw
-        self._animation: ImageFile.ImageFile | None = None
-        self._decoded: dict[int, NDArray[Any]] = {}
+    def decode(index: Index) -> Any:
+        nonlocal animation
+        if is_deep and count == 1:
+            import imagecodecs  # Pillow cuts deep colour to 8 bits
 
-    def __getitem__(self, key: Key) -> NDArray[Any]:
-        frame = key[0]
-        assert isinstance(frame, int)
-        if frame not in self._decoded:
-            pixels = np.atleast_3d(self._decode(frame))[..., : self.shape[3]]
-            if pixels.shape != self.shape[1:]:
-                raise ImageError("it has changed since it was opened")
-            self._decoded = {frame: pixels}
-        return self._decoded[frame][key[1:]]
+            decoder = imagecodecs.avif_decode if is_still_avif else imagecodecs.png_decode
+            return np.broadcast_to(
+                np.atleast_3d(decoder(path.read_bytes()))[..., : len(mode)], frame
+            )
+        image: Any = animation  # frames build on each other, so carry on from the last
+        if image is None or image.tell() > index[0]:
+            image = _open_header(io.BytesIO(path.read_bytes()))
+        if count > 1:
+            (animation := image).seek(index[0])
+        if reduction > 1:
+            image.draft(None, (image.width // reduction, image.height // reduction))
+        as_it_is = is_deep or image.mode == mode or (raw and image.mode == "P")
+        return np.atleast_3d(np.asarray(image if as_it_is else image.convert(mode)))[
+            ..., : len(mode)
+        ]
 
-    def _decode(self, frame: int) -> NDArray[Any]:
-        if self._deep and self.shape[0] == 1:
-            import imagecodecs  # Pillow cuts 16-bit colour to 8 bits
-
-            return np.asarray(imagecodecs.png_decode(self._path.read_bytes()))
-        image = self._animation  # frames build on each other, so carry on from the last
-        if image is None or image.tell() > frame:
-            image = open_header(io.BytesIO(self._path.read_bytes()))
-        if self.shape[0] > 1:
-            self._animation = image
-            image.seek(frame)
-        if self._reduction > 1:
-            image.draft(None, (image.width // self._reduction, image.height // self._reduction))
-        as_it_is = self._deep or image.mode == self._mode or (self._raw and image.mode == "P")
-        return np.asarray(image if as_it_is else image.convert(self._mode))
+    return whole_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)

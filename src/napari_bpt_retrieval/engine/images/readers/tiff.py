@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,33 +15,21 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import (
-    ambiguity,
-    colour_doubt,
-    guessed_axes,
-    setting_applies,
-)
+from napari_bpt_retrieval.engine.images.axes import colour_doubt, described_raster, guessed_axes
 from napari_bpt_retrieval.engine.images.file_sets import FileSet
-from napari_bpt_retrieval.engine.images.orientation import known_orientation
+from napari_bpt_retrieval.engine.images.geometry import known_orientation
 from napari_bpt_retrieval.engine.images.picture import full_scale
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.mosaic import stitched
-from napari_bpt_retrieval.engine.images.readers.ome import (
-    OmeImage,
-    OmeSet,
-    metadata_holders,
-    ome_set,
-)
-from napari_bpt_retrieval.engine.images.readers.previews import without_previews
-from napari_bpt_retrieval.engine.images.readers.tiff_metadata import (
-    NDTIFF_INDEX,
-    ndtiff_files,
-    tiff_metadata,
-)
+from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, is_extra
+from napari_bpt_retrieval.engine.images.readers.ome import OmeSet, metadata_holders, ome_set
+from napari_bpt_retrieval.engine.images.readers.tiff_metadata import NDTIFF_INDEX, tiff_metadata
 from napari_bpt_retrieval.engine.images.readers.tiff_pixels import series_data
 
 _PLAIN_FLAGS = frozenset({"shaped", "uniform", "multipage", "bigtiff", "geotiff", "gdal"})
 _FEWEST_RAMP_STEPS = 128  # half of an 8-bit table, since a display range may flatten the rest
+_LONGEST_PREVIEW = 320  # px
+_LEAST_REDUCTION = 4
+_ASPECT_TOLERANCE = 0.1  # previews are rounded to whole pixels, or padded to a fixed size
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
@@ -51,23 +40,23 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         if _is_cut_off(file):
             raise ImageError("it is cut off")
         full_sized = [levels[0] for levels in pyramids]
-        images = [(ome and ome.image_of(each)) or OmeImage(each.name) for each in full_sized]
+        images = [(ome and ome.image_of(each)) or Metadata(name=each.name) for each in full_sized]
         found = []
-        for number in without_previews(full_sized, [image.name for image in images]):
+        for number in _without_previews(full_sized, [image.name for image in images]):
             series = full_sized[number]
-            metadata = tiff_metadata(series, images[number].metadata)
+            metadata = tiff_metadata(series, images[number])
             raster = metadata.applied_to(_raster(pyramids[number], setting, raw))
             found.append(_with_planes_in_files(raster, series))
-    if ome and ome.missing and not any(raster.frames_taken.any() for raster in found):
-        raise ImageError(f"it lacks a slice, which its metadata places in {ome.missing[0]}")
-    return found if raw else stitched(found)
+    return found
 
 
 def stated_set(path: Path) -> FileSet | None:
     """The files, by name, that this one's metadata joins it with; None for a plain TIFF."""
     with tifffile.TiffFile(path, is_mmstack=False) as file:
         if file.is_ndtiff:
-            return FileSet(ndtiff_files(path.parent), sidecars=(NDTIFF_INDEX,))
+            entries = tifffile.read_ndtiff_index(path.with_name(NDTIFF_INDEX))
+            files = dict.fromkeys(Path(entry[1]).name for entry in entries)
+            return FileSet(tuple(files), sidecars=(NDTIFF_INDEX,))
         xml = file.ome_metadata
     if xml is None:
         return None
@@ -105,8 +94,7 @@ def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
     """Each image in the file, with its reduced copies."""
     pyramids: list[list[Any]] = []
     for series in file.series:
-        pyramids.append([series])
-        own = pyramids[-1]
+        pyramids.append(own := [series])
         for level in series.levels[1:]:
             # tifffile also takes for a level any page that happens to be half the size.
             page: Any = level.keyframe
@@ -117,26 +105,49 @@ def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
     return pyramids
 
 
+def _without_previews(series: Sequence[Any], names: Sequence[str]) -> list[int]:
+    """The numbers of the tifffile series that are images to search. There is always one."""
+    largest = max((each.keyframe for each in series), key=lambda p: p.imagelength * p.imagewidth)
+    tests: list[Callable[[int], bool]] = [
+        lambda number: not is_extra(names[number] or ""),
+        lambda number: not series[number].keyframe.is_reduced,
+        lambda number: not _is_unmarked_preview(series[number], largest),
+        # tifffile's name for the scan in a slide format, beside its maps and photographs.
+        lambda number: names[number] == "Baseline",
+        # Olympus stores a rendering for viewers before the measurements, which bear its tag.
+        lambda number: series[number].keyframe.is_sis,
+    ]
+    kept = list(range(len(series)))
+    for is_image in tests:
+        kept = [number for number in kept if is_image(number)] or kept
+    return kept
+
+
+def _is_unmarked_preview(series: Any, largest: Any) -> bool:
+    """One small 8-bit page with the proportions of the file's image, of which nothing is said."""
+    if series.kind == "ome" or len(series) > 1 or series.dtype != "uint8":
+        return False
+    rows, columns = series.keyframe.imagelength, series.keyframe.imagewidth
+    aspect = largest.imagelength / largest.imagewidth
+    is_small = (
+        max(rows, columns) <= _LONGEST_PREVIEW and rows * _LEAST_REDUCTION <= largest.imagelength
+    )
+    return is_small and math.isclose(rows / columns, aspect, rel_tol=_ASPECT_TOLERANCE)
+
+
 def _raster(levels: list[Any], setting: str | None, raw: bool) -> Raster:
     series, page = levels[0], levels[0].keyframe
     guessed = series.kind == "shaped" and series.axes.endswith("QYX") and not raw
     axes = guessed_axes(series.shape).replace("S", "C") if guessed else series.axes
+    raster = described_raster(levels, axes, setting, guessed=guessed)
     colour, alpha, notice = _samples(series)
-    if setting is not None and setting_applies(setting, axes, series.shape, guessed=guessed):
-        samples = series.shape[setting.index("S")] if "S" in setting else 0
-        if setting != axes or notice:
-            colour, alpha = samples >= 3, samples in (2, 4)
-        axes, notice = setting, None
-    by_window = all(axes.index(axis) == series.axes.index(axis) for axis in "YX")
-    raster = Raster(
-        [series_data(level, by_window=by_window) for level in levels],
-        axes,
-        colour=colour,
-        alpha=alpha,
-        no_data=_no_data(page),
-        orientation=known_orientation(page.tags.valueof("Orientation")),
-        notice=notice or ambiguity(axes, series.shape),
-    )
+    notice = colour_doubt(axes) if guessed and axes[-1] == "C" else notice
+    if raster.axes == axes and not (notice and setting == axes):  # the setting has had no say
+        raster = replace(raster, colour=colour, alpha=alpha, notice=notice or raster.notice)
+    by_window = all(raster.axes.index(axis) == series.axes.index(axis) for axis in "YX")
+    data = [series_data(level, by_window=by_window) for level in levels]
+    orientation = known_orientation(page.tags.valueof("Orientation"))
+    raster = replace(raster, levels=data, no_data=_no_data(page), orientation=orientation)
     return raster if raw else _with_decoding(raster, series)
 
 
@@ -154,7 +165,7 @@ def _samples(series: Any) -> tuple[bool, bool, str | None]:
     if series.kind == "shaped" and (deep or planar):
         # tifffile tags any axis of length 3 or 4 as colours unless it is told otherwise.
         colour = deep + planar + alpha == 1
-        return colour, False, colour_doubt(series.axes, read_as_colour=colour)
+        return colour, False, colour_doubt(series.axes if colour else series.axes.replace("S", "C"))
     return True, alpha, None
 
 
@@ -171,13 +182,13 @@ def _with_planes_in_files(raster: Raster, series: Any) -> Raster:
     if series.kind not in ("ome", "ndtiff") or series.ndim == series.keyframe.ndim:
         return raster
     pages, shape = list(series.pages), series.shape[: -series.keyframe.ndim]
-    raster = raster.as_acquired(np.reshape([page is not None for page in pages], shape))
+    raster = replace(raster, taken=np.reshape([page is not None for page in pages], shape))
     is_own = np.reshape(
         [page is not None and page.parent is series.parent for page in pages], shape
     )
     places = [position for position in raster.plane_positions if position < len(shape)]
     own = set(map(tuple, np.argwhere(is_own)[:, places].tolist()))
-    return replace(raster, home=own.pop() if len(own) == 1 and own <= {*raster.planes()} else None)
+    return replace(raster, home=own.pop() if len(own) == 1 and own <= {*raster.planes} else None)
 
 
 def _with_decoding(raster: Raster, series: Any) -> Raster:

@@ -1,8 +1,8 @@
 """Pixel size, z spacing and channel names, from wherever a TIFF's maker put them."""
 
 import contextlib
+import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -20,24 +20,20 @@ from napari_bpt_retrieval.engine.images.readers.metadata import (
 NDTIFF_INDEX = "NDTiff.index"
 
 _COARSEST_TAGGED_PIXEL = 20.0  # µm; a coarser resolution tag is for screens and printers
+_POSITION_KEYS = "{Y}PositionUm", "{Y}Position_um_Intended"  # Micro-Manager's, Pycro-Manager's
 
 
 def tiff_metadata(series: Any, ome: Metadata) -> Metadata:
     """OME's word comes first, as in Bio-Formats, then ImageJ's, a maker's, and the plain tags."""
     file = series.parent
     accounts = [ome]
-    for kind, read in _READERS.items():
+    for read in _READERS:
+        flag = f"is{read.__name__}"
         # Makers' fields come and go between versions, and no field is worth losing the image for.
         with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, SyntaxError):
-            if getattr(file, f"is_{kind}") or getattr(series.keyframe, f"is_{kind}", False):
+            if getattr(file, flag) or getattr(series.keyframe, flag, False):
                 accounts.append(read(series))
     return first_stated([*accounts, _digital_micrograph(series), _resolution_tags(series)])
-
-
-def ndtiff_files(folder: Path) -> tuple[str, ...]:
-    """The files of a Micro-Manager NDTiff set."""
-    entries = tifffile.read_ndtiff_index(folder / NDTIFF_INDEX)
-    return tuple(dict.fromkeys(Path(entry[1]).name for entry in entries))
 
 
 def _tagged_size(page: Any, unit: object) -> tuple[float, float] | None:
@@ -67,14 +63,10 @@ def _imagej(series: Any) -> Metadata:
     # ImageJ leaves a spacing of 1 unsaid. In a unit other than µm, that is only its default.
     unsaid = 1 if size and micrometres(1, unit) == 1 else None
     depth = micrometres(stated.get("spacing", unsaid), stated.get("zunit", unit))
-    return Metadata(size, depth, _slice_labels(series, stated.get("Labels")))
-
-
-def _slice_labels(series: Any, labels: Any) -> list[str]:
-    if "C" not in series.axes or not isinstance(labels, list):
-        return []
-    count = series.shape[series.axes.index("C")]
-    return [str(label).partition("\n")[0] for label in labels[:count]]
+    labels = stated.get("Labels")
+    count = series.shape[series.axes.index("C")] if "C" in series.axes else 0
+    names = [str(each).partition("\n")[0] for each in labels] if isinstance(labels, list) else []
+    return Metadata(size, depth, names[:count])
 
 
 def _micromanager(series: Any) -> Metadata:
@@ -83,23 +75,47 @@ def _micromanager(series: Any) -> Metadata:
     stated = [each.get(key) for each in (own, summary) for key in ("PixelSizeUm", "PixelSize_um")]
     side = next(filter(None, stated), None)
     names = summary.get("ChNames", ()) if "C" in series.axes else []
+    positions = _stage_position(own, *_POSITION_KEYS)
     if series.kind == "ndtiff":
-        entries = tifffile.read_ndtiff_index(Path(series.parent.filehandle.dirname, NDTIFF_INDEX))
+        entries = [
+            *tifffile.read_ndtiff_index(Path(series.parent.filehandle.dirname, NDTIFF_INDEX))
+        ]
         channels = dict.fromkeys(entry[0].get("channel") for entry in entries)
         names = [name for name in channels if isinstance(name, str)] or names
+        positions = _ndtiff_positions(series, entries)
     elif "C" not in series.axes and own.get("Channel"):
         names = [own["Channel"]]
-    return Metadata(
-        pixel_size(side, side, "µm"), micrometres(summary.get("z-step_um"), "µm"), names
-    )
+    depth = micrometres(summary.get("z-step_um"), "µm")
+    return Metadata(pixel_size(side, side, "µm"), depth, names, "", positions)
+
+
+def _stage_position(stated: Any, *keys: str) -> list[float]:
+    """Y and X, under the first of the keys that has them."""
+    pairs = ([stated.get(key.format(Y=a, y=a.lower())) for a in "YX"] for key in keys)
+    return next(([*map(float, pair)] for pair in pairs if None not in pair), [])
+
+
+def _ndtiff_positions(series: Any, entries: list[Any]) -> Any:
+    """Each position, row and column is an axis, and each frame has metadata of its own."""
+    spans = {(entry[1], entry[2]): entry[7:9] for entry in entries}
+    shape = series.shape[: -series.keyframe.ndim]
+    is_tiled = np.array([axis not in "TZC" for axis in series.axes[: len(shape)]], bool)
+    positions = np.zeros((*np.where(is_tiled, shape, 1), 2))
+    pages = zip(np.ndindex(*shape), series.pages, strict=True)
+    for tile, page in {tuple(is_tiled * index): page for index, page in pages if page}.items():
+        start, size = spans[page.parent.filename, page.dataoffsets[0]]
+        stated = np.fromfile(page.parent.filehandle.path, "u1", size, offset=start).tobytes()
+        positions[tile] = _stage_position(json.loads(stated), *_POSITION_KEYS) or 0
+    return positions.tolist()
 
 
 def _metaseries(series: Any) -> Metadata:
     plane = series.parent.metaseries_metadata["PlaneInfo"]
     height, width = (plane.get(f"spatial-calibration-{axis}") for axis in "yx")
     unit = plane.get("spatial-calibration-state") and plane.get("spatial-calibration-units")
-    light = plane.get("_IllumSetting_")
-    return Metadata(pixel_size(height, width, unit), None, [str(light)] if light else ())
+    names = [str(light)] if (light := plane.get("_IllumSetting_")) else []
+    position = _stage_position(plane, "stage-position-{y}")
+    return Metadata(pixel_size(height, width, unit), None, names, "", position)
 
 
 def _stk(series: Any) -> Metadata:
@@ -109,15 +125,16 @@ def _stk(series: Any) -> Metadata:
     size = pixel_size(stated.get("YCalibration"), stated.get("XCalibration"), unit)
     light = re.search(r"^Illumination: *(\S.*?)\s*$", series.keyframe.description, re.M)
     depth = micrometres(stated.get("ZDistance", [0])[0], "µm")
-    return Metadata(size, depth, [light[1]] if light else ())
+    position = np.ravel(stated.get("StagePosition", ()))[1::-1].tolist()
+    return Metadata(size, depth, [light[1]] if light else (), "", position)
 
 
-def _aperio(series: Any) -> Metadata:
+def _svs(series: Any) -> Metadata:
     side = tifffile.tifffile.svs_description_metadata(series.keyframe.description).get("MPP")
     return Metadata(pixel_size(side, side, "µm"))
 
 
-def _akoya(series: Any) -> Metadata:
+def _qpi(series: Any) -> Metadata:
     pages = series.pages if "C" in series.axes else []
     described = [ElementTree.fromstring(page.aspage().description) for page in pages]
     return Metadata(channel_names=[each.findtext("Name", "") for each in described])
@@ -125,10 +142,14 @@ def _akoya(series: Any) -> Metadata:
 
 def _lsm(series: Any) -> Metadata:
     stated = series.parent.lsm_metadata
+    # Its tiles, or else its positions, are its first axis.
+    places = stated.get({"M": "TilePositions", "P": "Positions"}.get(series.axes[0]), ())
+    places = np.reshape(places, (-1, 3))[: series.shape[0]]
     return Metadata(
         pixel_size(stated["VoxelSizeY"], stated["VoxelSizeX"], "m"),
         micrometres(stated["VoxelSizeZ"], "m"),
         (stated.get("ChannelColors") or {}).get("ColorNames", ()),
+        stage_positions=(1e6 * places[:, 1::-1]).tolist() if len(places) == series.shape[0] else (),
     )
 
 
@@ -146,7 +167,7 @@ def _fei(series: Any) -> Metadata:
     return Metadata(pixel_size(stated["Scan"]["PixelHeight"], stated["Scan"]["PixelWidth"], "m"))
 
 
-def _zeiss_sem(series: Any) -> Metadata:
+def _sem(series: Any) -> Metadata:
     stated = series.parent.sem_metadata
     if "ap_image_pixel_size" in stated:
         _, side, unit = stated["ap_image_pixel_size"]
@@ -156,7 +177,7 @@ def _zeiss_sem(series: Any) -> Metadata:
     return Metadata(pixel_size(side, side, unit))
 
 
-def _olympus_sis(series: Any) -> Metadata:
+def _sis(series: Any) -> Metadata:
     stated = series.keyframe.tags.valueof("OlympusSIS")
     return Metadata(pixel_size(stated["pixelsizey"], stated["pixelsizex"], "m"))
 
@@ -167,17 +188,5 @@ def _digital_micrograph(series: Any) -> Metadata:
     return Metadata(pixel_size(height, width, unit))
 
 
-# By tifffile's flag. ImageJ leads, since a file that it saved has the scale that its user set.
-_READERS: dict[str, Callable[[Any], Metadata]] = {
-    "imagej": _imagej,
-    "micromanager": _micromanager,
-    "metaseries": _metaseries,
-    "stk": _stk,
-    "svs": _aperio,
-    "qpi": _akoya,
-    "lsm": _lsm,
-    "fluoview": _fluoview,
-    "fei": _fei,
-    "sem": _zeiss_sem,
-    "sis": _olympus_sis,
-}
+# Named after tifffile's flags. ImageJ leads, since its files have the scale that their user set.
+_READERS = _imagej, _micromanager, _metaseries, _stk, _svs, _qpi, _lsm, _fluoview, _fei, _sem, _sis

@@ -12,19 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.arrays import MappedFile
-from napari_bpt_retrieval.engine.images.raster import Key, Sliceable, check_size
-from napari_bpt_retrieval.engine.images.readers.lazy import (
+from napari_bpt_retrieval.engine.images.frames import (
+    Frames,
     Index,
-    WatchedFile,
-    WholeFrames,
-    WindowedFrames,
+    Key,
+    mapped_file,
+    watch,
+    whole_frames,
 )
+from napari_bpt_retrieval.engine.images.raster import check_size
 
 _CACHE_BYTES = 128 * 2**20  # holds the strips under one row of tiles
 
 
-def series_data(series: Any, *, by_window: bool) -> Sliceable:
+def series_data(series: Any, *, by_window: bool) -> Frames:
     """A tifffile series as an array that reads on demand and holds no file open in between."""
     page = series.keyframe
     if not series.is_multifile and series.dataoffset is not None:
@@ -32,13 +33,13 @@ def series_data(series: Any, *, by_window: bool) -> Sliceable:
         if series.dataoffset + series.nbytes > handle.size:
             raise ImageError("it is cut off")
         dtype = series.dtype.newbyteorder(page.parent.byteorder)
-        return MappedFile(Path(handle.path), series.dataoffset, series.shape, dtype)
+        return mapped_file(Path(handle.path), series.dataoffset, series.shape, dtype)
     pages = _Pages(series)
     if by_window and page.imagedepth == 1 and series.shape[-page.ndim :] == page.shape:
         check_size(_segment_shape(page))
-        return WindowedFrames(series.shape, series.dtype, series.ndim - page.ndim, pages.window)
+        return Frames(series.shape, series.dtype, series.ndim - page.ndim, pages.window)
     check_size((series.size // series.shape[-1], series.shape[-1]))
-    return WholeFrames(series.shape, series.dtype, 0, pages.whole)
+    return whole_frames(series.shape, series.dtype, 0, pages.whole)
 
 
 class _Pages:
@@ -46,7 +47,7 @@ class _Pages:
         self._series = series
         pages = series.pages if series.is_multifile else [series.keyframe]
         paths = {page.parent.filehandle.path for page in pages if page is not None}
-        self._files = {path: WatchedFile(Path(path)) for path in paths}
+        self._checks = {path: watch(Path(path)) for path in paths}
         outer = series.shape[: -series.keyframe.ndim]
         self._numbers = np.arange(math.prod(outer)).reshape(outer)
         self._page = functools.cache(series.__getitem__)  # the same object, as the key of segments
@@ -87,7 +88,7 @@ class _Pages:
     def _opened(self, page: Any) -> Iterator[None]:
         """Open the file that holds `page`."""
         handle = page.parent.filehandle
-        self._files[handle.path].check()
+        self._checks[handle.path]()
         was_closed = handle.closed
         handle.open()
         try:

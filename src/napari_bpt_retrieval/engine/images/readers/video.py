@@ -1,6 +1,7 @@
 """Video, as a time series of its frames."""
 
 import bisect
+import io
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,10 @@ from typing import Any
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.lazy import Index, WatchedFile, WholeFrames
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
 MAX_FRAMES = 20_000
@@ -28,14 +28,13 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     first = film.frame(0)
     is_grey = first.format.name.startswith("gray")
     is_deep = first.format.components[0].bits > 8
-    layout = ("gray16le" if is_deep else "gray") if is_grey else "rgb24"
+    layout = [["rgb24", "rgb48le"], ["gray", "gray16le"]][is_grey][is_deep]
 
-    def decode(index: Index) -> NDArray[Any]:
-        pixels: NDArray[Any] = film.frame(index[0]).to_ndarray(format=layout)
-        return pixels
+    def decode(index: Index) -> Any:
+        return film.frame(index[0]).to_ndarray(format=layout)
 
     shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
-    data = WholeFrames(shape, np.uint16 if is_grey and is_deep else np.uint8, 1, decode)
+    data = whole_frames(shape, np.uint16 if is_deep else np.uint8, 1, decode, path)
     raster = Metadata().raster([data], "TYX" if is_grey else "TYXS", setting)
     return [replace(raster, orientation=_orientation(first))]
 
@@ -51,6 +50,28 @@ def _orientation(frame: Any) -> int:
     )
 
 
+class _Reopened(io.RawIOBase):
+    """A file that is open only while it is read, and so locks nothing on Windows."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._path.stat().st_size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            self._position += (count := file.readinto(buffer))
+        return count
+
+
 class _Film:
     """A video's frames by number. Frames build on each other, so it carries on from the last."""
 
@@ -58,7 +79,7 @@ class _Film:
     _next: int  # the number of the frame that `_frames` gives next
 
     def __init__(self, path: Path) -> None:
-        self._path, self._version = path, WatchedFile(path)
+        self._path = path
         self._start()
         self.times = self._frame_times()
         # An AVI file numbers its frames as they are stored, not as they are shown.
@@ -71,7 +92,6 @@ class _Film:
             self.times = self.times[bisect.bisect_left(self.times, self.frame(0).pts) :]
 
     def frame(self, number: int) -> Any:
-        self._version.check()
         if self._seekable and not self._next <= number <= self._next + _FURTHEST_STEP:
             self._container.seek(self.times[number], stream=self._stream)
             self._frames = self._container.decode(self._stream)
@@ -92,7 +112,7 @@ class _Film:
 
     def _start(self) -> None:
         options = {"format_whitelist": _CONTAINERS}
-        self._container: Any = av.open(WatchedFile(self._path), "r", container_options=options)
+        self._container: Any = av.open(_Reopened(self._path), "r", container_options=options)
         if not self._container.streams.video:
             raise ImageError("it holds no video")
         self._stream = self._container.streams.video[0]

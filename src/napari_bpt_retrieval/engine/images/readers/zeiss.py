@@ -12,15 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pylibCZIrw import czi
 
-from napari_bpt_retrieval.engine.images.raster import Key, Raster
-from napari_bpt_retrieval.engine.images.readers.lazy import (
-    Index,
-    WatchedFile,
-    WindowedFrames,
-    window_of,
-)
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
+from napari_bpt_retrieval.engine.images.geometry import size_of
+from napari_bpt_retrieval.engine.images.mosaic import parts_in
+from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
-from napari_bpt_retrieval.engine.images.readers.mosaic import coverage
 
 _PIXEL_TYPES = {number: name for name, number in czi.CziReader.PIXEL_TYPES.items()}
 _DTYPES = {0: "u1", 1: "u2", 2: "f4", 3: "u1", 4: "u2", 8: "f4"}  # by pixel type
@@ -74,7 +70,7 @@ def _scene(
     setting: str | None,
 ) -> Raster:
     """One scene, which has a depth of its own. A grey channel among colour ones is colour."""
-    watched, by_frame = WatchedFile(path), defaultdict(list)
+    by_frame = defaultdict(list)
     axes = {axis: values for axis, values in indices.items() if len(values) > 1}
     axes |= {"Z": sorted({tile.place["Z"] for tile in tiles})} if "Z" in axes else {}
     taken = np.zeros([*map(len, axes.values())], bool)
@@ -87,13 +83,16 @@ def _scene(
     types = {tile.pixel_type for tile in tiles}
     samples = [3] * any(_PIXEL_TYPES[each].startswith("Bgr") for each in types)
 
-    def boxes_of(index: Index) -> Any:
-        return np.reshape([tile.box for tile in by_frame[index]], (-1, 4)) - np.tile(corner, 2)
+    def covered(index: Index, key: Key) -> NDArray[Any]:
+        mask = np.zeros((*size_of(window_of(key)), *samples), bool)
+        own = np.reshape([tile.box for tile in by_frame[index]], (-1, 4)) - np.tile(corner, 2)
+        for _, _, place in parts_in(own, key):
+            mask[place] = True
+        return mask
 
     def read(index: Index, key: Key) -> NDArray[Any]:
         top, left, bottom, right = (window_of(key) + np.tile(corner, 2)).tolist()
-        pixels = np.zeros((bottom - top, right - left, 3 if samples else 1), frames.dtype)
-        watched.check()
+        pixels = np.zeros((bottom - top, right - left, 3 if samples else 1), dtype)
         for tile in by_frame[index][:1]:
             with czi.open_czi(str(path)) as file:
                 roi, kind = (left, top, right - left, bottom - top), _PIXEL_TYPES[tile.pixel_type]
@@ -101,9 +100,12 @@ def _scene(
         return pixels[..., key[2] if samples else 0]
 
     dtype = np.result_type(*(_DTYPES[each] for each in types))
-    frames = WindowedFrames((*taken.shape, *end - corner, *samples), dtype, len(axes), read)
-    raster = metadata.raster([frames], "".join(axes) + "YX" + "S" * len(samples), setting)
-    return replace(raster.as_acquired(taken), scanned=coverage(frames, boxes_of))
+    shape, letters = (*taken.shape, *end - corner, *samples), "".join(axes) + "YX"
+    frames = Frames(shape, dtype, len(axes), read, path)
+    raster = replace(metadata.raster([frames], letters + "S" * len(samples), setting), taken=taken)
+    if (boxes != boxes[0]).any():
+        return replace(raster, scanned=Frames(shape, bool, len(axes), covered))
+    return replace(raster, stage_positions=(corner * (raster.pixel_size or 0)).tolist())
 
 
 def _metadata(

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, orientation_to_fit
-from napari_bpt_retrieval.engine.images.masks import hardened
-from napari_bpt_retrieval.engine.images.orientation import upright
+from napari_bpt_retrieval.engine.images.geometry import size_of, upright
+from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, hardened, orientation_to_fit
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.source import Source, open_source
 from napari_bpt_retrieval.engine.mask import Mask
+
+_EMPTY = "The query is empty. Paint at least one region, with a label above 0."
 
 
 def read_example(
@@ -46,13 +47,16 @@ def read_paint(
             continue
         plane = _plane_at(source, shape, number)
         info = source.info(plane)
-        if not (orientation := orientation_to_fit(flat.shape, info)):
+        if raster.home_tile and flat.shape == size_of(raster.home_tile):  # of the file named
+            own = Mask.around(flat, raster.home_tile[:2])
+        elif orientation := orientation_to_fit(flat.shape, info):
+            own = Mask.around(upright(flat, orientation))
+        else:
             raise _misfit(shape, info)
-        own = Mask.around(upright(flat, orientation))
         own = Mask(own.box, _whole_numbers(own.labels))
         paint[plane] = Mask.laid_over([paint[plane], own]) if plane in paint else own
     if not paint:
-        raise _empty()
+        raise QueryError(_EMPTY)
     _check_one_stack(list(paint), source)
     return source, paint
 
@@ -63,11 +67,9 @@ def query_labels(labels: Any) -> NDArray[np.integer[Any]]:
     painted = LabelFile(labels).whole() if is_path else np.asarray(labels)
     if painted.ndim == 2 and painted.dtype.kind in "iuf":
         painted = hardened(painted)
-    if painted.ndim < 2:
-        raise _no_labels()
     painted = _whole_numbers(painted)
     if not painted.any():
-        raise _empty()
+        raise QueryError(_EMPTY)
     return painted
 
 
@@ -87,8 +89,10 @@ def _planes_of(labels: Any) -> tuple[tuple[int, ...], Iterable[NDArray[Any]]]:
 
 
 def _whole_numbers(values: NDArray[Any]) -> NDArray[np.integer[Any]]:
-    if not are_labels(values):
-        raise _no_labels()
+    if values.ndim < 2 or not are_labels(values):
+        raise QueryError(
+            "The labels must be an image of whole numbers: 0 for background, 1 and up for regions."
+        )
     return values if values.dtype.kind in "iu" else values.astype(np.int32)
 
 
@@ -123,16 +127,6 @@ def _check_one_stack(planes: list[Plane], source: Source) -> None:
             "Paint in one, and give the others as further examples; or if they are slices, say "
             "so with the axes setting, such as ZYX."
         )
-
-
-def _no_labels() -> QueryError:
-    return QueryError(
-        "The labels must be an image of whole numbers: 0 for background, 1 and up for regions."
-    )
-
-
-def _empty() -> QueryError:
-    return QueryError("The query is empty. Paint at least one region, with a label above 0.")
 
 
 def _misfit(shape: tuple[int, ...], info: PlaneInfo) -> QueryError:

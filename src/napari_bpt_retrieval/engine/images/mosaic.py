@@ -1,0 +1,194 @@
+"""Tiles that overlap on the stage, read as one picture with transparent gaps."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, sparse, spatial
+
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
+from napari_bpt_retrieval.engine.images.geometry import Shape, size_of, slices_of
+from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS, Raster
+
+MERGED = re.compile(r"merg(?:ed?|ing)|stitch(?:ed)?|fused|mosaic", re.IGNORECASE)
+"""In the name of an image that another program has made of tiles."""
+
+_SAME_PLACE = 0.4  # of a tile's side: a nearer image is a second look, and no neighbour
+_SAME_EXTENT = 0.1  # how far two ways of stitching differ in size
+_COMPARED_PAIRS = 16
+_GRAIN, _SHADING = 3, 31  # px; overlaps are compared in what lies between these sizes
+_AGREEING = 0.5  # a correlation that unrelated overlaps do not reach
+
+TileAt = Callable[[int], Raster]
+
+
+def stitched(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
+    """The images of a file, where tiles give way to mosaics at the end. None changes its number."""
+    found, names = list(rasters), [f"{each.scene} {n}" for n, each in enumerate(rasters)]
+    for number, raster in enumerate(rasters):
+        if counts := np.shape(raster.stage_positions)[:-1]:
+            tiles = [_tile_in(raster, index) for index in np.ndindex(*counts)]
+            if len(joined := stitched(tiles, is_scan="M" in raster.axes)) > len(tiles):
+                found[number] = replace(raster, taken=False)
+                found += [each for each in joined if each.planes]
+    for numbers, corners in find_mosaics(rasters.__getitem__, names, is_scan=is_scan):
+        found.append(mosaic_of([rasters[n] for n in numbers].__getitem__, corners))
+        for number, each in enumerate(rasters):
+            is_copy = MERGED.search(each.scene) and has_extent(each.shape(), found[-1].shape())
+            if is_copy or number in numbers:
+                found[number] = replace(each, taken=False)
+    return found
+
+
+def has_extent(shape: Shape, mosaic: Shape) -> bool:
+    """Whether an image is of a size to show a whole mosaic, however it is turned."""
+    return np.allclose(sorted(shape), sorted(mosaic), _SAME_EXTENT)
+
+
+def find_mosaics(
+    tile_at: Callable[[int], Raster | None], names: Sequence[str], *, is_scan: bool = False
+) -> Iterator[tuple[Longs, Longs]]:
+    """Yield the numbers of the images in each group of touching tiles, and their corners.
+
+    Unless the file says that they are a scan, the tiles must show the same in their overlaps.
+    """
+    alike, stage = defaultdict(list), np.zeros((len(names), 2))
+    for number, tile in enumerate(map(tile_at, range(len(names)))):
+        if tile and np.shape(tile.stage_positions) == (2,) and tile.pixel_size:
+            stage[number] = np.nan_to_num(tile.stage_positions)
+            kind = tile.shape(), tile.pixel_size, tile.plane_counts, tile.names, tile.dtype
+            alike[kind] += [(-tile.acquired.sum(), number)] * bool(tile.planes and not tile.decode)
+    split = (re.findall(r"\d+|[^\W\d_]+", name) for name in names)
+    words = np.array([*itertools.zip_longest(*split, fillvalue="")]).T
+    for (shape, pixel_size, *_), tiles in alike.items():
+        fullest_first = np.array([number for _, number in sorted(tiles)])
+        reach = _SAME_PLACE * np.multiply(shape, pixel_size).min()
+        for numbers in _rounds(fullest_first, stage, words, reach):
+            corners = _corners(tile_at, numbers, stage[numbers], pixel_size, shape, is_scan)
+            pairs = _neighbours(corners, shape)
+            graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(numbers),) * 2)
+            groups = sparse.csgraph.connected_components(graph, directed=False)[1]
+            for own in (groups == group for group in np.unique(groups[pairs])):
+                agree = (
+                    is_scan or _agreement(tile_at, numbers[own], corners[own], shape) >= _AGREEING
+                )
+                if agree and np.prod(np.ptp(corners[own], axis=0) + shape) <= MAX_PLANE_PIXELS:
+                    yield numbers[own], corners[own] - corners[own].min(axis=0)
+
+
+def mosaic_of(tile_at: TileAt, corners: Longs) -> Raster:
+    """One picture with the planes of the first tile. The others are opened as they are read."""
+    first = tile_at(0)
+    boxes = np.hstack([corners, corners + first.shape()])
+    shape = (*first.plane_counts, *boxes[:, 2:].max(axis=0), len(first.names) + first.alpha)
+
+    def pasted(dtype: Any, read_tile: Callable[[Raster, Index, Any], Any]) -> Frames:
+        def read(plane: Index, key: Key) -> NDArray[Any]:
+            pixels = np.zeros((*size_of(window_of(key)), shape[-1]), dtype)
+            for number, part, place in parts_in(boxes, key):
+                if (tile := tile_at(number)).acquired[plane][first.planes[plane]].all():
+                    pixels[place] = read_tile(tile, plane, part - np.tile(corners[number], 2))
+            return pixels[..., key[2]]
+
+        return Frames(shape, dtype, len(first.plane_counts), read)
+
+    return replace(
+        first,
+        levels=[pasted(first.levels[0].dtype, Raster.block)],
+        scanned=pasted(bool, lambda *_: True),
+        axes=first.plane_axes + ("YXS" if first.colour else "YXC"),
+        taken=first.acquired[..., None, None, : 1 if first.alpha else None],
+        stage_positions=(),
+    )
+
+
+def parts_in(boxes: Longs, key: Key) -> Iterator[tuple[int, Any, tuple[slice, slice]]]:
+    """Each box that reaches into a window: its number, that part, and the part's place there."""
+    start, stop = np.tile(np.reshape(window_of(key), (2, 2)), 2)
+    parts = np.clip(boxes, start, stop)
+    for number in np.flatnonzero((parts[:, :2] < parts[:, 2:]).all(axis=1)).tolist():
+        yield number, parts[number], slices_of(parts[number] - start)
+
+
+def _tile_in(raster: Raster, index: Index) -> Raster:
+    """One of the tiles that lie along a raster's first axes."""
+    data, positions = raster.levels[0], np.array(raster.stage_positions)
+    own = [
+        slice(i, i + 1) if n > 1 else slice(None)
+        for i, n in zip(index, positions.shape, strict=False)
+    ]
+    taken = np.broadcast_to(np.transpose(raster.taken), data.shape[::-1]).T[*own]
+
+    def read(_: Index, key: Key) -> Any:
+        return data[tuple(i or part for i, part in itertools.zip_longest(index, key))]
+
+    frames = Frames(taken.shape, data.dtype, 0, read)
+    return replace(raster, levels=[frames], taken=taken, stage_positions=positions[index].tolist())
+
+
+def _rounds(numbers: Longs, stage: Doubles, words: NDArray[Any], reach: float) -> Iterator[Longs]:
+    """Part tiles that lie at one place by the word in their names that tells the time or slide."""
+    if len(numbers) < 2:
+        return
+    distances, nearest = spatial.KDTree(stage[numbers]).query(stage[numbers], 2, p=np.inf)
+    if not (is_repeated := distances[:, 1] < reach).any():
+        yield numbers
+        return
+    one, other = words[numbers[nearest[is_repeated]].T]
+    telling = words[numbers, (one != other).any(axis=0).argmax()]
+    parts = [numbers[~is_repeated]]  # a running number tells nothing, so those stay apart
+    if 1 < len(rounds := np.unique(telling)) <= len(numbers) / 2:
+        parts = [numbers[telling == word] for word in rounds]
+    for part in parts:
+        yield from _rounds(part, stage, words, reach)
+
+
+def _corners(
+    tile_at: Any, numbers: Longs, stage: Doubles, pixel_size: Any, shape: Shape, is_scan: bool
+) -> Longs:
+    """Where the tiles lie, in pixels.
+
+    A camera may be turned or mirrored against the stage, which few files state. So all eight ways
+    are tried. In a scan, the stated one stands unless another agrees, and better.
+    """
+    ways = itertools.product((stage, stage[:, ::-1]), itertools.product((1, -1), repeat=2))
+    layouts = [np.rint(at * signs / pixel_size).astype(np.int64) for at, signs in ways]
+    scores = [_agreement(tile_at, numbers, corners, shape) for corners in layouts]
+    scores[0] = max(scores[0], _AGREEING * is_scan)
+    return np.asarray(layouts[np.argmax(scores)])
+
+
+def _agreement(tile_at: Any, numbers: Longs, corners: Longs, shape: Shape) -> float:
+    """The correlation of the details that some of the tiles show in their overlaps."""
+    pairs, products = _neighbours(corners, np.subtract(shape, _GRAIN + 1)), np.zeros(3)
+    for pair in pairs[:: len(pairs) // _COMPARED_PAIRS + 1]:
+        tiles, shift = [*map(tile_at, numbers[pair])], corners[pair[1]] - corners[pair[0]]
+        shared = np.argwhere((tiles[0].acquired & tiles[1].acquired).all(axis=-1)).tolist()
+        for plane in shared[len(shared) // 2 :][:1]:
+            boxes = (np.clip([*by, *by + shape], 0, shape * 2).tolist() for by in (shift, -shift))
+            a, b = (
+                _details(t.block(tuple(plane), box)) for t, box in zip(tiles, boxes, strict=True)
+            )
+            products += [np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)]
+    return float(products[0] / (np.sqrt(products[1] * products[2]) or 1))
+
+
+def _details(block: NDArray[Any]) -> Any:
+    """Without the shading, which would agree with that of any other tile."""
+    # An odd reflection carries a slope on, so it leaves no rim.
+    values = np.nan_to_num(block.sum(2, dtype="f4"))
+    padded = np.pad(values, _SHADING, "reflect", reflect_type="odd")
+    details = ndimage.uniform_filter(padded, _GRAIN) - ndimage.uniform_filter(padded, _SHADING)
+    return details[_SHADING:-_SHADING, _SHADING:-_SHADING]
+
+
+def _neighbours(corners: Longs, reach: Any) -> Longs:
+    """The pairs of tiles that lie at most `reach` rows and columns apart, in order."""
+    tree = spatial.KDTree(corners / np.add(reach, 0.5))
+    return np.array(sorted(tree.query_pairs(1, p=np.inf)), np.int64).reshape(-1, 2)
