@@ -7,9 +7,9 @@ import pytest
 from scipy import ndimage
 from skimage import data
 
-from napari_bpt_retrieval import Collection, IndexSettings, Mark, Mask
-from napari_bpt_retrieval.engine.mending import shapes
+from napari_bpt_retrieval import Collection, IndexSettings, Mark, Mask, SearchSettings
 from napari_bpt_retrieval.engine.models import Sam
+from napari_bpt_retrieval.engine.outlining import shapes
 from napari_bpt_retrieval.errors import QueryError
 
 SHAPE, IMAGE = (160, 200), ("field", ())
@@ -226,3 +226,48 @@ def test_a_missed_object_comes_with_all_its_parts_and_one_part_can_be_set(among_
     for mend in mender.add((30, 78)), mender.set_part(plain, (33, 93), 2):
         (mark,) = mend.marks
         assert min(iou(full(mark) == part, cells[1] == part) for part in (1, 2)) > 0.8
+
+
+def test_a_droplet_is_added_inside_a_counted_cell_which_stays_whole():
+    cells = [disc(each, 26) for each in BRIGHT]
+    droplets = [disc(np.add(each, 6), 7) for each in BRIGHT]
+    noise = np.random.default_rng(0).normal(0, 3, SHAPE)
+    image = (40 + 70 * sum(cells) + 110 * sum(droplets) + noise).astype(np.uint8)
+    examples = {"cell": [(image, cells[0])], "droplet": [(image, droplets[0])]}
+    results = Collection.from_arrays({"field": image}).search_classes(examples)
+    mender = results.mender(IMAGE, [Mark.from_mask(*IMAGE, cells[1], 1, "cell")])
+    for mend in mender.add((36, 96), "droplet"), mender.add_in_box((29, 89), (43, 103), "droplet"):
+        (mark,) = mend.marks
+        assert not mend.withdrawn and iou(full(mark), droplets[1]) > 0.8
+        found = results.mended(mend).found()
+        assert max(iou(hit.mask(), cells[1]) for hit in found if hit.class_name == "cell") > 0.9
+    with pytest.raises(QueryError, match="there already"):
+        mender.add((36, 96), "cell")
+
+
+@pytest.mark.parametrize("example_has_hole", [False, True])
+def test_found_masks_have_holes_only_if_the_example_does(example_has_hole):
+    rings = [disc(each, 20) & ~disc(each, 9) for each in BRIGHT]
+    image = (40 + 150 * sum(rings) + np.random.default_rng(0).normal(0, 3, SHAPE)).astype(np.uint8)
+    paint = rings[0] if example_has_hole else disc(BRIGHT[0], 20)
+    collection = Collection.from_arrays({"field": image[::-1]})
+    hits = collection.search(image, paint, top=3, settings=SearchSettings(exact_paint=True))
+    holes = [ndimage.binary_fill_holes(hit.crop()).sum() > hit.drawn.area for hit in hits]
+    assert holes == [example_has_hole] * 3
+
+
+def test_stray_pieces_are_dropped_unless_an_example_is_in_pieces():
+    whole, specked, pair = (
+        Mask.around((disc(DIM) | disc(BRIGHT[0], radius)).view(np.uint8)) for radius in (-1, 1, 9)
+    )
+    assert shapes.Topology.of([whole, specked]).tidy(pair).iou(whole) == 1
+    assert shapes.Topology.of([whole, pair]).tidy(pair).iou(pair) == 1
+
+
+def test_tidying_leaves_one_piece_and_no_pinhole_of_any_mask():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        mask = Mask.around((rng.random((5, 6)) < 0.85).view(np.uint8))
+        expected = shapes.largest_piece(shapes.filled(mask))
+        tidied = shapes.Topology().tidy(mask)
+        assert tidied.iou(expected) == 1 == ndimage.label(tidied.labels)[1]

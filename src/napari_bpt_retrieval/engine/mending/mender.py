@@ -15,10 +15,11 @@ from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
-from napari_bpt_retrieval.engine.mending import dividing, shapes
+from napari_bpt_retrieval.engine.mending import dividing
 from napari_bpt_retrieval.engine.mending.choosing import Usual
 from napari_bpt_retrieval.engine.mending.outliner import Outliner, Sizes
-from napari_bpt_retrieval.engine.mending.shapes import Point
+from napari_bpt_retrieval.engine.outlining import shapes
+from napari_bpt_retrieval.engine.outlining.shapes import Point
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage, pipeline
 from napari_bpt_retrieval.engine.search.grid import Grid
 
@@ -96,9 +97,12 @@ class Mender:
             Take the outline that is this many sizes larger than the likeliest, or smaller.
         """
         pixel, name = self._pixel(point), self._class_named(class_name)
-        if any(shapes.holds(mask, pixel) for mask in self._masks()):
-            raise QueryError("A hit is there already. Split it, or reject it first.")
-        view, others = self._view(shapes.box_of(pixel)), self._masks()
+        if owner := self._owner(pixel, self._rivals(name)):
+            cure = "Split it, or reject it first."
+            if self._class_named(owner.class_name) != name:
+                cure = f"Reject it first, or set the class {name!r} to lie inside its class."
+            raise QueryError(f"A hit is there already. {cure}")
+        view, others = self._view(shapes.box_of(pixel)), self._masks(name)
         own, away = view.point(pixel), [view.point(self._pixel(each)) for each in off]
         usual = self._usual(name, label, view)
         away = [each for each in away if each != own]
@@ -123,18 +127,18 @@ class Mender:
         middle = self._pixel(corners.mean(axis=0))
         boxed = [
             each
-            for each in self._hits
+            for each in self._rivals(name)
             if shapes.holds(each.mask, middle)
             or np.count_nonzero(each.mask.within(box)) >= _BOXED * each.mask.area
         ]
-        view, others = self._view(box), self._masks(but=boxed)
+        view, others = self._view(box), self._masks(name, but=boxed)
         start, end = view.point(self._pixel(corners[0])), view.point(self._pixel(corners[1]))
         sizes = view.outliner.objects_in((*start, end[0] + 1, end[1] + 1), view.reduced(others))
         mask, larger = self._chosen(view, sizes, larger, others)
         replaced = [
             each for each in boxed if 2 * each.mask.overlap(mask) > min(each.mask.area, mask.area)
         ]
-        mask = mask.without(self._masks(but=replaced))
+        mask = mask.without(self._masks(name, but=replaced))
         marks = [self._mark(self._in_parts(mask, name, None, view), name)]
         for each in replaced:  # a hit that held a second object keeps that one
             rest = each.mask.without([Mask(box, np.ones(size_of(box), np.uint8)), mask])
@@ -148,9 +152,9 @@ class Mender:
         If another hit holds one of the points, both hits are outlined anew.
         """
         hit, pixels = as_mark(hit), (self._pixel(first), self._pixel(second))
-        owners = [self._owner(pixel, hit) for pixel in pixels]
+        owners = [self._owner(each, [hit, *self._rivals(hit.class_name)]) or hit for each in pixels]
         both = Mask.laid_over([each.mask for each in (*owners, hit)])
-        others = self._masks(but=[hit, *owners])
+        others = self._masks(hit.class_name, but=[hit, *owners])
         view = self._view(shapes.around(both.box, *map(shapes.box_of, pixels)))
         points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([both])
         if points[0] == points[1] or not any(shapes.holds(whole, each) for each in points):
@@ -181,17 +185,19 @@ class Mender:
         if hit.is_volume:
             joined = Mask.laid_over([other.mask, hit.mask])
         else:
-            joined = shapes.joined(hit.mask, other.mask).without(self._masks(but=[hit, other]))
+            others = self._masks(hit.class_name, but=[hit, other])
+            joined = shapes.joined(hit.mask, other.mask).without(others)
         return Mend((self._mark(joined, hit.class_name),), (hit.key, other.key))
 
     def add_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
         """Add the piece under a point beside the hit. `larger` is as for `add`."""
         hit, pixel = as_mark(hit), self._pixel(point)
-        if any(shapes.holds(each.mask, pixel) for each in (hit, *self._hits)):
+        if self._owner(pixel, [hit, *self._rivals(hit.class_name)]):
             raise QueryError(
                 "That piece belongs to a hit already. Use Join to make one of the two."
             )
-        view, others = self._view(shapes.around(hit.box, shapes.box_of(pixel))), self._masks([hit])
+        view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
+        others = self._masks(hit.class_name, but=[hit])
         sizes = view.outliner.pieces_beside(
             view.reduced([hit.mask]), view.point(pixel), view.reduced(others)
         )
@@ -213,7 +219,7 @@ class Mender:
     def set_part(self, hit: Held, point: Sequence[float], label: int, *, larger: int = 0) -> Mend:
         """Make what lies under a point, in or beside the hit, a piece of one of its parts."""
         hit, pixel = as_mark(hit), self._pixel(point)
-        name, others = self._class_named(hit.class_name), self._masks(but=[hit])
+        name, others = self._class_named(hit.class_name), self._masks(hit.class_name, but=[hit])
         if label not in (known := self._search.classes[name].model.query.labels):
             raise QueryError(f"There is no part {label}. Choose from {', '.join(map(str, known))}.")
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
@@ -234,9 +240,15 @@ class Mender:
             raise QueryError(f"There is no class {name!r} yet. Give it an example first.")
         return name
 
-    def _owner(self, pixel: Point, hit: Mark) -> Mark:
-        """Return the hit that holds a pixel. `hit` comes first, and stands in for none."""
-        return next((each for each in (hit, *self._hits) if shapes.holds(each.mask, pixel)), hit)
+    @staticmethod
+    def _owner(pixel: Point, hits: Iterable[Mark]) -> Mark | None:
+        return next((each for each in hits if shapes.holds(each.mask, pixel)), None)
+
+    def _rivals(self, name: str | None) -> list[Mark]:
+        """Return the hits that compete with a class for pixels. A cell and its droplets do not."""
+        first, layer_of = self._class_named(None), self._search.overlap.layer_of
+        own = layer_of(name or first)
+        return [hit for hit in self._hits if layer_of(hit.class_name or first) == own]
 
     def _alike(self, name: str) -> list[Mask]:
         return [each.mask for each in self._hits if each.class_name == name][:_MOST_MODELS]
@@ -271,9 +283,9 @@ class Mender:
             raise QueryError("That point lies outside the image. Click on the object.")
         return row, column
 
-    def _masks(self, but: Sequence[Mark] = ()) -> list[Mask]:
+    def _masks(self, name: str | None, but: Sequence[Mark] = ()) -> list[Mask]:
         left_out = {hit.key for hit in but}
-        return [hit.mask for hit in self._hits if hit.key not in left_out]
+        return [hit.mask for hit in self._rivals(name) if hit.key not in left_out]
 
     def _view(self, box: Box) -> "_View":
         self._image.check_current()

@@ -9,12 +9,13 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Floats
 from napari_bpt_retrieval.engine.images import size_of
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection
-from napari_bpt_retrieval.engine.mending import choosing, outlines, shapes
+from napari_bpt_retrieval.engine.mending import choosing, outlines
 from napari_bpt_retrieval.engine.mending.choosing import Cues, Usual
 from napari_bpt_retrieval.engine.mending.outlines import Outline
 from napari_bpt_retrieval.engine.mending.prompting import Prompter
-from napari_bpt_retrieval.engine.mending.shapes import Point
 from napari_bpt_retrieval.engine.models import Sam
+from napari_bpt_retrieval.engine.outlining import shapes
+from napari_bpt_retrieval.engine.outlining.shapes import Point
 from napari_bpt_retrieval.engine.tree import Scene
 
 _LARGEST = 16  # times the usual area; the background is no missed object

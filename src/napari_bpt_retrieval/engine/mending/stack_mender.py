@@ -66,10 +66,11 @@ class StackMender(Mender):
 
         hit = as_mark(hit)
         voxels = np.array([self._voxel(first), self._voxel(second)])
+        rivals = hit, *self._rivals(hit.class_name)
         owners = [
             owner
             for box in np.hstack([voxels, voxels + 1]).tolist()
-            for owner in [each for each in (hit, *self._hits) if each.mask.within(box).any()][:1]
+            for owner in [each for each in rivals if each.mask.within(box).any()][:1]
         ]
         if len(owners) < 2 or np.array_equal(*voxels):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
@@ -111,7 +112,7 @@ class StackMender(Mender):
     def _grown(self, flat: Mend, replaced: Sequence[Mark] = ()) -> Mend:
         """Grow a new section to its object. A volume that this is only a small part of stays."""
         (whole,) = self._search.like_its_hits(flat.marks[:1])
-        mask = whole.mask.without(self._masks(but=replaced))
+        mask = whole.mask.without(self._masks(whole.class_name, but=replaced))
         rests = [(each.mask.without([mask]), each.class_name) for each in replaced]
         kept = [self._mark(rest, name) for rest, name in rests if 2 * rest.area > mask.area]
         marks = self._mark(mask, whole.class_name), *kept

@@ -170,17 +170,19 @@ class Selection:
         if not self._has_room(hit):
             return None
         if claims.count:
-            own, seed = None, None
+            own, seed, masker = None, None, self._classes[hit.class_name].masker
             if isinstance(candidate, Candidate):
                 own = None if rule.exclusive else tile
-                seed = self._classes[hit.class_name].masker.seed(candidate)
+                seed = masker.seed(candidate)
             seed = seed or hit.drawn
             near = claims.near(seed, own)
             if rule.repeats(seed, near):
                 return None
             if hit.drawn is not seed:
                 near = claims.near(hit.drawn, own)
-            hit = hit.without(near) if near else hit
+            if near:
+                trim = Mask.without if hit.is_volume else masker.trim
+                hit = hit.with_mask(trim(hit.drawn, near))
             if not hit.drawn.area:
                 return None
         if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):

@@ -1,4 +1,4 @@
-"""Bools refinement: a hit's node is a seed, grown and trimmed on its image's leaf graph.
+"""Mask refinement: a hit's node is a seed, grown and trimmed on its image's leaf graph.
 
 Each leaf gets log-odds of being object, from how it looks and where it lies. Neighbours then pull
 on each other across weak boundaries, and the pieces that touch the seed are kept.

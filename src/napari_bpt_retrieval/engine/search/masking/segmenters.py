@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.schema import SEGMENTED, TRAINED
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
@@ -69,6 +70,10 @@ class Masker:
         self._labels = [region.label for region in model.query.regions]
         self._margin, self._models = model.settings.margin, mask_models
         self._catalogue = model.catalogue
+        self._topology = Topology(has_pieces=True, has_holes=True)
+        if mask_models and len(model.query.parts) == 1:
+            examples = model.query.regions[0].pieces
+            self._topology = Topology.of([Mask.around(each.mask) for each in examples])
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
@@ -92,10 +97,17 @@ class Masker:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
         if not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes)):
-            return self.seed(candidate)
+            seed = self.seed(candidate)
+            is_given = tile.table.kinds[nodes[0]] & SEGMENTED
+            return seed if is_given else self._topology.tidy(seed)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
-        return self._draw(tile, leaves, self._margin or 0, nodes[0])
+        return self._topology.tidy(self._draw(tile, leaves, self._margin or 0, nodes[0]))
+
+    def trim(self, mask: Mask, others: Sequence[Mask]) -> Mask:
+        """Return a flat mask less the pixels of others, and less any pieces that this cuts off."""
+        rest = mask.without(others)
+        return mask if rest.area == mask.area else self._topology.tidy(rest).without(others)
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""

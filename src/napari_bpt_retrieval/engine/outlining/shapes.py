@@ -1,17 +1,22 @@
 """Small operations on masks."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
-from napari_bpt_retrieval.engine.arrays import Doubles
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Box, Mask
 
 Point = tuple[int, int]
 
 _LARGEST_HOLE = 0.5  # of a mask's area, for a hole that is filled
 _CRUMB = 0.05  # of a mask's area
+_SLIP = 0.02  # of an example's area
+_SIDES = ndimage.generate_binary_structure(2, 1)  # pixels touch by their sides
 _SEAM = 2  # pixels; a gap up to twice this wide between two joined masks is filled
 
 
@@ -34,8 +39,6 @@ def common(mask: Mask, other: Mask) -> Mask:
 
 def piece_at(mask: Mask, point: Point) -> Mask:
     """Return the connected piece that holds a point; it is empty if there is none."""
-    from scipy import ndimage
-
     pieces = Mask(mask.box, ndimage.label(mask.labels)[0])
     own = pieces.within(box_of(point)).item()
     return Mask.around(((pieces.labels == own) & (own > 0)).view(np.uint8), mask.corner)
@@ -47,8 +50,6 @@ def labelled(mask: Mask, label: int) -> Mask:
 
 def labelled_like(mask: Mask, model: Mask) -> Mask:
     """Give each pixel of a mask the label of the nearest pixel of `model`."""
-    from scipy import ndimage
-
     box = around(mask.box, model.box)
     labels = model.within(box)
     nearest = ndimage.distance_transform_edt(
@@ -59,8 +60,6 @@ def labelled_like(mask: Mask, model: Mask) -> Mask:
 
 def joined(mask: Mask, other: Mask) -> Mask:
     """Return both masks as one, with no crack left between them."""
-    from scipy import ndimage
-
     box = around(mask.box, other.box, pad=_SEAM + 1)
     one, two = mask.within(box), other.within(box)
     both = Mask(box, np.where(one > 0, one, two))
@@ -77,13 +76,78 @@ def box_of(point: Point) -> Box:
 
 
 def filled(mask: Mask) -> Mask:
-    """Return a mask without its holes, unless they are much of it, as in a ring."""
-    from scipy import ndimage
-
-    gaps = ndimage.label(np.pad(mask.labels == 0, 1, constant_values=True))[0]
+    """Return a mask of one label without its holes, unless they are much of it, as in a ring."""
+    outside = np.ones(np.add(mask.labels.shape, 2), bool)
+    outside[1:-1, 1:-1] = mask.labels == 0
+    gaps, count = ndimage.label(outside, _SIDES)
+    if count == 1:
+        return mask
     small = np.bincount(gaps.ravel()) < _LARGEST_HOLE * mask.area
     small[0], small[gaps[0, 0]] = True, False
-    return Mask(mask.box, small[gaps[1:-1, 1:-1]].view(np.uint8))
+    return Mask(mask.box, small[gaps[1:-1, 1:-1]] * mask.labels.max())
+
+
+def largest_piece(mask: Mask) -> Mask:
+    pieces, count = ndimage.label(mask.labels, _SIDES)
+    if count < 2:
+        return mask
+    largest = 1 + np.bincount(pieces.ravel())[1:].argmax()
+    return Mask.around(mask.labels * (pieces == largest), mask.corner)
+
+
+class Topology(NamedTuple):
+    """Whether the objects of a class may come in several pieces, and may have holes."""
+
+    has_pieces: bool = False
+    has_holes: bool = False
+
+    @classmethod
+    def of(cls, examples: Sequence[Mask]) -> "Topology":
+        """Take it from examples, in which a speck or a pinhole is only a slip of the brush."""
+        slips = [(mask, _SLIP * mask.area) for mask in examples]
+        return cls(
+            any(mask.area - largest_piece(mask).area > slip for mask, slip in slips),
+            any(ndimage.binary_fill_holes(m.labels).sum() - m.area > slip for m, slip in slips),
+        )
+
+    def tidy(self, mask: Mask) -> Mask:
+        """Return a mask of one label without the pieces and holes that it should not have."""
+        if all(self) or _is_solid(mask.labels > 0):
+            return mask
+        mask = mask if self.has_holes else filled(mask)
+        return mask if self.has_pieces else largest_piece(mask)
+
+
+@kernel
+def _is_solid(inside: Bools) -> bool:
+    """Whether a mask is one piece with no hole, as most are. This tells much sooner than labelling.
+
+    The runs of each row are joined to those that they touch above. A second way round is a hole.
+    """
+    n_rows, n_columns = inside.shape
+    parent, above = np.empty(inside.size, np.int32), np.full(n_columns + 1, -1, np.int32)
+    n_runs = n_joins = 0
+    for row in range(n_rows):
+        run = corner = -1
+        for column in range(n_columns):
+            left, upper = run, above[column]
+            if not inside[row, column]:
+                run = -1
+            elif left < 0:
+                run = parent[n_runs] = n_runs
+                n_runs += 1
+            if (run < 0) == (corner < 0) != (left < 0) == (upper < 0):
+                return False  # two pixels touch only by their corners
+            if run >= 0 and upper >= 0 and (left < 0 or corner < 0):
+                root = upper
+                while parent[root] != root:
+                    root = parent[root]
+                if root == run:
+                    return False
+                parent[root] = run
+                n_joins += 1
+            above[column], corner = run, upper
+    return n_runs - n_joins == 1
 
 
 def polygon(corners: Doubles, shape: Sequence[int]) -> Mask:
@@ -98,8 +162,6 @@ def polygon(corners: Doubles, shape: Sequence[int]) -> Mask:
 
 def middle(mask: Mask, away_from: Point, depth: float = 0.8) -> Point:
     """Return a point deep inside a mask, and for choice far from another point."""
-    from scipy import ndimage
-
     depths = ndimage.distance_transform_edt(np.pad(mask.labels, 1))[1:-1, 1:-1]
     deep = np.argwhere(depths >= depth * depths.max()) + mask.corner
     row, column = deep[np.hypot(*(deep - away_from).T).argmax()].tolist()
@@ -108,8 +170,6 @@ def middle(mask: Mask, away_from: Point, depth: float = 0.8) -> Point:
 
 def parted(one: Mask, other: Mask) -> tuple[Mask, Mask]:
     """Give each pixel that two masks share to the one in which it lies deeper."""
-    from scipy import ndimage
-
     box = around(one.box, other.box, pad=1)
     first, second = (ndimage.distance_transform_edt(each.within(box)) for each in (one, other))
     return (
@@ -134,8 +194,6 @@ def only(mask: Mask, label: int) -> Mask:
 
 def without_crumbs(mask: Mask, piece: Mask) -> Mask:
     """Return a mask less a piece, and less the specks that only the piece held on to it."""
-    from scipy import ndimage
-
     rest = mask.without([piece])
     pieces = ndimage.label(rest.labels)[0]
     beside = ndimage.binary_dilation(piece.within(around(rest.box, pad=1)))[1:-1, 1:-1]
@@ -146,8 +204,6 @@ def without_crumbs(mask: Mask, piece: Mask) -> Mask:
 
 def without_specks(mask: Mask) -> Mask:
     """Give each tiny piece of a part to the part around it."""
-    from scipy import ndimage
-
     kept = mask.labels.copy()
     for label in np.unique(kept[kept > 0]):
         pieces = ndimage.label(mask.labels == label)[0]

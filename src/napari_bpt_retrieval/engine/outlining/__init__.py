@@ -1,0 +1,1 @@
+"""From a click, a box or rough paint to the outline of the object that is meant."""
