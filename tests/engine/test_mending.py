@@ -9,7 +9,7 @@ from skimage import data
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, Mask, SearchSettings
 from napari_bpt_retrieval.engine.models import Sam
-from napari_bpt_retrieval.engine.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.errors import QueryError
 
 SHAPE, IMAGE = (160, 200), ("field", ())

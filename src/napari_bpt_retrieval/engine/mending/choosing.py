@@ -16,8 +16,8 @@ from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.mending.outlines import Outline
-from napari_bpt_retrieval.engine.outlining import shapes
-from napari_bpt_retrieval.engine.outlining.shapes import Point
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 from napari_bpt_retrieval.engine.tree import Scene
 
 Cues = Mapping[str, Doubles]

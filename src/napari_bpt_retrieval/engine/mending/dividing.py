@@ -9,7 +9,7 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Labels
 from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining import shapes
 
 _ROUNDS = 5  # of k-means, which starts close to where it ends
 _BLUR = 1.0  # working pixels, so that noise does not scatter a part

@@ -18,10 +18,10 @@ from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_wit
 from napari_bpt_retrieval.engine.mending import dividing
 from napari_bpt_retrieval.engine.mending.choosing import Usual
 from napari_bpt_retrieval.engine.mending.outliner import Outliner, Sizes
-from napari_bpt_retrieval.engine.outlining import shapes
-from napari_bpt_retrieval.engine.outlining.shapes import Point
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage, pipeline
 from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 
 #: An object in the image: a hit, or a mask of the user's.
 Held = Hit | Mark

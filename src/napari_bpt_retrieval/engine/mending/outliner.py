@@ -14,8 +14,8 @@ from napari_bpt_retrieval.engine.mending.choosing import Cues, Usual
 from napari_bpt_retrieval.engine.mending.outlines import Outline
 from napari_bpt_retrieval.engine.mending.prompting import Prompter
 from napari_bpt_retrieval.engine.models import Sam
-from napari_bpt_retrieval.engine.outlining import shapes
-from napari_bpt_retrieval.engine.outlining.shapes import Point
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 from napari_bpt_retrieval.engine.tree import Scene
 
 _LARGEST = 16  # times the usual area; the background is no missed object

@@ -10,8 +10,8 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats
 from napari_bpt_retrieval.engine.mask import Mask, intersection
-from napari_bpt_retrieval.engine.outlining import shapes
-from napari_bpt_retrieval.engine.outlining.shapes import Point
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 from napari_bpt_retrieval.engine.tree import Scene
 
 _NEXT_NODE = 1.12  # a node is offered if it is this much larger than the last one

@@ -12,8 +12,8 @@ from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.mending.outlines import Outline
 from napari_bpt_retrieval.engine.models import Sam
 from napari_bpt_retrieval.engine.models.sam import TOKEN
-from napari_bpt_retrieval.engine.outlining import shapes
-from napari_bpt_retrieval.engine.outlining.shapes import Point
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 
 _INPUT_SIDE = 384  # at 256 a third fewer objects are outlined well, and at 448 a click is slow
 _LEAST_SIDE = 56  # working pixels; enlarged more than this, an image is only blur

@@ -11,7 +11,6 @@ from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.descriptors.colour import Colour
 from napari_bpt_retrieval.engine.descriptors.learned import Learned
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.schema import SEGMENTED, TRAINED
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
@@ -20,6 +19,7 @@ from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
 from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
+from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
@@ -73,7 +73,7 @@ class Masker:
         self._topology = Topology(has_pieces=True, has_holes=True)
         if mask_models and len(model.query.parts) == 1:
             examples = model.query.regions[0].pieces
-            self._topology = Topology.of([Mask.around(each.mask) for each in examples])
+            self._topology = Topology.of([Mask.around(each.mask.view("u1")) for each in examples])
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
