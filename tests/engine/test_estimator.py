@@ -31,13 +31,15 @@ def collection(rng, size, spread, empty, recall, wrong):
 def checked(rng, true, found, right, count):
     """Draw frames one by one, more likely where more is found. Return them and those left."""
     appeal, left = found + found.mean() / 3, np.ones(len(true), bool)
-    places, chances = [], []
+    places, chances, usual = [], [], []
     for _ in range(count):
         own = appeal * left / appeal[left].sum()
         places.append(rng.choice(len(true), p=own))
         chances.append(own[places[-1]])
+        usual.append(own @ own)
         left[places[-1]] = False
-    return Sample(np.array(chances), true[places], found[places], right[places]), left
+    counts = true[places], found[places], right[places]
+    return Sample(np.array(chances), np.array(usual), *counts), left
 
 
 def intervals(case, count):

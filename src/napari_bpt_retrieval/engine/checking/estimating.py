@@ -197,8 +197,9 @@ def _estimated(
         unit = section if search.stacks.of(check.frame.image) else 1.0
         # A frame outside a group of images is still a draw, which has shown nothing of that group.
         counts = tally(check, row.name, hits) if check.frame.image in searched else (0, 0, 0)
-        columns.append((check.frame.draw.chance, unit, by_class[row.name], *counts))
-    chances, units, gains, true, got, right = np.array(columns).T
+        draw = check.frame.draw
+        columns.append((draw.chance, draw.usual_chance, unit, by_class[row.name], *counts))
+    chances, usual, units, gains, true, got, right = np.array(columns).T
     known = sum(
         len(check.objects.get(row.name, ()))
         * (section if search.stacks.of(check.frame.image) else 1)
@@ -206,14 +207,14 @@ def _estimated(
         if check.frame.image in searched
     )
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
-    sample = Sample(chances, *(each * units / unit for each in (true, gains * got, right)))
+    sample = Sample(chances, usual, *(each * units / unit for each in (true, gains * got, right)))
     rest = [unit * each for each in unchecked_total(sample, elsewhere / unit, row.frames)]
     total = Interval(*(max(known + each, row.checked) for each in rest))
     more = frames_to_halve(chances)
     return row._replace(
         total=total,
-        precision=_with_known(share(right, got, chances / units), elsewhere, known),
-        recall=_with_known(share(right, true, chances / units), rest[0], known),
+        precision=_with_known(share(right, got, chances / usual / units), elsewhere, known),
+        recall=_with_known(share(right, true, chances / usual / units), rest[0], known),
         more_frames=more,
         message=f"About {more} more frames would halve the interval.",
     )

@@ -19,8 +19,9 @@ from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
 
 _MOST_OBJECTS = 13  # that a frame is expected to hold; halving one with more leaves about ten
 # The search may be blind to a crowd. So a frame also holds no more than this many objects at the
-# checked frames' mean density. One imagined frame, this much covered, is in that mean.
-_MOST_IN_A_CROWD, _CROWD_COVER = 30, 0.2
+# checked frames' mean density. An imagined frame, packed with examples, is in that mean, and counts
+# for less with each real one.
+_MOST_IN_A_CROWD = 30
 _LONGEST_SIDE = 2048  # in working pixels, so that a frame can be looked at
 _SHORTEST_SIDE = 3  # in widths of an example
 _LEAST_PROBABILITY = 0.05  # of a candidate that is counted towards the objects to expect
@@ -85,7 +86,7 @@ class Sampler:
             _PRIOR_OBJECTS + foreseen
         )
         densities = [len(each.marks) / np.prod(size_of(each.box)) for each in seen]
-        crowding = np.mean([_CROWD_COVER / self._example_area, *densities])
+        crowding = np.mean([1 / self._example_area / (len(seen) + 1), *densities])
         outlook = _Outlook(density, gain, float(_MOST_IN_A_CROWD / crowding))
         cells = [
             cell
@@ -96,7 +97,9 @@ class Sampler:
         chances /= chances.sum()
         place = int(random.choice(len(cells), p=chances))
         (path, plane), box, _ = cells[place]
-        draw = Draw(number, float(chances[place]) * len(images) / len(unfinished), population)
+        share = len(images) / len(unfinished)
+        chance, usual = float(share * chances[place]), float(share * chances @ chances)
+        draw = Draw(number, chance, population, usual)
         return Frame(Path(path), plane, box, draw, self._search.catalogue.digest_of((path, plane)))
 
     def _is_current(self, image: ImageKey) -> bool:

@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     """Checked frames, in the order in which they were drawn."""
 
     chances: Doubles  # of each, among the places that were not checked then
+    usual_chances: Doubles  # the same, as it was to be expected before the draw
     true: Doubles  # objects
     found: Doubles  # by a search that had not learned from the frame
     right: Doubles  # the true objects that it found
@@ -46,13 +47,14 @@ def unchecked_total(
 
     For a group of images, `n_members` of the frames lie in it, and the others' counts are 0.
     """
-    chances, true, found, _ = sample
-    slope = _slope(found / chances, true / chances)
+    chances, usual_chances, true, found, _ = sample
+    # A draw among fewer, larger frames tells more. The weight must not depend on the frame drawn.
+    weights = usual_chances / _unchecked_shares(chances)[:-1]
+    weights /= weights.sum()
+    slope = _slope(found / chances, true / chances, weights * len(weights))
     residuals = true - slope * found
     # Each draw estimates the residuals' sum over what was unchecked then, less those seen since.
     estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
-    weights = 1 / _unchecked_shares(chances)[:-1] ** 2
-    weights /= weights.sum()
     mean, count = float(weights @ estimates), len(chances)
     variance = weights**2 @ (estimates - mean) ** 2 * count / (count - _FITTED)
     variance += (
@@ -68,13 +70,14 @@ def unchecked_total(
     )
 
 
-def _slope(found: Doubles, true: Doubles) -> float:
+def _slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
     """Regress the frames' true counts on those found. Where they say little, take their ratio."""
     if not true.any():
         return float(not found.any())
-    ratio = true.mean() / (found + abs(true - found) / 2).mean()
-    apart, prior = found - found.mean(), _SLOPE_PRIOR * true.mean() ** 2
-    return float(max((apart @ true + prior * ratio) / (apart @ apart + prior), 0))
+    ratio = weights @ true / (weights @ (found + abs(true - found) / 2))
+    apart = found - np.average(found, weights=weights)
+    prior = _SLOPE_PRIOR * np.average(true, weights=weights) ** 2
+    return float(max((weights * apart @ true + prior * ratio) / (weights @ apart**2 + prior), 0))
 
 
 def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:

@@ -137,10 +137,13 @@ def match_layout(
     )
     axes = np.zeros((len(table), 0)) if axes is None else axes
     state = np.array([first_image, 0, enough, layout.disjoint, MOST_STEPS], np.int64)
-    count = _match_images(
-        table, axes, starts, image_shapes, limits, layout.regions, layout.poses, layout.posed_axes,
-        weights, threshold * n_regions, state, costs, found,
-    )  # fmt: skip
+    if n_regions == 1 and layout.disjoint and not turn_weight:
+        count = _take_disjoint(table, starts, limits, threshold, state, costs, found)
+    else:
+        count = _match_images(
+            table, axes, starts, image_shapes, limits, layout.regions, layout.poses,
+            layout.posed_axes, weights, threshold * n_regions, state, costs, found,
+        )  # fmt: skip
     found = found[:count]
     return Matches(
         int(state[_IMAGE]), not state[_UNPROVEN], costs[:count] / n_regions,
@@ -187,6 +190,36 @@ def _meet(table: Doubles, one: int, other: int) -> bool:
         or (start <= table[other, CORE_FIRST] and table[other, CORE_LAST] < stop)
         or (other_start <= table[one, CORE_FIRST] and table[one, CORE_LAST] < other_stop)
     )
+
+
+@kernel
+def _take_disjoint(
+    table: Doubles, starts: Longs, limits: Longs, threshold: float, state: Longs, totals: Doubles,
+    found: Longs,
+) -> int:  # fmt: skip
+    # One region has no layout, so each row is taken unless it meets a cheaper one. Noting by leaf
+    # what is taken answers `_meet` in a time that does not grow with the number of targets.
+    count = 0
+    while state[_IMAGE] < len(limits) and count < state[_ENOUGH]:
+        image, first_target = state[_IMAGE], count
+        state[_IMAGE] += 1
+        rows = table[starts[image] : starts[image + 1]]
+        n_leaves = int(max(rows[:, STOP].max(), rows[:, CORE_LAST].max())) + 1 if len(rows) else 0
+        owners, core_ends = np.full(n_leaves, MISSING), np.full(n_leaves, n_leaves)
+        for place, row in enumerate(rows):
+            if row[COST] >= threshold or count - first_target >= limits[image]:
+                break
+            start, stop = int(row[START]), int(row[STOP])
+            first, last = int(row[CORE_FIRST]), int(row[CORE_LAST])
+            is_free = owners[first] == MISSING or owners[first] != owners[last]
+            for leaf in range(start, stop):
+                if not (is_free := is_free and owners[leaf] == MISSING and core_ends[leaf] >= stop):
+                    break
+            if is_free:
+                owners[start:stop], core_ends[first] = place, min(core_ends[first], last)
+                totals[count], found[count] = row[COST], (image, 0, 0, starts[image] + place)
+                count += 1
+    return count
 
 
 @kernel

@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.index.changes import indexed_files
 from napari_bpt_retrieval.engine.index.records import digests_with_fewer_channels
 from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.sample import NodeSample
@@ -140,8 +141,38 @@ class IndexedTile:
             _widen_boxes(leaf_map, boxes)
         return boxes[1:]
 
+    @cached_property
+    def tree_starts(self) -> list[int]:
+        return self.table.tree_starts(self.item)
+
     def leaf_maps(self) -> NDArray[np.uint16]:
         return self.catalogue.leaf_maps(self.table, self.item, self.record.working_shape)
+
+    def draw_node(self, node: int, label: int) -> Mask:
+        """Return one of its table's nodes at full size."""
+        first, end = self.table.spans[node].tolist()
+        inside, box = _pixels_of(self.leaf_maps(), self.leaf_boxes, first, end)
+        labels = inside if label == 1 else inside * np.min_scalar_type(label).type(label)
+        if self.grid.is_reduced:
+            return self.grid.enlarge(labels, *box[:2])
+        top, left = self.grid.window[:2]
+        return Mask((top + box[0], left + box[1], top + box[2], left + box[3]), labels)
+
+
+@kernel
+def _pixels_of(
+    leaf_maps: NDArray[np.uint16], leaf_boxes: Longs, first: int, end: int
+) -> tuple[NDArray[np.uint8], tuple[int, int, int, int]]:
+    """Return 1 where the leaves from `first` to `end` lie, within their box, and that box."""
+    boxes = leaf_boxes[first:end]
+    top, left = boxes[:, 0].min(), boxes[:, 1].min()
+    bottom, right = max(boxes[:, 2].max(), top + 1), max(boxes[:, 3].max(), left + 1)
+    inside = np.zeros((bottom - top, right - left), np.uint8)
+    for leaf_map in leaf_maps:
+        for row, leaves in enumerate(leaf_map[top:bottom, left:right]):
+            for column in range(len(leaves)):
+                inside[row, column] |= first < leaves[column] <= end
+    return inside, (top, left, bottom, right)
 
 
 @kernel

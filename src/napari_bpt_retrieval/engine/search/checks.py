@@ -19,6 +19,7 @@ class Draw(NamedTuple):
     number: int  # from 0, in the order of drawing
     chance: float  # among the places that were not checked then
     population: int  # the pixels of all the images that it was drawn from
+    usual_chance: float  # the chance that was to be expected beforehand; higher with larger frames
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """One class of a search, once it has been fitted."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.index.stacks import Stack
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
@@ -41,21 +43,10 @@ class FittedClass:
 
     def hit_of(self, candidate: AnyCandidate) -> Hit:
         """Return a candidate as a hit, with the whole of its mask."""
-        explain = partial(self._explain, candidate.tile, candidate.target)
-        if isinstance(candidate, VolumeCandidate):
-            explain = partial(explain, candidate.terms)
-            draw, stack = candidate.volume.draw, self._stack_of(candidate.image)
-        else:
-            draw, stack = partial(self.masker.mask, candidate), None
-        return Hit(
-            candidate.tile,
-            self.model.query.name,
-            candidate.cost,
-            self.calibration.probability(candidate.cost),
-            explain,
-            draw,
-            stack=stack,
-        )
+        stack = self._stack_of(candidate.image) if isinstance(candidate, VolumeCandidate) else None
+        name, probability = self.model.query.name, self.calibration.probability(candidate.cost)
+        details = _FoundDetails(self, candidate)
+        return Hit(candidate.tile, name, candidate.cost, probability, details, stack=stack)
 
     def marked_hits(
         self, marks: Sequence[Mark], placer: Placer, *, is_example: bool = False
@@ -81,10 +72,8 @@ class FittedClass:
             tile = catalogue.tiles_of(*catalogue.index.stacks.planes(mark.image)[0])[0]
             if placer.is_current(tile):
                 stack = self._stack_of(mark.image) if mark.is_volume else None
-                draw = partial(getattr, mark, "mask")
-                hits.append(
-                    Hit(tile, self.model.query.name, 0.0, 1.0, tuple, draw, grade=1.0, stack=stack)
-                )
+                name, details = self.model.query.name, _MarkDetails(tuple, mark)
+                hits.append(Hit(tile, name, 0.0, 1.0, details, grade=1.0, stack=stack))
         return [hit.as_checked() for hit in hits]
 
     def _marked_hit(self, mark: Mark, nodes: Candidate, is_example: bool) -> Hit:
@@ -97,14 +86,13 @@ class FittedClass:
             self.model.query.name,
             cost + sum(terms.values()),
             1.0,
-            partial(self._explain, tile, target, terms),
-            lambda: mark.mask,
+            _MarkDetails(partial(self.explain, tile, target, terms), mark),
             grade=0.0 if is_example else mark.grade,
             is_example=is_example,
             stack=self._stack_of(mark.image) if mark.is_volume else None,
         )
 
-    def _explain(
+    def explain(
         self, tile: IndexedTile, target: Target, further: Mapping[str, float] | None = None
     ) -> tuple[RegionMatch, ...]:
         """Return the regions' matches. Those that are present share the `further` terms."""
@@ -127,3 +115,26 @@ class FittedClass:
         """Return an image's stack, with the z spacing that the user has given, if any."""
         stack, spacing = self.model.catalogue.index.stacks.of(image), self.model.settings.z_spacing
         return replace(stack, z_spacing=spacing) if stack and spacing else stack
+
+
+class _FoundDetails(NamedTuple):
+    fitted: FittedClass
+    candidate: AnyCandidate
+
+    def explain(self) -> Sequence[RegionMatch]:
+        found = self.candidate
+        terms = found.terms if isinstance(found, VolumeCandidate) else None
+        return self.fitted.explain(found.tile, found.target, terms)
+
+    def draw(self) -> Mask:
+        if isinstance(self.candidate, VolumeCandidate):
+            return self.candidate.volume.draw()
+        return self.fitted.masker.mask(self.candidate)
+
+
+class _MarkDetails(NamedTuple):
+    explain: Callable[[], Sequence[RegionMatch]]
+    mark: Mark
+
+    def draw(self) -> Mask:
+        return self.mark.mask

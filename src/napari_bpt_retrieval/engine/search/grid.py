@@ -1,6 +1,7 @@
 """A window of an image at working resolution, and masks on their way in and out of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Grid:
         """The height and width of a working pixel, in full-size pixels."""
         return np.asarray(np.divide(size_of(self.window), self.shape), np.float64)
 
-    @property
+    @cached_property
     def is_reduced(self) -> bool:
         return size_of(self.window) != self.shape
 

@@ -1,11 +1,11 @@
 """A hit: one match of the query in one image."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from napari_bpt_retrieval.engine.search.marks import Mark, MarkKey
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch
 
 
+class Details(Protocol):
+    """Gives what takes long to work out about a hit."""
+
+    def explain(self) -> Sequence[RegionMatch]: ...
+
+    def draw(self) -> Mask: ...
+
+
 class Hit:
     """One match of a query in one image. Its pixels are drawn when first asked for.
 
@@ -30,6 +38,8 @@ class Hit:
         The well and field, the position or the scene, where the file names it; else empty.
     plane
         Where in its file; () for a single image. For a volume, the indices other than z.
+    image
+        Its (path, plane), with the path as text.
     stack
         The z-stack that holds a volume, with its depth and its z spacing. None for a flat hit.
     class_name
@@ -48,36 +58,41 @@ class Hit:
         Whether `Results.questions` gave it. A verdict on such a hit is a fair sample.
     """
 
+    is_checked = is_question = False
+    _undrawn: list["Hit"] | None = None
+
     def __init__(
         self,
         tile: IndexedTile,
         class_name: str,
         distance: float,
         probability: float,
-        explain: Callable[[], Sequence[RegionMatch]],
-        draw: Callable[[], Mask],
+        details: Details,
         *,
         grade: float = 0.0,
         is_example: bool = False,
         stack: Stack | None = None,
     ) -> None:
-        self._tile, self._explain, self._draw = tile, explain, draw
-        self.scene = tile.record.scene
-        self.stack = stack
-        self.plane: Plane = stack.plane if stack else tile.record.plane
-        self.image_shape: Shape = tile.record.image_shape
+        self._tile, self._details, self.stack = tile, details, stack
+        self.image: ImageKey = stack.image if stack else tile.image
         self.class_name, self.distance, self.probability = class_name, distance, probability
         self.grade, self.is_example = grade, is_example
-        self.is_checked = self.is_question = False
+
+    @property
+    def scene(self) -> str:
+        return self._tile.record.scene
+
+    @property
+    def image_shape(self) -> Shape:
+        return self._tile.record.image_shape
 
     @cached_property
     def path(self) -> Path:
         return Path(self._tile.record.path)
 
     @property
-    def image(self) -> ImageKey:
-        """Its image as (path, plane), with the path as text."""
-        return self._tile.record.path, self.plane
+    def plane(self) -> Plane:
+        return self.image[1]
 
     @property
     def is_volume(self) -> bool:
@@ -115,7 +130,7 @@ class Hit:
     @cached_property
     def regions(self) -> Sequence[RegionMatch]:
         """Each query region's match, or that it is missing. Their distances add up to the hit's."""
-        return self._explain()
+        return self._details.explain()
 
     def crop(self) -> Labels:
         """Return the mask within `box`."""
@@ -139,7 +154,8 @@ class Hit:
         if self.stack is None:
             return self
         z = self.drawn.middle if z is None else z
-        return self._changed(drawn=self.drawn.section(z), plane=self.stack.plane_at(z), stack=None)
+        image = self.stack.path, self.stack.plane_at(z)
+        return self._changed(drawn=self.drawn.section(z), image=image, stack=None)
 
     def sections(self) -> list["Hit"]:
         """Return its part in each slice that has one, from front to back."""
@@ -183,7 +199,11 @@ class Hit:
     @cached_property
     def drawn(self) -> Mask:
         """Its labels and their box, whether or not its file has changed since."""
-        mask, tile = self._draw(), self._tile
+        if self._undrawn:
+            others, self._undrawn[:] = self._undrawn[:], []
+            for other in others:
+                other.drawn  # noqa: B018
+        mask, tile = self._details.draw(), self._tile
         if self.stack:
             return mask
         if not self.grade and tile.grid.is_reduced and not tile.leaf_maps().all():
@@ -191,6 +211,11 @@ class Hit:
             if valid is not None:
                 mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)
         return mask
+
+    def draw_with(self, undrawn: list["Hit"]) -> None:
+        """Join some hits that are all drawn as soon as one is, while their image is unpacked."""
+        self._undrawn = undrawn
+        undrawn.append(self)
 
     def with_mask(self, mask: Mask) -> "Hit":
         """Return the hit with other pixels."""

@@ -35,8 +35,9 @@ class Neighbours(Generic[T]):
 
 
 def _squares(mask: Mask) -> Iterator[tuple[int, ...]]:
-    ends = zip(mask.corner, mask.box[len(mask.corner) :], strict=True)
-    return itertools.product(*(range(a // _SQUARE, b // _SQUARE + 1) for a, b in ends))
+    box, n = mask.box, len(mask.box) // 2
+    sides = [range(box[a] // _SQUARE, box[n + a] // _SQUARE + 1) for a in range(n)]
+    return itertools.product(*sides)
 
 
 @dataclass(frozen=True)

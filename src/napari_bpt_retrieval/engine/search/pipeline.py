@@ -1,8 +1,10 @@
 """A search from top to bottom: read, fit, retrieve, join across z, select."""
 
+import contextlib
+import gc
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -272,6 +274,19 @@ def first_folder(request: Request, index: Index) -> dict[str, Any]:
     return {"folder": folder, "space": index.space.to_json()}
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Python would look through all the hits so far again and again, for a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def rank(
     search: Search,
     top: int | None,

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,25 +25,33 @@ from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, Joi
 
 
 class _Claims:
-    """The hits that one image has given out to classes that compete."""
+    """The hits that one image has given out to classes that compete.
+
+    Each has an origin. The retriever has already kept hits of one origin apart, so they need not
+    be compared, nor even drawn. Nothing is known of hits whose origin is None.
+    """
 
     def __init__(self) -> None:
-        self.count = 0
-        self._waiting: list[tuple[Hit, IndexedTile | None]] = []
-        self._filed = Neighbours[IndexedTile | None]()
+        self._waiting: defaultdict[Hashable, list[Hit]] = defaultdict(list)
+        self._undrawn: list[Hit] = []
+        self._filed = Neighbours[Hashable]()
 
-    def add(self, hit: Hit, tile: IndexedTile | None = None) -> None:
-        """File a hit. It is only drawn if a later one has to be compared with it."""
-        self._waiting.append((hit, tile))
-        self.count += 1
+    def add(self, hit: Hit, origin: Hashable = None) -> None:
+        self._waiting[origin].append(hit)
+        if origin is not None:
+            hit.draw_with(self._undrawn)
 
-    def near(self, mask: Mask, apart_from: IndexedTile | None = None) -> list[Mask]:
-        """Return the masks that may touch this one, but for those of one tile."""
-        while self._waiting:
-            hit, tile = self._waiting.pop()
-            self._filed.add(hit.drawn, tile)
+    def has_rivals(self, origin: Hashable) -> bool:
+        """Whether a hit of some origin has to be compared with any of these."""
+        return len(self._waiting) > (origin is not None and origin in self._waiting)
+
+    def near(self, mask: Mask, origin: Hashable = None) -> list[Mask]:
+        """Return the masks that may touch this one, but for those of its origin."""
+        for other, hits in self._waiting.items():
+            while hits and (other is None or other != origin):
+                self._filed.add(hits.pop().drawn, other)
         near = self._filed.near(mask)
-        return [other for other, tile in near.items() if tile is None or tile != apart_from]
+        return [each for each, other in near.items() if other is None or other != origin]
 
 
 class Selection:
@@ -169,25 +177,32 @@ class Selection:
             return None
         if not self._has_room(hit):
             return None
-        if claims.count:
-            own, seed = None, None
-            if isinstance(candidate, Candidate):
-                own = None if rule.exclusive else tile
-                seed = self._classes[hit.class_name].masker.seed(candidate)
-            seed = seed or hit.drawn
-            near = claims.near(seed, own)
+        origin = self._origin_of(candidate, hit)
+        if claims.has_rivals(origin):
+            masker = self._classes[hit.class_name].masker
+            seed = masker.seed(candidate) if isinstance(candidate, Candidate) else hit.drawn
+            near = claims.near(seed, origin)
             if rule.repeats(seed, near):
                 return None
             if hit.drawn is not seed:
-                near = claims.near(hit.drawn, own)
+                near = claims.near(hit.drawn, origin)
             hit = hit.without(near) if near else hit
             if not hit.drawn.area:
                 return None
         if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):
             return None
         if unchecked := self._unchecked(hit):
-            self._claim(unchecked, tile)
+            self._claim(unchecked, origin)
         return unchecked
+
+    def _origin_of(self, candidate: AnyCandidate, hit: Hit) -> Hashable:
+        if not isinstance(candidate, Candidate):
+            return None
+        place = candidate.tile.segment, candidate.tile.item
+        if not self._rule.exclusive:
+            return place
+        tree = self._classes[hit.class_name].masker.tree_of(candidate)
+        return None if tree is None else (*place, hit.class_name, tree)
 
     def reviewed(
         self, hits: Iterable[Hit], marks: Iterable[Mark], keep_rejected: bool
@@ -233,13 +248,15 @@ class Selection:
     def _claims_for(self, hit: Hit) -> _Claims:
         return self._claims[hit.image, self._rule.layer_of(hit.class_name)]
 
-    def _claim(self, hit: Hit, tile: IndexedTile | None = None) -> None:
-        self._claims_for(hit).add(hit, tile)
+    def _claim(self, hit: Hit, origin: Hashable = None) -> None:
+        self._claims_for(hit).add(hit, origin)
         self._counts[hit.image] += 1
 
     def _unchecked(self, hit: Hit) -> Hit | None:
         """Return what no check has settled of a hit."""
-        if hit.stack and self._checks:
+        if not self._checks or not (hit.stack or self._checks.of(hit.image)):
+            return hit
+        if hit.stack:
             rest = less_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
             return hit.with_mask(rest) if rest else None
         is_settled = self._checks.settle(hit.image, hit.drawn, hit.class_name)

@@ -1,5 +1,6 @@
 """Segmenters: they turn a candidate's nodes into a mask."""
 
+import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -91,11 +92,21 @@ class Masker:
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
-        if not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes)):
+        if self._is_plain(tile, nodes):
             return self.seed(candidate)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
         return self._draw(tile, leaves, self._margin or 0, nodes[0])
+
+    def tree_of(self, candidate: Candidate) -> int | None:
+        """Return the tree that holds a candidate, if its mask is one node as it stands."""
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) > 1 or not self._is_plain(tile, nodes):
+            return None
+        return bisect.bisect(tile.tree_starts, tile.table.spans.item(nodes[0], 0))
+
+    def _is_plain(self, tile: IndexedTile, nodes: tuple[int, ...]) -> bool:
+        return not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes))
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -127,7 +138,10 @@ class Masker:
         return np.packbits(leaves, axis=1)
 
     def _draw_nodes(self, candidate: Candidate) -> Mask:
-        return self._draw(candidate.tile, _leaves_of(candidate.tile, candidate.target.nodes), 0)
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) == 1:
+            return tile.draw_node(nodes[0], self._labels[0])
+        return self._draw(tile, _leaves_of(tile, nodes), 0)
 
     def _draw(
         self, tile: IndexedTile, leaves: Bools, margin: float, core: int | None = None

@@ -83,23 +83,24 @@ class Candidates:
         self._closed.add(image)
 
     def __iter__(self) -> Iterator[Candidate]:
-        bounds, offered = self._bounds, set[tuple[IndexedTile, tuple[int, ...]]]()
+        bounds, offered = self._bounds, set[tuple[int, ...]]()
         spare = 1 if bounds.per_image == 1 else _SPARE
         wanted = int(spare * min(bounds.top or MOST_HITS, MOST_HITS)) + 1
         wanted += _SPARE_BY_MARK * len(bounds.excluded)
         depth = int(np.ceil(spare * (bounds.per_image or _MOST_TARGETS_PER_TILE)))
         while True:
             scopes = self._scopes(min(depth, wanted, _MOST_TARGETS_PER_TILE))
-            found, counts = self._scan(scopes, wanted), Counter[IndexedTile]()
+            found, counts = self._scan(scopes, wanted), Counter[tuple[int, int]]()
             for candidate in found:
                 tile = candidate.tile
-                counts[tile] += 1
-                if tile.image not in self._closed and (tile, candidate.target.nodes) not in offered:
-                    offered.add((tile, candidate.target.nodes))
+                place, key = (tile.segment, tile.item), (tile.segment, *candidate.target.nodes)
+                counts[place] += 1
+                if tile.image not in self._closed and key not in offered:
+                    offered.add(key)
                     yield candidate
-                limit = scopes[tile.segment].limits[tile.item]
+                limit = scopes[tile.segment].limits.item(tile.item)
                 if (
-                    counts[tile] == limit < _MOST_TARGETS_PER_TILE
+                    counts[place] == limit < _MOST_TARGETS_PER_TILE
                     and tile.image not in self._closed
                 ):
                     depth *= _DEEPER  # this tile's next candidate may be the cheapest of all
