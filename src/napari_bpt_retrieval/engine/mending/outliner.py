@@ -53,7 +53,7 @@ class Outliner:
 
     def box_options(self, box: Box, taken: Mask) -> tuple[list[Mask], Cues]:
         """Return all that `objects_in` chooses from, and their cues."""
-        oval = shapes.ellipse(box)
+        oval = shapes.oval(box)
         point, usual = shapes.middle(oval, away_from=box[:2], depth=1), Usual.of([oval])
         found = [Outline(oval, "ellipse"), *self._around(point, usual.width)]
         if prompter := self._prompter(box):

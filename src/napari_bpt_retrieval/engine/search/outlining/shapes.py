@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Box, Mask
 
@@ -39,9 +40,13 @@ def common(mask: Mask, other: Mask) -> Mask:
 
 def piece_at(mask: Mask, point: Point) -> Mask:
     """Return the connected piece that holds a point; it is empty if there is none."""
-    pieces = Mask(mask.box, ndimage.label(mask.labels)[0])
-    own = pieces.within(box_of(point)).item()
-    return Mask.around(((pieces.labels == own) & (own > 0)).view(np.uint8), mask.corner)
+    if not holds(mask, point):
+        return Mask(box_of(point), np.zeros((1, 1), np.uint8))
+    if _is_solid(mask.labels > 0):
+        return mask
+    pieces = ndimage.label(mask.labels, _SIDES)[0]
+    own = pieces[point[0] - mask.box[0], point[1] - mask.box[1]]
+    return Mask.around((pieces == own).view(np.uint8), mask.corner)
 
 
 def labelled(mask: Mask, label: int) -> Mask:
@@ -75,14 +80,14 @@ def box_of(point: Point) -> Box:
     return (*point, point[0] + 1, point[1] + 1)
 
 
-def filled(mask: Mask) -> Mask:
+def filled(mask: Mask, largest_hole: float = np.inf) -> Mask:
     """Return a mask of one label without its holes, unless they are much of it, as in a ring."""
     outside = np.ones(np.add(mask.labels.shape, 2), bool)
     outside[1:-1, 1:-1] = mask.labels == 0
     gaps, count = ndimage.label(outside, _SIDES)
     if count == 1:
         return mask
-    small = np.bincount(gaps.ravel()) < _LARGEST_HOLE * mask.area
+    small = np.bincount(gaps.ravel()) < min(largest_hole, _LARGEST_HOLE * mask.area)
     small[0], small[gaps[0, 0]] = True, False
     return Mask(mask.box, small[gaps[1:-1, 1:-1]] * mask.labels.max())
 
@@ -110,11 +115,11 @@ class Topology(NamedTuple):
             any(ndimage.binary_fill_holes(m.labels).sum() - m.area > slip for m, slip in slips),
         )
 
-    def tidy(self, mask: Mask) -> Mask:
+    def tidy(self, mask: Mask, largest_hole: float = np.inf) -> Mask:
         """Return a mask of one label without the pieces and holes that it should not have."""
         if all(self) or _is_solid(mask.labels > 0):
             return mask
-        mask = mask if self.has_holes else filled(mask)
+        mask = mask if self.has_holes or not largest_hole else filled(mask, largest_hole)
         return mask if self.has_pieces else largest_piece(mask)
 
 
@@ -160,7 +165,7 @@ def polygon(corners: Doubles, shape: Sequence[int]) -> Mask:
     return Mask.around(np.asarray(fine)[1::3, 1::3], start)
 
 
-def middle(mask: Mask, away_from: Point, depth: float = 0.8) -> Point:
+def middle(mask: Mask, away_from: Point = (0, 0), depth: float = 0.8) -> Point:
     """Return a point deep inside a mask, and for choice far from another point."""
     depths = ndimage.distance_transform_edt(np.pad(mask.labels, 1))[1:-1, 1:-1]
     deep = np.argwhere(depths >= depth * depths.max()) + mask.corner
@@ -212,10 +217,32 @@ def without_specks(mask: Mask) -> Mask:
     return labelled_like(mask, Mask(mask.box, kept)) if kept.any() else mask
 
 
-def ellipse(box: Box) -> Mask:
-    """Return the ellipse that touches a box's sides."""
+def rectangle(box: Box) -> Mask:
+    return Mask(box, np.ones(np.subtract(box[2:], box[:2]), np.uint8))
+
+
+def middle_and_sides(box: Box) -> tuple[Doubles, Doubles]:
+    start, stop = np.reshape(box, (2, 2))
+    return (start + stop - 1) / 2, stop - start
+
+
+def moments(pixels: Longs) -> tuple[Doubles, Doubles]:
+    """Return the means and the covariances of (..., n, 2) pixels."""
+    middles = pixels.mean(axis=-2)
+    centred = pixels - middles[..., None, :]
+    return middles, centred.mT @ centred / pixels.shape[-2] + np.eye(2) / 12
+
+
+def oval(box: Box) -> Mask:
     rows, columns = ((np.arange(n) + 0.5) / n - 0.5 for n in np.subtract(box[2:], box[:2]))
     return Mask(box, (np.hypot(rows[:, None], columns) <= 0.5).view(np.uint8))
+
+
+def ellipse(middle: ArrayLike, spread: Doubles, shape: Sequence[int]) -> Mask:
+    """Return the ellipse that has these moments, in an image of `shape`."""
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    rim = 2 * np.linalg.cholesky(spread) @ [np.sin(angles), np.cos(angles)]
+    return polygon(rim.T + middle, shape)
 
 
 def cropped(mask: Mask, box: Box) -> Mask:
