@@ -1,5 +1,6 @@
 """Segmenters: they turn a candidate's nodes into a mask."""
 
+import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,11 +20,14 @@ from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
 from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
+from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
 _KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
+_LARGEST_HOLE = 0.25  # of the examples' area, for a hole that is filled
+_ENLARGED = 1.2  # allows for the change in a hole's area as it is drawn at full size
 _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
 
 
@@ -69,6 +73,11 @@ class Masker:
         self._labels = [region.label for region in model.query.regions]
         self._margin, self._models = model.settings.margin, mask_models
         self._catalogue = model.catalogue
+        self._topology, self._largest_hole = Topology(has_pieces=True, has_holes=True), 0.0
+        if mask_models and len(model.query.parts) == 1:
+            examples = model.query.regions[0].pieces
+            self._topology = Topology.of([Mask.around(each.mask.view("u1")) for each in examples])
+            self._largest_hole = _LARGEST_HOLE * mask_models[0].area
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
@@ -91,11 +100,35 @@ class Masker:
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
-        if not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes)):
-            return self.seed(candidate)
+        if self._is_plain(tile, nodes):
+            is_given = tile.table.kinds[nodes[0]] & SEGMENTED
+            return self.seed(candidate) if is_given else self._tidy(self.seed(candidate), tile)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
-        return self._draw(tile, leaves, self._margin or 0, nodes[0])
+        return self._tidy(self._draw(tile, leaves, self._margin or 0, nodes[0]), tile)
+
+    def trim(self, mask: Mask, others: Sequence[Mask]) -> Mask:
+        """Return a flat mask less the pixels of others, and less any pieces that this cuts off."""
+        rest = mask.without(others)
+        return mask if rest.area == mask.area else self._topology.tidy(rest, largest_hole=0)
+
+    def tree_of(self, candidate: Candidate) -> int | None:
+        """Return the tree that holds a candidate, if its mask is one node as it stands."""
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) > 1 or not self._is_plain(tile, nodes):
+            return None
+        first, end = tile.table.spans[nodes[0]].tolist()
+        # So small a node may lie in a hole of another, which is filled.
+        if tile.leaf_areas[first:end].sum() < _ENLARGED * self._largest_hole:
+            return None
+        return bisect.bisect(tile.tree_starts, first)
+
+    def _tidy(self, mask: Mask, tile: IndexedTile) -> Mask:
+        pixel_area = tile.grid.step.prod() if tile.grid.is_reduced else 1
+        return self._topology.tidy(mask, self._largest_hole * pixel_area)
+
+    def _is_plain(self, tile: IndexedTile, nodes: tuple[int, ...]) -> bool:
+        return not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes))
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -127,7 +160,10 @@ class Masker:
         return np.packbits(leaves, axis=1)
 
     def _draw_nodes(self, candidate: Candidate) -> Mask:
-        return self._draw(candidate.tile, _leaves_of(candidate.tile, candidate.target.nodes), 0)
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) == 1:
+            return tile.draw_node(nodes[0], self._labels[0])
+        return self._draw(tile, _leaves_of(tile, nodes), 0)
 
     def _draw(
         self, tile: IndexedTile, leaves: Bools, margin: float, core: int | None = None
