@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from napari_bpt_retrieval import RetrievalError
-from napari_bpt_retrieval.engine.images.network_view import network_view
+from napari_bpt_retrieval.engine.images.display import network_view
 from napari_bpt_retrieval.engine.mending import choosing, outliner
 from napari_bpt_retrieval.engine.models import Sam
 

@@ -52,7 +52,9 @@ def write_turned(path, pixels, orientation, **options):
     return path
 
 
-def write_ome_zarr(path, pixels, axes, *, names=(), pixel=1.0, levels=1, version="0.5"):
+def write_ome_zarr(
+    path, pixels, axes, *, names=(), pixel=1.0, levels=1, version="0.5", corner=None
+):
     import zarr
 
     group = zarr.open_group(path, mode="w", zarr_format=3 if version == "0.5" else 2)
@@ -62,9 +64,11 @@ def write_ome_zarr(path, pixels, axes, *, names=(), pixel=1.0, levels=1, version
         chunks = (*[1] * (pixels.ndim - 2), 32, 32)
         group.create_array(str(level), data=pixels[..., ::step, ::step], chunks=chunks)
         scale = [1.0] * (pixels.ndim - 2) + [pixel * step] * 2
-        datasets.append(
-            {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
-        )
+        transforms = [{"type": "scale", "scale": scale}]
+        if corner:
+            shift = [0.0] * (pixels.ndim - 2) + [*corner]
+            transforms.append({"type": "translation", "translation": shift})
+        datasets.append({"path": str(level), "coordinateTransformations": transforms})
     kinds = {"c": {"type": "channel"}, "t": {"type": "time"}}
     space = {"type": "space", "unit": "micrometer"}
     described = [{"name": axis, **kinds.get(axis, space)} for axis in axes]

@@ -26,7 +26,7 @@ def write_czi(path, scenes, names=(), pixel=0.0, z_step=0.0):
     return path
 
 
-def write_czi_frames(path, frames, scene=0):
+def write_czi_frames(path, frames, scene=0, pixel=0.0):
     """`frames` holds each tile's indices by axis, its top and left, and its grey pixels."""
     czi = pytest.importorskip("pylibCZIrw.czi")
 
@@ -34,6 +34,7 @@ def write_czi_frames(path, frames, scene=0):
         for plane, (top, left), pixels in frames:
             tile = np.ascontiguousarray(pixels[..., None])
             file.write(tile, location=(left, top), plane=plane, scene=plane.pop("S", scene))
+        file.write_metadata(scale_x=pixel * 1e-6, scale_y=pixel * 1e-6)
     return path
 
 
@@ -129,15 +130,20 @@ def write_nd2(path, pixels, positions, names, pixel, z_step, taken=None, places=
         "dCalibration": pixel or 1.0,
         "sPicturePlanes": {"uiCount": len(names), "sPlaneNew": planes},
     }
+    if places and len(positions) == 1:
+        picture |= {"dYPos": float(places[0][0]), "dXPos": float(places[0][1])}
     stack = {"eType": 4, "uLoopPars": {"uiCount": depth, "dZStep": z_step}}
     points = {f"p{p}": {"dPosName": name} for p, name in enumerate(positions)}
     for point, (y, x) in zip(points.values(), places or (), strict=False):
         point |= {"dPosY": float(y), "dPosX": float(x)}
     loops = {"eType": 2, "uLoopPars": {"Points": points}, "ppNextLevelEx": {"a": stack}}
     chunks = {
+        "CustomData|AcqTimesCache!": bytes(8 * len(positions) * depth),
         "ImageAttributesLV!": _variant("SLxImageAttributes", attributes),
         "ImageMetadataSeqLV|0!": _variant("SLxPictureMetadata", picture),
-        "ImageMetadataLV!": _variant("SLxExperiment", loops),
+        "ImageMetadataLV!": _variant(
+            "SLxExperiment", loops if positions[1:] or not places else stack
+        ),
     }
     for number, frame in enumerate(pixels.reshape(-1, *pixels.shape[2:])[:taken]):
         chunks[f"ImageDataSeq|{number}!"] = bytes(8) + frame.tobytes()  # after a time stamp
@@ -243,6 +249,41 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", **attributes):
     return path
 
 
+def dicom_item(**attributes):
+    """A sequence of one item."""
+    import pydicom
+
+    (item := pydicom.Dataset()).update(attributes)
+    return [item]
+
+
+def write_lsm(path, tiles, places, axis):
+    """16-bit tiles (M) or positions (P) with pixels of 1 µm. Each page has a thumbnail after it."""
+    header = np.zeros((), tifffile.TIFF.CZ_LSMINFO)
+    stated = {
+        "MagicNumber": 67127628,
+        "StructureSize": header.nbytes,
+        f"Dimension{axis}": len(tiles),
+    }
+    stated |= {f"Dimension{name}": 1 for name in ("Z", "Channels", "Time")}
+    stated |= {"DimensionY": tiles.shape[1], "DimensionX": tiles.shape[2]}
+    stated |= {f"VoxelSize{name}": 1e-6 for name in "XYZ"}
+    stated |= {
+        "OffsetTilePositions" if axis == "M" else "OffsetPositions": (end := 2 * tiles.nbytes)
+    }
+    for name, value in stated.items():
+        header[name] = value
+    with tifffile.TiffWriter(path) as file:
+        for tile in tiles:
+            tag = 34412, "B", header.nbytes, header.tobytes(), True
+            file.write(tile, metadata=None, extratags=[tag])
+            file.write(np.zeros((8, 8), np.uint8), metadata=None, subfiletype=1)
+    positions = np.array([(x, y, 0) for y, x in places]) * 1e-6
+    table = struct.pack("<I", len(places)) + positions.tobytes()
+    path.write_bytes(path.read_bytes().ljust(end, b"\0") + table)
+    return path
+
+
 def write_video(path, frames, codec, layout, rotation=0, mirrored=False, **options):
     import av
 
@@ -252,7 +293,7 @@ def write_video(path, frames, codec, layout, rotation=0, mirrored=False, **optio
         stream.codec_context.pix_fmt = layout
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
-        given = "rgb24" if frames.ndim == 4 else layout
+        given = f"rgb{'24' if frames.itemsize == 1 else '48le'}" if frames.ndim == 4 else layout
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format=given)))
         container.mux(stream.encode())

@@ -13,7 +13,6 @@ from napari_bpt_retrieval.engine.images import (
     fitted_shape,
     name_parts,
     open_source,
-    read_example,
     size_of,
     slices_of,
     stored_window,
@@ -22,6 +21,7 @@ from napari_bpt_retrieval.engine.images import (
     window_around,
     with_siblings,
 )
+from napari_bpt_retrieval.engine.search.query.paint_files import read_example
 
 __all__ = [
     "LABEL_COLOURS",

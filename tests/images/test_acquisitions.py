@@ -1,14 +1,24 @@
 """Tiles that overlap count once, and what was never acquired is no pixel."""
 
 import itertools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from image_files import disc, disc_field, noise, write
-from vendor_files import write_czi_frames, write_lif, write_nd2
+import zarr
+from image_files import disc, disc_field, noise, write, write_ome_zarr
+from vendor_files import (
+    write_czi_frames,
+    write_dicom,
+    write_lif,
+    write_lsm,
+    write_nd2,
+    write_ome_set,
+)
 
-from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.errors import StaleHitError
 from napari_bpt_retrieval.images import open_source
 
@@ -39,11 +49,47 @@ def as_ome(folder, tiles, places):
     return folder / "a.ome.tif"
 
 
-@pytest.mark.parametrize("save", [as_lif, as_nd2, as_ome])
+def as_lsm_tiles(folder, tiles, places):
+    return write_lsm(folder / "a.lsm", tiles, places, "M")
+
+
+def as_lsm_positions(folder, tiles, places):
+    return write_lsm(folder / "a.lsm", tiles, places, "P")
+
+
+def as_zarr(folder, tiles, places):
+    zarr.open_group(folder / "a.zarr", mode="w")
+    for number, (tile, place) in enumerate(zip(tiles, places, strict=True)):
+        write_ome_zarr(folder / f"a.zarr/{number}", tile, "yx", corner=place)
+    return folder / "a.zarr"
+
+
+def as_czi_scenes(folder, tiles, places):
+    frames = [({"S": n}, place, tiles[n]) for n, place in enumerate(places)]
+    return write_czi_frames(folder / "a.czi", frames, pixel=1.0)
+
+
+def as_ndtiff(folder, tiles, places):
+    from ndstorage import NDTiffDataset
+
+    dataset = NDTiffDataset(str(folder), summary_metadata={"PixelSize_um": 1}, writable=True)
+    for number, (tile, (y, x)) in enumerate(zip(tiles, places, strict=True)):
+        stated = {"XPosition_um_Intended": x, "YPosition_um_Intended": y}
+        dataset.put_image({"row": number // 2, "column": number % 2}, tile, stated)
+    dataset.current_writer.reader.close()
+    dataset.finish()
+    dataset.close()
+    return next(folder.rglob("*.tif"))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [as_lif, as_nd2, as_ome, as_lsm_tiles, as_lsm_positions, as_zarr, as_czi_scenes, as_ndtiff],
+)
 def test_tiles_are_stitched_however_the_camera_is_turned_against_the_stage(tmp_path, save):
     for swap, down, across in itertools.product((1, -1), repeat=3):
         places = [(down * top - 300, across * left + 900)[::swap] for top, left in CORNERS]
-        source = open_source(save(tmp_path, TILES, places))
+        source = open_source(save(Path(tempfile.mkdtemp(dir=tmp_path)), TILES, places))
         picture = source.read(source.planes[0].plane)
         np.testing.assert_array_equal(picture.values[..., 0], FIELD)
         assert picture.valid is None
@@ -54,6 +100,15 @@ def test_an_object_in_an_overlap_counts_once(tmp_path, merged):
     path = as_lif(tmp_path, TILES, CORNERS, **merged)
     counts = Collection.build(tmp_path).search(path, LABELS == 1).counts()
     assert counts["count"].tolist() == [9]
+
+
+def test_a_merged_image_in_an_ome_file_is_not_counted_beside_its_tiles(tmp_path):
+    scale = {"PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for tile, (y, x) in zip(TILES, CORNERS, strict=True):
+            file.write(tile, metadata=scale | {"Plane": {"PositionY": [y], "PositionX": [x]}})
+        file.write(FIELD[2:], metadata=scale | {"Name": "Region 1_Merged"})
+    assert [info.shape for info in open_source(tmp_path / "a.ome.tif").planes] == [FIELD.shape]
 
 
 def test_other_images_of_a_file_keep_their_numbers_beside_a_mosaic(tmp_path):
@@ -109,10 +164,63 @@ def test_a_time_point_without_a_channel_has_no_count_of_it(tmp_path, channels):
     assert counts["count"].dropna().tolist() == [9, 9]
 
 
-def test_a_stack_has_the_channels_that_all_its_slices_have(tmp_path):
+def test_a_flat_channel_is_no_part_of_a_stack(tmp_path):
     frames = [({"Z": z, "C": 0}, (0, 0), TILES[z]) for z in range(3)]
     path = write_czi_frames(tmp_path / "a.czi", [*frames, ({"Z": 1, "C": 1}, (0, 0), TILES[3])])
     assert [info.channel_names for info in open_source(path).planes] == [("channel 0",)] * 3
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_time_points_that_a_stopped_run_never_wrote_to_a_zarr_are_no_planes(tmp_path, version):
+    pixels = np.stack([TILES[0], 0 * TILES[0], TILES[1], 0 * TILES[0], 0 * TILES[0]])
+    source = open_source(write_ome_zarr(tmp_path / "a.zarr", pixels, "tyx", version=version))
+    assert [info.plane for info in source.planes] == [(0,), (1,), (2,)]
+
+
+def slices_by_name(folder, stack):
+    return [write(folder / f"a_z{z:02}.tif", pixels) for z, pixels in enumerate(stack)]
+
+
+def slices_of_a_series(folder, stack):
+    stated = {"SeriesInstanceUID": "1.2.3", "PixelSpacing": [1, 1]}
+    return [
+        write_dicom(folder / f"IM{z:02}", pixels, ImagePositionPatient=[0, 0, 2 * z], **stated)
+        for z, pixels in enumerate(stack)
+    ]
+
+
+def slices_of_an_ome_set(folder, stack):
+    write_ome_set(folder, [(stack[None], "{}-{:02}.ome.tif".format)], names=())
+    for file in (files := sorted(folder.iterdir())):  # its channels become slices
+        xml, depth = tifffile.tiffcomment(file).replace("FirstC", "FirstZ"), len(stack)
+        sizes = f'SizeZ="1" SizeC="{depth}"', f'SizeZ="{depth}" SizeC="1"'
+        tifffile.tiffcomment(file, xml.replace(*sizes))
+    return files
+
+
+def volumes(results):
+    return sorted((hit.mask() > 0).sum() for hit in results.found())
+
+
+@pytest.mark.parametrize("missing", [[7], [7, 8]])
+@pytest.mark.parametrize("save", [slices_by_name, slices_of_a_series, slices_of_an_ome_set])
+def test_objects_are_followed_across_the_slices_that_a_stack_lacks(tmp_path, save, missing):
+    z, y, x = np.ogrid[:16, :56, :96]
+    balls = [
+        (2 * (z - at)) ** 2 + (y - 28) ** 2 + (x - c) ** 2 <= 100 for at, c in ((7, 26), (8, 70))
+    ]
+    stack = np.random.default_rng(0).poisson(100 + 900 * sum(balls)).astype(np.uint16)
+    files = save(tmp_path, stack)
+    whole = volumes(Collection.build(tmp_path).search(stack[6], balls[0][6]))
+    for number in missing:
+        files[number].unlink()
+    collection = Collection.build(tmp_path)
+    assert any("lack a slice" in each or "are missing" in each for each in collection.notices)
+    results = collection.search(stack[6], balls[0][6])
+    assert results.counts()[["count", "status"]].values.tolist() == [[2, "complete"]]
+    assert volumes(results) == pytest.approx(whole, rel=0.05)
+    flat = collection.search(stack[6], balls[0][6], settings=SearchSettings(planes=True)).counts()
+    assert np.flatnonzero(flat["count"].isna()).tolist() == missing
 
 
 @pytest.mark.parametrize("change", ["edit", "remove", "touch"])

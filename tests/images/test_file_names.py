@@ -3,8 +3,8 @@
 import pytest
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import checked_grouping, name_parts
-from napari_bpt_retrieval.engine.images.naming import CONVENTIONS, DOUBTFUL
+from napari_bpt_retrieval.engine.images import name_parts
+from napari_bpt_retrieval.engine.images.naming import CONVENTIONS, DOUBTFUL, checked_grouping
 
 FIRST, SECOND = "E94C24BD-45E4-450A-9919-257C714278F7", "607EE13F-AB5E-4E8C-BC4B-52E1118E7723"
 
@@ -43,6 +43,17 @@ FIELDS = {
     "Micro-Manager 1.4": [
         ("img_000000003_DAPI_000.tif", "img_000000003_GFP_001.tif", ("DAPI", "GFP"), (0, 1)),
         ("img_000000000_405_000.tif", "img_000000000_488_001.tif", ("ch405", "ch488"), (0, 1)),
+    ],
+    "ScanR": [
+        (
+            "A1--W00001--P00002--Z00000--T00000--Nuclei.tif",
+            "A1--W00001--P00002--Z00001--T00000--GFP wide.tif",
+            ("Nuclei", "GFP wide"),
+            (0, 1),
+        )
+    ],
+    "ThorImage": [
+        ("ChanA_001_001_001_001.tif", "ChanB_001_001_002_001.tif", ("ChanA", "ChanB"), (1, 2))
     ],
     "ImageXpress slices": [
         ("t/ZStep_1/p_A01_w1.TIF", "t/ZStep_12/p_A01_w2.TIF", ("w1", "w2"), (1, 12))

@@ -7,7 +7,7 @@ import tifffile
 from image_files import noise, write
 
 from napari_bpt_retrieval.engine.errors import ImageError, SettingsError
-from napari_bpt_retrieval.engine.images import array_source, open_source, plane_name
+from napari_bpt_retrieval.engine.images import array_source, open_source
 
 HYPERSTACK = noise(2, 5, 3, 20, 30, dtype=np.uint16)  # TZCYX
 
@@ -23,7 +23,7 @@ def test_a_hyperstack_is_read_plane_by_plane(tmp_path, options):
     source = open_source(path)
     assert [info.plane for info in source.planes] == list(np.ndindex(2, 5))
     assert source.notice is None
-    assert plane_name((1, 3), source.planes[0].plane_axes) == "t=1 z=3"
+    assert source.info((1, 3)).title == "t=1 z=3"
     picture = source.read((1, 3), (2, 4, 18, 25))
     assert not picture.colour
     np.testing.assert_array_equal(picture.values, np.dstack(HYPERSTACK[1, 3, :, 2:18, 4:25]))
@@ -150,6 +150,8 @@ def test_a_bare_array_is_read_by_its_shape(shape, planes, channels, colour):
     info = source.planes[0]
     assert (len(source.planes), len(info.channel_names), info.colour) == (planes, channels, colour)
     assert info.shape == (20, 30)
+    is_plain = (planes, channels) == (1, 1) or colour
+    assert (source.notice is None) == is_plain  # any other guess is told
 
 
 def test_a_lazy_array_takes_the_metadata_given():

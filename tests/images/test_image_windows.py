@@ -11,14 +11,14 @@ import tifffile
 from image_files import noise, write, write_ome_zarr
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import (
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images.resampling import AreaAverage
+from napari_bpt_retrieval.engine.images.tiles import (
     TILE_OVERLAP,
     Tile,
-    open_source,
     plan_tiles,
     smallest_object_for,
 )
-from napari_bpt_retrieval.engine.images.resampling import AreaAverage
 
 LAYOUTS = [
     ("a.npy", {}),

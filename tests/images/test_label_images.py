@@ -7,7 +7,8 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
-from napari_bpt_retrieval.engine.images import LabelFile, as_stored, open_source, read_example
+from napari_bpt_retrieval.engine.images import LabelFile, as_stored, open_source
+from napari_bpt_retrieval.images import read_example
 
 IMAGE = noise(40, 56, 3)
 LABELS = (disc((40, 56), (12, 12), 6) + 2 * disc((40, 56), (28, 40), 8)).astype(np.uint8)

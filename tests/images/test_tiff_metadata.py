@@ -238,7 +238,7 @@ def test_a_missing_file_of_an_ome_set_is_not_read_as_zeros(tmp_path):
     np.testing.assert_array_equal(source.read((1,)).values, STACK[1, 0, ..., None])
 
 
-def test_a_stack_that_lacks_a_slice_is_left_out_whole(tmp_path):
+def test_a_stack_that_ends_early_is_left_out_beside_whole_ones(tmp_path):
     write_ome_set(tmp_path, [(STACK, "t{}z{}.ome.tif".format)])
     for file in tmp_path.iterdir():  # its two channels become two slices
         xml = tifffile.tiffcomment(file).replace('SizeZ="1" SizeC="2"', 'SizeZ="2" SizeC="1"')

@@ -12,6 +12,7 @@ import pytest
 import tifffile
 from image_files import noise, write
 from vendor_files import (
+    dicom_item,
     write_colour_lif,
     write_czi,
     write_czi_frames,
@@ -22,6 +23,7 @@ from vendor_files import (
     write_video,
 )
 
+from napari_bpt_retrieval import ImageFolder
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import SUFFIXES, is_image, open_source
 from napari_bpt_retrieval.engine.images.readers import video
@@ -109,17 +111,31 @@ def test_mrc(tmp_path, kind, axes, spacing):
 
 
 @pytest.mark.parametrize("name", ["a.dcm", "IM0001", "1.2.840.77"])
-def test_dicom_keeps_its_stored_values_and_leaves_out_padding(tmp_path, name):
+@pytest.mark.parametrize(("slope", "intercept"), [(1, 0), (1, -1024), (0.25, 3)])
+def test_dicom_is_rescaled_and_leaves_out_padding(tmp_path, name, slope, intercept):
     pixels = (STACKS[0, :, 0] // 64).astype(np.int16)
     pixels[:, :2] = -2000
     stated = {"PixelSpacing": [0.5, 0.25], "SpacingBetweenSlices": 2, "PixelPaddingValue": -2000}
-    path = write_dicom(tmp_path / name, pixels, RescaleIntercept=-1024, **stated)
-    source = open_source(path)
+    stated |= {"RescaleSlope": slope, "RescaleIntercept": intercept}
+    source = open_source(path := write_dicom(tmp_path / name, pixels, **stated))
     info, picture = source.planes[1], source.read((1,))
     assert is_image(path)
     assert (info.plane_axes, info.pixel_size, info.z_spacing) == ("Z", (500, 250), 2000)
     np.testing.assert_array_equal(picture.valid, pixels[1] != -2000)
-    np.testing.assert_array_equal(picture.values[2:, :, 0], pixels[1, 2:])
+    np.testing.assert_array_equal(picture.values[2:, :, 0], slope * pixels[1, 2:] + intercept)
+
+
+def test_each_dicom_frame_and_slice_has_its_own_rescaling(tmp_path):
+    pixels = STACKS[0, :, 0] // 64
+    scales = [dicom_item(RescaleSlope=z + 1, RescaleIntercept=-z) for z in range(3)]
+    groups = [dicom_item(PixelValueTransformationSequence=each)[0] for each in scales]
+    frames = write_dicom(tmp_path / "a.dcm", pixels, PerFrameFunctionalGroupsSequence=groups)
+    for z, (scale,) in enumerate(scales):
+        stated = {each.keyword: each.value for each in scale} | {"SeriesInstanceUID": "1.2.3"}
+        write_dicom(tmp_path / f"IM{z}", pixels[z], ImagePositionPatient=[0, 0, z], **stated)
+    for source in open_source(frames), ImageFolder(tmp_path).open("IM0"):
+        read = [source.read((z,)).values[..., 0] for z in range(3)]
+        np.testing.assert_array_equal(read, [(z + 1.0) * pixels[z] - z for z in range(3)])
 
 
 def test_colour_dicom(tmp_path):
@@ -159,6 +175,36 @@ def test_heic_is_upright(tmp_path):
 def test_avif(tmp_path):
     picture = open_source(write(tmp_path / "a.avif", ORANGE, quality=100)).read()
     np.testing.assert_allclose(picture.values, ORANGE, atol=3)
+
+
+@pytest.mark.parametrize("pixels", [STACKS[0, 0, 0] // 16, RGB.astype(np.uint16) * 16 + 5])
+def test_deep_avif_keeps_its_depth(tmp_path, pixels):
+    (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(pixels, 100, bitspersample=12))
+    values = open_source(tmp_path / "a.avif").read().values
+    np.testing.assert_array_equal(values, np.broadcast_to(np.atleast_3d(pixels), values.shape))
+
+
+def test_deep_colour_video_keeps_its_values(tmp_path):
+    frames = noise(2, 20, 32, 3, dtype=np.uint16)
+    source = open_source(write_video(tmp_path / "a.mov", frames, "png", "rgb48be"))
+    np.testing.assert_array_equal(source.read((1,)).values, frames[1])
+
+
+def test_the_x_z_sections_of_a_lif_are_images_after_the_others(tmp_path):
+    path = write_lif(
+        tmp_path / "a.lif",
+        {"Side": STACKS[0, :, :1, :1].copy(), "Top": STACKS[1, :1, :1].copy()},
+        NAMES[:1],
+        0.25,
+        2.0,
+    )
+    source = open_source(path)
+    assert [(info.scene, info.shape) for info in source.planes] == [
+        ("Top", (20, 30)),
+        ("Side", (3, 30)),
+    ]
+    assert source.info((1,)).pixel_size == pytest.approx((2.0, 0.25))
+    np.testing.assert_array_equal(source.read((1,)).values[..., 0], STACKS[0, :, 0, 0])
 
 
 @pytest.mark.parametrize("pixels", [RGB, RGB.astype(np.uint16) * 257, STACKS[0, 0, 0] // 16])
@@ -319,15 +365,14 @@ def test_dicom_with_12_bit_jpeg(tmp_path):
     ],
 )
 def test_dicom_frames_lie_where_their_positions_say(tmp_path, depths, axes, order):
-    import pydicom
-
-    def item(**values):
-        (data := pydicom.Dataset()).update(values)
-        return [data]
-
     pixels = STACKS[:, :, 0].reshape(6, 20, 30)
-    places = [item(PlanePositionSequence=item(ImagePositionPatient=[9, 9, z]))[0] for z in depths]
-    shared = item(PixelMeasuresSequence=item(PixelSpacing=[0.5, 0.5], SliceThickness=2.0))
+    places = [
+        dicom_item(PlanePositionSequence=dicom_item(ImagePositionPatient=[9, 9, z]))[0]
+        for z in depths
+    ]
+    shared = dicom_item(
+        PixelMeasuresSequence=dicom_item(PixelSpacing=[0.5, 0.5], SliceThickness=2.0)
+    )
     groups = {"SharedFunctionalGroupsSequence": shared, "PerFrameFunctionalGroupsSequence": places}
     source = open_source(write_dicom(tmp_path / "a.dcm", pixels, **groups))
     first = source.planes[0]
@@ -391,9 +436,10 @@ def test_a_zarrs_axes_go_by_their_names(tmp_path):
     np.testing.assert_array_equal(source.read((2,)).values, np.dstack(STACKS[0, 2]))
 
 
-def test_an_oif_that_lacks_a_channels_file_has_the_other_channel(tmp_path):
+def test_an_oif_that_lacks_one_file_keeps_both_channels_of_its_stack(tmp_path):
     path = WRITERS["a.oif"](tmp_path / "a.oif")
     (tmp_path / "a.oif.files/s_C001Z002.tif").unlink()
-    picture = open_source(path).read((1,))
-    assert picture.channel_names == ("GFP",)
-    np.testing.assert_array_equal(picture.values[..., 0], STACKS[1, 1, 1])
+    source = open_source(path)
+    assert [info.is_gap for info in source.planes] == [False, True, False]
+    assert not source.read((1,)).valid.any()
+    np.testing.assert_array_equal(source.read((2,)).values, np.dstack(STACKS[1, 2]))

@@ -15,7 +15,7 @@ from index_helpers import build_counting, contents, discs, make_folder
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.errors import IndexWriteError, MissingExtraError, SettingsError
-from napari_bpt_retrieval.engine.index import build_index, cluster, cluster_executor, open_index
+from napari_bpt_retrieval.engine.index import build_index, cluster_executor, open_index, runner
 from napari_bpt_retrieval.engine.models import network
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -118,7 +118,7 @@ def test_an_executor_that_fails_loses_no_finished_work(tmp_path):
 
 def test_a_scheduler_that_is_not_there_is_explained(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(runner, "CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))  # ours, and not listening
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

@@ -10,7 +10,7 @@ from vendor_files import write_dicom, write_lif, write_olympus, write_ome_set
 
 from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
 from napari_bpt_retrieval.engine.errors import StaleHitError
-from napari_bpt_retrieval.engine.images import FileSet, grouping, with_siblings
+from napari_bpt_retrieval.engine.images import FileSet, file_sets, with_siblings
 from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 
 SHAPE = (64, 80)
@@ -93,7 +93,7 @@ def test_a_change_to_any_member_makes_the_image_stale(plate, change):
 def test_an_unchanged_or_renamed_plate_is_not_indexed_again(plate, monkeypatch):
     Collection.build(plate)
     with monkeypatch.context() as patch:
-        patch.setattr(grouping, "open_source", None)  # not even a header is read
+        patch.setattr(file_sets, "file_rasters", None)  # not even a header is read
         assert Collection.build(plate).notices == ()
     for file in plate.glob("A02*"):
         file.rename(plate / file.name.replace("A02", "B07"))
@@ -203,7 +203,7 @@ def test_stacks_of_one_channel_each_keep_their_scale_and_stated_names(tmp_path):
         ("A01_w1 A01_w2 A02_w1 A02_w2 A02_w3", ["w1 w2 1", "w1 w2 w3 1"]),
         ("a_z0 a_z5 a_z10", ["1"] * 3),  # picked from a stack
         ("a_z3 a_z17", ["1"] * 2),
-        ("a_z1 a_z2 a_z4", ["3"]),
+        ("a_z1 a_z2 a_z4", ["4"]),
         ("a_z1_ch1 a_z1_ch2 a_z2_ch1", ["ch1 2", "ch2 1"]),
         ("a_BF a_DAPI_z1 a_DAPI_z2 a_GFP_z1 a_GFP_z2", ["BF 1", "DAPI GFP 2"]),
         ("a_w1Phase_t1 a_w1Phase_t2 a_w2GFP_t1", ["Phase GFP 1", "Phase 1"]),

@@ -155,7 +155,7 @@ def test_space_is_reclaimed_and_an_old_snapshot_still_reads(folder):
     on_disk = sum(file.stat().st_size for file in new.index_dir.glob("*.arrow"))
     assert on_disk == new.info().size_bytes < old.info().size_bytes / 2
     assert contents(old) == expected
-    assert list(pickle.loads(pickle.dumps(old.segments[0])).paths) == list(old.segments[0].paths)
+    assert pickle.loads(pickle.dumps(old.segments[0])).item(0) == old.segments[0].item(0)
 
 
 def test_a_segment_pickles_by_reference(folder):
@@ -163,7 +163,7 @@ def test_a_segment_pickles_by_reference(folder):
     [segment] = build_index(folder).segments
     data = pickle.dumps(segment)
     assert len(data) < 2000
-    assert pickle.loads(data).paths[0] == "renamed.png"
+    assert pickle.loads(data).record(0).path == "renamed.png"
 
 
 def test_many_small_builds_leave_few_segments(folder, tmp_path):

@@ -17,8 +17,7 @@ from napari_bpt_retrieval.engine.images import (
     size_of,
     window_around,
 )
-from napari_bpt_retrieval.engine.images.label_files import are_labels
-from napari_bpt_retrieval.engine.images.masks import pieces_of
+from napari_bpt_retrieval.engine.images.label_files import are_labels, pieces_of
 from napari_bpt_retrieval.engine.mask import Mask, intersection, numbered_objects
 from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Excerpt

@@ -158,11 +158,12 @@ def coverage(
 
     Each of `stacks` counts as one image.
     """
-    items = {
-        stacks.whole((item.path, item.plane)): item
-        for segment in index.segments
-        for item in map(segment.item, segment.first_tiles.nonzero()[0].tolist())
-    }
+    firsts = (
+        each.item(n) for each in index.segments for n in each.first_tiles.nonzero()[0].tolist()
+    )
+    # A stack's missing slice lacks every channel, so another slice speaks for the stack.
+    fullest_last = sorted(firsts, key=lambda item: -len(item.lacking))
+    items = {stacks.whole((item.path, item.plane)): item for item in fullest_last}
     planes = defaultdict(list)
     for image in items:
         planes[image[0]].append(image)

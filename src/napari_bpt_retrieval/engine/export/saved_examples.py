@@ -22,8 +22,8 @@ from napari_bpt_retrieval.engine.images import (
     slices_of,
     with_siblings,
 )
-from napari_bpt_retrieval.engine.images.arrays import picture_raster
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
+from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Example, QueryImage

@@ -1,5 +1,6 @@
 """Tiles that overlap on the stage, read as one picture with transparent gaps."""
 
+import contextlib
 import itertools
 import re
 from collections import defaultdict
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse, spatial
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
 from napari_bpt_retrieval.engine.images.geometry import Shape, size_of, slices_of
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS, Raster
@@ -58,7 +60,8 @@ def find_mosaics(
 
     Unless the file says that they are a scan, the tiles must show the same in their overlaps.
     """
-    alike, stage = defaultdict(list), np.zeros((len(names), 2))
+    alike: defaultdict[Any, list[Any]] = defaultdict(list)
+    stage = np.zeros((len(names), 2))
     for number, tile in enumerate(map(tile_at, range(len(names)))):
         if tile and np.shape(tile.stage_positions) == (2,) and tile.pixel_size:
             stage[number] = np.nan_to_num(tile.stage_positions)
@@ -172,10 +175,9 @@ def _agreement(tile_at: Any, numbers: Longs, corners: Longs, shape: Shape) -> fl
         shared = np.argwhere((tiles[0].acquired & tiles[1].acquired).all(axis=-1)).tolist()
         for plane in shared[len(shared) // 2 :][:1]:
             boxes = (np.clip([*by, *by + shape], 0, shape * 2).tolist() for by in (shift, -shift))
-            a, b = (
-                _details(t.block(tuple(plane), box)) for t, box in zip(tiles, boxes, strict=True)
-            )
-            products += [np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)]
+            with contextlib.suppress(ImageError):  # reading it as an image will report why
+                a, b = map(_details, map(Raster.block, tiles, [tuple(plane)] * 2, boxes))
+                products += [np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)]
     return float(products[0] / (np.sqrt(products[1] * products[2]) or 1))
 
 

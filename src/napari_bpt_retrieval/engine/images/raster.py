@@ -126,7 +126,7 @@ class Raster:
         """Which frames were taken, by plane and then by channel."""
         shape, count = self.levels[0].shape, len(self.names)
         kept = self.plane_positions + ([] if self.channel_axis is None else [self.channel_axis])
-        taken = np.broadcast_to(np.transpose(self.taken), shape[::-1]).T
+        taken: Any = np.broadcast_to(np.transpose(self.taken), shape[::-1]).T
         taken = np.moveaxis(taken, kept, range(len(kept)))[..., *[0] * (len(shape) - len(kept))]
         taken = taken.reshape(*self.plane_counts, -1)[..., :count]
         return np.broadcast_to(taken, (*self.plane_counts, count))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,13 @@ class Source:
         self._by_plane = {info.plane: info for info in self.planes}
         self._overviews: dict[Plane, Picture] = {}
         self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Drop the reduced copies that it keeps. It can still be read."""
+        self._overviews = {}
 
     @property
     def notice(self) -> str | None:

@@ -291,7 +291,7 @@ class Space:
         return [place for place, signed in enumerate(self.signed) if not signed]
 
     def _sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
-        """For each indexed place in `layout`, which of an image's channels fills it, if any does."""
+        """For each indexed place in `layout`, which of an image's channels fills it, if any."""
         sources = matched_channels(channel_names, self.layout, self._places)
         return dict(zip(self._places, sources, strict=True))
 

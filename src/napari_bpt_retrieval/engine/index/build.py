@@ -1,7 +1,6 @@
 """Creating an index, and bringing one up to date."""
 
 import contextlib
-import hashlib
 import json
 import os
 import threading
@@ -13,22 +12,17 @@ from typing import Any
 
 from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError
 from napari_bpt_retrieval.engine.images import Space
-from napari_bpt_retrieval.engine.index import resuming
+from napari_bpt_retrieval.engine.index import location, resuming
 from napari_bpt_retrieval.engine.index.changes import (
-    IndexedFile,
+    Changes,
     as_listed,
     find_changes,
     indexed_files,
 )
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
 from napari_bpt_retrieval.engine.index.listing import Listing, grouped, grouping_notices, list_files
-from napari_bpt_retrieval.engine.index.location import (
-    StrPath,
-    absolute,
-    cached_index_dir,
-    existing_index_dir,
-)
-from napari_bpt_retrieval.engine.index.manifest import Skip, skip_reasons
+from napari_bpt_retrieval.engine.index.location import StrPath, absolute
+from napari_bpt_retrieval.engine.index.manifest import FORMAT_VERSION, Skip, skip_reasons
 from napari_bpt_retrieval.engine.index.runner import open_runner
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
@@ -54,30 +48,13 @@ def build_index(
 ) -> Index:
     """Index the images in `folder` and below it, doing only what is not yet done.
 
-    Parameters
-    ----------
-    index_dir
-        Left out, `.bpt-index` in the folder, or the user's cache if the folder is read-only.
-    settings, method
-        Left out, those of the existing index. `method` overrides `settings.method`.
-    recipe_for
-        Gives the recipe for the settings.
-    space
-        Left out, it is fitted to the images.
-    rebuild
-        Discard the existing index, even a damaged one.
-    executor, workers
-        Where images are described, and how many at once. Left out, on a thread for each core, up
-        to four.
-    progress
-        Called in the calling thread.
-    stop
-        When it is set, what is done is committed, and `StoppedError` is raised.
+    `recipe_for` gives the recipe for the settings, and `space` is fitted to the images if it is
+    left out. `Collection.build` describes the other parameters.
     """
     root = absolute(folder)
     if not root.is_dir():
         raise NoIndexError(f"{root} is not a folder. Give the folder that holds the images.")
-    existing = existing_index_dir(root) if index_dir is None else absolute(index_dir)
+    existing = location.existing_index_dir(root) if index_dir is None else absolute(index_dir)
     previous = resuming.read_previous(existing, rebuild) if existing else None
     stored = previous.settings if previous else None
     settings = _settle(settings, stored, method, root)
@@ -91,15 +68,20 @@ def build_index(
         outdated = info.stale or info.unindexed or index.upgrading or index.mismatch(weights=True)
         if index.folder == root and not outdated:
             return index
-    places = resuming.candidate_dirs(root, existing) if index_dir is None else [absolute(index_dir)]
+    defaults = sorted(location.default_index_dirs(root), key=lambda place: place != existing)
+    places = defaults if index_dir is None else [absolute(index_dir)]
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(open_runner(executor, workers, stop))
         place = resuming.lock_first_writable(stack, places)
         writer, notices = resuming.resume(root, place, settings, recipe, rebuild)
+        # An earlier format may have kept files apart that are one image now.
+        is_current = previous and previous.version == FORMAT_VERSION
         indexed = indexed_files(writer.segments)
-        listing = grouped(files, root, settings, as_listed(indexed, writer.sets), stop)
-        notices += grouping_notices(root, listing.sets, writer.sets, settings.grouping)
-        unfinished = _catch_up(writer, root, listing, indexed, stop)
+        before = as_listed(indexed, writer.sets) if is_current else {}
+        listing = grouped(files, root, settings, before, stop)
+        changes = find_changes(root, listing.images, indexed, writer.sets, stop)
+        unfinished = _catch_up(writer, listing, changes)
+        notices += grouping_notices(root, listing.sets, unfinished)
         if unfinished and (suggestion := suggested_grouping(root, files.images, settings)):
             notices.append(suggestion.text)
         jobs = {
@@ -146,10 +128,10 @@ def index_in_space(
     options["recipe_for"] = lambda _: index.recipe
     if index.folder is None or index.index_dir is None:
         return index_arrays(index.arrays, index.settings, **options)
-    is_writable = os.access(index.index_dir, os.W_OK)
-    parent = index.index_dir if is_writable else cached_index_dir(index.folder)
-    name = hashlib.sha256(json.dumps(space.to_json()).encode()).hexdigest()[:16]
-    return build_index(index.folder, parent / f"units-{name}", index.settings, **options)
+    place = location.derived_dir(
+        index.folder, index.index_dir, "units-", json.dumps(space.to_json())
+    )
+    return build_index(index.folder, place, index.settings, **options)
 
 
 def _settle(
@@ -175,15 +157,8 @@ def _settle(
     return settings
 
 
-def _catch_up(
-    writer: Writer,
-    root: Path,
-    listing: Listing,
-    indexed: Mapping[str, IndexedFile],
-    stop: threading.Event | None,
-) -> dict[str, list[int]]:
+def _catch_up(writer: Writer, listing: Listing, changes: Changes) -> dict[str, list[int]]:
     """Apply removals and renames. Returns the unfinished files, with the items that each has."""
-    changes = find_changes(root, listing.images, indexed, writer.sets, stop)
     writer.amend(changes.outdated, changes.updated)
     writer.sets = listing.sets
     writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {

@@ -9,18 +9,11 @@ from functools import partial
 from typing import TypeVar
 
 from napari_bpt_retrieval.engine.errors import ImageError, IndexWriteError
-from napari_bpt_retrieval.engine.images import Sample, Space, open_source
+from napari_bpt_retrieval.engine.images import Space, open_source
+from napari_bpt_retrieval.engine.images.samples import Sample
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner
-from napari_bpt_retrieval.engine.index.tasks import (
-    FileJob,
-    Misfit,
-    Outcome,
-    PixelFormat,
-    Tasks,
-    labels_of,
-    record_of,
-)
+from napari_bpt_retrieval.engine.index.tasks import FileJob, Misfit, Outcome, PixelFormat, Tasks
 from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.models import gpu_failures
 
@@ -62,14 +55,10 @@ class Indexer:
         space: Space | None = None,
     ) -> None:
         self.notices: list[str] = []
-        self._space = space
-        self._jobs = jobs
-        self._writer = writer
-        self._tasks = Tasks(
-            writer.settings, writer.recipe, runner.stop if runner.in_process else None
-        )
-        self._runner = runner
-        self._progress = progress
+        self._jobs, self._writer, self._runner = jobs, writer, runner
+        self._progress, self._space = progress, space
+        stop = runner.stop if runner.in_process else None
+        self._tasks = Tasks(writer.settings, writer.recipe, stop)
         self._pixel_formats: dict[str, list[PixelFormat]] = {}  # of each item of the surveyed files
 
     def announce(self, notice: str) -> None:
@@ -90,7 +79,7 @@ class Indexer:
             with suppress(IndexWriteError):
                 self._writer.commit()
             raise
-        self._writer.finish(self._runner.check_stop)
+        self._writer.finish(self._runner.stop)
 
     def _index(self, work: Work) -> None:
         """At most two passes: the second is in a Space that was fitted to every item."""
@@ -211,10 +200,10 @@ class Indexer:
         """Digest and decode a file that spans many batches once, rather than in each."""
         with suppress(OSError, ImageError):  # the worker meets it too, and reports it
             if with_record:
-                job = replace(job, record=record_of(job, self._runner.stop))
+                job = replace(job, record=job.take_record(self._runner.stop))
             if self._runner.in_process:
                 source = open_source(job.image, self._writer.settings.axes)
-                job = replace(job, source=source, labels=labels_of(job))
+                job = replace(job, source=source, labels=job.open_labels())
         return job
 
     def _run(

@@ -9,26 +9,20 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.errors import SettingsError, check_stop
-from napari_bpt_retrieval.engine.images import (
-    ZARR_MARKERS,
-    FileSet,
-    Grouper,
-    is_export,
-    is_image,
-    is_zarr,
-    name_parts,
-    zarr_images,
-)
-from napari_bpt_retrieval.engine.images.files import is_dicom
+from napari_bpt_retrieval.engine.images import FileSet, is_export, is_image, name_parts
+from napari_bpt_retrieval.engine.images.files import ZARR_MARKERS, is_zarr, reader_name, zarr_images
+from napari_bpt_retrieval.engine.images.grouping import Grouper
+from napari_bpt_retrieval.engine.images.mosaic import MERGED
+from napari_bpt_retrieval.engine.images.naming import NO_GROUPING
 from napari_bpt_retrieval.engine.index.leftovers import field_key, image_key, leftovers
 from napari_bpt_retrieval.engine.index.location import absolute
 from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, summed, take_stamp
 from napari_bpt_retrieval.engine.index.renderings import RENDERING, renderings
+from napari_bpt_retrieval.engine.index.scans import find_scans, merged_copies
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 EXPORT_MARKER, EXPORT_RECORD = ".bpt-export", "export-record.json"
@@ -78,21 +72,25 @@ def list_files(
     folder: Path, settings: IndexSettings, stop: threading.Event | None = None
 ) -> Listing:
     """The image files in `folder` and below it, each on its own. `grouped` joins them."""
-    if settings.segmentations is None:
-        listing = _walk(folder, None, stop)
-        listing.skip(leftovers(listing.images, settings.grouping))
-        return listing
-    label_folder = absolute(folder / settings.segmentations)
-    if not label_folder.is_dir():
-        raise SettingsError(f"The segmentations folder {label_folder} does not exist.")
-    listing = _walk(folder, label_folder, stop)
+    label_folder = None
+    if settings.segmentations is not None:
+        label_folder = absolute(folder / settings.segmentations)
+        if not label_folder.is_dir():
+            raise SettingsError(f"The segmentations folder {label_folder} does not exist.")
+    listing, labels = _walk(folder, label_folder, stop), {}
     if label_folder == folder:
-        labels = {path: listing.images[path] for path in listing.images if _suffix(path)}
-        listing.images = {path: each for path, each in listing.images.items() if path not in labels}
-    else:
+        labels = {path: listing.images.pop(path) for path in [*listing.images] if _suffix(path)}
+    elif label_folder:
         labels = _walk(label_folder, folder, stop).images
     listing.skip(leftovers(listing.images, settings.grouping))
-    _pair(listing, label_folder, labels, settings.grouping)
+    if label_folder and listing.images:
+        if not (pairs := paired_labels(listing.images, labels, settings.grouping)):
+            raise SettingsError(
+                f"No label image in {label_folder} is named like an image. {LABEL_NAMES}"
+            )
+        for path, found in pairs.items():
+            stamp = listing.images[path].stamp
+            listing.images[path] = Listed(stamp, label_folder / found, labels[found].stamp)
     return listing
 
 
@@ -107,26 +105,41 @@ def grouped(
 
     `indexed` holds the images as they were indexed. Those that are unchanged need not be opened.
     """
-    as_before = _Unchanged(folder, files, indexed or {}).set_of
-    grouper = Grouper(folder, settings.grouping, settings.axes, as_before, stop)
-    found = grouper.group(files.images, _segmented_slices(folder, files, settings.grouping))
+    before = _unchanged(folder, files, indexed or {})
+    parts = {
+        f: tile for each in before.values() for tile in each.tiles or [each] for f in tile.files
+    }
+    grouper = Grouper(folder, settings.grouping, settings.axes, parts.get, stop)
     listing = Listing(dict(files.images), dict(files.skipped))
-    for file_set in found:
-        path = file_set.files[0]
-        members = [listing.images.pop(file) for file in file_set.files if file in files.images]
+
+    def join(file_set: FileSet) -> None:
+        members = [listing.images.pop(file) for file in file_set.files if file in listing.images]
         segmented = next((each for each in members if each.segmentation), members[0])
         stamp = _set_stamp(folder, files, file_set)
-        listing.images[path] = segmented._replace(stamp=stamp, file_set=file_set)
-    images = {path: each.file_set for path, each in listing.images.items()}
-    listing.skip(dict.fromkeys(renderings(folder, images, settings), RENDERING))
+        listing.images[file_set.files[0]] = segmented._replace(stamp=stamp, file_set=file_set)
+
+    for file_set in grouper.group(
+        files.images, _segmented_slices(folder, files, settings.grouping)
+    ):
+        join(file_set)
+    images = {path: each.file_set or FileSet((path,)) for path, each in listing.images.items()}
+    copies = renderings(folder, images, settings)
+    images = {path: images[path] for path in images.keys() - copies}
+    scans = {path: each for path, each in before.items() if each.tiles}
+    for scan in find_scans(images, scans, grouper) if settings.grouping != NO_GROUPING else ():
+        # Tiles that have a segmentation each stay apart, since each has its own numbers.
+        if not any(listing.images[tile.files[0]].segmentation for tile in scan.tiles[1:]):
+            join(scan)
+    merged = {path for path in listing.images if MERGED.search(posixpath.basename(path))}
+    for scan in (each for each in listing.sets.values() if each.tiles):
+        copies += merged_copies(scan, merged - {*scan.files}, grouper)
+    listing.skip(dict.fromkeys(copies, RENDERING))
     return listing
 
 
-def grouping_notices(
-    folder: Path, sets: Mapping[str, FileSet], before: Mapping[str, FileSet], grouping: str | None
-) -> list[str]:
-    """What to say of the images of several files that are not among those `before`."""
-    new = {path: each for path, each in sets.items() if each.files[1:] and each != before.get(path)}
+def grouping_notices(folder: Path, sets: Mapping[str, FileSet], paths: Iterable[str]) -> list[str]:
+    """What to say of those among the images at `paths` that have several files."""
+    new = {path: sets[path] for path in paths if path in sets and sets[path].files[1:]}
     if not new:
         return []
     first, files = min(new), [file for each in new.values() for file in each.files]
@@ -140,39 +153,22 @@ def grouping_notices(
             f"{len(missing):,} file(s) that their metadata names are missing, such as "
             f"{missing[0]}. What they would hold has no count."
         )
-    if gapped := sorted(path for path, each in new.items() if _has_a_gap(each, grouping)):
+    if gapped := sorted(path for path, each in new.items() if each.gaps):
         notices.append(
-            f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. The slices on "
-            "either side are taken as neighbours, so volumes there come out too small."
+            f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. That slice has no "
+            "pixels, and objects are followed across it."
         )
     return notices
 
 
-def _has_a_gap(files: FileSet, grouping: str | None) -> bool:
-    named = filter(
-        None, (name_parts(file, grouping) for file in files.files[:: len(files.channels) or 1])
-    )
-    numbers = [parts.z or 0 for parts in named] if files.slices > 1 else []
-    return len({after - before for before, after in pairwise(numbers)}) > 1
-
-
-class _Unchanged:
-    """Tells how a file was grouped when it was indexed, if no file of its image has changed."""
-
-    def __init__(self, folder: Path, files: Listing, indexed: Mapping[str, Listed]) -> None:
-        self._files, self._indexed = files, indexed
-        self._sets = {
-            file: each.file_set
-            for each in indexed.values()
-            if each.file_set and each.stamp == _set_stamp(folder, files, each.file_set)
-            for file in each.file_set.files
-        }
-
-    def set_of(self, path: str) -> FileSet | None:
-        before = self._indexed.get(path)
-        if before and not before.file_set and before.stamp == self._files.images[path].stamp:
-            return FileSet((path,))
-        return self._sets.get(path)
+def _unchanged(folder: Path, files: Listing, indexed: Mapping[str, Listed]) -> dict[str, FileSet]:
+    """The files of each indexed image, if none of them has changed."""
+    sets = {path: each.file_set or FileSet((path,)) for path, each in indexed.items()}
+    return {
+        path: each
+        for path, each in sets.items()
+        if path in files.images and indexed[path].stamp == _set_stamp(folder, files, each)
+    }
 
 
 def _set_stamp(folder: Path, files: Listing, file_set: FileSet) -> Stamp:
@@ -193,7 +189,7 @@ def _segmented_slices(folder: Path, files: Listing, grouping: str | None) -> set
     slices = {path for own in by_field.values() if len(set(own.values())) > 1 for path in own}
     # Names tell nothing of a DICOM series, but one label stack would be named after just one file.
     if any(each.segmentation for each in files.images.values()):
-        dicom = [path for path in files.images if is_dicom(folder / path)]
+        dicom = [path for path in files.images if reader_name(folder / path) == "dicom"]
         segmented = {path for path in dicom if files.images[path].segmentation}
         slices |= segmented if 2 * len(segmented) > len(dicom) else set()
     return slices
@@ -233,7 +229,9 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
         for entry in entries:
             path = prefix + entry.name
             try:
-                if _is_hidden(entry) or _is_oif_storage(entry.name, names):
+                # An Olympus OIF file keeps its planes in a folder beside it.
+                is_oif = entry.name.lower().endswith(".oif.files") and Path(path).stem in names
+                if is_oif or _is_hidden(entry):
                     continue
                 if path in exported or (path.startswith(export_folders) and is_export(entry.path)):
                     continue
@@ -262,11 +260,6 @@ def _is_hidden(entry: os.DirEntry[str]) -> bool:
     return bool(attributes & stat.FILE_ATTRIBUTE_HIDDEN)
 
 
-def _is_oif_storage(name: str, beside: set[str]) -> bool:
-    """The folder in which an Olympus OIF file keeps its planes."""
-    return name.lower().endswith(".oif.files") and name[: -len(".files")] in beside
-
-
 def _is_image_entry(entry: os.DirEntry[str]) -> bool:
     """False for a pipe, and for an ordinary folder called "holiday.jpg"."""
     mode = entry.stat().st_mode
@@ -276,18 +269,6 @@ def _is_image_entry(entry: os.DirEntry[str]) -> bool:
 def _suffix(path: str) -> str:
     key = image_key(path)
     return next((suffix for suffix in SEGMENTATION_SUFFIXES if key.endswith(suffix)), "")
-
-
-def _pair(
-    listing: Listing, label_folder: Path, labels: dict[str, Listed], grouping: str | None
-) -> None:
-    for path, found in paired_labels(listing.images, labels, grouping).items():
-        listed = listing.images[path]
-        listing.images[path] = Listed(listed.stamp, label_folder / found, labels[found].stamp)
-    if listing.images and not any(listed.segmentation for listed in listing.images.values()):
-        raise SettingsError(
-            f"No label image in {label_folder} is named like an image. {LABEL_NAMES}"
-        )
 
 
 def paired_labels(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from napari_bpt_retrieval.engine.images import is_zarr
+from napari_bpt_retrieval.engine.images.files import is_zarr
 from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, read_manifest
 from napari_bpt_retrieval.engine.index.records import INDEX_DIR_NAME
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
@@ -24,12 +24,17 @@ def default_index_dirs(folder: Path) -> tuple[Path, Path]:
 
     For a Zarr the cache comes first, since other programs stumble over a stranger in one.
     """
-    inside, cached = folder / INDEX_DIR_NAME, cached_index_dir(folder)
+    inside, cached = folder / INDEX_DIR_NAME, _cached_index_dir(folder)
     return (cached, inside) if is_zarr(folder) else (inside, cached)
 
 
-def cached_index_dir(folder: Path) -> Path:
-    """The place for a folder's index in the user's cache."""
+def derived_dir(folder: Path, index_dir: Path, prefix: str, basis: str) -> Path:
+    """The place for what is made of an index and `basis`: inside it, or in the cache if need be."""
+    parent = index_dir if os.access(index_dir, os.W_OK) else _cached_index_dir(folder)
+    return parent / (prefix + hashlib.sha256(basis.encode()).hexdigest()[:16])
+
+
+def _cached_index_dir(folder: Path) -> Path:
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     return platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False) / "indexes" / key
 
@@ -72,8 +77,5 @@ def follow_routes(routes: tuple[str, ...], index_dir: Path, an_image: str) -> Pa
     """The folder that `routes` lead to: for choice, one that holds a known image."""
     # Normalised first, because the index_dir may be a link to another disk.
     folders = [absolute(os.path.normpath(index_dir / route)) for route in routes]
-    return max(folders, key=lambda folder: (_exists(folder / an_image), _exists(folder)))
-
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path's raises where permission is denied)
+    exists = os.path.exists  # Path's raises where permission is denied
+    return max(folders, key=lambda folder: (exists(folder / an_image), exists(folder)))

@@ -111,14 +111,8 @@ def _with_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:
 
 
 def _entry_to_json(entry: SegmentEntry) -> dict[str, Any]:
-    return {
-        "name": entry.name,
-        "length": entry.length,
-        "size": entry.size,
-        "modified_ns": entry.modified_ns,
-        "removed": sorted(entry.removed),
-        "records": {str(index): entry.records[index].to_json() for index in sorted(entry.records)},
-    }
+    records = {str(index): entry.records[index].to_json() for index in sorted(entry.records)}
+    return vars(entry) | {"removed": sorted(entry.removed), "records": records}
 
 
 def _entry_from_json(data: Mapping[str, Any]) -> SegmentEntry:

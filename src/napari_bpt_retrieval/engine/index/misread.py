@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import open_source
-from napari_bpt_retrieval.engine.images.files import is_dicom
+from napari_bpt_retrieval.engine.images import FileSet, open_source
+from napari_bpt_retrieval.engine.images.files import reader_name
 from napari_bpt_retrieval.engine.images.naming import series_of
 from napari_bpt_retrieval.engine.index.manifest import Manifest
 from napari_bpt_retrieval.engine.index.records import Item
@@ -37,13 +37,12 @@ def misread_files(folder: Path, manifest: Manifest, segments: Iterable[Segment])
 
 def _differs(folder: Path, manifest: Manifest, items: list[Item]) -> bool:
     item = items[0]
-    files = manifest.sets.get(item.path)
+    files = manifest.sets.get(item.path, FileSet((item.path,)))
     try:
-        source = open_source(
-            files.under(folder) if files else folder / item.path, manifest.settings.axes
-        )
+        source = open_source(files.under(folder), manifest.settings.axes)
         shapes = {info.plane: info.shape for info in source.planes}
-        if is_dicom(folder / item.path) or shapes != {e.plane: e.image_shape for e in items}:
+        is_dicom = reader_name(folder / item.path) == "dicom"
+        if is_dicom or shapes != {e.plane: e.image_shape for e in items}:
             return True
         picture = source.read(item.plane, item.window, item.working_shape)
     except ImageError:  # it has gone, or its library has; that is no reason to drop its items

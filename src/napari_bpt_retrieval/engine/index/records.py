@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import StoppedError
+from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.images import FileSet, Plane, Window
 
 INDEX_DIR_NAME = ".bpt-index"
@@ -35,13 +35,6 @@ class Fingerprint(NamedTuple):
     stamp: Stamp
     digest: str
 
-    def to_json(self) -> list[Any]:
-        return [*self.stamp, self.digest]
-
-    @classmethod
-    def from_json(cls, data: Sequence[Any]) -> Self:
-        return cls(Stamp(*data[:3]), data[3])
-
 
 NO_FILE = Fingerprint(Stamp(0, 0, 0), "")
 
@@ -54,14 +47,12 @@ class FileRecord(NamedTuple):
     segmentation: Fingerprint = NO_FILE
 
     def to_json(self) -> list[Any]:
-        return [stored_path(self.path), self.image.to_json(), self.segmentation.to_json()]
+        return [stored_path(self.path), *([*each.stamp, each.digest] for each in self[1:])]
 
     @classmethod
     def from_json(cls, data: Sequence[Any]) -> Self:
-        path, image, segmentation = data
-        return cls(
-            local_path(path), Fingerprint.from_json(image), Fingerprint.from_json(segmentation)
-        )
+        image, segmentation = (Fingerprint(Stamp(*each[:3]), each[3]) for each in data[1:])
+        return cls(local_path(data[0]), image, segmentation)
 
 
 @dataclass(frozen=True)
@@ -137,8 +128,7 @@ def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> s
         digest.update(os.fsencode(part.relative_to(image).as_posix()))
         with part.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
-                if stop is not None and stop.is_set():
-                    raise StoppedError("Stopped.")
+                check_stop(stop)
                 digest.update(block)
     return digest.hexdigest()[:32]
 

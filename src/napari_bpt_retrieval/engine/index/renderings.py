@@ -23,11 +23,9 @@ _MADE = re.compile(
 _RAW = re.compile(rf"_(?:ORG|RAW){_NAME_ENDS}")  # as ZEN and LAS X mark the untinted files
 
 
-def renderings(
-    folder: Path, images: Mapping[str, FileSet | None], settings: IndexSettings
-) -> list[str]:
+def renderings(folder: Path, images: Mapping[str, FileSet], settings: IndexSettings) -> list[str]:
     """Return those of the images that are named after another, and have its size."""
-    has_sets = any(each and each.channels[1:] for each in images.values())
+    has_sets = any(each.channels[1:] for each in images.values())
     if not has_sets and not any(_MADE.search(path) or _RAW.search(path) for path in images):
         return []
     namesakes = defaultdict(list)
@@ -36,27 +34,21 @@ def renderings(
         namesakes[re.sub(r"[ _-]+", "_", key).strip("_")].append(path)
 
     def rank(path: str) -> tuple[bool, bool, bool]:
-        files = images[path]
-        return not _MADE.search(path), bool(_RAW.search(path)), bool(files and files.channels)
+        return not _MADE.search(path), bool(_RAW.search(path)), bool(images[path].channels)
 
     found, verdicts = [], dict[str, bool]()  # one file speaks for those that are numbered like it
     for paths in namesakes.values():
         source = max(paths, key=rank)
         for path in (path for path in paths if rank(path) < rank(source)):
             if (series := series_of(path)) not in verdicts:
-                copy, original = (
-                    files.under(folder) if (files := images[each]) else folder / each
-                    for each in (path, source)
-                )
+                copy, original = images[path].under(folder), images[source].under(folder)
                 is_marked = rank(path)[:2] != rank(source)[:2]
                 verdicts[series] = _shows(copy, original, is_marked, settings.axes)
             found += [path] * verdicts[series]
     return found
 
 
-def _shows(
-    copy: Path | FileSet, original: Path | FileSet, is_marked: bool, axes: str | None
-) -> bool:
+def _shows(copy: FileSet, original: FileSet, is_marked: bool, axes: str | None) -> bool:
     """Whether the copy can hold nothing new. Unless a word marks it, it must mix channels."""
     try:
         own, other = (open_source(each, axes).planes for each in (copy, original))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, IndexWriteError
 from napari_bpt_retrieval.engine.index import store
-from napari_bpt_retrieval.engine.index.location import default_index_dirs, routes_to
+from napari_bpt_retrieval.engine.index.location import routes_to
 from napari_bpt_retrieval.engine.index.manifest import Manifest, read_manifest
 from napari_bpt_retrieval.engine.index.misread import misread_files
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
@@ -35,11 +35,6 @@ def lock_first_writable(stack: contextlib.ExitStack, index_dirs: list[Path]) -> 
     raise store.cannot_write(index_dirs[0], errors[0]) from errors[0]
 
 
-def candidate_dirs(folder: Path, existing: Path | None) -> list[Path]:
-    """The default places for a folder's index, the one in use first."""
-    return sorted(default_index_dirs(folder), key=lambda index_dir: index_dir != existing)
-
-
 def resume(
     folder: Path, index_dir: Path, settings: IndexSettings, recipe: Recipe, rebuild: bool
 ) -> tuple[Writer, list[str]]:
@@ -47,17 +42,17 @@ def resume(
     previous = read_previous(index_dir, rebuild)
     directory = store.DirectoryStore(index_dir, previous)
     routes = routes_to(folder, index_dir)
+    writer = Writer(directory, settings, recipe, routes)
     if previous is None or rebuild:
-        return Writer(directory, settings, recipe, routes), []
+        return writer, []
     directory.sweep(previous)
     opened = [_open_if_sound(index_dir, entry) for entry in previous.segments]
     segments = [segment for segment in opened if segment is not None]
     _refuse_another_folder(folder, index_dir, previous, segments)
     if changed := settings.differences(previous.settings):
-        notice = f"Rebuilding the whole index, because its settings changed: {', '.join(changed)}."
-        return Writer(directory, settings, recipe, routes), [notice]
+        names = ", ".join(changed)
+        return writer, [f"Rebuilding the whole index, because its settings changed: {names}."]
     if change := mismatch(previous.digests, recipe.digests()):
-        writer = Writer(directory, settings, recipe, routes)
         writer.upgrading = True
         return writer, [f"Indexing every image again, with the same settings, because {change}."]
     writer = Writer(directory, settings, recipe, routes, previous.space, segments)

@@ -1,4 +1,4 @@
-"""Runs tasks on any executor, with a bounded amount of work in flight."""
+"""Runs tasks on threads, any executor or a dask cluster, with bounded work in flight."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from napari_bpt_retrieval.engine.errors import (
     IndexWriteError,
@@ -16,12 +16,14 @@ from napari_bpt_retrieval.engine.errors import (
     SettingsError,
     check_stop,
 )
+from napari_bpt_retrieval.engine.libraries import importing
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 MOST_THREADS = 4  # by default, because each needs over 100 MB for a tile
 FOREIGN_WORKERS = 64  # assumed of a caller's executor, which does not tell its size
+CONNECT_SECONDS = 10
 _STOP_POLL_SECONDS = 0.05
 
 
@@ -32,23 +34,20 @@ class Runner:
     stop: threading.Event | None
     in_process: bool = True  # whether tasks can be given objects that do not pickle
 
-    def check_stop(self) -> None:
-        check_stop(self.stop)
-
     def run(
         self, task: Callable[[Batch], Result], batches: Iterable[Batch]
     ) -> Generator[tuple[Batch, Result], None, None]:
         """Each batch with its result, as they finish. Closing cancels what has not started."""
         if self.executor is None:
             for batch in batches:
-                self.check_stop()
+                check_stop(self.stop)
                 yield batch, task(batch)
             return
         waiting = iter(batches)
         running: dict[Future[Result], Batch] = {}
         try:
             while True:
-                self.check_stop()
+                check_stop(self.stop)
                 for batch in islice(waiting, 2 * self.workers - len(running)):
                     with self._explaining_failure():
                         # One callable, because dask would take the arguments apart.
@@ -92,19 +91,32 @@ def open_runner(
         yield Runner(executor, workers or FOREIGN_WORKERS, stop, in_process=False)
         return
     threads = workers or default_threads()
-    if threads == 1:
-        yield Runner(None, 1, stop)
-        return
     with ThreadPoolExecutor(threads, thread_name_prefix="bpt-index") as pool:
-        yield Runner(pool, threads, stop)
+        yield Runner(pool if threads > 1 else None, threads, stop)
+
+
+@contextlib.contextmanager
+def cluster_executor(address: str) -> Iterator[Executor]:
+    """An executor on the scheduler at `address`.
+
+    Its workers need this package, and must see the images and the index at the same paths.
+    """
+    with importing("A scheduler", ["distributed"]):
+        import distributed
+    connect: Any = distributed.Client
+    try:
+        client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SettingsError(
+            f"No scheduler answers at {address}. Give the address that `dask scheduler` prints."
+        ) from error
+    # Not pure: the same task gives another result once a file has changed.
+    with client, client.get_executor(pure=False) as executor:
+        yield executor
 
 
 def default_threads() -> int:
     """How many images are described at once, unless the caller says."""
-    return min(_usable_cores(), MOST_THREADS)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # honours a batch system's allocation
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    # The affinity honours a batch system's allocation.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, overload
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -35,12 +35,32 @@ class SegmentEntry:
     records: Mapping[int, FileRecord] = field(default_factory=dict)  # renamed or copied files
 
 
+@dataclass(frozen=True)
+class _ItemColumn:
+    """An attribute of a segment that has a row for each item."""
+
+    name: str
+
+    def __get__(self, segment: "Segment", owner: object) -> NDArray[Any]:
+        return segment.array(_ITEM + self.name)
+
+
 class Segment:
     """The items of one segment, with removals and renames applied.
 
     Arrays are read-only views of the mapped file, with one row or more for every item, `live`
     or not.
     """
+
+    windows = _ItemColumn("window")
+    image_shapes = _ItemColumn("image_shape")
+    working_shapes = _ItemColumn("working_shape")
+    smallest = _ItemColumn("smallest")
+    content_keys = _ItemColumn("content_key")
+    numbers = _ItemColumn("number")  # each item's place among its file's items, and their count
+    levels = _ItemColumn("level")
+    pixel_sizes = _ItemColumn("pixel_size")  # or zeros
+    z_axes = _ItemColumn("z_axis")  # which index of its plane counts a stack's slices, or -1
 
     def __init__(self, columns: Columns, entry: SegmentEntry) -> None:
         self.columns = columns
@@ -55,9 +75,8 @@ class Segment:
 
     def __reduce__(self) -> tuple[Callable[..., "Segment"], tuple[Any, ...]]:
         file = self.columns.file
-        if file is not None and file.exists():
-            return _from_file, (file, self.entry)
-        return _from_bytes, (self.columns.buffer.to_pybytes(), self.entry)
+        stored = file if file is not None and file.exists() else self.columns.buffer.to_pybytes()
+        return _unpickled, (stored, self.entry)
 
     def without(self, items: Iterable[int]) -> "Segment":
         """The same with further items removed."""
@@ -83,45 +102,11 @@ class Segment:
     def array_names(self) -> list[str]:
         return [name for name in self.columns.names if not name.startswith(_ITEM)]
 
-    @property
-    def paths(self) -> Sequence[str]:
-        return _Paths(self)
-
-    @property
-    def windows(self) -> NDArray[np.int64]:
-        return self.array(_ITEM + "window")
-
-    @property
-    def image_shapes(self) -> NDArray[np.int64]:
-        return self.array(_ITEM + "image_shape")
-
-    @property
-    def working_shapes(self) -> NDArray[np.int64]:
-        return self.array(_ITEM + "working_shape")
-
     @cached_property
     def working_image_shapes(self) -> NDArray[np.float64]:
         """The shape of each item's whole image, in working pixels."""
         windows = self.windows[:, 2:] - self.windows[:, :2]
         return np.asarray(self.image_shapes * self.working_shapes / windows, np.float64)
-
-    @property
-    def smallest(self) -> NDArray[np.float64]:
-        return self.array(_ITEM + "smallest")
-
-    @property
-    def content_keys(self) -> NDArray[np.uint64]:
-        return self.array(_ITEM + "content_key")
-
-    @property
-    def numbers(self) -> NDArray[np.int64]:
-        """Each item's place among its file's items, and their count: (n, 2)."""
-        return self.array(_ITEM + "number")
-
-    @property
-    def z_axes(self) -> NDArray[np.int64]:
-        """Which index of each item's plane counts the slices of a z-stack, or -1."""
-        return self.array(_ITEM + "z_axis")
 
     @property
     def image_count(self) -> int:
@@ -131,8 +116,7 @@ class Segment:
     @cached_property
     def first_tiles(self) -> NDArray[np.bool_]:
         """Which items are live, and the top left one of their plane's finest tiles."""
-        is_finest = self.array(_ITEM + "level") == 0
-        return np.asarray(self.live & is_finest & ~self.windows[:, :2].any(axis=1))
+        return np.asarray(self.live & (self.levels == 0) & ~self.windows[:, :2].any(axis=1))
 
     @cached_property
     def resolutions(self) -> set[tuple[float, float]]:
@@ -143,8 +127,8 @@ class Segment:
         """
         finest = np.maximum(self.smallest / WORKING_SMALLEST, 1)
         steps = (self.windows[:, 2:] - self.windows[:, :2]).sum(1) / self.working_shapes.sum(1)
-        coarsenings = np.where(self.array(_ITEM + "level") > 0, steps / finest, 1).round(2)
-        sides = np.sqrt(self.array(_ITEM + "pixel_size").prod(axis=1)) * finest
+        coarsenings = np.where(self.levels > 0, steps / finest, 1).round(2)
+        sides = np.sqrt(self.pixel_sizes.prod(axis=1)) * finest
         return set(zip(sides[self.live].tolist(), coarsenings[self.live].tolist(), strict=True))
 
     def record(self, index: int) -> FileRecord:
@@ -157,7 +141,7 @@ class Segment:
 
     def item(self, index: int) -> Item:
         number, file_items = self.numbers[index].tolist()
-        height, width = self.array(_ITEM + "pixel_size")[index].tolist()
+        height, width = self.pixel_sizes[index].tolist()
         return Item(
             record=self.record(index),
             plane=self.plane(index),
@@ -168,7 +152,7 @@ class Segment:
             content_key=int(self.content_keys[index]),
             number=number,
             file_items=file_items,
-            level=int(self.array(_ITEM + "level")[index]),
+            level=int(self.levels[index]),
             pixel_size=(height, width) if height else None,
             lacking=tuple(self.item_array(index, _ITEM + "lacking").tolist()),
             scene=self.item_array(index, _ITEM + "scene").tobytes().decode(),
@@ -214,26 +198,6 @@ class Segment:
         return keys
 
 
-class _Paths(Sequence[str]):
-    """A segment's paths, decoded only when asked for."""
-
-    def __init__(self, segment: Segment) -> None:
-        self._segment = segment
-
-    def __len__(self) -> int:
-        return len(self._segment)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return [self[each] for each in chosen]
-        return self._segment.record(chosen).path
-
-
 def write_segment(sink: BinaryIO, rows: Sequence[Row]) -> None:
     ordered = sorted(rows, key=lambda row: (row.item.path, row.item.number))
     write_columns(sink, [{**_item_arrays(row.item), **row.arrays} for row in ordered])
@@ -268,9 +232,6 @@ def path_key(path: str) -> int:
 _open_cached = lru_cache(maxsize=512)(Columns.open)
 
 
-def _from_file(file: Path, entry: SegmentEntry) -> Segment:
-    return Segment(_open_cached(file), entry)
-
-
-def _from_bytes(data: bytes, entry: SegmentEntry) -> Segment:
-    return Segment(Columns(pa.py_buffer(data)), entry)
+def _unpickled(stored: Path | bytes, entry: SegmentEntry) -> Segment:
+    is_file = isinstance(stored, Path)
+    return Segment(_open_cached(stored) if is_file else Columns(pa.py_buffer(stored)), entry)

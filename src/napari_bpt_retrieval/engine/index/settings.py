@@ -8,12 +8,10 @@ from os import fspath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import (
-    PlaneInfo,
-    checked_axes,
-    checked_grouping,
-    smallest_object_for,
-)
+from napari_bpt_retrieval.engine.images.axes import checked_axes
+from napari_bpt_retrieval.engine.images.naming import checked_grouping
+from napari_bpt_retrieval.engine.images.picture import PlaneInfo
+from napari_bpt_retrieval.engine.images.tiles import smallest_object_for
 from napari_bpt_retrieval.engine.recipes import Recipe, builtin_recipe
 
 MODEL_SETTINGS = ("model", "mask_model")
@@ -71,22 +69,16 @@ class IndexSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.smallest_object is not None:
-            size: Any = self.smallest_object
-            if not (isinstance(size, Real) and FINEST_OBJECT <= float(size) < math.inf):
-                raise SettingsError(
-                    f"smallest_object is {size!r}; give {FINEST_OBJECT} pixels or more."
-                )
-            object.__setattr__(self, "smallest_object", int(self.smallest_object))
-        if self.channels is not None:
-            object.__setattr__(self, "channels", _checked_channels(self.channels))
-        if self.axes is not None:
-            object.__setattr__(self, "axes", checked_axes(self.axes))
-        if self.grouping is not None:
-            object.__setattr__(self, "grouping", checked_grouping(self.grouping))
-        for name in ("segmentations", *MODEL_SETTINGS):
+        checks: dict[str, Callable[[Any], Any]] = {
+            "smallest_object": _checked_size,
+            "channels": _checked_channels,
+            "axes": checked_axes,
+            "grouping": checked_grouping,
+            **dict.fromkeys(("segmentations", *MODEL_SETTINGS), fspath),
+        }
+        for name, check in checks.items():
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, fspath(getattr(self, name)))
+                object.__setattr__(self, name, check(getattr(self, name)))
 
     def smallest_in(self, info: PlaneInfo) -> float:
         """The smallest object to find in a plane, in pixels across."""
@@ -111,6 +103,12 @@ class IndexSettings:
 
 
 RecipeFor = Callable[[IndexSettings], Recipe]
+
+
+def _checked_size(size: Any) -> int:
+    if not (isinstance(size, Real) and FINEST_OBJECT <= float(size) < math.inf):
+        raise SettingsError(f"smallest_object is {size!r}; give {FINEST_OBJECT} pixels or more.")
+    return int(float(size))
 
 
 def _checked_channels(channels: Any) -> tuple[int | str, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_bpt_retrieval.engine import images
 from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import (
     DamagedIndexError,
@@ -18,16 +19,7 @@ from napari_bpt_retrieval.engine.errors import (
     OutdatedIndexError,
     SettingsError,
 )
-from napari_bpt_retrieval.engine.images import (
-    FileSet,
-    Plane,
-    Shape,
-    Source,
-    Space,
-    Window,
-    open_source,
-    with_siblings,
-)
+from napari_bpt_retrieval.engine.images import FileSet, Plane, Shape, Source, Space, Window
 from napari_bpt_retrieval.engine.index.changes import as_listed, find_changes, indexed_files
 from napari_bpt_retrieval.engine.index.columns import Columns, damaged
 from napari_bpt_retrieval.engine.index.listing import Listing, grouped, list_files
@@ -141,7 +133,7 @@ class Index:
     def _opened(self) -> Callable[[str, Stamp | None], Source]:
         @lru_cache(_KEPT_SOURCES)
         def opened(path: str, _: Stamp | None) -> Source:
-            return open_source(self.stored_image(path), self.settings.axes)
+            return images.open_source(self.stored_image(path), self.settings.axes)
 
         return opened
 
@@ -164,19 +156,16 @@ class Index:
         if self.folder is not None and place.is_relative_to(self.folder):
             file = place.relative_to(self.folder).as_posix()
             if file in self._first_files:
-                return self.sets[self.image_path(file)].under(self.folder).opened_by(file)
-        siblings = with_siblings(path, self.settings.grouping, self.settings.axes)
+                return self.sets[self.image_path(file)].under(self.folder, file)
+        siblings = images.with_siblings(path, self.settings.grouping, self.settings.axes)
         # Against images of one channel, one channel's file is the whole query.
         has_channels = isinstance(siblings, FileSet) and siblings.channels
-        return path if has_channels and not self._has_channels else siblings
+        is_grey = len(self.space.layout) == 1 or self.space.colour
+        return path if has_channels and is_grey else siblings
 
     @cached_property
     def _first_files(self) -> dict[str, str]:
         return {file: path for path, each in self.sets.items() for file in each.files}
-
-    @property
-    def _has_channels(self) -> bool:
-        return len(self.space.layout) > 1 and not self.space.colour
 
     def is_current(self, item: Item) -> bool:
         """Whether the item's file and its segmentation are unchanged."""
@@ -247,13 +236,8 @@ class Index:
         ]
 
     def images(self) -> list[tuple[str, Plane]]:
-        return sorted(
-            {
-                (segment.record(index).path, segment.plane(index))
-                for segment in self.segments
-                for index in segment.live_indices()
-            }
-        )
+        live = ((segment, index) for segment in self.segments for index in segment.live_indices())
+        return sorted({(segment.record(i).path, segment.plane(i)) for segment, i in live})
 
     def info(self) -> IndexInfo:
         """Count the index, and compare it with the folder."""
@@ -287,9 +271,7 @@ class Index:
             skipped=self.skipped,
             guesses=self.guesses,
             groups={
-                path: each.files
-                for path, each in self.sets.items()
-                if path in files and each.files[1:]
+                path: e.files for path, e in self.sets.items() if path in files and e.files[1:]
             },
             outdated=self.mismatch(weights=False)
             or ("some of its images await an upgrade" if self.upgrading else None),
@@ -339,5 +321,5 @@ def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
 
 
 def indexed_folder(index_dir: Path, manifest: Manifest, segments: Iterable[Segment]) -> Path:
-    paths = (segment.paths[index] for segment in segments for index in segment.live_indices())
+    paths = (segment.record(i).path for segment in segments for i in segment.live_indices())
     return follow_routes(manifest.folders, index_dir, next(paths, ""))

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from napari_bpt_retrieval.engine.images import Grouper, name_parts
+from napari_bpt_retrieval.engine.images import name_parts
+from napari_bpt_retrieval.engine.images.grouping import Grouper
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 _TRIED_FIELDS = 4  # since each has its headers read

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -20,15 +20,9 @@ from napari_bpt_retrieval.engine.errors import (
     StoppedError,
     check_stop,
 )
-from napari_bpt_retrieval.engine.images import (
-    LabelFile,
-    Picture,
-    PlaneInfo,
-    Sample,
-    Source,
-    Space,
-    Tile,
-)
+from napari_bpt_retrieval.engine.images import LabelFile, Picture, PlaneInfo, Source, Space
+from napari_bpt_retrieval.engine.images.samples import Sample, sample
+from napari_bpt_retrieval.engine.images.tiles import Tile
 from napari_bpt_retrieval.engine.index.changes import take_record
 from napari_bpt_retrieval.engine.index.listing import Listed
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Row
@@ -58,6 +52,14 @@ class FileJob:
     record: FileRecord | None = None
     source: Source | None = None
     labels: LabelFile | None = None
+
+    def take_record(self, stop: threading.Event | None = None) -> FileRecord:
+        if self.listed is None:
+            return FileRecord(self.path)
+        return take_record(self.path, self.image, self.listed, stop)
+
+    def open_labels(self) -> LabelFile | None:
+        return LabelFile(path) if (path := self.listed and self.listed.segmentation) else None
 
 
 @dataclass(frozen=True)
@@ -109,8 +111,9 @@ class Tasks:
 
     def sample(self, jobs: Sequence[FileJob]) -> list[Outcome[Sample]]:
         def samples(job: FileJob) -> Iterator[Sample]:
-            for _, _, part, picture in self._read(job):
-                yield images.sample(picture, part.info.pixel_size)
+            source = images.open_source(job.source or job.image, self.settings.axes)
+            for _, _, part, picture in self._read(source, job.numbers):
+                yield sample(picture, part.info.pixel_size)
 
         return [_attempt(samples, job) for job in jobs]
 
@@ -121,12 +124,12 @@ class Tasks:
 
         def described(job: FileJob) -> Iterator[Row | Misfit]:
             # The digest comes first, so that a file that changes meanwhile is found stale.
-            record = job.record or record_of(job)
-            labels = job.labels or labels_of(job)
+            record = job.record or job.take_record()
+            labels = job.labels or job.open_labels()
             source = images.open_source(job.source or job.image, self.settings.axes)
-            for number, count, part, picture in self._read(replace(job, source=source)):
+            for number, count, part, picture in self._read(source, job.numbers):
                 info, tile, smallest = part
-                if check_fit and (reason := space.misfit(images.sample(picture, info.pixel_size))):
+                if check_fit and (reason := space.misfit(sample(picture, info.pixel_size))):
                     yield Misfit(reason)
                     return
                 _check_channels(picture, source, space)
@@ -142,7 +145,9 @@ class Tasks:
                     file_items=count,
                     level=tile.level,
                     pixel_size=info.pixel_size,
-                    lacking=space.lacking_in(picture),
+                    lacking=(*range(len(space.names)),)
+                    if info.is_gap
+                    else space.lacking_in(picture),
                     scene=info.scene,
                     z_axis=info.z_axis,
                     z_spacing=info.z_spacing,
@@ -163,10 +168,11 @@ class Tasks:
             for tile in plan(info.shape, smallest)
         ]
 
-    def _read(self, job: FileJob) -> Iterator[tuple[int, int, _Part, Picture]]:
-        source = images.open_source(job.source or job.image, self.settings.axes)
+    def _read(
+        self, source: Source, numbers: Sequence[int]
+    ) -> Iterator[tuple[int, int, _Part, Picture]]:
         parts = self._parts(source)
-        for number in job.numbers:
+        for number in numbers:
             check_stop(self.stop)
             if number >= len(parts):
                 raise ImageError("The file changed while it was indexed. Index again.")
@@ -193,16 +199,6 @@ def _check_channels(picture: Picture, source: Source, space: Space) -> None:
         )
 
 
-def record_of(job: FileJob, stop: threading.Event | None = None) -> FileRecord:
-    if job.listed is None:
-        return FileRecord(job.path)
-    return take_record(job.path, job.image, job.listed, stop)
-
-
-def labels_of(job: FileJob) -> LabelFile | None:
-    return LabelFile(job.listed.segmentation) if job.listed and job.listed.segmentation else None
-
-
 def content_key(picture: Picture, space: Space) -> int:
     """A hash of what is searched in a picture, whatever its file, value type or other channels."""
     digest = hashlib.sha256()
@@ -219,15 +215,13 @@ def _attempt(work: Callable[[FileJob], Iterator[Found]], job: FileJob) -> Outcom
         raise
     except RetrievalError as error:
         cause = error.__cause__
-        passing = (
-            isinstance(cause, MemoryError | MissingExtraError)
-            or getattr(cause, "errno", None) is not None
+        passing = isinstance(cause, MemoryError | MissingExtraError) or getattr(
+            cause, "errno", None
         )
         return Outcome(failure=str(error), lasting=isinstance(error, ImageError) and not passing)
     except OSError as error:
         return Outcome(failure=f"The file cannot be read: {error.strerror or error}.")
     except Exception as error:
         logger.exception("Indexing %s failed", job.path)
-        return Outcome(
-            failure=f"Indexing failed with {type(error).__name__}: {error}", unforeseen=True
-        )
+        failure = f"Indexing failed with {type(error).__name__}: {error}"
+        return Outcome(failure=failure, unforeseen=True)

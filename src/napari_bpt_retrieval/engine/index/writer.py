@@ -1,9 +1,11 @@
 """The one writer of an index: gathers described items, commits them, and merges segments."""
 
+import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
+from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.images import FileSet, Space
 from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip
 from napari_bpt_retrieval.engine.index.records import FileRecord, Row
@@ -80,8 +82,7 @@ class Writer:
         self._pending = [row for row in self._pending if row.item.path != path]
         for place, segment in enumerate(self.segments):
             if indices := segment.indices_of(path):
-                entry = replace(segment.entry, removed=segment.entry.removed.union(indices))
-                self.segments[place] = Segment(segment.columns, entry)
+                self.segments[place] = segment.without(indices)
 
     def add(self, row: Row) -> None:
         """Gather a row, and commit when they fill a segment or have waited long enough."""
@@ -104,29 +105,19 @@ class Writer:
         if self.space is None or (self._restarted and not self.segments):
             return
         entries = tuple(segment.entry for segment in self.segments)
-        manifest = Manifest(
-            self._folders,
-            self.settings,
-            self.space,
-            entries,
-            self.skipped,
-            self.guesses,
-            self._digests,
-            self.upgrading,
-            self.sets,
-        )
-        self._store.publish(manifest)
+        facts = self.skipped, self.guesses, self._digests, self.upgrading, self.sets
+        self._store.publish(Manifest(self._folders, self.settings, self.space, entries, *facts))
         self.committed = sum(segment.image_count for segment in self.segments)
         self._restarted = False
         self._last_commit = time.monotonic()
 
-    def finish(self, check_stop: Callable[[], None]) -> None:
+    def finish(self, stop: threading.Event | None) -> None:
         """Commit, then merge small segments and reclaim the space of removed items."""
         self.upgrading = False
         self.commit()
         groups = _grouped(self._untidy())
         while groups:
-            check_stop()
+            check_stop(stop)
             self._merge(groups.pop())
         self.commit()  # Windows can delete the merged files only now that nothing maps them
 

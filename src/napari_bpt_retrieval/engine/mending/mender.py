@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import size_of, slices_of
-from napari_bpt_retrieval.engine.images.network_view import network_view
+from napari_bpt_retrieval.engine.images.display import network_view
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
-from napari_bpt_retrieval.engine.images import Plane, open_source
+from napari_bpt_retrieval.engine.images import FileSet, Plane, open_source
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.records import take_digest
 from napari_bpt_retrieval.engine.mask import intersection
@@ -40,7 +40,7 @@ def located_check(check: Check, catalogue: Catalogue) -> Check:
     """Return the check under the name that its image has in this collection, if it is here."""
     frame = check.frame
     pixel = Mark(*frame.image, (0, 0, 1, 1), np.ones((1, 1), np.uint8), digest=frame.digest)
-    if (found := located(pixel, catalogue)) is pixel:
+    if (found := located(pixel, catalogue)) is pixel or found.box != pixel.box:
         return check
     moved = replace(frame, path=Path(found.path), plane=found.plane, digest=found.digest)
     return replace(check, frame=moved)
@@ -106,12 +106,21 @@ def _tied_to_its_image(mark: Mark, catalogue: Catalogue) -> Mark:
 
 
 def _in_its_set(mark: Mark, catalogue: Catalogue) -> Mark | None:
-    """A mark made on a file that has since become one channel or slice of an image."""
-    index = catalogue.index
-    if index.folder is None or index.image_path(mark.path) not in index.sets:
+    """A mark made on what has since become one channel, slice or tile of an image."""
+    folder, whole = (
+        catalogue.index.folder,
+        catalogue.index.sets.get(catalogue.index.image_path(mark.path)),
+    )
+    if folder is None or whole is None:
         return None
+    parts: list[Path | FileSet] = [folder / mark.path]
+    for tile, corner in zip(whole.tiles, whole.corners, strict=True):
+        if mark.path in tile.files:
+            parts.append(tile.under(folder))
+            box = np.add(mark.box, 2 * (0, *corner)[-mark.crop.ndim :])
+            mark = replace(mark, box=tuple(box.tolist()), image_shape=None)
     with contextlib.suppress(OSError, QueryError):
-        if take_digest(index.folder / mark.path) == mark.digest:
+        if any(take_digest(part) == mark.digest for part in parts):
             return _tied_to_its_image(mark, catalogue)
     return None
 

@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Source, Window, size_of
-from napari_bpt_retrieval.engine.images.arrays import picture_raster
 from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.mask import Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.search import Catalogue, Check
 from napari_bpt_retrieval.engine.search.grid import Grid

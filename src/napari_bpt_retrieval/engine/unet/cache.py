@@ -1,7 +1,6 @@
 """Where a network's trees are kept: in segments beside the index, which are safe to delete."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -12,7 +11,7 @@ from napari_bpt_retrieval.engine.errors import DamagedIndexError
 from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.index import Index, Item, Segment
 from napari_bpt_retrieval.engine.index.columns import Columns
-from napari_bpt_retrieval.engine.index.location import cached_index_dir
+from napari_bpt_retrieval.engine.index.location import derived_dir
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
 from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore, cannot_write
@@ -67,9 +66,8 @@ def _folder_for(index: Index, unet: UNet) -> Path | None:
         return None
     basis = unet.digest, FITTED["network"], index.digests, index.settings.to_json()
     text = json.dumps([*basis, index.space.to_json()], sort_keys=True)
-    is_writable = os.access(index.index_dir, os.W_OK)
-    parent = index.index_dir if is_writable else cached_index_dir(index.folder)
-    folder = parent / (_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:16])
+    folder = derived_dir(index.folder, index.index_dir, _PREFIX, text)
+    parent = folder.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
         os.utime(folder)

@@ -43,9 +43,9 @@ class Metadata(NamedTuple):
         return self.applied_to(described_raster(levels, axes, setting))
 
     def applied_to(self, raster: Raster) -> Raster:
-        facts = {fact: value for fact, value in self._asdict().items() if fact != "name"}
         names = () if any(map(is_placeholder, self.channel_names)) else self.channel_names
-        return replace(raster, **facts | {"channel_names": names})
+        facts = self._replace(channel_names=names)._asdict()
+        return replace(raster, **{fact: facts[fact] for fact in facts.keys() - {"name"}})
 
 
 def first_stated(accounts: Iterable[Metadata]) -> Metadata:

@@ -61,7 +61,8 @@ def _points(file: Any) -> dict[int, dict[str, Any]]:
         if loop.type == "XYPosLoop"
         for number, point in enumerate(loop.parameters.points)
     }
-    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):  # in old files
-        place = file.frame_metadata(0).channels[0].position.stagePositionUm
-        points.setdefault(0, {"stage_positions": place[1::-1]})
+    with contextlib.suppress(Exception):  # old and unfinished files do not tell
+        if not points:
+            place = file.frame_metadata(0).channels[0].position.stagePositionUm
+            points[0] = {"stage_positions": place[1::-1]}
     return points

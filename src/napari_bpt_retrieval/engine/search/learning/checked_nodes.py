@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Source
-from napari_bpt_retrieval.engine.images.arrays import picture_raster
+from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
 from napari_bpt_retrieval.engine.scanner.table import RegionTable

@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images.geometry import size_of, upright
-from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, hardened, orientation_to_fit
+from napari_bpt_retrieval.engine.images.label_files import (
+    LabelFile,
+    are_labels,
+    hardened,
+    orientation_to_fit,
+)
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.source import Source, open_source
 from napari_bpt_retrieval.engine.mask import Mask

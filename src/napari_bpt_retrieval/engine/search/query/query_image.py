@@ -14,7 +14,6 @@ from napari_bpt_retrieval.engine import images
 from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Space, Window
-from napari_bpt_retrieval.engine.images.examples import query_labels
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.mask import Mask, intersection
@@ -23,6 +22,7 @@ from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.query import reading
 from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
+from napari_bpt_retrieval.engine.search.query.paint_files import query_labels, read_example
 from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
@@ -173,7 +173,7 @@ class Example:
         if isinstance(image, QueryImage):
             return cls(image, np.array(query_labels(labels)))
         axes = index.settings.axes if index else None
-        source, plane, painted = images.read_example(
+        source, plane, painted = read_example(
             index.whole_image(image) if index else image, labels, axes
         )
         # A copy, because the caller may paint on while results still refer to this.

@@ -1,6 +1,7 @@
-"""Reading a stack a block at a time. A slice that a fault has darkened is filled in."""
+"""Reading a stack a block at a time. A slice that is missing or darkened is filled in."""
 
 from functools import cache
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -28,9 +29,19 @@ class Blocks:
         top, left = row * side, column * side
         window = top, left, min(top + side, rows), min(left + side, columns)
         shape = -((top - window[2]) // step), -((left - window[3]) // step)
-        planes = map(self._stack.plane_at, (z - 1, z + 1) if self._is_faulty(z) else (z,))
+        planes = map(self._stack.plane_at, self._standing_for(z))
         values = [self._source.read(plane, window, shape).values for plane in planes]
         return np.asarray(np.mean(values, axis=0, dtype=np.float32))
+
+    def _standing_for(self, z: int) -> list[int]:
+        """The slice itself, or the nearest on either side if it is missing or faulty."""
+        if not (self._is_gap(z) or self._is_faulty(z)):
+            return [z]
+        sides = range(z - 1, -1, -1), range(z + 1, self._stack.depth)
+        return [at for side in sides for at in islice(filterfalse(self._is_gap, side), 1)]
+
+    def _is_gap(self, z: int) -> bool:
+        return self._source.info(self._stack.plane_at(z)).is_gap
 
     def _read_overview(self, z: int) -> Doubles:
         plane = self._stack.plane_at(min(max(z, 0), self._stack.depth - 1))
