@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from napari_bpt_retrieval.engine.checking.intervals import (
+    Interval,
     Sample,
     frames_to_halve,
     share,
     unchecked_total,
+    with_scale_error,
 )
 
 DRAWS = 400
@@ -86,3 +88,8 @@ def test_the_advised_number_of_frames_about_halves_the_interval():
     assert width("poor detector", 8 + more) / width("poor detector", 8) == pytest.approx(
         0.5, abs=0.1
     )
+
+
+def test_an_uncertain_scale_widens_the_interval_as_an_independent_error():
+    widened = with_scale_error(Interval(1000, 853, 1147), 0.1)
+    assert widened == pytest.approx((1000, 755, 1245))

@@ -14,6 +14,7 @@ from napari_bpt_retrieval.engine.search import Catalogue
 from napari_bpt_retrieval.engine.search.volumes import runs
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked
 from napari_bpt_retrieval.engine.unet.network import Maps, Output
+from napari_bpt_retrieval.engine.unet.stacking import find_sections, pack_maps, unpack_maps
 from napari_bpt_retrieval.engine.unet.trees import grow_tree
 from napari_bpt_retrieval.engine.unet.watershed import watershed
 
@@ -113,5 +114,22 @@ def test_sections_are_linked_over_a_gap_and_parted_at_a_waist():
 
     radii = [5, 8, 10, 10, 8, 5, 4, 8, 10, 10, 8, 5]
     sections = [disc(z, radius) for z, radius in enumerate(radii) if z != 2]
-    found = [[each.z for each in own] for own in linked(sections, 1200, 5)]
+    found = [[each.z for each in own] for own in linked(sections, 5)]
     assert len(found) == 2 and found[0] + found[1] == list(range(12)) and found[1][0] in (6, 7)
+
+
+def test_touching_objects_stay_apart_through_a_slice_that_shows_them_as_one():
+    rows, columns = np.indices((24, 44))
+    apart = np.maximum(*(1 - np.hypot(rows - 12, columns - at) / 11 for at in (12, 31)))
+    merged = np.where(apart > 0, np.maximum(apart, 0.9 * (abs(columns - 21.5) < 10)), 0)
+
+    def maps_at(z):
+        depth = np.float32(np.maximum(merged if z == 4 else apart, 0))
+        maps = Maps(np.float32(depth > 0), depth, np.zeros(depth.shape, np.intp))
+        return unpack_maps(pack_maps([maps]), depth.shape, 0)
+
+    def counts(smoothing):
+        return np.bincount([z for z, _, _ in find_sections(maps_at, 9, smoothing)]).tolist()
+
+    assert counts(0.01) == [1] * 9
+    assert counts(1.0) == [2] * 9

@@ -15,6 +15,7 @@ LEAF_EXTENT = "leaf.extent"  # area, and length of outline on the image's edge
 LEAF_EDGES = "leaf.edges"  # leaf, leaf, boundary length, contrast in CONTRAST_STEPs
 LEAF_LOOK = "leaf.look"  # what mask refinement compares leaves by
 LEAF_MAP = "leaf.map"  # for each tree, each working pixel's leaf plus 1, compressed
+NETWORK_MAPS = "network.maps"  # with a trained network, in a z-stack: its maps, compressed
 
 SEARCHABLE, SEGMENTED = 1, 2
 LAYOUT_PART = 4  # a finer tile has it too, but perhaps not all of a layout that it is in

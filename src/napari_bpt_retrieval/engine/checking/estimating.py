@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.checking.intervals import (
     frames_to_halve,
     share,
     unchecked_total,
+    with_scale_error,
 )
 from napari_bpt_retrieval.engine.images import Shape
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
@@ -31,6 +32,9 @@ from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 _FOLDS = 5
+# No slice shows how deep the objects are. On labelled stacks, the mean depth of the volumes that
+# are found is off by about this share.
+_DEPTH_ERROR = 0.12
 _SAME_POPULATION = 0.02  # frames stay a sample while the images' area changes by no more than this
 # The network in use has seen the frames, so weaker ones stand in for it. Their counts are brought
 # to its level by a comparison on so many planes, with so many imagined hits on either side.
@@ -209,7 +213,10 @@ def _estimated(
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
     sample = Sample(chances, usual, *(each * units / unit for each in (true, gains * got, right)))
     rest = [unit * each for each in unchecked_total(sample, elsewhere / unit, row.frames)]
-    total = Interval(*(max(known + each, row.checked) for each in rest))
+    total = with_scale_error(
+        Interval(*(known + each for each in rest)), _DEPTH_ERROR * bool(depths)
+    )
+    total = Interval(*(max(each, float(sum(hit.grade > 0 for hit in found))) for each in total))
     more = frames_to_halve(chances)
     return row._replace(
         total=total,

@@ -14,7 +14,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 
 FEWEST_FRAMES = 3
-_CONFIDENCE = 0.95
+_CONFIDENCE, _NORMAL_QUANTILE = 0.95, 1.96
 # A few frames may all miss a rare kind of error. So the variance is never taken to be less than
 # that of this many objects' being wrong in the sample, which has been chosen by simulation.
 _UNSEEN_ERRORS = 2.0
@@ -57,9 +57,8 @@ def unchecked_total(
     estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
     mean, count = float(weights @ estimates), len(chances)
     variance = weights**2 @ (estimates - mean) ** 2 * count / (count - _FITTED)
-    variance += (
-        _UNSEEN_ERRORS * np.mean(np.square(weights / chances)) * _unchecked_shares(chances)[-1]
-    )
+    one_error = np.mean(weights**2 / chances / usual_chances) * _unchecked_shares(chances)[-1]
+    variance += _UNSEEN_ERRORS * one_error
     total = max(slope * found_elsewhere + mean, 0.0)
     # On the scale of square roots, since counts are skewed upwards.
     error = _quantile(n_members or count) * math.sqrt(variance)
@@ -70,6 +69,13 @@ def unchecked_total(
     )
 
 
+def with_scale_error(total: Interval, error: float) -> Interval:
+    """Widen an interval for a factor that is known only to some relative standard error."""
+    further = _NORMAL_QUANTILE * error * total.value
+    below, above = (math.hypot(end - total.value, further) for end in total[1:])
+    return Interval(total.value, max(total.value - below, 0.0), total.value + above)
+
+
 def _slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
     """Regress the frames' true counts on those found. Where they say little, take their ratio."""
     if not true.any():
@@ -77,7 +83,7 @@ def _slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
     ratio = weights @ true / (weights @ (found + abs(true - found) / 2))
     apart = found - np.average(found, weights=weights)
     prior = _SLOPE_PRIOR * np.average(true, weights=weights) ** 2
-    return float(max((weights * apart @ true + prior * ratio) / (weights @ apart**2 + prior), 0))
+    return max(float((weights * apart @ true + prior * ratio) / (weights @ apart**2 + prior)), 0)
 
 
 def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:

@@ -243,7 +243,9 @@ def fit(
             trust = trust_in(network, model.query, model.query.labels[0])
             whole = fit_volume_terms(fitted, placer, reading.measures, standing).times(1 - trust)
             scorer = replace(scorer, whole=whole)
-            volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, trust > 0)
+            volumes = VolumeSegmenter(
+                model, scorer, masker, placer, reading, here, network if trust else None
+            )
             by_class[name][_VOLUMES] = reading.to_json()
         classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 

@@ -113,7 +113,7 @@ def _share_of_stacks(
     )
     seeds = search.method.retriever.ranked(search.catalogue, fitted.scorer, likely, None, stop)
     by_stack = Counter(stack for each in seeds if (stack := stacks.of(each.image)))
-    count = sum(n / (fitted.volumes.usual_size(stack)[1] or 1) for stack, n in by_stack.items())
+    count = sum(n / (fitted.volumes.usual_depth(stack) or 1) for stack, n in by_stack.items())
     return min(_LIKELY_VOLUMES / max(count, 1), 1)
 
 

@@ -9,6 +9,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays
 from napari_bpt_retrieval.engine.images import (
     Shape,
@@ -29,9 +32,11 @@ from napari_bpt_retrieval.engine.tree import Pixels
 from napari_bpt_retrieval.engine.unet.cache import Cache, key_of
 from napari_bpt_retrieval.engine.unet.network import UNet
 from napari_bpt_retrieval.engine.unet.rows import with_least_odds, with_trees
+from napari_bpt_retrieval.engine.unet.stacking import pack_maps
 
 _BATCH = 4  # items
 _SENT_BATCH = 16  # for another process, which is sent the weights with each
+_NO_MAPS = {schema.NETWORK_MAPS: np.zeros(0, np.uint8)}
 
 
 class Effort(NamedTuple):
@@ -124,7 +129,7 @@ class _Task:
         for image, item, arrays in jobs:
             scale = self.space.pixel_scale(item.pixel_size)
             if item.level != _level_for(length / scale, item.image_shape, item.smallest):
-                rows.append(Row(item, with_least_odds(arrays, self.unet.outputs)))
+                rows.append(Row(item, with_least_odds(arrays, self.unet.outputs) | _NO_MAPS))
                 continue
             if item.path not in sources:
                 sources = {item.path: open_source(image, self.axes)}
@@ -146,4 +151,6 @@ class _Task:
         maps = self.unet.predict(
             features[:, self.unet.inputs.places_in(space)], pixels.pixel_area**0.5
         )
-        return with_trees(arrays, pixels, maps, self.unet.outputs, self.recipe)
+        arrays = with_trees(arrays, pixels, maps, self.unet.outputs, self.recipe)
+        is_slice = source.info(item.plane).z_axis is not None
+        return arrays | ({schema.NETWORK_MAPS: pack_maps(maps)} if is_slice else _NO_MAPS)

@@ -85,6 +85,20 @@ def _flood(depth: Floats, pixels: Longs, width: int, labels: Ints) -> tuple[Floa
 
 
 @kernel
+def join_basins(peaks: Doubles, pairs: Longs, heights: Doubles, least_dynamic: float) -> Ints:
+    """Return each basin's object, given the passes between basins from the highest down."""
+    sets = np.arange(len(peaks), dtype=np.int32)
+    for number, height in enumerate(heights):
+        one, two = _root(sets, pairs[number, 0]), _root(sets, pairs[number, 1])
+        higher, lower = (one, two) if peaks[one] >= peaks[two] else (two, one)
+        if peaks[lower] - height < least_dynamic:
+            sets[lower] = higher
+    for basin in range(len(sets)):
+        sets[basin] = _root(sets, basin)
+    return sets
+
+
+@kernel
 def _joined(n_leaves: int, pairs: Ints) -> Ints:
     """Return the parents that joining pairs of leaves gives. No pair may be joined already."""
     parent = np.arange(n_leaves + len(pairs), dtype=np.int32)

@@ -1,20 +1,20 @@
 """Volumes from sections that are outlined already, by a trained network or a segmentation."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
-from napari_bpt_retrieval.engine.search.volumes.runs import Run, cut_run
+from napari_bpt_retrieval.engine.search.volumes.runs import Run, cut_run, depth_of
 
 _LEAST_IOU = 0.1  # thick sections shift far from one slice to the next
-_SURE = 4.0  # log-odds past the cut-off; a checked section has these
-_FAINTEST = -0.5  # the same, at which a section adds nothing to its object
+_FRAGMENT = 0.3  # of the usual volume: a smaller chain says nothing of the usual depth
 _USUAL_GAIN = 4.0  # of an object of the usual volume, if all its sections are sure
-_FAINT_HEIGHT = 2 / 3  # of a sure section's, at the cut-off
+_FAINT_HEIGHT = 2 / 3  # of a sure section's, for one that is only as likely as not
 
 
 class Section(NamedTuple):
@@ -22,42 +22,47 @@ class Section(NamedTuple):
 
     z: int
     mask: Mask
-    odds: float = _SURE
+    certainty: float = 1.0  # 0 at even odds
 
 
-def overlapping(
-    sections: Sequence[Section], gap: int, least_iou: float
-) -> Iterator[tuple[float, int, int]]:
+def overlapping(sections: Sequence[Section], gap: int) -> Iterator[tuple[float, int, int]]:
     """Yield the IoU and the places of the sections that meet when seen `gap` slices apart."""
     by_slice: defaultdict[int, Neighbours[int]] = defaultdict(Neighbours)
     for place, section in enumerate(sections):
         by_slice[section.z].add(section.mask, place)
     for place, (z, mask, _) in enumerate(sections):
         for other, later in by_slice[z + gap].near(mask).items():
-            if (iou := mask.iou(other)) > least_iou:
+            if iou := mask.iou(other):
                 yield iou, place, later
 
 
-def linked(
-    sections: Sequence[Section], usual_voxels: float | None, usual_depth: float | None
-) -> Iterator[list[Section]]:
-    """Yield each object's sections. One that a slice lacks is copied from the slice before."""
-    for chain in _chains(sections):
-        areas = np.array([each.mask.area for each in chain], np.float64)
-        odds = np.minimum([each.odds for each in chain], _SURE)
-        heights = np.sqrt(areas) * np.interp(odds, (0, _SURE), (_FAINT_HEIGHT, 1))
-        gains = _USUAL_GAIN * areas / (usual_voxels or areas.max())
-        gains *= (odds - _FAINTEST) / (_SURE - _FAINTEST)
-        for own in cut_run(Run(areas, heights, gains), usual_depth):
+def linked(sections: Sequence[Section], examples_depth: float | None) -> Iterator[list[Section]]:
+    """Yield each object's sections. One that a slice lacks is copied from a slice beside it."""
+    chains = list(_chains(sections))
+    by_chain = [np.array([each.mask.area for each in chain], np.float64) for chain in chains]
+    if not chains:
+        return
+    volumes, depths = np.array([(each.sum(), depth_of(each)) for each in by_chain]).T
+    # An example may be a flat one of its kind, and to cut objects too short does most harm.
+    usual_volume = np.quantile(volumes, 0.5, weights=volumes, method="inverted_cdf")
+    depths = depths[volumes >= _FRAGMENT * usual_volume]
+    usual_depth = max(np.median(depths), examples_depth or 0)
+    for chain, areas in zip(chains, by_chain, strict=True):
+        certainties = np.array([each.certainty for each in chain])
+        heights = np.sqrt(areas) * np.interp(certainties, (0, 1), (_FAINT_HEIGHT, 1))
+        gains = _USUAL_GAIN * certainties * areas / usual_volume
+        for own in cut_run(Run(areas, heights, gains), float(usual_depth)):
             yield list(_bridged(chain[own.start : own.stop]))
 
 
 def _chains(sections: Sequence[Section]) -> Iterator[list[Section]]:
     """Pair sections off with the next slice's, best first, and those left with the one after."""
     following, followers = dict[int, int](), set[int]()
-    for gap in (1, 2):
-        for _, place, later in sorted(overlapping(sections, gap, _LEAST_IOU), reverse=True):
-            if place not in following and later not in followers:
+    for gap in 1, 2:
+        ends = [n for n in range(len(sections)) if n not in following or n not in followers]
+        for iou, *pair in sorted(overlapping([sections[n] for n in ends], gap), reverse=True):
+            place, later = (ends[n] for n in pair)
+            if iou > _LEAST_IOU and place not in following and later not in followers:
                 following[place] = later
                 followers.add(later)
     for first in sorted(set(range(len(sections))) - followers):
@@ -67,9 +72,9 @@ def _chains(sections: Sequence[Section]) -> Iterator[list[Section]]:
         yield [sections[place] for place in chain]
 
 
-def _bridged(chain: Iterable[Section]) -> Iterator[Section]:
-    last = None
-    for section in chain:
-        if last and section.z > last.z + 1:
-            yield last._replace(z=last.z + 1)
-        yield (last := section)
+def _bridged(chain: Sequence[Section]) -> Iterator[Section]:
+    yield chain[0]
+    for before, after in itertools.pairwise(chain):
+        smaller = min(before, after, key=lambda each: each.mask.area)
+        yield from (smaller._replace(z=z) for z in range(before.z + 1, after.z))
+        yield after

@@ -40,15 +40,12 @@ def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
             values.append(
                 plain[slices_within(mask.box, (0, 0, *stack.shape))][mask.labels > 0].max()
             )
-    pairs = [values[a] == values[b] for _, a, b in overlapping(sections, 1, _SAME_OBJECT)]
+    pairs = [values[a] == values[b] for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT]
     if sum(pairs) < _CONSISTENT * len(pairs):
-        return list(linked(sections, None, None))
+        return list(linked(sections, None))
     # A value may be used again for an object that lies elsewhere.
     ends = [
-        (a, b)
-        for gap in (1, 2)
-        for _, a, b in overlapping(sections, gap, 0)
-        if values[a] == values[b]
+        (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] == values[b]
     ]
     by_group = defaultdict(list)
     for group, section in zip(
