@@ -57,7 +57,7 @@ def unchecked_total(
     estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
     mean, count = float(weights @ estimates), len(chances)
     variance = weights**2 @ (estimates - mean) ** 2 * count / (count - _FITTED)
-    one_error = np.mean(weights**2 / chances / usual_chances) * _unchecked_shares(chances)[-1]
+    one_error = np.mean(np.square(weights / chances)) * _unchecked_shares(chances)[-1]
     variance += _UNSEEN_ERRORS * one_error
     total = max(slope * found_elsewhere + mean, 0.0)
     # On the scale of square roots, since counts are skewed upwards.
