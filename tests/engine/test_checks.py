@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import drawn_stacks
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 import tifffile
 from nuclei import indexed, label_of, nuclei, summary
 from scipy import ndimage
+from skimage.draw import disk
+from skimage.segmentation import expand_labels
 from typer.testing import CliRunner
 
 from napari_bpt_retrieval import (
@@ -317,3 +320,31 @@ def test_a_check_takes_masks_which_may_overlap():
     (check,) = results.check("a", masks).checks
     assert [(mark.box, mark.mask.area) for mark in check.marks] == [(m.box, 400) for m in masks]
     assert len(results.check("a", []).found()) == 0
+
+
+def haloed_fields():
+    rng, images, truth = np.random.default_rng(0), {}, {}
+    for name in "abcd":
+        cores = np.zeros((120, 120), np.uint8)
+        for value, place in enumerate(np.ndindex(5, 5), 1):
+            cores[disk(14 + 22 * np.array(place), rng.uniform(7, 10))] = value
+        images[name] = rng.poisson(20 + 200 * (cores > 0)).astype(np.uint16)
+        truth[name] = cores, expand_labels(cores, 2)
+    return Collection.from_arrays(images), images, truth
+
+
+@pytest.mark.parametrize("with_halo", [False, True])
+def test_checks_teach_where_an_outline_is_drawn(with_halo):
+    collection, images, truth = haloed_fields()
+    checked = collection.search(images["a"], truth["a"][0] == 7).check("b", truth["b"][with_halo])
+
+    def covered(results):
+        return sum(hit.mask() for hit in results.found() if hit.image[0] == "d")
+
+    assert checked.settings.margin == (2 if with_halo else None)
+    assert covered(checked).max() == 1
+    assert covered(checked).sum() == pytest.approx((truth["d"][with_halo] > 0).sum(), rel=0.04)
+    without = checked.rerun(settings=replace(checked.settings, margin=0))
+    assert covered(without).sum() == pytest.approx((truth["d"][0] > 0).sum(), rel=0.04)
+    listed = {hit.key for hit in checked.rerun(top=60)}
+    assert listed <= {hit.key for hit in checked.found()}

@@ -163,7 +163,7 @@ class Results(Sequence[Hit]):
     def class_settings(self) -> Mapping[str, SearchSettings]:
         """The same for each class, by name."""
         return {
-            each.name: each.settings.over(self._search.classes[each.name].model.settings)
+            each.name: each.settings.over(self._search.classes[each.name].settings)
             for each in self.request.classes
         }
 

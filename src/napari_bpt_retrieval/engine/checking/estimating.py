@@ -142,9 +142,8 @@ def _held_out(
 ) -> dict[Check, _HeldOut]:
     """Return what is found in each frame's plane, by a search that knows nothing of that frame."""
     network, by_model = search.request.network, defaultdict(list)
-    is_in_use = network is not None and search.catalogue is not search.catalogue.plain
     for check in drawn:
-        by_model[network.blind_to(check) if network and is_in_use else 0].append(check)
+        by_model[search.network.blind_to(check) if search.network else 0].append(check)
     held_out = dict[Check, _HeldOut]()
     for place, own in by_model.items():
         variant = None if network is None or place is None else network.with_model(place)

@@ -33,10 +33,15 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
         sentences.append(
             f"All objects were checked in {places}, {_counted(n_objects, 'object')} in all."
         )
-    if request.network and search.catalogue is not search.catalogue.plain:
+    sentences += (
+        f'The masks of the class "{name}" were widened by up to {margin:g} pixels.'
+        for name, fitted in search.classes.items()
+        if (margin := fitted.settings.margin)
+    )
+    if search.network:
         sentences.append(
             "A U-Net with a pretrained ResNet-18 encoder was trained on "
-            f"{_counted(len(request.network.models[0].seen), 'checked frame')}. The watershed "
+            f"{_counted(len(search.network.models[0].seen), 'checked frame')}. The watershed "
             "regions of its maps competed with the trees' regions, with a weight that was chosen "
             "by two-fold cross-validation."
         )

@@ -1,5 +1,6 @@
 """An index snapshot, with what searches of it share."""
 
+import bisect
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -142,8 +143,12 @@ class IndexedTile:
         return boxes[1:]
 
     @cached_property
-    def tree_starts(self) -> list[int]:
+    def _tree_starts(self) -> list[int]:
         return self.table.tree_starts(self.item)
+
+    def tree_of(self, node: int) -> int:
+        """Return which of its trees holds one of its table's nodes."""
+        return bisect.bisect(self._tree_starts, self.table.spans.item(node, 0)) - 1
 
     def leaf_maps(self) -> NDArray[np.uint16]:
         return self.catalogue.leaf_maps(self.table, self.item, self.record.working_shape)

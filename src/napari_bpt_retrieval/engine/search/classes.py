@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch, Scorer, Target
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
 from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 
@@ -35,6 +36,14 @@ class FittedClass:
     @property
     def calibration(self) -> Calibration:
         return self.scorer.calibration
+
+    @property
+    def settings(self) -> SearchSettings:
+        """The settings in force, with the widest margin that checks have taught."""
+        if not (margins := self.masker.learned_margins):
+            return self.model.settings
+        step = self.model.query.first_pieces[0].view.grid.step.mean()
+        return replace(self.model.settings, margin=round(float(max(margins.values()) * step), 1))
 
     def seed_cutoff(self, cutoff: float) -> float:
         """Return the cost up to which a flat candidate can give a hit within a cut-off."""

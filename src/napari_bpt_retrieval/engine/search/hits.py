@@ -1,7 +1,7 @@
 """A hit: one match of the query in one image."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -59,7 +59,6 @@ class Hit:
     """
 
     is_checked = is_question = False
-    _undrawn: list["Hit"] | None = None
 
     def __init__(
         self,
@@ -199,10 +198,6 @@ class Hit:
     @cached_property
     def drawn(self) -> Mask:
         """Its labels and their box, whether or not its file has changed since."""
-        if self._undrawn:
-            others, self._undrawn[:] = self._undrawn[:], []
-            for other in others:
-                other.drawn  # noqa: B018
         mask, tile = self._details.draw(), self._tile
         if self.stack:
             return mask
@@ -212,10 +207,10 @@ class Hit:
                 mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)
         return mask
 
-    def draw_with(self, undrawn: list["Hit"]) -> None:
-        """Join some hits that are all drawn as soon as one is, while their image is unpacked."""
-        self._undrawn = undrawn
-        undrawn.append(self)
+    def change_details(self, change: Callable[[Details], Details]) -> None:
+        """Have it drawn in another way. Only the selection does this, before it hands a hit out."""
+        self._details = change(self._details)
+        vars(self).pop("drawn", None)
 
     def with_mask(self, mask: Mask) -> "Hit":
         """Return the hit with other pixels."""

@@ -33,6 +33,7 @@ from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.selection import Selection
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
@@ -64,6 +65,11 @@ class Search:
     @property
     def parents(self) -> Mapping[str, str]:
         return self.overlap.parents
+
+    @property
+    def network(self) -> TrainedNetwork | None:
+        """The request's network, if it has a say."""
+        return None if self.catalogue is self.catalogue.plain else self.request.network
 
     @property
     def channels(self) -> dict[str, list[str]]:
@@ -234,6 +240,7 @@ def fit(
             scorer = method.learner.with_checks(fitted, lessons[name], teaching)
         scorer = with_network_term(scorer, model.query, network)
         masker, volumes = method.segmenter.fit(model, scorer), None
+        masker.learned_margins = {} if stacks else method.learner.margins(fitted, teaching)
         if network and trust_in(network, model.query, model.regions[0].label):
             masker.network_columns = network.columns_of(name)
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}

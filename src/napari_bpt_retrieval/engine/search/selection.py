@@ -4,7 +4,7 @@ import heapq
 import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.errors import TooManyHitsError, check_stop
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.checks import Checks
+from napari_bpt_retrieval.engine.search.claims import Claims
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
@@ -22,36 +23,6 @@ from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
 from napari_bpt_retrieval.engine.search.volumes.checked import less_checked_sections
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
-
-
-class _Claims:
-    """The hits that one image has given out to classes that compete.
-
-    Each has an origin. The retriever has already kept hits of one origin apart, so they need not
-    be compared, nor even drawn. Nothing is known of hits whose origin is None.
-    """
-
-    def __init__(self) -> None:
-        self._waiting: defaultdict[Hashable, list[Hit]] = defaultdict(list)
-        self._undrawn: list[Hit] = []
-        self._filed = Neighbours[Hashable]()
-
-    def add(self, hit: Hit, origin: Hashable = None) -> None:
-        self._waiting[origin].append(hit)
-        if origin is not None:
-            hit.draw_with(self._undrawn)
-
-    def has_rivals(self, origin: Hashable) -> bool:
-        """Whether a hit of some origin has to be compared with any of these."""
-        return len(self._waiting) > (origin is not None and origin in self._waiting)
-
-    def near(self, mask: Mask, origin: Hashable = None) -> list[Mask]:
-        """Return the masks that may touch this one, but for those of its origin."""
-        for other, hits in self._waiting.items():
-            while hits and (other is None or other != origin):
-                self._filed.add(hits.pop().drawn, other)
-        near = self._filed.near(mask)
-        return [each for each, other in near.items() if other is None or other != origin]
 
 
 class Selection:
@@ -68,7 +39,7 @@ class Selection:
         self._checks = checks
         self._classes, self._rule, self._within = classes, rule, within
         self._placer = placer.renewed()
-        self._claims: defaultdict[tuple[ImageKey, str | None], _Claims] = defaultdict(_Claims)
+        self._claims: defaultdict[tuple[ImageKey, str | None], Claims] = defaultdict(Claims)
         self._counts = Counter[ImageKey]()
         self._marks: list[Mark] = []
         self._verdicts: defaultdict[ImageKey, Neighbours[Mark]] = defaultdict(Neighbours)
@@ -177,15 +148,19 @@ class Selection:
             return None
         if not self._has_room(hit):
             return None
-        origin = self._origin_of(candidate, hit)
-        if claims.has_rivals(origin):
-            masker = self._classes[hit.class_name].masker
+        masker, tree = self._classes[hit.class_name].masker, None
+        if rule.exclusive and isinstance(candidate, Candidate):
+            number = masker.tree_of(candidate)
+            tree = None if number is None else (tile.segment, tile.item, hit.class_name, number)
+        is_apart = claims.has_only(tree)
+        if claims.count and not is_apart:
+            own = None if rule.exclusive or hit.is_volume else tile
             seed = masker.seed(candidate) if isinstance(candidate, Candidate) else hit.drawn
-            near = claims.near(seed, origin)
+            near = claims.near(seed, own)
             if rule.repeats(seed, near):
                 return None
             if hit.drawn is not seed:
-                near = claims.near(hit.drawn, origin)
+                near = claims.near(hit.drawn, own)
             if near:
                 trim = Mask.without if hit.is_volume else masker.trim
                 hit = hit.with_mask(trim(hit.drawn, near))
@@ -193,18 +168,14 @@ class Selection:
                 return None
         if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):
             return None
-        if unchecked := self._unchecked(hit):
-            self._claim(unchecked, origin)
-        return unchecked
-
-    def _origin_of(self, candidate: AnyCandidate, hit: Hit) -> Hashable:
-        if not isinstance(candidate, Candidate):
+        if not (unchecked := self._unchecked(hit)):
             return None
-        place = candidate.tile.segment, candidate.tile.item
-        if not self._rule.exclusive:
-            return place
-        tree = self._classes[hit.class_name].masker.tree_of(candidate)
-        return None if tree is None else (*place, hit.class_name, tree)
+        if is_apart:
+            claims.add_node(unchecked, tree, masker)
+        else:
+            claims.add(unchecked, tile)
+        self._counts[hit.image] += 1
+        return unchecked
 
     def reviewed(
         self, hits: Iterable[Hit], marks: Iterable[Mark], keep_rejected: bool
@@ -247,11 +218,11 @@ class Selection:
         self._claim(unchecked)
         return [unchecked]
 
-    def _claims_for(self, hit: Hit) -> _Claims:
+    def _claims_for(self, hit: Hit) -> Claims:
         return self._claims[hit.image, self._rule.layer_of(hit.class_name)]
 
-    def _claim(self, hit: Hit, origin: Hashable = None) -> None:
-        self._claims_for(hit).add(hit, origin)
+    def _claim(self, hit: Hit) -> None:
+        self._claims_for(hit).add(hit)
         self._counts[hit.image] += 1
 
     def _unchecked(self, hit: Hit) -> Hit | None:

@@ -117,7 +117,9 @@ class SearchSettings:
     )
     margin: float | None = field(
         default=None,
-        metadata=_about("Margin", "Pixels by which masks are widened."),
+        metadata=_about(
+            "Margin", "Pixels by which masks are widened. Checks teach it, unless it is set."
+        ),
     )
     pieces_are_examples: bool = field(
         default=False,
@@ -242,7 +244,7 @@ class SearchSettings:
         )
 
     def over(self, learned: Self) -> Self:
-        """Return the settings with learned weights wherever none has been set."""
+        """Return the settings with the learned weights and margin wherever none has been set."""
         by_label = {
             label: {**learned.label_weights.get(label, {}), **self.label_weights.get(label, {})}
             for label in (*learned.label_weights, *self.label_weights)
@@ -253,6 +255,7 @@ class SearchSettings:
             self,
             label_weights=by_label,
             channel_weights={**learned.channel_weights, **self.channel_weights},
+            margin=learned.margin if self.margin is None else self.margin,
             structure_weight=structure.structure_weight,
             relative_position_weight=position.relative_position_weight,
         )

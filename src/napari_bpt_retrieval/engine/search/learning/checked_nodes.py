@@ -1,7 +1,7 @@
 """Every node of a checked frame, with how well it outlines one of the frame's objects."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.arrays import Doubles, Labels, Longs
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Source
 from napari_bpt_retrieval.engine.images.arrays import picture_raster
@@ -41,7 +41,8 @@ class CheckedTile(NamedTuple):
     def nodes(self, kind: int, objects: Sequence[Mask]) -> tuple[Longs, Doubles]:
         """Return the nodes in the frame, and each one's best IoU with an object."""
         table, own = self.table, self.table.item_nodes(self.item)
-        ious, geometry = self._best_overlaps(objects), table.geometry[own]
+        ious, _ = best_overlaps(table, self.item, self.leaf_maps, *self.numbered(objects))
+        geometry = table.geometry[own]
         centres = self.grid.full_size(geometry[:, :2])
         is_inner = np.not_equal(self.box, self.image_box)
         margins = _EDGE * geometry[:, 2:] * np.tile(self.grid.step, 2) * is_inner
@@ -49,14 +50,20 @@ class CheckedTile(NamedTuple):
         known = ((gaps >= 0).all(axis=1) | (ious >= _MATCHING)) & (table.kinds[own] & kind > 0)
         return np.flatnonzero(known) + own.start, ious[known]
 
-    def _best_overlaps(self, objects: Sequence[Mask]) -> Doubles:
+    def numbered(self, objects: Sequence[Mask]) -> tuple[Labels, Doubles]:
+        """Return the objects that reach it, as numbers in working pixels, and their whole areas."""
         here = [mask for mask in objects if intersection(mask.box, self.grid.window)]
         if not here:
-            return np.zeros(len(self.table.item_spans(self.item)))
+            return np.zeros(self.grid.shape, np.int32), np.zeros(0)
         numbered = [Mask(m.box, (m.labels > 0) * np.int32(n)) for n, m in enumerate(here, 1)]
         numbers = self.grid.reduce(Mask.laid_over(numbered))
         areas = np.array([mask.area for mask in here]) / self.grid.step.prod()
-        return best_overlaps(self.table, self.item, self.leaf_maps, numbers, areas)[0]
+        return numbers, areas
+
+
+def in_reading_order(checks: Iterable[Check]) -> list[Check]:
+    """Put drawn frames first, as they are spread over the collection."""
+    return sorted(checks, key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box))
 
 
 def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:

@@ -13,7 +13,10 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.checks import Check
-from napari_bpt_retrieval.engine.search.learning.checked_nodes import checked_tiles
+from napari_bpt_retrieval.engine.search.learning.checked_nodes import (
+    checked_tiles,
+    in_reading_order,
+)
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration, logit
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
@@ -183,10 +186,7 @@ def _labelled_nodes(
 ) -> Iterator[tuple[RegionTable, Longs, Doubles, int]]:
     """Yield each tile's table, its nodes, their IoUs, and how many objects it adds."""
     n_nodes = 0
-    # Drawn frames first, as they are spread over the collection.
-    for check in sorted(
-        checks, key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box)
-    ):
+    for check in in_reading_order(checks):
         objects = check.objects[model.query.name]
         if len(model.query.parts) > 1:
             objects = tuple(

@@ -14,6 +14,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
 from napari_bpt_retrieval.engine.search.checks import Check
+from napari_bpt_retrieval.engine.search.learning.checked_margins import fit_margins
 from napari_bpt_retrieval.engine.search.learning.checks_term import with_checks_term
 from napari_bpt_retrieval.engine.search.learning.controls import Hold
 from napari_bpt_retrieval.engine.search.learning.learner import Fit, Learner, Lesson
@@ -105,6 +106,9 @@ class ClassifierLearner(Learner):
 
     def with_checks(self, fit: Fit, lesson: Lesson, checks: Sequence[Check]) -> Scorer:
         return with_checks_term(fit.model, fit.scorer, checks, lesson.training)
+
+    def margins(self, fit: Fit, checks: Sequence[Check]) -> dict[int, float]:
+        return fit_margins(fit.model, checks)
 
     def _fit(self, lesson: Lesson, offsets: Mapping[Any, float]) -> Fit:
         """Learn weights without those that the user has set, so that one slider moves no other."""

@@ -43,3 +43,7 @@ class Learner(Units):
     def with_checks(self, fit: Fit, lesson: Lesson, checks: Sequence[Check]) -> Scorer:
         """Return a class's scorer once it has also learned from checked frames, if it can."""
         return fit.scorer
+
+    def margins(self, fit: Fit, checks: Sequence[Check]) -> dict[int, float]:
+        """Return, by tree, the working pixels by which checked objects exceed their nodes."""
+        return {}

@@ -1,6 +1,5 @@
 """Segmenters: they turn a candidate's nodes into a mask."""
 
-import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -66,6 +65,7 @@ class Masker:
         self, model: CostModel, mask_models: Sequence[MaskModel], wrapper: Wrapper | None = None
     ) -> None:
         self.network_columns: Mapping[int, int] = {}  # by label, if a trained network has a say
+        self.learned_margins: Mapping[int, float] = {}  # by tree, in working pixels
         self._wrapper, first = wrapper, model.query.first_pieces[0]
         self._is_tiled = len(mask_models) > 1 and is_tiled(
             Mask.around(first.view.grid.reduce(first.paint)).labels
@@ -80,6 +80,7 @@ class Masker:
             self._largest_hole = _LARGEST_HOLE * mask_models[0].area
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
+        self._objects = lru_cache(_KEPT_REFINERS)(self._find_objects)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
         self._basis = (
             [(region.pieces, region.rescaled) for region in model.query.parts],
@@ -91,7 +92,8 @@ class Masker:
 
     def draws_like(self, other: "Masker") -> bool:
         """Whether both give the same masks. Marks and weights change none."""
-        return (self._basis, self.network_columns) == (other._basis, other.network_columns)
+        ours, theirs = ((m._basis, m.network_columns, m.learned_margins) for m in (self, other))
+        return ours == theirs
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -100,12 +102,15 @@ class Masker:
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
-        if self._is_plain(tile, nodes):
-            is_given = tile.table.kinds[nodes[0]] & SEGMENTED
+        is_given = tile.table.kinds[nodes[0]] & SEGMENTED
+        width = self._margin / float(tile.grid.step.mean()) if self._margin else 0
+        if self.learned_margins and not is_given:
+            width = self.learned_margins.get(tile.tree_of(nodes[0]), 0)
+        if self._is_plain(tile, nodes) and not width:
             return self.seed(candidate) if is_given else self._tidy(self.seed(candidate), tile)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
-        return self._tidy(self._draw(tile, leaves, self._margin or 0, nodes[0]), tile)
+        return self._tidy(self._draw(tile, leaves, width, nodes[0]), tile)
 
     def trim(self, mask: Mask, others: Sequence[Mask]) -> Mask:
         """Return a flat mask less the pixels of others, and less any pieces that this cuts off."""
@@ -113,7 +118,7 @@ class Masker:
         return mask if rest.area == mask.area else self._topology.tidy(rest, largest_hole=0)
 
     def tree_of(self, candidate: Candidate) -> int | None:
-        """Return the tree that holds a candidate, if its mask is one node as it stands."""
+        """Return the tree that holds a candidate, if its mask is one node, perhaps widened."""
         tile, nodes = candidate.tile, candidate.target.nodes
         if len(nodes) > 1 or not self._is_plain(tile, nodes):
             return None
@@ -121,7 +126,7 @@ class Masker:
         # So small a node may lie in a hole of another, which is filled.
         if tile.leaf_areas[first:end].sum() < _ENLARGED * self._largest_hole:
             return None
-        return bisect.bisect(tile.tree_starts, first)
+        return tile.tree_of(nodes[0])
 
     def _tidy(self, mask: Mask, tile: IndexedTile) -> Mask:
         pixel_area = tile.grid.step.prod() if tile.grid.is_reduced else 1
@@ -166,13 +171,12 @@ class Masker:
         return self._draw(tile, _leaves_of(tile, nodes), 0)
 
     def _draw(
-        self, tile: IndexedTile, leaves: Bools, margin: float, core: int | None = None
+        self, tile: IndexedTile, leaves: Bools, width: float, core: int | None = None
     ) -> Mask:
-        """Draw (regions, leaves), each region in its label, widened by full-size pixels.
+        """Draw (regions, leaves), each region in its label, widened by working pixels.
 
         Given the `core`, which is the first region's node, the parts are completed to one whole.
         """
-        width = margin and margin / float(tile.grid.step.mean())
         lookup = np.zeros(leaves.shape[1] + 1, np.min_scalar_type(max(self._labels)))
         for label, own in zip(self._labels, leaves, strict=True):
             lookup[1:][own] = label
@@ -192,14 +196,14 @@ class Masker:
             top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
             maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
             labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))
-        if margin:
+        if width:
             own = tile.table.cover(tile.item, maps[:, labels > 0]) > 0.5 * tile.leaf_areas
             others = tile.table.leaves_under(tile.item, self._objects(tile), own)
             others = np.append(False, others).take(maps, mode="clip").sum(axis=0) > 0
             labels = widened(labels, width, others) * (maps[0] > 0)
         return tile.grid.enlarge(labels, top, left)
 
-    def _objects(self, tile: IndexedTile) -> Bools:
+    def _find_objects(self, tile: IndexedTile) -> Bools:
         """Return the nodes that a margin must leave room for."""
         nodes: Bools = tile.table.kinds[tile.table.item_nodes(tile.item)] & SEGMENTED > 0
         for model in self._models:
