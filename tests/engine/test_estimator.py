@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from napari_bpt_retrieval.engine.checking.intervals import (
+    Interval,
     Sample,
     frames_to_halve,
     share,
     unchecked_total,
+    with_scale_error,
 )
 
 DRAWS = 400
@@ -31,13 +33,15 @@ def collection(rng, size, spread, empty, recall, wrong):
 def checked(rng, true, found, right, count):
     """Draw frames one by one, more likely where more is found. Return them and those left."""
     appeal, left = found + found.mean() / 3, np.ones(len(true), bool)
-    places, chances = [], []
+    places, chances, usual = [], [], []
     for _ in range(count):
         own = appeal * left / appeal[left].sum()
         places.append(rng.choice(len(true), p=own))
         chances.append(own[places[-1]])
+        usual.append(own @ own)
         left[places[-1]] = False
-    return Sample(np.array(chances), true[places], found[places], right[places]), left
+    counts = true[places], found[places], right[places]
+    return Sample(np.array(chances), np.array(usual), *counts), left
 
 
 def intervals(case, count):
@@ -84,3 +88,8 @@ def test_the_advised_number_of_frames_about_halves_the_interval():
     assert width("poor detector", 8 + more) / width("poor detector", 8) == pytest.approx(
         0.5, abs=0.1
     )
+
+
+def test_an_uncertain_scale_widens_the_interval_as_an_independent_error():
+    widened = with_scale_error(Interval(1000, 853, 1147), 0.1)
+    assert widened == pytest.approx((1000, 755, 1245))

@@ -1,8 +1,10 @@
 """A search from top to bottom: read, fit, retrieve, join across z, select."""
 
+import contextlib
+import gc
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,6 +33,7 @@ from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.selection import Selection
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
@@ -62,6 +65,11 @@ class Search:
     @property
     def parents(self) -> Mapping[str, str]:
         return self.overlap.parents
+
+    @property
+    def network(self) -> TrainedNetwork | None:
+        """The request's network, if it has a say."""
+        return None if self.catalogue is self.catalogue.plain else self.request.network
 
     @property
     def channels(self) -> dict[str, list[str]]:
@@ -232,6 +240,7 @@ def fit(
             scorer = method.learner.with_checks(fitted, lessons[name], teaching)
         scorer = with_network_term(scorer, model.query, network)
         masker, volumes = method.segmenter.fit(model, scorer), None
+        masker.learned_margins = {} if stacks else method.learner.margins(fitted, teaching)
         if network and trust_in(network, model.query, model.regions[0].label):
             masker.network_columns = network.columns_of(name)
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}
@@ -241,7 +250,9 @@ def fit(
             trust = trust_in(network, model.query, model.query.labels[0])
             whole = fit_volume_terms(fitted, placer, reading.measures, standing).times(1 - trust)
             scorer = replace(scorer, whole=whole)
-            volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, trust > 0)
+            volumes = VolumeSegmenter(
+                model, scorer, masker, placer, reading, here, network if trust else None
+            )
             by_class[name][_VOLUMES] = reading.to_json()
         classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
 
@@ -272,6 +283,19 @@ def first_folder(request: Request, index: Index) -> dict[str, Any]:
     return {"folder": folder, "space": index.space.to_json()}
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Python would look through all the hits so far again and again, for a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def rank(
     search: Search,
     top: int | None,

@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.errors import TooManyHitsError, check_stop
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.checks import Checks
+from napari_bpt_retrieval.engine.search.claims import Claims
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
 from napari_bpt_retrieval.engine.search.marks import Mark
@@ -22,28 +23,6 @@ from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
 from napari_bpt_retrieval.engine.search.volumes.checked import less_checked_sections
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
-
-
-class _Claims:
-    """The hits that one image has given out to classes that compete."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._waiting: list[tuple[Hit, IndexedTile | None]] = []
-        self._filed = Neighbours[IndexedTile | None]()
-
-    def add(self, hit: Hit, tile: IndexedTile | None = None) -> None:
-        """File a hit. It is only drawn if a later one has to be compared with it."""
-        self._waiting.append((hit, tile))
-        self.count += 1
-
-    def near(self, mask: Mask, apart_from: IndexedTile | None = None) -> list[Mask]:
-        """Return the masks that may touch this one, but for those of one tile."""
-        while self._waiting:
-            hit, tile = self._waiting.pop()
-            self._filed.add(hit.drawn, tile)
-        near = self._filed.near(mask)
-        return [other for other, tile in near.items() if tile is None or tile != apart_from]
 
 
 class Selection:
@@ -60,7 +39,7 @@ class Selection:
         self._checks = checks
         self._classes, self._rule, self._within = classes, rule, within
         self._placer = placer.renewed()
-        self._claims: defaultdict[tuple[ImageKey, str | None], _Claims] = defaultdict(_Claims)
+        self._claims: defaultdict[tuple[ImageKey, str | None], Claims] = defaultdict(Claims)
         self._counts = Counter[ImageKey]()
         self._marks: list[Mark] = []
         self._verdicts: defaultdict[ImageKey, Neighbours[Mark]] = defaultdict(Neighbours)
@@ -169,24 +148,33 @@ class Selection:
             return None
         if not self._has_room(hit):
             return None
-        if claims.count:
-            own, seed = None, None
-            if isinstance(candidate, Candidate):
-                own = None if rule.exclusive else tile
-                seed = self._classes[hit.class_name].masker.seed(candidate)
-            seed = seed or hit.drawn
+        masker, tree = self._classes[hit.class_name].masker, None
+        if rule.exclusive and isinstance(candidate, Candidate):
+            number = masker.tree_of(candidate)
+            tree = None if number is None else (tile.segment, tile.item, hit.class_name, number)
+        is_apart = claims.has_only(tree)
+        if claims.count and not is_apart:
+            own = None if rule.exclusive or hit.is_volume else tile
+            seed = masker.seed(candidate) if isinstance(candidate, Candidate) else hit.drawn
             near = claims.near(seed, own)
             if rule.repeats(seed, near):
                 return None
             if hit.drawn is not seed:
                 near = claims.near(hit.drawn, own)
-            hit = hit.without(near) if near else hit
+            if near:
+                trim = Mask.without if hit.is_volume else masker.trim
+                hit = hit.with_mask(trim(hit.drawn, near))
             if not hit.drawn.area:
                 return None
         if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):
             return None
-        if unchecked := self._unchecked(hit):
-            self._claim(unchecked, tile)
+        if not (unchecked := self._unchecked(hit)):
+            return None
+        if is_apart:
+            claims.add_node(unchecked, tree, masker)
+        else:
+            claims.add(unchecked, tile)
+        self._counts[hit.image] += 1
         return unchecked
 
     def reviewed(
@@ -230,16 +218,18 @@ class Selection:
         self._claim(unchecked)
         return [unchecked]
 
-    def _claims_for(self, hit: Hit) -> _Claims:
+    def _claims_for(self, hit: Hit) -> Claims:
         return self._claims[hit.image, self._rule.layer_of(hit.class_name)]
 
-    def _claim(self, hit: Hit, tile: IndexedTile | None = None) -> None:
-        self._claims_for(hit).add(hit, tile)
+    def _claim(self, hit: Hit) -> None:
+        self._claims_for(hit).add(hit)
         self._counts[hit.image] += 1
 
     def _unchecked(self, hit: Hit) -> Hit | None:
         """Return what no check has settled of a hit."""
-        if hit.stack and self._checks:
+        if not self._checks or not (hit.stack or self._checks.of(hit.image)):
+            return hit
+        if hit.stack:
             rest = less_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
             return hit.with_mask(rest) if rest else None
         is_settled = self._checks.settle(hit.image, hit.drawn, hit.class_name)

@@ -19,11 +19,14 @@ from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
 from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
+from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
 _KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
+_LARGEST_HOLE = 0.25  # of the examples' area, for a hole that is filled
+_ENLARGED = 1.2  # allows for the change in a hole's area as it is drawn at full size
 _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
 
 
@@ -62,6 +65,7 @@ class Masker:
         self, model: CostModel, mask_models: Sequence[MaskModel], wrapper: Wrapper | None = None
     ) -> None:
         self.network_columns: Mapping[int, int] = {}  # by label, if a trained network has a say
+        self.learned_margins: Mapping[int, float] = {}  # by tree, in working pixels
         self._wrapper, first = wrapper, model.query.first_pieces[0]
         self._is_tiled = len(mask_models) > 1 and is_tiled(
             Mask.around(first.view.grid.reduce(first.paint)).labels
@@ -69,8 +73,14 @@ class Masker:
         self._labels = [region.label for region in model.query.regions]
         self._margin, self._models = model.settings.margin, mask_models
         self._catalogue = model.catalogue
+        self._topology, self._largest_hole = Topology(has_pieces=True, has_holes=True), 0.0
+        if mask_models and len(model.query.parts) == 1:
+            examples = model.query.regions[0].pieces
+            self._topology = Topology.of([Mask.around(each.mask.view("u1")) for each in examples])
+            self._largest_hole = _LARGEST_HOLE * mask_models[0].area
         self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
+        self._objects = lru_cache(_KEPT_REFINERS)(self._find_objects)
         self._refined = lru_cache(_KEPT_MASKS)(self._refine)
         self._basis = (
             [(region.pieces, region.rescaled) for region in model.query.parts],
@@ -82,7 +92,8 @@ class Masker:
 
     def draws_like(self, other: "Masker") -> bool:
         """Whether both give the same masks. Marks and weights change none."""
-        return (self._basis, self.network_columns) == (other._basis, other.network_columns)
+        ours, theirs = ((m._basis, m.network_columns, m.learned_margins) for m in (self, other))
+        return ours == theirs
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -91,11 +102,38 @@ class Masker:
     def mask(self, candidate: Candidate) -> Mask:
         """Return the candidate's whole object, at full size."""
         tile, nodes = candidate.tile, candidate.target.nodes
-        if not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes)):
-            return self.seed(candidate)
+        is_given = tile.table.kinds[nodes[0]] & SEGMENTED
+        width = self._margin / float(tile.grid.step.mean()) if self._margin else 0
+        if self.learned_margins and not is_given:
+            width = self.learned_margins.get(tile.tree_of(nodes[0]), 0)
+        if self._is_plain(tile, nodes) and not width:
+            return self.seed(candidate) if is_given else self._tidy(self.seed(candidate), tile)
         packed = self._refined(tile.segment, tile.item, nodes)
         leaves = np.unpackbits(packed, axis=1, count=len(tile.leaf_areas)).view(bool)
-        return self._draw(tile, leaves, self._margin or 0, nodes[0])
+        return self._tidy(self._draw(tile, leaves, width, nodes[0]), tile)
+
+    def trim(self, mask: Mask, others: Sequence[Mask]) -> Mask:
+        """Return a flat mask less the pixels of others, and less any pieces that this cuts off."""
+        rest = mask.without(others)
+        return mask if rest.area == mask.area else self._topology.tidy(rest, largest_hole=0)
+
+    def tree_of(self, candidate: Candidate) -> int | None:
+        """Return the tree that holds a candidate, if its mask is one node, perhaps widened."""
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) > 1 or not self._is_plain(tile, nodes):
+            return None
+        first, end = tile.table.spans[nodes[0]].tolist()
+        # So small a node may lie in a hole of another, which is filled.
+        if tile.leaf_areas[first:end].sum() < _ENLARGED * self._largest_hole:
+            return None
+        return tile.tree_of(nodes[0])
+
+    def _tidy(self, mask: Mask, tile: IndexedTile) -> Mask:
+        pixel_area = tile.grid.step.prod() if tile.grid.is_reduced else 1
+        return self._topology.tidy(mask, self._largest_hole * pixel_area)
+
+    def _is_plain(self, tile: IndexedTile, nodes: tuple[int, ...]) -> bool:
+        return not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes))
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -127,16 +165,18 @@ class Masker:
         return np.packbits(leaves, axis=1)
 
     def _draw_nodes(self, candidate: Candidate) -> Mask:
-        return self._draw(candidate.tile, _leaves_of(candidate.tile, candidate.target.nodes), 0)
+        tile, nodes = candidate.tile, candidate.target.nodes
+        if len(nodes) == 1:
+            return tile.draw_node(nodes[0], self._labels[0])
+        return self._draw(tile, _leaves_of(tile, nodes), 0)
 
     def _draw(
-        self, tile: IndexedTile, leaves: Bools, margin: float, core: int | None = None
+        self, tile: IndexedTile, leaves: Bools, width: float, core: int | None = None
     ) -> Mask:
-        """Draw (regions, leaves), each region in its label, widened by full-size pixels.
+        """Draw (regions, leaves), each region in its label, widened by working pixels.
 
         Given the `core`, which is the first region's node, the parts are completed to one whole.
         """
-        width = margin and margin / float(tile.grid.step.mean())
         lookup = np.zeros(leaves.shape[1] + 1, np.min_scalar_type(max(self._labels)))
         for label, own in zip(self._labels, leaves, strict=True):
             lookup[1:][own] = label
@@ -156,14 +196,14 @@ class Masker:
             top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
             maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
             labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))
-        if margin:
+        if width:
             own = tile.table.cover(tile.item, maps[:, labels > 0]) > 0.5 * tile.leaf_areas
             others = tile.table.leaves_under(tile.item, self._objects(tile), own)
             others = np.append(False, others).take(maps, mode="clip").sum(axis=0) > 0
             labels = widened(labels, width, others) * (maps[0] > 0)
         return tile.grid.enlarge(labels, top, left)
 
-    def _objects(self, tile: IndexedTile) -> Bools:
+    def _find_objects(self, tile: IndexedTile) -> Bools:
         """Return the nodes that a margin must leave room for."""
         nodes: Bools = tile.table.kinds[tile.table.item_nodes(tile.item)] & SEGMENTED > 0
         for model in self._models:
