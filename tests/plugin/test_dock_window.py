@@ -260,7 +260,8 @@ def test_browse_accept_reject_refine_export(user, photos, tmp_path):
     user.enter(dock.result.folder, tmp_path / "out")
     user.press(dock.result.export)
     (file,) = (tmp_path / "out" / "labels").rglob(f"*{accepted.path.stem}*.tif")
-    assert np.array_equal(tifffile.imread(file) > 0, accepted.mask() > 0)
+    masks = [hit.mask() for hit in user.session.state.results.found().accepted if hit.path == accepted.path]
+    assert np.array_equal(tifffile.imread(file) > 0, np.any(masks, axis=0))
 
 
 def test_the_cutoff_is_dragged_typed_and_made_automatic(user, photos):

@@ -137,7 +137,9 @@ class PreviewLayers:
             self.takes_selection = False
         framed, self._framed = self._framed, (preview.framing, is_solid, bool(windows))
         if framed != self._framed and is_solid:
-            self._viewer.fit_to_view(layers=anchor if on_example else [image])
+            whole = anchor[0] if on_example else image
+            self._viewer.dims.set_point((-2, -1), whole.extent.world.mean(axis=0)[-2:])
+            self._viewer.fit_to_view(layers=[whole])
         elif framed != self._framed and not on_example:
             beside = [*(self._layers[name] for name in windows), *(anchor if compares else [])]
             placement.frame(self._viewer, [image, *beside])

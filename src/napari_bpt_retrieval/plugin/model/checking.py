@@ -149,6 +149,7 @@ def plan_sheet(state: State) -> Job | None:
         place, sheet = opened
         selected = sheet.object_like(state.checking.selected)
         state = state.with_checking(place=place, sheet=sheet, objects=sheet.start)
+        state = state.with_view(image=state.preview and state.preview.image)  # to keep its slice
         state = review.move(state.with_checking(selected=selected), None, sheet.image)
         return state.with_view(z=selected.mask.middle) if selected and selected.is_volume else state
 

@@ -26,7 +26,7 @@ LONGEST_SIDE, LONGEST_WHOLE_SIDE = 900, 2048
 CONTEXT, LEAST_CONTEXT = 2.5, 128
 _MOST_VOXELS = 2**26  # of a turned view, which napari sends to the graphics card whole
 _SIDE_DEPTH, _SIDE_GAP = 0.75, 0.02  # of the window: the most that a side view takes, and its gap
-_GUIDE = (255, 210, 60)
+_GUIDE, _GUIDE_WIDTH = (150, 125, 40), 3
 
 
 def plan_preview(state: State) -> Job | None:
@@ -218,6 +218,7 @@ def _side_view(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int
     lines = Image.fromarray(outlined(figures, labels))
     picture = Image.fromarray(cut).resize(lines.size, Image.Resampling.BILINEAR)
     rgb = np.array(Image.composite(lines.convert("RGB"), picture, lines))
-    rgb[int((slices.index(preview.z) + 0.5) / len(slices) * len(rgb)), ::2] = _GUIDE
-    rgb[::2, int((point[1 - axis] - start + 0.5) / (end - start) * rgb.shape[1])] = _GUIDE
+    at = (slices.index(preview.z) + 0.5) / len(slices), (point[1 - axis] - start) / (end - start)
+    row, column = np.multiply(at, rgb.shape[:2]).astype(int)
+    rgb[row : row + _GUIDE_WIDTH] = rgb[:, column : column + _GUIDE_WIDTH] = _GUIDE
     return rgb
