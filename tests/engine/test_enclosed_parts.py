@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, SearchSettings
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
-from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
+from napari_bpt_retrieval.engine.search.query.relations import core_and_outer
 
 PINK = (230, 170, 190)
 NAMES = SearchSettings(part_names={1: "nucleus", 2: "cytoplasm"})

@@ -57,6 +57,7 @@ def search(
     relative_position_weight: Annotated[
         float | None, _option("relative_position_weight", metavar="0..1")
     ] = None,
+    relation_weight: Annotated[float | None, _option("relation_weight", metavar="0..1")] = None,
     enclosed: Annotated[bool | None, _option("enclosed")] = None,
     rotations: Annotated[int | None, _option("rotations", metavar="N")] = None,
     mirrored: Annotated[bool | None, _option("mirrored")] = None,
@@ -128,6 +129,7 @@ def search(
                 required=required and frozenset(map(label_of, listed(required))),
                 structure_weight=structure_weight,
                 relative_position_weight=relative_position_weight,
+                relation_weight=relation_weight,
                 enclosed=enclosed,
                 rotations=rotations,
                 mirrored=mirrored,

@@ -209,6 +209,11 @@ class Results(Sequence[Hit]):
         return {query.name: query.regions[0].label for query in queries if query.outer}
 
     @property
+    def relations(self) -> Mapping[str, Sequence[tuple[int, str, int]]]:
+        """For each class, how its labels lie to each other, such as (1, "inside", 2)."""
+        return {n: each.model.query.related_labels for n, each in self._search.classes.items()}
+
+    @property
     def searched_channels(self) -> Mapping[str, Sequence[str]]:
         """For each class, the channels that it is found by. All are measured."""
         return self._search.channels

@@ -6,7 +6,8 @@ on from the greedy answer until nothing cheaper can exist.
 """
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ MOST_STEPS = 4_000_000
 _STEPS_PER_TARGET = 2_000  # past the limit, each further target still gets its greedy answer
 _STEPS_PER_CALL = 500_000  # between looks at Stop
 _LOOKS_PER_STEP = 32  # looking at a candidate is much cheaper than a branch
+_CONTACTS_PER_STEP = 64
 _BINS = 64  # of an image's width, in which candidates are filed
 MISSING = -1
 NOWHERE = np.ones(9)  # a place for a missing region
@@ -53,6 +55,24 @@ class Layout:
     extent: float
     disjoint: bool = True  # whether further targets share no leaf, or only are no repeats (6.6.7)
     turn_weight: float = 0.0  # how much a part that is not turned as the pose is adds to its ε_pos
+    # (k, k, 2): the least and the most of the shorter outline that two regions may have in common.
+    relations: Doubles | None = None
+    relation_weight: float = 0.0  # what a region costs that breaks its relations to all the others
+
+    @property
+    def pair_cost(self) -> float:
+        """What one broken relation adds to the sum over the regions."""
+        return 0.0 if self.relations is None else 2 * self.relation_weight / (len(self.regions) - 1)
+
+    def broken_relations(self, spans: Doubles, present: Bools, contacts: Longs) -> Doubles:
+        """Return the share of its relations that each region breaks, matched to these leaves."""
+        assert self.relations is not None
+        broken = np.zeros(len(spans))
+        for one, other in itertools.combinations(np.flatnonzero(present).tolist(), 2):
+            low, high = self.relations[one, other]
+            share = _shared_outline(contacts, spans[one], spans[other])
+            broken[[one, other]] += not low <= share <= high
+        return broken / (len(spans) - 1)
 
     @cached_property
     def posed_axes(self) -> Doubles:
@@ -111,6 +131,14 @@ class Matches(NamedTuple):
     candidates: Longs  # (n, k): rows of the table, or MISSING
 
 
+class _Relations(NamedTuple):
+    """What the kernels need to hold the regions of one image to their relations."""
+
+    ranges: Doubles
+    contacts: Longs
+    pair_cost: float
+
+
 def match_layout(
     layout: Layout,
     table: Doubles,
@@ -121,25 +149,56 @@ def match_layout(
     first_image: int = 0,
     enough: int = 1024,
     axes: Doubles | None = None,
+    contacts: Callable[[int], Longs] | None = None,
 ) -> Matches:
     """Find up to limits[i] targets under `threshold` in image i, for a moment's worth of images.
 
     Image i has the candidates table[starts[i]:starts[i + 1]], sorted by COST, which is
     (1 - ω_struct) · S_single. The call also returns once it has `enough` targets. A layout with
-    a `turn_weight` needs the candidates' `axes`.
+    a `turn_weight` needs the candidates' `axes`, and one with relations needs each image's
+    `RegionTable.contacts`.
     """
+    axes = np.zeros((len(table), 0)) if axes is None else axes
+    if not layout.pair_cost:
+        return _match(layout, table, axes, starts, image_shapes, limits, threshold, first_image, enough)
+    # Relations only add to a cost, so only images that have a target without them are looked into.
+    assert contacts is not None
+    free, firsts = replace(layout, relations=None), np.minimum(limits, 1)
+    hopeful = _match(free, table, axes, starts, image_shapes, firsts, threshold, first_image, enough)
+    found, next_image = list[Matches](), hopeful.next_image
+    for image in hopeful.images.tolist():
+        if sum(len(each.costs) for each in found) >= enough:
+            next_image = image
+            break
+        only = limits[: image + 1]
+        found.append(
+            _match(layout, table, axes, starts, image_shapes, only, threshold, image, 1, contacts(image))
+        )
+    proven = all(each.proven for each in (hopeful, *found))
+    columns = zip(*(each[2:] for each in found or [hopeful]), strict=True)
+    return Matches(next_image, proven, *map(np.concatenate, columns))
+
+
+def _match(
+    layout: Layout, table: Doubles, axes: Doubles, starts: Longs, image_shapes: Doubles,
+    limits: Longs, threshold: float, first_image: int, enough: int, contacts: Longs | None = None,
+) -> Matches:  # fmt: skip
     n_regions = len(layout.regions)
+    relations = _Relations(
+        np.zeros((0, 0, 2)) if layout.relations is None else layout.relations,
+        np.zeros((0, 3), np.int64) if contacts is None else contacts,
+        float(layout.pair_cost),
+    )
     room = enough + int(limits.max())
     costs, found = np.empty(room), np.empty((room, 3 + n_regions), np.int64)
     turn_weight = layout.position_weight * layout.turn_weight
     weights = np.array(
         [layout.position_weight, layout.size_weight, layout.extent, turn_weight, 0, 0]
     )
-    axes = np.zeros((len(table), 0)) if axes is None else axes
     state = np.array([first_image, 0, enough, layout.disjoint, MOST_STEPS], np.int64)
     count = _match_images(
         table, axes, starts, image_shapes, limits, layout.regions, layout.poses, layout.posed_axes,
-        weights, threshold * n_regions, state, costs, found,
+        weights, relations, threshold * n_regions, state, costs, found,
     )  # fmt: skip
     found = found[:count]
     return Matches(
@@ -198,6 +257,41 @@ def _is_free(table: Doubles, chosen: Longs, candidate: int) -> bool:
 
 
 @kernel
+def _shared_outline(contacts: Longs, one: Doubles, other: Doubles) -> float:
+    # Of the shorter outline of two spans of leaves, the share that lies against the other span.
+    n_trees, shared, own_outline, other_outline = contacts.shape[1] // 2, 0, 0, 0
+    for row in range(len(contacts)):
+        own_here = own_there = other_here = other_there = False
+        for tree in range(n_trees):
+            here, there = contacts[row, tree], contacts[row, n_trees + tree]
+            own_here |= (one[0] <= here) & (here < one[1])
+            own_there |= (one[0] <= there) & (there < one[1])
+            other_here |= (other[0] <= here) & (here < other[1])
+            other_there |= (other[0] <= there) & (there < other[1])
+        length = contacts[row, -1]
+        own_outline += length * (own_here != own_there)
+        other_outline += length * (other_here != other_there)
+        shared += length * (own_here != own_there) * (other_there if own_here else other_here)
+    return min(shared / max(min(own_outline, other_outline), 1), 1.0)
+
+
+@kernel
+def _relation_cost(
+    table: Doubles, relations: _Relations, chosen: Longs, candidate: int, steps: Longs
+) -> float:
+    # What a candidate costs for the relations that it breaks with those already chosen.
+    cost = 0.0
+    for region in range(len(chosen) if relations.pair_cost else 0):
+        low, high = relations.ranges[int(table[candidate, REGION]), region]
+        if chosen[region] >= 0 and high - low < 1:
+            spans = table[candidate, START : STOP + 1], table[chosen[region], START : STOP + 1]
+            share = _shared_outline(relations.contacts, *spans)
+            cost += 0.0 if low <= share <= high else relations.pair_cost
+            steps[0] -= len(relations.contacts) // _CONTACTS_PER_STEP
+    return cost
+
+
+@kernel
 def _repeats(table: Doubles, chosen: Longs, earlier: Longs) -> bool:
     for target in range(len(earlier)):
         related = True
@@ -213,6 +307,7 @@ def _repeats(table: Doubles, chosen: Longs, earlier: Longs) -> bool:
 def _assign(
     table: Doubles, query: Doubles, reference: int, options: Longs, costs: Doubles, counts: Longs,
     least: Doubles, earlier: Longs, limit: float, steps: Longs, work: Longs, sums: Doubles,
+    relations: _Relations,
 ) -> float:  # fmt: skip
     # The cheapest choice among each region's options; if it is under `limit`, it is in work[0].
     k, own = len(query), int(table[reference, REGION])
@@ -230,6 +325,7 @@ def _assign(
                 if costs[region, option] < cheapest and _is_free(table, chosen, candidate):
                     pick, cheapest = candidate, costs[region, option]
         if pick >= 0:
+            cheapest += _relation_cost(table, relations, chosen, pick, steps)
             chosen[int(table[pick, REGION])], spent[int(table[pick, REGION])] = pick, cheapest
     total = 0.0
     for region in range(k):
@@ -255,6 +351,9 @@ def _assign(
             continue
         if option < counts[depth]:
             if not _is_free(table, chosen, options[depth, option]):
+                continue
+            cost += _relation_cost(table, relations, chosen, options[depth, option], steps)
+            if (cost + rest[depth + 1]) * (1 + 1e-12) >= limit:
                 continue
             chosen[depth] = options[depth, option]
         if depth < k - 1:
@@ -461,11 +560,11 @@ def _narrow(
 @kernel
 def _match_images(
     table: Doubles, axes: Doubles, starts: Longs, shapes: Doubles, limits: Longs, query: Doubles,
-    poses: Doubles, posed_axes: Doubles, weights: Doubles, threshold: float, state: Longs,
-    totals: Doubles, found: Longs,
+    poses: Doubles, posed_axes: Doubles, weights: Doubles, relations: _Relations, threshold: float,
+    state: Longs, totals: Doubles, found: Longs,
 ) -> int:  # fmt: skip
     k, widest = len(query), 1
-    for image in range(len(limits)):
+    for image in range(state[_IMAGE], len(limits)):
         widest = max(widest, starts[image + 1] - starts[image])
     # Each region's rows: all that are free, those near the reference, and those that fit a pose.
     rows, counts = np.empty((3, k, widest), np.int64), np.zeros((3, k), np.int64)
@@ -525,7 +624,7 @@ def _match_images(
                         continue
                     limit = _assign(
                         table, query, reference, rows[level], costs, counts[level], least[level],
-                        earlier, limit, steps, work, sums,
+                        earlier, limit, steps, work, sums, relations,
                     )  # fmt: skip
                     if limit < best:
                         best = limit

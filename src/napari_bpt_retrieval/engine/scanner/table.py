@@ -18,6 +18,8 @@ from napari_bpt_retrieval.engine.tree import RegionGraph
 
 Bytes = NDArray[np.int8]
 
+_CONTACT_STRIDE = 3  # pixels; a network's masks leave such a gap between things that touch
+
 
 def in_strips(arrays: Arrays) -> Arrays:
     """Lay the rows of each int8 array side by side, as the scan reads them."""
@@ -63,8 +65,9 @@ class RegionTable:
     Nodes, strips and leaves are numbered through all items; spans and edges within each.
     """
 
-    def __init__(self, columns: JoinedColumns) -> None:
+    def __init__(self, columns: JoinedColumns, working_shapes: Longs | None = None) -> None:
         self.columns = columns
+        self._working_shapes = getattr(columns, "working_shapes", working_shapes)
         self._checked: Arrays = {}
         self._addresses: dict[tuple[str, int], int] = {}
 
@@ -188,6 +191,20 @@ class RegionTable:
         packed, n_trees = self.of_item(schema.LEAF_MAP, item), len(self.tree_starts(item)) - 1
         pixels = pa.decompress(pa.py_buffer(packed), 2 * n_trees * shape[0] * shape[1], "zstd")
         return np.frombuffer(pixels, "<u2").reshape(n_trees, *shape)
+
+    def contacts(self, item: int) -> Longs:
+        """Return rows of each tree's leaf, each tree's leaf beside it, and how far they touch."""
+        if len(self.tree_starts(item)) == 2:
+            return self.of_item(schema.LEAF_EDGES, item)[:, :3].astype(np.int64)
+        assert self._working_shapes is not None
+        maps = self.leaf_maps(item, self._working_shapes[item])
+        maps = maps[:, ::_CONTACT_STRIDE, ::_CONTACT_STRIDE]
+        sides = (maps[:, 1:], maps[:, :-1]), (maps[:, :, 1:], maps[:, :, :-1])
+        pairs = np.hstack([np.vstack(each)[:, np.not_equal(*each).any(axis=0)] for each in sides])
+        pairs = pairs[:, np.lexsort(pairs)].astype(np.int64) - 1
+        firsts = np.flatnonzero(np.diff(pairs, prepend=-2).any(axis=0))
+        lengths = np.diff(firsts, append=pairs.shape[1])
+        return np.ascontiguousarray(np.vstack([pairs[:, firsts], lengths]).T)
 
     def tree_starts(self, item: int) -> list[int]:
         """The first leaf of each of an item's trees, and the end of the last."""

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch, Scorer, Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import RELATION_TERM, RegionMatch, Scorer, Target
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
 from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 
@@ -111,7 +111,7 @@ class FittedClass:
         matches = self.scorer.explain(tile.table, target, tile.working_image_shape)
         if outer := self.model.query.outer:  # the outer part is what surrounds the core's node
             terms = dict(matches[0].terms)
-            around = {Surroundings.name: terms.pop(Surroundings.name, 0.0)}
+            around = {n: terms.pop(n) for n in (Surroundings.name, RELATION_TERM) if n in terms}
             both = (
                 replace(matches[0], terms=terms),
                 RegionMatch(outer.label, matches[0].node, around),

@@ -228,6 +228,7 @@ def fit(
     for name, fitted in method.learner.fit(lessons).items():
         check_stop(stop)
         model, scorer, memory = fitted
+        marks = placer.with_relations(marks, model.query)
         if checks:
             scorer = method.learner.with_checks(fitted, lessons[name], teaching)
         scorer = with_network_term(scorer, model.query, network)

@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, In
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widened
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
-from napari_bpt_retrieval.engine.search.scoring.scorer import Regions, Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import RELATION_TERM, Regions, Target
 
 _RESEMBLANCE = "resemblance"  # among a mark's features: the IoU of the node that stands for it
 _UNLIKE_TO_ALIKE = 0.4, 0.7  # between these, a drawn mask's node comes to speak for it
@@ -152,6 +152,18 @@ class Placer:
                 training.append(TrainingSample(mark, mark.digest, weight, is_own, tile, exemplars))
         return training
 
+    def with_relations(self, marks: Iterable[Mark], query: Query) -> tuple[Mark, ...]:
+        """Return the marks with what a fit has measured of their parts' relations."""
+
+        def with_own(mark: Mark) -> Mark:
+            own = self._match(mark, query).exemplars if self.tile_under(mark) else ()
+            known, key = _relation_of(own), _feature_key(query, 0, RELATION_TERM)
+            if known is None or np.array_equal(known, mark.features.get(key, ())):
+                return mark
+            return replace(mark, features={**mark.features, key: known})
+
+        return tuple(map(with_own, marks) if query.outer or query.relations else marks)
+
     def target(self, mark: Mark, query: Query) -> tuple[IndexedTile, Target]:
         """Return the nodes that fit a mark best, in the tile that holds most of it."""
         tile, match = self._footprints_for(mark, query)[0].tile, self._match(mark, query)
@@ -265,6 +277,10 @@ def _feature_key(query: Query, place: int, name: str) -> str:
     return f"{name} of region {place} in {labels}"
 
 
+def _relation_of(regions: Regions) -> Doubles | None:
+    return next((each.measured.get(RELATION_TERM) for each in regions if each), None)
+
+
 def to_remember(regions: Sequence[Regions], query: Query, recipe: Recipe) -> dict[str, Doubles]:
     """Return objects' features, a row for each, with NaN where a region is missing."""
     columns = {}
@@ -277,6 +293,9 @@ def to_remember(regions: Sequence[Regions], query: Query, recipe: Recipe) -> dic
             column = np.full((len(regions), rows.shape[1]), np.nan)
             column[present] = rows
             columns[_feature_key(query, place, name)] = column
+    relations = [known for each in regions if (known := _relation_of(each)) is not None]
+    if 0 < len(relations) == len(regions):
+        columns[_feature_key(query, 0, RELATION_TERM)] = np.array(relations)
     return columns
 
 
@@ -289,6 +308,8 @@ def remembered(features: Mapping[str, Doubles], query: Query, recipe: Recipe) ->
         model = region.pieces[0].view.any_node
         fits = all(np.shape(row) == model.features(name).shape for name, row in measured.items())
         rows = {name: np.asarray(row, np.float64) for name, row in measured.items()}
+        if np.shape(relation := features.get(_feature_key(query, 0, RELATION_TERM))) == (1,):
+            rows[RELATION_TERM] = np.asarray(relation, np.float64)
         found.append(
             Exemplar(None, measured=rows) if fits and np.isfinite(rows[GEOMETRY][0]) else None
         )

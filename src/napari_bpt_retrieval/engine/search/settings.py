@@ -12,6 +12,7 @@ from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES, Recipe
 MOST_ROTATIONS = 72
 WIDEST_MARGIN = 500
 EVEN_SHARES = 0.5  # the default ω_relpos
+USUAL_RELATION_WEIGHT = 0.4
 
 MARKS_TERM, CHECKS_TERM, NETWORK_TERM = "marks", "checks", "network"
 TAUGHT_TERMS = {MARKS_TERM: "Your marks", CHECKS_TERM: "Your checks", NETWORK_TERM: "Your network"}
@@ -71,6 +72,14 @@ class SearchSettings:
         metadata=_about(
             "Position in layout",
             "Within layout, how much positions count against sizes, 0 to 1 (ω_relpos).",
+        ),
+    )
+    relation_weight: float = field(
+        default=USUAL_RELATION_WEIGHT,
+        metadata=_about(
+            "Relations",
+            "How much it counts that parts lie inside each other, touch or lie apart as the "
+            "painted ones do, 0 to 1.",
         ),
     )
     enclosed: bool = field(
@@ -176,6 +185,7 @@ class SearchSettings:
             "relative_position_weight": _amount(
                 self.relative_position_weight, "relative_position_weight", 1
             ),
+            "relation_weight": _amount(self.relation_weight, "relation_weight", 1),
             "locked": frozenset([self.locked] if isinstance(self.locked, str) else self.locked),
             "rotations": _count(self.rotations, "rotations", 1, MOST_ROTATIONS),
             "size_range": None if self.size_range is None else _size_range(self.size_range),
@@ -239,6 +249,7 @@ class SearchSettings:
             label_weights=strengths,
             structure_weight=None,
             relative_position_weight=EVEN_SHARES,
+            relation_weight=USUAL_RELATION_WEIGHT,
         )
 
     def over(self, learned: Self) -> Self:
@@ -249,12 +260,14 @@ class SearchSettings:
         }
         structure = learned if self.structure_weight is None else self
         position = learned if self.relative_position_weight == EVEN_SHARES else self
+        relation = learned if self.relation_weight == USUAL_RELATION_WEIGHT else self
         return replace(
             self,
             label_weights=by_label,
             channel_weights={**learned.channel_weights, **self.channel_weights},
             structure_weight=structure.structure_weight,
             relative_position_weight=position.relative_position_weight,
+            relation_weight=relation.relation_weight,
         )
 
     def edited(self, shown: Self, wanted: Self) -> Self:

@@ -29,7 +29,7 @@ from napari_bpt_retrieval.engine.search.learning.regression import (
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import COUNTED_FROM, Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, Regions, Scorer, TermKey
+from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, RELATION_TERM, Regions, Scorer, TermKey
 from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, SearchSettings
 
 # The worse a ranking is, the lower its best cut lies. So hits count from this probability at first,
@@ -284,13 +284,20 @@ def _reweighted(model: CostModel, gains: Mapping[TermKey, float]) -> SearchSetti
         by_label[label] = {**settings.label_weights.get(label, {}), **learned}
         label_gains.append(shared)
     settings = replace(settings, label_weights=by_label)
+    if share := model.whole_weight:
+        core = model.regions[0].label
+        whole, looks = gains[core, RELATION_TERM], label_gains[model.query.labels.index(core)]
+        gain = whole / (share * whole + (1 - share) * looks)
+        return replace(settings, relation_weight=min(settings.relation_weight * gain, 1))
     if not model.structure_weight:
         return settings
     position, size = (gains[0, name] for name in LAYOUT_TERMS)
-    structure = model.structure_weight * (position + size) / 2
+    layout = (position + size) / 2
+    structure, relation = model.structure_weight * layout, gains.get((0, RELATION_TERM), layout)
     looks = (1 - model.structure_weight) * float(np.mean(label_gains))
     return replace(
         settings,
         structure_weight=structure / (structure + looks),
         relative_position_weight=position / (position + size),
+        relation_weight=min(settings.relation_weight * relation / layout, 1),
     )

@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 _KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
 _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
@@ -52,7 +53,11 @@ class LeafGraphSegmenter(NodeSegmenter):
         models = mask_models(model)
         if model.query.outer is None:
             return Masker(model, models)
-        return Masker(model, models, Wrapper(models[0], mask_models(model.of_outer_part())[0]))
+        (outer,) = mask_models(model.of_part(model.query.outer))
+        # At the method's own weights, so that masks stay the same as sliders move.
+        locked = frozenset() if has_network else frozenset([Learned.name])
+        usual = SearchSettings(locked=locked, channel_weights=model.settings.channel_weights)
+        return Masker(model, models, Wrapper(models[0], outer, model.with_settings(usual).wholes))
 
 
 class Masker:

@@ -6,7 +6,7 @@ it is taken as a ring; see `rings`. A trained network's own outline comes before
 """
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,12 @@ from scipy import ndimage
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
+from napari_bpt_retrieval.engine.search.scoring.wholes import WholeFinder
 from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 
 LeafMaps = NDArray[np.uint16]
@@ -35,6 +37,9 @@ _SMOOTHNESS, _SETTLED = 12.0, 50.0
 _THINNEST = 0.15  # of the usual thickness: an outer part that the leaves miss is still there
 _LOBE_GAP, _LARGEST_WHOLE = 0.5, 1.5  # in radii of the core, and in the examples' areas
 _SPECK, _NEIGHBOUR = 0.05, 0.3  # the least areas of a lobe and of another core, in the core's
+# IoUs: from which a node is the whole that was grown, and a found core is right as it is.
+_AGREEMENT, _SAME_CORE = 0.7, 0.88
+_LEAST_CONTRAST = 0.4  # of the examples', between a whole's two parts; with less it is one
 _KEPT_TILES = 16
 
 
@@ -51,8 +56,7 @@ class _Leaves(NamedTuple):
     """What is known of one tile's leaves, wherever the core is."""
 
     looks: Doubles
-    core: Doubles  # the log-odds of each part
-    outer: Doubles
+    odds: Doubles  # the log-odds of the likelier part
     graph: LeafGraph
 
     def likeness(self, weights: Doubles, count: int = 32) -> Doubles:
@@ -62,8 +66,8 @@ class _Leaves(NamedTuple):
 class Wrapper:
     """Completes the cores of one query."""
 
-    def __init__(self, core: MaskModel, outer: MaskModel) -> None:
-        self._core, self._outer = core, outer
+    def __init__(self, core: MaskModel, outer: MaskModel, wholes: WholeFinder) -> None:
+        self._core, self._outer, self._wholes = core, outer, wholes
         self._leaves = lru_cache(_KEPT_TILES)(self._leaves_of)
         self._rings = RingFinder(core.region, outer.region, core.matching.channel_weights)
 
@@ -87,35 +91,53 @@ class Wrapper:
         elif usual.packing > (_PACKED_IN_A_CROWD if self._core.is_crowded else _PACKED):
             core, whole = self._rings.around(tile, box, core, thickness)
         else:
-            core, whole = self._grown(tile, maps[0], core, thickness, scale)
+            outline = _pixels_of(tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0])
+            whole = self._grown(tile, maps[0], core, thickness, scale)
+            core, whole = self._divided(tile, maps[0], core, whole, outline, thickness)
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
         return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
 
     def _grown(
         self, tile: IndexedTile, leaf_map: LeafMaps, core: Bools, thickness: float, scale: float
-    ) -> tuple[Bools, Bools]:
-        """Return the core with its further lobes, and the whole."""
+    ) -> Bools:
+        """Return the whole, as it grows from the core on the leaf graph."""
         leaves, areas = self._leaves(tile), tile.table.colour_areas(tile.item)
-
-        def cover(weights: NDArray[np.generic]) -> Doubles:
-            totals = np.bincount(leaf_map.ravel(), np.ravel(weights).astype(float), len(areas) + 1)
-            return np.asarray(totals[1:], np.float64)
-
+        cover = partial(_by_leaf, leaf_map, len(areas))
         gaps, seen = ndimage.distance_transform_edt(~core), cover(leaf_map > 0)
         seed = 2 * cover(core) > np.maximum(areas, 1)
         # Stains differ, so what this core and its rim look like counts beside the examples.
         like_core = leaves.likeness(cover(core))
         like_rim = leaves.likeness(cover(gaps <= max(0.7 * thickness, 2)) * ~seed)
         like_ground = leaves.likeness(areas - cover(gaps <= 2 * scale), 128)
-        odds = np.maximum(leaves.core, leaves.outer) + np.maximum(like_core, like_rim) - like_ground
+        odds = leaves.odds + np.maximum(like_core, like_rim) - like_ground
         odds += _NEAR - _FAR * cover(gaps) / np.maximum(seen, 1) / scale
         odds = np.where(seed, _SETTLED, np.where(2 * seen > areas, odds, -_SETTLED))
         whole = np.append(False, leaves.graph.label(odds, seed, _SMOOTHNESS))[leaf_map] | core
-        whole = ndimage.binary_fill_holes(whole)
+        return np.asarray(ndimage.binary_fill_holes(whole))
 
-        is_core = (leaves.core > 0) & (leaves.core + like_core > leaves.outer + like_rim)
-        alike = np.append(False, is_core)[leaf_map] & whole & ~core
-        core, rivals = _with_lobes(core, alike, whole.sum() <= _LARGEST_WHOLE * self._usual.area)
+    def _divided(
+        self,
+        tile: IndexedTile,
+        leaf_map: LeafMaps,
+        core: Bools,
+        whole: Bools,
+        outline: Bools,
+        thickness: float,
+    ) -> tuple[Bools, Bools]:
+        """Return the core with all its lobes, and the whole without its neighbours.
+
+        `outline` is the node that is most like a whole. It is cleaner than what has been grown.
+        """
+        if _iou(outline := ndimage.binary_fill_holes(outline | core), whole) >= _AGREEMENT:
+            whole = outline
+
+        rivals, values = np.zeros_like(core), self._leaves(tile).looks @ self._towards_core
+        if (is_core := _upper_class(values, _by_leaf(leaf_map, len(values), whole))) is not None:
+            is_one_whole = whole.sum() <= _LARGEST_WHOLE * self._usual.area
+            alike = np.append(False, is_core)[leaf_map] & whole
+            divided, rivals = _with_lobes(core, alike, is_one_whole)
+            if _iou(divided, core) < _SAME_CORE and (divided & core).any():
+                core = divided
         gaps = ndimage.distance_transform_edt(~core)
         whole |= gaps <= _THINNEST * thickness
         if rivals.any():
@@ -131,7 +153,22 @@ class Wrapper:
             return model.odds(table, item) + _SCORE * np.clip(2 * scores - 1, -2, 2)
 
         graph = LeafGraph.of(table.leaf_graph(item))
-        return _Leaves(self._outer.looks(table, item), odds(self._core), odds(self._outer), graph)
+        likelier = np.maximum(odds(self._core), odds(self._outer))
+        return _Leaves(self._outer.looks(table, item), likelier, graph)
+
+    @cached_property
+    def _towards_core(self) -> Doubles:
+        """The direction along which the examples' cores look 1 higher than their outer parts."""
+
+        def look(model: MaskModel) -> Doubles:
+            totals, area = 0, 0
+            for piece in model.region.pieces:
+                cover = piece.cover * (piece.view.table.colour_areas(0) > 0)
+                totals, area = totals + cover @ model.looks(piece.view.table, 0), area + cover.sum()
+            return np.asarray(totals / area)
+
+        step = look(self._core) - look(self._outer)
+        return step / max(float(step @ step), 1e-9)
 
     @cached_property
     def _usual(self) -> _Usual:
@@ -151,6 +188,28 @@ class Wrapper:
         return _Usual(*np.median(rows, axis=0).tolist())
 
 
+def _by_leaf(leaf_map: LeafMaps, n_leaves: int, weights: NDArray[np.generic]) -> Doubles:
+    totals = np.bincount(leaf_map.ravel(), np.ravel(weights).astype(float), n_leaves + 1)
+    return np.asarray(totals[1:], np.float64)
+
+
+def _iou(one: Bools, other: Bools) -> float:
+    return float((one & other).sum() / (one | other).sum())
+
+
+def _upper_class(values: Doubles, weights: Doubles) -> Bools | None:
+    """Split values by Otsu's threshold; None if the two classes are not clearly apart."""
+    from skimage.filters import threshold_otsu
+
+    levels, places = np.unique(values[weights > 0], return_inverse=True)
+    if len(levels) < 2:
+        return None
+    counts = np.bincount(places, weights[weights > 0])
+    upper: Bools = values > threshold_otsu(hist=(counts, levels))  # type: ignore[no-untyped-call]
+    high, low = (np.average(values, 0, weights * side) for side in (upper, ~upper))
+    return upper if high - low >= _LEAST_CONTRAST else None
+
+
 def _with_lobes(core: Bools, alike: Bools, is_one_whole: bool) -> tuple[Bools, Bools]:
     """Sort what looks like a core into its own lobes, and the cores of neighbours that touch."""
     pieces, count = ndimage.label(alike)
@@ -158,7 +217,12 @@ def _with_lobes(core: Bools, alike: Bools, is_one_whole: bool) -> tuple[Bools, B
     np.minimum.at(gaps, pieces, ndimage.distance_transform_edt(~core))
     is_lobe = (gaps <= _LOBE_GAP * np.sqrt(core.sum() / np.pi)) | is_one_whole
     lobes, rivals = is_lobe & (sizes >= _SPECK), ~is_lobe & (sizes >= _NEIGHBOUR)
-    return core | (lobes[pieces] & alike), rivals[pieces] & alike
+    return lobes[pieces] & alike, rivals[pieces] & alike
+
+
+def _pixels_of(tile: IndexedTile, maps: LeafMaps, node: int) -> Bools:
+    start, stop = (0, 0) if node == MISSING else tile.table.spans[node]
+    return np.asarray(((maps > start) & (maps <= stop)).any(axis=0))
 
 
 def _trained_part(
@@ -177,5 +241,4 @@ def _trained_part(
         return None
     # The parts of one whole have the same odds.
     best = np.where(2 * shares >= shares.max(), abs(outer - wanted), np.inf).argmin()
-    start, stop = table.spans[own.start + best]
-    return np.asarray(((maps > start) & (maps <= stop)).any(axis=0))
+    return _pixels_of(tile, maps, own.start + best)

@@ -147,7 +147,7 @@ class QueryImage:
         twins = index.items_showing(key, grid.window, grid.shape, self.shape) if index else []
         for segment, item in twins[:1]:
             self._pixel_size = self._pixel_size or segment.item(item).pixel_size
-            stored = RegionTable(JoinedArrays([segment.item_arrays(item)]))
+            stored = RegionTable(JoinedArrays([segment.item_arrays(item)]), np.array([grid.shape]))
         if index and self.recipe.networks:
             index.check_recipe(weights=stored is None)
         place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)

@@ -16,9 +16,9 @@ from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.query import pieces
-from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
+from napari_bpt_retrieval.engine.search.query.relations import Relations, core_and_outer, read_relations
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
@@ -49,6 +49,7 @@ class Piece:
     paint: Mask  # of its whole example, at full size
     image: QueryImage
     at_other_steps: dict[float, list["Piece"]] = field(default_factory=dict, repr=False)
+    wholes: list["Piece"] = field(default_factory=list, repr=False)  # its paint, as one label
 
     @cached_property
     def cover(self) -> Doubles:
@@ -83,6 +84,8 @@ class Query:
     regions: Sequence[Region]
     settings: SearchSettings
     outer: Region | None = None  # a part that is not searched for, but grown around the one region
+    whole: Region | None = None  # the two as one, in the outer part's label
+    relations: Relations = field(default_factory=dict)  # of the regions of a layout
 
     @property
     def parts(self) -> list[Region]:
@@ -103,6 +106,14 @@ class Query:
     @cached_property
     def labels(self) -> list[int]:
         return list(dict.fromkeys(region.label for region in self.parts))
+
+    @property
+    def related_labels(self) -> list[tuple[int, str, int]]:
+        """Its relations, each between the labels of its two regions."""
+        labels = [region.label for region in self.regions]
+        if self.outer:
+            return [(labels[0], "inside", self.outer.label)]
+        return [(labels[one], name, labels[other]) for (one, other), name in self.relations.items()]
 
     @cached_property
     def first_pieces(self) -> tuple[Piece, ...]:
@@ -135,6 +146,10 @@ class Reader:
         """Return the labels of a core and of the part around it, if it reads an example so."""
         return None
 
+    def relations(self, first: Sequence[Piece]) -> Relations:
+        """Return the relations of a layout's pieces that hits are held to."""
+        return {}
+
     def read(self, painted: ClassQuery, index: Index) -> Query:
         """Take the regions from the first example, and further examples of them from the others."""
         examples, settings = painted.examples, painted.settings
@@ -166,7 +181,22 @@ class Reader:
             )
             for region in regions
         ]
-        return Query(painted.name, regions, settings, outer)
+        if outer:
+            return Query(painted.name, regions, settings, outer, self._whole(outer, index))
+        relations = self.relations([each.pieces[0] for each in regions]) if regions[1:] else {}
+        return Query(painted.name, regions, settings, relations=relations)
+
+    def _whole(self, outer: Region, index: Index) -> Region:
+        """Describe each example's parts as one region."""
+        wholes = []
+        for piece in {each.paint: each for each in outer.pieces}.values():
+            if not piece.wholes:
+                labels = piece.paint.labels
+                paint = Mask(piece.paint.box, (labels > 0) * labels.dtype.type(outer.label))
+                described = _describe(piece.image, piece.view, paint)
+                piece.wholes.extend([replace(p, exemplar=self.exemplar(p)) for p in described])
+            wholes += piece.wholes
+        return Region(outer.label, tuple(wholes), tuple(self._rescaled(wholes[0], index)))
 
     def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
         """Describe an example, or recall that from a search with other weights."""
@@ -217,6 +247,9 @@ class RoughPaintReader(Reader):
 
     def enclosure(self, first: Sequence[Piece]) -> tuple[int, int] | None:
         return core_and_outer(Mask.around(first[0].view.grid.reduce(first[0].paint)).labels)
+
+    def relations(self, first: Sequence[Piece]) -> Relations:
+        return read_relations([piece.mask for piece in first])
 
     def exemplar(self, piece: Piece) -> Exemplar:
         """Add the nodes that its own tree has for it, unless it outlines no real thing."""

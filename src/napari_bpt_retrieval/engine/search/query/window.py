@@ -38,7 +38,9 @@ class AnalysedWindow:
     @cached_property
     def table(self) -> RegionTable:
         """Its nodes, described."""
-        return self.stored or RegionTable(JoinedArrays([self.recipe.describe(self.forest)]))
+        return self.stored or RegionTable(
+            JoinedArrays([self.recipe.describe(self.forest)]), np.array([self.grid.shape])
+        )
 
     @cached_property
     def leaf_maps(self) -> NDArray[np.uint16]:

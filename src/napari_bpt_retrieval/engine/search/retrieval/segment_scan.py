@@ -8,6 +8,7 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -181,16 +182,19 @@ class _Matcher:
             rows, row_nodes = sifting.tabulate(keys, nodes, costs, starts, first, end, *columns)
             axes = table.axes(row_nodes) if layout.turn_weight else None
             images = row_starts, self._shapes[first:end], limits[first:end]
-            item = 0
+            item, contacts = 0, partial(self._contacts, first)
             while item < end - first:
                 check_stop(self._stop)
                 just_over = self.threshold * (1 + 1e-9) + 1e-12
-                matches = match_layout(layout, rows, *images, just_over, item, enough, axes)
+                matches = match_layout(layout, rows, *images, just_over, item, enough, axes, contacts)
                 item, self.proven = matches.next_image, self.proven and matches.proven
                 if len(matches.costs):
                     chosen = matches.candidates
                     chosen = np.where(chosen == MISSING, MISSING, row_nodes[chosen])
                     yield matches._replace(images=matches.images + first, candidates=chosen)
+
+    def _contacts(self, first_item: int, place: int) -> Longs:
+        return self._table.contacts(first_item + place)
 
     def _evaluated(self, place: int, ceilings: Doubles) -> _Evaluated:
         """Evaluate those nodes of a region whose bounds lie under their item's ceiling."""

@@ -20,9 +20,11 @@ from napari_bpt_retrieval.engine.scanner.layout import Layout, poses_for
 from napari_bpt_retrieval.engine.schema import LAYOUT_PART, SEARCHABLE, SEGMENTED
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.reader import Query, Region
+from napari_bpt_retrieval.engine.search.query.relations import outline_ranges
 from napari_bpt_retrieval.engine.search.sample import NodeSample, sample_of
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Scorer, Term
+from napari_bpt_retrieval.engine.search.scoring.wholes import Enclosure, WholeFinder
 from napari_bpt_retrieval.engine.search.settings import CostRecipe, SearchSettings
 
 _RANGE_STEEPNESS = 2.0  # a width 1.3 times past the size range adds about 0.5
@@ -33,6 +35,7 @@ _POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
 
 _SMALL_TO_LARGE = 40, 100  # the root of an example's area, in working pixels
 _ENCLOSED_GAIN = 2.0  # what surrounds a core is a part of the thing, and no mere background
+_UNHELD_TO_HELD = 0.6, 0.85  # the IoU of an example's whole with its tree's best node
 _SMALLEST_SCALE = 1e-6
 
 
@@ -131,10 +134,26 @@ class CostModel:
             gains[Surroundings.name] *= _ENCLOSED_GAIN
         return gains
 
-    def of_outer_part(self) -> "CostModel":
-        """Return the model of the part that is grown around the region."""
-        assert self.query.outer is not None
-        return replace(self, query=Query(self.query.name, [self.query.outer], self.settings))
+    def of_part(self, region: Region) -> "CostModel":
+        """Return the model of the query's outer part, or of its whole."""
+        return replace(self, query=Query(self.query.name, [region], self.settings))
+
+    @cached_property
+    def wholes(self) -> WholeFinder:
+        """What finds the node that a core lies in."""
+        whole, core = self.query.whole, self.regions[0]
+        assert whole is not None
+        sizes = [max(each.exemplar.geometry[2] for each in r.pieces) for r in (whole, core)]
+        missing = self.settings.missing_cost_for(whole.label, self.recipe)
+        return WholeFinder(self.of_part(whole).scorer().regions[0], sizes[0] / sizes[1], missing)
+
+    @cached_property
+    def whole_weight(self) -> float:
+        """The share of a core's distance that its whole has, as far as trees hold such wholes."""
+        if self.query.whole is None:
+            return 0.0
+        fit = np.mean([piece.overlaps.max() for piece in self.query.whole.pieces])
+        return self.settings.relation_weight * float(np.interp(fit, _UNHELD_TO_HELD, (0, 1)))
 
     def scale(self, label: int, name: str) -> float:
         return float(self.scales[self._scale_key(label, name)])
@@ -172,6 +191,7 @@ class CostModel:
         locked = {each.name for each in self.recipe.descriptors if not isinstance(each, direct)}
         plain = SearchSettings(
             structure_weight=0,
+            relation_weight=0,
             locked=frozenset(locked),
             channel_weights=self.settings.channel_weights,
         )
@@ -204,11 +224,13 @@ class CostModel:
             factors["size"] = _RANGE_STEEPNESS
         matching = self._matching_for(region.label)
 
+        looks = 1 - self.structure_weight - self.whole_weight
+
         def terms(example: Exemplar, marks: Sequence[Exemplar]) -> tuple[Term, ...]:
             return tuple(
                 Term(descriptor, descriptor.probe(example, marks, matching), factor)
                 for descriptor in self.recipe.descriptors
-                if (factor := factors[descriptor.name] * (1 - self.structure_weight)) > 0
+                if (factor := factors[descriptor.name] * looks) > 0
             )
 
         examples = [piece.exemplar for piece in (*region.pieces, *region.rescaled)]
@@ -217,7 +239,8 @@ class CostModel:
             alone = (RegionCost(region.label, (terms(example, ()),)) for example in examples)
             nearest = np.sum([[*cost.parts_of(marks).values()] for cost in alone], axis=1).argmin(0)
             taught = [list(compress(marks, nearest == n)) for n in range(len(examples))]
-        return RegionCost(region.label, tuple(map(terms, examples, taught)))
+        shared = (Term(Enclosure(), self.wholes, self.whole_weight),) if self.whole_weight else ()
+        return RegionCost(region.label, tuple(map(terms, examples, taught)), shared)
 
     def _layout(self, missing_costs: Sequence[float]) -> Layout:
         settings, structure = self.settings, self.structure_weight
@@ -226,6 +249,7 @@ class CostModel:
         position_weight = structure * settings.relative_position_weight
         turned = (settings.rotations, settings.mirrored) if position_weight else (1, False)
         rigidity = self.units.rigidity(places) if turned[0] > 1 else 0.0
+        relations = self.query.relations
         return Layout(
             np.column_stack([np.where(required, np.inf, missing_costs), places]),
             poses_for(*turned),
@@ -233,4 +257,6 @@ class CostModel:
             structure - position_weight,
             self.units.position_unit(places) * (1 - _POSED_LEEWAY * rigidity),
             turn_weight=_TURN_WEIGHT * rigidity,
+            relations=outline_ranges(relations, len(places)) if relations else None,
+            relation_weight=structure * settings.relation_weight,
         )

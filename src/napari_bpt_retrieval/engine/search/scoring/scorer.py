@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures, VolumeTerms
 
 LAYOUT_TERMS = ("layout position", "layout size")
+RELATION_TERM = "layout relation"
 
 Regions = Sequence[Exemplar | None]  # one object, as each query region sees it; None if missing
 TermKey = tuple[int, str]  # a label and a term's name; the layout's terms have the label 0
@@ -157,7 +158,7 @@ class RegionMatch:
 
     label: int
     node: int | None  # of the image's tree
-    terms: Mapping[str, float]  # by descriptor, "layout position", "layout size" or "missing"
+    terms: Mapping[str, float]  # by descriptor, by term of the layout, or "missing"
 
     @property
     def missing(self) -> bool:
@@ -210,6 +211,7 @@ class Scorer:
             regions=places,
             position_weight=self.layout.position_weight * factor,
             size_weight=self.layout.size_weight * factor,
+            relation_weight=self.layout.relation_weight * factor,
         )
         regions = tuple(
             RegionCost(each.label, tuple(map(scaled, each.examples)), scaled(each.shared))
@@ -225,13 +227,15 @@ class Scorer:
         """Split a target's cost, Eq. 6.12, into its terms. `shape` is its image's."""
         nodes, first = target.nodes, int(table.node_starts[target.item])
         errors = self._layout_terms(_places(table, nodes), target.reference, target.pose, shape)
-        terms = []
-        for region, node, missing, error in zip(
-            self.regions, nodes, self.missing_costs, errors.tolist(), strict=True
+        terms, broken = [], self._broken_relations(table, nodes).tolist()
+        for region, node, missing, error, share in zip(
+            self.regions, nodes, self.missing_costs, errors.tolist(), broken, strict=True
         ):
             own = {"missing": missing} if node == MISSING else region.parts(table, node)
             if node != MISSING and len(nodes) > 1:
                 own |= zip(LAYOUT_TERMS, error, strict=True)
+            if node != MISSING and self.layout.pair_cost:
+                own[RELATION_TERM] = self.layout.relation_weight * share
             terms.append({name: value / len(nodes) for name, value in own.items()})
         return tuple(
             RegionMatch(region.label, None if node == MISSING else node - first, own)
@@ -279,11 +283,30 @@ class Scorer:
             )
             for name, error in zip(LAYOUT_TERMS, errors[present].sum(axis=0), strict=True):
                 totals[0, name][number] = error
+            if self.layout.pair_cost:
+                totals[0, RELATION_TERM][number] = self.layout.relation_weight * self._broken_by(mark)
         return {key: values / len(self.regions) for key, values in totals.items()}
 
     def distances_of(self, marks: Sequence[Regions], shapes: Sequence[Doubles] = ()) -> Doubles:
         """Return the sums of `terms_of`."""
         return sum(self.terms_of(marks, shapes).values(), np.zeros(len(marks)))
+
+    def _broken_relations(self, table: RegionTable, nodes: Sequence[int]) -> Doubles:
+        """Return the share of its relations that each region breaks."""
+        if not self.layout.pair_cost:
+            return np.zeros(len(nodes))
+        contacts = table.contacts(int(table.items_of(np.array([max(nodes)]))[0]))
+        spans = table.spans[np.maximum(nodes, 0)].astype(np.float64)
+        return self.layout.broken_relations(spans, np.not_equal(nodes, MISSING), contacts)
+
+    def _broken_by(self, mark: Regions) -> float:
+        """Return the sum of those shares. A mark keeps it, for a folder that lacks its image."""
+        first = next(filter(None, mark))
+        if first.table and RELATION_TERM not in first.measured:
+            nodes = [each.node if each else MISSING for each in mark]
+            broken = self._broken_relations(first.table, nodes)
+            first.measured[RELATION_TERM] = broken.sum(keepdims=True)
+        return float(first.measured.get(RELATION_TERM, [0])[0])
 
     def _layout_terms(self, places: Doubles, reference: int, pose: int, shape: Doubles) -> Doubles:
         """Return (regions, LAYOUT_TERMS)."""
