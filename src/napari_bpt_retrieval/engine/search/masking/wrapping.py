@@ -89,7 +89,7 @@ class Wrapper:
         if own and (outer := _trained_part(tile, maps, core, node, own)) is not None:
             whole = core | outer
         elif usual.packing > (_PACKED_IN_A_CROWD if self._core.is_crowded else _PACKED):
-            core, whole = self._rings.around(tile, box, core, thickness)
+            core, whole = self._rings.around(tile, box, core, thickness, scale)
         else:
             outline = _pixels_of(tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0])
             whole = self._grown(tile, maps[0], core, thickness, scale)

@@ -12,7 +12,6 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar, Matching
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
-from napari_bpt_retrieval.engine.descriptors.surroundings import Surroundings
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.descriptors.wholeness import Wholeness
 from napari_bpt_retrieval.engine.errors import SettingsError
@@ -34,7 +33,7 @@ _POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
 
 
 _SMALL_TO_LARGE = 40, 100  # the root of an example's area, in working pixels
-_ENCLOSED_GAIN = 2.0  # what surrounds a core is a part of the thing, and no mere background
+_CORE_GAINS = {"size": 0.5}
 _UNHELD_TO_HELD = 0.6, 0.85  # the IoU of an example's whole with its tree's best node
 _SMALLEST_SCALE = 1e-6
 
@@ -130,8 +129,8 @@ class CostModel:
             each.name: each.gain(self.matching) * (each.gain_in_layout if self.regions[1:] else 1)
             for each in self.recipe.descriptors
         }
-        if self.query.outer and Surroundings.name in gains:
-            gains[Surroundings.name] *= _ENCLOSED_GAIN
+        if self.query.outer:
+            return {name: gain * _CORE_GAINS.get(name, 1) for name, gain in gains.items()}
         return gains
 
     def of_part(self, region: Region) -> "CostModel":
