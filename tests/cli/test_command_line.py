@@ -87,7 +87,7 @@ def test_every_search_setting_is_an_option(run):
         "--missing-cost 0.3 --missing-cost 1=0.6 --structure-weight 0.4 --rotations 4 --mirrored "
         "--relative-position-weight 0.7 --size-range 0.5 2 --exact-paint --reading 1 "
         "--pieces-are-examples --margin 2 --planes --z-spacing 1.5 "
-        "--part-name 1=hair --inside object= --no-enclosed"
+        "--part-name 1=hair --inside object= --no-enclosed --relation-weight 0.2"
     )
     run(f"search photos query.png both.png {options} --save all")
     expected = SearchSettings(
@@ -112,6 +112,7 @@ def test_every_search_setting_is_an_option(run):
         part_names={1: "hair"},
         inside="",
         enclosed=False,
+        relation_weight=0.2,
     )
     assert load_search("all.bptsearch").request.classes[0].settings == expected
     assert "segmentation" in run(f"{QUERY} --objects-only", 2).err

@@ -8,7 +8,7 @@ import pytest
 from drawn import BLUE, RED, box, disc, iou, labelled, picture
 from scipy import ndimage
 
-from napari_bpt_retrieval import Collection, SearchSettings
+from napari_bpt_retrieval import Collection, SearchSettings, load_search
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
 from napari_bpt_retrieval.engine.search.query.relations import core_and_outer
 
@@ -74,6 +74,29 @@ def test_marks_and_checks_keep_both_parts_and_names_reach_the_export(smear, tmp_
     assert list(pd.read_csv(tmp_path / "regions.csv").part) == ["nucleus", "cytoplasm"] * 4
     categories = json.loads((tmp_path / "coco.json").read_text())["categories"]
     assert [each["name"] for each in categories] == ["nucleus", "cytoplasm"]
+
+
+def test_a_core_in_the_wrong_whole_pays_for_it_unless_relations_are_off():
+    square = labelled(disc((60, 80), 13), box((60, 80), 17, 60) & ~disc((60, 80), 13))
+    images = {"cell": photo(CELLS["round"], 0), "band": photo(square, 1)}
+    collection, query = Collection.from_arrays(images), (photo(CELLS["round"], 9), CELLS["round"])
+    results = collection.search(*query, top=2, per_image=1)
+    assert results.relations == {"object": [(1, "inside", 2)]}
+    cell, band = (hit.regions[1].terms["layout relation"] for hit in results)
+    assert results[0].image[0] == "cell"
+    assert band > cell + 0.05
+    off = collection.search(*query, settings=SearchSettings(relation_weight=0))
+    assert "layout relation" not in off[0].regions[1].terms
+
+
+def test_marks_teach_the_same_in_a_folder_without_their_images(smear, tmp_path):
+    results = smear.search(photo(CELLS["round"], 9), CELLS["round"], top=5)
+    results = results.refine(accepted=results[:2], rejected=results[4:])
+    results.save(tmp_path / "cells.bptsearch")
+    name = results[2].image[0]
+    alone = Collection.from_arrays({name: photo(CELLS[name], list(CELLS).index(name))})
+    again = alone.run(load_search(tmp_path / "cells.bptsearch").request_for(alone.index))
+    assert again[0].distance == pytest.approx(results[2].distance, abs=1e-3)
 
 
 def test_it_can_be_turned_off(smear):

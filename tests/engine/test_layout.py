@@ -1,6 +1,7 @@
 """Branch and bound against brute force, and against the papers' greedy search."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,38 @@ def random_case(seed, n_regions, n_leaves=4):
     regions = np.hstack([regions, rng.uniform(-0.7, 0.7, (n_regions, 6))])
     rows = np.hstack([sorted(rows, key=lambda row: row[0]), rng.uniform(-0.7, 0.7, (len(rows), 6))])
     return Layout(regions, poses, *weights, extent, disjoint, turn_weight), rows
+
+
+def with_relations(layout, table, seed):
+    """Return the layout with random relations, and a picture of the table's leaves in each tree."""
+    rng, k = np.random.default_rng(seed), len(layout.regions)
+    ranges = np.array([(0, 1), (0, 0.05), (1e-6, 0.95), (0.4, 1)])
+    kinds = np.triu(rng.integers(4, size=(k, k)))
+    n_leaves = int(table[:, 5].max())
+    trees = [(0, n_leaves)] if seed % 4 < 2 else [(0, n_leaves // 2), (n_leaves // 2, n_leaves)]
+    maps = np.array([np.sort(rng.integers(*leaves, (2, 6)), axis=1) for leaves in trees])
+    return replace(layout, relations=ranges[np.maximum(kinds, kinds.T)], relation_weight=0.2), maps
+
+
+def neighbours(maps):
+    """Return `RegionTable.contacts`, with a row for each two pixels side by side."""
+    sides = (maps[:, 1:], maps[:, :-1]), (maps[:, :, 1:], maps[:, :, :-1])
+    rows = np.hstack([np.vstack(each).reshape(2 * len(maps), -1) for each in sides]).T
+    return np.ascontiguousarray(np.column_stack([rows, np.ones(len(rows), np.int64)]))
+
+
+def relations_cost(layout, table, rows, maps):
+    cost, (height, width) = 0.0, maps.shape[1:]
+    pixels = list(itertools.product(range(height), range(width)))
+    beside = [(p, q) for p in pixels for q in pixels if abs(p[0] - q[0]) + abs(p[1] - q[1]) == 1]
+    for pair in itertools.combinations(rows, 2):
+        masks = [((maps >= table[row, 4]) & (maps < table[row, 5])).any(axis=0) for row in pair]
+        rims = [[(p, q) for p, q in beside if mask[p] and not mask[q]] for mask in masks]
+        shared = len({(q, p) for p, q in rims[0]} & set(rims[1]))
+        low, high = layout.relations[tuple(table[pair, 6].astype(int))]
+        if not low <= shared / max(min(map(len, rims)), 1) <= high:
+            cost += 2 * layout.relation_weight / (len(layout.regions) - 1)
+    return cost
 
 
 def meet(table, one, other):
@@ -113,10 +146,13 @@ def greedy_cost(layout, table, reference):
     return np.mean([chosen.get(j, (0, xi))[1] for j, xi in enumerate(layout.regions[:, 0])])
 
 
-def run(layout, table, limit, threshold=np.inf):
+def run(layout, table, limit, threshold=np.inf, maps=None):
     starts, limits = np.array([0, len(table)]), np.array([limit])
     rows, axes = map(np.ascontiguousarray, np.hsplit(table, [9]))
-    return match_layout(layout, rows, starts, SHAPE[None], limits, threshold, axes=axes)
+    contacts = None if maps is None else lambda _: neighbours(maps)
+    return match_layout(
+        layout, rows, starts, SHAPE[None], limits, threshold, axes=axes, contacts=contacts
+    )
 
 
 @pytest.mark.parametrize("n_regions", [1, 2, 3, 4])
@@ -135,6 +171,25 @@ def test_each_target_is_the_cheapest_that_the_earlier_ones_allow(n_regions):
         assert len(found.costs) == 6 or not left
         n_missing += (found.candidates == MISSING).sum()
     assert (n_missing > 0) == (n_regions > 1)
+
+
+@pytest.mark.parametrize("n_regions", [2, 3])
+def test_the_search_is_exact_with_relations_too(n_regions):
+    n_changed = 0
+    for seed in range(40):
+        free, table = random_case(seed, n_regions)
+        (layout, maps), left = with_relations(free, table, seed), {}
+        for chosen, cost in every_target(free, table).items():
+            rows = [row for row in chosen if row != MISSING]
+            left[chosen] = cost + relations_cost(layout, table, rows, maps) / n_regions
+        found, unrelated = run(layout, table, 4, maps=maps), run(free, table, 4)
+        for chosen, cost in zip(map(tuple, found.candidates), found.costs, strict=True):
+            assert cost == pytest.approx(min(left.values()), abs=1e-9)
+            assert cost == pytest.approx(left[chosen], abs=1e-9)
+            left = {t: cost for t, cost in left.items() if allows(layout, table, chosen, t)}
+        assert len(found.costs) == 4 or not np.isfinite([*left.values()]).any()
+        n_changed += not np.array_equal(found.candidates, unrelated.candidates)
+    assert n_changed > 3
 
 
 def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():

@@ -75,8 +75,9 @@ def unpruned_costs(search, per_image):
             order, layout = np.argsort(rows[:, 0], kind="stable"), search.scorer.layout
             axes = table.axes(nodes)[order % len(nodes)]
             whole = np.array([0, len(rows)]), segment.working_image_shapes[item : item + 1]
+            contacts = {0: table.contacts(item)}.get
             found = match_layout(
-                layout, rows[order], *whole, np.array([per_image]), np.inf, axes=axes
+                layout, rows[order], *whole, np.array([per_image]), np.inf, 0, 1024, axes, contacts
             )
             costs += found.costs.tolist()
     return sorted(costs)

@@ -160,11 +160,15 @@ def match_layout(
     """
     axes = np.zeros((len(table), 0)) if axes is None else axes
     if not layout.pair_cost:
-        return _match(layout, table, axes, starts, image_shapes, limits, threshold, first_image, enough)
+        return _match(
+            layout, table, axes, starts, image_shapes, limits, threshold, first_image, enough
+        )
     # Relations only add to a cost, so only images that have a target without them are looked into.
     assert contacts is not None
     free, firsts = replace(layout, relations=None), np.minimum(limits, 1)
-    hopeful = _match(free, table, axes, starts, image_shapes, firsts, threshold, first_image, enough)
+    hopeful = _match(
+        free, table, axes, starts, image_shapes, firsts, threshold, first_image, enough
+    )
     found, next_image = list[Matches](), hopeful.next_image
     for image in hopeful.images.tolist():
         if sum(len(each.costs) for each in found) >= enough:
@@ -172,7 +176,18 @@ def match_layout(
             break
         only = limits[: image + 1]
         found.append(
-            _match(layout, table, axes, starts, image_shapes, only, threshold, image, 1, contacts(image))
+            _match(
+                layout,
+                table,
+                axes,
+                starts,
+                image_shapes,
+                only,
+                threshold,
+                image,
+                1,
+                contacts(image),
+            )
         )
     proven = all(each.proven for each in (hopeful, *found))
     columns = zip(*(each[2:] for each in found or [hopeful]), strict=True)
@@ -304,8 +319,8 @@ def _shared_outline(contacts: Longs, one: Doubles, other: Doubles) -> float:
         length = contacts[row, -1]
         own_outline += length * (own_here != own_there)
         other_outline += length * (other_here != other_there)
-        shared += length * (own_here != own_there) * (other_there if own_here else other_here)
-    return min(shared / max(min(own_outline, other_outline), 1), 1.0)
+        shared += length * (own_here == other_there != own_there == other_here)
+    return shared / max(min(own_outline, other_outline), 1)
 
 
 @kernel

@@ -17,7 +17,12 @@ from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.scorer import RELATION_TERM, RegionMatch, Scorer, Target
+from napari_bpt_retrieval.engine.search.scoring.scorer import (
+    RELATION_TERM,
+    RegionMatch,
+    Scorer,
+    Target,
+)
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
 from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 

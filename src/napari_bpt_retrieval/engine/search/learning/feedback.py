@@ -29,7 +29,13 @@ from napari_bpt_retrieval.engine.search.learning.regression import (
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import COUNTED_FROM, Calibration
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.scorer import LAYOUT_TERMS, RELATION_TERM, Regions, Scorer, TermKey
+from napari_bpt_retrieval.engine.search.scoring.scorer import (
+    LAYOUT_TERMS,
+    RELATION_TERM,
+    Regions,
+    Scorer,
+    TermKey,
+)
 from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, SearchSettings
 
 # The worse a ranking is, the lower its best cut lies. So hits count from this probability at first,

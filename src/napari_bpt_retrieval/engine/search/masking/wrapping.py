@@ -91,7 +91,9 @@ class Wrapper:
         elif usual.packing > (_PACKED_IN_A_CROWD if self._core.is_crowded else _PACKED):
             core, whole = self._rings.around(tile, box, core, thickness, scale)
         else:
-            outline = _pixels_of(tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0])
+            outline = _pixels_of(
+                tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0]
+            )
             whole = self._grown(tile, maps[0], core, thickness, scale)
             core, whole = self._divided(tile, maps[0], core, whole, outline, thickness)
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))

@@ -18,7 +18,11 @@ from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
-from napari_bpt_retrieval.engine.search.query.relations import Relations, core_and_outer, read_relations
+from napari_bpt_retrieval.engine.search.query.relations import (
+    Relations,
+    core_and_outer,
+    read_relations,
+)
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 from napari_bpt_retrieval.engine.search.settings import SearchSettings

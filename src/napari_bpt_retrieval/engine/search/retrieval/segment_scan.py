@@ -186,7 +186,9 @@ class _Matcher:
             while item < end - first:
                 check_stop(self._stop)
                 just_over = self.threshold * (1 + 1e-9) + 1e-12
-                matches = match_layout(layout, rows, *images, just_over, item, enough, axes, contacts)
+                matches = match_layout(
+                    layout, rows, *images, just_over, item, enough, axes, contacts
+                )
                 item, self.proven = matches.next_image, self.proven and matches.proven
                 if len(matches.costs):
                     chosen = matches.candidates

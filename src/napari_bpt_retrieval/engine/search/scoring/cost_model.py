@@ -33,7 +33,8 @@ _POSED_LEEWAY, _TURN_WEIGHT = 0.6, 3.0
 
 
 _SMALL_TO_LARGE = 40, 100  # the root of an example's area, in working pixels
-_CORE_GAINS = {"size": 0.5}
+# A core is told by what lies around it, so its own grain may vary more than a lone thing's.
+_CORE_GAINS = {"texture": 0.5, "distinctness": 0.5}
 _UNHELD_TO_HELD = 0.6, 0.85  # the IoU of an example's whole with its tree's best node
 _SMALLEST_SCALE = 1e-6
 

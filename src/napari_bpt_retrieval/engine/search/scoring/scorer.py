@@ -284,7 +284,9 @@ class Scorer:
             for name, error in zip(LAYOUT_TERMS, errors[present].sum(axis=0), strict=True):
                 totals[0, name][number] = error
             if self.layout.pair_cost:
-                totals[0, RELATION_TERM][number] = self.layout.relation_weight * self._broken_by(mark)
+                totals[0, RELATION_TERM][number] = self.layout.relation_weight * self._broken_by(
+                    mark
+                )
         return {key: values / len(self.regions) for key, values in totals.items()}
 
     def distances_of(self, marks: Sequence[Regions], shapes: Sequence[Doubles] = ()) -> Doubles:
