@@ -49,7 +49,9 @@ def test_a_broken_relation_is_a_term_that_can_be_turned_off(gap, relation):
 
 
 def test_classic_knows_no_relations():
-    results = Collection.from_arrays(IMAGES, IndexSettings(method="classic")).search(photo(pair(0), 9), pair(0))
+    results = Collection.from_arrays(IMAGES, IndexSettings(method="classic")).search(
+        photo(pair(0), 9), pair(0)
+    )
     assert results.relations == {"object": []}
     assert not any("layout relation" in each.terms for hit in results for each in hit.regions)
 

@@ -20,8 +20,13 @@ def flat_shape(mask: Mask, info: PlaneInfo) -> Row:
 
     size, inside = info.pixel_size, mask.labels > 0
     (region,) = regionprops(inside.view(np.uint8))  # type: ignore[no-untyped-call]
-    (real,) = regionprops(inside.view(np.uint8), spacing=size)  # type: ignore[no-untyped-call]
-    perimeter = size and float(region.perimeter) * size[0]
+    # The axes are those of `regionprops`, which takes ten times as long for them.
+    spread, outline = np.cov(np.nonzero(inside), bias=True), float(region.perimeter)
+    (minor, major), (real_minor, real_major) = (
+        (4 * np.sqrt(np.linalg.eigvalsh(spread * np.outer(step, step)).clip(0))).tolist()
+        for step in ((1, 1), size or (1, 1))
+    )
+    perimeter = size and outline * size[0]
     if size and not math.isclose(*size, rel_tol=_SQUARE):
         perimeter = boundary_size(inside, size)
     return {
@@ -29,13 +34,13 @@ def flat_shape(mask: Mask, info: PlaneInfo) -> Row:
         **dict(zip(("centre_row", "centre_column"), mask.centroid, strict=True)),
         "area_px": mask.area,
         "area_um2": size and float(mask.area * size[0] * size[1]),
-        "perimeter_px": float(region.perimeter),
-        "major_axis_px": float(region.axis_major_length),
-        "minor_axis_px": float(region.axis_minor_length),
+        "perimeter_px": outline,
+        "major_axis_px": major,
+        "minor_axis_px": minor,
         "perimeter_um": perimeter,
-        "major_axis_um": size and float(real.axis_major_length),
-        "minor_axis_um": size and float(real.axis_minor_length),
-        "eccentricity": float(real.eccentricity),
+        "major_axis_um": size and real_major,
+        "minor_axis_um": size and real_minor,
+        "eccentricity": math.sqrt(1 - (real_minor / real_major) ** 2) if real_major else 0.0,
         "solidity": float(region.solidity),
         "on_border": bool(np.equal(mask.box, (0, 0, *info.shape)).any()),
     }

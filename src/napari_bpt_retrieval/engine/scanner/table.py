@@ -200,8 +200,8 @@ class RegionTable:
         maps = self.leaf_maps(item, self._working_shapes[item])
         maps = maps[:, ::_CONTACT_STRIDE, ::_CONTACT_STRIDE]
         sides = (maps[:, 1:], maps[:, :-1]), (maps[:, :, 1:], maps[:, :, :-1])
-        pairs = np.hstack([np.vstack(each)[:, np.not_equal(*each).any(axis=0)] for each in sides])
-        pairs = pairs[:, np.lexsort(pairs)].astype(np.int64) - 1
+        steps = np.hstack([np.vstack(each)[:, np.not_equal(*each).any(axis=0)] for each in sides])
+        pairs = steps[:, np.lexsort(steps)].astype(np.int64) - 1
         firsts = np.flatnonzero(np.diff(pairs, prepend=-2).any(axis=0))
         lengths = np.diff(firsts, append=pairs.shape[1])
         return np.ascontiguousarray(np.vstack([pairs[:, firsts], lengths]).T)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,8 +23,11 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import (
     Scorer,
     Target,
 )
+from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, VolumeCandidate
 from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
+
+_Place = tuple[int, int]  # a tile's segment and item
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +39,23 @@ class FittedClass:
     unchecked: Scorer  # before it learned from the checks; frames are drawn by this
     masker: Masker
     volumes: VolumeSegmenter | None = None  # if its hits in z-stacks are volumes
+    # A tile's hits are explained together, which takes little longer than for one of them.
+    _unexplained: dict[_Place, set[Target]] = field(default_factory=dict, init=False, repr=False)
+    _explained: dict[tuple[_Place, Target], tuple[RegionMatch, ...]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def calibration(self) -> Calibration:
         return self.scorer.calibration
+
+    @property
+    def settings(self) -> SearchSettings:
+        """The settings in force, with the widest margin that checks have taught."""
+        if not (margins := self.masker.learned_margins):
+            return self.model.settings
+        step = self.model.query.first_pieces[0].view.grid.step.mean()
+        return replace(self.model.settings, margin=round(float(max(margins.values()) * step), 1))
 
     def seed_cutoff(self, cutoff: float) -> float:
         """Return the cost up to which a flat candidate can give a hit within a cut-off."""
@@ -50,7 +66,8 @@ class FittedClass:
         """Return a candidate as a hit, with the whole of its mask."""
         stack = self._stack_of(candidate.image) if isinstance(candidate, VolumeCandidate) else None
         name, probability = self.model.query.name, self.calibration.probability(candidate.cost)
-        details = _FoundDetails(self, candidate)
+        details, tile = _FoundDetails(self, candidate), candidate.tile
+        self._unexplained.setdefault((tile.segment, tile.item), set()).add(candidate.target)
         return Hit(candidate.tile, name, candidate.cost, probability, details, stack=stack)
 
     def marked_hits(
@@ -101,7 +118,12 @@ class FittedClass:
         self, tile: IndexedTile, target: Target, further: Mapping[str, float] | None = None
     ) -> tuple[RegionMatch, ...]:
         """Return the regions' matches. Those that are present share the `further` terms."""
-        matches = self.scorer.explain(tile.table, target, tile.working_image_shape)
+        place = tile.segment, tile.item
+        if (matches := self._explained.get((place, target))) is None:
+            targets = [target, *self._unexplained.pop(place, ())]
+            found = self.scorer.explain(tile.table, targets, tile.working_image_shape)
+            self._explained.update(zip([(place, t) for t in targets], found, strict=True))
+            matches = found[0]
         if outer := self.model.query.outer:  # the outer part is what surrounds the core's node
             terms = dict(matches[0].terms)
             around = {n: terms.pop(n) for n in (Surroundings.name, RELATION_TERM) if n in terms}

@@ -308,7 +308,7 @@ def remembered(features: Mapping[str, Doubles], query: Query, recipe: Recipe) ->
         model = region.pieces[0].view.any_node
         fits = all(np.shape(row) == model.features(name).shape for name, row in measured.items())
         rows = {name: np.asarray(row, np.float64) for name, row in measured.items()}
-        if np.shape(relation := features.get(_feature_key(query, 0, RELATION_TERM))) == (1,):
+        if np.shape(relation := features.get(_feature_key(query, 0, RELATION_TERM), ())) == (1,):
             rows[RELATION_TERM] = np.asarray(relation, np.float64)
         found.append(
             Exemplar(None, measured=rows) if fits and np.isfinite(rows[GEOMETRY][0]) else None

@@ -103,6 +103,8 @@ class LayoutForm(Form):
         )
         self.add_row(structure)
         self.add_row(self._field("relative_position_weight", slider))
+        self.add_row(self._field("relation_weight", slider))
+        self.add_wide(self._field("enclosed", CheckBox).native)
         self.add_row(self._field("rotations", partial(ComboBox, choices=self._rotations)))
         self.add_wide(self._field("mirrored", CheckBox).native)
         limited = self.tie(

@@ -163,11 +163,9 @@ class Wrapper:
         """The direction along which the examples' cores look 1 higher than their outer parts."""
 
         def look(model: MaskModel) -> Doubles:
-            totals, area = 0, 0
-            for piece in model.region.pieces:
-                cover = piece.cover * (piece.view.table.colour_areas(0) > 0)
-                totals, area = totals + cover @ model.looks(piece.view.table, 0), area + cover.sum()
-            return np.asarray(totals / area)
+            pieces = model.region.pieces  # a mask tree's leaves have looks of 0
+            total = np.sum([p.cover @ model.looks(p.view.table, 0) for p in pieces], axis=0)
+            return np.asarray(total / sum(piece.mask.sum() for piece in pieces))
 
         step = look(self._core) - look(self._outer)
         return step / max(float(step @ step), 1e-9)

@@ -100,15 +100,13 @@ class RegionCost:
             least = correction.corrected(table, nodes, least)
         return least
 
-    def parts(self, table: RegionTable, node: int) -> dict[str, float]:
-        """Return what each descriptor adds to a node's cost."""
-        nodes = np.array([node], np.int64)
+    def parts(self, table: RegionTable, nodes: Longs) -> dict[str, Doubles]:
+        """Return what each descriptor adds to the nodes' costs."""
         if self.corrections:
             change = self.costs(table, nodes) - self._before_last.costs(table, nodes)
-            last = {self.corrections[-1].name: float(change[0])}
-            return self._before_last.parts(table, node) | last
-        parts = self._of_nearest(lambda term: term.costs(table, nodes), 1)
-        return {name: float(values[0]) for name, values in parts.items()}
+            last = {self.corrections[-1].name: change.astype(np.float64)}
+            return self._before_last.parts(table, nodes) | last
+        return self._of_nearest(lambda term: term.costs(table, nodes), len(nodes))
 
     def with_correction(self, correction: Correction | None) -> "RegionCost":
         return replace(self, corrections=(*self.corrections, correction)) if correction else self
@@ -222,17 +220,35 @@ class Scorer:
         return Scorer(regions, layout, missing, self.kind, curve)
 
     def explain(
-        self, table: RegionTable, target: Target, shape: Doubles
+        self, table: RegionTable, targets: Sequence[Target], shape: Doubles
+    ) -> list[tuple[RegionMatch, ...]]:
+        """Split the costs of one item's targets, Eq. 6.12, into terms. `shape` is its image's."""
+        chosen = np.array([each.nodes for each in targets], np.int64)
+        chosen = np.where(chosen == MISSING, chosen.max(), chosen)  # any node will do
+        columns = [
+            own.parts(table, nodes)
+            for own, nodes in zip(self.regions, chosen.T.copy(), strict=True)
+        ]
+        return [
+            self._matches(
+                table, target, shape, [{k: float(v[n]) for k, v in c.items()} for c in columns]
+            )
+            for n, target in enumerate(targets)
+        ]
+
+    def _matches(
+        self, table: RegionTable, target: Target, shape: Doubles, looks: list[dict[str, float]]
     ) -> tuple[RegionMatch, ...]:
-        """Split a target's cost, Eq. 6.12, into its terms. `shape` is its image's."""
         nodes, first = target.nodes, int(table.node_starts[target.item])
+        if len(nodes) == 1:
+            return (RegionMatch(self.regions[0].label, nodes[0] - first, looks[0]),)
         errors = self._layout_terms(_places(table, nodes), target.reference, target.pose, shape)
         terms, broken = [], self._broken_relations(table, nodes).tolist()
-        for region, node, missing, error, share in zip(
-            self.regions, nodes, self.missing_costs, errors.tolist(), broken, strict=True
+        for parts, node, missing, error, share in zip(
+            looks, nodes, self.missing_costs, errors.tolist(), broken, strict=True
         ):
-            own = {"missing": missing} if node == MISSING else region.parts(table, node)
-            if node != MISSING and len(nodes) > 1:
+            own = {"missing": missing} if node == MISSING else parts
+            if node != MISSING:
                 own |= zip(LAYOUT_TERMS, error, strict=True)
             if node != MISSING and self.layout.pair_cost:
                 own[RELATION_TERM] = self.layout.relation_weight * share
@@ -247,7 +263,7 @@ class Scorer:
         if len(self.regions) == 1:
             nodes = np.array([each.nodes[0] for each in targets])
             return list(self.regions[0].costs(table, nodes).tolist())
-        return [sum(match.distance for match in self.explain(table, t, shape)) for t in targets]
+        return [sum(m.distance for m in each) for each in self.explain(table, targets, shape)]
 
     def volume_terms(self, measures: Measures | None, seed_cost: float) -> dict[str, float]:
         """Return what a volume costs beyond the section that it was found by."""
