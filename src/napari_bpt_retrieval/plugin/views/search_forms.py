@@ -143,6 +143,7 @@ class LayoutForm(Form):
         super().__init__(session)
         self._add("structure_weight", _slider, lambda own: own.structure_weight_for(method))
         self._add("relative_position_weight", _slider)
+        self._add("relation_weight", _slider)
         self._add("rotations", partial(ComboBox, choices=self._rotations))
         self._add("mirrored", CheckBox)
         limited = CheckBox(**describe("size_range"))
