@@ -66,10 +66,10 @@ def session(make_session):
 def paint(session):
     """Adds an example to the query, with no napari."""
 
-    def add(mask=None, image=None):
+    def add(mask=None, image=None, rgb=True):
         image = scenes.query_photo() if image is None else image
         labels = (scenes.disc(*scenes.QUERY_DISC) if mask is None else mask).astype("uint8")
-        canvas = Canvas(LayerPixels([[image]], rgb=image.ndim == 3))
+        canvas = Canvas(LayerPixels([[image]], rgb=rgb))
         painting = Painting(canvas, labels, tuple(sorted(map(int, set(labels[labels > 0])))))
         session.do(examples.add, object(), painting)
 

@@ -11,7 +11,7 @@ import tifffile
 from plugin import scenes
 from plugin.scenes import errors, is_disc, ranked, settle
 
-from napari_bpt_retrieval import Collection, IndexSettings
+from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings
 from napari_bpt_retrieval.engine import folder as engine_folder
 from napari_bpt_retrieval.engine.index import Progress, stored_settings
 from napari_bpt_retrieval.errors import StoppedError
@@ -121,6 +121,32 @@ def test_the_time_left_allows_for_images_that_end_in_batches(session, tmp_path, 
     session.do(library.choose, scenes.write_photos(tmp_path / "new"), IndexSettings())
     settle(session)
     assert [told[done] for done in (0, 2, 4)] == [None, 80, 60]
+
+
+def test_the_estimate_allows_for_small_images_being_enlarged_for_the_networks(tmp_path):
+    def seconds(side, count):
+        (folder := tmp_path / f"{count} of {side}").mkdir()
+        for number in range(count):
+            iio.imwrite(folder / f"{number}.png", np.zeros((side, side), np.uint8))
+        return ImageFolder(folder).estimate(IndexSettings("learned")).seconds
+
+    assert seconds(256, 8) == pytest.approx(seconds(512, 8))
+    assert seconds(256, 8) > seconds(256, 2)
+
+
+def test_a_channel_that_the_search_leaves_out_shows_0_until_it_is_set(session, paint, tmp_path):
+    for seed, discs in enumerate(scenes.DISCS.values()):
+        pixels = scenes.fluorescence(discs, seed)
+        tifffile.imwrite(tmp_path / f"{seed}.ome.tif", pixels, metadata={"axes": "CYX"})
+    session.do(library.choose, tmp_path, IndexSettings())
+    paint(image=scenes.fluorescence([scenes.QUERY_DISC]), rgb=False)
+    settle(session)
+    discs, square = session.state.library.collection.channels
+    assert [tuning.channel_weight(session.state, name) for name in (discs, square)] == [1, 0]
+    session.do(tuning.set_entries, "channel_weights", [square], 0.5)
+    settle(session)
+    assert tuning.channel_weight(session.state, square) == 0.5
+    assert session.state.results.searched_channels == {"object": [discs, square]}
 
 
 def test_stop_offers_to_resume(session, tmp_path):

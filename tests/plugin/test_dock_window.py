@@ -260,7 +260,11 @@ def test_browse_accept_reject_refine_export(user, photos, tmp_path):
     user.enter(dock.result.folder, tmp_path / "out")
     user.press(dock.result.export)
     (file,) = (tmp_path / "out" / "labels").rglob(f"*{accepted.path.stem}*.tif")
-    masks = [hit.mask() for hit in user.session.state.results.found().accepted if hit.path == accepted.path]
+    masks = [
+        hit.mask()
+        for hit in user.session.state.results.found().accepted
+        if hit.path == accepted.path
+    ]
     assert np.array_equal(tifffile.imread(file) > 0, np.any(masks, axis=0))
 
 

@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.images import (
     Source,
     open_source,
     plan_tiles,
+    size_of,
     with_siblings,
 )
 from napari_bpt_retrieval.engine.index import IndexSettings
@@ -20,10 +21,11 @@ from napari_bpt_retrieval.engine.index.listing import grouped, list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads
 from napari_bpt_retrieval.engine.index.suggestions import Suggestion, suggested_grouping
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
+from napari_bpt_retrieval.engine.networks import zoom_for
 
 _SAMPLED_FILES = 8
-# Seconds for a million working pixels on one core: about 0.1 s and 2.4 s for 512 x 512.
-_TREE_SECONDS, _NETWORK_SECONDS = 0.4, 9.0
+# Seconds for a million pixels on one core: for 512 x 512, about 0.1 s, and 3.3 s in float32.
+_TREE_SECONDS, _NETWORK_SECONDS = 0.4, 12.6
 _LEAST_PIXELS = 256**2  # a smaller image takes about as long as one of this size
 _LOADING_SECONDS = 10.0  # for PyTorch and the networks
 _FURTHER_THREAD = 0.7  # what each thread after the first adds to the speed
@@ -102,11 +104,15 @@ class ImageFolder:
         return with_siblings(self.path / file, self.settings.grouping, self.settings.axes)
 
     def _pixels(self, file: str, settings: IndexSettings) -> float:
-        """Return one file's share of the working pixels of its image."""
+        """Return one file's share of its image's working pixels, as enlarged for any networks."""
         with contextlib.suppress(RetrievalError):  # such a file is skipped
             whole = self._whole(file)
             planes = open_source(whole, self.settings.axes).planes
-            tiles = plan_tiles(planes[0].shape, settings.smallest_in(planes[0]))
-            pixels = max(sum(math.prod(tile.working_shape) for tile in tiles), _LEAST_PIXELS)
+            smallest, pixels = settings.smallest_in(planes[0]), 0.0
+            for tile in plan_tiles(planes[0].shape, smallest):
+                shape = tile.working_shape
+                zoom = zoom_for(shape, smallest * shape[0] / size_of(tile.window)[0])
+                pixels += math.prod(shape) * (zoom**2 if settings.recipe().networks else 1)
+            pixels = max(pixels, _LEAST_PIXELS)
             return pixels * len(planes) / (len(whole.files) if isinstance(whole, FileSet) else 1)
         return 0

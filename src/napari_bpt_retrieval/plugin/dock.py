@@ -21,7 +21,8 @@ from napari_bpt_retrieval.plugin.views.review_page import ReviewPage
 
 DELIVERY_INTERVAL_MS = 5
 _STYLE = """
-SearchDock { padding: 0; margin: 0; }
+SearchDock, Tally QScrollArea, QTabWidget::pane { padding: 0; margin: 0; }
+SettingsPanel QTabBar::tab { padding: 3px 2px; }
 QPushButton { padding: 3px 6px; }
 QPushButton:checked,
 QPushButton[leads="true"]:enabled { background: rgb(50, 105, 200); color: white; }
@@ -57,7 +58,7 @@ class SearchDock(QScrollArea):
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setStyleSheet(_STYLE)
-        self.setMinimumWidth(345)
+        self.setMinimumWidth(350)
 
         self._timer = QTimer(self)
         self._timer.setInterval(DELIVERY_INTERVAL_MS)

@@ -103,9 +103,8 @@ class PaintedLayer:
     def colour(self, value: int) -> Colour:
         rgba = self.labels.colormap.map(value)
         red, green, blue = np.rint(255 * rgba[:3]).astype(int).tolist()
-        if not rgba[3]:  # the layer shows only its selected label
-            return label_colour(value)
-        return red, green, blue
+        # It is transparent if the layer shows only its selected label.
+        return (red, green, blue) if rgba[3] else label_colour(value)
 
     def _volume(self, shape: tuple[int, ...]) -> Mask | None:
         """The run of painted slices around the one that was read, if there are several."""

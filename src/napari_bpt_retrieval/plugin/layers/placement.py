@@ -19,12 +19,9 @@ GAP = 0.03  # between images, as a share of their size
 
 
 def world_matrix(layer: Layer) -> Matrix:
-    start = np.zeros(layer.ndim)
-    origin = np.asarray(layer.data_to_world(start))
-    matrix = np.eye(layer.ndim + 1)
-    matrix[:-1, -1] = origin
-    for axis, step in enumerate(np.eye(layer.ndim)):
-        matrix[:-1, axis] = np.asarray(layer.data_to_world(start + step)) - origin
+    origin, matrix = np.asarray(layer.data_to_world(np.zeros(layer.ndim))), np.eye(layer.ndim + 1)
+    steps = [layer.data_to_world(step) - origin for step in np.eye(layer.ndim)]
+    matrix[:-1] = np.column_stack([*steps, origin])
     return matrix
 
 

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.images import Colour, as_stored
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
 from napari_bpt_retrieval.plugin.layers.outlines import Outlines
 from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer, Picked
-from napari_bpt_retrieval.plugin.layers.roles import colormap, query_colormap, role_of
+from napari_bpt_retrieval.plugin.layers.roles import colormap, query_style, role_of
 from napari_bpt_retrieval.plugin.model import archive, examples, tuning
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
@@ -163,7 +163,7 @@ class QueryLayers:
                 if own.name != old.class_name:
                     painted.labels.name = f"{own.name} on {painted.image.name}"
                 if own.colour != before.spec.named(old.class_name).colour:
-                    painted.labels.colormap = query_colormap(own.colour)
+                    painted.labels.colormap = query_style(own.colour)["colormap"]
             reading = draft.reading(query.exact)
             # An example that is not in hand needs no outline if it is searched just as painted.
             is_told = draft is query.active or (reading and not reading.is_exact)

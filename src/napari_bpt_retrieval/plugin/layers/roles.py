@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from napari.components import ViewerModel
@@ -25,8 +25,7 @@ def detail(layer: Layer, name: str) -> Any:
 
 
 def role_of(layer: Layer) -> Role | None:
-    role: Role | None = detail(layer, "role")
-    return role
+    return cast("Role | None", detail(layer, "role"))
 
 
 def colormap(colours: Mapping[int, Colour]) -> CyclicLabelColormap:
@@ -37,14 +36,10 @@ def colormap(colours: Mapping[int, Colour]) -> CyclicLabelColormap:
     return CyclicLabelColormap(colors=rgba)
 
 
-def query_colormap(first: Colour = LABEL_COLOURS[0]) -> CyclicLabelColormap:
-    """The colours that the hits' outlines will have: the class's own for the first label."""
-    return colormap(dict(enumerate((first, *LABEL_COLOURS[1:]), 1)))
-
-
 def query_style(colour: Colour = LABEL_COLOURS[0]) -> dict[str, Any]:
     """How a query's paint shows: faintly, in the colours that the hits' outlines will have."""
-    return {"opacity": 0.35, "colormap": query_colormap(colour)}
+    colours = dict(enumerate((colour, *LABEL_COLOURS[1:]), 1))
+    return {"opacity": 0.35, "colormap": colormap(colours)}
 
 
 @contextmanager

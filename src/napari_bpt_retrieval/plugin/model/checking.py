@@ -188,14 +188,15 @@ def plan_record(state: State) -> Job | None:
     return Job(work, take, (sheet, checks), ("search",), failed=keep_edits)
 
 
-def checked_objects(state: State) -> int:
-    return sum(len(own) for check in state.corrections.checks for own in check.objects.values())
+def lacking_for_training(state: State) -> int:
+    """How many more objects have to be checked before training is offered."""
+    return max(0, FEWEST_OBJECTS - sum(len(check.marks) for check in state.corrections.checks))
 
 
 def can_train(state: State) -> bool:
     """Whether there is enough to learn from that no network has seen."""
     results = state.results
-    if results is None or "train" in state.orders or checked_objects(state) < FEWEST_OBJECTS:
+    if results is None or "train" in state.orders or lacking_for_training(state):
         return False
     has_news = state.spec.network is None or results.is_network_outdated
     return has_news and bool(results.method.learner.taught_terms)

@@ -59,8 +59,7 @@ def offer_collection_of(state: State, image: Path) -> State:
 
 
 def set_layers(state: State, layers: Mapping[str, LayerPixels]) -> State:
-    library = state.library
-    has_lost = library.folder is None and not library.indexed_layers.items() <= layers.items()
+    has_lost = not state.library.indexed_layers.items() <= layers.items()
     return (_drop(state) if has_lost else state).with_library(layers=layers)
 
 

@@ -79,7 +79,7 @@ class CheckPage(QWidget):
         is_training = "train" in state.orders
         self.train.setText("Stop" if is_training else "Train")
         self.train.setEnabled(is_training or checking.can_train(state))
-        lacking = checking.FEWEST_OBJECTS - checking.checked_objects(state)
+        lacking = checking.lacking_for_training(state)
         waiting = f"Train after {lacking} more objects" * (lacking > 0)
         self.training.say(state.training if is_training else waiting)
 

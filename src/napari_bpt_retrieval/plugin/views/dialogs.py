@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
@@ -16,23 +17,17 @@ SAVED_SEARCHES = f"Saved searches (*{SEARCH_SUFFIX})"
 
 
 def ask_for_folder(parent: QWidget, title: str, start: Path | None, then: OnPath) -> None:
-    dialog = _file_dialog(parent, title, start, then)
-    dialog.setFileMode(QFileDialog.FileMode.Directory)
-    _open(dialog)
+    _open(_file_dialog(parent, title, start, "", then, QFileDialog.FileMode.Directory))
 
 
 def ask_for_file(parent: QWidget, title: str, start: Path | None, kinds: str, then: OnPath) -> None:
-    dialog = _file_dialog(parent, title, start, then)
-    dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    dialog.setNameFilter(kinds)
-    _open(dialog)
+    _open(_file_dialog(parent, title, start, kinds, then, QFileDialog.FileMode.ExistingFile))
 
 
 def ask_where_to_save(parent: QWidget, start: Path | None, then: OnPath) -> None:
     """The dialog itself asks before it lets the user choose a file that exists."""
-    dialog = _file_dialog(parent, "Save the search", start, then)
+    dialog = _file_dialog(parent, "Save", start, SAVED_SEARCHES, then, QFileDialog.FileMode.AnyFile)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    dialog.setNameFilter(SAVED_SEARCHES)
     dialog.setDefaultSuffix(SEARCH_SUFFIX)
     _open(dialog)
 
@@ -62,8 +57,11 @@ def ask_for_text(parent: QWidget, title: str, start: str, then: Callable[[str], 
     _open(dialog)
 
 
-def _file_dialog(parent: QWidget, title: str, start: Path | None, then: OnPath) -> QFileDialog:
-    dialog = QFileDialog(parent, title, str(start or ""))
+def _file_dialog(
+    parent: QWidget, title: str, start: Path | None, kinds: str, then: OnPath, mode: Any
+) -> QFileDialog:
+    dialog = QFileDialog(parent, title, str(start or ""), kinds)
+    dialog.setFileMode(mode)
     dialog.fileSelected.connect(lambda name: then(Path(name)))
     return dialog
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from textwrap import shorten
 
-from qtpy.QtWidgets import QLineEdit, QSizePolicy, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QSizePolicy, QWidget
 
 from napari_bpt_retrieval import SearchSettings
 from napari_bpt_retrieval.images import SUFFIXES, label_colour
@@ -51,9 +51,9 @@ class ExamplePage(QWidget):
         self.new_job = button("New job", workspace.new_job, "Start clean, with another folder.")
         self.go_on = parts.leading(button("Review ▸", session.doing(review.go_to, Step.QUESTIONS)))
         self._files = row(self.image, self.previous_file, self.next_file, stretch=self.image)
-        images = parts.heading("Images"), self.collection, self.offer
+        images = QLabel("<b>Images</b>"), self.collection, self.offer
         naming = row(self.class_name, self.add_class, stretch=self.class_name)
-        kinds = parts.heading("What to find"), naming, self._files, self.query
+        kinds = QLabel("<b>What to find</b>"), naming, self._files, self.query
         layout = stack(self, self.guide, *images, *kinds)
         layout.addStretch(1)
         layout.addWidget(row(self.new_job, self.search, self.go_on, stretch=self.go_on))

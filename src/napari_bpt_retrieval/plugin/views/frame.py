@@ -99,7 +99,6 @@ class Tally(QWidget):
         self.text.setStyleSheet("font-weight: bold;")
         self.stop = button("Stop", workspace.session.doing(searching.stop), "Stop this search.")
         parts.keep_room(self.stop)
-        self.setStyleSheet("QScrollArea { padding: 0; margin: 0; }")
         stack(self, self.classes, row(self.text, self.stop, stretch=self.text))
 
     def refresh(self, state: State) -> None:

@@ -68,12 +68,6 @@ def menu_button(text: str, actions: Mapping[str, Action], tip: str) -> QPushButt
     return widget
 
 
-def heading(text: str) -> QtWidgets.QLabel:
-    label = QtWidgets.QLabel(text)
-    label.setStyleSheet("font-weight: bold; padding-top: 6px;")
-    return label
-
-
 def keep_room(widget: QWidget) -> None:
     """Let a widget hold its place while it is hidden."""
     policy = widget.sizePolicy()

@@ -66,7 +66,6 @@ class ResultPage(QWidget):
             self.tabs.addTab(page, title)
         watch = session.doing(State.watch, "objects")
         self.tabs.currentChanged.connect(lambda place: watch(pages[place] is self.objects))
-        self.tabs.setStyleSheet("QTabWidget::pane { padding: 0; margin: 0; }")
         bottom = row(self.folder, self.browse, self.export, stretch=self.folder)
         stack(self, self.summary, self.tabs, bottom, stretch=self.tabs)
 

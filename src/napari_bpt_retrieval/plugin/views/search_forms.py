@@ -145,6 +145,7 @@ class LayoutForm(Form):
         self._add("relative_position_weight", _slider)
         self._add("relation_weight", _slider)
         self._add("rotations", partial(ComboBox, choices=self._rotations))
+        self._add("enclosed", CheckBox)
         self._add("mirrored", CheckBox)
         limited = CheckBox(**describe("size_range"))
         self.tie("size_range", limited, lambda state: bool(_sizes(state)), self._put_sizes)

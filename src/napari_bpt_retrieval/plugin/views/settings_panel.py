@@ -23,7 +23,6 @@ class SettingsPanel(QTabWidget):
         self._forms: dict[int, tuple[object, search_forms.Form]] = {}
         for title, page in zip(TITLES, self._pages, strict=True):
             self.addTab(page, title)
-        self.setStyleSheet("::pane { padding: 0; margin: 0; } QTabBar::tab { padding: 3px 2px; }")
         self.setMinimumHeight(110)
         self.setMaximumHeight(330)
         tip = "Go back to the default settings, and to the weights that your marks teach."
