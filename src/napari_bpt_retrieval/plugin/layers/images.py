@@ -171,16 +171,14 @@ def _pixels_of(group: Group) -> LayerPixels:
     ):
         picture = None
     is_split_rgb = [layer.colormap.name for layer in group] == ["red", "green", "blue"]
-    is_plain_file = len(group) == 1 and source.reader_plugin == "napari" and source.path
+    is_plain = source.reader_plugin == "napari" and isinstance(first.data, np.ndarray)
     return LayerPixels(
         layers=[levels_of(layer) for layer in group],
         rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
         names=_channel_names([_title(layer) for layer in group]),
         pixel_size=_pixel_size(first),
         z_spacing=_z_spacing(first),
-        file=Path(source.path).absolute()
-        if is_plain_file and isinstance(first.data, np.ndarray)
-        else None,
+        file=Path(source.path).absolute() if is_plain and source.path and not group[1:] else None,
         picture=picture,
     )
 

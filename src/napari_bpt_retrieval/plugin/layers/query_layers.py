@@ -78,7 +78,7 @@ class QueryLayers:
                 continue
             painted.follow_image()
             if (painting := painted.read(group, draft.painting)) is not draft.painting:
-                session.do(examples.repaint, draft.key, painting)
+                session.do(examples.repaint, draft, painting)
         self._ended = {key: state for key, state in self._ended.items() if key in layers}
         kept = {d.key for s in (session.state, *self._ended.values()) for d in s.query.drafts}
         self._painted = {key: each for key, each in self._painted.items() if key in kept}

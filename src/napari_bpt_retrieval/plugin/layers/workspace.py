@@ -79,6 +79,7 @@ class Workspace:
         self._arrived: list[Layer] = []
         self.controls = Controls(viewer, self.keys, self.click, self.sheet.drag)
         self.controls.attach()
+        session.scheduler.later(self._follow_axes)
         for emitter, callback in self._viewer_events():
             emitter.connect(callback)
         for layer in viewer.layers:

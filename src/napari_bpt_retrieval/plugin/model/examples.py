@@ -76,18 +76,13 @@ def remove_class(state: State, name: str) -> State:
 def add(state: State, key: object, painting: Painting, **details: Any) -> State:
     """Give the current class an example, which is known by `key` and becomes the active one."""
     draft = Draft(key, state.current.name, painting, **details)
-    was_painted = state.query.was_painted or bool(painting.labels)
-    drafts = (*state.query.drafts, draft)
-    return state.with_query(drafts=drafts, active_key=key, was_painted=was_painted).clear("query")
+    return _painted(state.with_query(drafts=(*state.query.drafts, draft), active_key=key))
 
 
-def repaint(state: State, key: object, painting: Painting) -> State:
-    def follow(draft: Draft) -> Draft:
-        return Draft(key, draft.class_name, painting, picked=draft.picked & {*painting.labels})
-
-    drafts = tuple(follow(each) if each.key is key else each for each in state.query.drafts)
-    was_painted = state.query.was_painted or bool(painting.labels)
-    return state.with_query(drafts=drafts, was_painted=was_painted).clear("query", "detail")
+def repaint(state: State, draft: Draft, painting: Painting) -> State:
+    picked = draft.picked & {*painting.labels}
+    state = change(state, draft.key, painting=painting, analysis=None, choice=None, picked=picked)
+    return _painted(state)
 
 
 def change(state: State, key: object, **changes: Any) -> State:
@@ -139,6 +134,11 @@ def plan_analysis(state: State) -> Job | None:
     work = partial(analyse, draft.painting, collection)
     key = draft.painting, state.query.analysis
     return Job(lambda _: work(), take, key, topic="query", failed=give_up)
+
+
+def _painted(state: State) -> State:
+    was_painted = state.query.was_painted or state.query.is_painted
+    return state.with_query(was_painted=was_painted).clear("query", "detail")
 
 
 def _check_detail(state: State) -> State:

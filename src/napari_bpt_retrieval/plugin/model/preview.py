@@ -79,16 +79,13 @@ def plan_preview(state: State) -> Job | None:
         same = (each for each in preview.hits if each.drawn.iou(hit.drawn) > OverlapRule.near_copy)
         return state.with_view(selected=next(same, None))  # learning may have changed its outline
 
-    def hide(state: State, _: object) -> State:
-        return state.but(preview=None)
-
     selected = view.selected and view.selected.key
     shown = image, view.z, view.step, view.framing, view.shows_example, is_whole, is_turned
     drawn = source, selected, marks, state.palettes, sheet, own.objects, own.selected, own.trace
     # A drag redraws as often as it can, and never drops a picture that is nearly done.
     basis = sheet if own.trace else None
     key = outcome.version, shown, drawn
-    return Job(work, show, key, basis=basis, topic="stale", failed=hide)
+    return Job(work, show, key, (), basis, "stale", lambda state, _: state.but(preview=None))
 
 
 def plan_next_picture(state: State) -> Job | None:

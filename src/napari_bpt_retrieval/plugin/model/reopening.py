@@ -33,10 +33,8 @@ def plan_reading(state: State) -> Job | None:
         text = f"{saved.folder} is not there. Choose where the images are, and press Search."
         return state.warn("open", text)
 
-    def give_up(state: State, _: object) -> State:
-        return state.but(to_open=None)
-
-    return Job(work, take, path, ("autosave", "place", "save"), topic="open", failed=give_up)
+    after = "autosave", "place", "save"
+    return Job(work, take, path, after, topic="open", failed=lambda own, _: own.but(to_open=None))
 
 
 def plan_resuming(state: State) -> Job | None:

@@ -145,7 +145,6 @@ class Scheduler:
     def _finish(self, name: str, result: Any) -> None:
         job, stop, _ = self._running.pop(name)
         if stop.is_set():
-            self._start(is_quiet=False)
             return
         self._done[name] = job.key
         if isinstance(result, Exception) and not isinstance(result, RetrievalError):

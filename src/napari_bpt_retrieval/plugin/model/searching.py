@@ -27,7 +27,7 @@ def search(state: State) -> State:
     return state.clear("reopen", "open", "saved", "export", "pick", "rebuilt")
 
 
-def stop(state: State, _: object = None) -> State:
+def stop(state: State) -> State:
     return state.but(is_search_wanted=False, halted=state.spec)
 
 
@@ -94,12 +94,10 @@ def plan_search(state: State) -> Job | None:
             results = earlier.results
         return Outcome(spec, collection, version, results)
 
-    def halt(state: State, _: object) -> State:
-        return state.but(halted=spec)
-
     is_learning = earlier is not None and earlier.spec.basis == spec.basis
     after = ("preview",) if is_learning else ()
-    return Job(work, _take_outcome, (spec, version), after, spec.basis, failed=halt)
+    job = Job(work, _take_outcome, (spec, version), after, spec.basis)
+    return replace(job, failed=lambda state, _: state.but(halted=spec))
 
 
 def plan_count(state: State) -> Job | None:

@@ -127,7 +127,8 @@ def _summary(state: State) -> str:
         return "Compiling, which takes a while on the first run…"
     if progress and progress.message == "Indexing" and not progress.done:
         return "Indexing" + (f", about {duration(estimate.seconds)} in all…" if estimate else "…")
-    if progress and progress.message == "Reading headers" and own.settings.method == BEST:
+    has_headers = progress and progress.message == "Reading headers" and progress.done
+    if has_headers and own.settings.method == BEST:
         verb = "Downloading" if estimate and estimate.download_bytes else "Loading"
         return f"{verb} the networks…"  # which follows that stage, and has no steps
     if state.is_indexing:
