@@ -4,9 +4,8 @@ python benchmarks/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
 
 Seeded objects of the eight jobs and the four ranking tasks are the examples. A logistic regression
 over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
-that are a right hit from the others. A second one turns the distance into a probability, and a
-third chooses among the nodes under a click. Wrong nodes are drawn mostly from those that the
-present numbers like, so run it twice after a large change.
+that are a right hit from the others. A second one turns the distance into a probability. Wrong
+nodes are drawn mostly from those that the present numbers like, so run it twice after a large change.
 
 --keep-cues  leaves the cues of wholeness as they are, and so keeps indexes valid
 --write      puts the numbers into the package
@@ -22,7 +21,7 @@ import numpy as np
 from judged import FOUR, arguments, report
 from labelled_nodes import LabelledSet
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, softmax
+from scipy.special import expit, log_expit
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine import fitted
@@ -34,7 +33,6 @@ TOTAL_WEIGHT = {"default": 18.0, "learned": 56.0}  # of the sliders; only ratios
 LEAST_WEIGHT = 0.3  # log-odds, so that every slider starts above 0 and marks can raise it
 CUE_PENALTY = 0.3  # strong, since what whole objects look like differs most between sets
 FIRST_CUE = "fragment score"  # the unfitted prior, which the other cues only correct
-CLICK_PENALTY = 2e-4
 
 
 def fit_weights(queries, kept_cues=None):
@@ -100,23 +98,6 @@ def fit_calibration(rankings):
     return {"midpoint": -level / slope, "steepness": -slope}
 
 
-def fit_choice(choices, penalty):
-    """Return the weights that maximise the expected squared IoU of the option that is taken."""
-    tables = [np.column_stack(list(cues.values())) for cues, _ in choices]
-
-    def loss(weights):
-        value, slope = penalty * weights @ weights, 2 * penalty * weights
-        for table, (_, ious) in zip(tables, choices, strict=True):
-            chances = softmax(table @ weights)
-            expected = chances @ ious**2
-            value -= expected / len(choices)
-            slope -= chances * (ious**2 - expected) @ table / len(choices)
-        return value, slope
-
-    found = minimize(loss, np.zeros(tables[0].shape[1]), jac=True, method="L-BFGS-B").x
-    return dict(zip(choices[0][0], found, strict=True))
-
-
 def fit(sets, method, keep_cues=False):
     queries = [query for each in sets for query in each.queries]
     present = fitted.FITTED[method]
@@ -152,7 +133,6 @@ def fit(sets, method, keep_cues=False):
         },
         "cues": dict(zip(queries[0].cue_names, cue_weights / usual, strict=True)),
         "cue offset": -floor / usual,
-        "click": fit_choice([click for each in sets for click in each.clicks], CLICK_PENALTY),
     }
 
 

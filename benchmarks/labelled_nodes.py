@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jobs
 import numpy as np
-from scipy import ndimage
 
 from napari_bpt_retrieval import ClassQuery, Collection, Example, Request
 from napari_bpt_retrieval.engine import schema
@@ -17,9 +16,8 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import Layout, match_layout, poses_for
 from napari_bpt_retrieval.engine.search import Catalogue, pipeline
-from napari_bpt_retrieval.engine.search.query.clicks import EXCESS_COST, click_cues
 
-EXAMPLES, CLICKS = 32, 100  # of each set
+EXAMPLES = 32  # of each set
 RIGHT_ROWS, WRONG_ROWS, POOL, RANKED = 100, 450, 8000, 1500  # nodes, for each example
 UNFITTED = ("wholeness", "position", "orientation")
 
@@ -81,24 +79,6 @@ class LabelledSet:
     @cached_property
     def usual_cues(self):
         return self._nodes["cues"][::50]
-
-    @cached_property
-    def clicks(self):
-        """The cues and Tversky indices of the nodes under clicks near the middles of objects."""
-        rng, found = np.random.default_rng(0), []
-        for name, label in sorted(self.examples(CLICKS)):
-            view = self.image(name).view((0, 0, 1, 1))
-            mask = view.grid.reduce(Mask.around((self.truth.labels[name] == label).view("u1"))) > 0
-            depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
-            nodes, cues = click_cues(
-                view, tuple(rng.choice(np.argwhere(depth > 0.7 * depth.max())))
-            )
-            shared, areas = (
-                view.table.node_totals(0, each)[nodes]
-                for each in (view.cover(mask), view.table.leaf_areas(0))
-            )
-            found.append((cues, shared / (mask.sum() + EXCESS_COST * (areas - shared))))
-        return found
 
     def image(self, name):
         return self.collection.query_image(self.folder / "images" / name)

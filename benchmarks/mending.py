@@ -26,7 +26,6 @@ from scipy import ndimage
 from napari_bpt_retrieval import (
     Collection,
     Hit,
-    IndexSettings,
     Mask,
     Mend,
     Mender,
@@ -77,8 +76,7 @@ class Job:
     def cases(self, method: str, cache: Path, most: int) -> tuple[list[Case], list[Case]]:
         """Return up to `most` missed objects and as many merged pairs, in the order of images."""
         index_dir = cache / f"{self.spec['set']}-{method}"
-        settings = IndexSettings(method, grouping="off")  # each file has its own labels
-        collection = Collection.build(self.folder / "images", index_dir, settings=settings)
+        collection = Collection.build(self.folder / "images", index_dir, method)
         rng, by_objects = np.random.default_rng(0), {}
         for query in self.spec["queries"][:EXAMPLES]:
             for key, case in self._cases_of(collection, query["image"], query["labels"][0], rng):
@@ -109,7 +107,7 @@ class Job:
                 if objects[n].iou(hit.drawn) >= RIGHT
             }
             for n in objects.keys() - right.keys():
-                click = _click(objects[n], rng)
+                click = click_in(objects[n], rng)
                 others = [hit for hit in right.values() if not _holds(hit, click)]
                 yield (image, n), Case(results, image, others, [objects[n]], [click])
             for hit in (hit for hit in results if hit.image[0] == image):
@@ -118,7 +116,7 @@ class Job:
                 shared, areas = sum(map(hit.drawn.overlap, pair)), sum(each.area for each in pair)
                 if len(pair) == 2 and shared / (areas + hit.drawn.area - shared) >= PAIR:
                     others = [each for n, each in right.items() if n not in held]
-                    clicks = [_click(each, rng) for each in pair]
+                    clicks = [click_in(each, rng) for each in pair]
                     yield (image, *held), Case(results, image, others, pair, clicks, hit)
 
 
@@ -134,19 +132,30 @@ def _holds(hit: Hit, point: tuple[int, int]) -> bool:
     return bool(hit.drawn.within((*point, point[0] + 1, point[1] + 1)).any())
 
 
-def _click(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
+def click_in(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
     depth = ndimage.distance_transform_edt(np.pad(thing.labels, 1))[1:-1, 1:-1]
     return tuple((rng.choice(np.argwhere(depth >= depth.max() / 2)) + thing.corner).tolist())
 
 
+def careless_box(thing: Mask, rng: np.random.Generator) -> np.ndarray:
+    """Return two corners of a box that is drawn round an object a little carelessly."""
+    box = np.reshape(thing.box, (2, 2)) - [[0], [1]]
+    return box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0])
+
+
+def correction(mask: Mask, thing: Mask) -> tuple[tuple[int, int], bool]:
+    """Return the point deepest in what a mask has got wrong, and whether it is on the object."""
+    box = Mask.laid_over([mask, thing]).box
+    drawn, wanted = (np.pad(each.within(box) > 0, 1) for each in (mask, thing))
+    depth = sum(map(ndimage.distance_transform_edt, (drawn & ~wanted, wanted & ~drawn)))
+    place = np.unravel_index(depth.argmax(), depth.shape)
+    return tuple((np.add(place, box[:2]) - 1).tolist()), bool(wanted[place])
+
+
 def boxed(cases: list[Case]) -> list[Case]:
-    """The same missed objects, each given by a box that is drawn a little carelessly."""
+    """The same missed objects, each given by a box."""
     rng = np.random.default_rng(0)
-    exact = [np.reshape(case.objects[0].box, (2, 2)) - [[0], [1]] for case in cases]
-    return [
-        replace(case, corners=box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0]))
-        for case, box in zip(cases, exact, strict=True)
-    ]
+    return [replace(case, corners=careless_box(case.objects[0], rng)) for case in cases]
 
 
 def mended(cases: list[Case]) -> Iterator[tuple[bool, float]]:

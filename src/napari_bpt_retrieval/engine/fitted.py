@@ -1,4 +1,4 @@
-"""The numbers that were fitted to labelled images, by fit_scorer.py and fit_readings.py."""
+"""The numbers that were fitted to labelled images, by fit_scorer.py and fit_network.py."""
 
 import json
 from importlib import resources

@@ -1,32 +1,31 @@
 """From clicks on one image to the marks that mend its masks."""
 
 import copy
-import threading
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import size_of, slices_of
-from napari_bpt_retrieval.engine.images.network_view import network_view
-from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.mending import dividing
-from napari_bpt_retrieval.engine.mending.choosing import Usual
-from napari_bpt_retrieval.engine.mending.outliner import Outliner, Sizes
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage, pipeline
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining import shapes
-from napari_bpt_retrieval.engine.search.outlining.shapes import Point
+from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner, Sizes
+from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 #: An object in the image: a hit, or a mask of the user's.
 Held = Hit | Mark
 
 _MOST_MODELS = 30  # hits that tell what the usual object of a class is like
+_USUAL = 2.0  # times larger or smaller than that object, from which an outline is unlikely
+_LARGEST_CUT = 0.6  # of a hit, for the piece that a click cuts off at first
 _BOXED = 0.7  # of a hit: with this much inside a box, it may be the object that is meant
 
 
@@ -51,14 +50,16 @@ class Mend(NamedTuple):
 class Mender:
     """Answers clicks on one image. `Results.mender` gives one.
 
-    Points are (row, column). With the learned method SAM's decoder outlines what is under them,
-    and otherwise the image's tree and its edges do. A new mask never takes pixels from another hit.
+    Points are (row, column). They are answered by the outliner that answers an example's click.
+    A new mask never takes pixels from a hit that its class competes with.
     """
 
     def __init__(self, search: pipeline.Search, image: ImageKey, hits: Iterable[Held]) -> None:
         self._search, self._hits = search, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *image)
-        self._analysis = _Analysis(search.catalogue.index, image)
+        index = search.catalogue.index
+        # Its copies share the opened image, which keeps its analysis.
+        self._opened = cache(lambda: QueryImage(index.open_source(image[0]), image[1], index))
 
     def among(self, hits: Iterable[Held]) -> Self:
         """Return a mender for the image as it is with other hits. It keeps the analysis."""
@@ -72,7 +73,8 @@ class Mender:
 
     def prepare(self, point: Sequence[float] = (0, 0)) -> None:
         """Analyse the image round a point now, so that a click there is answered at once."""
-        self._view(shapes.box_of(self._pixel(point)))
+        if prompter := self._view(shapes.box_of(self._pixel(point))).outliner.prompter:
+            prompter.load()
 
     def add(
         self,
@@ -104,9 +106,13 @@ class Mender:
             raise QueryError(f"A hit is there already. {cure}")
         view, others = self._view(shapes.box_of(pixel)), self._masks(name)
         own, away = view.point(pixel), [view.point(self._pixel(each)) for each in off]
-        usual = self._usual(name, label, view)
-        away = [each for each in away if each != own]
-        sizes = view.outliner.objects_at(own, usual, view.reduced(others), away)
+        prompt = replace(
+            self._prompt(view, name, others),
+            point=own,
+            off=tuple(each for each in away if each != own),
+            areas=self._usual_areas(name, label, view),
+        )
+        sizes = view.outliner.sizes(prompt)
         mask, larger = self._chosen(view, sizes, larger, others)
         return Mend((self._mark(self._in_parts(mask, name, label, view), name),), (), larger)
 
@@ -133,15 +139,15 @@ class Mender:
         ]
         view, others = self._view(box), self._masks(name, but=boxed)
         start, end = view.point(self._pixel(corners[0])), view.point(self._pixel(corners[1]))
-        sizes = view.outliner.objects_in((*start, end[0] + 1, end[1] + 1), view.reduced(others))
-        mask, larger = self._chosen(view, sizes, larger, others)
+        prompt = replace(self._prompt(view, name, others), box=(*start, end[0] + 1, end[1] + 1))
+        mask, larger = self._chosen(view, view.outliner.sizes(prompt), larger, others)
         replaced = [
             each for each in boxed if 2 * each.mask.overlap(mask) > min(each.mask.area, mask.area)
         ]
         mask = mask.without(self._masks(name, but=replaced))
         marks = [self._mark(self._in_parts(mask, name, None, view), name)]
         for each in replaced:  # a hit that held a second object keeps that one
-            rest = each.mask.without([Mask(box, np.ones(size_of(box), np.uint8)), mask])
+            rest = each.mask.without([shapes.rectangle(box), mask])
             if 2 * rest.area > mask.area and not intersection(rest.box, shapes.box_of(middle)):
                 marks.append(self._mark(shapes.without_crumbs(each.mask, mask), each.class_name))
         return Mend(tuple(marks), tuple(each.key for each in replaced), larger)
@@ -159,7 +165,10 @@ class Mender:
         points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([both])
         if points[0] == points[1] or not any(shapes.holds(whole, each) for each in points):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
-        found = view.outliner.parts(whole, points, view.reduced(others)) or ()
+        known = self._prompt(view, hit.class_name, others)
+        found = (
+            view.outliner.split(replace(known, point=points[0], off=points[1:], whole=whole)) or ()
+        )
         parts = [view.enlarged(part).without(others) for part in found]
         if not (parts and all(part.area for part in parts)):
             raise QueryError("That does not part the hit. Click near the middle of each object.")
@@ -198,12 +207,15 @@ class Mender:
             )
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         others = self._masks(hit.class_name, but=[hit])
-        sizes = view.outliner.pieces_beside(
-            view.reduced([hit.mask]), view.point(pixel), view.reduced(others)
-        )
+        own, part = view.point(pixel), view.reduced([hit.mask])
+        prompt = replace(self._prompt(view, hit.class_name, others), point=own, part=part)
+        wholes, best = view.outliner.sizes(prompt)
+        sizes = Sizes([shapes.piece_at(each.without([part]), own) for each in wholes], best)
         piece, larger = self._chosen(view, sizes, larger, others)
-        joined = shapes.joined(hit.mask, shapes.labelled_like(piece, hit.mask)).without(others)
-        return Mend((self._mark(joined, hit.class_name),), (hit.key,), larger)
+        joined = shapes.joined(hit.mask, shapes.labelled_like(piece, hit.mask))
+        if not prompt.topology.has_holes:  # the piece may close round a gap
+            joined = shapes.labelled_like(shapes.filled(joined), joined)
+        return Mend((self._mark(joined.without(others), hit.class_name),), (hit.key,), larger)
 
     def remove_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
         """Cut the piece under a point off the hit. `larger` is as for `add`."""
@@ -211,8 +223,12 @@ class Mender:
         if not shapes.holds(hit.mask, pixel):
             raise QueryError("That point is outside the hit. Click on the piece to cut off.")
         view = self._view(hit.box)
-        sizes = view.outliner.pieces_within(view.reduced([hit.mask]), view.point(pixel))
-        piece, larger = self._chosen(view, sizes, larger, [])
+        own, whole = view.point(pixel), view.reduced([hit.mask])
+        kept = shapes.middle(whole.without([shapes.rectangle(shapes.box_of(own))]), away_from=own)
+        areas = (1 - _LARGEST_CUT) * whole.area, np.inf
+        rests, best = view.outliner.sizes(Prompt(kept, off=(own,), whole=whole, areas=areas))
+        pieces = [shapes.piece_beyond(whole, each, own) for each in rests[::-1]]
+        piece, larger = self._chosen(view, Sizes(pieces, len(rests) - 1 - best), larger, [])
         rest = shapes.without_crumbs(hit.mask, piece)
         return Mend((self._mark(rest, hit.class_name),), (hit.key,), larger)
 
@@ -223,9 +239,9 @@ class Mender:
         if label not in (known := self._search.classes[name].model.query.labels):
             raise QueryError(f"There is no part {label}. Choose from {', '.join(map(str, known))}.")
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
-        usual = self._usual(name, label, view)
-        sizes = view.outliner.objects_at(view.point(pixel), usual, view.reduced(others))
-        piece, larger = self._chosen(view, sizes, larger, others)
+        areas = self._usual_areas(name, label, view)
+        prompt = Prompt(view.point(pixel), taken=view.reduced(others), areas=areas)
+        piece, larger = self._chosen(view, view.outliner.sizes(prompt), larger, others)
         # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
         parts = [shapes.only(hit.mask, each) for each in known if each != label]
         piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
@@ -253,16 +269,22 @@ class Mender:
     def _alike(self, name: str) -> list[Mask]:
         return [each.mask for each in self._hits if each.class_name == name][:_MOST_MODELS]
 
-    def _pattern(self, name: str) -> Mask:
-        """Return the first example of a class, with all its parts."""
-        return self._search.classes[name].model.query.regions[0].pieces[0].paint
+    def _examples(self, name: str) -> list[Mask]:
+        """Return the examples of a class, with all their parts."""
+        regions = self._search.classes[name].model.query.regions
+        return list(dict.fromkeys(piece.paint for region in regions for piece in region.pieces))
 
-    def _usual(self, name: str, label: int | None, view: "_View") -> Usual:
-        query = self._search.classes[name].model.query
-        examples = [piece.paint for region in query.regions for piece in region.pieces]
-        models = [*self._alike(name), *examples]
+    def _prompt(self, view: "_View", name: str | None, others: Sequence[Mask]) -> Prompt:
+        """Return what is known of any object of a class."""
+        has_holes = Topology.of(self._examples(self._class_named(name))).has_holes
+        return Prompt(taken=view.reduced(others), topology=Topology(has_holes=has_holes))
+
+    def _usual_areas(self, name: str, label: int | None, view: "_View") -> tuple[float, float]:
+        models = [*self._alike(name), *self._examples(name)]
         own = [mask if label is None else shapes.only(mask, label) for mask in models]
-        return Usual.of([mask for mask in own if mask.area] or examples, view.grid.step.mean())
+        usual = np.median([mask.area for mask in own if mask.area] or [models[-1].area])
+        usual /= view.grid.step.prod()
+        return float(usual / _USUAL), float(usual * _USUAL)
 
     def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_View") -> Mask:
         labels = self._search.classes[name].model.query.labels
@@ -273,8 +295,8 @@ class Mender:
             for m in self._alike(name)
             if intersection(m.box, view.grid.window) == m.box and np.isin(labels, m.labels).all()
         ]
-        colours = view.outliner.scene.pixels.balanced
-        divided = dividing.into_parts(small, self._pattern(name), alike, colours)
+        colours = view.outliner.pixels.balanced
+        divided = dividing.into_parts(small, self._examples(name)[0], alike, colours)
         return shapes.labelled_like(whole, view.enlarged(divided))
 
     def _pixel(self, point: Iterable[float]) -> Point:
@@ -289,7 +311,8 @@ class Mender:
 
     def _view(self, box: Box) -> "_View":
         self._image.check_current()
-        return self._analysis.view(box)
+        analysed = self._opened().view(box)
+        return _View(analysed.grid, analysed.outliner)
 
     @staticmethod
     def _chosen(
@@ -329,32 +352,6 @@ class _View(NamedTuple):
         return Mask.around(self.grid.reduce(Mask(self.grid.window, union)))
 
     def enlarged(self, mask: Mask) -> Mask:
-        valid = self.outliner.scene.pixels.valid
+        valid = self.outliner.pixels.valid
         labels = mask.labels if valid is None else mask.labels * valid[slices_of(mask.box)]
         return self.grid.enlarge(labels, *mask.corner)
-
-
-class _Analysis:
-    """The slow part of a mender, which its copies share."""
-
-    def __init__(self, index: Index, image: ImageKey) -> None:
-        self._index, self._image = index, image
-        self._last: _View | None = None
-        self._lock = threading.Lock()
-
-    @cached_property
-    def _opened(self) -> QueryImage:
-        return QueryImage(self._index.open_source(self._image[0]), self._image[1], self._index)
-
-    def view(self, box: Box) -> _View:
-        with self._lock:
-            analysed, image = self._opened.view(box), self._opened
-            if self._last is None or self._last.grid != analysed.grid:
-                grid, sam, rgb = analysed.grid, image.recipe.mask_network, None
-                if sam:
-                    sam.load()
-                    rgb = network_view(
-                        image.source.read(image.plane, grid.window, grid.shape), self._index.space
-                    )
-                self._last = _View(grid, Outliner(analysed.scene, sam, rgb))
-            return self._last

@@ -183,14 +183,16 @@ def parted(one: Mask, other: Mask) -> tuple[Mask, Mask]:
     )
 
 
-def overlaps(masks: Sequence[Mask], others: Sequence[Mask]) -> Doubles:
-    return np.array([[mask.overlap(other) for other in others] for mask in masks], np.float64)
+def grown(mask: Mask, steps: int) -> Mask:
+    box = around(mask.box, pad=steps)
+    return Mask(box, ndimage.binary_dilation(mask.within(box), iterations=steps).view(np.uint8))
 
 
-def ious(masks: Sequence[Mask], others: Sequence[Mask]) -> Doubles:
-    shared = overlaps(masks, others)
-    areas = np.add.outer([mask.area for mask in masks], [other.area for other in others])
-    return np.asarray(shared / (areas - shared), np.float64)
+def piece_beyond(mask: Mask, other: Mask, point: Point) -> Mask:
+    """Return the piece of a mask outside another that holds a point, less any thin rim round that."""
+    rest = piece_at(mask.without([other]), point)
+    core = piece_at(rest.without([grown(other, _SEAM)]), point)
+    return common(rest, grown(core, 2 * _SEAM)) if core.area else rest
 
 
 def only(mask: Mask, label: int) -> Mask:
@@ -231,11 +233,6 @@ def moments(pixels: Longs) -> tuple[Doubles, Doubles]:
     middles = pixels.mean(axis=-2)
     centred = pixels - middles[..., None, :]
     return middles, centred.mT @ centred / pixels.shape[-2] + np.eye(2) / 12
-
-
-def oval(box: Box) -> Mask:
-    rows, columns = ((np.arange(n) + 0.5) / n - 0.5 for n in np.subtract(box[2:], box[:2]))
-    return Mask(box, (np.hypot(rows[:, None], columns) <= 0.5).view(np.uint8))
 
 
 def ellipse(middle: ArrayLike, spread: Doubles, shape: Sequence[int]) -> Mask:

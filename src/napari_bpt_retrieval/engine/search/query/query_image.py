@@ -15,14 +15,15 @@ from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import Plane, Space, Window
 from napari_bpt_retrieval.engine.images.examples import query_labels
+from napari_bpt_retrieval.engine.images.network_view import network_view
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.recipes import Place
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt
 from napari_bpt_retrieval.engine.search.query import reading
-from napari_bpt_retrieval.engine.search.query.clicks import nodes_under
 from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
@@ -120,8 +121,8 @@ class QueryImage:
         rows, columns = view.grid.cells(np.array([[row, column]]))
         if not view.leaf_maps[0, rows[0], columns[0]]:
             raise QueryError("That point is transparent. Click on the object.")
-        nodes, scores = nodes_under(view, (int(rows[0]), int(columns[0])))
-        return Picks(_NodeMasks(view, nodes.tolist(), self.shape), int(scores.argmax()))
+        masks, best = view.outliner.sizes(Prompt((int(rows[0]), int(columns[0]))))
+        return Picks(_FullSizeMasks(view.grid, masks, self.shape), best)
 
     def _grid_for(self, box: Window, step: float | None = None) -> Grid:
         tiles = images.plan_tiles(self.shape, self.smallest)
@@ -153,8 +154,9 @@ class QueryImage:
         place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)
         forest = self.recipe.analyse(picture, space, place, with_networks=stored is None)
         origin, lacking = (self.source.path, self.plane), space.lacking_in(picture)
+        rgb = partial(network_view, picture, space)
         return AnalysedWindow(
-            grid, forest, stored, self.recipe, key, origin, lacking, space.empty_features
+            grid, forest, stored, self.recipe, key, origin, lacking, space.empty_features, rgb
         )
 
 
@@ -181,14 +183,14 @@ class Example:
         return cls(opened, Mask.around(painted).within((0, 0, *opened.shape)))
 
 
-class _NodeMasks(Sequence[NDArray[np.bool_]]):
-    """Full-size masks of nodes, each drawn when it is asked for."""
+class _FullSizeMasks(Sequence[NDArray[np.bool_]]):
+    """Working masks, each drawn at full size when it is asked for."""
 
-    def __init__(self, view: AnalysedWindow, nodes: Sequence[int], shape: tuple[int, int]) -> None:
-        self._view, self._nodes, self._shape = view, nodes, shape
+    def __init__(self, grid: Grid, masks: Sequence[Mask], shape: tuple[int, int]) -> None:
+        self._grid, self._masks, self._shape = grid, masks, shape
 
     def __len__(self) -> int:
-        return len(self._nodes)
+        return len(self._masks)
 
     @overload
     def __getitem__(self, place: int) -> NDArray[np.bool_]: ...
@@ -196,6 +198,6 @@ class _NodeMasks(Sequence[NDArray[np.bool_]]):
     def __getitem__(self, place: slice) -> Sequence[NDArray[np.bool_]]: ...
     def __getitem__(self, place: int | slice) -> NDArray[np.bool_] | Sequence[NDArray[np.bool_]]:
         if isinstance(place, slice):
-            return _NodeMasks(self._view, self._nodes[place], self._shape)
-        mask = self._view.grid.enlarge(self._view.node_mask(self._nodes[place]).view(np.uint8))
+            return _FullSizeMasks(self._grid, self._masks[place], self._shape)
+        mask = self._grid.enlarge(self._masks[place].labels, *self._masks[place].corner)
         return mask.within((0, 0, *self._shape)).view(bool)

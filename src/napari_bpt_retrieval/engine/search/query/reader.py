@@ -15,9 +15,9 @@ from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.search.outlining.paint import EdgeProfile
 from napari_bpt_retrieval.engine.search.query import pieces
 from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
-from napari_bpt_retrieval.engine.search.query.outline_fit import edge_profile
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.rescaling import other_steps
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
@@ -221,7 +221,8 @@ class RoughPaintReader(Reader):
     def exemplar(self, piece: Piece) -> Exemplar:
         """Add the nodes that its own tree has for it, unless it outlines no real thing."""
         best, view = piece.overlaps.max(), piece.view
-        if best < _LEAST_OVERLAP or not edge_profile(piece.mask, view.scene.pixels).follows_edge:
+        profile = EdgeProfile.of(Mask.around(piece.mask.view(np.uint8)), view.scene.pixels)
+        if best < _LEAST_OVERLAP or not profile.follows_edge:
             return piece.exemplar
         nodes = np.flatnonzero(piece.overlaps > 0.7 * best)
         shares = piece.overlaps[nodes] ** 8

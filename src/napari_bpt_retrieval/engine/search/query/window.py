@@ -1,5 +1,6 @@
 """The part of a query's image that is analysed: all of it, unless it is very large."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Ints
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Ints
 from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import Index
@@ -15,6 +16,9 @@ from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner
+from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
+from napari_bpt_retrieval.engine.search.outlining.regions import Regions
 from napari_bpt_retrieval.engine.tree import Forest, Scene, painted_scene
 
 
@@ -30,6 +34,7 @@ class AnalysedWindow:
     origin: tuple[Path | None, Plane]
     lacking: tuple[int, ...]  # the collection's channels that it does not have
     empty: tuple[int, ...]  # those that hold only noise, here and in the whole collection
+    network_view: Callable[[], Floats]
 
     @property
     def scene(self) -> Scene:
@@ -43,6 +48,12 @@ class AnalysedWindow:
     @cached_property
     def leaf_maps(self) -> NDArray[np.uint16]:
         return self.table.leaf_maps(0, self.grid.shape)
+
+    @cached_property
+    def outliner(self) -> Outliner:
+        sam = self.recipe.mask_network
+        prompter = Prompter(sam, self.network_view) if sam else None
+        return Outliner(self.scene.pixels, Regions(self.table, self.leaf_maps), prompter)
 
     @cached_property
     def any_node(self) -> Exemplar:

@@ -14,8 +14,8 @@ from napari_bpt_retrieval.engine.images.examples import read_paint
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.outlining.paint import roundness
 from napari_bpt_retrieval.engine.search.query import pieces
-from napari_bpt_retrieval.engine.search.query.outline_fit import roundness
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 
 FEWEST_OUTLINES = 3  # slices; paint in fewer is only the start of an object

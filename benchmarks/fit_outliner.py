@@ -1,0 +1,201 @@
+"""Fit the ranker that chooses an outline for a click, a box or paint.
+
+python benchmarks/fit_outliner.py DATA [--cache DIR] [--write]
+
+Seeded objects of the jobs and the four ranking tasks are clicked, boxed, painted and corrected, on
+indexes of `default` and of `learned`. The ranker learns each proposal's IoU with the object. For
+each set, the lines give the mean IoU of the proposal that is chosen by a ranker fitted without that
+set. The present ranker tells SAM where to look, so run it twice after a large change.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from judged import FOUR, arguments, report
+from labelled_nodes import LabelledSet
+from mending import careless_box, click_in, correction
+from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
+
+from napari_bpt_retrieval.engine.mask import Mask, numbered_objects
+from napari_bpt_retrieval.engine.search.outlining import ranker, shapes
+from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt
+from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, PaintedPiece
+
+OBJECTS = {"default": 56, "learned": 20}  # of each set
+PER_IMAGE, LEAST_AREA = 8, 30
+ROUGH_WAYS = ("stroke", "stroke", "stroke", "eroded", "dilated", *RANDOM_PAINTS)
+UNITS, EPOCHS, BATCH, DECAY = 32, 12, 64, 0.05
+
+
+class Case(NamedTuple):
+    """One prompt's proposals, and their IoUs with the object. Paint's first is the paint."""
+
+    way: str
+    features: dict
+    ious: np.ndarray
+
+    def chosen_iou(self, fitted):
+        if len(self.ious) == 1:
+            return self.ious[0]
+        scores = fitted.expected_ious(self.features)
+        scores[0] += BENEFIT_OF_DOUBT * ("paint" in self.features)
+        return self.ious[scores.argmax()]
+
+
+def cases_of(labelled, count, rng):
+    """Yield the cases of `count` objects, several from each image."""
+    for name in rng.permutation(labelled.spec["images"]).tolist():
+        view = labelled.image(name).view((0, 0, 1, 1))
+        labels = view.grid.reduce(Mask.around(labelled.truth.labels[name]))
+        known = [n for image, n in labelled.truth.kind if image == name]
+        things = [m for m in numbered_objects(labels * np.isin(labels, known))]
+        large = [each for each in things if each.area >= LEAST_AREA]
+        for place in rng.permutation(len(large))[: min(PER_IMAGE, count)]:
+            others = [each for each in things if each is not large[place]]
+            yield from pointed_cases(view, large[place], others, rng)
+            yield from painted_cases(view, large[place], rng)
+            count -= 1
+        if not count:
+            return
+
+
+def pointed_cases(view, thing, others, rng):
+    def case(way, prompt):
+        options = view.outliner.options(prompt)
+        ious = np.array([mask.iou(thing) for mask in options.masks]) if options else np.zeros(1)
+        return Case(way, options.features if options else {}, ious), options
+
+    # Half the time, some neighbours have been found, and their outlines are a little off.
+    share, shift = rng.choice([0, 0.6]), np.tile(rng.integers(-1, 2, 2), 2)
+    found = [Mask(np.add(m.box, shift), m.labels) for m in others if rng.random() < share]
+    taken = Mask.laid_over(found) if found else NOTHING
+    click = Prompt(click_in(thing.without([taken]), rng), taken=taken)
+    corners = np.clip(np.rint(careless_box(thing, rng)), 0, np.subtract(view.grid.shape, 1))
+    yield case("box", Prompt(box=(*map(int, corners[0]), *map(int, corners[1] + 1)), taken=taken))[
+        0
+    ]
+    first, options = case("click", click)
+    yield first
+
+    wrong = np.flatnonzero((first.ious > 0.25) & (first.ious < 0.7))
+    beside = [m for m in others if m.overlap(shapes.grown(thing, 2)) and 4 * m.area > thing.area]
+    if beside and rng.random() < 0.25:
+        whole = Mask.laid_over([thing, beside[0]])
+        yield case("split", Prompt(click.point, off=(click_in(beside[0], rng),), whole=whole))[0]
+    elif len(wrong) and rng.random() < 0.35:
+        mask = options.masks[rng.choice(wrong)]
+        point, is_on = correction(mask, thing.without([taken]))
+        second = replace(click, point=point, part=mask) if is_on else replace(click, off=(point,))
+        yield case("second click", second)[0]
+
+
+def painted_cases(view, thing, rng):
+    whole = thing.within((0, 0, *view.grid.shape)) > 0
+    for way in ("careful", *rng.choice(ROUGH_WAYS, 2, replace=False)) if thing.area >= 80 else ():
+        paint = whole
+        if way != "careful":
+            paint = (
+                ROUGH_PAINTS[way](whole) if way in ROUGH_PAINTS else RANDOM_PAINTS[way](whole, rng)
+            )
+        piece = PaintedPiece(Mask.around(paint.view(np.uint8)), NOTHING, view)
+        if not (paint.any() and piece.prompt.paint):  # it is read as a click
+            continue
+        if piece.follows_edge:
+            yield Case(way, {}, np.array([piece.paint.iou(thing)]))
+        else:
+            ious = np.array([mask.iou(thing) for mask in piece.options.masks])
+            yield Case(way, piece.options.features, ious)
+
+
+def fit(cases):
+    """Return the ranker that predicts IoUs well, and above all puts a good proposal first."""
+    cases = [case for case in cases if len(case.ious) > 1]
+    names = sorted({name for case in cases for name in case.features})
+    most = max(len(case.ious) for case in cases)
+    table, ious = (
+        np.zeros((len(cases), most, len(names)), "f4"),
+        np.full((len(cases), most), -1, "f4"),
+    )
+    for case, rows, own in zip(cases, table, ious, strict=True):
+        own[: len(case.ious)] = case.ious
+        for name, values in case.features.items():
+            rows[:, names.index(name)][: len(case.ious)] = values
+    mean, spread = table[ious >= 0].mean(axis=0), table[ious >= 0].std(axis=0) + 0.1
+    table, ious = torch.from_numpy((table - mean) / spread), torch.from_numpy(ious)
+
+    torch.manual_seed(0)
+    hidden, output = torch.nn.Linear(len(names), UNITS), torch.nn.Linear(UNITS, 1)
+    optimiser = torch.optim.AdamW([*hidden.parameters(), *output.parameters()], weight_decay=DECAY)
+    steps = EPOCHS * len(cases) // BATCH
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps)
+    for batch in torch.randint(len(cases), (steps, BATCH)):
+        odds, wanted = output(hidden(table[batch]).relu())[..., 0], ious[batch]
+        errors = torch.nn.functional.binary_cross_entropy_with_logits(
+            odds, wanted.clamp(0), reduction="none"
+        )
+        chances = (SHARPNESS * odds).masked_fill(wanted < 0, -torch.inf).softmax(dim=1)
+        loss = errors[wanted >= 0].mean() - CHOOSING * (chances * wanted**2).sum(dim=1).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+
+    weights = hidden.weight.detach().numpy().astype(float).T / spread[:, None]
+    biases = hidden.bias.detach().numpy() - mean @ weights
+    last = [*output.weight[0].tolist(), output.bias.item()]
+    by_name = dict(zip(names, weights.round(3).tolist(), strict=True))
+    return ranker.Ranker(by_name, biases.round(3).tolist(), np.round(last, 3).tolist())
+
+
+SHARPNESS, CHOOSING = 4, 0.5
+
+
+def write(fitted):
+    rows = [f"  {json.dumps(name)}: {values}" for name, values in fitted.weights.items()]
+    text = '{\n "weights": {\n' + ",\n".join(rows) + "\n },\n"
+    text += f' "biases": {fitted.biases},\n "output": {fitted.output}\n}}\n'
+    Path(ranker.__file__).with_name(ranker.RANKER_FILE).write_text(text, encoding="utf-8")
+
+
+def report_left_out(sets):
+    """`sets` has the cases of each set and method."""
+    overall = defaultdict(lambda: defaultdict(list))
+    for held in dict.fromkeys(name for name, _ in sets):
+        fitted = fit([case for (name, _), own in sets.items() if name != held for case in own])
+        for method in OBJECTS:
+            ious = defaultdict(list)
+            for case in sets[held, method]:
+                ious[case.way].append(case.chosen_iou(fitted))
+                overall[method][case.way].append(ious[case.way][-1])
+            report(set=held, method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
+    for method, ious in overall.items():
+        report(set="all", method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
+
+
+def set_files(data):
+    return [
+        *sorted(data.glob("jobs/*.json")),
+        *sorted(data.glob("jobs-more/*.json")),
+        *(data / "tasks" / f"{name}.json" for name in FOUR),
+    ]
+
+
+def main() -> None:
+    sets = {}
+    with arguments(__doc__, "--write") as args:
+        for file in set_files(args.data):
+            for seed, (method, count) in enumerate(OBJECTS.items()):
+                labelled = LabelledSet(file, args.data, args.cache, method)
+                sets[file.stem, method] = [*cases_of(labelled, count, np.random.default_rng(seed))]
+    if args.write:
+        write(fit([case for own in sets.values() for case in own]))
+    report_left_out(sets)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""Proposals that fit a guide to the pixels: contours, level sets, watersheds, and cuts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from skimage.segmentation import watershed
+
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.images import fitted_shape, size_of, slices_of
+from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.mask import Mask, holds, intersection
+from napari_bpt_retrieval.engine.search.grid import Grid
+from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
+from napari_bpt_retrieval.engine.search.outlining import shapes
+from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point
+from napari_bpt_retrieval.engine.tree import Pixels
+from napari_bpt_retrieval.engine.tree.filters import gradient_magnitude, smooth
+
+_SIDE, _SIDE_FOR_BOX = 64, 112  # cells, at most; a box may hold a thin thing
+_RAYS = 40
+_REACHES = np.linspace(0.45, 1.65, 25)  # along each ray; 1 is on the guide's ellipse
+_BEND, _STRAYING = 0.3, 1.5  # costs in mean edge strengths: of a step, and of the log reach squared
+_LEVELS = (0.3, 0.5, 0.7)  # from the ground's colour to the object's
+_CUT_ANGLES = np.radians(np.arange(-60, 61, 12))  # to the line between two points
+_CUT_PLACES, _CUT_PIXELS = 10, 2000
+
+
+class Patch:
+    """The pixels round a guide, reduced to a few thousand cells whatever the guide's size."""
+
+    def __init__(self, pixels: Pixels, guide: Mask, prompt: Prompt) -> None:
+        self._shape, self._guide, self._prompt = pixels.channels.shape[1:], guide, prompt
+        radius = np.sqrt(guide.area / np.pi)
+        roomy = shapes.around(guide.box, pad=int((0.4 if prompt.box else 0.8) * radius) + 3)
+        window = intersection(roomy, (0, 0, *self._shape)) or roomy
+        cells = fitted_shape(size_of(window), _SIDE_FOR_BOX if prompt.box else _SIDE)
+        self._grid = grid = Grid(window, cells)
+        self._colours = np.stack([_resized(c[slices_of(window)], cells) for c in pixels.balanced])
+
+        inside, taken = grid.reduce(guide) > 0, grid.reduce(prompt.taken) > 0
+        depth = ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+        self._depth = (depth - ndimage.distance_transform_edt(~inside)) / max(depth.max(), 1)
+        self._core, self._ground = self._depth > 0.6, (self._depth < -0.55) | taken
+        if prompt.box:
+            self._ground = (grid.reduce(shapes.rectangle(prompt.box)) == 0) | taken
+        elif prompt.paint and prompt.paint.area < guide.area:
+            self._core = grid.reduce(prompt.paint) > 0
+        if off := [point for point in prompt.off if holds(window, point)]:
+            self._ground[grid.cells(np.array(off))] = True
+        self._core &= ~self._ground
+
+    def proposals(self) -> Iterator[Proposal]:
+        yield from self.contours(self._guide)
+        if self._core.any() and self._ground.any():
+            yield from self._levels()
+            yield from self._watersheds()
+            yield from self._likely()
+
+    def contours(self, guide: Mask) -> Iterator[Proposal]:
+        """Yield the smooth closed lines near a guide's ellipse that follow edges best."""
+        start = shapes.moments(np.argwhere(guide.labels) + guide.corner)
+        for source in ("edge contour", "step contour"):
+            mask = shapes.polygon(self._contour(*start, source), self._shape)
+            if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
+                own = shapes.moments(np.argwhere(mask.labels) + mask.corner)
+                mask = shapes.polygon(self._contour(*own, source), self._shape)
+            yield Proposal(mask, source)
+
+    def _contour(self, middle: Doubles, spread: Doubles, source: str) -> Doubles:
+        """Return the corners of the best star-shaped line, by dynamic programming along rays."""
+        angles = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
+        rays = 2 * np.linalg.cholesky(spread) @ [np.sin(angles), np.cos(angles)]
+        places = (middle - self._grid.window[:2] + 0.5)[:, None, None] + rays[..., None] * _REACHES
+        cells = places / self._grid.step[:, None, None] - 0.5
+        polar = np.stack(
+            [ndimage.map_coordinates(c, cells, order=1, mode="nearest") for c in self._colours]
+        )
+        slopes = np.gradient(smooth(polar, 2), axis=2)
+        if source == "edge contour":
+            strength = np.linalg.norm(slopes, axis=0)
+        else:  # only steps from the middle's colour towards that of the rim count
+            towards = polar[..., -6:].mean(axis=(1, 2)) - polar[..., :4].mean(axis=(1, 2))
+            strength = np.tensordot(towards, slopes, 1)
+        strength = strength / (abs(strength).mean() + 1e-9)
+        costs = _STRAYING * np.log(_REACHES) ** 2 - np.sign(strength) * np.sqrt(abs(strength))
+        # Twice round, and the middle turn is kept, so that it closes.
+        path = _cheapest_path(np.tile(costs, (2, 1)))[_RAYS // 2 :][:_RAYS]
+        reaches = ndimage.gaussian_filter1d(_REACHES[np.roll(path, _RAYS // 2)], 0.7, mode="wrap")
+        return np.asarray(middle + (rays * reaches).T, np.float64)
+
+    def _levels(self) -> Iterator[Proposal]:
+        """Yield what is nearer to the object's colour than to the ground's."""
+        colours = smooth(self._colours, 2)
+        own = self._depth > 0 if self._prompt.box else self._core
+        # The ground is taken as a slope, since the light is seldom even.
+        places = np.stack([np.ones(own.shape), *np.indices(own.shape)], axis=2)
+        slope = np.linalg.lstsq(places[self._ground][::3], colours[:, self._ground].T[::3])[0]
+        apart = colours - np.moveaxis(places @ slope, 2, 0)
+        likeness = np.tensordot(apart[:, own].mean(axis=1), apart, 1)
+        peak = np.percentile(likeness[own], 90)
+        for level in _LEVELS:
+            yield self._drawn(likeness - level * peak, "level", level=level)
+
+    def _watersheds(self) -> Iterator[Proposal]:
+        """Yield the core's basin between edges, and between membranes of another colour."""
+        colours = smooth(self._colours, 2)
+        apart = colours - colours[:, self._core].mean(axis=1)[:, None, None]
+        markers = self._core + 2 * self._ground
+        for source, relief in (
+            ("edge watershed", gradient_magnitude(self._colours, 3)),
+            ("ridge watershed", np.linalg.norm(apart, axis=0)),
+        ):
+            basin = watershed(relief, markers) == 1  # type: ignore[no-untyped-call]
+            yield self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, source)
+
+    def _likely(self) -> Iterator[Proposal]:
+        """Yield the cells whose colour and grain are commoner in the guide than around it."""
+        grain = smooth(gradient_magnitude(self._colours, 0)[None], 6)
+        looks = [smooth(self._colours, 1), np.log(grain + 0.003)]
+        looks = [each / (np.sqrt(each.var(axis=(1, 2)).sum()) + 1e-3) for each in looks]
+        rows = np.vstack([looks[0], 0.6 * looks[1]]).reshape(-1, self._depth.size).T
+        inside = np.clip(self._depth, 0, 0.6) * ~self._ground + self._core
+        outside = self._ground + 0.5 * (self._depth < -0.2)
+        for _ in range(2):
+            own, other = (
+                log_density(rows, typical_rows(rows, each.ravel(), 64), 0.2, 1e-3)
+                for each in (inside, outside)
+            )
+            odds = (own - other).reshape(self._depth.shape) + 2 * np.clip(self._depth, -2, 0.5)
+            odds = smooth(np.clip(odds - 2 * self._ground, -2, 2)[None].astype(np.float32), 5)[0]
+            yield self._drawn(odds, "likely")
+            inside, outside = (odds > 0) + 1e-3, (odds < 0) + 1e-3
+
+    def _drawn(self, field: Floats, source: str, **features: float) -> Proposal:
+        """Return the pixels where a field over the cells is above 0."""
+        window = self._grid.window
+        inside = _resized(field, size_of(window)) > 0
+        return Proposal(Mask.around(inside.view(np.uint8), window[:2]), source, features)
+
+
+def cut_between(mask: Mask, point: Point, other: Point, pixels: Pixels) -> Mask:
+    """Return `point`'s side of the straight cut between two points that crosses least of a mask.
+
+    Along an edge, a cut is cheaper.
+    """
+    inside = np.argwhere(mask.labels) + mask.corner
+    some, line = inside[:: len(inside) // _CUT_PIXELS + 1], np.subtract(other, point)
+    angles = np.arctan2(*line) + _CUT_ANGLES
+    normals = np.array([np.sin(angles), np.cos(angles)])
+    lengths, places = line @ normals, (np.arange(_CUT_PLACES) + 2.5) / (_CUT_PLACES + 4)
+    gaps = ((some - point) @ normals)[..., None] - lengths[:, None] * places
+    crossed = np.tensordot(np.exp(-pixels.edges[*some.T]), abs(gaps) < 1, 1)
+    # Of cuts that cost the same, the one straight across the middle.
+    costs = (crossed + 1) * (1 + abs(places - 0.5)) / np.sqrt(lengths)[:, None]
+    angle, place = np.unravel_index(costs.argmin(), costs.shape)
+    labels = mask.labels.copy()
+    labels[labels > 0] = (inside - point) @ normals[:, angle] < lengths[angle] * places[place]
+    return Mask.around(labels, mask.corner)
+
+
+def _resized(plane: Floats, shape: tuple[int, int]) -> Floats:
+    image = Image.fromarray(np.asarray(plane, np.float32))
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
+
+
+@kernel
+def _cheapest_path(costs: Doubles) -> Longs:
+    """Return a column for each row of costs. To change the column costs too."""
+    n_rows, n_columns = costs.shape
+    totals, origins = costs.copy(), np.zeros(costs.shape, np.int64)
+    for row in range(1, n_rows):
+        for column in range(n_columns):
+            least = np.inf
+            for origin in range(max(column - 3, 0), min(column + 4, n_columns)):
+                step = abs(column - origin)
+                total = totals[row - 1, origin] + _BEND * step * np.sqrt(step)
+                if total < least:
+                    least, origins[row, column] = total, origin
+            totals[row, column] += least
+    path = np.full(n_rows, totals[-1].argmin(), np.int64)
+    for row in range(n_rows - 1, 0, -1):
+        path[row - 1] = origins[row, path[row]]
+    return path

@@ -1,0 +1,36 @@
+"""What the user gives to point at an object, and what may answer it. All is in working pixels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
+
+NOTHING = Mask.around(np.zeros((1, 1), np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """A `point` on an object, a `box` around it, or rough `paint`, and what else is known of it."""
+
+    point: Point | None = None
+    box: Box | None = None
+    paint: Mask | None = None
+    off: tuple[Point, ...] = ()  # points that are not on it
+    part: Mask = NOTHING  # pixels that it is known to have
+    whole: Mask = NOTHING  # a mask that holds it, and more
+    taken: Mask = NOTHING  # pixels of other objects
+    areas: tuple[float, float] = (0, np.inf)  # between which its area is likely to lie
+    topology: Topology = Topology()  # noqa: RUF009
+
+
+class Proposal(NamedTuple):
+    """An outline, how it was made, and any features that only its source can give."""
+
+    mask: Mask
+    source: str
+    features: Mapping[str, float] = MappingProxyType({})
