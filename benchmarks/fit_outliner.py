@@ -26,10 +26,11 @@ from napari_bpt_retrieval.engine.search.outlining import ranker, shapes
 from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt
 from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, PaintedPiece
 
-OBJECTS = {"default": 56, "learned": 20}  # of each set
+OBJECTS = {"default": 56, "learned": 18}  # of each set
 PER_IMAGE, LEAST_AREA = 8, 30
 ROUGH_WAYS = ("stroke", "stroke", "stroke", "eroded", "dilated", *RANDOM_PAINTS)
-UNITS, EPOCHS, BATCH, DECAY = 32, 12, 64, 0.05
+UNITS, EPOCHS, BATCH, DECAY = 32, 25, 64, 0.3
+SHARPNESS, CHOOSING = 4, 0.5  # of the softmax over proposals, and its weight in the loss
 
 
 class Case(NamedTuple):
@@ -53,7 +54,7 @@ def cases_of(labelled, count, rng):
         view = labelled.image(name).view((0, 0, 1, 1))
         labels = view.grid.reduce(Mask.around(labelled.truth.labels[name]))
         known = [n for image, n in labelled.truth.kind if image == name]
-        things = [m for m in numbered_objects(labels * np.isin(labels, known))]
+        things = list(numbered_objects(labels * np.isin(labels, known)))
         large = [each for each in things if each.area >= LEAST_AREA]
         for place in rng.permutation(len(large))[: min(PER_IMAGE, count)]:
             others = [each for each in things if each is not large[place]]
@@ -150,9 +151,6 @@ def fit(cases):
     last = [*output.weight[0].tolist(), output.bias.item()]
     by_name = dict(zip(names, weights.round(3).tolist(), strict=True))
     return ranker.Ranker(by_name, biases.round(3).tolist(), np.round(last, 3).tolist())
-
-
-SHARPNESS, CHOOSING = 4, 0.5
 
 
 def write(fitted):

@@ -29,13 +29,22 @@ def full(mark, zoom=1):
     return mark.mask.within((0, 0, *np.multiply(SHAPE, zoom)))
 
 
+def field(zoom):
+    """Nuclei, of which one is dim and two touch."""
+    image = np.random.default_rng(0).normal(500, 25, np.multiply(SHAPE, zoom))
+    image[np.any([disc(each, zoom=zoom) for each in (*BRIGHT, *PAIR)], axis=0)] += 2000
+    image[disc(DIM, zoom=zoom)] += 130
+    return image.astype(np.uint16)
+
+
+def settings(zoom):
+    return IndexSettings(smallest_object=10 * zoom)
+
+
 def searched(zoom=1):
-    """Nuclei, of which one is dim and two touch. Only the example is found."""
-    field = np.random.default_rng(0).normal(500, 25, np.multiply(SHAPE, zoom))
-    field[np.any([disc(each, zoom=zoom) for each in (*BRIGHT, *PAIR)], axis=0)] += 2000
-    field[disc(DIM, zoom=zoom)] += 130
-    image = field.astype(np.uint16)
-    collection = Collection.from_arrays({"field": image}, IndexSettings(smallest_object=10 * zoom))
+    """Only the example is found."""
+    image = field(zoom)
+    collection = Collection.from_arrays({"field": image}, settings(zoom))
     return collection.search(image, disc(BRIGHT[0], zoom=zoom) * np.uint8(3)).rerun(cutoff=0)
 
 
@@ -271,3 +280,25 @@ def test_tidying_leaves_one_piece_and_no_pinhole_of_any_mask():
         expected = shapes.largest_piece(shapes.filled(mask))
         tidied = shapes.Topology().tidy(mask)
         assert tidied.iou(expected) == 1 == ndimage.label(tidied.labels)[1]
+
+
+@pytest.mark.parametrize("zoom", [1, 3])
+def test_a_click_gives_the_same_mask_as_an_example_and_as_a_mend(zoom):
+    image, results = field(zoom), searched(zoom)
+    opened = Collection.from_arrays({"field": image}, settings(zoom)).query_image(image)
+    for point in np.multiply([(27, 164), (33, 86), (128, 173)], zoom):
+        picks, paint = opened.pick(point), np.zeros(image.shape, np.uint8)
+        paint[tuple(point)] = 1
+        (mark,) = results.mender(IMAGE, []).add(point).marks
+        assert np.array_equal(full(mark, zoom) > 0, picks.masks[picks.best])
+        assert np.array_equal(full(mark, zoom) > 0, opened.readings(paint)[0])
+
+
+def test_a_box_outlines_a_thin_slanting_thing_on_unevenly_lit_ground():
+    rows, columns = np.indices(SHAPE)
+    rod = (abs(rows - columns + 20) < 6) & (abs(rows + columns - 180) < 80)
+    image = 90 + 0.6 * columns - 45 * rod + np.random.default_rng(0).normal(0, 6, SHAPE)
+    image = image.astype(np.uint8)
+    results = Collection.from_arrays({"field": image}).search(image, rod)
+    (mark,) = results.mender(IMAGE, []).add_in_box((36, 59), (121, 145)).marks
+    assert iou(full(mark), rod) > 0.8

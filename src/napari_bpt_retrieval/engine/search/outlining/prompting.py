@@ -35,7 +35,7 @@ class Prompter:
         self._last: tuple[Window, Embedding] | None = None
 
     def load(self) -> bool:
-        """Load SAM if it is there. An index that it made can be searched on a machine without it."""
+        """Load SAM if it is there. An index that it made can be searched without it."""
         with contextlib.suppress(MissingExtraError):
             if self._sam.is_at_hand():
                 self._sam.load()

@@ -189,7 +189,7 @@ def grown(mask: Mask, steps: int) -> Mask:
 
 
 def piece_beyond(mask: Mask, other: Mask, point: Point) -> Mask:
-    """Return the piece of a mask outside another that holds a point, less any thin rim round that."""
+    """Return the piece under a point of a mask less another, without a thin rim round that."""
     rest = piece_at(mask.without([other]), point)
     core = piece_at(rest.without([grown(other, _SEAM)]), point)
     return common(rest, grown(core, 2 * _SEAM)) if core.area else rest

@@ -24,9 +24,7 @@ from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
 
 _MOST_GUESSES = 4
 _SAME_GUESS = 0.8  # IoU
-BENEFIT_OF_DOUBT = (
-    0.05  # of expected IoU; to overrule careful work is worse than to keep rough work
-)
+BENEFIT_OF_DOUBT = 0.05  # of expected IoU, since to overrule careful work is the worse error
 
 
 @dataclass(frozen=True, eq=False)
