@@ -1,16 +1,18 @@
 """How often clicks mend what a search has got wrong, and how soon they are answered.
 
-    python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 30] [--cache DIR]
+    python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 40] [--cache DIR]
 
 DATA holds jobs/*.json and the sets that they name. Each job is searched from a few of its examples,
 with no marks. A missed object is one that no found hit matches at an IoU of 0.5; one click must
 add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clicks must give both at
 an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
 in place, and its wrong ones are taken as rejected. A missed object is also given by a box,
-each side of which is off by up to a tenth of its size. The last line is JSON.
+each side of which is off by up to a tenth of its size. If one click fails, a second goes where
+the mask is most wrong. The last line is JSON.
 """
 
 import argparse
+import contextlib
 import csv
 import json
 import tempfile
@@ -158,18 +160,34 @@ def boxed(cases: list[Case]) -> list[Case]:
     return [replace(case, corners=careless_box(case.objects[0], rng)) for case in cases]
 
 
-def mended(cases: list[Case]) -> Iterator[tuple[bool, float]]:
-    """Yield whether each case is mended, and the seconds that it took once the image was open."""
+def second_click(case: Case, mender: Mender, first: Mend) -> Mend:
+    """Click where the first mask is most wrong: off the object, or on a piece that it lacks."""
+    free = case.objects[0].without([hit.drawn for hit in case.right_hits])
+    (point, is_on), mender = correction(first.marks[0].mask, free), mender.among(case.right_hits)
+    return (
+        mender.add_piece(first.marks[0], point) if is_on else mender.add(*case.clicks, off=[point])
+    )
+
+
+def is_mended(case: Case, mend: Mend) -> bool:
+    pairs = zip(mend.marks, case.objects, strict=False)
+    return min(mark.mask.iou(thing) for mark, thing in pairs) >= MENDED
+
+
+def mended(cases: list[Case]) -> Iterator[tuple[bool, bool, float]]:
+    """Yield whether each case is mended at once and with a second click, and the first's time."""
+    menders = {}
     for case in cases:
-        mender = case.results.mender((case.image, ()), [])
-        mender.prepare(case.clicks[0])
-        start = time.perf_counter()
-        try:
-            masks = [mark.mask for mark in case.mend(mender).marks]
-        except RetrievalError:
-            masks = []
-        ious = [mask.iou(thing) for mask, thing in zip(masks, case.objects, strict=False)]
-        yield min(ious, default=0) >= MENDED, time.perf_counter() - start
+        if (key := (case.image, id(case.results))) not in menders:
+            menders = {key: case.results.mender((case.image, ()), [])}
+        menders[key].prepare(case.clicks[0])
+        start, seconds, at_once, in_the_end = time.perf_counter(), np.nan, False, False
+        with contextlib.suppress(RetrievalError):
+            first = case.mend(menders[key])
+            seconds, at_once = time.perf_counter() - start, is_mended(case, first)
+            if not (at_once or case.merged or case.corners is not None):
+                in_the_end = is_mended(case, second_click(case, menders[key], first))
+        yield at_once, at_once or in_the_end, seconds
 
 
 def arguments(description: str) -> argparse.Namespace:
@@ -177,7 +195,7 @@ def arguments(description: str) -> argparse.Namespace:
     parser.add_argument("data", type=Path)
     parser.add_argument("jobs", nargs="*", help="left out, all")
     parser.add_argument("--method", default="default")
-    parser.add_argument("--cases", type=int, default=30, help="of each kind, for each job")
+    parser.add_argument("--cases", type=int, default=40, help="of each kind, for each job")
     parser.add_argument("--cache", type=Path, help="keep the indexes here")
     chosen = parser.parse_args()
     chosen.jobs = chosen.jobs or sorted(path.stem for path in chosen.data.glob("jobs/*.json"))
@@ -193,15 +211,17 @@ def main() -> None:
             line = f"{name:10}"
             for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
                 every += (done := list(mended(own)))
-                line += f"  {kind} {sum(ok for ok, _ in done):3} of {len(done):3}"
+                line += f"  {kind} {sum(each[0] for each in done):3} of {len(done):3}"
+                line += f"  two clicks {sum(each[1] for each in done):3}" * (kind == "add")
             print(line, flush=True)
     figures = {"method": chosen.method}
     for kind, every in outcomes.items():
         if every:
-            succeeded, seconds = np.array(every).T
+            succeeded, in_the_end, seconds = np.array(every).T
             figures[kind] = round(succeeded.mean(), 3)
-            figures[f"{kind}_ms"] = round(1000 * np.median(seconds))
-            figures[f"{kind}_ms_95"] = round(1000 * np.percentile(seconds, 95))
+            figures |= {"two_clicks": round(in_the_end.mean(), 3)} if kind == "add" else {}
+            figures[f"{kind}_ms"] = round(1000 * np.nanmedian(seconds))
+            figures[f"{kind}_ms_95"] = round(1000 * np.nanpercentile(seconds, 95))
     print(json.dumps(figures))
 
 

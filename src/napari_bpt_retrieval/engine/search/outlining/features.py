@@ -18,6 +18,7 @@ Features = dict[str, Any]  # each a number for all proposals, or one for each
 
 _SAMPLES = 64
 _ACROSS = np.arange(-3.5, 4)  # places across an outline, in tenths of the mask's radius
+_SHAPE_OF_PAINT = ("elongation", "unlike an ellipse", "ragged")
 _COMPARED = ("edge strength", "weakest edge", "contrast", "step", "agreement", "sharpest in place")
 
 
@@ -145,10 +146,8 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
 def _prompt_features(
     masks: Sequence[Mask], samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pixels
 ) -> Features:
-    given = prompt.paint or (shapes.rectangle(prompt.box) if prompt.box else None)
-    centre = prompt.point or (given or prompt.part).centroid
     middles, spreads = shapes.moments(samples.inner)
-    away = (middles - centre)[:, None]
+    away = (middles - prompt.given.centroid)[:, None]
     features: Features = {
         "off centre": np.sqrt(np.minimum(np.sum(away @ np.linalg.inv(spreads) * away, (1, 2)), 9))
     }
@@ -158,10 +157,8 @@ def _prompt_features(
     if prompt.off:
         gaps = np.linalg.norm(samples.outline - prompt.off[-1], axis=2).min(axis=1)
         features |= {"point off": 1, "far from the point off": np.log1p(gaps / np.sqrt(areas))}
-    if known := max(prompt.part.area, prompt.whole.area):
-        features["larger than its part" if prompt.part.area else "share of its whole"] = np.log(
-            areas / known
-        )
+    for name, mask in (("larger than its part", prompt.part), ("share of its whole", prompt.whole)):
+        features[name] = np.log(areas / mask.area) if mask.area else 0
     if prompt.box:
         sides = np.tile(shapes.middle_and_sides(prompt.box)[1], 2)
         gaps = (np.array([mask.box for mask in masks]) - prompt.box) / sides * (1, 1, -1, -1)
@@ -174,17 +171,13 @@ def _prompt_features(
         }
     if paint := prompt.paint:
         shared = _holds(paint, samples.inner).mean(axis=1)
-        own = {
-            name: value[0]
-            for name, value in _shape_features(samples, areas, prompt, pixels).items()
-            if name in ("elongation", "unlike an ellipse", "ragged")
-        }
+        own = _shape_features(samples, areas, prompt, pixels)
         features |= {
             "paint": 1,
             "painted": shared,
             "paint held": np.minimum(shared * areas / paint.area, 1),
             "growth": np.log(areas / paint.area),
-            **{f"paint's {name}": value for name, value in own.items()},
+            **{f"paint's {name}": own[name][0] for name in _SHAPE_OF_PAINT},
             **{
                 f"paint's edge {name}": np.log(value)
                 for name, value in EdgeProfile.of(paint, pixels)._asdict().items()

@@ -61,11 +61,11 @@ class Patch:
 
     def contours(self, guide: Mask) -> Iterator[Proposal]:
         """Yield the smooth closed lines near a guide's ellipse that follow edges best."""
-        start = shapes.moments(np.argwhere(guide.labels) + guide.corner)
+        start = shapes.moments(shapes.pixels_of(guide))
         for source in ("edge contour", "step contour"):
             mask = shapes.polygon(self._contour(*start, source), self._shape)
             if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
-                own = shapes.moments(np.argwhere(mask.labels) + mask.corner)
+                own = shapes.moments(shapes.pixels_of(mask))
                 mask = shapes.polygon(self._contour(*own, source), self._shape)
             yield Proposal(mask, source)
 
@@ -146,7 +146,7 @@ def cut_between(mask: Mask, point: Point, other: Point, pixels: Pixels) -> Mask:
 
     Along an edge, a cut is cheaper.
     """
-    inside = np.argwhere(mask.labels) + mask.corner
+    inside = shapes.pixels_of(mask)
     some, line = inside[:: len(inside) // _CUT_PIXELS + 1], np.subtract(other, point)
     angles = np.arctan2(*line) + _CUT_ANGLES
     normals = np.array([np.sin(angles), np.cos(angles)])

@@ -27,9 +27,7 @@ def guides_for(prompt: Prompt, shape: Shape) -> list[Mask]:
         guides = [shapes.ellipse(prompt.point, np.eye(2) * r**2 / 4, shape) for r in radii]
         for known in (each for each in (prompt.part, prompt.whole) if each.area):
             both = Mask.laid_over([known, guides[0]])
-            guides.append(
-                shapes.ellipse(*shapes.moments(np.argwhere(both.labels) + both.corner), shape)
-            )
+            guides.append(shapes.ellipse(*shapes.moments(shapes.pixels_of(both)), shape))
     return [guide for guide in guides if guide.area]
 
 
@@ -39,7 +37,7 @@ def _from_paint(paint: Mask, image: Box) -> list[Mask]:
     inside = paint.within(box) > 0
     depth = ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
     guides = [Mask.around((depth > -by * radius).view(np.uint8), box[:2]) for by in _OFFSETS]
-    middle, spread = shapes.moments(np.argwhere(inside) + box[:2])
+    middle, spread = shapes.moments(shapes.pixels_of(paint))
     (across, along), axes = np.linalg.eigh(spread)
     for widening in (each for each in _WIDENINGS if each**2 * across < 1.5 * along):
         wider = axes * [widening**2 * across, along] @ axes.T

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.mask import Box, Mask
+from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 NOTHING = Mask.around(np.zeros((1, 1), np.uint8))
@@ -26,6 +28,12 @@ class Prompt:
     taken: Mask = NOTHING  # pixels of other objects
     areas: tuple[float, float] = (0, np.inf)  # between which its area is likely to lie
     topology: Topology = Topology()  # noqa: RUF009
+
+    @cached_property
+    def given(self) -> Mask:
+        """The pixels of its point, its box or its paint."""
+        box = shapes.box_of(self.point) if self.point else self.box
+        return shapes.rectangle(box) if box else self.paint or NOTHING
 
 
 class Proposal(NamedTuple):

@@ -14,7 +14,6 @@ from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
 
 _SIZE_STEP = 1.2  # each tree offers one node among those whose areas are within this ratio
@@ -33,15 +32,14 @@ class Regions:
     def proposals(self, prompt: Prompt, guides: Sequence[Mask]) -> Iterator[Proposal]:
         """Yield the nodes that suit a prompt, and the unions of those that it covers enough of."""
         table, leaves = self.table, np.arange(len(self._boxes))
-        given = prompt.paint or shapes.rectangle(
-            prompt.box or shapes.box_of(prompt.point or (0, 0))
-        )
         areas = table.node_totals(0, table.leaf_areas(0))
-        shares = table.node_totals(0, self._cover(given)) / areas
+        shares = table.node_totals(0, self._cover(prompt.given)) / areas
         ious = np.max([table.node_overlaps(0, self._cover(guide)) for guide in guides], axis=0)
         suits = shares > 0
         if not prompt.point:
-            suits &= (ious > _NEAR) | ((shares > _HELD) & (areas > _LEAST_SHARE * given.area))
+            suits &= (ious > _NEAR) | (
+                (shares > _HELD) & (areas > _LEAST_SHARE * prompt.given.area)
+            )
 
         nodes = np.flatnonzero(suits)
         stored = table.features(schema.NODE_CUES, nodes) * CUE_STEP

@@ -228,6 +228,10 @@ def middle_and_sides(box: Box) -> tuple[Doubles, Doubles]:
     return (start + stop - 1) / 2, stop - start
 
 
+def pixels_of(mask: Mask) -> Longs:
+    return np.asarray(np.argwhere(mask.labels) + mask.corner, np.int64)
+
+
 def moments(pixels: Longs) -> tuple[Doubles, Doubles]:
     """Return the means and the covariances of (..., n, 2) pixels."""
     middles = pixels.mean(axis=-2)

@@ -41,7 +41,7 @@ class PaintedPiece:
         if paint.area >= scene.smallest**2 / 2 and not is_dab(paint, scene.pixels):
             topology = Topology(has_holes=Topology.of([paint]).has_holes)
             return Prompt(paint=paint, taken=self.others, topology=topology)
-        points = np.argwhere(paint.labels) + paint.corner
+        points = shapes.pixels_of(paint)
         row, column = points[np.square(points - paint.centroid).sum(axis=1).argmin()].tolist()
         return Prompt((row, column), taken=self.others, areas=(1.5 * paint.area, np.inf))
 
