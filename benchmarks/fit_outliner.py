@@ -3,9 +3,10 @@
 python benchmarks/fit_outliner.py DATA [--cache DIR] [--write]
 
 Seeded objects of the jobs and the four ranking tasks are clicked, boxed, painted and corrected, on
-indexes of `default` and of `learned`. The ranker learns each proposal's IoU with the object. For
-each set, the lines give the mean IoU of the proposal that is chosen by a ranker fitted without that
-set. The present ranker tells SAM where to look, so run it twice after a large change.
+indexes of `default` and of `learned`, and so are some drawn shapes. The ranker learns each
+proposal's IoU with the object. For each set,
+the lines give the mean IoU of the proposal that is chosen by a ranker fitted without that set.
+The present ranker tells SAM where to look, so run it twice after a large change.
 """
 
 import json
@@ -20,14 +21,16 @@ from judged import FOUR, arguments, report
 from labelled_nodes import LabelledSet
 from mending import careless_box, click_in, correction
 from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
+from scipy import ndimage
 
+from napari_bpt_retrieval import QueryImage
 from napari_bpt_retrieval.engine.mask import Mask, numbered_objects
 from napari_bpt_retrieval.engine.search.outlining import ranker, shapes
 from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt
 from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, PaintedPiece
 
 OBJECTS = {"default": 56, "learned": 18}  # of each set
-PER_IMAGE, LEAST_AREA = 8, 30
+DRAWN_OBJECTS, PER_IMAGE, LEAST_AREA = 90, 8, 30
 ROUGH_WAYS = ("stroke", "stroke", "stroke", "eroded", "dilated", *RANDOM_PAINTS)
 UNITS, EPOCHS, BATCH, DECAY = 32, 25, 64, 0.3
 SHARPNESS, CHOOSING = 4, 0.5  # of the softmax over proposals, and its weight in the loss
@@ -48,13 +51,37 @@ class Case(NamedTuple):
         return self.ious[scores.argmax()]
 
 
-def cases_of(labelled, count, rng):
-    """Yield the cases of `count` objects, several from each image."""
+def labelled_scenes(labelled, rng):
+    """Yield the analysed images of a set, each with its objects."""
     for name in rng.permutation(labelled.spec["images"]).tolist():
         view = labelled.image(name).view((0, 0, 1, 1))
         labels = view.grid.reduce(Mask.around(labelled.truth.labels[name]))
         known = [n for image, n in labelled.truth.kind if image == name]
-        things = list(numbered_objects(labels * np.isin(labels, known)))
+        yield view, list(numbered_objects(labels * np.isin(labels, known)))
+
+
+def drawn_scenes(rng, shape=(140, 180)):
+    """Yield pictures of plain shapes. No labelled set has edges as crisp, or masks as exact."""
+    while True:
+        labels, n_channels = np.zeros(shape, np.uint8), rng.choice([1, 3])
+        for label in range(1, 7):
+            middle, radii = (
+                rng.uniform(0.1, 0.9, 2) * shape,
+                rng.uniform(7, 26) * rng.uniform(0.7, 1.2, 2),
+            )
+            away = abs(np.indices(shape).T - middle) / radii
+            labels[np.linalg.norm(away, rng.choice([2, 2, np.inf]), axis=2).T < 1] = label
+        colours = rng.uniform(20, 235, (7, n_channels))
+        mottle = ndimage.gaussian_filter(rng.normal(0, 100, (*shape, n_channels)), (6, 6, 0))
+        image = ndimage.gaussian_filter(colours[labels], rng.choice([0, 0, 0.8]), axes=(0, 1))
+        image += mottle * (labels == 0)[..., None] + rng.normal(0, rng.uniform(0, 7), image.shape)
+        view = QueryImage(np.clip(image, 0, 255).astype(np.uint8).squeeze()).view((0, 0, 1, 1))
+        yield view, [shapes.largest_piece(each) for each in numbered_objects(labels)]
+
+
+def cases_of(scenes, count, rng):
+    """Yield the cases of `count` objects, several from each image."""
+    for view, things in scenes:
         large = [each for each in things if each.area >= LEAST_AREA]
         for place in rng.permutation(len(large))[: min(PER_IMAGE, count)]:
             others = [each for each in things if each is not large[place]]
@@ -167,7 +194,7 @@ def report_left_out(sets):
         fitted = fit([case for (name, _), own in sets.items() if name != held for case in own])
         for method in OBJECTS:
             ious = defaultdict(list)
-            for case in sets[held, method]:
+            for case in sets.get((held, method), ()):
                 ious[case.way].append(case.chosen_iou(fitted))
                 overall[method][case.way].append(ious[case.way][-1])
             report(set=held, method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
@@ -188,8 +215,11 @@ def main() -> None:
     with arguments(__doc__, "--write") as args:
         for file in set_files(args.data):
             for seed, (method, count) in enumerate(OBJECTS.items()):
-                labelled = LabelledSet(file, args.data, args.cache, method)
-                sets[file.stem, method] = [*cases_of(labelled, count, np.random.default_rng(seed))]
+                rng = np.random.default_rng(seed)
+                scenes = labelled_scenes(LabelledSet(file, args.data, args.cache, method), rng)
+                sets[file.stem, method] = [*cases_of(scenes, count, rng)]
+    rng = np.random.default_rng(0)
+    sets["drawn", "default"] = [*cases_of(drawn_scenes(rng), DRAWN_OBJECTS, rng)]
     if args.write:
         write(fit([case for own in sets.values() for case in own]))
     report_left_out(sets)

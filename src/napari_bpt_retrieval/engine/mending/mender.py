@@ -26,6 +26,7 @@ Held = Hit | Mark
 _MOST_MODELS = 30  # hits that tell what the usual object of a class is like
 _USUAL = 2.0  # times larger or smaller than that object, from which an outline is unlikely
 _LARGEST_CUT = 0.6  # of a hit, for the piece that a click cuts off at first
+_HALF_OF_PAIR = 0.7  # at most
 _BOXED = 0.7  # of a hit: with this much inside a box, it may be the object that is meant
 
 
@@ -57,7 +58,7 @@ class Mender:
     def __init__(self, search: pipeline.Search, image: ImageKey, hits: Iterable[Held]) -> None:
         self._search, self._hits = search, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *image)
-        index = search.catalogue.index
+        self._key, index = image, search.catalogue.index
         # Its copies share the opened image, which keeps its analysis.
         self._opened = cache(lambda: QueryImage(index.open_source(image[0]), image[1], index))
 
@@ -106,11 +107,21 @@ class Mender:
             raise QueryError(f"A hit is there already. {cure}")
         view, others = self._view(shapes.box_of(pixel)), self._masks(name)
         own, away = view.point(pixel), [view.point(self._pixel(each)) for each in off]
+        least, most = self._usual_areas(name, label, view)
+        for mark in self._search.request.marks:  # what is rejected there may be a pair
+            if (
+                mark.grade < 0
+                and mark.image == self._key
+                and not mark.is_volume
+                and shapes.holds(mark.mask, pixel)
+            ):
+                area = _HALF_OF_PAIR * view.reduced([mark.mask]).area
+                most = min(most, area) if area > least * _USUAL else most
         prompt = replace(
             self._prompt(view, name, others),
             point=own,
             off=tuple(each for each in away if each != own),
-            areas=self._usual_areas(name, label, view),
+            areas=(least, most),
         )
         sizes = view.outliner.sizes(prompt)
         mask, larger = self._chosen(view, sizes, larger, others)

@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.tree import Pixels
 
 _BOX_SLACK = 0.1  # of its size, by which an object may stick out of a box that is drawn in haste
 _SAME_OBJECT = 0.5  # the IoU with the best proposal, from which another has a vote
-_TEMPERATURE = 0.05  # of expected IoU: a proposal that is this much worse has 1/e of a vote
+_TEMPERATURE = 0.07  # of expected IoU: a proposal that is this much worse has 1/e of a vote
 _UNUSUAL_SIZE = 0.2  # of expected IoU, that it costs to lie outside a prompt's areas
 _NEXT_SIZE = 1.2  # outlines whose areas differ by less than this count as one size
 _MOST_HALVES = 12
