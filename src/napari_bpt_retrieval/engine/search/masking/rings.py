@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.search.query.reader import Region
 
 _LEVEL = 0.6  # of the way from the core's value to the ring's, from which a pixel is like the ring
 _ENDED = 0.7  # of the ring's fullest contour: where fewer pixels are like it, it has ended
-_PRIOR = 0.4  # the examples' say in a ring's thickness
+_PRIOR = 0.15  # the examples' say in a ring's thickness
 _SURE = 0.7  # of its thickness, which is ring whatever it looks like
 # A neighbour's core lies well beyond the ring, and is of a like size, which open ground is not.
 _RIVAL_GAP, _RIVAL_SIZES = 1.3, (0.1, 3.0)
@@ -34,9 +34,12 @@ class RingFinder:
         self._values = lru_cache(_KEPT_TILES)(self._read)
 
     def around(
-        self, tile: IndexedTile, box: Window, core: Bools, usual: float
+        self, tile: IndexedTile, box: Window, core: Bools, usual: float, scale: float
     ) -> tuple[Bools, Bools]:
-        """Return a core as far as its ring, and the whole. `usual` is the thickness to expect."""
+        """Return a core as far as its ring, and the whole.
+
+        `usual` is the thickness to expect, and `scale` a generous guess at it.
+        """
         core = ndimage.binary_fill_holes(core)
         gaps, values = ndimage.distance_transform_edt(~core), self._values(tile)
         if values is None or core.all():
@@ -45,10 +48,10 @@ class RingFinder:
         contours = np.ceil(gaps).astype(int).ravel()
         lengths = np.maximum(np.bincount(contours), 1)
         profile = np.bincount(contours, values.ravel()) / lengths
-        crest = 1 + int(profile[1 : int(max(usual, 3)) + 2].argmax())
+        crest = 1 + int(profile[1 : int(max(scale, 3)) + 2].argmax())
         alike = values > _LEVEL * profile[crest]
         shares = np.bincount(contours, alike.ravel()) / lengths
-        ends = np.flatnonzero(shares[crest : crest + int(3 * usual)] < _ENDED * shares[crest])
+        ends = np.flatnonzero(shares[crest : crest + int(3 * scale)] < _ENDED * shares[crest])
         thickness = (crest + ends[0] if len(ends) else usual) ** (1 - _PRIOR) * usual**_PRIOR
         whole = (gaps <= _SURE * thickness) | (alike & (gaps <= thickness))
         if (rivals := _other_cores(~alike, gaps, thickness, int(core.sum()))).any():

@@ -1,6 +1,7 @@
 """Which channels find a thing. The others are only measured."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice, starmap
 
 import numpy as np
 from scipy import ndimage
@@ -8,6 +9,7 @@ from scipy import ndimage
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
 from napari_bpt_retrieval.engine.descriptors.structure import LOOK_STEP
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
 
@@ -16,8 +18,11 @@ _BAND = 3  # working pixels on either side of an outline
 # at least this share of the clearest channel's.
 _CLEAR_STEP, _OF_THE_CLEAREST = 2.0, 0.5
 _LEAST_STEP = 1.0  # under this no channel shows it, and it may be told by texture in any
-_SAMPLED_TILES = 48
-_DIMMEST = 0.1  # of the example's brightness; all that is dimmer counts as absent
+_SAMPLED_TILES = 48  # that hold objects, so blank wells have no say
+_DIMMEST, _PRESENT = (
+    0.1,
+    0.5,
+)  # of the example's brightness: absent under one, an object over the other
 # A channel is a marker if it varies this much more among another channel's objects than that does.
 _MARKER_RATIO, _MARKER_EXCESS = 1.5, 0.1
 
@@ -38,10 +43,20 @@ def _finding(pieces: Sequence[Piece], catalogue: Catalogue) -> Bools:
         return np.ones(len(steps), bool)
     shown: Bools = steps >= min(_CLEAR_STEP, _OF_THE_CLEAREST * steps.max())
     bright = np.flatnonzero(shown & (inside > outside))
-    if len(bright) > 1:
-        means, areas = _sampled_leaves(catalogue)
-        levels = (means[:, bright] - outside[bright]) / (inside - outside)[bright]
-        shown[bright[_are_markers(levels, areas)]] = False
+
+    def leaves_of(table: RegionTable, item: int) -> tuple[Doubles, Doubles]:
+        means = table.of_item(schema.LEAF_LOOK, item)[:, bright] * LOOK_STEP
+        levels = (means - outside[bright]) / (inside - outside)[bright]
+        return levels, table.leaf_areas(item)[: len(levels)]
+
+    # The example's own picture decides, unless it may be a control, where all have the marker.
+    for items in (_own_items(pieces), _indexed_items(catalogue)) if len(bright) > 1 else ():
+        filled = (each for each in starmap(leaves_of, items) if (each[0] > _PRESENT).any())
+        if sample := list(islice(filled, _SAMPLED_TILES)):
+            is_marker = _are_markers(*map(np.concatenate, zip(*sample, strict=True)))
+            if is_marker.any():
+                shown[bright[is_marker]] = False
+                break
     return shown
 
 
@@ -58,18 +73,16 @@ def _across_outline(piece: Piece) -> Doubles:
     return np.array([*levels, np.sum(spreads, axis=0) + LOOK_STEP])
 
 
-def _sampled_leaves(catalogue: Catalogue) -> tuple[Doubles, Doubles]:
-    """Return the channels' means in the leaves of images from all over, and the leaves' areas.
+def _own_items(pieces: Sequence[Piece]) -> Iterator[tuple[RegionTable, int]]:
+    return ((view.table, 0) for view in dict.fromkeys(piece.view for piece in pieces))
 
-    The example's own image may be a control, in which every object has the marker.
-    """
-    images, count = list(catalogue.plane_shapes), len(catalogue.index.space.names)
-    means, areas = [np.zeros((0, count))], [np.zeros(0)]
-    for image in images[:: -(-len(images) // _SAMPLED_TILES)]:
-        if not (tile := catalogue.tiles_of(*image)[0]).record.lacking:
-            means.append(tile.table.of_item(schema.LEAF_LOOK, tile.item)[:, :count] * LOOK_STEP)
-            areas.append(tile.leaf_areas[: len(means[-1])])
-    return np.vstack(means), np.hstack(areas)
+
+def _indexed_items(catalogue: Catalogue) -> Iterator[tuple[RegionTable, int]]:
+    """Yield tiles in an order that their pixels decide, and so in none that a plate has."""
+    tiles = (catalogue.tiles_of(*image)[0] for image in catalogue.plane_shapes)
+    for tile in sorted(tiles, key=lambda tile: tile.content_key):
+        if not tile.record.lacking:
+            yield tile.table, tile.item
 
 
 def _are_markers(levels: Doubles, areas: Doubles) -> Bools:
@@ -80,7 +93,7 @@ def _are_markers(levels: Doubles, areas: Doubles) -> Bools:
     logs, count = np.log(np.maximum(levels, _DIMMEST)), levels.shape[1]
     spreads = np.zeros((count, count))  # among the objects of one channel, that of each
     for channel in range(count):
-        if (weights := areas * (levels[:, channel] > 0.5)).any():
+        if (weights := areas * (levels[:, channel] > _PRESENT)).any():
             centred = logs - np.average(logs, 0, weights)
             spreads[channel] = np.sqrt(np.average(centred**2, 0, weights))
     varies = spreads > _MARKER_RATIO * spreads.diagonal()[:, None] + _MARKER_EXCESS

@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures, VolumeTerms
 
 LAYOUT_TERMS = ("layout position", "layout size")
+RELATION_TERM = "layout relation"
 
 Regions = Sequence[Exemplar | None]  # one object, as each query region sees it; None if missing
 TermKey = tuple[int, str]  # a label and a term's name; the layout's terms have the label 0
@@ -99,15 +100,13 @@ class RegionCost:
             least = correction.corrected(table, nodes, least)
         return least
 
-    def parts(self, table: RegionTable, node: int) -> dict[str, float]:
-        """Return what each descriptor adds to a node's cost."""
-        nodes = np.array([node], np.int64)
+    def parts(self, table: RegionTable, nodes: Longs) -> dict[str, Doubles]:
+        """Return what each descriptor adds to the nodes' costs."""
         if self.corrections:
             change = self.costs(table, nodes) - self._before_last.costs(table, nodes)
-            last = {self.corrections[-1].name: float(change[0])}
-            return self._before_last.parts(table, node) | last
-        parts = self._of_nearest(lambda term: term.costs(table, nodes), 1)
-        return {name: float(values[0]) for name, values in parts.items()}
+            last = {self.corrections[-1].name: change.astype(np.float64)}
+            return self._before_last.parts(table, nodes) | last
+        return self._of_nearest(lambda term: term.costs(table, nodes), len(nodes))
 
     def with_correction(self, correction: Correction | None) -> "RegionCost":
         return replace(self, corrections=(*self.corrections, correction)) if correction else self
@@ -157,7 +156,7 @@ class RegionMatch:
 
     label: int
     node: int | None  # of the image's tree
-    terms: Mapping[str, float]  # by descriptor, "layout position", "layout size" or "missing"
+    terms: Mapping[str, float]  # by descriptor, by term of the layout, or "missing"
 
     @property
     def missing(self) -> bool:
@@ -210,6 +209,7 @@ class Scorer:
             regions=places,
             position_weight=self.layout.position_weight * factor,
             size_weight=self.layout.size_weight * factor,
+            relation_weight=self.layout.relation_weight * factor,
         )
         regions = tuple(
             RegionCost(each.label, tuple(map(scaled, each.examples)), scaled(each.shared))
@@ -220,18 +220,38 @@ class Scorer:
         return Scorer(regions, layout, missing, self.kind, curve)
 
     def explain(
-        self, table: RegionTable, target: Target, shape: Doubles
+        self, table: RegionTable, targets: Sequence[Target], shape: Doubles
+    ) -> list[tuple[RegionMatch, ...]]:
+        """Split the costs of one item's targets, Eq. 6.12, into terms. `shape` is its image's."""
+        chosen = np.array([each.nodes for each in targets], np.int64)
+        chosen = np.where(chosen == MISSING, chosen.max(), chosen)  # any node will do
+        columns = [
+            own.parts(table, nodes)
+            for own, nodes in zip(self.regions, chosen.T.copy(), strict=True)
+        ]
+        return [
+            self._matches(
+                table, target, shape, [{k: float(v[n]) for k, v in c.items()} for c in columns]
+            )
+            for n, target in enumerate(targets)
+        ]
+
+    def _matches(
+        self, table: RegionTable, target: Target, shape: Doubles, looks: list[dict[str, float]]
     ) -> tuple[RegionMatch, ...]:
-        """Split a target's cost, Eq. 6.12, into its terms. `shape` is its image's."""
         nodes, first = target.nodes, int(table.node_starts[target.item])
+        if len(nodes) == 1:
+            return (RegionMatch(self.regions[0].label, nodes[0] - first, looks[0]),)
         errors = self._layout_terms(_places(table, nodes), target.reference, target.pose, shape)
-        terms = []
-        for region, node, missing, error in zip(
-            self.regions, nodes, self.missing_costs, errors.tolist(), strict=True
+        terms, broken = [], self._broken_relations(table, nodes).tolist()
+        for parts, node, missing, error, share in zip(
+            looks, nodes, self.missing_costs, errors.tolist(), broken, strict=True
         ):
-            own = {"missing": missing} if node == MISSING else region.parts(table, node)
-            if node != MISSING and len(nodes) > 1:
+            own = {"missing": missing} if node == MISSING else parts
+            if node != MISSING:
                 own |= zip(LAYOUT_TERMS, error, strict=True)
+            if node != MISSING and self.layout.pair_cost:
+                own[RELATION_TERM] = self.layout.relation_weight * share
             terms.append({name: value / len(nodes) for name, value in own.items()})
         return tuple(
             RegionMatch(region.label, None if node == MISSING else node - first, own)
@@ -243,7 +263,7 @@ class Scorer:
         if len(self.regions) == 1:
             nodes = np.array([each.nodes[0] for each in targets])
             return list(self.regions[0].costs(table, nodes).tolist())
-        return [sum(match.distance for match in self.explain(table, t, shape)) for t in targets]
+        return [sum(m.distance for m in each) for each in self.explain(table, targets, shape)]
 
     def volume_terms(self, measures: Measures | None, seed_cost: float) -> dict[str, float]:
         """Return what a volume costs beyond the section that it was found by."""
@@ -279,11 +299,32 @@ class Scorer:
             )
             for name, error in zip(LAYOUT_TERMS, errors[present].sum(axis=0), strict=True):
                 totals[0, name][number] = error
+            if self.layout.pair_cost:
+                totals[0, RELATION_TERM][number] = self.layout.relation_weight * self._broken_by(
+                    mark
+                )
         return {key: values / len(self.regions) for key, values in totals.items()}
 
     def distances_of(self, marks: Sequence[Regions], shapes: Sequence[Doubles] = ()) -> Doubles:
         """Return the sums of `terms_of`."""
         return sum(self.terms_of(marks, shapes).values(), np.zeros(len(marks)))
+
+    def _broken_relations(self, table: RegionTable, nodes: Sequence[int]) -> Doubles:
+        """Return the share of its relations that each region breaks."""
+        if not self.layout.pair_cost:
+            return np.zeros(len(nodes))
+        contacts = table.contacts(int(table.items_of(np.array([max(nodes)]))[0]))
+        spans = table.spans[np.maximum(nodes, 0)].astype(np.float64)
+        return self.layout.broken_relations(spans, np.not_equal(nodes, MISSING), contacts)
+
+    def _broken_by(self, mark: Regions) -> float:
+        """Return the sum of those shares. A mark keeps it, for a folder that lacks its image."""
+        first = next(filter(None, mark))
+        if first.table and RELATION_TERM not in first.measured:
+            nodes = [each.node if each else MISSING for each in mark]
+            broken = self._broken_relations(first.table, nodes)
+            first.measured[RELATION_TERM] = broken.sum(keepdims=True)
+        return float(first.measured.get(RELATION_TERM, [0])[0])
 
     def _layout_terms(self, places: Doubles, reference: int, pose: int, shape: Doubles) -> Doubles:
         """Return (regions, LAYOUT_TERMS)."""
