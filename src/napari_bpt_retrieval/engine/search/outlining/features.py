@@ -63,7 +63,7 @@ def describe(
     return dict(features), ious
 
 
-def _holds(mask: Mask, places: Longs) -> Bools:
+def _holds(mask: Mask, places: Longs | Doubles) -> Bools:
     return np.asarray(values_at(np.pad(mask.labels > 0, 1), places - mask.corner + 1))
 
 

@@ -24,7 +24,7 @@ def guides_for(prompt: Prompt, shape: Shape) -> list[Mask]:
         guides = _from_paint(prompt.paint, (0, 0, *shape))
     else:
         radii = _RADII[: max(np.searchsorted(_RADII, min(shape) / 2), 1)]
-        guides = [shapes.ellipse(prompt.point, np.eye(2) * r**2 / 4, shape) for r in radii]
+        guides = [shapes.ellipse(prompt.given.corner, np.eye(2) * r**2 / 4, shape) for r in radii]
         for known in (each for each in (prompt.part, prompt.whole) if each.area):
             both = Mask.laid_over([known, guides[0]])
             guides.append(shapes.ellipse(*shapes.moments(shapes.pixels_of(both)), shape))

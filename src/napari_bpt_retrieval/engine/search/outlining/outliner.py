@@ -24,9 +24,10 @@ from napari_bpt_retrieval.engine.tree import Pixels
 _BOX_SLACK = 0.1  # of its size, by which an object may stick out of a box that is drawn in haste
 _SAME_OBJECT = 0.5  # the IoU with the best proposal, from which another has a vote
 _TEMPERATURE = 0.07  # of expected IoU: a proposal that is this much worse has 1/e of a vote
+_LEAST_VOTE = 0.02
 _UNUSUAL_SIZE = 0.2  # of expected IoU, that it costs to lie outside a prompt's areas
 _NEXT_SIZE = 1.2  # outlines whose areas differ by less than this count as one size
-_MOST_HALVES = 12
+_MOST_HALVES = 12  # of each side of a split, that are tried in pairs
 
 
 class Sizes(NamedTuple):
@@ -85,7 +86,9 @@ class Outliner:
         """Return a proposal as those like it vote on each pixel, which evens out their errors."""
         lead = options.masks[place]
         votes = np.exp(np.minimum(options.scores - options.scores[place], 0) / _TEMPERATURE)
-        voters = np.flatnonzero((options.ious[place] > _SAME_OBJECT) & (votes > 0.02))
+        voters = np.flatnonzero(
+            (options.ious[place] > _SAME_OBJECT) & (votes > _LEAST_VOTE)
+        ).tolist()
         box = shapes.around(*(options.masks[each].box for each in voters))
         tally = np.zeros(size_of(box))
         for each in voters:

@@ -26,7 +26,7 @@ class Samples(NamedTuple):
     def of(cls, mask: Mask, count: int) -> "Samples":
         padded = np.zeros(np.add(mask.labels.shape, 2 * _PAD), bool)
         padded[_PAD:-_PAD, _PAD:-_PAD] = mask.labels
-        flat, width = padded.ravel(), padded.shape[1]
+        flat, width = padded.ravel(), mask.labels.shape[-1] + 2 * _PAD
         enclosed = flat[width - 1 : -width - 1] & flat[width + 1 : -width + 1]
         enclosed &= flat[: -2 * width] & flat[2 * width :]
         inside, rim = np.flatnonzero(flat), width + np.flatnonzero(flat[width:-width] & ~enclosed)
@@ -49,7 +49,7 @@ def values_at(image: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
     n_rows, n_columns = image.shape[-2:]
     rows, columns = np.moveaxis(np.rint(places).astype(np.intp), -1, 0)
     flat = np.clip(rows, 0, n_rows - 1) * n_columns + np.clip(columns, 0, n_columns - 1)
-    return image.reshape(*image.shape[:-2], -1).take(flat, axis=-1)
+    return np.asarray(image.reshape(*image.shape[:-2], -1).take(flat, axis=-1))
 
 
 def contrast(inside: NDArray[Any], ring: NDArray[Any], noise: float = 1e-3) -> Any:

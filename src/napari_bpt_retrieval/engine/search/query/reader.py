@@ -17,7 +17,6 @@ from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Box, Mask
 from napari_bpt_retrieval.engine.search.outlining.paint import EdgeProfile
 from napari_bpt_retrieval.engine.search.query import pieces
-from napari_bpt_retrieval.engine.search.query.enclosure import core_and_outer
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.relations import (
     Relations,
