@@ -10,7 +10,7 @@ from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.paint import EdgeProfile
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.sampling import Samples, contrast, values_at
 from napari_bpt_retrieval.engine.tree import Pixels
 
@@ -23,7 +23,7 @@ _COMPARED = ("edge strength", "weakest edge", "contrast", "step", "agreement", "
 
 
 def describe(
-    proposals: Sequence[Proposal], prompt: Prompt, pixels: Pixels
+    proposals: Sequence[Outline], prompt: Prompt, pixels: Pixels
 ) -> tuple[Features, Doubles]:
     """Return the proposals' features, and their IoUs with each other. One that is left out is 0."""
     masks = [each.mask for each in proposals]

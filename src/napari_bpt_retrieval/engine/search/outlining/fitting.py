@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.mask import Mask, holds, intersection
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
 from napari_bpt_retrieval.engine.search.outlining import shapes
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.shapes import Point
 from napari_bpt_retrieval.engine.tree import Pixels
 from napari_bpt_retrieval.engine.tree.filters import gradient_magnitude, smooth
@@ -28,7 +28,7 @@ _CUT_ANGLES = np.radians(np.arange(-60, 61, 12))  # to the line between two poin
 _CUT_PLACES, _CUT_PIXELS = 10, 2000
 
 
-class Patch:
+class GuidePatch:
     """The pixels round a guide, reduced to a few thousand cells whatever the guide's size."""
 
     def __init__(self, pixels: Pixels, guide: Mask, prompt: Prompt) -> None:
@@ -52,14 +52,14 @@ class Patch:
             self._ground[grid.cells(np.array(off))] = True
         self._core &= ~self._ground
 
-    def proposals(self) -> Iterator[Proposal]:
+    def proposals(self) -> Iterator[Outline]:
         yield from self.contours(self._guide)
         if self._core.any() and self._ground.any():
             yield from self._levels()
             yield from self._watersheds()
             yield from self._likely()
 
-    def contours(self, guide: Mask) -> Iterator[Proposal]:
+    def contours(self, guide: Mask) -> Iterator[Outline]:
         """Yield the smooth closed lines near a guide's ellipse that follow edges best."""
         start = shapes.moments(shapes.pixels_of(guide))
         for source in ("edge contour", "step contour"):
@@ -67,7 +67,7 @@ class Patch:
             if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
                 own = shapes.moments(shapes.pixels_of(mask))
                 mask = shapes.polygon(self._contour(*own, source), self._shape)
-            yield Proposal(mask, source)
+            yield Outline(mask, source)
 
     def _contour(self, middle: Doubles, spread: Doubles, source: str) -> Doubles:
         """Return the corners of the best star-shaped line, by dynamic programming along rays."""
@@ -91,7 +91,7 @@ class Patch:
         reaches = ndimage.gaussian_filter1d(_REACHES[np.roll(path, _RAYS // 2)], 0.7, mode="wrap")
         return np.asarray(middle + (rays * reaches).T, np.float64)
 
-    def _levels(self) -> Iterator[Proposal]:
+    def _levels(self) -> Iterator[Outline]:
         """Yield what is nearer to the object's colour than to the ground's."""
         colours = smooth(self._colours, 2)
         own = self._depth > 0 if self._prompt.box else self._core
@@ -104,7 +104,7 @@ class Patch:
         for level in _LEVELS:
             yield self._drawn(likeness - level * peak, "level", level=level)
 
-    def _watersheds(self) -> Iterator[Proposal]:
+    def _watersheds(self) -> Iterator[Outline]:
         """Yield the core's basin between edges, and between membranes of another colour."""
         colours = smooth(self._colours, 2)
         apart = colours - colours[:, self._core].mean(axis=1)[:, None, None]
@@ -116,7 +116,7 @@ class Patch:
             basin = watershed(relief, markers) == 1  # type: ignore[no-untyped-call]
             yield self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, source)
 
-    def _likely(self) -> Iterator[Proposal]:
+    def _likely(self) -> Iterator[Outline]:
         """Yield the cells whose colour and grain are commoner in the guide than around it."""
         grain = smooth(gradient_magnitude(self._colours, 0)[None], 6)
         looks = [smooth(self._colours, 1), np.log(grain + 0.003)]
@@ -134,11 +134,11 @@ class Patch:
             yield self._drawn(odds, "likely")
             inside, outside = (odds > 0) + 1e-3, (odds < 0) + 1e-3
 
-    def _drawn(self, field: Floats, source: str, **features: float) -> Proposal:
+    def _drawn(self, field: Floats, source: str, **features: float) -> Outline:
         """Return the pixels where a field over the cells is above 0."""
         window = self._grid.window
         inside = _resized(field, size_of(window)) > 0
-        return Proposal(Mask.around(inside.view(np.uint8), window[:2]), source, features)
+        return Outline(Mask.around(inside.view(np.uint8), window[:2]), source, features)
 
 
 def cut_between(mask: Mask, point: Point, other: Point, pixels: Pixels) -> Mask:

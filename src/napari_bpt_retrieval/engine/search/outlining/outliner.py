@@ -13,9 +13,9 @@ from napari_bpt_retrieval.engine.images import size_of, slices_of
 from napari_bpt_retrieval.engine.mask import Mask, slices_within
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.features import Features, describe
-from napari_bpt_retrieval.engine.search.outlining.fitting import Patch, cut_between
+from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between
 from napari_bpt_retrieval.engine.search.outlining.guides import guides_for
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.ranker import fitted_ranker
 from napari_bpt_retrieval.engine.search.outlining.regions import Regions
@@ -70,7 +70,7 @@ class Outliner:
 
     def options(self, prompt: Prompt) -> Options | None:
         """Gather and describe the proposals, if there are any."""
-        found = [Proposal(prompt.paint, "as painted")] if prompt.paint else []
+        found = [Outline(prompt.paint, "as painted")] if prompt.paint else []
         found += self._cleaned(self._proposals(prompt), prompt)
         if not found:
             return None
@@ -135,24 +135,24 @@ class Outliner:
         halves = shapes.parted(self.outline(first, one), self.outline(second, other))
         return prompt.topology.tidy(halves[0], 0), prompt.topology.tidy(halves[1], 0)
 
-    def _described(self, found: Sequence[Proposal], prompt: Prompt) -> Options:
+    def _described(self, found: Sequence[Outline], prompt: Prompt) -> Options:
         masks = [each.mask for each in found]
         return Options(prompt, masks, *describe(found, prompt, self.pixels))
 
-    def _proposals(self, prompt: Prompt) -> Iterator[Proposal]:
+    def _proposals(self, prompt: Prompt) -> Iterator[Outline]:
         guides = guides_for(prompt, self.pixels.edges.shape)
-        yield from (Proposal(guide, "guide") for guide in guides if not prompt.point)
+        yield from (Outline(guide, "guide") for guide in guides if not prompt.point)
         yield from self.regions.proposals(prompt, guides)
         if prompt.whole.area:
-            yield Proposal(prompt.whole, "whole")
+            yield Outline(prompt.whole, "whole")
         patch = None
         for guide in guides:
             if patch and prompt.box:  # all its ellipses have the same pixels around them
                 yield from patch.contours(guide)
             else:
-                yield from (patch := Patch(self.pixels, guide, prompt)).proposals()
+                yield from (patch := GuidePatch(self.pixels, guide, prompt)).proposals()
 
-    def _cleaned(self, proposals: Iterable[Proposal], prompt: Prompt) -> list[Proposal]:
+    def _cleaned(self, proposals: Iterable[Outline], prompt: Prompt) -> list[Outline]:
         found = (each._replace(mask=self._clean(each.mask, prompt)) for each in proposals)
         return [each for each in found if each.mask.area]
 

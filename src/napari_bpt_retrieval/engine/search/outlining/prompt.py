@@ -36,7 +36,7 @@ class Prompt:
         return shapes.rectangle(box) if box else self.paint or NOTHING
 
 
-class Proposal(NamedTuple):
+class Outline(NamedTuple):
     """An outline, how it was made, and any features that only its source can give."""
 
     mask: Mask

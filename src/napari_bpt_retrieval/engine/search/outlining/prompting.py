@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.models import Sam
 from napari_bpt_retrieval.engine.models.sam import TOKEN, Embedding
 from napari_bpt_retrieval.engine.search.outlining import shapes
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 
 _INPUT_SIDE = 384  # at 256 a third fewer objects are outlined well, and at 448 a click is slow
 _LEAST_SIDE = 56  # working pixels; enlarged more than this, an image is only blur
@@ -42,7 +42,7 @@ class Prompter:
                 return True
         return False
 
-    def proposals(self, prompt: Prompt, guess: Mask) -> Iterator[Proposal]:
+    def proposals(self, prompt: Prompt, guess: Mask) -> Iterator[Outline]:
         """Yield SAM's masks for a point or a box, alone and with a hint from a first guess."""
         box = prompt.box or shapes.around(guess.box, *map(shapes.box_of, prompt.off))
         if prompt.whole.area:  # so that both halves of a split share one embedding
@@ -64,7 +64,7 @@ class Prompter:
 
     def _decoded(
         self, window: Window, points: Sequence[tuple[Any, int]], source: str
-    ) -> Iterator[Proposal]:
+    ) -> Iterator[Outline]:
         if (last := self._last) is None or last[0] != window:
             zoom = _INPUT_SIDE / max(size_of(window))
             self._last = last = window, self._sam.embed(self._rgb[slices_of(window)], zoom)
@@ -76,4 +76,4 @@ class Prompter:
             large = Image.fromarray(logits).resize(size_of(window)[::-1], Image.Resampling.BILINEAR)
             stability = np.sum(logits > 1) / max(np.sum(logits > -1), 1)
             mask = Mask.around((np.asarray(large) > 0).view(np.uint8), window[:2])
-            yield Proposal(mask, source, {"SAM's IoU": quality, "SAM's stability": stability})
+            yield Outline(mask, source, {"SAM's IoU": quality, "SAM's stability": stability})

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, Proposal
+from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 
 _SIZE_STEP = 1.2  # each tree offers one node among those whose areas are within this ratio
 _NEAR, _HELD, _LEAST_SHARE = 0.3, 0.85, 0.08  # an IoU with a guide; in the prompt; of the prompt
@@ -29,7 +29,7 @@ class Regions:
     table: RegionTable
     leaf_maps: NDArray[np.uint16]
 
-    def proposals(self, prompt: Prompt, guides: Sequence[Mask]) -> Iterator[Proposal]:
+    def proposals(self, prompt: Prompt, guides: Sequence[Mask]) -> Iterator[Outline]:
         """Yield the nodes that suit a prompt, and the unions of those that it covers enough of."""
         table, leaves = self.table, np.arange(len(self._boxes))
         areas = table.node_totals(0, table.leaf_areas(0))
@@ -50,12 +50,12 @@ class Regions:
         for place in order[np.unique(groups[order], axis=0, return_index=True)[1]]:
             start, stop = table.spans[nodes[place]]
             own = {name: cues[name][place] for name in _CUES if name in cues}
-            yield Proposal(self._draw((start <= leaves) & (leaves < stop)), "node", own)
+            yield Outline(self._draw((start <= leaves) & (leaves < stop)), "node", own)
 
         for least in () if prompt.point else _BOXED_SHARES if prompt.box else _PAINTED_SHARES:
             joined = table.leaves_under(0, shares >= least, apart_from=leaves < 0)
             if (joined := joined & (table.colour_areas(0) > 0)).any():
-                yield Proposal(self._draw(joined), "joined")
+                yield Outline(self._draw(joined), "joined")
 
     def _cover(self, mask: Mask) -> Doubles:
         return self.table.cover(0, self.leaf_maps[:, *slices_of(mask.box)][:, mask.labels > 0])
