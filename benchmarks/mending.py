@@ -1,16 +1,18 @@
 """How often clicks mend what a search has got wrong, and how soon they are answered.
 
-    python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 30] [--cache DIR]
+    python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 40] [--cache DIR]
 
 DATA holds jobs/*.json and the sets that they name. Each job is searched from a few of its examples,
 with no marks. A missed object is one that no found hit matches at an IoU of 0.5; one click must
 add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clicks must give both at
 an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
 in place, and its wrong ones are taken as rejected. A missed object is also given by a box,
-each side of which is off by up to a tenth of its size. The last line is JSON.
+each side of which is off by up to a tenth of its size. If one click fails, a second goes where
+the mask is most wrong. The last line is JSON.
 """
 
 import argparse
+import contextlib
 import csv
 import json
 import tempfile
@@ -26,7 +28,6 @@ from scipy import ndimage
 from napari_bpt_retrieval import (
     Collection,
     Hit,
-    IndexSettings,
     Mask,
     Mend,
     Mender,
@@ -77,8 +78,7 @@ class Job:
     def cases(self, method: str, cache: Path, most: int) -> tuple[list[Case], list[Case]]:
         """Return up to `most` missed objects and as many merged pairs, in the order of images."""
         index_dir = cache / f"{self.spec['set']}-{method}"
-        settings = IndexSettings(method, grouping="off")  # each file has its own labels
-        collection = Collection.build(self.folder / "images", index_dir, settings=settings)
+        collection = Collection.build(self.folder / "images", index_dir, method)
         rng, by_objects = np.random.default_rng(0), {}
         for query in self.spec["queries"][:EXAMPLES]:
             for key, case in self._cases_of(collection, query["image"], query["labels"][0], rng):
@@ -109,7 +109,7 @@ class Job:
                 if objects[n].iou(hit.drawn) >= RIGHT
             }
             for n in objects.keys() - right.keys():
-                click = _click(objects[n], rng)
+                click = click_in(objects[n], rng)
                 others = [hit for hit in right.values() if not _holds(hit, click)]
                 yield (image, n), Case(results, image, others, [objects[n]], [click])
             for hit in (hit for hit in results if hit.image[0] == image):
@@ -118,7 +118,7 @@ class Job:
                 shared, areas = sum(map(hit.drawn.overlap, pair)), sum(each.area for each in pair)
                 if len(pair) == 2 and shared / (areas + hit.drawn.area - shared) >= PAIR:
                     others = [each for n, each in right.items() if n not in held]
-                    clicks = [_click(each, rng) for each in pair]
+                    clicks = [click_in(each, rng) for each in pair]
                     yield (image, *held), Case(results, image, others, pair, clicks, hit)
 
 
@@ -134,33 +134,60 @@ def _holds(hit: Hit, point: tuple[int, int]) -> bool:
     return bool(hit.drawn.within((*point, point[0] + 1, point[1] + 1)).any())
 
 
-def _click(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
+def click_in(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
     depth = ndimage.distance_transform_edt(np.pad(thing.labels, 1))[1:-1, 1:-1]
     return tuple((rng.choice(np.argwhere(depth >= depth.max() / 2)) + thing.corner).tolist())
 
 
+def careless_box(thing: Mask, rng: np.random.Generator) -> np.ndarray:
+    """Return two corners of a box that is drawn round an object a little carelessly."""
+    box = np.reshape(thing.box, (2, 2)) - [[0], [1]]
+    return box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0])
+
+
+def correction(mask: Mask, thing: Mask) -> tuple[tuple[int, int], bool]:
+    """Return the point deepest in what a mask has got wrong, and whether it is on the object."""
+    box = Mask.laid_over([mask, thing]).box
+    drawn, wanted = (np.pad(each.within(box) > 0, 1) for each in (mask, thing))
+    depth = sum(map(ndimage.distance_transform_edt, (drawn & ~wanted, wanted & ~drawn)))
+    place = np.unravel_index(depth.argmax(), depth.shape)
+    return tuple((np.add(place, box[:2]) - 1).tolist()), bool(wanted[place])
+
+
 def boxed(cases: list[Case]) -> list[Case]:
-    """The same missed objects, each given by a box that is drawn a little carelessly."""
+    """The same missed objects, each given by a box."""
     rng = np.random.default_rng(0)
-    exact = [np.reshape(case.objects[0].box, (2, 2)) - [[0], [1]] for case in cases]
-    return [
-        replace(case, corners=box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0]))
-        for case, box in zip(cases, exact, strict=True)
-    ]
+    return [replace(case, corners=careless_box(case.objects[0], rng)) for case in cases]
 
 
-def mended(cases: list[Case]) -> Iterator[tuple[bool, float]]:
-    """Yield whether each case is mended, and the seconds that it took once the image was open."""
+def second_click(case: Case, mender: Mender, first: Mend) -> Mend:
+    """Click where the first mask is most wrong: off the object, or on a piece that it lacks."""
+    free = case.objects[0].without([hit.drawn for hit in case.right_hits])
+    (point, is_on), mender = correction(first.marks[0].mask, free), mender.among(case.right_hits)
+    return (
+        mender.add_piece(first.marks[0], point) if is_on else mender.add(*case.clicks, off=[point])
+    )
+
+
+def is_mended(case: Case, mend: Mend) -> bool:
+    pairs = zip(mend.marks, case.objects, strict=False)
+    return min(mark.mask.iou(thing) for mark, thing in pairs) >= MENDED
+
+
+def mended(cases: list[Case]) -> Iterator[tuple[bool, bool, float]]:
+    """Yield whether each case is mended at once and with a second click, and the first's time."""
+    menders = {}
     for case in cases:
-        mender = case.results.mender((case.image, ()), [])
-        mender.prepare(case.clicks[0])
-        start = time.perf_counter()
-        try:
-            masks = [mark.mask for mark in case.mend(mender).marks]
-        except RetrievalError:
-            masks = []
-        ious = [mask.iou(thing) for mask, thing in zip(masks, case.objects, strict=False)]
-        yield min(ious, default=0) >= MENDED, time.perf_counter() - start
+        if (key := (case.image, id(case.results))) not in menders:
+            menders = {key: case.results.mender((case.image, ()), [])}
+        menders[key].prepare(case.clicks[0])
+        start, seconds, at_once, in_the_end = time.perf_counter(), np.nan, False, False
+        with contextlib.suppress(RetrievalError):
+            first = case.mend(menders[key])
+            seconds, at_once = time.perf_counter() - start, is_mended(case, first)
+            if not (at_once or case.merged or case.corners is not None):
+                in_the_end = is_mended(case, second_click(case, menders[key], first))
+        yield at_once, at_once or in_the_end, seconds
 
 
 def arguments(description: str) -> argparse.Namespace:
@@ -168,7 +195,7 @@ def arguments(description: str) -> argparse.Namespace:
     parser.add_argument("data", type=Path)
     parser.add_argument("jobs", nargs="*", help="left out, all")
     parser.add_argument("--method", default="default")
-    parser.add_argument("--cases", type=int, default=30, help="of each kind, for each job")
+    parser.add_argument("--cases", type=int, default=40, help="of each kind, for each job")
     parser.add_argument("--cache", type=Path, help="keep the indexes here")
     chosen = parser.parse_args()
     chosen.jobs = chosen.jobs or sorted(path.stem for path in chosen.data.glob("jobs/*.json"))
@@ -184,15 +211,17 @@ def main() -> None:
             line = f"{name:10}"
             for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
                 every += (done := list(mended(own)))
-                line += f"  {kind} {sum(ok for ok, _ in done):3} of {len(done):3}"
+                line += f"  {kind} {sum(each[0] for each in done):3} of {len(done):3}"
+                line += f"  two clicks {sum(each[1] for each in done):3}" * (kind == "add")
             print(line, flush=True)
     figures = {"method": chosen.method}
     for kind, every in outcomes.items():
         if every:
-            succeeded, seconds = np.array(every).T
+            succeeded, in_the_end, seconds = np.array(every).T
             figures[kind] = round(succeeded.mean(), 3)
-            figures[f"{kind}_ms"] = round(1000 * np.median(seconds))
-            figures[f"{kind}_ms_95"] = round(1000 * np.percentile(seconds, 95))
+            figures |= {"two_clicks": round(in_the_end.mean(), 3)} if kind == "add" else {}
+            figures[f"{kind}_ms"] = round(1000 * np.nanmedian(seconds))
+            figures[f"{kind}_ms_95"] = round(1000 * np.nanpercentile(seconds, 95))
     print(json.dumps(figures))
 
 
