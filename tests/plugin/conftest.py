@@ -1,6 +1,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from plugin import scenes
 
@@ -66,10 +67,13 @@ def session(make_session):
 def paint(session):
     """Adds an example to the query, with no napari."""
 
-    def add(mask=None, image=None, rgb=True):
+    def add(mask=None, image=None):
         image = scenes.query_photo() if image is None else image
         labels = (scenes.disc(*scenes.QUERY_DISC) if mask is None else mask).astype("uint8")
-        canvas = Canvas(LayerPixels([[image]], rgb=rgb))
+        layers = (
+            [[image]] if image.shape[-1] == 3 else [[each] for each in np.moveaxis(image, -1, 0)]
+        )
+        canvas = Canvas(LayerPixels(layers, rgb=len(layers) == 1))
         painting = Painting(canvas, labels, tuple(sorted(map(int, set(labels[labels > 0])))))
         session.do(examples.add, object(), painting)
 

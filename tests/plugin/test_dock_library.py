@@ -130,8 +130,7 @@ def test_the_estimate_allows_for_small_images_being_enlarged_for_the_networks(tm
             iio.imwrite(folder / f"{number}.png", np.zeros((side, side), np.uint8))
         return ImageFolder(folder).estimate(IndexSettings("learned")).seconds
 
-    assert seconds(256, 8) == pytest.approx(seconds(512, 8))
-    assert seconds(256, 8) > seconds(256, 2)
+    assert seconds(256, 8) == seconds(512, 8) > seconds(256, 2)
 
 
 def test_a_channel_that_the_search_leaves_out_shows_0_until_it_is_set(session, paint, tmp_path):
@@ -139,7 +138,7 @@ def test_a_channel_that_the_search_leaves_out_shows_0_until_it_is_set(session, p
         pixels = scenes.fluorescence(discs, seed)
         tifffile.imwrite(tmp_path / f"{seed}.ome.tif", pixels, metadata={"axes": "CYX"})
     session.do(library.choose, tmp_path, IndexSettings())
-    paint(image=scenes.fluorescence([scenes.QUERY_DISC]), rgb=False)
+    paint(image=scenes.fluorescence([scenes.QUERY_DISC]).transpose(1, 2, 0))
     settle(session)
     discs, square = session.state.library.collection.channels
     assert [tuning.channel_weight(session.state, name) for name in (discs, square)] == [1, 0]

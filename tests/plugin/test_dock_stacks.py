@@ -87,7 +87,7 @@ def test_side_views_cut_through_the_selected_volume(workspace, session):
         grey = layer.data.min(axis=-1)
         inside = grey[tuple(np.multiply(place, grey.shape).astype(int))]
         assert layer.visible and inside > np.median(grey) + 50
-        assert (layer.data == 255).all(axis=-1).any()  # the selected object's outline
+        assert (layer.data == session.state.current.colour).all(axis=-1).any()  # its outline
 
 
 def test_two_volumes_are_joined_by_clicks_in_different_slices(workspace, session):

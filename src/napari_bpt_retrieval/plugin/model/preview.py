@@ -108,10 +108,11 @@ def plan_sides(state: State) -> Job | None:
     if outcome is None or preview is None or preview.stack is None or not preview.side_windows:
         return None
     window, stack = preview.window, preview.stack
+    hit, mark = state.view.selected, state.checking.selected
+    mask = hit.drawn if hit else mark.mask if mark else None
 
     def work(_: Ticket) -> Sides:
-        selected = [each.mask.centroid[-2:] for each in preview.figures if each.is_selected]
-        middle = selected[0] if selected else np.add(window[:2], window[2:]) / 2
+        middle = mask.centroid[-2:] if mask else np.add(window[:2], window[2:]) / 2
         point = tuple(np.clip(middle, window[:2], np.subtract(window[2:], 1)).astype(int).tolist())
         cuts = _cuts_through(outcome.collection, stack, window, preview.side_slices, point)
         under, beside = (_side_view(preview, cuts[axis], point, axis) for axis in (0, 1))
