@@ -19,6 +19,7 @@ from vendor_files import (
 )
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
+from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.errors import StaleHitError
 from napari_bpt_retrieval.images import open_source
 
@@ -100,6 +101,15 @@ def test_an_object_in_an_overlap_counts_once(tmp_path, merged):
     path = as_lif(tmp_path, TILES, CORNERS, **merged)
     counts = Collection.build(tmp_path).search(path, LABELS == 1).counts()
     assert counts["count"].tolist() == [9]
+
+
+def test_only_a_sample_of_a_plates_overlaps_is_read_when_it_is_opened(tmp_path, monkeypatch):
+    reads, read = [], Raster.block
+    monkeypatch.setattr(Raster, "block", lambda *given: reads.append(given) or read(*given))
+    wells = [(y + 500 * well, x) for well in range(48) for y, x in CORNERS]
+    source = open_source(as_ome(tmp_path, np.tile(TILES, (48, 1, 1)), wells))
+    assert [info.shape for info in source.planes] == [FIELD.shape] * 48
+    assert len(reads) <= 8 * 16 * 2  # ways to turn the camera, pairs, and their tiles
 
 
 def test_a_merged_image_in_an_ome_file_is_not_counted_beside_its_tiles(tmp_path):

@@ -115,6 +115,8 @@ def test_fields_that_disagree_or_only_touch_stay_apart(tmp_path):
     for left in (0, 68):
         as_ome(tmp_path / f"b{left}", FIELD[:, left : left + 68], 0, left)
     assert tile_counts(tmp_path) == (6, [])
+    write_scan(tmp_path, "c{}", shift=5000)  # and one that agrees does not speak for the others
+    assert tile_counts(tmp_path) == (7, [4])
 
 
 def test_tiles_stay_apart_if_grouping_is_off_or_each_has_a_segmentation(tmp_path):

@@ -26,8 +26,7 @@ _SAME_EXTENT = 0.1  # how far two ways of stitching differ in size
 _COMPARED_PAIRS = 16
 _GRAIN, _SHADING = 3, 31  # px; overlaps are compared in what lies between these sizes
 _AGREEING = 0.5  # a correlation that unrelated overlaps do not reach
-
-TileAt = Callable[[int], Raster]
+_MIRRORINGS = (1, 1), (1, -1), (-1, 1), (-1, -1)
 
 
 def stitched(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
@@ -39,12 +38,12 @@ def stitched(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster
             if len(joined := stitched(tiles, is_scan="M" in raster.axes)) > len(tiles):
                 found[number] = replace(raster, taken=False)
                 found += [each for each in joined if each.planes]
+    merged = [number for number, each in enumerate(rasters) if MERGED.search(each.scene)]
     for numbers, corners in find_mosaics(rasters.__getitem__, names, is_scan=is_scan):
-        found.append(mosaic_of([rasters[n] for n in numbers].__getitem__, corners))
-        for number, each in enumerate(rasters):
-            is_copy = MERGED.search(each.scene) and has_extent(each.shape(), found[-1].shape())
-            if is_copy or number in numbers:
-                found[number] = replace(each, taken=False)
+        found.append(mosaic := mosaic_of([rasters[n] for n in numbers].__getitem__, corners))
+        copies = [n for n in merged if has_extent(rasters[n].shape(), mosaic.shape())]
+        for number in (*numbers, *copies):
+            found[number] = replace(rasters[number], taken=False)
     return found
 
 
@@ -54,11 +53,12 @@ def has_extent(shape: Shape, mosaic: Shape) -> bool:
 
 
 def find_mosaics(
-    tile_at: Callable[[int], Raster | None], names: Sequence[str], *, is_scan: bool = False
+    tile_at: Any, names: Sequence[str], *, is_scan: bool = False, may_be_unrelated: bool = False
 ) -> Iterator[tuple[Longs, Longs]]:
     """Yield the numbers of the images in each group of touching tiles, and their corners.
 
-    Unless the file says that they are a scan, the tiles must show the same in their overlaps.
+    `tile_at` gives an image by its number, or None. Unless a file says that they are a scan, tiles
+    must show the same in their overlaps: a sample of all, or of each group if `may_be_unrelated`.
     """
     alike: defaultdict[Any, list[Any]] = defaultdict(list)
     stage = np.zeros((len(names), 2))
@@ -72,20 +72,28 @@ def find_mosaics(
     for (shape, pixel_size, *_), tiles in alike.items():
         fullest_first = np.array([number for _, number in sorted(tiles)])
         reach = _SAME_PLACE * np.multiply(shape, pixel_size).min()
-        for numbers in _rounds(fullest_first, stage, words, reach):
-            corners = _corners(tile_at, numbers, stage[numbers], pixel_size, shape, is_scan)
-            pairs = _neighbours(corners, shape)
-            graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(numbers),) * 2)
-            groups = sparse.csgraph.connected_components(graph, directed=False)[1]
-            for own in (groups == group for group in np.unique(groups[pairs])):
-                agree = (
-                    is_scan or _agreement(tile_at, numbers[own], corners[own], shape) >= _AGREEING
-                )
-                if agree and np.prod(np.ptp(corners[own], axis=0) + shape) <= MAX_PLANE_PIXELS:
-                    yield numbers[own], corners[own] - corners[own].min(axis=0)
+        if not (rounds := [*_rounds(fullest_first, stage, words, reach)]):
+            continue
+        numbers, layers = np.concatenate(rounds), np.repeat(range(len(rounds)), [*map(len, rounds)])
+        # A camera may be turned or mirrored against the stage, which few files state. So all eight
+        # ways are tried. In a scan, the stated one stands unless another agrees, and better.
+        turns = stage[numbers], stage[numbers, ::-1]
+        ways = [at * signs / pixel_size for at in turns for signs in _MIRRORINGS]
+        layouts = [np.c_[np.rint(way).astype(np.int64), layers] for way in ways]
+        scores = [_agreement(tile_at, numbers, places, shape) for places in layouts]
+        scores[0] = max(scores[0], _AGREEING * is_scan)
+        pairs = _neighbours(places := layouts[np.argmax(scores)], shape)
+        graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(numbers),) * 2)
+        groups = sparse.csgraph.connected_components(graph, directed=False)[1]
+        for own in (groups == group for group in np.unique(groups[pairs])):
+            corners, score = places[own, :2] - places[own, :2].min(axis=0), max(scores)
+            if may_be_unrelated:
+                score = _agreement(tile_at, numbers[own], places[own], shape)
+            if score >= _AGREEING and np.prod(corners.max(axis=0) + shape) <= MAX_PLANE_PIXELS:
+                yield numbers[own], corners
 
 
-def mosaic_of(tile_at: TileAt, corners: Longs) -> Raster:
+def mosaic_of(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
     """One picture with the planes of the first tile. The others are opened as they are read."""
     first = tile_at(0)
     boxes = np.hstack([corners, corners + first.shape()])
@@ -152,26 +160,12 @@ def _rounds(numbers: Longs, stage: Doubles, words: NDArray[Any], reach: float) -
         yield from _rounds(part, stage, words, reach)
 
 
-def _corners(
-    tile_at: Any, numbers: Longs, stage: Doubles, pixel_size: Any, shape: Shape, is_scan: bool
-) -> Longs:
-    """Where the tiles lie, in pixels.
-
-    A camera may be turned or mirrored against the stage, which few files state. So all eight ways
-    are tried. In a scan, the stated one stands unless another agrees, and better.
-    """
-    ways = itertools.product((stage, stage[:, ::-1]), itertools.product((1, -1), repeat=2))
-    layouts = [np.rint(at * signs / pixel_size).astype(np.int64) for at, signs in ways]
-    scores = [_agreement(tile_at, numbers, corners, shape) for corners in layouts]
-    scores[0] = max(scores[0], _AGREEING * is_scan)
-    return np.asarray(layouts[np.argmax(scores)])
-
-
-def _agreement(tile_at: Any, numbers: Longs, corners: Longs, shape: Shape) -> float:
+def _agreement(tile_at: Any, numbers: Longs, places: Longs, shape: Shape) -> float:
     """The correlation of the details that some of the tiles show in their overlaps."""
-    pairs, products = _neighbours(corners, np.subtract(shape, _GRAIN + 1)), np.zeros(3)
-    for pair in pairs[:: len(pairs) // _COMPARED_PAIRS + 1]:
-        tiles, shift = [*map(tile_at, numbers[pair])], corners[pair[1]] - corners[pair[0]]
+    pairs, products = _neighbours(places, np.subtract(shape, _GRAIN + 1)), np.zeros(3)
+    # Every nth pair of a grid may have one direction, which would leave the other open.
+    for pair in np.random.default_rng(0).permutation(pairs)[:_COMPARED_PAIRS]:
+        tiles, shift = [*map(tile_at, numbers[pair])], (places[pair[1]] - places[pair[0]])[:2]
         shared = np.argwhere((tiles[0].acquired & tiles[1].acquired).all(axis=-1)).tolist()
         for plane in shared[len(shared) // 2 :][:1]:
             boxes = (np.clip([*by, *by + shape], 0, shape * 2).tolist() for by in (shift, -shift))
@@ -190,7 +184,7 @@ def _details(block: NDArray[Any]) -> Any:
     return details[_SHADING:-_SHADING, _SHADING:-_SHADING]
 
 
-def _neighbours(corners: Longs, reach: Any) -> Longs:
-    """The pairs of tiles that lie at most `reach` rows and columns apart, in order."""
-    tree = spatial.KDTree(corners / np.add(reach, 0.5))
+def _neighbours(places: Longs, reach: Any) -> Longs:
+    """Given each tile's top, left and round: the pairs of one round that lie within `reach`."""
+    tree = spatial.KDTree(places / np.add([*reach, 0], 0.5))
     return np.array(sorted(tree.query_pairs(1, p=np.inf)), np.int64).reshape(-1, 2)

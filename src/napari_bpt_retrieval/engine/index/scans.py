@@ -52,7 +52,8 @@ def _mosaics(images: list[FileSet], grouper: Grouper) -> Iterator[FileSet]:
     def tile_at(number: int) -> Raster | None:
         return rasters[0] if len(rasters := _opened(images[number], grouper)) == 1 else None
 
-    for numbers, corners in find_mosaics(tile_at, [each.files[0] for each in images]):
+    names = [each.files[0] for each in images]
+    for numbers, corners in find_mosaics(tile_at, names, may_be_unrelated=True):
         tiles = tuple(images[number] for number in numbers)
         files = tuple(file for tile in tiles for file in tile.files)
         sidecars = tuple(dict.fromkeys(file for tile in tiles for file in tile.sidecars))
