@@ -13,8 +13,8 @@ from napari_bpt_retrieval.engine.images import Plane, Source
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search.outlining.paint import roundness
 from napari_bpt_retrieval.engine.search.query import pieces
-from napari_bpt_retrieval.engine.search.query.outline_fit import roundness
 from napari_bpt_retrieval.engine.search.query.paint_files import read_paint
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 
