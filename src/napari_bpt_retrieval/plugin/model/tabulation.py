@@ -154,7 +154,7 @@ def _objects(results: Results, tables: Tables, ticket: Ticket) -> Objects:
     if results.request.filters:
         every = results.rerun(filters=()).tables(stop=ticket.stop).objects()
     measured = [each for each in tables.columns() if each != "grade"]
-    sizes = [each for each in measured if each.startswith(("area_", "volume_"))]
+    sizes = [each for each in measured if re.search("^(area|volume)_|_(area|volume)$", each)]
     measured = list(dict.fromkeys([*sizes, *measured]))
     calls = [each for each in table if each.endswith("_positive")]
     titles = ["id", "class", *calls, *measured, "file", "plane"]

@@ -24,7 +24,7 @@ from napari_bpt_retrieval.plugin.views.parts import (
 )
 
 MOST_CHIPS = 9  # one more than a query may have, so that the one too many shows
-_CHIPS_A_ROW = 3
+_CHIPS_A_ROW = 2
 _PIECES = {
     False: "Separate pieces are parts of one layout",
     True: "Separate pieces are examples of one thing",
@@ -156,7 +156,7 @@ class QueryBar(QWidget):
         parts.show_text(self.part_name, names.get(query.label))
         parts.reveal(False, *self.chips[len(self._labels) :])
         for chip, label in zip(self.chips, self._labels, strict=False):
-            title = names.get(label, str(label))[:8].replace("&", "&&")
+            title = names.get(label, str(label))[:10].replace("&", "&&")
             title += "!" * (label in settings.required)
             chip.setIcon(parts.swatch(colours.get(label) or state.current.region_colour(label)))
             chip.setText(f"{title}: {_area(reading.sizes.get(label, 0)) if reading else '…'}")
