@@ -108,14 +108,12 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
     inner_slopes = values_at(pixels.gradient, samples.inner) + 0.002
     gaps = np.square(inner[..., ::3, None] - ring[..., None, ::3]).sum(axis=0)
     alike = np.exp(-gaps / (0.2 * spread**2)[:, None, None])
-    pointed = (
-        np.array([prompt.point]) if prompt.point else samples.inner[0]
-    )  # the paint, or a guide
-    own = values_at(pixels.balanced, pointed).mean(axis=1, keepdims=True)
+    # The first proposal is the paint, or the ellipse in the box.
+    own = values_at(pixels.balanced, np.array([prompt.point])) if prompt.point else inner[:, 0]
+    unlike = np.linalg.norm(inner.mean(axis=2) - own.mean(axis=1, keepdims=True), axis=0)
+    grain, roughest = np.quantile(inner_slopes, (0.5, 0.9), axis=1)
     return {
-        "unlike the prompt": np.log(
-            np.linalg.norm(inner.mean(axis=2) - own, axis=0) / spread + 0.1
-        ),
+        "unlike the prompt": np.log(unlike / spread + 0.1),
         "edge strength": np.log(edges.mean(axis=1) + 0.05),
         "weakest edge": np.log(np.quantile(edges, 0.2, axis=1) + 0.05),
         "contrast": np.log(contrast(inner, ring) + 0.1),
@@ -128,15 +126,9 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
         "sharper outside": votes[:, 4:].mean(axis=1) - votes[:, :3].mean(axis=1),
         "step inside": profile[:, :3].sum(axis=1),
         "step outside": profile[:, 4:].sum(axis=1),
-        "smoother inside": np.log(
-            np.median(slopes[..., 3], axis=1) / np.median(inner_slopes, axis=1)
-        ),
-        "edges inside": np.log(
-            np.quantile(inner_slopes, 0.9, axis=1) / slopes[..., 3:5].mean(axis=(1, 2))
-        ),
-        "grain against the ring": np.log(
-            np.median(inner_slopes, axis=1) / np.median(slopes[..., 7], axis=1)
-        ),
+        "smoother inside": np.log(np.median(slopes[..., 3], axis=1) / grain),
+        "edges inside": np.log(roughest / slopes[..., 3:5].mean(axis=(1, 2))),
+        "grain against the ring": np.log(grain / np.median(slopes[..., 7], axis=1)),
         "varied inside": np.sqrt(inner.var(axis=2).sum(axis=0)) / spread,
         "ring like the inside": alike.max(axis=1).mean(axis=1),
         "inside like the ring": alike.max(axis=2).mean(axis=1),

@@ -65,8 +65,9 @@ class PaintedPiece:
     def guesses(self) -> list[Mask]:
         """Return a few different objects that it may mean, likeliest first."""
         found: list[Mask] = []
-        for place in self.options.order if self.options else ():
-            assert self.options
+        if not self.options:
+            return found
+        for place in self.options.order:
             if all(self.options.masks[place].iou(old) < _SAME_GUESS for old in found):
                 mask = self.view.outliner.outline(self.options, place)
                 found += [mask] * all(mask.iou(old) < _SAME_GUESS for old in found)
