@@ -9,8 +9,7 @@ import numpy as np
 from napari_bpt_retrieval import SEARCH_SUFFIX, RetrievalError
 from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_coins, make_demo
 from napari_bpt_retrieval.images import open_source, read_example
-from napari_bpt_retrieval.plugin.layers.new_queries import query_style
-from napari_bpt_retrieval.plugin.layers.roles import tag
+from napari_bpt_retrieval.plugin.layers.roles import query_style, tag
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -24,22 +23,20 @@ def sample_coins() -> list[LayerData]:
     """The first of the trays, to click on. The dock takes it up, with their folder."""
     folder = make_coins(default_demo_folder())
     first = min(folder.glob("tray*.png"))
-    source, metadata = open_source(first), tag("query", folder=str(folder))
+    source = open_source(first)
     pixels = source.read(source.planes[0].plane).values
-    paint = {"name": f"query on {first.stem}", "metadata": metadata, **query_style()}
-    return [
-        (pixels, {"name": first.stem, "rgb": True}, "image"),
-        (np.zeros(pixels.shape[:2], np.uint8), paint, "labels"),
-    ]
+    return _query_layers(pixels, np.zeros(pixels.shape[:2]), first.stem, folder)
 
 
 def demo_layers(demo: Demo) -> list[LayerData]:
     source, plane, labels = read_example(demo.image, demo.labels)
-    paint = {"name": "query", "metadata": tag("query", folder=str(demo.folder)), **query_style()}
-    return [
-        (source.read(plane).values, {"name": "example", "rgb": True}, "image"),
-        (labels.astype("uint8"), paint, "labels"),
-    ]
+    return _query_layers(source.read(plane).values, labels, "example", demo.folder)
+
+
+def _query_layers(pixels: Any, labels: Any, name: str, folder: Path) -> list[LayerData]:
+    paint = {"name": f"query on {name}", "metadata": tag("query", folder=str(folder))}
+    image = pixels, {"name": name, "rgb": True}, "image"
+    return [image, (labels.astype(np.uint8), paint | query_style(), "labels")]
 
 
 def get_reader(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:
@@ -50,9 +47,10 @@ def _open_search(path: str) -> list[tuple[None]]:
     from napari import current_viewer
 
     from napari_bpt_retrieval.plugin.launch import open_dock
+    from napari_bpt_retrieval.plugin.model.archive import open_search
 
     viewer = current_viewer()
     if viewer is None:
         raise RetrievalError("A saved search opens in a napari window. Open one first.")
-    open_dock(viewer).session.open_search(Path(path).absolute())
+    open_dock(viewer).session.do(open_search, Path(path).absolute())
     return [(None,)]  # napari's sign for "read, and no layers to add": the dock adds them

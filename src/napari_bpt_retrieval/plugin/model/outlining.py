@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from napari_bpt_retrieval import Mask
-from napari_bpt_retrieval.images import Colour, Window
-from napari_bpt_retrieval.plugin.model.stamping import stamp
+from napari_bpt_retrieval.images import Colour
+
+Box = tuple[int, ...]
 
 ACCEPTED: Colour = (30, 190, 80)
 REJECTED: Colour = (230, 50, 50)
@@ -39,16 +41,21 @@ class Figure:
     is_selected: bool = False
     is_faint: bool = False
 
-    @property
-    def look(self) -> object:
-        """Equal for figures that are drawn alike."""
-        shape = self.mask.box, hash(self.mask.labels.tobytes())
-        return shape, self.colours, self.grade, self.is_selected, self.is_faint
+
+def stamp(target: NDArray[Any], window: Box, values: NDArray[Any], box: Box) -> None:
+    """Draw the non-zero `values` of `box` on `target`, which shows `window` at any scale."""
+    inside, sampled = [], []
+    for axis, size in enumerate(target.shape):
+        step = (window[axis + target.ndim] - window[axis]) / size
+        source = (window[axis] + (np.arange(size) + 0.5) * step).astype(int)
+        start, end = np.searchsorted(source, (box[axis], box[axis + target.ndim]))
+        inside.append(slice(start, end))
+        sampled.append(source[start:end] - box[axis])
+    drawn = values[np.ix_(*sampled)]
+    np.copyto(target[tuple(inside)], drawn, where=drawn != 0, casting="unsafe")
 
 
-def labelled(
-    figures: Sequence[Figure], window: Window, shape: tuple[int, int]
-) -> NDArray[np.uint16]:
+def labelled(figures: Sequence[Figure], window: Box, shape: tuple[int, ...]) -> NDArray[np.uint16]:
     """Give each region of each figure a value of its own, in their order."""
     labels, value = np.zeros(shape, np.uint16), 0
     for figure in figures:
@@ -76,7 +83,7 @@ def outlined(
     large = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
     near_edge = _near_edge(large, round(_WIDTH * max(large.shape)))
     packed = np.where(near_edge, lines.take(large), fills.take(large))
-    rgba = packed.view(np.uint8).reshape(*large.shape, 4)
+    rgba: NDArray[np.uint8] = packed.view(np.uint8).reshape(*large.shape, 4)
     if not (trace or frame):
         return rgba
     picture, line = Image.fromarray(rgba), max(2, round(_WIDTH * max(large.shape)))
@@ -118,16 +125,12 @@ def _touching(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
     return neighbours
 
 
-def _palettes(
-    figures: Sequence[Figure], neighbours: Mapping[int, set[int]]
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+def _palettes(figures: Sequence[Figure], neighbours: Mapping[int, set[int]]) -> NDArray[np.uint32]:
     """Return each value's colour at its edge and inside, as packed RGBA. 0's edge is the rim."""
     lines, fills = [_RIM], [(0, 0, 0, 0)]
     for figure in figures:
         for colour in figure.colours.values():
-            taken = {
-                lines[other][:3] for other in neighbours.get(len(lines), ()) if other < len(lines)
-            }
+            taken = {lines[n][:3] for n in neighbours.get(len(lines), ()) if n < len(lines)}
             if figure.grade < 0:
                 line = shade = REJECTED
             else:
@@ -137,10 +140,7 @@ def _palettes(
                 line = SELECTED
             lines.append((*line, _FAINT_LINE if figure.is_faint else 255))
             fills.append((*shade, _ACCEPTED_FILL * (figure.grade > 0)))
-    return (
-        np.array(lines, np.uint8).view(np.uint32)[:, 0],
-        np.array(fills, np.uint8).view(np.uint32)[:, 0],
-    )
+    return np.array([lines, fills], np.uint8).view(np.uint32)[..., 0]
 
 
 def _shade(colour: Colour, number: int) -> Colour:
