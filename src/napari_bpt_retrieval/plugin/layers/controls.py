@@ -14,7 +14,7 @@ _CLICKS: dict[object, Click] = {(1, ()): "left", (2, ()): "right", (1, ("Shift",
 _CLICK_SLACK = 4  # screen pixels that the mouse may move in a click
 
 
-class Controls:
+class Bindings:
     """While it is detached, the viewer's keys are what they were before."""
 
     def __init__(

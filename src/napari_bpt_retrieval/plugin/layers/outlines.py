@@ -9,7 +9,7 @@ from napari.layers import Image, Labels
 from napari_bpt_retrieval.images import Colour, bounding_box, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.layers import roles
 from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
-from napari_bpt_retrieval.plugin.model.drafts import Reading
+from napari_bpt_retrieval.plugin.model.drafts import Meaning
 from napari_bpt_retrieval.plugin.model.outlining import stamp
 
 LONGEST_SIDE = 600  # contours are slow to draw, and one pixel of a large image is too thin to see
@@ -23,7 +23,7 @@ class Outlines:
         self._layers: list[Labels] = []
         self._shown: dict[Labels, object] = {}
 
-    def show(self, examples: Sequence[tuple[Image, Reading | None, Mapping[int, Colour]]]) -> None:
+    def show(self, examples: Sequence[tuple[Image, Meaning | None, Mapping[int, Colour]]]) -> None:
         """Each example comes as its image, its reading if it is read yet, and its colours."""
         self._layers = [layer for layer in self._layers if layer in self._viewer.layers]
         while len(self._layers) > max(1, len(examples)):
@@ -51,7 +51,7 @@ class Outlines:
         return layer
 
     def _draw(
-        self, layer: Labels, image: Image, reading: Reading | None, colours: Mapping[int, Colour]
+        self, layer: Labels, image: Image, reading: Meaning | None, colours: Mapping[int, Colour]
     ) -> None:
         # Without a reading the old outline stays for a moment, rather than flicker.
         matrix = plane_matrix(image)

@@ -12,7 +12,7 @@ from napari.utils.events import Event
 from psygnal import Signal
 
 from napari_bpt_retrieval import IndexSettings
-from napari_bpt_retrieval.plugin.layers.controls import Click, Controls
+from napari_bpt_retrieval.plugin.layers.controls import Bindings, Click
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
 from napari_bpt_retrieval.plugin.layers.new_queries import NewQueries
 from napari_bpt_retrieval.plugin.layers.placement import frame, shows_last_two_axes
@@ -77,7 +77,7 @@ class Workspace:
         session.changed.connect(self._show)
         self.before_removal: Callable[[], object] = lambda: None
         self._arrived: list[Layer] = []
-        self.controls = Controls(viewer, self.keys, self.click, self.sheet.drag)
+        self.controls = Bindings(viewer, self.keys, self.click, self.sheet.drag)
         self.controls.attach()
         session.scheduler.later(self._follow_axes)
         for emitter, callback in self._viewer_events():

@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 from napari_bpt_retrieval import SEARCH_SUFFIX, ImageKey, save_search
 from napari_bpt_retrieval.errors import ExportError
 from napari_bpt_retrieval.plugin.model import checking
-from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, Query, loaded_examples
+from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState, loaded_examples
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections, ObjectClass, Spec
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step, Work
@@ -131,7 +131,9 @@ def new_query(state: State, classes: Sequence[ObjectClass] = ()) -> State:
     keeps = not (classes or query.was_painted)
     spec = Spec(tuple(classes) or (state.spec.classes if keeps else (ObjectClass(),))).unsearched()
     state = end_search(state).clear("query", "detail", "shown", "pick")
-    return state.but(ended=ended, query=Query(analysis=query.analysis), spec=spec, reopening=None)
+    return state.but(
+        ended=ended, query=QueryState(analysis=query.analysis), spec=spec, reopening=None
+    )
 
 
 def take_up(state: State, ended: State) -> State:

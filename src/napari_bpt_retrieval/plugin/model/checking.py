@@ -10,7 +10,7 @@ import numpy as np
 from napari_bpt_retrieval import TRAINING_STEPS, Check, Frame, Mark, Progress, Results
 from napari_bpt_retrieval.errors import QueryError
 from napari_bpt_retrieval.plugin.model import review
-from napari_bpt_retrieval.plugin.model.findings import Outcome
+from napari_bpt_retrieval.plugin.model.findings import Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.sheet import Place, Sheet
 from napari_bpt_retrieval.plugin.model.spec import Corrections
@@ -243,14 +243,14 @@ def _stuck(state: State, _: object = None) -> State:
     return state.with_checking(is_stuck=True).but(preview=None)
 
 
-def _with_checks(outcome: Outcome, checks: tuple[Check, ...], ticket: Ticket) -> Results:
+def _with_checks(outcome: Searched, checks: tuple[Check, ...], ticket: Ticket) -> Results:
     """The results, brought up to checks that the search has not caught up with."""
     results = outcome.results
     return results if results.checks == checks else results.rerun(checks=checks, stop=ticket.stop)
 
 
 def _open(
-    outcome: Outcome, results: Results, place: Place | None, ticket: Ticket
+    outcome: Searched, results: Results, place: Place | None, ticket: Ticket
 ) -> tuple[Place, Sheet] | None:
     if (place := place or results.next_frame(stop=ticket.stop)) is None:
         return None

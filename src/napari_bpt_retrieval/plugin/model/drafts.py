@@ -41,7 +41,7 @@ class Painting:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Meaning:
     """One thing that the paint may mean."""
 
     example: Example
@@ -57,7 +57,7 @@ class Analysis:
     """The opened image, and what its paint may mean."""
 
     opened: Opened | None
-    readings: Sequence[Reading] = ()
+    readings: Sequence[Meaning] = ()
     sketch_settings: SearchSettings | None = None
 
 
@@ -77,7 +77,7 @@ class Draft:
     picked: frozenset[int] = frozenset()
 
     @property
-    def readings(self) -> Sequence[Reading]:
+    def readings(self) -> Sequence[Meaning]:
         return self.analysis.readings if self.analysis else ()
 
     def position(self, exact: bool) -> int:
@@ -87,12 +87,12 @@ class Draft:
             return next((i for i, reading in enumerate(readings) if reading.is_exact), 0)
         return (self.choice or 0) % max(1, len(readings))
 
-    def reading(self, exact: bool) -> Reading | None:
+    def reading(self, exact: bool) -> Meaning | None:
         return self.readings[self.position(exact)] if self.readings else None
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class QueryState:
     """The examples of all classes, and which class, example and label the user is working on."""
 
     drafts: tuple[Draft, ...] = ()
@@ -121,7 +121,7 @@ class Query:
         return all(draft.readings for draft in self.drafts if draft.painting.labels)
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[Meaning]:
         return [reading for draft in self.drafts if (reading := draft.reading(self.exact))]
 
     def draft(self, key: object) -> Draft | None:
@@ -215,13 +215,13 @@ def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeE
     return VolumeExample(image, paint, exact=True, volume=volume, z=z) if is_along_z else None
 
 
-def _reading(opened: Opened, labels: Paint, paint: Paint) -> Reading:
+def _reading(opened: Opened, labels: Paint, paint: Paint) -> Meaning:
     from scipy import ndimage
 
     painted = Mask.around(labels).labels
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)
-    return Reading(
+    return Meaning(
         example=Example(opened.image, labels, exact=True),
         shown=as_stored(labels, opened.orientation),
         is_exact=is_exact,

@@ -9,7 +9,7 @@ from napari_bpt_retrieval import MOST_CLASSES, RetrievalError
 from napari_bpt_retrieval.images import label_colour
 from napari_bpt_retrieval.plugin.model import archive, checking, library
 from napari_bpt_retrieval.plugin.model.drafts import Analysis, Draft, Painting, analyse
-from napari_bpt_retrieval.plugin.model.findings import Ranking
+from napari_bpt_retrieval.plugin.model.findings import Ranked
 from napari_bpt_retrieval.plugin.model.scheduler import Job
 from napari_bpt_retrieval.plugin.model.spec import ObjectClass
 from napari_bpt_retrieval.plugin.model.state import Checking, State, View
@@ -58,7 +58,7 @@ def rename_class(state: State, old: str, name: str) -> State:
         spec=state.spec.renamed(old, new),
         history=tuple(history),
         renames=(*state.renames, (old, new)),
-        ranking=Ranking(),
+        ranking=Ranked(),
     )
 
 

@@ -19,7 +19,7 @@ Estimates = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Searched:
     """The results of one spec, in one version of the collection."""
 
     spec: Spec
@@ -37,7 +37,7 @@ class Outcome:
 class Count:
     """All that one outcome has found."""
 
-    outcome: Outcome
+    outcome: Searched
     found: Results
     by_image: Mapping[ImageKey, Sequence[Hit]]
     by_class: Mapping[str, int]
@@ -51,10 +51,10 @@ class Distances(NamedTuple):
     rejected: Sequence[float] = ()
 
 
-class Ranking(NamedTuple):
+class Ranked(NamedTuple):
     """The ranked hits, in the order of an `outcome` that need not be the latest."""
 
-    outcome: Outcome | None = None
+    outcome: Searched | None = None
     top: int = 24
     results: Results | None = None
     hits: Sequence[Hit] = ()
@@ -117,17 +117,17 @@ class Sides(NamedTuple):
 class Findings:
     """Each stands until its job gives the next. All go when the index does."""
 
-    outcome: Outcome | None = None
+    outcome: Searched | None = None
     #: The spec whose search was stopped or has failed, and is not run again unasked.
     halted: Spec | None = None
     count: Count | None = None
     distances: Distances = field(default_factory=Distances)
-    ranking: Ranking = field(default_factory=Ranking)
+    ranking: Ranked = field(default_factory=Ranked)
     #: None for a hit whose file has changed.
     thumbnails: Mapping[Hashable, NDArray[np.uint8] | None] = field(default_factory=dict)
     #: The searched images.
     images: Sequence[ImageKey] = ()
-    estimates: tuple[Outcome | None, Estimates] = None, ()
+    estimates: tuple[Searched | None, Estimates] = None, ()
     counts: Counts = field(default_factory=Counts)
     objects: Objects = field(default_factory=Objects)
     preview: Preview | None = None

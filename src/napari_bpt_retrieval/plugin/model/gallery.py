@@ -7,7 +7,7 @@ from typing import Any
 
 from napari_bpt_retrieval import Hit, OverlapRule, RetrievalError, thumbnail
 from napari_bpt_retrieval.plugin.model import review, searching
-from napari_bpt_retrieval.plugin.model.findings import Ranking
+from napari_bpt_retrieval.plugin.model.findings import Ranked
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step
 
@@ -82,7 +82,7 @@ def plan_ranking(state: State) -> Job | None:
     else:
         top, known = review.PAGE + sum(mark.grade > 0 for mark in marks.values()), None
 
-    def work(ticket: Ticket) -> Ranking:
+    def work(ticket: Ticket) -> Ranked:
         results, depth = known, top
         while True:
             if results is None or (results.request.top or 0) < depth:
@@ -90,12 +90,12 @@ def plan_ranking(state: State) -> Job | None:
                     top=depth, per_image=per_image, cutoff=None, stop=ticket.stop
                 )
             hits = results.reviewed(marks.values(), keep_rejected=True)
-            own = Ranking(outcome, top, results, [h for h in hits if name in (None, h.class_name)])
+            own = Ranked(outcome, top, results, [h for h in hits if name in (None, h.class_name)])
             if not (name and own.has_more and len(own.hits) < review.PAGE and depth < _DEEPEST):
                 return own._replace(hits=_prepared(own.hits))
             depth *= 2
 
-    def take(state: State, ranking: Ranking) -> State:
+    def take(state: State, ranking: Ranked) -> State:
         state, view = state.but(ranking=ranking), state.view
         if ranking.results is not None:
             state = searching.tell_if_unproven(state, ranking.results)

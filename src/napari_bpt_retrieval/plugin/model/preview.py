@@ -12,7 +12,7 @@ from PIL import Image
 
 from napari_bpt_retrieval import Collection, Hit, ImageKey, Mask, OverlapRule, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
-from napari_bpt_retrieval.plugin.model.findings import Outcome, Preview, Sides
+from napari_bpt_retrieval.plugin.model.findings import Preview, Searched, Sides
 from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined
 from napari_bpt_retrieval.plugin.model.pictures import backdrop, z_scale
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
@@ -121,7 +121,7 @@ def plan_sides(state: State) -> Job | None:
     return Job(work, lambda state, sides: state.but(sides=sides), preview, ("preview",), topic=None)
 
 
-def _hits_in(state: State, outcome: Outcome, image: ImageKey, ticket: Ticket) -> Sequence[Hit]:
+def _hits_in(state: State, outcome: Searched, image: ImageKey, ticket: Ticket) -> Sequence[Hit]:
     """What an image holds, with the verdicts that the search has yet to learn."""
     if state.count and (state.is_counted or state.step is Step.QUESTIONS):
         return state.count.by_image.get(image, ())

@@ -7,7 +7,7 @@ from typing import Any
 
 from napari_bpt_retrieval import ImageKey, Request, Results
 from napari_bpt_retrieval.plugin.model import checking, library
-from napari_bpt_retrieval.plugin.model.findings import Count, Distances, Outcome
+from napari_bpt_retrieval.plugin.model.findings import Count, Distances, Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step
@@ -84,7 +84,7 @@ def plan_search(state: State) -> Job | None:
             return None
         collection, version = earlier.collection, earlier.version
 
-    def work(ticket: Ticket) -> Outcome:
+    def work(ticket: Ticket) -> Searched:
         request = replace(spec.request(collection, state.measured), top=1)
         if earlier is None or earlier.collection is not collection:
             results = collection.run(request, stop=ticket.stop)
@@ -92,7 +92,7 @@ def plan_search(state: State) -> Job | None:
             results = earlier.results.rerun(stop=ticket.stop, **differences)
         else:
             results = earlier.results
-        return Outcome(spec, collection, version, results)
+        return Searched(spec, collection, version, results)
 
     is_learning = earlier is not None and earlier.spec.basis == spec.basis
     after = ("preview",) if is_learning else ()
@@ -160,7 +160,7 @@ def plan_survey(state: State) -> Job | None:
     return Job(lambda _: (results.searched_images, results.left_out()), take, key, ("preview",))
 
 
-def _take_outcome(state: State, outcome: Outcome) -> State:
+def _take_outcome(state: State, outcome: Searched) -> State:
     results, earlier = outcome.results, state.outcome
     if earlier is None or earlier.collection is not outcome.collection:
         state, outcome = _follow_files(state, outcome)
@@ -177,7 +177,7 @@ def _take_outcome(state: State, outcome: Outcome) -> State:
     return state.but(outcome=outcome, measured=results.request).clear("search")
 
 
-def _follow_files(state: State, outcome: Outcome) -> tuple[State, Outcome]:
+def _follow_files(state: State, outcome: Searched) -> tuple[State, Searched]:
     """Give marks and checks the names that their files have in this collection."""
     own, results = state.corrections, outcome.results
     checks = results.checks if own.checks == outcome.spec.corrections.checks else own.checks

@@ -25,7 +25,7 @@ from napari_bpt_retrieval import (
 )
 from napari_bpt_retrieval.images import Colour
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, LayerPixels
-from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, Query
+from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState
 from napari_bpt_retrieval.plugin.model.findings import Estimates, Findings
 from napari_bpt_retrieval.plugin.model.glance import Glance
 from napari_bpt_retrieval.plugin.model.scheduler import Job
@@ -224,7 +224,7 @@ class State(Work):
     """Everything that the dock knows."""
 
     library: Library = field(default_factory=Library)
-    query: Query = field(default_factory=Query)
+    query: QueryState = field(default_factory=QueryState)
     spec: Spec = field(default_factory=Spec)
     #: The state in which the last query ended, to go back to.
     ended: "State | None" = None

@@ -27,7 +27,7 @@ class HitGrid(QListWidget):
         super().__init__()
         self._session, self._bar, self._is_redrawing = session, QScrollBar(), False
         self._shown: object = None
-        self.setItemDelegate(_Cell(self, session))
+        self.setItemDelegate(_HitPainter(self, session))
         self.setFlow(QListWidget.Flow.LeftToRight)
         self.setWrapping(True)
         self.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
@@ -102,7 +102,7 @@ def _is_beyond_cutoff(state: State, hit: Hit) -> bool:
     return hit.distance > (suggested if cutoff is None else cutoff)
 
 
-class _Cell(QStyledItemDelegate):
+class _HitPainter(QStyledItemDelegate):
     """Paints one hit."""
 
     def __init__(self, grid: HitGrid, session: Session) -> None:
