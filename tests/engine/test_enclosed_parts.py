@@ -99,6 +99,20 @@ def test_marks_teach_the_same_in_a_folder_without_their_images(smear, tmp_path):
     assert again[0].distance == pytest.approx(results[2].distance, abs=1e-3)
 
 
+def test_a_check_teaches_that_a_look_alike_beside_a_cell_is_no_part_of_it():
+    truth, beside = CELLS["round"], disc((60, 116), 14) & (CELLS["round"] == 0)
+    cell, alike = ((truth == 1, BLUE), (truth == 2, PINK)), (225, 150, 150)
+    crowd = disc((60, 15), 30) | disc((60, 145), 30)
+    images = {"a": picture(*cell, (crowd, alike)), "b": picture(*cell, (beside, alike), seed=1)}
+    collection = Collection.from_arrays(images)
+    before = collection.search(photo(truth, 9), truth)
+    after = before.check("a", truth > 0, regions=truth)
+    old, new = (next(h for h in each if h.image[0] == "b").mask() for each in (before, after))
+    assert (old[beside] > 0).mean() > 0.5
+    assert (new[beside] > 0).mean() < 0.2
+    assert iou(new == 2, truth == 2) > 0.85
+
+
 def test_it_can_be_turned_off(smear):
     settings = SearchSettings(enclosed=False)
     results = smear.search(photo(CELLS["round"], 9), CELLS["round"], top=1, settings=settings)

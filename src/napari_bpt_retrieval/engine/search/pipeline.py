@@ -19,6 +19,7 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.learning.checked_nodes import checked_leaves
 from napari_bpt_retrieval.engine.search.learning.learner import Lesson
 from napari_bpt_retrieval.engine.search.learning.network_term import trust_in, with_network_term
 from napari_bpt_retrieval.engine.search.locating import is_here, located, located_check
@@ -242,6 +243,8 @@ def fit(
         scorer = with_network_term(scorer, model.query, network)
         masker, volumes = method.segmenter.fit(model, scorer), None
         masker.learned_margins = {} if stacks else method.learner.margins(fitted, teaching)
+        if masker.wrapper:
+            masker.wrapper.learn(checked_leaves(teaching, model.query, catalogue))
         if network and trust_in(network, model.query, model.regions[0].label):
             masker.network_columns = network.columns_of(name)
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}

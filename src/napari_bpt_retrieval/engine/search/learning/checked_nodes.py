@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Labels, Longs
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import Source
+from napari_bpt_retrieval.engine.images import Source, size_of
 from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
@@ -20,10 +20,13 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.checks import Check, Excerpt
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.locating import is_here
+from napari_bpt_retrieval.engine.search.masking.wrapping import CheckedLeaves
 from napari_bpt_retrieval.engine.search.query.query_image import QueryImage
+from napari_bpt_retrieval.engine.search.query.reader import Query
 
 _EDGE = 0.5  # of its size: a node this near to a frame's edge may show an object from beyond it
 _MATCHING = 0.3  # the IoU from which it shows one of the frame's own instead
+_MOST_FRAMES_FOR_MASKS = 16
 
 _opened = WeakKeyDictionary[Excerpt, QueryImage]()
 
@@ -83,6 +86,25 @@ def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:
             top, left, bottom, right = np.add(view.grid.window, 2 * excerpt.window[:2]).tolist()
             grid = Grid((top, left, bottom, right), view.grid.shape)
             yield CheckedTile(view.table, 0, grid, view.leaf_maps, box, excerpt.window)
+
+
+def checked_leaves(
+    checks: Sequence[Check], query: Query, catalogue: Catalogue
+) -> Iterator[CheckedLeaves]:
+    """Yield the leaves of outer parts and of the ground, in some checks that show such parts."""
+    assert query.outer is not None
+    label = query.outer.label
+    shown = [c for c in checks if any(label in m.labels for m in c.objects.get(query.name, ()))]
+    shown.sort(key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box))
+    for check in shown[:_MOST_FRAMES_FOR_MASKS]:
+        objects = Mask.laid_over(list(check.objects[query.name]))
+        frame = Mask(check.box, np.ones(size_of(check.box), np.uint8))
+        for tile in checked_tiles(check, catalogue):
+            labels, is_known = tile.grid.reduce(objects), tile.grid.reduce(frame) > 0
+            if len(np.unique(labels[labels > 0])) > 1:
+                sides = labels == label, is_known & (labels == 0)
+                covers = (tile.table.cover(tile.item, tile.leaf_maps[0][side]) for side in sides)
+                yield CheckedLeaves(tile.table, tile.item, *covers)
 
 
 def _image_of(excerpt: Excerpt, catalogue: Catalogue) -> QueryImage:

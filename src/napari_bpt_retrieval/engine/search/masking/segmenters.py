@@ -71,7 +71,7 @@ class Masker:
     ) -> None:
         self.network_columns: Mapping[int, int] = {}  # by label, if a trained network has a say
         self.learned_margins: Mapping[int, float] = {}  # by tree, in working pixels
-        self._wrapper, first = wrapper, model.query.first_pieces[0]
+        self.wrapper, first = wrapper, model.query.first_pieces[0]
         self._is_tiled = len(mask_models) > 1 and is_tiled(
             Mask.around(first.view.grid.reduce(first.paint)).labels
         )
@@ -98,7 +98,8 @@ class Masker:
     def draws_like(self, other: "Masker") -> bool:
         """Whether both give the same masks. Marks and weights change none."""
         ours, theirs = ((m._basis, m.network_columns, m.learned_margins) for m in (self, other))
-        return ours == theirs
+        lessons = [each.wrapper and each.wrapper.lesson for each in (self, other)]
+        return ours == theirs and lessons[0] == lessons[1]
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -138,7 +139,7 @@ class Masker:
         return self._topology.tidy(mask, self._largest_hole * pixel_area)
 
     def _is_plain(self, tile: IndexedTile, nodes: tuple[int, ...]) -> bool:
-        return not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes))
+        return not (self._margin or self.wrapper or self._is_tiled or self._refinable(tile, nodes))
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -195,9 +196,9 @@ class Masker:
             labels = np.where(found > 0, found, labels)
         if self._is_tiled and core is not None:
             labels = closed(labels) * (maps[0] > 0)
-        if self._wrapper and core is not None and labels.any():
+        if self.wrapper and core is not None and labels.any():
             found = Mask.around(labels, (top, left))
-            whole = self._wrapper.wrapped(tile, found, core, self.network_columns)
+            whole = self.wrapper.wrapped(tile, found, core, self.network_columns)
             top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
             maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
             labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))

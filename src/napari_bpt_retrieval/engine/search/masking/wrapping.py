@@ -5,7 +5,7 @@ open ground is grown on the leaf graph. One that is packed against its like show
 it is taken as a ring; see `rings`. A trained network's own outline comes before both.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
+from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
@@ -40,7 +41,17 @@ _SPECK, _NEIGHBOUR = 0.05, 0.3  # the least areas of a lobe and of another core,
 # IoUs: from which a node is the whole that was grown, and a found core is right as it is.
 _AGREEMENT, _SAME_CORE = 0.7, 0.88
 _LEAST_CONTRAST = 0.4  # of the examples', between a whole's two parts; with less it is one
+_CHECKED_LOOKS, _CHECKED_KERNEL = 384, (0.04, 1e-4)  # how many are kept; their width and floor
 _KEPT_TILES = 16
+
+
+class CheckedLeaves(NamedTuple):
+    """The pixels that a checked frame has in each leaf of an item."""
+
+    table: RegionTable
+    item: int
+    outer: Doubles  # of its objects' outer parts
+    ground: Doubles
 
 
 class _Usual(NamedTuple):
@@ -68,8 +79,22 @@ class Wrapper:
 
     def __init__(self, core: MaskModel, outer: MaskModel, wholes: WholeFinder) -> None:
         self._core, self._outer, self._wholes = core, outer, wholes
+        self._checked: list[Doubles] = []  # typical looks of checked outer parts, and of the ground
         self._leaves = lru_cache(_KEPT_TILES)(self._leaves_of)
         self._rings = RingFinder(core.region, outer.region, core.matching.channel_weights)
+
+    def learn(self, checked: Iterable[CheckedLeaves]) -> None:
+        """Learn how checked outer parts and their ground look, before any mask is drawn."""
+        if tiles := list(checked):
+            looks = np.vstack([self._outer.looks(each.table, each.item) for each in tiles])
+            sides = np.hstack([(each.outer, each.ground) for each in tiles])
+            if sides.any(axis=1).all():
+                self._checked = [typical_rows(looks, side, _CHECKED_LOOKS) for side in sides]
+
+    @property
+    def lesson(self) -> list[bytes]:
+        """Equal for wrappers that have learned the same."""
+        return [each.tobytes() for each in self._checked]
 
     def wrapped(
         self, tile: IndexedTile, found: Mask, node: int, columns: Mapping[int, int]
@@ -130,7 +155,9 @@ class Wrapper:
 
         `outline` is the node that is most like a whole. It is cleaner than what has been grown.
         """
-        if _iou(outline := ndimage.binary_fill_holes(outline | core), whole) >= _AGREEMENT:
+        outline, odds = ndimage.binary_fill_holes(outline | core), self._leaves(tile).odds
+        adds_ground = self._checked and odds @ _by_leaf(leaf_map, len(odds), outline & ~whole) < 0
+        if _iou(outline, whole) >= _AGREEMENT and not adds_ground:
             whole = outline
 
         rivals, values = np.zeros_like(core), self._leaves(tile).looks @ self._towards_core
@@ -156,7 +183,11 @@ class Wrapper:
 
         graph = LeafGraph.of(table.leaf_graph(item))
         likelier = np.maximum(odds(self._core), odds(self._outer))
-        return _Leaves(self._outer.looks(table, item), likelier, graph)
+        looks = self._outer.looks(table, item)
+        if self._checked:
+            outer, ground = (log_density(looks, each, *_CHECKED_KERNEL) for each in self._checked)
+            likelier += outer - ground
+        return _Leaves(looks, likelier, graph)
 
     @cached_property
     def _towards_core(self) -> Doubles:
