@@ -1,6 +1,7 @@
 """The layers that show the search: an image's channels, its objects' masks, and their outlines."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ class PreviewLayers:
             for layer in self._present().values():
                 self._hide(layer, True)
             return
-        anchor = [self._query.active.image] if self._query.active else []
+        anchor, dims = [self._query.active.image] if self._query.active else [], self._viewer.dims
         on_example = preview.is_of_example and bool(anchor)
         sheet = preview.sheet
         stack = preview.stack
@@ -120,7 +121,9 @@ class PreviewLayers:
             if stack and layer.ndim > 2:
                 depth = matrix[0, 0] * z_scale(stack, state.current.settings.z_spacing)
                 own = _with_slices(own, anchor, depth if is_solid and not on_example else None)
-            _update(layer, values, own, anchor)
+            # napari slices all layers anew when their extent changes, which only sliders need.
+            with dims.events.blocker_all() if dims.ndim == 2 else nullcontext():
+                _update(layer, values, own, anchor)
             if name in pictures:
                 self._set_contrast(layer, pictures[name].limits)
             if name not in hidden:
@@ -138,7 +141,7 @@ class PreviewLayers:
         framed, self._framed = self._framed, (preview.framing, is_solid, bool(windows))
         if framed != self._framed and is_solid:
             whole = anchor[0] if on_example else image
-            self._viewer.dims.set_point((-2, -1), whole.extent.world.mean(axis=0)[-2:])
+            dims.set_point((-2, -1), whole.extent.world.mean(axis=0)[-2:])
             self._viewer.fit_to_view(layers=[whole])
         elif framed != self._framed and not on_example:
             beside = [*(self._layers[name] for name in windows), *(anchor if compares else [])]

@@ -89,7 +89,7 @@ def plan_preview(state: State) -> Job | None:
 
 
 def plan_next_picture(state: State) -> Job | None:
-    """Read the next question's picture ahead. Showing it tells of any error."""
+    """Read the next question's picture and draw its masks ahead. Showing it tells of any error."""
     coming = (*state.waiting, *state.view.next_page)
     hit = next((each for each in coming if each is not state.view.selected), None)
     if hit is None or state.outcome is None:
@@ -98,8 +98,9 @@ def plan_next_picture(state: State) -> Job | None:
 
     def work(_: Ticket) -> None:
         backdrop(collection, hit.image, hit.stack, *_view(collection, hit.image, hit.window))
+        _figures(state, state.count.by_image.get(hit.image, ()) if state.count else (), False)
 
-    return Job(work, key=hit, after=("preview",), topic=None)
+    return Job(work, key=(hit, state.count), after=("preview",), topic=None)
 
 
 def plan_sides(state: State) -> Job | None:
