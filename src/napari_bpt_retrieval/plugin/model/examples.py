@@ -1,7 +1,6 @@
 """Changing the classes and their painted examples."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -131,9 +130,8 @@ def plan_analysis(state: State) -> Job | None:
     def give_up(state: State, _: RetrievalError) -> State:
         return change(state, draft.key, analysis=Analysis(None))
 
-    work = partial(analyse, draft.painting, collection)
     key = draft.painting, state.query.analysis
-    return Job(lambda _: work(), take, key, topic="query", failed=give_up)
+    return Job(lambda _: analyse(key[0], collection), take, key, topic="query", failed=give_up)
 
 
 def _painted(state: State) -> State:

@@ -211,6 +211,8 @@ class Work(Findings):
     group: str = "file"
     #: The names and the corners of the regions, as the user drew them.
     drawn: Mapping[ImageKey, Sequence[tuple[str, Any]]] = field(default_factory=dict)
+    #: Those of "distances" and "objects" that are in view, and so have to be worked out.
+    watched: frozenset[str] = frozenset()
     export_folder: Path | None = None
     #: Where this search was exported. Exporting there again replaces that without asking.
     exported: frozenset[Path] = frozenset()
@@ -236,9 +238,7 @@ class State(Work):
     all_in_image: bool = False
     #: napari shows three axes, or others than the last two.
     is_turned: bool = False
-    #: The gallery's first hit in view, and those of "distances" and "objects" that are in view.
-    first_row: int = 0
-    watched: frozenset[str] = frozenset()
+    first_row: int = 0  # of the hits that are in view in the gallery
     export_which: Literal["found", "checked", "accepted", "all"] = "found"
     export_formats: Sequence[str] = EXPORT_FORMATS
     #: At most one message a topic, the newest last.

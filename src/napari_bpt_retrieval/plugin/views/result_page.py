@@ -70,6 +70,8 @@ class ResultPage(QWidget):
         stack(self, self.summary, self.tabs, bottom, stretch=self.tabs)
 
     def refresh(self, state: State) -> None:
+        if self.tabs.currentWidget() is self.objects and "objects" not in state.watched:
+            self.tabs.setCurrentIndex(0)  # another search has begun
         self.summary.setText(_summary(state))
         history = [
             [f"{checks}" + ", trained" * is_trained, each["class"], each["found"]]

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QHeaderView, QTableView
 from napari_bpt_retrieval.plugin.views.parts import tooltip
 
 _Role = Qt.ItemDataRole
-_ROW_HEIGHT, _WIDEST_COLUMN = 20, 170
+_ROW_HEIGHT, _WIDEST_COLUMN = 20, 140
 
 
 class Table(QTableView):
