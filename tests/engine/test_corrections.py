@@ -190,3 +190,9 @@ def test_the_regression_finds_the_odds_that_made_its_verdicts():
     assert [found.level, *found.gains, *found.scores] == pytest.approx(
         [5, 2, 0.5, 1, -0.5], rel=0.1
     )
+
+
+@pytest.mark.parametrize("outline_wrong", [False, True])
+def test_answering_only_with_a_few_rejections_does_not_wreck_the_count(results, outline_wrong):
+    marks = [hit.mark(-1, outline_wrong=outline_wrong) for hit in results.questions(10)[1:4]]
+    assert len(results.refine(marks=marks).found()) >= 0.8 * len(results.found())

@@ -62,3 +62,8 @@ def test_a_feedback_rule_of_ones_own_is_used():
 
     results = search(replace(DEFAULT, learner=ShapeAlone(DEFAULT.learner.prior)))
     assert results.refine([results[0]]).settings.label_weights == {1: {"shape": 99}}
+
+
+def test_arrays_are_indexed_by_a_method_that_is_named():
+    image = np.random.default_rng(0).integers(0, 255, (40, 40), np.uint8)
+    assert Collection.from_arrays({"a": image}, method="classic").method.name == "classic"

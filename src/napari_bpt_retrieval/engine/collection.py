@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -145,11 +146,13 @@ class Collection:
         images: Mapping[str, Any],
         settings: IndexSettings | None = None,
         *,
-        method: Method | None = None,
+        method: str | Method | None = None,
         progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Self:
         """Index named arrays in memory. The other parameters are those of `build`."""
+        if isinstance(method, str):
+            settings = replace(settings or IndexSettings(), method=method)
         recipe_for = _method_for(method)
         return cls(
             index_arrays(images, settings, recipe_for=recipe_for, progress=progress, stop=stop)

@@ -146,6 +146,11 @@ class IndexedTile:
     def _tree_starts(self) -> list[int]:
         return self.table.tree_starts(self.item)
 
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether some of its pixels are transparent."""
+        return not self.leaf_maps()[0].all()
+
     def tree_of(self, node: int) -> int:
         """Return which of its trees holds one of its table's nodes."""
         return bisect.bisect(self._tree_starts, self.table.spans.item(node, 0)) - 1

@@ -201,8 +201,9 @@ class Hit:
         mask, tile = self._details.draw(), self._tile
         if self.stack:
             return mask
-        if not self.grade and tile.grid.is_reduced and not tile.leaf_maps().all():
-            valid = self.picture(mask.box).valid  # working pixels straddle transparent ones
+        if not self.grade and tile.has_gaps:
+            # Working pixels straddle transparent ones, and a hole that was filled may hold some.
+            valid = self.picture(mask.box).valid
             if valid is not None:
                 mask = Mask.around(np.where(valid, mask.labels, 0), mask.corner)
         return mask

@@ -121,6 +121,7 @@ class ClassifierLearner(Learner):
         model, own = lesson.model, lesson.model.settings
         if not lesson.training:
             return Fit(model, self._counting(model.scorer(), 0), {})
+        lesson = replace(lesson, training=_with_one_sided_answers_picked(lesson.training))
         fit = self._staged(lesson, model.with_settings(own.unpinned()), offsets, reweights=True)
         in_force = own.over(fit.model.settings)
         if in_force == fit.model.settings:
@@ -187,6 +188,14 @@ class ClassifierLearner(Learner):
 
 def _spread(places: Doubles) -> float:
     return float(np.sqrt(places[:, :2].var(axis=0).sum()))
+
+
+def _with_one_sided_answers_picked(marks: TrainingSet) -> TrainingSet:
+    """Whoever has rejected a few questions and accepted none has chosen which ones to answer."""
+    asked = [each for each in marks if each.mark.is_asked]
+    if len(asked) >= _ENOUGH_ANSWERS or any(each.mark.grade > 0 for each in asked):
+        return marks
+    return [each._replace(mark=replace(each.mark, is_asked=False)) for each in marks]
 
 
 def _less_other_classes(lesson: Lesson) -> Lesson:
