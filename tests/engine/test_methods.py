@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 from drawn import BLUE, RED, box, disc, iou, labelled, picture
 
