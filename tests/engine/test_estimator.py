@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from napari_bpt_retrieval.engine.checking.intervals import (
+    FrameSample,
     Interval,
-    Sample,
     frames_to_halve,
     share,
     unchecked_total,
@@ -41,7 +41,7 @@ def checked(rng, true, found, right, count):
         usual.append(own @ own)
         left[places[-1]] = False
     counts = true[places], found[places], right[places]
-    return Sample(np.array(chances), np.array(usual), *counts), left
+    return FrameSample(np.array(chances), np.array(usual), *counts), left
 
 
 def intervals(case, count):

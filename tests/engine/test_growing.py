@@ -95,7 +95,7 @@ def test_a_cell_ends_at_its_bright_wall():
 def test_the_kernels_agree_with_scipy(seed):
     noise = np.random.default_rng(seed).normal(size=(23, 31)).astype(np.float32)
     smooth = ndimage.gaussian_filter(noise, 1.3, mode="nearest", truncate=3)
-    np.testing.assert_allclose(stepping.smoothed(noise, 1.3), smooth, atol=1e-5)
+    np.testing.assert_allclose(stepping.blur(noise, 1.3), smooth, atol=1e-5)
     mask = smooth > -0.15
     np.testing.assert_array_equal(stepping.filled(mask), ndimage.binary_fill_holes(mask))
     exact = ndimage.distance_transform_edt(mask) - ndimage.distance_transform_edt(~mask)

@@ -12,7 +12,7 @@ from napari_bpt_retrieval import Collection, Mask
 from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
 from napari_bpt_retrieval.engine.search import Catalogue
 from napari_bpt_retrieval.engine.search.volumes import runs
-from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked
+from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections
 from napari_bpt_retrieval.engine.unet.network import Maps, Output
 from napari_bpt_retrieval.engine.unet.stacking import find_sections, pack_maps, unpack_maps
 from napari_bpt_retrieval.engine.unet.trees import grow_tree
@@ -99,7 +99,7 @@ def plain_worth(run, objects, depth):
 def test_a_run_is_cut_in_the_best_of_all_ways(seed):
     rng = np.random.default_rng(seed)
     areas = rng.uniform(20, 200, 7)
-    run = runs.Run(areas, np.sqrt(areas), rng.uniform(-0.5, 1.5, 7))
+    run = runs.SectionRun(areas, np.sqrt(areas), rng.uniform(-0.5, 1.5, 7))
     best = 0
     for cuts in itertools.product([False, True], repeat=6):
         pieces = np.split(np.arange(7), np.flatnonzero(cuts) + 1)
@@ -114,7 +114,7 @@ def test_sections_are_linked_over_a_gap_and_parted_at_a_waist():
 
     radii = [5, 8, 10, 10, 8, 5, 4, 8, 10, 10, 8, 5]
     sections = [disc(z, radius) for z, radius in enumerate(radii) if z != 2]
-    found = [[each.z for each in own] for own in linked(sections, 5)]
+    found = [[each.z for each in own] for own in link_sections(sections, 5)]
     assert len(found) == 2 and found[0] + found[1] == list(range(12)) and found[1][0] in (6, 7)
 
 

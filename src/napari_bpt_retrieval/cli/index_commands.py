@@ -88,7 +88,9 @@ def index(
     )
     settings = None
     if changes or defaults:
-        settings = IndexSettings() if defaults else _stored(folder, index_dir, rebuild)
+        settings = (
+            IndexSettings() if defaults else _read_stored_settings(folder, index_dir, rebuild)
+        )
         if method not in (None, settings.method):  # whose model this is not
             settings = replace(settings, model=None, mask_model=None)
         settings = replace(settings, **changes)
@@ -151,7 +153,7 @@ def _check_pair(indexed: Path | None, folder: Path, index_dir: Path | None) -> N
         )
 
 
-def _stored(folder: Path, index_dir: Path | None, rebuild: bool) -> IndexSettings:
+def _read_stored_settings(folder: Path, index_dir: Path | None, rebuild: bool) -> IndexSettings:
     with contextlib.suppress(DamagedIndexError) if rebuild else contextlib.nullcontext():
         return stored_settings(folder, index_dir) or IndexSettings()
     return IndexSettings()

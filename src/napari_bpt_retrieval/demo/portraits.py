@@ -86,7 +86,10 @@ def _pictures(demo: Demo) -> Iterator[tuple[Path, Callable[[], Image.Image]]]:
         yield demo.folder / f"astronaut-{number:02}.jpg", partial(_retaken, "astronaut.png", shot)
     for scene, (name, file) in enumerate(_OTHER_SCENES.items()):
         for number in range(1, _SHOTS_OF_OTHERS + 1):
-            yield demo.folder / f"{name}-{number:02}.jpg", partial(_snapped, file, (scene, number))
+            yield (
+                demo.folder / f"{name}-{number:02}.jpg",
+                partial(_take_shot, file, (scene, number)),
+            )
 
 
 def _painted_query() -> Image.Image:
@@ -98,7 +101,7 @@ def _painted_query() -> Image.Image:
     return labels
 
 
-def _snapped(file: str, seed: tuple[int, int]) -> Image.Image:
+def _take_shot(file: str, seed: tuple[int, int]) -> Image.Image:
     """A random shot of a scene, the same every time."""
     rng = np.random.default_rng(seed)
     whole = np.array(photograph(file).size)

@@ -43,10 +43,10 @@ def install_command(requirements: Sequence[str], *, afresh: bool = False) -> str
         + ["--force-reinstall", "--no-deps"] * afresh
     )
     if is_from_conda():
-        return f"conda install {words} --channel conda-forge --prefix {_quoted(sys.prefix)}"
+        return f"conda install {words} --channel conda-forge --prefix {_quote(sys.prefix)}"
     if _installer() == "uv":
-        return f"uv pip install {words} --python {_quoted(sys.executable)}"
-    return f"{_quoted(sys.executable)} -m pip install {words}"
+        return f"uv pip install {words} --python {_quote(sys.executable)}"
+    return f"{_quote(sys.executable)} -m pip install {words}"
 
 
 @contextlib.contextmanager
@@ -112,6 +112,6 @@ def _installer() -> str:
     return (importlib.metadata.distribution(_OURS).read_text("INSTALLER") or "").strip()
 
 
-def _quoted(path: str) -> str:
+def _quote(path: str) -> str:
     """PowerShell takes a quoted program for a string, so quotes are used only where needed."""
     return f'"{path}"' if " " in path else path

@@ -39,7 +39,9 @@ class Networks:
 
         rows, columns = (max(round(side * zoom / _PATCH), 1) for side in rgb.shape[:2])
         patches = self.features.patch_features(rgb, (rows, columns))
-        pooled = [_pooled(patches, leaves) for leaves in (scene.leaves.partition, masks.leaves)]
+        pooled = [
+            _pool_by_leaf(patches, leaves) for leaves in (scene.leaves.partition, masks.leaves)
+        ]
         return Forest(scene, masks, scores.reshape(-1, 3), embeddings.encode(np.vstack(pooled)))
 
 
@@ -62,7 +64,7 @@ def _prompts(scene: Scene) -> tuple[Doubles, Doubles]:
     return points, np.sqrt(8 * scene.moments[nodes, C11])  # a disc's diameter
 
 
-def _pooled(patches: Floats, leaves: Partition) -> Floats:
+def _pool_by_leaf(patches: Floats, leaves: Partition) -> Floats:
     """Average a grid of features over each leaf's pixels."""
     from scipy.sparse import csr_array
 

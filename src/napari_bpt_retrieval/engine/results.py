@@ -48,7 +48,8 @@ from napari_bpt_retrieval.engine.search import (
     pipeline,
 )
 from napari_bpt_retrieval.engine.search.checks import Checks
-from napari_bpt_retrieval.engine.search.locating import image_named, is_here, located, planes_in
+from napari_bpt_retrieval.engine.search.fitted_search import Search
+from napari_bpt_retrieval.engine.search.locating import image_named, is_here, locate_mark, planes_in
 from napari_bpt_retrieval.engine.search.questions import questions
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.tables import Tables, as_frame
@@ -80,7 +81,7 @@ class Results(Sequence[Hit]):
 
     def __init__(
         self,
-        search: pipeline.Search,
+        search: Search,
         ranking: pipeline.Ranking | None,
         executor: Executor | None,
         request: Request | None = None,
@@ -91,37 +92,37 @@ class Results(Sequence[Hit]):
         self._estimates: Estimator | None = None
         self._sampler = Sampler(search)
         self.request = request or search.request
-        placer = search.placer.renewed()
+        placer = search.placer.renew()
         self.unplaced_marks = tuple(m for m in self.request.marks if not placer.tile_under(m))
         self.index_snapshot = search.catalogue.plain.index
         self.method = search.method
 
     @classmethod
     def of(
-        cls, search: pipeline.Search, executor: Executor | None, stop: threading.Event | None
+        cls, search: Search, executor: Executor | None, stop: threading.Event | None
     ) -> "Results":
         """Rank a fitted search as its request asks."""
-        return cls(search, _listed(search, executor, stop), executor)
+        return cls(search, _rank_as_requested(search, executor, stop), executor)
 
     @property
-    def _search(self) -> pipeline.Search:
+    def _search(self) -> Search:
         return self._fit(None)
 
-    def _fit(self, stop: threading.Event | None) -> pipeline.Search:
+    def _fit(self, stop: threading.Event | None) -> Search:
         if self._fitted.request is not self.request:
             self._fitted = replace(self._fit_to(self.request, stop), request=self.request)
         return self._fitted
 
     def _fit_to(
         self, request: Request, stop: threading.Event | None, progress: Listener | None = None
-    ) -> pipeline.Search:
+    ) -> Search:
         effort = Effort(self._executor, progress, stop)
         return pipeline.fit(self._fitted.catalogue, self.method, request, effort, self._fitted)
 
     @property
     def _ranking(self) -> pipeline.Ranking:
         if self._known_ranking is None:
-            self._known_ranking = _listed(self._search, self._executor, None)
+            self._known_ranking = _rank_as_requested(self._search, self._executor, None)
         return self._known_ranking
 
     @property
@@ -394,11 +395,11 @@ class Results(Sequence[Hit]):
         elif regions is not None:
             raise QueryError("regions needs labels, which say what the objects are.")
         else:
-            search, images = self._unlimited(None)._search, frozenset(f.image for f in frames)
+            search, images = self._without_limit(None)._search, frozenset(f.image for f in frames)
             hits = pipeline.rank(search, None, search.cutoffs, images).hits
             planes = (found_objects(each, hits, self.class_names) for each in frames)
         new = [check_of(*pair, catalogue) for pair in zip(frames, planes, strict=True)]
-        return self._checked(with_checks(self.checks, new, catalogue))
+        return self._with_checks(with_checks(self.checks, new, catalogue))
 
     def check_folder(self, folder: str | os.PathLike[str]) -> "Results":
         """Check each image that has a label image in a folder, such as Cellpose's or an export.
@@ -406,7 +407,7 @@ class Results(Sequence[Hit]):
         With several classes, each has a subfolder of its name, unless the folder is an export.
         """
         new = list(checks_in(Path(folder).expanduser(), self._fitted))
-        return self._checked(with_checks(self.checks, new, self._fitted.catalogue))
+        return self._with_checks(with_checks(self.checks, new, self._fitted.catalogue))
 
     def uncheck(self, frame: Place) -> "Results":
         """Reopen a frame, one of `checks`, or a whole image."""
@@ -420,9 +421,9 @@ class Results(Sequence[Hit]):
             raise QueryError(f"{frame} is not checked. `checks` lists what is.")
         if any(check.covers(each) for check in kept for each in reopened):
             raise QueryError(f"{frame} lies in an image that is checked as a whole. Reopen that.")
-        return self._checked(kept)
+        return self._with_checks(kept)
 
-    def _checked(self, checks: tuple[Check, ...]) -> "Results":
+    def _with_checks(self, checks: tuple[Check, ...]) -> "Results":
         results = Results(self._fitted, None, self._executor, replace(self.request, checks=checks))
         results._sampler = self._sampler
         return results
@@ -488,12 +489,12 @@ class Results(Sequence[Hit]):
 
     def _estimator(self, stop: threading.Event | None) -> Estimator:
         if self._estimates is None:
-            whole = self._unlimited(stop)
+            whole = self._without_limit(stop)
             effort = Effort(self._executor, None, stop)
             self._estimates = Estimator(whole._fit(stop), whole.found(stop=stop), effort)
         return self._estimates
 
-    def _unlimited(self, stop: threading.Event | None) -> "Results":
+    def _without_limit(self, stop: threading.Event | None) -> "Results":
         """Return the search without a limit in each image, since a count is of everything."""
         if self.request.per_image is None:
             return self
@@ -531,17 +532,17 @@ class Results(Sequence[Hit]):
 
         Searching does this by itself. Call it for marks of your own that you keep for later.
         """
-        return [located(mark, self._fitted.catalogue) for mark in marks]
+        return [locate_mark(mark, self._fitted.catalogue) for mark in marks]
 
     def unplaced(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return those of `marks` whose image is not in this collection, or has changed."""
-        placer = self._search.placer.renewed()
+        placer = self._search.placer.renew()
         return [mark for mark in self.located(marks) if not placer.tile_under(mark)]
 
     def hits_for(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits, without a new search."""
         return self._search.selection(None).accepted(
-            self._search.like_its_hits(self.located(marks))
+            self._search.match_hit_axes(self.located(marks))
         )
 
     def reviewed(self, marks: Iterable[Mark], *, keep_rejected: bool = False) -> list[Hit]:
@@ -556,8 +557,8 @@ class Results(Sequence[Hit]):
             Leave a hit in the list if its very mask is rejected, so that it can be shown as such.
         """
         search = self._search
-        placed = search.like_its_hits(
-            filter(search.placer.renewed().tile_under, self.located(marks))
+        placed = search.match_hit_axes(
+            filter(search.placer.renew().tile_under, self.located(marks))
         )
         standing = {mark.key for mark in search.overlap.standing(placed)}
         placed = [mark for mark in placed if mark.key in standing]
@@ -656,7 +657,7 @@ class Results(Sequence[Hit]):
         marks = list(marks)
         return Tables(
             self._fit(stop),
-            lambda: self._unlimited(stop).found(stop=stop).reviewed(marks),
+            lambda: self._without_limit(stop).found(stop=stop).reviewed(marks),
             cache(
                 lambda: (self.refine(marks=marks, stop=stop) if marks else self)._estimator(stop)
             ),
@@ -688,8 +689,8 @@ class Results(Sequence[Hit]):
         return as_frame(table.rows(table.kept(self)))
 
 
-def _listed(
-    search: pipeline.Search, executor: Executor | None, stop: threading.Event | None
+def _rank_as_requested(
+    search: Search, executor: Executor | None, stop: threading.Event | None
 ) -> pipeline.Ranking:
     request = search.request
     cutoffs = dict.fromkeys(search.classes, math.inf if request.cutoff is None else request.cutoff)

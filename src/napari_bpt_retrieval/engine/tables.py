@@ -17,8 +17,8 @@ from napari_bpt_retrieval.engine.measuring.naming import GROUPS
 from napari_bpt_retrieval.engine.measuring.objects import ObjectTable, numeric_columns
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.nesting import ancestors
-from napari_bpt_retrieval.engine.search.pipeline import Search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,7 +139,7 @@ class Tables:
             for hit in self._found:
                 by_place[hit.image, hit.class_name].append(hit)
         except TooManyHitsError:  # the best few can still be exported
-            return self.coverage.uncounted(Status.TOO_MANY_HITS), by_place
+            return self.coverage.without_counts(Status.TOO_MANY_HITS), by_place
         return self.coverage, by_place
 
     @cached_property

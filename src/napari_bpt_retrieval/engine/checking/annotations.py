@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.images import LabelFile, is_image
 from napari_bpt_retrieval.engine.index.leftovers import is_by_product
 from napari_bpt_retrieval.engine.index.listing import LABEL_NAMES, paired_labels
 from napari_bpt_retrieval.engine.search import Check
-from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 
 
 def checks_in(folder: Path, search: Search) -> Iterator[Check]:
@@ -25,11 +25,13 @@ def checks_in(folder: Path, search: Search) -> Iterator[Check]:
     if not folder.is_dir():
         raise QueryError(f"{folder} is no folder. Give the folder that holds the label images.")
     names, export = list(search.classes), _export_of(folder)
-    regions = _paired(export / "regions", search) if export else {}
+    regions = _pair_label_files(export / "regions", search) if export else {}
     labels: dict[str, dict[str, Any]] = {}
     if export or len(names) == 1:
         classes = _classes_in(export, names) if export and len(names) > 1 else None
-        for image, file in _paired(export / "labels" if export else folder, search).items():
+        for image, file in _pair_label_files(
+            export / "labels" if export else folder, search
+        ).items():
             labels[image] = _by_class(file, classes) if classes else {names[0]: file}
     else:
         for name in names:
@@ -38,7 +40,7 @@ def checks_in(folder: Path, search: Search) -> Iterator[Check]:
                     f"{folder} has no subfolder {name!r}. Give each class's label images in a "
                     f"subfolder of its name: {', '.join(names)}."
                 )
-            for image, file in _paired(folder / name, search).items():
+            for image, file in _pair_label_files(folder / name, search).items():
                 labels.setdefault(image, {})[name] = file
     if not labels:
         raise QueryError(f"{folder} holds no label images. {LABEL_NAMES}")
@@ -54,7 +56,7 @@ def _export_of(folder: Path) -> Path | None:
     return next((place for place in places if (place / RECORD_NAME).is_file()), None)
 
 
-def _paired(folder: Path, search: Search) -> dict[str, Path]:
+def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
     """Return each image's label file. One that is named like no image is an error."""
     index = search.catalogue.index
     images = {path for path, _ in search.catalogue.plane_shapes}

@@ -17,8 +17,8 @@ from napari_bpt_retrieval.engine.checking.held_out import (
 )
 from napari_bpt_retrieval.engine.checking.intervals import (
     FEWEST_FRAMES,
+    FrameSample,
     Interval,
-    Sample,
     frames_to_halve,
     share,
     unchecked_total,
@@ -27,8 +27,8 @@ from napari_bpt_retrieval.engine.checking.intervals import (
 from napari_bpt_retrieval.engine.images import Shape
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.locating import is_here
-from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 _FOLDS = 5
@@ -124,7 +124,7 @@ class Estimator:
             )
         if n_frames < FEWEST_FRAMES:
             return _with_too_few(row, is_checked=bool(self._search.checks))
-        return _estimated(row, own, sampled, self._held_out, self._search, shapes)
+        return _estimate_from_frames(row, own, sampled, self._held_out, self._search, shapes)
 
 
 def _with_too_few(row: ClassEstimate, *, is_checked: bool) -> ClassEstimate:
@@ -182,7 +182,7 @@ def _counts_in(images: Container[ImageKey], hits: Sequence[Hit], checks: Checks)
     )
 
 
-def _estimated(
+def _estimate_from_frames(
     row: ClassEstimate,
     found: Sequence[Hit],
     sampled: Sequence[Check],
@@ -210,7 +210,9 @@ def _estimated(
         if check.frame.image in searched
     )
     unit, elsewhere = float(units.min()), max(row.found - known, 0)
-    sample = Sample(chances, usual, *(each * units / unit for each in (true, gains * got, right)))
+    sample = FrameSample(
+        chances, usual, *(each * units / unit for each in (true, gains * got, right))
+    )
     rest = [unit * each for each in unchecked_total(sample, elsewhere / unit, row.frames)]
     total = with_scale_error(
         Interval(*(known + each for each in rest)), _DEPTH_ERROR * bool(depths)

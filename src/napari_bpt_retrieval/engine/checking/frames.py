@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.images import Shape, Window, size_of
 from napari_bpt_retrieval.engine.mask import intersection
 from napari_bpt_retrieval.engine.search import Check, Frame, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Checks, Draw
-from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds
 
 _MOST_OBJECTS = 13  # that a frame is expected to hold; halving one with more leaves about ten
@@ -30,7 +30,7 @@ _PRIOR_OBJECTS = 3  # against which the checks show how far the search is off
 _MOST_IMAGES = 100  # from a larger collection, each frame is drawn from a sample of its images
 
 
-class _Cell(NamedTuple):
+class _PossibleFrame(NamedTuple):
     image: ImageKey
     box: Window
     expected: float  # objects
@@ -81,7 +81,7 @@ class Sampler:
         likely = 1 + sum(self._candidates[image][:, 2].sum() for image in current)
         area = population_of({image: shapes[image] for image in current})
         density = likely * _EVEN_SHARE / (1 - _EVEN_SHARE) / area
-        foreseen = sum(self._expected(each.frame.image, each.box, density) for each in seen)
+        foreseen = sum(self._expected_count(each.frame.image, each.box, density) for each in seen)
         gain = (_PRIOR_OBJECTS + sum(len(each.marks) for each in seen)) / (
             _PRIOR_OBJECTS + foreseen
         )
@@ -125,24 +125,27 @@ class Sampler:
             rows[tile.image].append(np.column_stack([centres, probabilities]))
         self._candidates |= {image: np.vstack(own) for image, own in rows.items()}
 
-    def _expected(self, image: ImageKey, box: Window, density: float) -> float:
+    def _expected_count(self, image: ImageKey, box: Window, density: float) -> float:
         rows = self._candidates[image]
         inside = ((rows[:, :2] >= box[:2]) & (rows[:, :2] < box[2:])).all(axis=1)
         return float(rows[:, 2] @ inside + density * np.prod(size_of(box)))
 
     def _cells(
         self, image: ImageKey, box: Window, checks: Sequence[Check], outlook: _Outlook
-    ) -> Iterator[_Cell]:
+    ) -> Iterator[_PossibleFrame]:
         """Halve a box until each part is free of checks, and small enough."""
         taken = [shared for each in checks if (shared := intersection(box, each.box))]
         if box in taken:
             return
-        expected, sides = outlook.gain * self._expected(image, box, outlook.density), size_of(box)
+        expected, sides = (
+            outlook.gain * self._expected_count(image, box, outlook.density),
+            size_of(box),
+        )
         axis = int(sides[1] > sides[0])
         is_small = expected <= _MOST_OBJECTS and sides[0] * sides[1] <= outlook.largest_area
         is_small |= sides[axis] < 2 * _SHORTEST_SIDE * np.sqrt(self._example_area)
         if is_small and not taken and sides[axis] <= self._longest_side:
-            yield _Cell(image, box, expected)
+            yield _PossibleFrame(image, box, expected)
             return
         cut = (box[axis] + box[axis + 2]) // 2
         for own in taken:  # it was not drawn by halving, so its own edges must part it off

@@ -21,8 +21,8 @@ from napari_bpt_retrieval.engine.images.label_files import are_labels, pieces_of
 from napari_bpt_retrieval.engine.mask import Mask, intersection, numbered_objects
 from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Excerpt
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.locating import image_named, is_here, planes_in
-from napari_bpt_retrieval.engine.search.pipeline import Search
 
 Place = Frame | Check | str | os.PathLike[str] | ImageKey
 
@@ -99,9 +99,9 @@ def given_objects(
         labels = {names[0]: labels}
     if not labels:
         raise QueryError(f"The labels name no class. The classes are {', '.join(names)}.")
-    by_class = {search.request.class_named(name): _opened(own) for name, own in labels.items()}
+    by_class = {search.request.class_named(name): _open_labels(own) for name, own in labels.items()}
     parts = regions if isinstance(regions, Mapping) else dict.fromkeys(by_class, regions)
-    parts = {search.request.class_named(name): _opened(own) for name, own in parts.items()}
+    parts = {search.request.class_named(name): _open_labels(own) for name, own in parts.items()}
     for number in range(len(frames)):
         objects = {}  # where a class has no labels, nothing says that it has no objects
         for name, own in by_class.items():
@@ -130,11 +130,11 @@ def with_checks(
             check = replace(check, excerpt=_excerpt(check, catalogue))
             kept += check.excerpt.picture.values.size if check.excerpt else 0
         key = check.frame.image, check.frame.digest
-        by_image[key] = _merged(by_image.get(key, []), check)
+        by_image[key] = _merge_checks(by_image.get(key, []), check)
     return tuple(check for own in by_image.values() for check in own)
 
 
-def _merged(earlier: Sequence[Check], new: Check) -> list[Check]:
+def _merge_checks(earlier: Sequence[Check], new: Check) -> list[Check]:
     merged = []
     for check in earlier:
         if check.box == new.box:
@@ -183,7 +183,7 @@ def _sections(masks: Sequence[Mask], z: int, labels: Sequence[int]) -> list[Mask
     ]
 
 
-def _opened(labels: Any) -> Any:
+def _open_labels(labels: Any) -> Any:
     if labels is None or hasattr(labels, "shape") or _are_masks(labels):
         return labels
     return LabelFile(labels) if isinstance(labels, str | os.PathLike) else np.asarray(labels)

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey, Mark, Request, pipeline
-from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 RIGHT_IOU = 0.5

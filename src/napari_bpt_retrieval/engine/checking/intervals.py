@@ -24,7 +24,7 @@ _SLOPE_PRIOR = 0.2
 _FITTED = 1.5  # degrees of freedom: the mean, and about half of the slope
 
 
-class Sample(NamedTuple):
+class FrameSample(NamedTuple):
     """Checked frames, in the order in which they were drawn."""
 
     chances: Doubles  # of each, among the places that were not checked then
@@ -41,7 +41,7 @@ class Interval(NamedTuple):
 
 
 def unchecked_total(
-    sample: Sample, found_elsewhere: float, n_members: int | None = None
+    sample: FrameSample, found_elsewhere: float, n_members: int | None = None
 ) -> Interval:
     """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`.
 

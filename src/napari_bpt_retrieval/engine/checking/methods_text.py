@@ -7,7 +7,7 @@ from importlib.metadata import version
 from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate
 from napari_bpt_retrieval.engine.checking.held_out import RIGHT_IOU
 from napari_bpt_retrieval.engine.checking.intervals import Interval
-from napari_bpt_retrieval.engine.search.pipeline import Search
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 
 
 def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimate]) -> str:
@@ -15,9 +15,9 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
     n_examples = sum(len(each.examples) for each in request.classes)
     n_drawn = max((each.frames for each in estimates), default=0)
     n_chosen = sum(check.frame.draw is None for check in search.checks.all)
-    given = _listed({"example": n_examples, "verdict": len(request.marks)})
+    given = _list_counts({"example": n_examples, "verdict": len(request.marks)})
     sentences = [
-        f"Objects were found in {_counted(n_images, 'image')} with napari-bpt-retrieval "
+        f"Objects were found in {_count_noun(n_images, 'image')} with napari-bpt-retrieval "
         f"{version('napari-bpt-retrieval')} (method {search.method.name}), which matches the "
         "regions of Binary Partition Trees to painted examples (Garrido and Salembier). It was "
         f"given {given}."
@@ -29,9 +29,9 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
     )
     if search.checks:
         n_objects = sum(each.checked for each in estimates)
-        places = _listed({"random frame": n_drawn, "chosen image": n_chosen}) or "some frames"
+        places = _list_counts({"random frame": n_drawn, "chosen image": n_chosen}) or "some frames"
         sentences.append(
-            f"All objects were checked in {places}, {_counted(n_objects, 'object')} in all."
+            f"All objects were checked in {places}, {_count_noun(n_objects, 'object')} in all."
         )
     sentences += (
         f'The masks of the class "{name}" were widened by up to {margin:g} pixels.'
@@ -41,7 +41,7 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
     if search.network:
         sentences.append(
             "A U-Net with a pretrained ResNet-18 encoder was trained on "
-            f"{_counted(len(search.network.models[0].seen), 'checked frame')}. The watershed "
+            f"{_count_noun(len(search.network.models[0].seen), 'checked frame')}. The watershed "
             "regions of its maps competed with the trees' regions, with a weight that was chosen "
             "by two-fold cross-validation."
         )
@@ -97,9 +97,9 @@ def _objects(class_name: str | None) -> str:
     return f'objects of the class "{class_name}"' if class_name else "objects"
 
 
-def _listed(counts: Mapping[str, int]) -> str:
-    return " and ".join(_counted(count, noun) for noun, count in counts.items() if count)
+def _list_counts(counts: Mapping[str, int]) -> str:
+    return " and ".join(_count_noun(count, noun) for noun, count in counts.items() if count)
 
 
-def _counted(count: int, noun: str) -> str:
+def _count_noun(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

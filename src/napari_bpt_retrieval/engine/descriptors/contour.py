@@ -14,13 +14,13 @@ from napari_bpt_retrieval.engine.tree.moments import C11, C20_IMAGINARY, C20_REA
 
 
 @dataclass(frozen=True, eq=False)
-class _Contour:
+class _ContourProbe:
     peaks: Floats
     ratios: Floats  # eccentricity and circularity
     mirrored: bool
 
 
-class Contour(Descriptor[_Contour]):
+class Contour(Descriptor[_ContourProbe]):
     name, label = "shape", "Shape"
     tooltip = "The bends of the outer outline, its eccentricity and circularity (ω_shape)."
     is_expensive = True
@@ -40,16 +40,18 @@ class Contour(Descriptor[_Contour]):
         ratios = np.column_stack([eccentricity, circularity]).astype(np.float32)
         return {"shape.peaks": peaks, "shape.ratios": ratios}
 
-    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> _Contour:
+    def probe(
+        self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
+    ) -> _ContourProbe:
         peaks, ratios = example.row("shape.peaks"), example.row("shape.ratios")
-        return _Contour(peaks.copy(), ratios.copy(), bool(matching.mirrored))
+        return _ContourProbe(peaks.copy(), ratios.copy(), bool(matching.mirrored))
 
-    def distances(self, probe: _Contour, table: RegionTable, nodes: Longs) -> Floats:
+    def distances(self, probe: _ContourProbe, table: RegionTable, nodes: Longs) -> Floats:
         matching = css.css_costs(probe.peaks, _peaks(table), nodes, probe.mirrored)
         return matching + _ratio_errors(probe.ratios, table.per_node("shape.ratios", 2)[nodes])
 
     def add_bounds(
-        self, probe: _Contour, table: RegionTable, items: Longs, factor: float, totals: Floats
+        self, probe: _ContourProbe, table: RegionTable, items: Longs, factor: float, totals: Floats
     ) -> None:
         errors = _ratio_errors(probe.ratios, table.per_node("shape.ratios", 2))
         totals += np.float32(factor) * (errors + css.height_bounds(probe.peaks, _peaks(table)))

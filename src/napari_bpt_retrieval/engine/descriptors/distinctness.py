@@ -57,7 +57,7 @@ class Distinctness(FusedDescriptor[LinearTerm]):
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> LinearTerm:
         for space in self.feature_spaces(matching):
             centre = space.place({name: moved(example, marks, name) for name in space.units})
-            direction = space.sphered(space.sphered(centre))
+            direction = space.whiten(space.whiten(centre))
             mahalanobis = np.sqrt(max(float(direction @ centre), 1e-12))
             gain = min(mahalanobis, _MOST_MAHALANOBIS) / _USUAL_MAHALANOBIS / mahalanobis**2
             return space.shortfall(gain * direction, centre)

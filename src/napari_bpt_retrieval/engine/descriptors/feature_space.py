@@ -44,7 +44,7 @@ class FeatureSpace:
         scaled = np.hstack([features[name] * unit for name, unit in self.units.items()])
         return np.asarray((scaled - self.spread[0]) * self.gains, np.float64)
 
-    def sphered(self, points: Doubles) -> Doubles:
+    def whiten(self, points: Doubles) -> Doubles:
         """Multiply by the inverse square root of the covariance."""
         axes, variances, penalty = self._covariance
         totals = variances + penalty

@@ -35,13 +35,13 @@ def _similarities(bins: NDArray[np.uint8]) -> Doubles:
 
 
 @dataclass(frozen=True, eq=False)
-class _Histogram:
+class _HistogramProbe:
     bins: NDArray[np.uint8]  # (n, channels)
     shares: Doubles
     energy: float  # q'Wq
 
 
-class LeafColour(Descriptor[_Histogram]):
+class LeafColour(Descriptor[_HistogramProbe]):
     name, label = "colour", "Colour"
     tooltip = "The histogram of the region's colours (ω_histo)."
 
@@ -54,7 +54,9 @@ class LeafColour(Descriptor[_Histogram]):
         energy = np.einsum("nb,nb->n", histograms @ _similarities(palette), histograms)
         return {"colour.bins": bins, "colour.energy": energy}
 
-    def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> _Histogram:
+    def probe(
+        self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
+    ) -> _HistogramProbe:
         if len(set(matching.channel_weights)) > 1:
             raise SettingsError(
                 "The classic method has no channel weights. Choose channels when indexing, "
@@ -65,9 +67,9 @@ class LeafColour(Descriptor[_Histogram]):
         palette, entry = np.unique(bins, axis=0, return_inverse=True)
         areas = np.bincount(entry.ravel(), table.leaf_areas(item)[inside])
         shares = areas / areas.sum()
-        return _Histogram(palette, shares, float(shares @ _similarities(palette) @ shares))
+        return _HistogramProbe(palette, shares, float(shares @ _similarities(palette) @ shares))
 
-    def distances(self, probe: _Histogram, table: RegionTable, nodes: Longs) -> Floats:
+    def distances(self, probe: _HistogramProbe, table: RegionTable, nodes: Longs) -> Floats:
         items, distances = np.unique(table.items_of(nodes)), np.empty(table.n_nodes, np.float32)
         n_channels = probe.bins.shape[1]
         by_squared_steps = bin_similarity(_BIN_WIDTH * np.sqrt(np.arange(n_channels * 15**2 + 1)))

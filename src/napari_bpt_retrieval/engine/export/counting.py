@@ -128,7 +128,7 @@ class Coverage:
             "checked": self._how_checked(image, class_name),
         }
 
-    def uncounted(self, reason: Status) -> Self:
+    def without_counts(self, reason: Status) -> Self:
         """The same, with no image complete."""
         statuses = {
             image: {name: reason if s is Status.COMPLETE else s for name, s in by_class.items()}

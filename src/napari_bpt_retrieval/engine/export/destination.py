@@ -74,7 +74,7 @@ class Destination:
         if self._is_ours:
             self.staged(EXPORT_MARKER).write_text("Indexing skips the exported files.\n", "ascii")
             names.append(EXPORT_MARKER)
-        if self._stage.parent == self._folder or not self._swapped({*names, *earlier}):
+        if self._stage.parent == self._folder or not self._swap_folder({*names, *earlier}):
             self._move_in(names, earlier, digests)
         return [self._given.expanduser() / name for name in self._names]
 
@@ -86,7 +86,7 @@ class Destination:
             and os.access(self._folder.parent, os.W_OK)
         )
 
-    def _swapped(self, replaced: Collection[str]) -> bool:
+    def _swap_folder(self, replaced: Collection[str]) -> bool:
         """Replace the folder by one with the new files, and links to the user's own."""
         new = self._stage / _NEW
         try:

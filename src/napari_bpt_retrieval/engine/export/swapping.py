@@ -15,7 +15,7 @@ def swap_in(new: Path, folder: Path, aside: Path) -> None:
     """
     if not folder.exists():
         new.rename(folder)
-    elif not _exchanged(new, folder):
+    elif not _exchange(new, folder):
         try:
             folder.rename(aside)
             new.rename(folder)
@@ -24,7 +24,7 @@ def swap_in(new: Path, folder: Path, aside: Path) -> None:
                 aside.rename(folder)
 
 
-def _exchanged(one: Path, other: Path) -> bool:
+def _exchange(one: Path, other: Path) -> bool:
     if sys.platform == "win32":
         return False
     libc, names = ctypes.CDLL(None), (os.fsencode(one), os.fsencode(other))

@@ -46,7 +46,7 @@ def _tables() -> tuple[NDArray[np.float32], ...]:
 
 
 @kernel
-def _interpolated(table: NDArray[np.float32], light: np.float32) -> np.float32:
+def _interpolate(table: NDArray[np.float32], light: np.float32) -> np.float32:
     position = light * np.float32(_STEPS)
     step = np.uint32(position)
     return np.float32(
@@ -72,7 +72,7 @@ def _fill_lab(
         x = f(0.433953) * red + f(0.376219) * green + f(0.189828) * blue
         y = f(0.212671) * red + f(0.715160) * green + f(0.072169) * blue
         z = f(0.017758) * red + f(0.109477) * green + f(0.872765) * blue
-        root_y = _interpolated(root, y)
-        lab[0, i] = _interpolated(grey, y)
-        lab[1, i] = f(5) * (_interpolated(root, x) - root_y)
-        lab[2, i] = f(2) * (root_y - _interpolated(root, z))
+        root_y = _interpolate(root, y)
+        lab[0, i] = _interpolate(grey, y)
+        lab[1, i] = f(5) * (_interpolate(root, x) - root_y)
+        lab[2, i] = f(2) * (root_y - _interpolate(root, z))

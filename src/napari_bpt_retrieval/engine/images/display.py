@@ -22,7 +22,7 @@ def to_display(picture: Picture, space: Space | None = None) -> NDArray[np.uint8
     picture = space.as_read(picture)
     shown = space.scaled(picture)
     if not picture.colour:
-        shown = np.minimum(_tinted(shown, is_grey=len(picture.channel_names) == 1), 1)
+        shown = np.minimum(_tint_channels(shown, is_grey=len(picture.channel_names) == 1), 1)
     rgb = np.rint(shown * 255).astype(np.uint8)
     if picture.valid is not None:
         rgb[~picture.valid] = _TRANSPARENT_GREY
@@ -45,13 +45,13 @@ def network_view(picture: Picture, space: Space) -> Floats:
         for channel in np.moveaxis(shown, 2, 0):  # in place, since there may be many
             low, high = np.percentile(channel[valid], _STRETCHED)
             channel[:] = np.clip((channel - low) / max(high - low, 1 / _MOST_GAIN), 0, 1)
-        shown = _tinted(shown, is_grey=len(picture.channel_names) == 1)
+        shown = _tint_channels(shown, is_grey=len(picture.channel_names) == 1)
         shown = shown / max(float(np.percentile(shown[valid], _STRETCHED[1])), 1)  # tints add up
     shown = np.where(valid[..., None], shown, np.median(shown[valid][::16], axis=0))
     return np.asarray(np.clip(shown, 0, 1), np.float32)
 
 
-def _tinted(channels: Floats, *, is_grey: bool) -> Floats:
+def _tint_channels(channels: Floats, *, is_grey: bool) -> Floats:
     """Add up (rows, columns, channels) in a colour each; the sum may pass 1."""
     count = 1 if is_grey else channels.shape[2]
     if count == 1:

@@ -98,7 +98,7 @@ def stored_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
     """The images in a file, or in a set of files."""
     with explained(Path(image).name):
         if isinstance(image, FileSet) and (image.tiles or image.is_by_name):
-            return [(_mosaic if image.tiles else _joined)(image, setting)]
+            return [(_mosaic if image.tiles else _join_files)(image, setting)]
         return file_rasters(Path(image).expanduser().absolute(), setting)
 
 
@@ -126,7 +126,7 @@ def _mosaic(files: FileSet, setting: str | None) -> Raster:
     )
 
 
-def _joined(files: FileSet, setting: str | None) -> Raster:
+def _join_files(files: FileSet, setting: str | None) -> Raster:
     """The image that files joined by name make. Only a few of them are opened now."""
     paths, count = files.paths, len(files.channels) or 1
     present = [z for z in range(files.slices) if z not in files.gaps]

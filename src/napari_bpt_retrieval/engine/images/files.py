@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
-from napari_bpt_retrieval.engine.images.mosaic import stitched
+from napari_bpt_retrieval.engine.images.mosaic import stitch
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.libraries import importing, install_command
 
@@ -125,7 +125,7 @@ def file_rasters(path: Path, setting: str | None, *, raw: bool = False) -> list[
         raise MissingExtraError(f"its format is not read; {kind if ' ' in kind else plugin}")
     rasters = reader(kind.reader).rasters(path, setting, raw)
     rasters = [replace(raster, file_name=path.name) for raster in rasters]
-    rasters = rasters if raw else stitched(rasters)
+    rasters = rasters if raw else stitch(rasters)
     # The images of a file keep their numbers, unless it has only one.
     if not (filled := [raster for raster in rasters if raster.planes]):
         raise ImageError("it holds no image in x and y, or none that was acquired")

@@ -54,12 +54,12 @@ def known_orientation(tag: object) -> int:
 
 def upright(array: NDArray[Value], orientation: int) -> NDArray[Value]:
     """A view of a stored (rows, columns, ...) array, turned as a viewer would show it."""
-    return _reversed(array.swapaxes(0, int(orientation in _TRANSPOSED)), orientation)
+    return _reverse_axes(array.swapaxes(0, int(orientation in _TRANSPOSED)), orientation)
 
 
 def as_stored(array: NDArray[Value], orientation: int) -> NDArray[Value]:
     """The inverse of `upright`: a view that fits the file's pixels as napari shows them."""
-    return _reversed(array, orientation).swapaxes(0, int(orientation in _TRANSPOSED))
+    return _reverse_axes(array, orientation).swapaxes(0, int(orientation in _TRANSPOSED))
 
 
 def turned_shape(shape: tuple[Length, Length], orientation: int) -> tuple[Length, Length]:
@@ -77,7 +77,7 @@ def stored_window(window: Window, upright_shape: Shape, orientation: int) -> Win
     return (left, top, right, bottom) if orientation in _TRANSPOSED else (top, left, bottom, right)
 
 
-def _reversed(array: NDArray[Value], orientation: int) -> NDArray[Value]:
+def _reverse_axes(array: NDArray[Value], orientation: int) -> NDArray[Value]:
     row_step = -1 if orientation in _ROWS_REVERSED else 1
     column_step = -1 if orientation in _COLUMNS_REVERSED else 1
     return array[::row_step, ::column_step]

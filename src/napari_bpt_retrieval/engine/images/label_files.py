@@ -104,20 +104,20 @@ class LabelFile:
                 with self._lock, explained(self._name):
                     block = raster.block(plane, (0, 0, *raster.shape()))
                     if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
-                        labels = hardened(_shades(block, raster))
+                        labels = binarize(_shades(block, raster))
                     else:
-                        labels = self._unspoiled(_label_values(block, raster))
+                        labels = self._restore_labels(_label_values(block, raster))
                 yield geometry.upright(labels, raster.orientation)
 
     def _objects(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
         if (white := self._white(raster, plane)) is None:
-            return self._unspoiled(labels)
+            return self._restore_labels(labels)
         # Before it is reduced, or the thin lines between objects would close.
         finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
         pieces = pieces_of(_shades(_nearest(raster, plane, window, finest), raster) > white / 2)
         return pieces[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
-    def _unspoiled(self, labels: NDArray[Any]) -> NDArray[Any]:
+    def _restore_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
         if self._name.lower().endswith(_JPEG_SUFFIXES) and len(np.unique(labels)) > 2:
             raise ImageError(
                 "JPEG has changed its labels, and it is no plain black and white mask; "
@@ -148,7 +148,7 @@ def orientation_to_fit(shape: tuple[int, ...], info: PlaneInfo) -> int:
     return info.orientation if shape == geometry.turned_shape(info.shape, info.orientation) else 0
 
 
-def hardened(values: NDArray[Any]) -> NDArray[Any]:
+def binarize(values: NDArray[Any]) -> NDArray[Any]:
     """A 2-D mask with smoothed edges or JPEG's ripples, as 0 and 1. Anything else is unchanged."""
     return np.asarray(values > values.max() / 2, np.uint8) if _has_soft_edges(values) else values
 

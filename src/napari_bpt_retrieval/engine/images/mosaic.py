@@ -29,13 +29,13 @@ _AGREEING = 0.5  # a correlation that unrelated overlaps do not reach
 _MIRRORINGS = (1, 1), (1, -1), (-1, 1), (-1, -1)
 
 
-def stitched(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
+def stitch(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
     """The images of a file, where tiles give way to mosaics at the end. None changes its number."""
     found, names = list(rasters), [f"{each.scene} {n}" for n, each in enumerate(rasters)]
     for number, raster in enumerate(rasters):
         if counts := np.shape(raster.stage_positions)[:-1]:
             tiles = [_tile_in(raster, index) for index in np.ndindex(*counts)]
-            if len(joined := stitched(tiles, is_scan="M" in raster.axes)) > len(tiles):
+            if len(joined := stitch(tiles, is_scan="M" in raster.axes)) > len(tiles):
                 found[number] = replace(raster, taken=False)
                 found += [each for each in joined if each.planes]
     merged = [number for number, each in enumerate(rasters) if MERGED.search(each.scene)]

@@ -95,12 +95,12 @@ def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float
     background, median = float(bulk[bulk.size // 3]), float(bulk[bulk.size // 2])
     whole = None if valid is None else _over_patches(np.minimum, valid)
     if min(channel.shape) < 3 or (whole is not None and not whole.any()):
-        return Levels(*_widened(values, low, high), background)
+        return Levels(*_widen_range(values, low, high), background)
 
     # For each block, the most that a whole patch reaches, and the least that one stays under.
     reached = _over_blocks(np.maximum, _over_patches(np.minimum, channel), whole, -np.inf)
     under = _over_blocks(np.minimum, _over_patches(np.maximum, channel), whole, np.inf)
-    low, high = _widened(values, min(low, float(under.min())), max(high, float(reached.max())))
+    low, high = _widen_range(values, min(low, float(under.min())), max(high, float(reached.max())))
     clearance = _CLEAR_OF_NOISE * _noise(values, stride)
     has_contrast = reached - ndimage.minimum_filter(under, _SURROUNDING_BLOCKS) > clearance
 
@@ -140,7 +140,7 @@ def _is_noise(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> bool:
     return bool(contrast.max(initial=0) <= _FAINTEST_OBJECT * steps.mean())
 
 
-def _widened(values: NDArray[Any], low: float, high: float) -> tuple[float, float]:
+def _widen_range(values: NDArray[Any], low: float, high: float) -> tuple[float, float]:
     """The range, widened to the values that lie not far beyond it."""
     reach = _FENCE * (high - low)
     lowest, highest = float(values.min()), float(values.max())

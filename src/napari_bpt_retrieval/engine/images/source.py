@@ -98,7 +98,7 @@ class Source:
                 values, valid = raster.pixels(within, stored)
             else:
                 wanted = turned_shape((int(shape[0]), int(shape[1])), info.orientation)
-                values, valid = _resampled(raster, within, stored, wanted, draft)
+                values, valid = _resample(raster, within, stored, wanted, draft)
         return Picture(
             np.ascontiguousarray(upright(values, info.orientation)),
             None if valid is None else np.ascontiguousarray(upright(valid, info.orientation)),
@@ -186,7 +186,7 @@ def picture_raster(picture: Picture) -> Raster:
     )
 
 
-def _resampled(
+def _resample(
     raster: Raster, plane: Plane, window: Window, shape: Shape, draft: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_] | None]:
     """Average the smallest level of the pyramid that still has `shape` pixels in the window."""

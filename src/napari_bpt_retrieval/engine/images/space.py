@@ -183,7 +183,7 @@ class Space:
         own_levels = self._own_levels(replace(sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
             if key in known and not _holds(known[key], own):
-                moved = _colour_range([own], dtype) if key == _RGB else _moved(known[key], own)
+                moved = _colour_range([own], dtype) if key == _RGB else _move_range(known[key], own)
                 known[key] = (moved,)
         shown = {key for key, own in own_levels.items() if not own.is_noise}
         empty = tuple(place for place in self.empty if str(place) not in shown)
@@ -328,12 +328,12 @@ class Space:
             return range_at(known, own.background) if known else fit_range([own])
         # A query of another type than the collection: most likely a converted copy.
         fitting = [
-            range_at(k, own.background) for k in self._converted(dtype, key) if _holds(k, own)
+            range_at(k, own.background) for k in self._convert_ranges(dtype, key) if _holds(k, own)
         ]
         fallback = _colour_range([own], dtype) if key == _RGB else fit_range([own])
         return min(fitting, key=lambda limits: limits.width, default=fallback)
 
-    def _converted(self, dtype: str, key: str) -> Iterator[Sequence[IntensityRange]]:
+    def _convert_ranges(self, dtype: str, key: str) -> Iterator[Sequence[IntensityRange]]:
         """The collection's ranges, as they would be after a rescaling or a cast to `dtype`."""
         twin = {_RGB: "0", "0": _RGB}.get(key, key)
         for stored, known in self.ranges.items():
@@ -366,7 +366,7 @@ def _holds(kinds: Sequence[IntensityRange], levels: Levels) -> bool:
     return range_at(kinds, levels.background).holds(levels)
 
 
-def _moved(kinds: Sequence[IntensityRange], query: Levels) -> IntensityRange:
+def _move_range(kinds: Sequence[IntensityRange], query: Levels) -> IntensityRange:
     known, own = range_at(kinds, query.background), fit_range([query])
     if known.holds(replace(query, high=own.high)):  # only a speck lies outside
         return known._replace(ceiling=max(known.ceiling, own.ceiling))

@@ -185,7 +185,7 @@ class Indexer:
         for path in sorted(work):
             job, numbers = self._jobs[path], sorted(work[path])
             if len(numbers) > ITEM_BATCH:
-                job = self._shared(job, with_records)
+                job = self._share_file(job, with_records)
             for start in range(0, len(numbers), ITEM_BATCH):
                 if path in self._writer.skipped:
                     break
@@ -196,7 +196,7 @@ class Indexer:
         if batch:
             yield batch
 
-    def _shared(self, job: FileJob, with_record: bool) -> FileJob:
+    def _share_file(self, job: FileJob, with_record: bool) -> FileJob:
         """Digest and decode a file that spans many batches once, rather than in each."""
         with suppress(OSError, ImageError):  # the worker meets it too, and reports it
             if with_record:

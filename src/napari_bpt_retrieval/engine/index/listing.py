@@ -105,7 +105,7 @@ def grouped(
 
     `indexed` holds the images as they were indexed. Those that are unchanged need not be opened.
     """
-    before = _unchanged(folder, files, indexed or {})
+    before = _find_unchanged(folder, files, indexed or {})
     parts = {
         f: tile for each in before.values() for tile in each.tiles or [each] for f in tile.files
     }
@@ -161,7 +161,9 @@ def grouping_notices(folder: Path, sets: Mapping[str, FileSet], paths: Iterable[
     return notices
 
 
-def _unchanged(folder: Path, files: Listing, indexed: Mapping[str, Listed]) -> dict[str, FileSet]:
+def _find_unchanged(
+    folder: Path, files: Listing, indexed: Mapping[str, Listed]
+) -> dict[str, FileSet]:
     """The files of each indexed image, if none of them has changed."""
     sets = {path: each.file_set or FileSet((path,)) for path, each in indexed.items()}
     return {

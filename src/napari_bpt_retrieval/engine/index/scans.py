@@ -29,7 +29,9 @@ def find_scans(
     for paths in nearby.values():
         is_placed: dict[str, bool] = {}  # one sound file speaks for those that are numbered like it
         for path in (p for p in paths if grouper.as_before(p) is None):
-            if series_of(path) not in is_placed and (rasters := _opened(images[path], grouper)):
+            if series_of(path) not in is_placed and (
+                rasters := _open_rasters(images[path], grouper)
+            ):
                 is_placed[series_of(path)] = len(rasters) == 1 and bool(rasters[0].stage_positions)
         if any(is_placed.values()):
             yield from _mosaics([images[p] for p in sorted(paths, key=natural_order)], grouper)
@@ -42,7 +44,7 @@ def merged_copies(scan: FileSet, paths: Collection[str], grouper: Grouper) -> It
     for path in paths:
         words = _words(MERGED.sub(" ", posixpath.splitext(path)[0]).removesuffix(".ome"))
         if words <= _words(scan.files[0]):
-            both = _opened(FileSet((path,)), grouper)[:1] + _opened(scan, grouper)
+            both = _open_rasters(FileSet((path,)), grouper)[:1] + _open_rasters(scan, grouper)
             if len(both) == 2 and has_extent(*(each.shape() for each in both)):
                 yield path
 
@@ -50,7 +52,7 @@ def merged_copies(scan: FileSet, paths: Collection[str], grouper: Grouper) -> It
 def _mosaics(images: list[FileSet], grouper: Grouper) -> Iterator[FileSet]:
     @functools.lru_cache(OPEN_TILES)
     def tile_at(number: int) -> Raster | None:
-        return rasters[0] if len(rasters := _opened(images[number], grouper)) == 1 else None
+        return rasters[0] if len(rasters := _open_rasters(images[number], grouper)) == 1 else None
 
     names = [each.files[0] for each in images]
     for numbers, corners in find_mosaics(tile_at, names, may_be_unrelated=True):
@@ -60,7 +62,7 @@ def _mosaics(images: list[FileSet], grouper: Grouper) -> Iterator[FileSet]:
         yield FileSet(files, (), 1, sidecars, tiles=tiles, corners=(*map(tuple, corners.tolist()),))
 
 
-def _opened(image: FileSet, grouper: Grouper) -> list[Raster]:
+def _open_rasters(image: FileSet, grouper: Grouper) -> list[Raster]:
     check_stop(grouper.stop)
     with contextlib.suppress(ImageError):  # indexing will report it
         return stored_rasters(image.under(grouper.folder), grouper.axes)

@@ -76,7 +76,7 @@ class Segment:
     def __reduce__(self) -> tuple[Callable[..., "Segment"], tuple[Any, ...]]:
         file = self.columns.file
         stored = file if file is not None and file.exists() else self.columns.buffer.to_pybytes()
-        return _unpickled, (stored, self.entry)
+        return _unpickle, (stored, self.entry)
 
     def without(self, items: Iterable[int]) -> "Segment":
         """The same with further items removed."""
@@ -232,6 +232,6 @@ def path_key(path: str) -> int:
 _open_cached = lru_cache(maxsize=512)(Columns.open)
 
 
-def _unpickled(stored: Path | bytes, entry: SegmentEntry) -> Segment:
+def _unpickle(stored: Path | bytes, entry: SegmentEntry) -> Segment:
     is_file = isinstance(stored, Path)
     return Segment(_open_cached(stored) if is_file else Columns(pa.py_buffer(stored)), entry)

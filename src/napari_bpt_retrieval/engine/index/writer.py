@@ -93,7 +93,7 @@ class Writer:
         if now - self._last_commit >= wait or _is_full(len(self._pending), self._pending_bytes):
             self.commit()
             if len(small := list(filter(_is_small, self.segments))) > MOST_SMALL_SEGMENTS:
-                for group in _grouped(small):
+                for group in _group_segments(small):
                     self._merge(group)
 
     def commit(self) -> None:
@@ -115,7 +115,7 @@ class Writer:
         """Commit, then merge small segments and reclaim the space of removed items."""
         self.upgrading = False
         self.commit()
-        groups = _grouped(self._untidy())
+        groups = _group_segments(self._untidy())
         while groups:
             check_stop(stop)
             self._merge(groups.pop())
@@ -138,7 +138,7 @@ class Writer:
             self.commit()
 
 
-def _grouped(segments: list[Segment]) -> list[list[Segment]]:
+def _group_segments(segments: list[Segment]) -> list[list[Segment]]:
     """A segment's worth in each group, so that merging needs little memory or spare disk."""
     groups: list[list[Segment]] = []
     for segment in segments:

@@ -20,7 +20,7 @@ _SIZES = {"area_px": "area", "volume_voxels": "volume"}  # with their names in a
 _OF_PARTS = ("area_", "volume_", "mean_", "min_", "max_", "sum_")
 
 
-class Measured(NamedTuple):
+class Measurements(NamedTuple):
     """The measurements of one hit."""
 
     whole: Row
@@ -28,10 +28,10 @@ class Measured(NamedTuple):
 
 
 # Moving a threshold must not read every file again.
-_known: "weakref.WeakKeyDictionary[Hit, Measured]" = weakref.WeakKeyDictionary()
+_known: "weakref.WeakKeyDictionary[Hit, Measurements]" = weakref.WeakKeyDictionary()
 
 
-def measure(hits: Sequence[Hit], stop: threading.Event | None = None) -> list[Measured]:
+def measure(hits: Sequence[Hit], stop: threading.Event | None = None) -> list[Measurements]:
     """Measure hits file by file, so that each is decoded once."""
     new = sorted((hit for hit in hits if hit not in _known), key=lambda hit: (hit.image, hit.box))
     for _, own in itertools.groupby(new, lambda hit: hit.image[0]):
@@ -43,7 +43,7 @@ def measure(hits: Sequence[Hit], stop: threading.Event | None = None) -> list[Me
     return [_known[hit] for hit in hits]
 
 
-def part_columns(measured: Measured, names: Mapping[int, str]) -> Row:
+def part_columns(measured: Measurements, names: Mapping[int, str]) -> Row:
     """Return each part's size and intensities, and their ratios for each pair of parts."""
     columns = [column for column in measured.whole if column.startswith(_OF_PARTS)]
     absent: Row = {column: 0 if column in _SIZES else None for column in columns}
@@ -58,20 +58,23 @@ def part_columns(measured: Measured, names: Mapping[int, str]) -> Row:
     return row
 
 
-def _measure(hit: Hit, source: Source) -> Measured:
+def _measure(hit: Hit, source: Source) -> Measurements:
     planes = [hit.plane]
     if hit.stack:
         planes = [hit.stack.plane_at(z) for z in range(hit.box[0], hit.box[3])]
     info = source.info(planes[0])
     around = np.clip(np.add(hit.window, (-1, -1, 1, 1)), 0, info.shape * 2).tolist()
     pictures, crop = [source.read(plane, tuple(around)) for plane in planes], hit.drawn.labels
-    whole, labels = _measured(hit, crop > 0, info, pictures), np.unique(crop[crop > 0]).tolist()
+    whole, labels = (
+        _measure_region(hit, crop > 0, info, pictures),
+        np.unique(crop[crop > 0]).tolist(),
+    )
     if len(labels) == 1:
-        return Measured(whole, {labels[0]: whole})
-    return Measured(whole, {n: _measured(hit, crop == n, info, pictures) for n in labels})
+        return Measurements(whole, {labels[0]: whole})
+    return Measurements(whole, {n: _measure_region(hit, crop == n, info, pictures) for n in labels})
 
 
-def _measured(hit: Hit, mask: Bools, info: PlaneInfo, pictures: list[Picture]) -> Row:
+def _measure_region(hit: Hit, mask: Bools, info: PlaneInfo, pictures: list[Picture]) -> Row:
     if not mask.any():
         return {"volume_voxels" if hit.stack else "area_px": 0}
     own = Mask.around(mask.view(np.uint8), hit.drawn.corner)

@@ -14,9 +14,9 @@ from napari_bpt_retrieval.engine.measuring.naming import groups_of, plane_text, 
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, RegionMatch
 from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.nesting import ancestors
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
-from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.search.rois import Roi
 
 
@@ -52,12 +52,12 @@ class ObjectTable:
         hits = list(hits)
         if not self._request.filters:
             return hits
-        judged, twins = self._judged(hits)
+        judged, twins = self._judge(hits)
         return [hit for hit in hits if twins[hit] not in judged.left_out]
 
     def rows(self, hits: Sequence[Hit]) -> list[Row]:
         """Return a row for each hit. Its ID is its place in `hits`, from 1."""
-        judged, twins = self._judged(hits)
+        judged, twins = self._judge(hits)
         ids, rows = {twins[hit]: number for number, hit in enumerate(hits, 1)}, []
         for number, hit in enumerate(hits, 1):
             row = self._identity(number, hit) | judged.rows[twins[hit]]
@@ -83,7 +83,7 @@ class ObjectTable:
         """Return what each threshold says of each hit: True, False, or None if it has no value."""
         if not self._request.thresholds:
             return {hit: {} for hit in hits}
-        judged, twins = self._judged(hits)
+        judged, twins = self._judge(hits)
         titles = [each.title for each in self._request.thresholds]
         return {
             hit: {title: judged.rows[twins[hit]].get(title) for title in titles} for hit in hits
@@ -102,7 +102,7 @@ class ObjectTable:
         named = {"scene": hit.scene or None} | self.groups(hit.image, hit.scene)
         return row | {column: value for column, value in named.items() if value is not None}
 
-    def _judged(self, hits: Sequence[Hit]) -> tuple[_Judged, dict[Hit, Hit]]:
+    def _judge(self, hits: Sequence[Hit]) -> tuple[_Judged, dict[Hit, Hit]]:
         """Judge hits among all that are found, where that matters. Say which stands for each."""
         request = self._request
         found = (
@@ -111,11 +111,11 @@ class ObjectTable:
         known = {(hit.key, hit.class_name): hit for hit in found}
         twins = {hit: known.get((hit.key, hit.class_name), hit) if known else hit for hit in hits}
         every = list(dict.fromkeys([*found, *twins.values()]))
-        judged = _Judged(self._measured(every), _parents(every, self._search.parents), set())
+        judged = _Judged(self._measure(every), _parents(every, self._search.parents), set())
         self._apply_criteria(judged, set(found))
         return judged, twins
 
-    def _measured(self, hits: Sequence[Hit]) -> dict[Hit, Row]:
+    def _measure(self, hits: Sequence[Hit]) -> dict[Hit, Row]:
         rows, parents = {}, self._search.parents
         for hit, measured in zip(hits, measure(hits, self._stop), strict=True):
             names = self._search.part_names[hit.class_name]

@@ -13,7 +13,8 @@ from napari_bpt_retrieval.engine.images import size_of, slices_of
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.mending import dividing
-from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage, pipeline
+from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner, Sizes
@@ -55,7 +56,7 @@ class Mender:
     A new mask never takes pixels from a hit that its class competes with.
     """
 
-    def __init__(self, search: pipeline.Search, image: ImageKey, hits: Iterable[Held]) -> None:
+    def __init__(self, search: Search, image: ImageKey, hits: Iterable[Held]) -> None:
         self._search, self._hits = search, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *image)
         self._key, index = image, search.catalogue.index
@@ -285,19 +286,21 @@ class Mender:
         regions = self._search.classes[name].model.query.regions
         return list(dict.fromkeys(piece.paint for region in regions for piece in region.pieces))
 
-    def _prompt(self, view: "_View", name: str | None, others: Sequence[Mask]) -> Prompt:
+    def _prompt(self, view: "_OutlinedWindow", name: str | None, others: Sequence[Mask]) -> Prompt:
         """Return what is known of any object of a class."""
         has_holes = Topology.of(self._examples(self._class_named(name))).has_holes
         return Prompt(taken=view.reduced(others), topology=Topology(has_holes=has_holes))
 
-    def _usual_areas(self, name: str, label: int | None, view: "_View") -> tuple[float, float]:
+    def _usual_areas(
+        self, name: str, label: int | None, view: "_OutlinedWindow"
+    ) -> tuple[float, float]:
         models = [*self._alike(name), *self._examples(name)]
         own = [mask if label is None else shapes.only(mask, label) for mask in models]
         usual = np.median([mask.area for mask in own if mask.area] or [models[-1].area])
         usual /= view.grid.step.prod()
         return float(usual / _USUAL), float(usual * _USUAL)
 
-    def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_View") -> Mask:
+    def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_OutlinedWindow") -> Mask:
         labels = self._search.classes[name].model.query.labels
         if label or len(labels) == 1 or not (small := view.reduced([whole])).area:
             return shapes.labelled(whole, label or labels[0])
@@ -320,14 +323,14 @@ class Mender:
         left_out = {hit.key for hit in but}
         return [hit.mask for hit in self._rivals(name) if hit.key not in left_out]
 
-    def _view(self, box: Box) -> "_View":
+    def _view(self, box: Box) -> "_OutlinedWindow":
         self._image.check_current()
         analysed = self._opened().view(box)
-        return _View(analysed.grid, analysed.outliner)
+        return _OutlinedWindow(analysed.grid, analysed.outliner)
 
     @staticmethod
     def _chosen(
-        view: "_View", sizes: Sizes, larger: int, others: Sequence[Mask]
+        view: "_OutlinedWindow", sizes: Sizes, larger: int, others: Sequence[Mask]
     ) -> tuple[Mask, int]:
         place = min(max(sizes.best + larger, 0), len(sizes.masks) - 1)
         if place < 0 or not (mask := view.enlarged(sizes.masks[place]).without(others)).area:
@@ -344,7 +347,7 @@ def as_mark(held: Held) -> Mark:
     return held.mark() if isinstance(held, Hit) else held
 
 
-class _View(NamedTuple):
+class _OutlinedWindow(NamedTuple):
     """An analysed window, and the way to and from its working pixels."""
 
     grid: Grid

@@ -12,7 +12,8 @@ from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending.mender import Held, Mend, Mender, as_mark
-from napari_bpt_retrieval.engine.search import Mark, pipeline
+from napari_bpt_retrieval.engine.search import Mark
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of
 
 _KEPT_SLICES = 3
@@ -24,7 +25,7 @@ class StackMender(Mender):
     Adding, splitting and joining act on whole volumes. A piece is added or cut off in its slice.
     """
 
-    def __init__(self, search: pipeline.Search, stack: Stack, hits: Iterable[Held]) -> None:
+    def __init__(self, search: Search, stack: Stack, hits: Iterable[Held]) -> None:
         self._search, self._stack, self._hits = search, stack, list(map(as_mark, hits))
         self._image = IndexedImage(search.catalogue, *stack.image)
         self._flat = lru_cache(_KEPT_SLICES)(lambda z: Mender(search, stack.slices[z], ()))
@@ -111,7 +112,7 @@ class StackMender(Mender):
 
     def _grown(self, flat: Mend, replaced: Sequence[Mark] = ()) -> Mend:
         """Grow a new section to its object. A volume that this is only a small part of stays."""
-        (whole,) = self._search.like_its_hits(flat.marks[:1])
+        (whole,) = self._search.match_hit_axes(flat.marks[:1])
         mask = whole.mask.without(self._masks(whole.class_name, but=replaced))
         rests = [(each.mask.without([mask]), each.class_name) for each in replaced]
         kept = [self._mark(rest, name) for rest, name in rests if 2 * rest.area > mask.area]

@@ -36,7 +36,7 @@ def set_device(name: str) -> None:
     It belongs to the computer and not to an index, so changing it indexes nothing again. A GPU
     that has failed is tried afresh.
     """
-    os.environ[DEVICE_VARIABLE] = _checked(name)
+    os.environ[DEVICE_VARIABLE] = _check_name(name)
     _failures.clear()
 
 
@@ -68,7 +68,7 @@ def on_device(work: Callable[[Device], Result]) -> Result:
     return work(Device("cpu", _number_type("cpu")))
 
 
-def _checked(name: str) -> str:
+def _check_name(name: str) -> str:
     name = name.strip().lower()
     if name not in DEVICE_NAMES and not re.fullmatch(r"cuda:\d+", name):
         raise SettingsError(
@@ -81,7 +81,7 @@ def _checked(name: str) -> str:
 def _chosen() -> str:
     with importing("A network", ["torch"]):
         import torch
-    name = _checked(device_setting())
+    name = _check_name(device_setting())
     if name == "cpu":
         return name
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

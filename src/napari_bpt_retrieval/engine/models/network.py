@@ -42,7 +42,7 @@ class Network:
 
     def is_at_hand(self) -> bool:
         """Whether it can be loaded without a download."""
-        return Path(self.name).is_dir() or _downloaded(self, offline=True) is not None
+        return Path(self.name).is_dir() or _find_download(self, offline=True) is not None
 
     def load(self) -> None:
         """Download and read the model now, so that a fault shows before any work is done."""
@@ -56,7 +56,7 @@ class Network:
             import torch
 
             with _loading:
-                model = _loaded(self, digest, device)
+                model = _load(self, digest, device)
             with torch.inference_mode():
                 return work(model)
 
@@ -88,7 +88,7 @@ def as_input(model: Any, rgb: Floats, shape: tuple[int, int]) -> Any:
 @cache
 def _hub_folder(network: Network) -> Path:
     """Return a downloaded copy without asking the hub, and download one only if there is none."""
-    folder = _downloaded(network, offline=True) or _downloaded(network, offline=False)
+    folder = _find_download(network, offline=True) or _find_download(network, offline=False)
     if folder is None:
         raise MissingExtraError(
             f"The model {network.name} has no safetensors; {_give_a_folder(network)}."
@@ -96,7 +96,7 @@ def _hub_folder(network: Network) -> Path:
     return folder
 
 
-def _downloaded(network: Network, *, offline: bool) -> Path | None:
+def _find_download(network: Network, *, offline: bool) -> Path | None:
     with importing(_PURPOSE, NETWORK_LIBRARIES):
         from huggingface_hub import snapshot_download
     pinned = network.pinned_revision if network.name == network.default_name else "main"
@@ -131,7 +131,7 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @lru_cache(maxsize=4)
-def _loaded(network: Network, digest: str, device: Device) -> Any:
+def _load(network: Network, digest: str, device: Device) -> Any:
     with importing(_PURPOSE, NETWORK_LIBRARIES):
         import transformers
 

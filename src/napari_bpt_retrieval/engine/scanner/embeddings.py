@@ -37,10 +37,10 @@ def encode(features: Floats) -> Codes:
     """Pack vectors of about unit length, after a fixed rotation that evens out their spread."""
     from scipy.fft import dct
 
-    return quantized(dct(features * _signs(features.shape[-1]), norm="ortho"))
+    return quantize(dct(features * _signs(features.shape[-1]), norm="ortho"))
 
 
-def quantized(vectors: NDArray[np.floating]) -> Codes:
+def quantize(vectors: NDArray[np.floating]) -> Codes:
     """Pack vectors that are rotated already."""
     count = vectors.shape[-1]
     levels = np.clip(np.floor(vectors * np.sqrt(count) / STEP) + 8, 0, 15).astype(np.uint8)
@@ -56,7 +56,7 @@ def decode(codes: Codes) -> Floats:
 def stored(codes: Codes, areas: Doubles, spans: Ints, rings: NDArray[np.integer]) -> Arrays:
     """Return the arrays to store for one item."""
     lengths = np.column_stack(
-        [np.linalg.norm(each, axis=1) for each in _pooled(codes, areas, spans, rings)]
+        [np.linalg.norm(each, axis=1) for each in _pool_by_node(codes, areas, spans, rings)]
     )
     return {
         CODES: side_by_side(codes),
@@ -79,7 +79,7 @@ def features(table: RegionTable, nodes: Longs) -> dict[str, Doubles]:
         own, codes = nodes[items == item], leaf_codes(table, item)
         rings = table.per_node(RINGS)[own]
         require(rings.max() < len(codes) == len(table.leaf_areas(item)))
-        pooled = _pooled(codes, table.leaf_areas(item), table.spans[own], rings)
+        pooled = _pool_by_node(codes, table.leaf_areas(item), table.spans[own], rings)
         found[:, items == item] = pooled / table.per_node(LENGTHS, 2)[own].T[:, :, None]
     return {INSIDE: found[0], CONTRAST: found[1]}
 
@@ -104,7 +104,7 @@ def dots(table: RegionTable, items: Longs, directions: Mapping[str, Doubles]) ->
     return totals
 
 
-def _pooled(
+def _pool_by_node(
     codes: Codes, areas: Doubles, spans: NDArray[np.integer], rings: NDArray[np.integer]
 ) -> Floats:
     """Return (2, nodes, features): the mean inside, and that less the mean of the ring."""

@@ -178,7 +178,7 @@ def _paired_products(builder: Any, one: Any, other: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 
 
-def _summed(
+def _emit_sum(
     function: Any, builder: Any, address: Any, pairs: Any, first: Any, count: Any, later: Any
 ) -> Any:
     long, byte, shorts = count.type, ir.IntType(8), ir.VectorType(ir.IntType(16), 2 * LANES)
@@ -223,7 +223,9 @@ _compile(store, types.none, _store, types.Array, types.Integer, _LanesType)
 _compile(root, _lanes, _root, _LanesType)
 _compile(lowest, types.float32, _lowest, _LanesType)
 for _sum in squares, dots, nibble_dots:
-    _compile(_sum, _lanes, partial(_summed, _sum), types.Integer, types.Array, *3 * [types.Integer])
+    _compile(
+        _sum, _lanes, partial(_emit_sum, _sum), types.Integer, types.Array, *3 * [types.Integer]
+    )
 for _function, _build in [
     (operator.add, _arithmetic("fadd")),
     (operator.iadd, _arithmetic("fadd")),

@@ -127,15 +127,15 @@ class RegionTable:
 
     def per_node(self, name: str, width: int | None = None) -> NDArray[Any]:
         """An array with one row for each node."""
-        return self._aligned(name, self.node_starts, width)
+        return self._align(name, self.node_starts, width)
 
     def per_leaf(self, name: str, width: int | None = None) -> NDArray[Any]:
         """An array with one row for each leaf."""
-        return self._aligned(name, self.leaf_starts, width)
+        return self._align(name, self.leaf_starts, width)
 
     def strips(self, name: str) -> Bytes:
         """Features that were stored by `in_strips`."""
-        strips = self._aligned(name, self.strip_starts, None)
+        strips = self._align(name, self.strip_starts, None)
         require(strips.dtype == np.int8 and strips.shape[2:] == (LANES, 2))
         return strips
 
@@ -244,7 +244,7 @@ class RegionTable:
         )
         return np.cumsum(steps)[:-1] > 0
 
-    def _aligned(self, name: str, starts: Longs, width: int | None) -> NDArray[Any]:
+    def _align(self, name: str, starts: Longs, width: int | None) -> NDArray[Any]:
         if name not in self._checked:
             require(np.array_equal(self.columns.offsets(name), starts))
             self._checked[name] = self.columns.array(name)

@@ -154,7 +154,7 @@ class Hit:
             return self
         z = self.drawn.middle if z is None else z
         image = self.stack.path, self.stack.plane_at(z)
-        return self._changed(drawn=self.drawn.section(z), image=image, stack=None)
+        return self._with_values(drawn=self.drawn.section(z), image=image, stack=None)
 
     def sections(self) -> list["Hit"]:
         """Return its part in each slice that has one, from front to back."""
@@ -215,7 +215,7 @@ class Hit:
 
     def with_mask(self, mask: Mask) -> "Hit":
         """Return the hit with other pixels."""
-        return self if mask is self.drawn else self._changed(drawn=mask)
+        return self if mask is self.drawn else self._with_values(drawn=mask)
 
     def without(self, others: Sequence[Mask]) -> "Hit":
         """Return the hit, less the pixels that other masks hold."""
@@ -223,18 +223,18 @@ class Hit:
 
     def as_checked(self) -> "Hit":
         """Return the hit as one of a checked frame."""
-        return self._changed(is_checked=True)
+        return self._with_values(is_checked=True)
 
     def as_question(self) -> "Hit":
         """Return the hit as one that the search has chosen to ask about."""
-        return self._changed(is_question=True)
+        return self._with_values(is_question=True)
 
     def judged(self, mark: Mark) -> "Hit":
         """Return the hit as accepted by a mark on its very mask."""
         class_name = mark.class_name or self.class_name
-        return self._changed(grade=mark.grade, probability=1.0, class_name=class_name)
+        return self._with_values(grade=mark.grade, probability=1.0, class_name=class_name)
 
-    def _changed(self, **values: Any) -> "Hit":
+    def _with_values(self, **values: Any) -> "Hit":
         changed = copy.copy(self)
         vars(changed).pop("_mark", None)
         vars(changed).update(values)

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.search.checks import Check, Frame
 from napari_bpt_retrieval.engine.search.marks import Mark
 
 
-def located(mark: Mark, catalogue: Catalogue) -> Mark:
+def locate_mark(mark: Mark, catalogue: Catalogue) -> Mark:
     """Return the mark under the name that its image has in this collection.
 
     A mark that has no digest yet gets that of the image which it names. One whose image is not
@@ -36,11 +36,11 @@ def located(mark: Mark, catalogue: Catalogue) -> Mark:
     return _in_its_set(mark, catalogue) or _in_grown_set(mark, catalogue) or mark
 
 
-def located_check(check: Check, catalogue: Catalogue) -> Check:
+def locate_check(check: Check, catalogue: Catalogue) -> Check:
     """Return the check under the name that its image has in this collection, if it is here."""
     frame = check.frame
     pixel = Mark(*frame.image, (0, 0, 1, 1), np.ones((1, 1), np.uint8), digest=frame.digest)
-    if (found := located(pixel, catalogue)) is pixel or found.box != pixel.box:
+    if (found := locate_mark(pixel, catalogue)) is pixel or found.box != pixel.box:
         return check
     moved = replace(frame, path=Path(found.path), plane=found.plane, digest=found.digest)
     return replace(check, frame=moved)

@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widened
+from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widen
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
 from napari_bpt_retrieval.engine.search.scoring.scorer import RELATION_TERM, Regions, Target
 
@@ -88,7 +88,7 @@ class Placer:
         self._exclusions: dict[Hashable, list[tuple[IndexedTile, list[Longs]]]] = {}
         self._is_current: dict[ImageKey, bool] = {}
 
-    def renewed(self) -> Self:
+    def renew(self) -> Self:
         """Return a placer that knows as much, but looks again whether files have changed."""
         other = copy.copy(self)
         other._is_current = {}
@@ -107,7 +107,7 @@ class Placer:
         footprints = self._footprints_of(mark, 0)
         return footprints[0].tile if footprints and self.is_current(footprints[0].tile) else None
 
-    def described(
+    def describe(
         self,
         marks: Iterable[Mark],
         queries: Sequence[Query],
@@ -142,7 +142,7 @@ class Placer:
             exemplars = (
                 self._match(mark, query).exemplars
                 if tile
-                else remembered(mark.features, query, recipe)
+                else recall_exemplars(mark.features, query, recipe)
             )
             if mark.is_drawn:
                 resemblance = mark.features.get(_feature_key(query, 0, _RESEMBLANCE), 1.0)
@@ -262,7 +262,7 @@ def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
         if settings.margin:
             grid, others = view.grid, view.grid.reduce(paint) > 0
             width = settings.margin / float(grid.step.mean())
-            masks = [grid.enlarge(widened(grid.reduce(each), width, others)) for each in masks]
+            masks = [grid.enlarge(widen(grid.reduce(each), width, others)) for each in masks]
         for image in view.indexed_copies(catalogue.index):
             yield from (Mark(*image, each.box, each.labels, 1.0, query.name) for each in masks)
 
@@ -299,7 +299,7 @@ def to_remember(regions: Sequence[Regions], query: Query, recipe: Recipe) -> dic
     return columns
 
 
-def remembered(features: Mapping[str, Doubles], query: Query, recipe: Recipe) -> Regions:
+def recall_exemplars(features: Mapping[str, Doubles], query: Query, recipe: Recipe) -> Regions:
     """Return the exemplars of an object that is not here, if it has features like the query's."""
     names = _feature_names(recipe)
     found: list[Exemplar | None] = []
@@ -348,7 +348,7 @@ def _nodes_by_region(footprint: _Footprint, query: Query) -> list[Exemplar | Non
     for label in set(query.labels) & footprint.cover.keys() or query.labels[:1]:
         places = [place for place, region in enumerate(regions) if region.label == label]
         found = _best_nodes(footprint, footprint.cover.get(label, footprint.total), len(places))
-        paired = _paired(found, [regions[place].pieces[0].exemplar for place in places])
+        paired = _pair_pieces(found, [regions[place].pieces[0].exemplar for place in places])
         for exemplar, place in zip(found, paired, strict=True):
             exemplars[places[place]] = exemplar
     return exemplars
@@ -368,7 +368,7 @@ def _best_nodes(footprint: _Footprint, cover: Doubles, most: int) -> list[Exempl
     return found
 
 
-def _paired(found: Sequence[Exemplar], pieces: Sequence[Exemplar]) -> list[int]:
+def _pair_pieces(found: Sequence[Exemplar], pieces: Sequence[Exemplar]) -> list[int]:
     """Give each found node the piece of its label that lies on the same side of the others."""
     if len(pieces) == 1:
         return [0] * len(found)

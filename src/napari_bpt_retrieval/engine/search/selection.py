@@ -38,7 +38,7 @@ class Selection:
     ) -> None:
         self._checks = checks
         self._classes, self._rule, self._within = classes, rule, within
-        self._placer = placer.renewed()
+        self._placer = placer.renew()
         self._claims: defaultdict[tuple[ImageKey, str | None], Claims] = defaultdict(Claims)
         self._counts = Counter[ImageKey]()
         self._marks: list[Mark] = []
@@ -61,7 +61,7 @@ class Selection:
     ) -> list[Hit]:
         """Return the checked and the accepted objects, and then the examples with no verdict."""
         self._per_image = per_image
-        marks, hits = self._placed(marks), list[Hit]()
+        marks, hits = self._keep_placed(marks), list[Hit]()
         for mark in marks:
             self._file(mark)
         checked = [mark for mark in checked if self._within is None or mark.image in self._within]
@@ -71,19 +71,21 @@ class Selection:
             self._claim(hit)
         # Where two masks of the user's share some pixels, the one that was drawn keeps them.
         for hit in self.accepted(sorted(marks, key=lambda mark: not mark.is_drawn)):
-            hits += self._claimed(hit)
+            hits += self._claim_free_pixels(hit)
         hits.sort(key=lambda hit: (-hit.grade, hit.distance))
-        for example in self._placed(examples):
+        for example in self._keep_placed(examples):
             is_wanted = (top is None or len(hits) < top) and self._has_room(example)
             if is_wanted and not self._is_overruled(example, example.mask):
                 fitted = self._classes[example.class_name or ""]
-                hits += self._claimed(*fitted.marked_hits([example], self._placer, is_example=True))
+                hits += self._claim_free_pixels(
+                    *fitted.marked_hits([example], self._placer, is_example=True)
+                )
                 self._file(example)
         return hits
 
     def accepted(self, marks: Iterable[Mark]) -> list[Hit]:
         """Return the accepted ones among `marks` as hits that carry the marks' own masks."""
-        first, marks = next(iter(self._classes)), self._placed(marks)
+        first, marks = next(iter(self._classes)), self._keep_placed(marks)
         hits: dict[Mark, Hit] = {}
         for name, fitted in self._classes.items():
             own = [mark for mark in marks if mark.grade > 0 and (mark.class_name or first) == name]
@@ -168,7 +170,7 @@ class Selection:
                 return None
         if hit.image in self._verdicts and self._is_overruled(hit, hit.drawn, only_rejected=True):
             return None
-        if not (unchecked := self._unchecked(hit)):
+        if not (unchecked := self._without_checked(hit)):
             return None
         if is_apart:
             claims.add_node(unchecked, tree, masker)
@@ -207,13 +209,13 @@ class Selection:
                 merged.append(hit)
         return self.accepted(unlisted.values()) + merged
 
-    def _claimed(self, hit: Hit) -> list[Hit]:
+    def _claim_free_pixels(self, hit: Hit) -> list[Hit]:
         """Give a mask of the user's the pixels that are still free, unless a check overrules it."""
         near = self._claims_for(hit).near(hit.drawn) if self._rule.exclusive else []
         if any(self._rule.repeats(hit.drawn, [other]) for other in near):
             return []
         hit = hit.without(near)
-        if not (hit.drawn.area and (unchecked := self._unchecked(hit))):
+        if not (hit.drawn.area and (unchecked := self._without_checked(hit))):
             return []
         self._claim(unchecked)
         return [unchecked]
@@ -225,7 +227,7 @@ class Selection:
         self._claims_for(hit).add(hit)
         self._counts[hit.image] += 1
 
-    def _unchecked(self, hit: Hit) -> Hit | None:
+    def _without_checked(self, hit: Hit) -> Hit | None:
         """Return what no check has settled of a hit."""
         if not self._checks or not (hit.stack or self._checks.of(hit.image)):
             return hit
@@ -262,7 +264,7 @@ class Selection:
             if m.grade < 0 or not only_rejected
         )
 
-    def _placed(self, marks: Iterable[Mark]) -> list[Mark]:
+    def _keep_placed(self, marks: Iterable[Mark]) -> list[Mark]:
         return [
             mark
             for mark in marks

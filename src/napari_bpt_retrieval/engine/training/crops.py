@@ -83,7 +83,7 @@ class Crops:
         kept = random.random() * (1 - gain) * np.array(inputs.means)
         offsets = kept + random.normal(0, _OFFSET * inputs.deviation, count)
         image = torch.where(self._is_signed, image, bent) * _tensor(gains)[:, None, None]
-        relit: Tensor = inputs.standardized(image + _tensor(offsets)[:, None, None])
+        relit: Tensor = inputs.standardize(image + _tensor(offsets)[:, None, None])
         return relit
 
 

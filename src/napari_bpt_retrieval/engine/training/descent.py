@@ -24,7 +24,7 @@ _DEPTH_WEIGHT = 4.0  # against the foreground's 1, since its losses are far smal
 _LAB_TO_RGB = (1.0, 1.0, 0.35), (1.0, -0.4, 0.0), (1.0, 0.0, -1.0)
 
 
-def pretrained(unet: UNet, signed: Sequence[bool], encoder: ResNet, seed: int) -> UNet:
+def load_pretrained(unet: UNet, signed: Sequence[bool], encoder: ResNet, seed: int) -> UNet:
     """Give a network ResNet's weights, and a random decoder. At first it sees just one slice."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -40,14 +40,14 @@ def pretrained(unet: UNet, signed: Sequence[bool], encoder: ResNet, seed: int) -
     return unet.with_weights_of(layers)
 
 
-def averaged(unets: Sequence[UNet]) -> UNet:
+def average(unets: Sequence[UNet]) -> UNet:
     """Return the mean of networks that began alike (Wortsman et al., 2022)."""
     names = unets[0].weights
     weights = {n: np.asarray(np.mean([u.weights[n] for u in unets], 0, np.float32)) for n in names}
     return replace(unets[0], weights=weights)
 
 
-def descended(
+def descend(
     unet: UNet, crops: Crops, steps: int, on_step: Callable[[], None], device: Device
 ) -> UNet:
     """Return a network after one cycle of AdamW."""

@@ -28,7 +28,7 @@ _MEASURED = 500  # objects, which show the sizes well enough
 _SLICE_STEP = 0.3  # of the radius
 
 
-class Scan(NamedTuple):
+class CheckSource(NamedTuple):
     """A check, and where its pixels can be read."""
 
     check: Check
@@ -51,7 +51,7 @@ class Patch(NamedTuple):
     known: Longs  # the pixels that are known to be object or background
 
 
-def scans_of(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[Scan]:
+def scans_of(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[CheckSource]:
     """Yield the checks that can be read: in their own files, or else from their excerpts."""
     index, space = catalogue.index, catalogue.index.space
     for check in sorted(checks, key=lambda c: (c.frame.digest or "", c.plane, c.box)):
@@ -65,18 +65,18 @@ def scans_of(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[Scan]:
                 space.pixel_scale(item.pixel_size),
                 stack.spacing_in_pixels if stack else None,
             )
-            yield Scan(check, source, item.plane, whole, item.smallest, scale, spacing)
+            yield CheckSource(check, source, item.plane, whole, item.smallest, scale, spacing)
         elif (excerpt := check.excerpt) and intersection(check.box, excerpt.window):
             picture = space.as_read(excerpt.picture)
             if not picture.colour and space.lacking(picture.channel_names):
                 continue
             source = Source([replace(picture_raster(picture), pixel_size=excerpt.pixel_size)])
             scale = space.pixel_scale(excerpt.pixel_size)
-            yield Scan(check, source, (), excerpt.window, excerpt.smallest, scale, None)
+            yield CheckSource(check, source, (), excerpt.window, excerpt.smallest, scale, None)
 
 
 def measure(
-    scans: Sequence[Scan], classes: Mapping[str, tuple[int, ...]]
+    scans: Sequence[CheckSource], classes: Mapping[str, tuple[int, ...]]
 ) -> tuple[tuple[Output, ...], float]:
     """Return each class's output, and the radius of the largest disc in a usual object."""
     outputs, radii = [], []
@@ -101,7 +101,7 @@ def measure(
     return tuple(outputs), float(np.exp(np.log(radii).mean()))
 
 
-def inputs_for(scans: Sequence[Scan], channels: tuple[str, ...], radius: float) -> Inputs:
+def inputs_for(scans: Sequence[CheckSource], channels: tuple[str, ...], radius: float) -> Inputs:
     """Choose how pictures are shown, but for their levels, which `with_levels` then sets."""
     steps = [
         _SLICE_STEP * radius / s.pixel_scale / s.slice_spacing for s in scans if s.slice_spacing
@@ -120,7 +120,10 @@ def with_levels(inputs: Inputs, patches: Sequence[Patch]) -> Inputs:
 
 
 def cut_patches(
-    scans: Sequence[Scan], inputs: Inputs, outputs: Mapping[str, Output], catalogue: Catalogue
+    scans: Sequence[CheckSource],
+    inputs: Inputs,
+    outputs: Mapping[str, Output],
+    catalogue: Catalogue,
 ) -> list[Patch]:
     """Cut the checks into patches. Of very many, a random choice is kept, with objects first."""
     cells = [(scan, cell) for scan in scans for cell in _cells(scan, inputs)]
@@ -136,16 +139,16 @@ def cut_patches(
     return [each for each in patches if len(each.known)]
 
 
-def _zoom(scan: Scan, inputs: Inputs) -> float:
+def _zoom(scan: CheckSource, inputs: Inputs) -> float:
     """Input pixels to a full-size pixel, as in applying the network."""
     return min(inputs.zoom * scan.pixel_scale, MOST_ZOOM * _working_scale(scan))
 
 
-def _working_scale(scan: Scan) -> float:
+def _working_scale(scan: CheckSource) -> float:
     return min(WORKING_SMALLEST / scan.smallest, 1)
 
 
-def _cells(scan: Scan, inputs: Inputs) -> Iterator[Window]:
+def _cells(scan: CheckSource, inputs: Inputs) -> Iterator[Window]:
     box = intersection(scan.check.box, scan.window) or scan.window
     counts = (int(np.ceil(side * _zoom(scan, inputs) / _SIDE)) for side in size_of(box))
     rows, columns = (
@@ -156,15 +159,21 @@ def _cells(scan: Scan, inputs: Inputs) -> Iterator[Window]:
 
 
 def _patch(
-    scan: Scan, cell: Window, inputs: Inputs, outputs: Mapping[str, Output], catalogue: Catalogue
+    scan: CheckSource,
+    cell: Window,
+    inputs: Inputs,
+    outputs: Mapping[str, Output],
+    catalogue: Catalogue,
 ) -> Patch:
     import torch
 
     from napari_bpt_retrieval.engine.unet.module import resized
 
     zoom = _zoom(scan, inputs)
-    window = intersection(_grown(cell, round(_CONTEXT / zoom)), scan.window) or cell
-    grid, read = (Grid(window, _scaled(window, each)) for each in (zoom, _working_scale(scan)))
+    window = intersection(_pad_box(cell, round(_CONTEXT / zoom)), scan.window) or cell
+    grid, read = (
+        Grid(window, _scaled_shape(window, each)) for each in (zoom, _working_scale(scan))
+    )
     rows, columns = slices_within(window, scan.window)
     corners = rows.start, columns.start, rows.stop, columns.stop
     features = inputs.read(scan.source, scan.plane, corners, read.shape, catalogue.index.space)
@@ -182,7 +191,7 @@ def _patch(
     )
 
 
-def _maps(scan: Scan, grid: Grid, name: str, output: Output) -> tuple[Doubles, Doubles]:
+def _maps(scan: CheckSource, grid: Grid, name: str, output: Output) -> tuple[Doubles, Doubles]:
     """Return one class's targets and their weights."""
     targets, weights = np.zeros((2, output.n_maps, *grid.shape))
     if name not in scan.check.objects:
@@ -226,10 +235,10 @@ def _inside(grid: Grid, box: Sequence[float] | Doubles) -> Bools:
     return np.asarray(rows[:, None] & columns)
 
 
-def _grown(box: Window, pad: int) -> Window:
+def _pad_box(box: Window, pad: int) -> Window:
     return box[0] - pad, box[1] - pad, box[2] + pad, box[3] + pad
 
 
-def _scaled(window: Window, factor: float) -> tuple[int, int]:
+def _scaled_shape(window: Window, factor: float) -> tuple[int, int]:
     rows, columns = (max(round(side * factor), 1) for side in size_of(window))
     return rows, columns

@@ -15,12 +15,12 @@ from napari_bpt_retrieval.engine.models import Device, on_device
 from napari_bpt_retrieval.engine.models.resnet import ResNet
 from napari_bpt_retrieval.engine.search import Check
 from napari_bpt_retrieval.engine.search.checks import Checks
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.learning.checks_term import shows_parts
-from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.search.settings import NETWORK_TERM
 from napari_bpt_retrieval.engine.search.trained import Model, Seen, TrainedNetwork
 from napari_bpt_retrieval.engine.training import patches
-from napari_bpt_retrieval.engine.training.validating import validated
+from napari_bpt_retrieval.engine.training.validating import validate
 from napari_bpt_retrieval.engine.unet.applying import Effort
 from napari_bpt_retrieval.engine.unet.network import UNet
 
@@ -53,7 +53,7 @@ def train(
         from napari_bpt_retrieval.engine.training import descent
         from napari_bpt_retrieval.engine.training.crops import Crops
 
-    scans = list(patches.scans_of(_halved(checks), catalogue))
+    scans = list(patches.scans_of(_halve_fullest(checks), catalogue))
     folds = _folds([scan.check for scan in scans])
     classes = _classes_shown(search, [scan.check for scan in scans])
     if not any(scan.check.marks for scan in scans):
@@ -72,20 +72,20 @@ def train(
     cut = patches.cut_patches(scans, inputs, dict(zip(classes, outputs, strict=True)), catalogue)
     name = str(absolute(encoder)) if encoder else ResNet.default_name
     start = UNet(patches.with_levels(inputs, cut), outputs, {})
-    start = descent.pretrained(start, space.signed, ResNet(name), seed)
+    start = descent.load_pretrained(start, space.signed, ResNet(name), seed)
     on_step, fold_steps = _stepper(effort, int(steps)), round(_FOLD_SHARE * steps)
 
-    def descended(unet: UNet, own: Sequence[Check], count: int, device: Device) -> UNet:
+    def descend(unet: UNet, own: Sequence[Check], count: int, device: Device) -> UNet:
         shown = [patch for patch in cut if patch.check in own]
         crops = Crops(shown, unet.inputs, space.signed, seed + len(own))
-        return descent.descended(unet, crops, count, on_step, device) if shown else unet
+        return descent.descend(unet, crops, count, on_step, device) if shown else unet
 
-    halves = [on_device(partial(descended, start, fold, fold_steps)) for fold in folds]
+    halves = [on_device(partial(descend, start, fold, fold_steps)) for fold in folds]
     every, rest = [*itertools.chain(*folds)], int(steps) - len(folds) * fold_steps
-    whole = on_device(partial(descended, descent.averaged(halves), every, rest))
+    whole = on_device(partial(descend, descent.average(halves), every, rest))
     pairs = zip((whole, *halves), (checks, *folds), strict=True)
     models = tuple(Model(unet, frozenset(map(Seen.of, own))) for unet, own in pairs)
-    return validated(search, models, list(classes), folds, effort)
+    return validate(search, models, list(classes), folds, effort)
 
 
 def _classes_shown(search: Search, checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
@@ -102,7 +102,7 @@ def _classes_shown(search: Search, checks: Sequence[Check]) -> dict[str, tuple[i
     return classes
 
 
-def _halved(checks: Sequence[Check]) -> list[Check]:
+def _halve_fullest(checks: Sequence[Check]) -> list[Check]:
     """Return the checks, with one that holds most of the objects cut in two."""
     *others, fullest = sorted(checks, key=lambda each: len(each.marks))
     if len(fullest.marks) < max(_MOST_SHARE * sum(len(each.marks) for each in checks), 2):

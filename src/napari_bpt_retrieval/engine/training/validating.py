@@ -14,9 +14,9 @@ from napari_bpt_retrieval.engine.checking.held_out import (
     tally,
 )
 from napari_bpt_retrieval.engine.search import Check, ClassQuery
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.learning.network_term import MOST_TRUST
 from napari_bpt_retrieval.engine.search.locating import is_here
-from napari_bpt_retrieval.engine.search.pipeline import Search
 from napari_bpt_retrieval.engine.search.settings import NETWORK_TERM
 from napari_bpt_retrieval.engine.search.trained import Model, TrainedNetwork, Validation
 from napari_bpt_retrieval.engine.unet.applying import Effort
@@ -27,7 +27,7 @@ _LEAST_GAIN = 0.6  # in standard errors: a smaller gain in F1 may be chance, and
 _MOST_FRAMES = 12  # of each fold; more would take long, and tell little more
 
 
-def validated(
+def validate(
     search: Search,
     models: Sequence[Model],
     names: Sequence[str],
@@ -51,7 +51,7 @@ def validated(
                     own_tallies[place] += [
                         tally(check, name, hits[check.frame.image], n) for n in _IOUS
                     ]
-    chosen = (_chosen(each, is_in_stacks=bool(search.stacks)) for each in tallies)
+    chosen = (_choose_trust(each, is_in_stacks=bool(search.stacks)) for each in tallies)
     return TrainedNetwork(tuple(models), dict(zip(names, chosen, strict=True)))
 
 
@@ -66,7 +66,7 @@ def _as_validated(painted: ClassQuery) -> ClassQuery:
     return replace(painted, settings=settings)
 
 
-def _chosen(tallies: Doubles, *, is_in_stacks: bool) -> Validation:
+def _choose_trust(tallies: Doubles, *, is_in_stacks: bool) -> Validation:
     """Choose by (trusts, IoUs, 3) counts of the true, the found and the right objects."""
     true, found, right = np.moveaxis(tallies, 2, 0)
     f1_scores = 2 * right / np.maximum(true + found, 1)

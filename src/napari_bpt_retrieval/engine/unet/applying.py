@@ -50,7 +50,7 @@ class Effort(NamedTuple):
 UNWATCHED = Effort()
 
 
-class _Job(NamedTuple):
+class _ItemJob(NamedTuple):
     image: Any  # as `open_source` takes it
     item: Item
     arrays: Arrays
@@ -103,7 +103,7 @@ def _rows(
 ) -> Iterator[Row]:
     """Yield the new rows, but for files that have changed, in which no search finds anything."""
     jobs = (
-        _Job(index.stored_image(item.path), item, segment.item_arrays(number))
+        _ItemJob(index.stored_image(item.path), item, segment.item_arrays(number))
         for segment, number in places
         if index.is_current(item := segment.item(number))
     )
@@ -123,7 +123,7 @@ class _Task:
     space: Space
     axes: Any
 
-    def __call__(self, jobs: Sequence[_Job]) -> list[Row]:
+    def __call__(self, jobs: Sequence[_ItemJob]) -> list[Row]:
         sources: dict[str, Source] = {}
         rows, length = [], max(each.length for each in self.unet.outputs)
         for image, item, arrays in jobs:
@@ -133,10 +133,10 @@ class _Task:
                 continue
             if item.path not in sources:
                 sources = {item.path: open_source(image, self.axes)}
-            rows.append(Row(item, self._extended(sources[item.path], item, arrays)))
+            rows.append(Row(item, self._add_trees(sources[item.path], item, arrays)))
         return rows
 
-    def _extended(self, source: Source, item: Item, arrays: Arrays) -> Arrays:
+    def _add_trees(self, source: Source, item: Item, arrays: Arrays) -> Arrays:
         space = self.space
         features = self.unet.inputs.read(source, item.plane, item.window, item.working_shape, space)
         pixels = Pixels(

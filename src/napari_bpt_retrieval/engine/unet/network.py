@@ -72,7 +72,7 @@ class Inputs(NamedTuple):
         features = {at: space.features(source.read(at, window, shape)) for at in set(planes)}
         return np.stack([features[at] for at in planes])
 
-    def standardized(self, features: Any) -> Any:
+    def standardize(self, features: Any) -> Any:
         """Turn a tensor of (..., slices, channels, rows, columns) into the layers' input."""
         centred = features - features.new_tensor(self.means)[:, None, None]
         return (centred / self.deviation).flatten(-4, -3)
@@ -136,7 +136,7 @@ class UNet:
         from napari_bpt_retrieval.engine.unet.module import resized
 
         zoom, shape = min(self.inputs.zoom * pixel_side, MOST_ZOOM), features.shape[2:]
-        image = self.inputs.standardized(torch.from_numpy(features))
+        image = self.inputs.standardize(torch.from_numpy(features))
         logits = torch.empty(sum(each.n_maps for each in self.outputs), *shape)
         with torch.inference_mode():
             for rows, columns in itertools.product(*(_bands(side, zoom) for side in shape)):

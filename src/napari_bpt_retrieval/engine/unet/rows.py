@@ -46,7 +46,7 @@ def with_trees(
 ) -> Arrays:
     """Return an item's arrays with a further tree for each of a network's outputs."""
     table = RegionTable(JoinedArrays([with_least_odds(arrays, outputs)]))
-    stored = _unpacked(table, (pixels.channels.shape[1], pixels.channels.shape[2]))
+    stored = _unpack(table, (pixels.channels.shape[1], pixels.channels.shape[2]))
     colour = Partition(stored.leaf_maps[0].astype(np.int32) - 1, table.tree_starts(0)[1])
     trees, column = [stored], 0
     for own, output in zip(maps, outputs, strict=True) if colour.count else ():
@@ -61,9 +61,9 @@ def with_trees(
         first_leaf = sum(each.n_leaves for each in trees)
         if first_leaf + tree.cells.count + colour.count <= structure.MOST_LEAVES // 2:
             scene = scene_over(Leaves(pixels, colour), tree.cells, tree.tree, WORKING_SMALLEST)
-            added = _described(tree, scene, colour, stored, likest, first_leaf, recipe)
+            added = _describe_tree(tree, scene, colour, stored, likest, first_leaf, recipe)
             trees.append(added._replace(nodes=added.nodes | {schema.NODE_ODDS: odds}))
-    return arrays | _packed(trees, table.of_item(schema.TREE_LEAVES, 0))
+    return arrays | _pack(trees, table.of_item(schema.TREE_LEAVES, 0))
 
 
 def agreement(
@@ -86,7 +86,7 @@ def agreement(
     return cues, likest[tree.cells.values(objects)]
 
 
-def _unpacked(table: RegionTable, shape: tuple[int, int]) -> _Described:
+def _unpack(table: RegionTable, shape: tuple[int, int]) -> _Described:
     nodes, every = {}, np.arange(table.n_nodes)
     for name in table.columns.array_names:
         array = table.columns.array(name)
@@ -101,7 +101,7 @@ def _unpacked(table: RegionTable, shape: tuple[int, int]) -> _Described:
     return _Described(nodes, leaves, table.leaf_maps(0, shape))
 
 
-def _described(
+def _describe_tree(
     tree: NetworkTree,
     scene: Scene,
     colour: Partition,
@@ -133,7 +133,7 @@ def _described(
     if embeddings.CODES in stored.leaves:
         vectors = embeddings.decode(stored.leaves[embeddings.CODES])[in_colour]
         totals = scene.tree.sums(vectors * pieces.area[:, None])[own][: tree.cells.count]
-        leaves[embeddings.CODES] = embeddings.quantized(totals / extents[:, :1])
+        leaves[embeddings.CODES] = embeddings.quantize(totals / extents[:, :1])
         nodes[embeddings.RINGS] = in_colour[ring_leaves(scene)[own]]
         nodes[embeddings.LENGTHS] = np.zeros((len(tree.tree), 2))  # measured once all are joined
     leaf_map = np.where(tree.cells.labels < 0, 0, tree.cells.labels + first_leaf + 1)
@@ -151,7 +151,7 @@ def _cores(spans: Ints, colour_leaves: Ints, areas: Doubles) -> Longs:
     return cores
 
 
-def _packed(trees: Sequence[_Described], counts: Ints) -> Arrays:
+def _pack(trees: Sequence[_Described], counts: Ints) -> Arrays:
     """Number the nodes as an index does: every tree's leaves first, and then the others."""
 
     def joined(like: NDArray[Any], parts: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -50,7 +50,7 @@ def find_sections(
     packed, peaks, passes, n_basins = [], [], list[tuple[Longs, Doubles]](), 0
     before: tuple[Ints, Floats] | None = None
     for z in range(n_slices):
-        foreground, depth = _smoothed(maps_at, z, n_slices, reach, smoothing)
+        foreground, depth = _smooth_along_z(maps_at, z, n_slices, reach, smoothing)
         basins = watershed(depth, foreground > FOREGROUND).basins
         labels = np.where(basins.labels < 0, -1, basins.labels + n_basins).astype(np.int32)
         peaks.append(np.zeros(basins.count))
@@ -75,7 +75,7 @@ def find_sections(
             yield z, Mask(mask.box, mask.labels * (parts[where] + 1).astype(np.uint8)), mean
 
 
-def _smoothed(
+def _smooth_along_z(
     maps_at: Callable[[int], Maps], z: int, n_slices: int, reach: int, smoothing: float
 ) -> Floats:
     """Return a slice's foreground and depth, averaged with its neighbours'."""

@@ -48,7 +48,7 @@ def grow_tree(maps: Maps, output: Output, valid: Bools, pixel_area: float) -> Ne
     count = int(filled.sum())
     parent, parts, node_odds = [-1] * count, [NO_PART] * count, [LEAST_ODDS] * count
     for part in range(n_parts):
-        tops = _copied(found, leaf_of_cell[1 + part :: n_parts].tolist(), parent)
+        tops = _copy_merges(found, leaf_of_cell[1 + part :: n_parts].tolist(), parent)
         parts += [NO_PART] * (len(parent) - len(parts))
         node_odds += [LEAST_ODDS] * (len(parent) - len(node_odds))
         for top, own in zip(tops, odds.tolist(), strict=True):
@@ -67,7 +67,7 @@ def grow_tree(maps: Maps, output: Output, valid: Bools, pixel_area: float) -> Ne
     )
 
 
-def _copied(found: Watershed, leaves: list[int], parent: list[int]) -> list[int]:
+def _copy_merges(found: Watershed, leaves: list[int], parent: list[int]) -> list[int]:
     """Repeat the basins' merges for one part. Return what each whole has of it, or -1."""
     tops = leaves + [-1] * (len(found.tree) - len(leaves))
     for node, above in enumerate(found.tree.parent.tolist()):

@@ -34,10 +34,10 @@ def watershed(depth: Floats, inside: Bools) -> Watershed:
     order = np.argsort(dynamics, kind="stable")
     n_ripples = int(np.searchsorted(dynamics[order], _RIPPLE))
 
-    ripples = PartitionTree(_joined(len(peaks), passes[order[:n_ripples]]), len(peaks))
+    ripples = PartitionTree(_join_pairs(len(peaks), passes[order[:n_ripples]]), len(peaks))
     basin_of = ripples.roots_of_leaves()
     count, order = len(peaks) - n_ripples, order[n_ripples:]
-    parent = _joined(count, basin_of[passes[order]])
+    parent = _join_pairs(count, basin_of[passes[order]])
     tree, new_number = PartitionTree(parent, count).in_leaf_order()
     basins = Partition(labels[1:-1, 1:-1], len(peaks)).relabel(new_number[basin_of])
 
@@ -99,7 +99,7 @@ def join_basins(peaks: Doubles, pairs: Longs, heights: Doubles, least_dynamic: f
 
 
 @kernel
-def _joined(n_leaves: int, pairs: Ints) -> Ints:
+def _join_pairs(n_leaves: int, pairs: Ints) -> Ints:
     """Return the parents that joining pairs of leaves gives. No pair may be joined already."""
     parent = np.arange(n_leaves + len(pairs), dtype=np.int32)
     sets = parent.copy()

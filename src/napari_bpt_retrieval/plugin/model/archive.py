@@ -162,8 +162,8 @@ def leave_images(state: State, *, offers: bool) -> State:
     if not (offers and ended.spec.searched):
         return end_search(state)
     corrections = checking.with_edits(ended)
-    taught = f", with {_summary(corrections)}," if corrections else ""
-    text = f"The last search{taught} can count this folder too."
+    with_corrections = f", with {_summary(corrections)}," if corrections else ""
+    text = f"The last search{with_corrections} can count this folder too."
     return end_search(state).tell("reopen", text, Offer("Use it", carry_over))
 
 

@@ -88,7 +88,7 @@ def put_down(state: State) -> State:
         return state
     state = read(state)
     sheet, view, corrections = state.checking.sheet, state.view, with_edits(state)
-    state = _closed(state).with_checking(queue=()).cancel("mend")
+    state = _close_sheet(state).with_checking(queue=()).cancel("mend")
     if sheet is None:
         return state
     before = state.but(view=View(Step.CHECK))  # which is where Undo leads
@@ -128,11 +128,11 @@ def undo(state: State) -> State:
     if sheet and sheet.undo():
         return read(state).tell("undo", "Undid the last edit here.")
     if sheet and any(sheet.edits(own.objects)):  # napari has no steps left for it
-        return _closed(state).tell("undo", "Undid your edits here.")
+        return _close_sheet(state).tell("undo", "Undid your edits here.")
     if not state.history:
         return state.tell("undo", "There is nothing to undo.")
     what, corrections, view, then = state.history[-1]
-    state = _closed(state).with_spec(corrections=corrections).but(history=state.history[:-1])
+    state = _close_sheet(state).with_spec(corrections=corrections).but(history=state.history[:-1])
     state = state.with_checking(place=then.place, sheet=then.sheet, objects=then.objects)
     state = state.but(view=replace(view, framing=object(), awaits_more=False))
     return state.tell("undo", f"Undid {what}.")
@@ -180,7 +180,7 @@ def plan_record(state: State) -> Job | None:
         before = review.move(before.but(view=View(Step.CHECK)), None, sheet.image)
         what = f"finishing {title_of(sheet.place)}"
         state = before.correct(replace(corrections, checks=checks), what)
-        return _closed(state.but(view=view, checking=following))
+        return _close_sheet(state.but(view=view, checking=following))
 
     def keep_edits(state: State, _: object) -> State:
         return _stuck(put_down(state.with_checking(is_finished=False, place=sheet.place)))
@@ -232,7 +232,7 @@ def train(state: State, steps: int = TRAINING_STEPS) -> State:
     return state.order("train", Job(work, take, topic="training"))
 
 
-def _closed(state: State) -> State:
+def _close_sheet(state: State) -> State:
     """Let go of the sheet. Only the box stays in hand."""
     own = state.checking
     tool = Tool.BOX if own.tool is Tool.BOX else Tool.ADD

@@ -75,13 +75,13 @@ def remove_class(state: State, name: str) -> State:
 def add(state: State, key: object, painting: Painting, **details: Any) -> State:
     """Give the current class an example, which is known by `key` and becomes the active one."""
     draft = Draft(key, state.current.name, painting, **details)
-    return _painted(state.with_query(drafts=(*state.query.drafts, draft), active_key=key))
+    return _take_paint(state.with_query(drafts=(*state.query.drafts, draft), active_key=key))
 
 
 def repaint(state: State, draft: Draft, painting: Painting) -> State:
     picked = draft.picked & {*painting.labels}
     state = change(state, draft.key, painting=painting, analysis=None, choice=None, picked=picked)
-    return _painted(state)
+    return _take_paint(state)
 
 
 def change(state: State, key: object, **changes: Any) -> State:
@@ -134,7 +134,7 @@ def plan_analysis(state: State) -> Job | None:
     return Job(lambda _: analyse(key[0], collection), take, key, topic="query", failed=give_up)
 
 
-def _painted(state: State) -> State:
+def _take_paint(state: State) -> State:
     was_painted = state.query.was_painted or state.query.is_painted
     return state.with_query(was_painted=was_painted).clear("query", "detail")
 

@@ -44,7 +44,7 @@ def turn_page(state: State) -> State:
     if state.step is not Step.QUESTIONS or state.row is not None:
         return state
     if not state.waiting:
-        state = state.with_view(page=_unsettled(state, state.view.next_page), next_page=())
+        state = state.with_view(page=_unsettled_hits(state, state.view.next_page), next_page=())
     return review.select(state, next(iter(state.waiting), None))
 
 
@@ -56,10 +56,10 @@ def plan_questions(state: State) -> Job | None:
 
     def work(ticket: Ticket) -> list[Hit]:
         asked = outcome.results.questions(count, stop=ticket.stop)
-        return _prepared(hit for hit in asked if name in (None, hit.class_name))
+        return _prepare(hit for hit in asked if name in (None, hit.class_name))
 
     def take(state: State, hits: list[Hit]) -> State:
-        apart = _unsettled(state, hits)
+        apart = _unsettled_hits(state, hits)
         for each in state.waiting:
             apart = [h for h in apart if h.image != each.image or not h.drawn.overlap(each.drawn)]
         return state.with_view(next_page=apart[:QUESTIONS])
@@ -76,8 +76,8 @@ def plan_ranking(state: State) -> Job | None:
         return None
     name, per_image, listed = state.class_filter, state.best_per_image or None, ranking.outcome
     top, known = ranking.top, ranking.results
-    taught = listed.spec.corrections.marks if listed else {}
-    if listed and listed.basis == outcome.basis and taught.keys() <= marks.keys():
+    learned_from = listed.spec.corrections.marks if listed else {}
+    if listed and listed.basis == outcome.basis and learned_from.keys() <= marks.keys():
         outcome = listed
     else:
         top, known = review.PAGE + sum(mark.grade > 0 for mark in marks.values()), None
@@ -92,7 +92,7 @@ def plan_ranking(state: State) -> Job | None:
             hits = results.reviewed(marks.values(), keep_rejected=True)
             own = Ranked(outcome, top, results, [h for h in hits if name in (None, h.class_name)])
             if not (name and own.has_more and len(own.hits) < review.PAGE and depth < _DEEPEST):
-                return own._replace(hits=_prepared(own.hits))
+                return own._replace(hits=_prepare(own.hits))
             depth *= 2
 
     def take(state: State, ranking: Ranked) -> State:
@@ -137,7 +137,7 @@ def _keep_thumbnail(key: Hashable, pixels: Any, state: State) -> State:
     return state.but(thumbnails=dict([*kept, (key, pixels)]))
 
 
-def _unsettled(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:
+def _unsettled_hits(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:
     """The hits that are not skipped, and on whose objects there is no verdict."""
     rule = OverlapRule()
     return [
@@ -154,7 +154,7 @@ def _unsettled(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:
     ]
 
 
-def _prepared(hits: Iterable[Hit]) -> list[Hit]:
+def _prepare(hits: Iterable[Hit]) -> list[Hit]:
     """Draw and explain the hits now; they keep both, so the main thread never waits for them."""
     hits = list(hits)
     for hit in hits:

@@ -42,7 +42,7 @@ def choose(state: State, folder: Path | None, settings: IndexSettings | None = N
     if folder is None:
         return state
     work = partial(glance_at, folder, state.library.settings)
-    return _order(state, work, partial(_glanced, asks=settings is None))
+    return _order(state, work, partial(_note_glance, asks=settings is None))
 
 
 def set_method(state: State, name: str) -> State:
@@ -92,7 +92,7 @@ def build(state: State, *, rebuild: bool = False) -> State:
         return _order(state, partial(_index_folder, library.folder, given, rebuild, reuse), _built)
     if not library.layers:
         problem = "There is nothing to search. Choose a folder, or open images."
-        return _interrupted(state).warn("index", problem)
+        return _note_interruption(state).warn("index", problem)
 
     def work(ticket: Ticket) -> Collection:
         sources = {name: own.view(settings.axes).source for name, own in library.layers.items()}
@@ -104,7 +104,7 @@ def build(state: State, *, rebuild: bool = False) -> State:
 
 def stop(state: State) -> State:
     text = f"Indexing stopped; {counted(state.library.image_count, 'image')} can be searched."
-    return _interrupted(state.cancel("index")).tell("index", text, Offer("Resume", _resume))
+    return _note_interruption(state.cancel("index")).tell("index", text, Offer("Resume", _resume))
 
 
 def preview_grouping(state: State, pattern: str | None) -> State:
@@ -158,7 +158,7 @@ _REBUILD = Offer("Rebuild", partial(build, rebuild=True))
 
 
 def _order(state: State, work: Callable[[Ticket], object], then: Callable[..., State]) -> State:
-    return state.order("index", Job(work, then, topic="index", failed=_interrupted))
+    return state.order("index", Job(work, then, topic="index", failed=_note_interruption))
 
 
 def _resume(state: State) -> State:
@@ -167,7 +167,7 @@ def _resume(state: State) -> State:
     return build(state)
 
 
-def _interrupted(state: State, _: object = None) -> State:
+def _note_interruption(state: State, _: object = None) -> State:
     is_wanted = state.is_search_wanted and state.library.collection is not None
     return state.with_library(progress=None).but(is_search_wanted=is_wanted)
 
@@ -229,7 +229,7 @@ def _progress_reporter(ticket: Ticket) -> Callable[[Progress], None]:
     return report
 
 
-def _glanced(state: State, glance: Glance, *, asks: bool) -> State:
+def _note_glance(state: State, glance: Glance, *, asks: bool) -> State:
     settings = glance.stored or state.library.settings
     state = state.with_library(glance=glance, settings=settings)
     if not (asks and glance.estimates):

@@ -224,7 +224,7 @@ class Sheet:
         if owner.given and first.box == shown.box and np.array_equal(first.labels, shown.labels):
             yield owner.given
             return
-        whole, touch = self._completed(owner, shown), np.ones((3,) * shown.labels.ndim)
+        whole, touch = self._complete(owner, shown), np.ones((3,) * shown.labels.ndim)
         pieces = ndimage.label(whole.labels, touch)[0]
         if owner.given and ndimage.label(owner.given.crop, touch)[1] > 1:
             # It came in pieces, so only those that are new are other objects.
@@ -237,7 +237,7 @@ class Sheet:
             mark = Mark(*self.image, mask.box, mask.labels, 1.0, owner.class_name)
             yield replace(mark, digest=self.digest, is_drawn=True)
 
-    def _completed(self, owner: _Owner, shown: Mask) -> Mask:
+    def _complete(self, owner: _Owner, shown: Mask) -> Mask:
         """Add what the label image never showed of an object: what is covered, or beyond it."""
         if owner.given is None or owner.shown is None:
             return shown

@@ -98,7 +98,7 @@ class Corrections:
         return replace(self, marks=kept | new)
 
     def renamed(self, old: str, new: str) -> "Corrections":
-        marks = dict(zip(self.marks, _renamed(self.marks.values(), old, new), strict=True))
+        marks = dict(zip(self.marks, _rename(self.marks.values(), old, new), strict=True))
         return Corrections(marks, tuple(check.renamed(old, new) for check in self.checks))
 
 
@@ -144,8 +144,8 @@ class Spec:
             classes=tuple(map(follow, self.classes)),
             corrections=self.corrections.renamed(old, new),
             network=self.network and self.network.renamed(old, new),
-            filters=_renamed(self.filters, old, new),
-            thresholds=_renamed(self.thresholds, old, new),
+            filters=_rename(self.filters, old, new),
+            thresholds=_rename(self.thresholds, old, new),
         )
 
     def following(self, request: Request) -> "Spec":
@@ -181,7 +181,7 @@ def _verdict(mark: Mark) -> object:
     return mark.key, mark.grade, mark.class_name, mark.is_asked, mark.is_outline_wrong
 
 
-def _renamed(things: Iterable[T], old: str, new: str) -> tuple[T, ...]:
+def _rename(things: Iterable[T], old: str, new: str) -> tuple[T, ...]:
     return tuple(replace(e, class_name=new) if e.class_name == old else e for e in things)
 
 

@@ -104,7 +104,7 @@ def set_regions(state: State, image: ImageKey, shapes: Shapes) -> State:
         return state.but(group="roi").with_spec(rois=(*others, *rois))
 
     shape = outcome.collection.image(*image).shape
-    job = Job(partial(_rasterised, outcome.results, image, shape, shapes), take)
+    job = Job(partial(_rasterise, outcome.results, image, shape, shapes), take)
     return state.but(drawn={**state.drawn, image: shapes}).order(f"regions {image}", job)
 
 
@@ -181,7 +181,7 @@ def _polygons(roi: Roi) -> list[NDArray[Any]]:
     return [tools.approximate_polygon(each - 1, 0.7)[:-1] for each in contours if len(each) > 8]
 
 
-def _rasterised(
+def _rasterise(
     results: Results, image: ImageKey, shape: tuple[int, int], shapes: Shapes, _: Ticket
 ) -> list[Roi]:
     if math.prod(shape) > MOST_PIXELS:

@@ -35,10 +35,10 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     in_palette = kind == "PALETTE COLOR" and not raw
     syntax, count = header.file_meta.TransferSyntaxUID, int(header.get("NumberOfFrames") or 1)
     depths = [_depth(header, frame) for frame in range(count)]
-    frames, axes, metadata = _arranged(header, depths)
+    frames, axes, metadata = _arrange_frames(header, depths)
     bits, is_signed = header.get("BitsStored", 1), header.get("PixelRepresentation", 0)
     ends = np.array([0, 2**bits - 1]) - is_signed * 2 ** (bits - 1)
-    rescaled_ends = np.array([_rescaled(ends, header, frame) for frame in range(count)])
+    rescaled_ends = np.array([_rescale(ends, header, frame) for frame in range(count)])
     is_rescaled = "MONO" in kind and not raw and (rescaled_ends != ends).any()
 
     def decode(index: Index) -> Any:
@@ -49,7 +49,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         else:  # a deflated file cannot be read in part
             frame = pixel_array(pydicom.dcmread(path) if syntax.is_deflated else path, index=number)
         if is_rescaled:
-            return np.where(frame == padding, np.nan, _rescaled(frame, header, number))
+            return np.where(frame == padding, np.nan, _rescale(frame, header, number))
         return apply_color_lut(frame, header) if in_palette else frame
 
     samples = [3] if in_palette or header.SamplesPerPixel == 3 else []
@@ -112,7 +112,7 @@ def _depth(header: Any, frame: int) -> float | None:
     return None if depth is None else round(float(depth), _PLACE_DIGITS)
 
 
-def _rescaled(stored: NDArray[Any], header: Any, frame: int) -> Any:
+def _rescale(stored: NDArray[Any], header: Any, frame: int) -> Any:
     """Stored values in the modality's own units, such as Hounsfield's."""
     stated = _group(header, frame, "PixelValueTransformationSequence")
     if stated.get("ModalityLUTSequence"):
@@ -150,7 +150,7 @@ def _dtype(header: Any) -> np.dtype[Any]:
     return np.dtype(f"{'ui'[header.PixelRepresentation]}{max(1, header.BitsAllocated // 8)}")
 
 
-def _arranged(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]:
+def _arrange_frames(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]:
     """The frames' numbers along the axes that they make, those axes, and the scale."""
     measures = _group(header, 0, "PixelMeasuresSequence")
     height, width = measures.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)

@@ -27,7 +27,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     check_size(shape[-2:])
     samples = [len(stored.dtype.names)] if stored.dtype.names else []  # RGB is a record
     is_packed = path.suffix.lower() == ".gz"
-    pixels = functools.cache(lambda: _unpacked(path, stored) if is_packed else stored)
+    pixels = functools.cache(lambda: _decompress(path, stored) if is_packed else stored)
 
     def decode(index: Index) -> NDArray[Any]:
         frame: NDArray[Any] = pixels()[(slice(None), slice(None), *index[::-1])].T
@@ -44,7 +44,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return [metadata.raster([data], axes, setting)]
 
 
-def _unpacked(path: Path, stored: Any) -> Any:
+def _decompress(path: Path, stored: Any) -> Any:
     """The same array in a nameless copy, since gzip can only be read from its start."""
     with gzip.open(path) as packed, tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(packed, copy)

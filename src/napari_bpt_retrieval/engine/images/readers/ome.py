@@ -56,7 +56,7 @@ def ome_set(path: Path, xml: str | None) -> OmeSet | None:
     own = _own_name(root, own_uuid, path.name)
     planes = (image.iterfind("{*}Pixels/{*}TiffData") for image in elements)
     files_of = [dict.fromkeys(_file_of(data, own) for data in each) for each in planes]
-    numbers, files = _connected(files_of, own)
+    numbers, files = _find_connected(files_of, own)
     if not numbers:
         return None
     if own != path.name and len(files) > 1:
@@ -104,7 +104,7 @@ def _file_of(planes: Element, own: str) -> str:
     return own if link is None else link.get("FileName", own)
 
 
-def _connected(files_of: list[dict[str, None]], own: str) -> tuple[list[int], list[str]]:
+def _find_connected(files_of: list[dict[str, None]], own: str) -> tuple[list[int], list[str]]:
     """The images that are tied to the file `own` through shared files, and those files in order."""
     reached: set[str] = set()
     wider, numbers = {own}, []

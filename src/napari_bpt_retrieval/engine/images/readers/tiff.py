@@ -33,7 +33,7 @@ _ASPECT_TOLERANCE = 0.1  # previews are rounded to whole pixels, or padded to a 
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
-    with _opened(path) as (file, ome):
+    with _open_tiff(path) as (file, ome):
         pyramids = _pyramids(file)
         if not pyramids:
             raise ImageError("it holds no image")
@@ -65,7 +65,7 @@ def stated_set(path: Path) -> FileSet | None:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[tifffile.TiffFile, OmeSet | None]]:
+def _open_tiff(path: Path) -> Iterator[tuple[tifffile.TiffFile, OmeSet | None]]:
     # tifffile would take all of Micro-Manager's positions for one series; its OME-XML parts them.
     with tifffile.TiffFile(path, is_mmstack=False) as file:
         ome = ome_set(path, file.ome_metadata)

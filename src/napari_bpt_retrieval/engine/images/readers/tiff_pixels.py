@@ -52,11 +52,11 @@ class _Pages:
         self._numbers = np.arange(math.prod(outer)).reshape(outer)
         self._page = functools.cache(series.__getitem__)  # the same object, as the key of segments
         segment_bytes = math.prod(series.keyframe.chunks) * series.dtype.itemsize
-        self._segment = functools.lru_cache(max(1, _CACHE_BYTES // segment_bytes))(_decoded)
+        self._segment = functools.lru_cache(max(1, _CACHE_BYTES // segment_bytes))(_decode_segment)
 
     def whole(self, index: Index) -> NDArray[Any]:
         """For the odd series whose pages are not its planes."""
-        with self._opened(self._series.keyframe):
+        with self._open_file_of(self._series.keyframe):
             return np.asarray(self._series.asarray(maxworkers=1))
 
     def window(self, index: Index, key: Key) -> NDArray[Any]:
@@ -67,9 +67,9 @@ class _Pages:
         window = np.full((separate, len(rows), len(columns), interleaved), page.nodata, page.dtype)
         height, breadth = _segment_shape(page)
         down, across = math.ceil(length / height), math.ceil(width / breadth)
-        with self._opened(page):  # tifffile may have yet to read the page's tags
+        with self._open_file_of(page):  # tifffile may have yet to read the page's tags
             stored = self._page(int(self._numbers[index]))
-        with self._opened(page if stored is None else stored):
+        with self._open_file_of(page if stored is None else stored):
             for sample, i, j in itertools.product(
                 range(separate if stored is not None else 0),  # OME files may leave planes out
                 range(rows.start // height, math.ceil(rows.stop / height)),
@@ -85,7 +85,7 @@ class _Pages:
         return window.reshape([lengths[axis] for axis in page.axes])[rest]
 
     @contextlib.contextmanager
-    def _opened(self, page: Any) -> Iterator[None]:
+    def _open_file_of(self, page: Any) -> Iterator[None]:
         """Open the file that holds `page`."""
         handle = page.parent.filehandle
         self._checks[handle.path]()
@@ -98,7 +98,7 @@ class _Pages:
                 handle.close()
 
 
-def _decoded(page: Any, number: int) -> Any:
+def _decode_segment(page: Any, number: int) -> Any:
     """One strip or tile; None where a sparse file has none."""
     handle, size = page.parent.filehandle, page.databytecounts[number]
     handle.seek(page.dataoffsets[number])

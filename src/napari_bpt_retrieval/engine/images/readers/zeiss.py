@@ -24,7 +24,7 @@ _DIMENSIONS = "BVIRHTZC"  # block, view, illumination, rotation and phase are ra
 _DIRECTORY_POINTER, _SEGMENT_HEADER = 84, 32  # bytes
 
 
-class _Tile(NamedTuple):
+class _Subblock(NamedTuple):
     place: dict[str, int]  # its index along each axis, which need not count from 0
     box: tuple[int, int, int, int]
     pixel_type: int
@@ -43,7 +43,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     ]
 
 
-def _tiles(path: Path) -> Iterator[_Tile]:
+def _tiles(path: Path) -> Iterator[_Subblock]:
     """The file's directory, less its pyramid. The library lists it only from version 6.1 on,
     which has no wheel for Intel Macs."""
     with path.open("rb") as file:
@@ -59,12 +59,12 @@ def _tiles(path: Path) -> Iterator[_Tile]:
             (top, rows, _), (left, columns, stored_columns) = axes["Y"], axes["X"]
             if stored_columns >= columns:
                 place = {axis: start for axis, (start, _, _) in axes.items()}
-                yield _Tile(place, (top, left, top + rows, left + columns), pixel_type)
+                yield _Subblock(place, (top, left, top + rows, left + columns), pixel_type)
 
 
 def _scene(
     path: Path,
-    tiles: list[_Tile],
+    tiles: list[_Subblock],
     indices: dict[str, list[int]],
     metadata: Metadata,
     setting: str | None,

@@ -49,7 +49,7 @@ _BATCH = 16_384
 
 
 @dataclass(frozen=True, eq=False)
-class _Columns:
+class _TreeInputs:
     """Turns stored features into the trees' columns."""
 
     spaces: Sequence[FeatureSpace]
@@ -80,7 +80,7 @@ class BoostedCorrection:
     """Moves a node's log-odds some of the way to those that the trees give it."""
 
     trees: Any
-    columns: _Columns
+    columns: _TreeInputs
     calibration: Calibration
     trust: float
     farthest: float  # the cost up to which the trees are asked
@@ -93,7 +93,7 @@ class BoostedCorrection:
     def allowance(self) -> float:
         return _MOST_GAIN / self.calibration.steepness
 
-    def corrected(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats:
+    def correct(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats:
         curve, odds = self.calibration, self.calibration.log_odds(costs.astype(np.float64))
         near, gains = np.flatnonzero(costs <= self.farthest), np.zeros(len(nodes))
         for batch in np.split(near, range(_BATCH, len(near), _BATCH)) if len(near) else ():
@@ -118,7 +118,7 @@ def with_checks_term(
     if len(labels) > 1:
         checks = [each for each in checks if shows_parts(each.objects[name])]
     regions = [
-        cost.with_correction(_fitted(model, scorer, place, checks, training))
+        cost.with_correction(_fit_correction(model, scorer, place, checks, training))
         for place, cost in enumerate(scorer.regions)
     ]
     return replace(scorer, regions=tuple(regions))
@@ -128,7 +128,7 @@ def shows_parts(objects: Sequence[Mask]) -> bool:
     return not objects or any(len(np.unique(m.labels[m.labels > 0])) > 1 for m in objects)
 
 
-def _fitted(
+def _fit_correction(
     model: CostModel, scorer: Scorer, place: int, checks: Sequence[Check], training: TrainingSet
 ) -> BoostedCorrection | None:
     from sklearn.ensemble import HistGradientBoostingClassifier
@@ -144,7 +144,7 @@ def _fitted(
         return None
     farthest = max(np.quantile(right, 1 - _LEFT_OUT), curve.cutoff) + _REACH / curve.steepness
 
-    columns = _Columns(model.feature_spaces(cost.label), {})
+    columns = _TreeInputs(model.feature_spaces(cost.label), {})
     parts: list[tuple[dict[str, Doubles], Any, Any]] = [
         (
             columns.read(table, nodes[near]),

@@ -46,7 +46,7 @@ class ClassicLearner(Learner):
         model, placed, memory = lesson.model, [each for each in lesson.training if each.tile], {}
         learned = model.settings.unpinned()
         if accepted := [each for each in placed if each.is_own]:
-            learned = _reweighted(model.with_settings(learned), accepted)
+            learned = _reweight(model.with_settings(learned), accepted)
             memory = {_WEIGHTS: learned.to_json()}
         elif any(each.is_own for each in lesson.training) and _WEIGHTS in lesson.memory:
             memory = {_WEIGHTS: lesson.memory[_WEIGHTS]}
@@ -66,7 +66,7 @@ class ClassicLearner(Learner):
         return Fit(model, replace(scorer, calibration=calibration), memory)
 
 
-def _reweighted(model: CostModel, accepted: TrainingSet) -> SearchSettings:
+def _reweight(model: CostModel, accepted: TrainingSet) -> SearchSettings:
     """Return the model's settings with the weights of Eq. 6.13."""
     settings, label_weights = model.settings, {}
     starting = settings.starting_weights(model.recipe)
@@ -93,7 +93,7 @@ def _unweighted_distances(
     rows, grades = [], []
     weights = list(model.settings.weights_for(label, model.recipe).values())
     for place, region in enumerate(model.regions):
-        costs = [_unweighted(model, label, piece.exemplar) for piece in region.pieces]
+        costs = [_unweighted_cost(model, label, piece.exemplar) for piece in region.pieces]
         for each in training if region.label == label else ():
             if exemplar := each.exemplars[place]:
                 parts = np.array([np.hstack([*c.parts_of([exemplar]).values()]) for c in costs])
@@ -102,7 +102,7 @@ def _unweighted_distances(
     return np.array(rows), np.array(grades)
 
 
-def _unweighted(model: CostModel, label: int, example: Exemplar) -> RegionCost:
+def _unweighted_cost(model: CostModel, label: int, example: Exemplar) -> RegionCost:
     terms = tuple(
         Term(each, each.probe(example, (), model.matching), 1 / model.scale(label, each.name))
         for each in model.recipe.descriptors

@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.learning.learner import Lesson
 from napari_bpt_retrieval.engine.search.learning.regression import Verdicts
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.placing import TrainingSample, remembered, to_remember
+from napari_bpt_retrieval.engine.search.placing import TrainingSample, recall_exemplars, to_remember
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import targets_in
 from napari_bpt_retrieval.engine.search.sample import evenly_chosen
 from napari_bpt_retrieval.engine.search.scoring.scorer import Regions, Scorer
@@ -69,13 +69,15 @@ def _find_controls(lesson: Lesson, scorer: Scorer) -> list[Controls]:
             absent.add(each.digest)
     picked = [tile for tile in by_tile if not all(each.mark.is_asked for each in by_tile[tile])]
     picked.sort(key=lambda tile: (tile.content_key, tile.image))
-    found = [_beside(by_tile[tile], lesson, scorer) for tile in picked[:_MOST_TILES]]
-    found += _recalled(lesson, absent)
+    found = [_controls_beside(by_tile[tile], lesson, scorer) for tile in picked[:_MOST_TILES]]
+    found += _recall_controls(lesson, absent)
     found = sorted(found, key=lambda each: each.content_key)[:_MOST_TILES]
     for view in lesson.model.query.views:
         if all(each.content_key != view.content_key for each in found):
             shape = np.divide(view.scene.pixels.image_shape, view.grid.step)
-            found.append(Controls(view.content_key, None, *_sampled(scorer, view.table, 0, shape)))
+            found.append(
+                Controls(view.content_key, None, *_sample_candidates(scorer, view.table, 0, shape))
+            )
     return found
 
 
@@ -120,7 +122,7 @@ class Hold:
         weights *= np.exp(-_RELEASE * np.maximum(votes - _VOTES_OF_A_KIND, 0))
         return Verdicts(chances, weights, slips=0.0)
 
-    def capped(self, later: Scorer) -> Scorer:
+    def cap(self, later: Scorer) -> Scorer:
         """Return a scorer that has learned from the picked marks, with no flood of further hits."""
         order = np.argsort(self._distances, kind="stable")
         marginal = order[~self._is_counted[order]][:_MARGINAL].tolist()
@@ -145,25 +147,27 @@ class Hold:
         return {_MEMORY_KEY: kept}
 
 
-def _recalled(lesson: Lesson, digests: set[str | None]) -> Iterator[Controls]:
+def _recall_controls(lesson: Lesson, digests: set[str | None]) -> Iterator[Controls]:
     query, recipe = lesson.model.query, lesson.model.recipe
     for kept in lesson.memory.get(_MEMORY_KEY, ()):
         stored, columns = Controls(**kept), kept["candidates"]
         if stored.digest in digests:
             candidates = [
-                remembered({name: rows[number] for name, rows in columns.items()}, query, recipe)
+                recall_exemplars(
+                    {name: rows[number] for name, rows in columns.items()}, query, recipe
+                )
                 for number in range(len(stored.counts))
             ]
             if all(map(any, candidates)):
                 yield stored._replace(candidates=candidates)
 
 
-def _beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> Controls:
+def _controls_beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> Controls:
     tile, query = marks[0].tile, lesson.model.query
     assert tile is not None
     settled = lesson.placer.excluded_nodes([each.mark for each in marks], query, _NEAR_COPY)
     banned = dict(enumerate(settled.get(tile, ())))
-    sampled = _sampled(scorer, tile.table, tile.item, tile.working_image_shape, banned)
+    sampled = _sample_candidates(scorer, tile.table, tile.item, tile.working_image_shape, banned)
     picked = [each for each in marks if not (each.mark.is_asked or each.mark.is_drawn)]
     distances = scorer.distances_of([each.exemplars for each in picked])
     # Whoever has passed over no better hit may just be on the way down the list.
@@ -174,7 +178,7 @@ def _beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> 
     return Controls(tile.content_key, marks[0].digest, *sampled, n_accepted, n_expected)
 
 
-def _sampled(
+def _sample_candidates(
     scorer: Scorer,
     table: RegionTable,
     item: int,

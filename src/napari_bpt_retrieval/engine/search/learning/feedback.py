@@ -120,33 +120,38 @@ class ClassifierLearner(Learner):
         """Learn weights without those that the user has set, so that one slider moves no other."""
         model, own = lesson.model, lesson.model.settings
         if not lesson.training:
-            return Fit(model, self._counting(model.scorer(), 0), {})
+            return Fit(model, self._with_threshold(model.scorer(), 0), {})
         lesson = replace(lesson, training=_with_one_sided_answers_picked(lesson.training))
-        fit = self._staged(lesson, model.with_settings(own.unpinned()), offsets, reweights=True)
+        fit = self._fit_in_stages(
+            lesson, model.with_settings(own.unpinned()), offsets, reweights=True
+        )
         in_force = own.over(fit.model.settings)
         if in_force == fit.model.settings:
             return fit
-        return self._staged(lesson, model.with_settings(in_force), offsets, reweights=False)
+        return self._fit_in_stages(lesson, model.with_settings(in_force), offsets, reweights=False)
 
-    def _staged(
+    def _fit_in_stages(
         self, lesson: Lesson, model: CostModel, offsets: Mapping[Any, float], *, reweights: bool
     ) -> Fit:
         asked = [each for each in lesson.training if each.mark.is_asked]
-        taught, scorer, memory = model, model.scorer(), {}
+        reweighted, scorer, memory = model, model.scorer(), {}
         if asked:
-            taught, scorer = self._trained(model, _evidence(asked, offsets), reweights)
+            reweighted, scorer = self._train(model, _evidence(asked, offsets), reweights)
         if len(asked) < len(lesson.training):
-            hold = Hold(lesson, self._counting(scorer, len(asked)))
+            hold = Hold(lesson, self._with_threshold(scorer, len(asked)))
             evidence = _with_controls(_evidence(lesson.training, offsets), hold, model)
-            taught, scorer = self._trained(model, evidence, reweights)
-            scorer, memory = hold.capped(scorer), hold.memory()
+            reweighted, scorer = self._train(model, evidence, reweights)
+            scorer, memory = hold.cap(scorer), hold.memory()
         # The suggested cut-off stays where it was without marks, so one set by hand still holds.
-        scorer, usual = self._counting(scorer, len(asked)), self._counting(model.scorer(), 0)
+        scorer, usual = (
+            self._with_threshold(scorer, len(asked)),
+            self._with_threshold(model.scorer(), 0),
+        )
         cutoff = usual.calibration.cutoff
         factor = cutoff / max(scorer.calibration.cutoff, cutoff / _MOST_STRETCH)
-        return Fit(taught, scorer.times(factor), memory)
+        return Fit(reweighted, scorer.times(factor), memory)
 
-    def _trained(
+    def _train(
         self, model: CostModel, evidence: _Evidence, reweights: bool
     ) -> tuple[CostModel, Scorer]:
         """Let the weights carry what they can, and then fit the rest at those weights."""
@@ -157,7 +162,7 @@ class ClassifierLearner(Learner):
             found = _regress(prior, evidence, terms, regions, spreads, slope)
             gains = dict(zip(terms, found.gains.tolist(), strict=True))
             before = np.average(np.column_stack([*terms.values()]), 0, evidence.verdicts.weights)
-            model = model.with_settings(_reweighted(model, gains))
+            model = model.with_settings(_reweight(model, gains))
             regions, terms = _features(model, evidence), _held_out_terms(model, evidence)
             # Weights sum to 1, so whatever gain they share has to go into the curve's slope.
             after = np.average(sum(terms.values()), 0, evidence.verdicts.weights)
@@ -166,7 +171,7 @@ class ClassifierLearner(Learner):
             prior, slope = Calibration(after + usual / steepness, steepness), 0.0
         found = _regress(prior, evidence, terms, regions, 0.0, slope)
 
-        scorer, count = model.scorer(_pulling(evidence.marks, len(regions))), len(regions)
+        scorer, count = model.scorer(_pulling_exemplars(evidence.marks, len(regions))), len(regions)
         steepness = prior.steepness * float(found.gains[0])
         scores = np.split(found.scores, np.cumsum([each.linear.shape[1] for each in regions]))
         sizes = np.split(found.sizes, np.cumsum([each.penalties.shape[1] for each in regions]))
@@ -181,7 +186,7 @@ class ClassifierLearner(Learner):
         return model, scorer.with_missing_costs_raised(count * tops)
 
     @staticmethod
-    def _counting(scorer: Scorer, n_answers: int) -> Scorer:
+    def _with_threshold(scorer: Scorer, n_answers: int) -> Scorer:
         least = np.interp(n_answers, (0, _ENOUGH_ANSWERS), (_COUNTED_AT_FIRST, COUNTED_FROM))
         return replace(scorer, calibration=scorer.calibration._replace(counted_from=float(least)))
 
@@ -261,7 +266,7 @@ def _regress(
     )
 
 
-def _pulling(marks: TrainingSet, n_regions: int) -> list[list[Exemplar]]:
+def _pulling_exemplars(marks: TrainingSet, n_regions: int) -> list[list[Exemplar]]:
     """Return each region's accepted exemplars, graded by how far they pull the query."""
     by_region: list[list[Exemplar]] = [[] for _ in range(n_regions)]
     for each in marks:
@@ -280,17 +285,19 @@ def _held_out_terms(model: CostModel, evidence: _Evidence) -> dict[TermKey, Doub
     Otherwise accepted marks would lie nearer than their like do, and too few hits would count.
     """
     marks, count = evidence.marks, len(model.regions)
-    terms = model.scorer(_pulling(marks, count)).terms_of(evidence.rows)
+    terms = model.scorer(_pulling_exemplars(marks, count)).terms_of(evidence.rows)
     accepted = [place for place, each in enumerate(marks) if each.is_own]
     for first in range(min(_FOLDS, len(accepted)) if len(accepted) <= _MOST_FOLDED else 0):
         fold = accepted[first::_FOLDS]
-        scorer = model.scorer(_pulling([marks[n] for n in accepted if n not in fold], count))
+        scorer = model.scorer(
+            _pulling_exemplars([marks[n] for n in accepted if n not in fold], count)
+        )
         for key, values in scorer.terms_of([evidence.rows[n] for n in fold]).items():
             terms[key][fold] = values
     return terms
 
 
-def _reweighted(model: CostModel, gains: Mapping[TermKey, float]) -> SearchSettings:
+def _reweight(model: CostModel, gains: Mapping[TermKey, float]) -> SearchSettings:
     """Return the model's settings with each weight times its gain, and their sums as they were."""
     settings, by_label, label_gains = model.settings, {}, []
     starting = settings.starting_weights(model.recipe)

@@ -68,10 +68,10 @@ class RegionFeatures:
             own = self._gain(space) * own
             # A term may not be negative, so it measures the shortfall from the best-scoring point.
             top = max(np.max(points[self._present] @ own), np.max(self._examples[space] @ own))
-            term = space.shortfall(space.sphered(own), np.zeros(len(own)))
+            term = space.shortfall(space.whiten(own), np.zeros(len(own)))
             terms.append(term._replace(level=term.level + top))
             best += top
-        added = tuple(Term(descriptor, probe, factor) for descriptor, probe in _joined(terms))
+        added = tuple(Term(descriptor, probe, factor) for descriptor, probe in _join_terms(terms))
         shared = cost.shared
         if self._lines and sizes.any():
             shared += (Term(LookAlikes(), self._lines.times(sizes * self._height), factor),)
@@ -111,11 +111,11 @@ class RegionFeatures:
 
     @cached_property
     def _examples(self) -> dict[FeatureSpace, Doubles]:
-        return {space: space.sphered(space.place(self._example_features)) for space in self._spaces}
+        return {space: space.whiten(space.place(self._example_features)) for space in self._spaces}
 
     @cached_property
     def _points(self) -> dict[FeatureSpace, Doubles]:
-        return {space: space.sphered(placed) for space, placed in self._placed.items()}
+        return {space: space.whiten(placed) for space, placed in self._placed.items()}
 
     @cached_property
     def _placed(self) -> dict[FeatureSpace, Doubles]:
@@ -161,7 +161,7 @@ class _OverEmbeddings(Learned):
     name, label = MARKS_TERM, TAUGHT_TERMS[MARKS_TERM]
 
 
-def _joined(terms: Sequence[LinearTerm]) -> list[tuple[Measure[Any], Any]]:
+def _join_terms(terms: Sequence[LinearTerm]) -> list[tuple[Measure[Any], Any]]:
     """Join linear terms into the fewest that a scan can measure, as (measure, probe) pairs."""
     embedded = [term for term in terms if term.directions.keys() <= set(Learned(0).feature_names)]
     plain = [term for term in terms if not any(term is each for each in embedded)]

@@ -38,7 +38,7 @@ class NetworkCorrection:
         most = MOST_ODDS - logit(COUNTED_FROM) + _MOST_DOUBT
         return self.trust * most / self.calibration.steepness
 
-    def corrected(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats:
+    def correct(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats:
         if schema.NODE_ODDS not in table.columns.array_names:  # their files could not be read
             return costs
         curve, theirs = self.calibration, table.per_node(schema.NODE_ODDS)[nodes, self.column]
@@ -49,7 +49,7 @@ class NetworkCorrection:
     def least(self, table: RegionTable, bounds: Floats) -> Floats:
         """A corrected cost rises with the cost, so a bound is corrected like one."""
         nodes, least = np.flatnonzero(np.isfinite(bounds)), bounds.copy()
-        least[nodes] = self.corrected(table, nodes, bounds[nodes])
+        least[nodes] = self.correct(table, nodes, bounds[nodes])
         return least
 
 

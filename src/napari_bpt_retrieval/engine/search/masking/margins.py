@@ -6,7 +6,7 @@ from napari_bpt_retrieval.engine.arrays import Bools, Labels
 from napari_bpt_retrieval.engine.images import bounding_box, slices_of
 
 
-def widened(labels: Labels, width: float, others: Bools) -> Labels:
+def widen(labels: Labels, width: float, others: Bools) -> Labels:
     """Grow labels by `width`, but only up to halfway to `others`."""
     from skimage.segmentation import expand_labels
 

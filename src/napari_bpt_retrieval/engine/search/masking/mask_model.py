@@ -29,7 +29,7 @@ _LINEAR_WEIGHT, _RIDGE_PENALTY = 2.0, 0.01
 _DENSITIES = ((0.6, 0.06, 1e-3), (0.2, 0.03, 1e-4))  # weight, kernel width and floor
 
 
-class _Sample(NamedTuple):
+class _LabelledLeaves(NamedTuple):
     """The leaves of an item that are object, and those that are background."""
 
     table: RegionTable
@@ -99,7 +99,7 @@ class MaskModel:
         if not self.uses_network:
             return None
         direction, offset = self._network_score
-        return np.asarray(_embedded(table, item) @ direction + offset, np.float64)
+        return np.asarray(_leaf_embeddings(table, item) @ direction + offset, np.float64)
 
     def look_alike_nodes(self, table: RegionTable, item: int) -> Bools:
         """Return which of an item's nodes are a whole further one of the thing."""
@@ -122,13 +122,13 @@ class MaskModel:
         return table.leaves_under(item, self.look_alike_nodes(table, item), apart_from=known)
 
     @cached_property
-    def _samples(self) -> list[_Sample]:
+    def _samples(self) -> list[_LabelledLeaves]:
         samples = []
         for piece in self._pieces:
             inside = piece.exemplar.leaves
             outside = ~(piece.leaves | self._unpainted_look_alikes[piece])
-            samples.append(_Sample(*piece.exemplar.place, inside, inside & False))
-            samples.append(_Sample(piece.view.table, 0, outside & False, outside))
+            samples.append(_LabelledLeaves(*piece.exemplar.place, inside, inside & False))
+            samples.append(_LabelledLeaves(piece.view.table, 0, outside & False, outside))
         return samples
 
     @cached_property
@@ -136,7 +136,7 @@ class MaskModel:
         samples = []
         for piece in self._pieces:
             table, own = piece.view.table, piece.leaves
-            features, areas = _embedded(table, 0), table.colour_areas(0)
+            features, areas = _leaf_embeddings(table, 0), table.colour_areas(0)
             inside = piece.cover * (areas > 0)
             outside = areas * ~(own | _same_kind(table, features, own, inside))
             samples.append((features, inside / inside.sum(), outside / max(outside.sum(), 1)))
@@ -163,7 +163,7 @@ class MaskModel:
         return np.hstack([histograms, 4 * self.looks(table, item)[:, len(weights) :]])
 
 
-def _embedded(table: RegionTable, item: int) -> Floats:
+def _leaf_embeddings(table: RegionTable, item: int) -> Floats:
     return embeddings.decode(embeddings.leaf_codes(table, item))
 
 

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.schema import SEGMENTED, TRAINED
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
-from napari_bpt_retrieval.engine.search.masking.margins import widened
+from napari_bpt_retrieval.engine.search.masking.margins import widen
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
@@ -22,7 +22,6 @@ from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
 from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
-from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
 _KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
@@ -35,7 +34,7 @@ _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed not
 class NodeSegmenter:
     """Takes a candidate's nodes as they are."""
 
-    def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
+    def fit(self, model: CostModel) -> "Masker":
         return Masker(model, ())
 
 
@@ -43,9 +42,9 @@ class NodeSegmenter:
 class LeafGraphSegmenter(NodeSegmenter):
     """Grows and trims each colour node on its image's leaf graph; see `refinement`."""
 
-    def fit(self, model: CostModel, scorer: Scorer) -> "Masker":
+    def fit(self, model: CostModel) -> "Masker":
         if model.settings.objects_only:
-            return super().fit(model, scorer)
+            return super().fit(model)
         has_colour = any(isinstance(each, Colour) for each in model.recipe.descriptors)
         has_network = bool(model.recipe.networks) and Learned.name not in model.settings.locked
 
@@ -198,7 +197,7 @@ class Masker:
             labels = closed(labels) * (maps[0] > 0)
         if self.wrapper and core is not None and labels.any():
             found = Mask.around(labels, (top, left))
-            whole = self.wrapper.wrapped(tile, found, core, self.network_columns)
+            whole = self.wrapper.wrap(tile, found, core, self.network_columns)
             top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
             maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
             labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))
@@ -206,7 +205,7 @@ class Masker:
             own = tile.table.cover(tile.item, maps[:, labels > 0]) > 0.5 * tile.leaf_areas
             others = tile.table.leaves_under(tile.item, self._objects(tile), own)
             others = np.append(False, others).take(maps, mode="clip").sum(axis=0) > 0
-            labels = widened(labels, width, others) * (maps[0] > 0)
+            labels = widen(labels, width, others) * (maps[0] > 0)
         return tile.grid.enlarge(labels, top, left)
 
     def _find_objects(self, tile: IndexedTile) -> Bools:

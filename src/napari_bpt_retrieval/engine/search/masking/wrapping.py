@@ -63,7 +63,7 @@ class _Usual(NamedTuple):
     packing: float  # the share of what lies just outside that looks like the outer part
 
 
-class _Leaves(NamedTuple):
+class _LeafEvidence(NamedTuple):
     """What is known of one tile's leaves, wherever the core is."""
 
     looks: Doubles
@@ -96,9 +96,7 @@ class Wrapper:
         """Equal for wrappers that have learned the same."""
         return [each.tobytes() for each in self._checked]
 
-    def wrapped(
-        self, tile: IndexedTile, found: Mask, node: int, columns: Mapping[int, int]
-    ) -> Mask:
+    def wrap(self, tile: IndexedTile, found: Mask, node: int, columns: Mapping[int, int]) -> Mask:
         """Return a core with its outer part, in working pixels.
 
         `columns` are those of a trained network's odds, by label, if it has a say.
@@ -120,7 +118,7 @@ class Wrapper:
                 tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0]
             )
             whole = self._grown(tile, maps[0], core, thickness, scale)
-            core, whole = self._divided(tile, maps[0], core, whole, outline, thickness)
+            core, whole = self._divide(tile, maps[0], core, whole, outline, thickness)
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
         return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
 
@@ -142,7 +140,7 @@ class Wrapper:
         whole = np.append(False, leaves.graph.label(odds, seed, _SMOOTHNESS))[leaf_map] | core
         return np.asarray(ndimage.binary_fill_holes(whole))
 
-    def _divided(
+    def _divide(
         self,
         tile: IndexedTile,
         leaf_map: LeafMaps,
@@ -173,7 +171,7 @@ class Wrapper:
             whole &= gaps < ndimage.distance_transform_edt(~rivals)
         return core, ndimage.binary_propagation(core, mask=whole)
 
-    def _leaves_of(self, tile: IndexedTile) -> _Leaves:
+    def _leaves_of(self, tile: IndexedTile) -> _LeafEvidence:
         table, item = tile.table, tile.item
 
         def odds(model: MaskModel) -> Doubles:
@@ -187,7 +185,7 @@ class Wrapper:
         if self._checked:
             outer, ground = (log_density(looks, each, *_CHECKED_KERNEL) for each in self._checked)
             likelier += outer - ground
-        return _Leaves(looks, likelier, graph)
+        return _LeafEvidence(looks, likelier, graph)
 
     @cached_property
     def _towards_core(self) -> Doubles:

@@ -38,7 +38,7 @@ class GuidePatch:
         window = intersection(roomy, (0, 0, *self._shape)) or roomy
         cells = fitted_shape(size_of(window), _SIDE_FOR_BOX if prompt.box else _SIDE)
         self._grid = grid = Grid(window, cells)
-        self._colours = np.stack([_resized(c[slices_of(window)], cells) for c in pixels.balanced])
+        self._colours = np.stack([_resize(c[slices_of(window)], cells) for c in pixels.balanced])
 
         inside, taken = grid.reduce(guide) > 0, grid.reduce(prompt.taken) > 0
         depth = ndimage.distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
@@ -137,7 +137,7 @@ class GuidePatch:
     def _drawn(self, field: Floats, source: str, **features: float) -> Outline:
         """Return the pixels where a field over the cells is above 0."""
         window = self._grid.window
-        inside = _resized(field, size_of(window)) > 0
+        inside = _resize(field, size_of(window)) > 0
         return Outline(Mask.around(inside.view(np.uint8), window[:2]), source, features)
 
 
@@ -161,7 +161,7 @@ def cut_between(mask: Mask, point: Point, other: Point, pixels: Pixels) -> Mask:
     return Mask.around(labels, mask.corner)
 
 
-def _resized(plane: Floats, shape: tuple[int, int]) -> Floats:
+def _resize(plane: Floats, shape: tuple[int, int]) -> Floats:
     image = Image.fromarray(np.asarray(plane, np.float32))
     return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
 

@@ -74,13 +74,13 @@ class Outliner:
         found += self._cleaned(self._proposals(prompt), prompt)
         if not found:
             return None
-        options = self._described(found, prompt)
+        options = self._describe(found, prompt)
         # Paint is read at every stroke of the brush, and has SAM's masks from the index's tree.
         if prompt.paint or not (self.prompter and self.prompter.load()):
             return options
         guess = options.masks[options.order[0]]
         found += self._cleaned(self.prompter.proposals(prompt, guess), prompt)
-        return self._described(found, prompt)
+        return self._describe(found, prompt)
 
     def outline(self, options: Options, place: int) -> Mask:
         """Return a proposal as those like it vote on each pixel, which evens out their errors."""
@@ -132,10 +132,10 @@ class Outliner:
 
         pairs = itertools.product(first.order[:_MOST_HALVES], second.order[:_MOST_HALVES])
         one, other = max(pairs, key=merit)
-        halves = shapes.parted(self.outline(first, one), self.outline(second, other))
+        halves = shapes.divide_shared(self.outline(first, one), self.outline(second, other))
         return prompt.topology.tidy(halves[0], 0), prompt.topology.tidy(halves[1], 0)
 
-    def _described(self, found: Sequence[Outline], prompt: Prompt) -> Options:
+    def _describe(self, found: Sequence[Outline], prompt: Prompt) -> Options:
         masks = [each.mask for each in found]
         return Options(prompt, masks, *describe(found, prompt, self.pixels))
 

@@ -55,14 +55,14 @@ class Prompter:
         on = [prompt.point or shapes.middle(guess)]
         on += [shapes.middle(prompt.part)] if prompt.part.area else []
         points = [*((each, _ON) for each in on), *((each, _OFF) for each in prompt.off)]
-        yield from self._decoded(window, framed if prompt.box else points, "SAM")
-        yield from self._decoded(window, framed + points, "SAM with a hint")
+        yield from self._decode(window, framed if prompt.box else points, "SAM")
+        yield from self._decode(window, framed + points, "SAM with a hint")
 
     @cached_property
     def _rgb(self) -> Floats:
         return self._read()
 
-    def _decoded(
+    def _decode(
         self, window: Window, points: Sequence[tuple[Any, int]], source: str
     ) -> Iterator[Outline]:
         if (last := self._last) is None or last[0] != window:

@@ -173,7 +173,7 @@ def middle(mask: Mask, away_from: Point = (0, 0), depth: float = 0.8) -> Point:
     return row, column
 
 
-def parted(one: Mask, other: Mask) -> tuple[Mask, Mask]:
+def divide_shared(one: Mask, other: Mask) -> tuple[Mask, Mask]:
     """Give each pixel that two masks share to the one in which it lies deeper."""
     box = around(one.box, other.box, pad=1)
     first, second = (ndimage.distance_transform_edt(each.within(box)) for each in (one, other))

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.images.geometry import size_of, upright
 from napari_bpt_retrieval.engine.images.label_files import (
     LabelFile,
     are_labels,
-    hardened,
+    binarize,
     orientation_to_fit,
 )
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
@@ -71,7 +71,7 @@ def query_labels(labels: Any) -> NDArray[np.integer[Any]]:
     is_path = isinstance(labels, str | os.PathLike)
     painted = LabelFile(labels).whole() if is_path else np.asarray(labels)
     if painted.ndim == 2 and painted.dtype.kind in "iuf":
-        painted = hardened(painted)
+        painted = binarize(painted)
     painted = _whole_numbers(painted)
     if not painted.any():
         raise QueryError(_EMPTY)

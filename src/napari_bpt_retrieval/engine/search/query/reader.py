@@ -178,7 +178,7 @@ class Reader:
         if enclosure:
             core, outer = sorted(regions, key=lambda region: enclosure.index(region.label))
             regions = [core]
-        rescaled = self._rescaled(regions[0].pieces[0], index)
+        rescaled = self._describe_at_other_scales(regions[0].pieces[0], index)
         regions = [
             replace(
                 region, rescaled=tuple(p for p in rescaled if p.label == region.pieces[0].label)
@@ -200,7 +200,9 @@ class Reader:
                 described = _describe(piece.image, piece.view, paint)
                 piece.wholes.extend([replace(p, exemplar=self.exemplar(p)) for p in described])
             wholes += piece.wholes
-        return Region(outer.label, tuple(wholes), tuple(self._rescaled(wholes[0], index)))
+        return Region(
+            outer.label, tuple(wholes), tuple(self._describe_at_other_scales(wholes[0], index))
+        )
 
     def _pieces(self, example: Example, reading: int | None, index: Index) -> list[Piece]:
         """Describe an example, or recall that from a search with other weights."""
@@ -222,7 +224,7 @@ class Reader:
             known = example.described[self, reading] = image, found
         return list(known[1])
 
-    def _rescaled(self, first: Piece, index: Index) -> list[Piece]:
+    def _describe_at_other_scales(self, first: Piece, index: Index) -> list[Piece]:
         """Describe the example of a piece again at each other resolution of the index."""
         found = []
         for step in other_steps(first.paint, first.view, index):

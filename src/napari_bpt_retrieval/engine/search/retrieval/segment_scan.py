@@ -143,7 +143,7 @@ class _Matcher:
     def first_threshold(self, wanted: int) -> float:
         """Lay out each item's most promising nodes: its best target can only be cheaper."""
         reach = _PROMISING if len(self._least) > 1 else 1
-        promising = [self._evaluated(place, reach * each) for place, each in enumerate(self._least)]
+        promising = [self._evaluate(place, reach * each) for place, each in enumerate(self._least)]
         batches = self.matches(promising, np.minimum(self.limits, 1), 1024)
         costs = sorted(cost for batch in batches for cost in batch.costs.tolist())
         return costs[wanted - 1] * (1 + _SLACK) if len(costs) >= wanted else np.inf
@@ -155,7 +155,7 @@ class _Matcher:
         if count > 1 and self.threshold < np.inf:
             for place, region in enumerate(self._scorer.regions):
                 if region.is_expensive:  # exact costs of the likeliest nodes raise the least costs
-                    low = self._evaluated(place, ceilings[place] * _FIRST_LEVEL)
+                    low = self._evaluate(place, ceilings[place] * _FIRST_LEVEL)
                     self._bounds[place][low.nodes] = low.costs
                     sifting.find_least(
                         self._bounds[place], self._table.node_starts, self._least[place]
@@ -163,7 +163,7 @@ class _Matcher:
             least = np.minimum(self._least, self._scorer.layout.regions[:, :1])
             spare = count * self.threshold * (1 + _SLACK) - least.sum(axis=0)
             ceilings = np.where(spare >= 0, least + np.maximum(spare, 0), -1)
-        return [self._evaluated(place, each) for place, each in enumerate(ceilings)]
+        return [self._evaluate(place, each) for place, each in enumerate(ceilings)]
 
     def matches(
         self, candidates: list[_Evaluated], limits: Longs, enough: int
@@ -198,7 +198,7 @@ class _Matcher:
     def _contacts(self, first_item: int, place: int) -> Longs:
         return self._table.contacts(first_item + place)
 
-    def _evaluated(self, place: int, ceilings: Doubles) -> _Evaluated:
+    def _evaluate(self, place: int, ceilings: Doubles) -> _Evaluated:
         """Evaluate those nodes of a region whose bounds lie under their item's ceiling."""
         check_stop(self._stop)
         table, region, bounds = self._table, self._scorer.regions[place], self._bounds[place]

@@ -234,13 +234,13 @@ class CostModel:
             )
 
         examples = [piece.exemplar for piece in (*region.pieces, *region.rescaled)]
-        taught = [marks] + [[] for _ in examples[1:]]
+        marks_by_example = [marks] + [[] for _ in examples[1:]]
         if len(examples) > 1 and marks:  # a hit moves only the example that it is nearest to
             alone = (RegionCost(region.label, (terms(example, ()),)) for example in examples)
             nearest = np.sum([[*cost.parts_of(marks).values()] for cost in alone], axis=1).argmin(0)
-            taught = [list(compress(marks, nearest == n)) for n in range(len(examples))]
+            marks_by_example = [list(compress(marks, nearest == n)) for n in range(len(examples))]
         shared = (Term(Enclosure(), self.wholes, self.whole_weight),) if self.whole_weight else ()
-        return RegionCost(region.label, tuple(map(terms, examples, taught)), shared)
+        return RegionCost(region.label, tuple(map(terms, examples, marks_by_example)), shared)
 
     def _layout(self, missing_costs: Sequence[float]) -> Layout:
         settings, structure = self.settings, self.structure_weight

@@ -46,7 +46,7 @@ class Correction(Protocol):
     def allowance(self) -> float:
         """The most that it takes off a cost. It leaves none below 0."""
 
-    def corrected(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats: ...
+    def correct(self, table: RegionTable, nodes: Longs, costs: Floats) -> Floats: ...
 
     def least(self, table: RegionTable, bounds: Floats) -> Floats:
         """Return a lower bound on every node's corrected cost, given one on its cost."""
@@ -97,7 +97,7 @@ class RegionCost:
         for term in self.shared if len(nodes) else ():
             least += term.costs(table, nodes)
         for correction in self.corrections:
-            least = correction.corrected(table, nodes, least)
+            least = correction.correct(table, nodes, least)
         return least
 
     def parts(self, table: RegionTable, nodes: Longs) -> dict[str, Doubles]:

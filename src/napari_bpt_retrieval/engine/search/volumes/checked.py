@@ -41,7 +41,7 @@ def checked_objects(
                 objects.append(mark)
                 for key in keys:
                     del left[key]
-        objects += _joined(sections, set(left.values()), stack, checks, models)
+        objects += _join_sections(sections, set(left.values()), stack, checks, models)
     return objects
 
 
@@ -66,7 +66,7 @@ def less_checked_sections(
     )
 
 
-def _joined(
+def _join_sections(
     sections: list[Mark],
     left: set[Mark],
     stack: Stack,

@@ -59,17 +59,17 @@ def examples_of(image: Any, labels: Any, index: Index | None = None) -> list[Exa
     source, by_plane = read_paint(index.whole_image(image) if index else image, labels, axes)
     (plane, flat), *_ = by_plane.items()
     if len(by_plane) == 1 or (stack := Stack.around(source, plane)) is None:
-        return [Example(*_opened(source, plane, flat, index))]
+        return [Example(*_open_slice(source, plane, flat, index))]
 
     examples: list[Example] = []
     for z, section, volume in _objects({p[stack.z_axis]: each for p, each in by_plane.items()}):
-        opened = _opened(source, stack.plane_at(z), section, index)
+        opened = _open_slice(source, stack.plane_at(z), section, index)
         is_flat = len(volume.labels) == 1
         examples.append(Example(*opened) if is_flat else VolumeExample(*opened, volume=volume, z=z))
     return examples
 
 
-def _opened(source: Source, plane: Plane, paint: Mask, index: Index | None) -> tuple[Any, Any]:
+def _open_slice(source: Source, plane: Plane, paint: Mask, index: Index | None) -> tuple[Any, Any]:
     image = QueryImage(source, plane, index)
     return image, paint.within((0, 0, *image.shape))
 

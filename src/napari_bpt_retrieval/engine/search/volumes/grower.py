@@ -41,7 +41,7 @@ class Viewing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class VolumePart:
     """One region of a volume."""
 
     label: int
@@ -63,7 +63,7 @@ class Part:
 class Volume:
     """A grown object. It is kept in cells, and drawn in pixels when that is asked for."""
 
-    parts: Sequence[Part]  # largest first, so that a nucleus is drawn over its cell
+    parts: Sequence[VolumePart]  # largest first, so that a nucleus is drawn over its cell
     measures: Measures  # of the largest
 
     def section(self, z: int) -> Mask:
@@ -83,7 +83,7 @@ class Volume:
         boxes = np.multiply([part.cells.box for part in self.parts], steps)
         return *boxes[:, :3].min(axis=0).tolist(), *boxes[:, 3:].max(axis=0).tolist()
 
-    def _parts_at(self, z: int) -> list[Part]:
+    def _parts_at(self, z: int) -> list[VolumePart]:
         return [part for part in self.parts if part.cells.box[0] <= z < part.cells.box[3]]
 
 
@@ -91,7 +91,9 @@ def volume_of(voxels: Voxels, whole: Mask) -> Volume:
     """Return an object that is outlined already."""
     lattice, labels = Lattice(voxels, 1), np.unique(whole.labels[whole.labels > 0]).tolist()
     cells = (Mask.around((whole.labels == label).view(np.uint8), whole.corner) for label in labels)
-    parts = sorted(map(Part, labels, [lattice] * len(labels), cells), key=lambda p: -p.cells.area)
+    parts = sorted(
+        map(VolumePart, labels, [lattice] * len(labels), cells), key=lambda p: -p.cells.area
+    )
     return Volume(parts, measure_mask(voxels, whole))
 
 
@@ -115,7 +117,7 @@ def volume_from(
             depth if len(pieces) == 1 else None,
             holding_seed=holding_seed or len(pieces) > 1,
         )
-        parts.append(Part(label, core.lattice, with_rim(core, rim)))
+        parts.append(VolumePart(label, core.lattice, with_rim(core, rim)))
     parts.sort(key=lambda part: -part.cells.area * part.lattice.step**2)
     return Volume(parts, measure(parts[0].lattice, parts[0].cells))
 

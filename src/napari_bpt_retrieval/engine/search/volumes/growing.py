@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.search.volumes.runs import Run, cut_run
+from napari_bpt_retrieval.engine.search.volumes.runs import SectionRun, cut_run
 from napari_bpt_retrieval.engine.search.volumes.stepping import (
     EDGE,
+    blur,
     depth_in,
     filled,
     next_section,
-    smoothed,
     summed_up,
 )
 from napari_bpt_retrieval.engine.search.volumes.voxels import Contrast, Lattice, Voxels
@@ -42,7 +42,7 @@ class Core(NamedTuple):
     mask: Mask
 
 
-class _Section(NamedTuple):
+class _FollowedSection(NamedTuple):
     mask: Mask
     strength: float  # its radius times its mean contrast
 
@@ -86,16 +86,16 @@ class _Follower:
         values = self.contrast.in_values(lattice.read(z, seed.box))[middle]
         self._is_membrane = bool(len(values) and values.mean() < EDGE)
 
-    def sections(self, depth: float | None) -> dict[int, _Section]:
+    def sections(self, depth: float | None) -> dict[int, _FollowedSection]:
         """Return the object's sections by slice."""
-        first = self._next(self._seed, self._z) or _Section(self._seed, 1e-6)
+        first = self._next(self._seed, self._z) or _FollowedSection(self._seed, 1e-6)
         before, after = (self._onwards(first, direction) for direction in (-1, 1))
         found, front = [*before[::-1], first, *after], self._z - len(before)
         areas, heights = np.array([(each.mask.area, each.strength) for each in found]).T.copy()
-        objects = cut_run(Run(areas, heights, np.full(len(found), _CERTAIN)), depth)
+        objects = cut_run(SectionRun(areas, heights, np.full(len(found), _CERTAIN)), depth)
         return {front + n: found[n] for own in objects if len(before) in own for n in own}
 
-    def _onwards(self, first: _Section, direction: int) -> list[_Section]:
+    def _onwards(self, first: _FollowedSection, direction: int) -> list[_FollowedSection]:
         sections, last, peak, waist = [], first, first.strength, first.strength
         end = self._lattice.depth if direction > 0 else -1
         for z in range(self._z + direction, end, direction):
@@ -109,10 +109,10 @@ class _Follower:
             peak = max(peak, section.strength)
         return sections
 
-    def _next(self, last: Mask, z: int) -> _Section | None:
+    def _next(self, last: Mask, z: int) -> _FollowedSection | None:
         """Return the section in the slice `z` that continues `last`."""
         window = self._lattice.around(last.box, self._pad)
-        contrast = smoothed(self.contrast.in_values(self._lattice.read(z, window)), self._smoothing)
+        contrast = blur(self.contrast.in_values(self._lattice.read(z, window)), self._smoothing)
         depth = depth_in(last.within(window) > 0)
         inside = next_section(
             contrast, depth, self._shift, self.contrast.thickness, self._is_hollow
@@ -122,4 +122,4 @@ class _Follower:
             return None
         box = window[0] + top, window[1] + left, window[0] + bottom, window[1] + right
         mask = Mask(box, inside[top:bottom, left:right].view(np.uint8))
-        return _Section(mask, mask.area**0.5 * (1 if self._is_membrane else level))
+        return _FollowedSection(mask, mask.area**0.5 * (1 if self._is_membrane else level))

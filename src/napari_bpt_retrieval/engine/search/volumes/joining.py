@@ -98,11 +98,11 @@ class JoinedCandidates:
                 if candidate.image not in self._closed:
                     yield candidate
             check_stop(self._stop)
-            if seed and (found := self._joined(seed)) and found[0].cost <= self._cutoff:
+            if seed and (found := self._join(seed)) and found[0].cost <= self._cutoff:
                 heapq.heappush(waiting, (found[0].cost, number, *found))
                 room -= found[1] is not None
 
-    def _joined(self, seed: Candidate) -> tuple[AnyCandidate, _Grown | None] | None:
+    def _join(self, seed: Candidate) -> tuple[AnyCandidate, _Grown | None] | None:
         stack = self._stacks.of(seed.image)
         if self._stacks.whole(seed.image) in self._closed:
             return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
-from napari_bpt_retrieval.engine.search.volumes.runs import Run, cut_run, depth_of
+from napari_bpt_retrieval.engine.search.volumes.runs import SectionRun, cut_run, depth_of
 
 _LEAST_IOU = 0.1  # thick sections shift far from one slice to the next
 _FRAGMENT = 0.3  # of the usual volume: a smaller chain says nothing of the usual depth
@@ -36,7 +36,9 @@ def overlapping(sections: Sequence[Section], gap: int) -> Iterator[tuple[float, 
                 yield iou, place, later
 
 
-def linked(sections: Sequence[Section], examples_depth: float | None) -> Iterator[list[Section]]:
+def link_sections(
+    sections: Sequence[Section], examples_depth: float | None
+) -> Iterator[list[Section]]:
     """Yield each object's sections. One that a slice lacks is copied from a slice beside it."""
     chains = list(_chains(sections))
     by_chain = [np.array([each.mask.area for each in chain], np.float64) for chain in chains]
@@ -51,8 +53,8 @@ def linked(sections: Sequence[Section], examples_depth: float | None) -> Iterato
         certainties = np.array([each.certainty for each in chain])
         heights = np.sqrt(areas) * np.interp(certainties, (0, 1), (_FAINT_HEIGHT, 1))
         gains = _USUAL_GAIN * certainties * areas / usual_volume
-        for own in cut_run(Run(areas, heights, gains), float(usual_depth)):
-            yield list(_bridged(chain[own.start : own.stop]))
+        for own in cut_run(SectionRun(areas, heights, gains), float(usual_depth)):
+            yield list(_bridge_gaps(chain[own.start : own.stop]))
 
 
 def _chains(sections: Sequence[Section]) -> Iterator[list[Section]]:
@@ -72,7 +74,7 @@ def _chains(sections: Sequence[Section]) -> Iterator[list[Section]]:
         yield [sections[place] for place in chain]
 
 
-def _bridged(chain: Sequence[Section]) -> Iterator[Section]:
+def _bridge_gaps(chain: Sequence[Section]) -> Iterator[Section]:
     yield chain[0]
     for before, after in itertools.pairwise(chain):
         smaller = min(before, after, key=lambda each: each.mask.area)

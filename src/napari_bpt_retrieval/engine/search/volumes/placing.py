@@ -39,7 +39,7 @@ class StackPlacer(Placer):
         # Any section may seed another volume, so only the grown one can be held against a mark.
         return super().excluded_nodes((m for m in marks if not m.is_volume), query, near_copy)
 
-    def described(
+    def describe(
         self,
         marks: Iterable[Mark],
         queries: Sequence[Query],
@@ -47,7 +47,7 @@ class StackPlacer(Placer):
         stop: threading.Event | None,
     ) -> tuple[Mark, ...]:
         by_mark = {mark: self.sections(mark) for mark in marks}
-        flat = iter(super().described(itertools.chain(*by_mark.values()), queries, recipe, stop))
+        flat = iter(super().describe(itertools.chain(*by_mark.values()), queries, recipe, stop))
         described: list[Mark] = []
         for mark, own in by_mark.items():
             sections = list(itertools.islice(flat, len(own)))

@@ -27,7 +27,7 @@ class Rim(NamedTuple):
     margin: float = 0.0  # the `margin` setting: pixels that are added beyond, whatever they show
 
 
-class _Surroundings:
+class _CoreSurroundings:
     """The voxels around a core: how far out each is, and how it stands out."""
 
     def __init__(self, core: Core, farthest: float) -> None:
@@ -68,7 +68,7 @@ class _Surroundings:
 def with_rim(core: Core, rim: Rim) -> Mask:
     """Return a core and its rim, in cells. A rim goes no more than halfway to another object."""
     farthest = rim.reach + rim.margin / core.lattice.step
-    return _Surroundings(core, farthest).within(rim) if farthest else core.mask
+    return _CoreSurroundings(core, farthest).within(rim) if farthest else core.mask
 
 
 def fit_rim(examples: Sequence[tuple[Core, Mask]]) -> Rim:
@@ -76,7 +76,7 @@ def fit_rim(examples: Sequence[tuple[Core, Mask]]) -> Rim:
     rims = [Rim(), *itertools.starmap(Rim, itertools.product(_REACHES, _LEVELS))]
     fits = np.zeros(len(rims))
     for core, paint in examples:
-        surroundings, cells = _Surroundings(core, max(_REACHES)), core.lattice.reduced(paint)
+        surroundings, cells = _CoreSurroundings(core, max(_REACHES)), core.lattice.reduced(paint)
         fits += [surroundings.within(rim).iou(cells) for rim in rims]
     fits[0] += _CLEAR_GAIN * len(examples)
     return rims[int(fits.argmax())]

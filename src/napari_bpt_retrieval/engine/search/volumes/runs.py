@@ -13,7 +13,7 @@ _WAIST = 3.5  # times the share by which its deepest waist falls short of the lo
 _TOO_DEEP, _TOO_FLAT = 0.9, 0.8  # times the squared logarithm of its depth over the usual one
 
 
-class Run(NamedTuple):
+class SectionRun(NamedTuple):
     """Sections that follow each other."""
 
     areas: Doubles
@@ -26,7 +26,7 @@ def depth_of(areas: Doubles | Longs) -> float:
     return float(areas.sum() ** 2 / np.square(areas, dtype=np.float64).sum())
 
 
-def cut_run(run: Run, usual_depth: float | None) -> list[range]:
+def cut_run(run: SectionRun, usual_depth: float | None) -> list[range]:
     """Return the objects whose gains less their costs are highest. The depth is in slices."""
     firsts, objects, end = _best_firsts(*run, usual_depth or np.nan), [], len(run.areas)
     while end > 0:

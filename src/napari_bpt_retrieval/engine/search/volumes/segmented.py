@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.index.listing import Listing, list_files
 from napari_bpt_retrieval.engine.index.records import take_digest
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
-from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked, overlapping
+from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections, overlapping
 from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
 _KEPT_STACKS = 16
@@ -42,7 +42,7 @@ def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
             )
     pairs = [values[a] == values[b] for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT]
     if sum(pairs) < _CONSISTENT * len(pairs):
-        return list(linked(sections, None))
+        return list(link_sections(sections, None))
     # A value may be used again for an object that lies elsewhere.
     ends = [
         (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] == values[b]

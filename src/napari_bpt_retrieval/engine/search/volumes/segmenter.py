@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume, grower_of, volume_of
-from napari_bpt_retrieval.engine.search.volumes.linking import Section, linked
+from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
@@ -132,7 +132,9 @@ class VolumeSegmenter:
             )
             if self.network and not is_segmented:
                 sections = trained_sections(catalogue, self.network, name, voxels, self.checks)
-                objects: Iterable[list[Section]] = linked(list(sections), self.usual_depth(stack))
+                objects: Iterable[list[Section]] = link_sections(
+                    list(sections), self.usual_depth(stack)
+                )
             else:
                 objects = segmented_objects(catalogue.plain.index, stack)
             self._outlined[stack, is_segmented] = _Outlined(

@@ -38,7 +38,7 @@ def depth_in(mask: Bools) -> Floats:
 
 
 @kernel
-def smoothed(values: Floats, sigma: float) -> Floats:
+def blur(values: Floats, sigma: float) -> Floats:
     """Blur with a Gaussian. Beyond the border, the nearest value goes on."""
     reach = int(3 * sigma + 0.5)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
