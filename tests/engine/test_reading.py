@@ -22,7 +22,7 @@ ROUGH = {
 @pytest.mark.parametrize("paint", ROUGH.values(), ids=ROUGH.keys())
 def test_rough_paint_reads_as_the_object_and_stays_on_offer(paint):
     readings = QueryImage(IMAGE).readings(labelled(paint))
-    assert iou(readings[0], THING) > 0.9
+    assert iou(readings[0], THING) > 0.97
     assert np.array_equal(readings[-1] > 0, paint)
 
 

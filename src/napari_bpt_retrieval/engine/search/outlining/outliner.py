@@ -25,6 +25,9 @@ _BOX_SLACK = 0.1  # of its size, by which an object may stick out of a box that 
 _SAME_OBJECT = 0.5  # the IoU with the best proposal, from which another has a vote
 _TEMPERATURE = 0.07  # of expected IoU: a proposal that is this much worse has 1/e of a vote
 _LEAST_VOTE = 0.02
+# A step this many times the noise, all round an outline, is sharper than nearly any that the ranker
+# has learned from. Votes would only blur it, so it is taken if it is close to the best proposal.
+_BEYOND_DOUBT, _CLOSE, _CLOSE_VOTE = 10.0, 0.75, 0.5
 _UNUSUAL_SIZE = 0.2  # of expected IoU, that it costs to lie outside a prompt's areas
 _NEXT_SIZE = 1.2  # outlines whose areas differ by less than this count as one size
 _MOST_HALVES = 12  # of each side of a split, that are tried in pairs
@@ -89,6 +92,10 @@ class Outliner:
         voters = np.flatnonzero(
             (options.ious[place] > _SAME_OBJECT) & (votes > _LEAST_VOTE)
         ).tolist()
+        is_close = (options.ious[place] > _CLOSE) & (votes > _CLOSE_VOTE)
+        contrasts = np.where(is_close, options.features["contrast at the outline"], -np.inf)
+        if contrasts.max() >= np.log(_BEYOND_DOUBT):
+            return options.masks[int(contrasts.argmax())]
         box = shapes.around(*(options.masks[each].box for each in voters))
         tally = np.zeros(size_of(box))
         for each in voters:
