@@ -29,7 +29,7 @@ _MEMORY_KEY = "controls"
 
 # All controls together weigh as much as this many verdicts, and a little more for each picked mark.
 # Half of that goes to the hits that count, and half to those that do not.
-_WEIGHT, _WEIGHT_BY_MARK = 10.0, 0.4
+_WEIGHT, _WEIGHT_BY_MARK = 20.0, 0.4
 _FEWEST_SHARING = 10  # a lone control stands for no more than one of this many would
 # Whoever accepts half of the hits that are likely to be right in an image is taken to have looked
 # at them all, so that the rest are probably wrong. A few accepted hits say nothing about the rest.
@@ -40,6 +40,7 @@ _VOTES_OF_A_KIND, _RELEASE = 1.2, 3.0
 # The best few controls that do not count may on average gain this much in log-odds, times the root
 # of the number of missed objects that were added. Accepting what counts already lets in no more.
 _MARGINAL, _GAIN_BY_MISS = 10, 0.3
+_MOST_LOSS = 0.25  # in log-odds, that holding those back may cost the usual hit which counted
 
 _MOST_TILES = 16
 _KEPT_COUNTED, _KEPT_UNCOUNTED = 48, 24  # in each tile
@@ -129,12 +130,15 @@ class Hold:
         if not marginal:
             return later
         curve, cutoff = later.calibration, self._calibration.cutoff
-        after = curve.log_odds(later.distances_of([self.rows[place] for place in marginal]))
-        gain = float(np.mean(after - self._calibration.log_odds(self._distances[marginal])))
+        gains = curve.log_odds(later.distances_of(self.rows))
+        gains -= self._calibration.log_odds(self._distances)
         pairs = zip(self._picked, self._picked_distances, strict=True)
         n_missed = sum(each.weight for each, distance in pairs if each.is_own and distance > cutoff)
-        excess = max(gain - _GAIN_BY_MISS * math.sqrt(n_missed), 0) / curve.steepness
-        return replace(later, calibration=curve._replace(midpoint=curve.midpoint - excess))
+        excess = gains[marginal].mean() - _GAIN_BY_MISS * math.sqrt(n_missed)
+        if self._is_counted.any():
+            excess = min(excess, float(np.median(gains[self._is_counted])) + _MOST_LOSS)
+        midpoint = curve.midpoint - max(float(excess), 0) / curve.steepness
+        return replace(later, calibration=curve._replace(midpoint=midpoint))
 
     def memory(self) -> dict[str, Any]:
         """Return the controls as they are kept for a collection that lacks their images."""
