@@ -196,3 +196,16 @@ def test_the_regression_finds_the_odds_that_made_its_verdicts():
 def test_answering_only_with_a_few_rejections_does_not_wreck_the_count(results, outline_wrong):
     marks = [hit.mark(-1, outline_wrong=outline_wrong) for hit in results.questions(10)[1:4]]
     assert len(results.refine(marks=marks).found()) >= 0.8 * len(results.found())
+
+
+@pytest.mark.parametrize("zoom", [0.4, 0.5])
+def test_accepting_hits_in_an_unusual_image_casts_no_doubt_on_the_other_images(zoom):
+    images = {name: image for name, (image, _) in FIELDS.items()}
+    images["odd"] = ndimage.zoom(np.tile(nuclei(4)[0], (2, 2)), zoom, order=1) // 2
+    before = Collection.from_arrays(images).search(IMAGE, LABELS == 1)
+    after = before.refine(before.rerun(within=[("odd", ())], top=9))
+    old, new = (
+        np.median([hit.probability for hit in each.found() if hit.image[0] != "odd"])
+        for each in (before, after)
+    )
+    assert new >= old - 0.15

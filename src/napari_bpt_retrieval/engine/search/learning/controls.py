@@ -135,8 +135,11 @@ class Hold:
         pairs = zip(self._picked, self._picked_distances, strict=True)
         n_missed = sum(each.weight for each, distance in pairs if each.is_own and distance > cutoff)
         excess = gains[marginal].mean() - _GAIN_BY_MISS * math.sqrt(n_missed)
-        if self._is_counted.any():
-            excess = min(excess, float(np.median(gains[self._is_counted])) + _MOST_LOSS)
+        # The examples' pictures stand for the images that have no marks.
+        is_unmarked = [each.digest is None for each in self._controls for _ in each.counts]
+        kept = self._is_counted & is_unmarked
+        if (kept := kept if kept.any() else self._is_counted).any():
+            excess = min(excess, float(np.median(gains[kept])) + _MOST_LOSS)
         midpoint = curve.midpoint - max(float(excess), 0) / curve.steepness
         return replace(later, calibration=curve._replace(midpoint=midpoint))
 
