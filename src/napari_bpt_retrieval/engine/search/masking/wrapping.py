@@ -54,7 +54,7 @@ class CheckedLeaves(NamedTuple):
     ground: Doubles
 
 
-class _Usual(NamedTuple):
+class _ExampleSizes(NamedTuple):
     """The examples' sizes, in working pixels."""
 
     radius: float  # of a disc as large as the core
@@ -101,7 +101,7 @@ class Wrapper:
 
         `columns` are those of a trained network's odds, by label, if it has a say.
         """
-        usual, radius = self._usual, np.sqrt(found.area / np.pi)
+        usual, radius = self._example_sizes, np.sqrt(found.area / np.pi)
         thickness = usual.thickness * np.sqrt(radius / usual.radius)  # it grows less than the core
         scale = max(thickness, usual.thickness, radius / 2)
         top, left = np.maximum(np.subtract(found.box[:2], int(_REACH * scale) + 2), 0)
@@ -160,7 +160,7 @@ class Wrapper:
 
         rivals, values = np.zeros_like(core), self._leaves(tile).looks @ self._towards_core
         if (is_core := _upper_class(values, _by_leaf(leaf_map, len(values), whole))) is not None:
-            is_one_whole = whole.sum() <= _LARGEST_WHOLE * self._usual.area
+            is_one_whole = whole.sum() <= _LARGEST_WHOLE * self._example_sizes.area
             alike = np.append(False, is_core)[leaf_map] & whole
             divided, rivals = _with_lobes(core, alike, is_one_whole)
             if _iou(divided, core) < _SAME_CORE and (divided & core).any():
@@ -200,7 +200,7 @@ class Wrapper:
         return step / max(float(step @ step), 1e-9)
 
     @cached_property
-    def _usual(self) -> _Usual:
+    def _example_sizes(self) -> _ExampleSizes:
         rows = []
         for piece in {each.paint: each for each in self._outer.region.pieces}.values():
             view = piece.view
@@ -214,7 +214,7 @@ class Wrapper:
             alike = np.append(False, self._outer.odds(view.table, 0) > 0)[beyond]
             packing = alike.sum() / max(len(alike), 1)
             rows.append((radius, outer - radius, whole.sum() / count, packing))
-        return _Usual(*np.median(rows, axis=0).tolist())
+        return _ExampleSizes(*np.median(rows, axis=0).tolist())
 
 
 def _by_leaf(leaf_map: LeafMaps, n_leaves: int, weights: NDArray[np.generic]) -> Doubles:
