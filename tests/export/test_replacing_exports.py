@@ -70,7 +70,7 @@ def test_ctrl_c_at_any_step_leaves_one_whole_export(searches, tmp_path, shared, 
         exported(searches[0], out, shared)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
             if not exchanges:
-                patch.setattr(swapping, "_exchanged", lambda *_: False)
+                patch.setattr(swapping, "_exchange", lambda *_: False)
             fail_at(patch, step, interrupt)
             searches[1].export(out, FORMATS, overwrite=True)
             interrupt()  # there were fewer steps
