@@ -29,6 +29,8 @@ def true_maps(labels, parts):
     return Maps((labels > 0).astype(np.float32), depth, parts)
 
 
+# The reference, in scikit-image, does what NumPy 2.5 warns of.
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning:skimage")
 @pytest.mark.parametrize("seed", range(4))
 def test_the_trees_dynamics_are_those_of_the_h_maxima(seed):
     noise = np.random.default_rng(seed).normal(size=(40, 50))
