@@ -91,7 +91,7 @@ def test_each_worker_loads_the_learned_models_once(dask_cluster, tmp_path):
     with cluster_executor(address) as executor:
         assert len(Collection.build(folder, method="learned", executor=executor)) == 13
     with distributed.Client(address, set_as_default=False) as client:
-        loads = client.run(lambda: network._loaded.cache_info().misses).values()
+        loads = client.run(lambda: network._load.cache_info().misses).values()
     assert max(loads) == 2
 
 

@@ -47,6 +47,8 @@ from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 _VOLUMES, _DISTANCES, _LEARNER, _UNUSED = "volumes", "distances", "learner", "unused channels"
 
 
+_MANY_OBJECTS = 100_000  # of Python's; about 5,000 hits
+
 _Scales = Mapping[str, Mapping[str, Any]]  # by class
 
 
@@ -223,6 +225,10 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            # This makes them old at once. Otherwise the user's next calls would look through them.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 
