@@ -11,8 +11,8 @@ import csv
 from collections import defaultdict
 
 import numpy as np
-from judged import arguments, report
-from quality import average_precision
+from common.console import data_parser, report
+from common.scores import average_precision
 from skimage.draw import ellipse
 
 from napari_bpt_retrieval import Collection
@@ -42,25 +42,25 @@ def score(hits, boxes, own):
 
 
 def main() -> None:
-    with arguments(__doc__) as args:
-        folder, classes = args.data / "bccd", defaultdict(list)
-        with (folder / "boxes.csv").open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):  # 1-based and inclusive
-                box = int(row["ymin"]) - 1, int(row["xmin"]) - 1, int(row["ymax"]), int(row["xmax"])
-                classes[row["class"]].append((row["image"], box))
-        index_dir = args.cache / f"bccd-{args.method}"
-        collection = Collection.build(folder / "images", index_dir, args.method)
-        for kind in ("WBC", "Platelets"):
-            boxes, scores = classes[kind], []
-            for place in np.linspace(0, len(boxes) - 1, QUERIES).astype(int):
-                own, (top, left, bottom, right) = boxes[place]
-                image = collection.query_image(folder / "images" / own)
-                labels = np.zeros(image.shape, np.uint8)
-                middle = (top + bottom - 1) / 2, (left + right - 1) / 2
-                labels[ellipse(*middle, (bottom - top) / 2, (right - left) / 2, image.shape)] = 1
-                hits = collection.search(image, labels, top=HITS)
-                scores.append(score(hits, boxes, own))
-            report(kind=kind, ap=np.mean(scores))
+    args = data_parser(__doc__).parse_args()
+    folder, classes = args.data / "bccd", defaultdict(list)
+    with (folder / "boxes.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):  # 1-based and inclusive
+            box = int(row["ymin"]) - 1, int(row["xmin"]) - 1, int(row["ymax"]), int(row["xmax"])
+            classes[row["class"]].append((row["image"], box))
+    index_dir = args.cache / f"bccd-{args.method}"
+    collection = Collection.build(folder / "images", index_dir, args.method)
+    for kind in ("WBC", "Platelets"):
+        boxes, scores = classes[kind], []
+        for place in np.linspace(0, len(boxes) - 1, QUERIES).astype(int):
+            own, (top, left, bottom, right) = boxes[place]
+            image = collection.query_image(folder / "images" / own)
+            labels = np.zeros(image.shape, np.uint8)
+            middle = (top + bottom - 1) / 2, (left + right - 1) / 2
+            labels[ellipse(*middle, (bottom - top) / 2, (right - left) / 2, image.shape)] = 1
+            hits = collection.search(image, labels, top=HITS)
+            scores.append(score(hits, boxes, own))
+        report(kind=kind, ap=np.mean(scores))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@
 FOLDER is filled with drawn fields of 144 nuclei, and indexed.
 """
 
-import argparse
 import statistics
 import time
 from pathlib import Path
 
-from speed_inputs import make_fields
+from common.console import argument_parser
+from common.speed_inputs import make_fields
 
 from napari_bpt_retrieval import Collection
 
@@ -26,7 +26,7 @@ def check_and_draw(results, frame):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--marks", type=int, default=3500)

@@ -7,7 +7,6 @@ The images are copied to a temporary folder, and the middle of the first is clic
 last line is JSON, in milliseconds but for `found`.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common.console import argument_parser
 
 TICK_MS = 5
 ROUNDS, COMPARED = 30, 5  # verdicts in all, and those at either end whose median is given
@@ -145,7 +145,7 @@ def timed_verdict(dock: Any, window: Any, accept: bool) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("images_dir", type=Path)
     parser.add_argument("--images", type=int, default=1000)
     arguments = parser.parse_args()

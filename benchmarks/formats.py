@@ -5,7 +5,6 @@ python benchmarks/formats.py FOLDER
 Prints a row for each image and each skipped file, and exits 1 if any differs or is unaccounted for.
 """
 
-import argparse
 import logging
 import math
 import re
@@ -18,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tifffile
+from common.console import argument_parser
 
 from napari_bpt_retrieval import Collection, IndexSettings
 from napari_bpt_retrieval.engine.images import is_image
@@ -223,7 +223,7 @@ def cells(scene):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder.resolve()
     logging.disable(logging.WARNING)

@@ -4,12 +4,12 @@ python benchmarks/large_stack.py SCRATCH_FOLDER
 """
 
 import resource
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import tifffile
+from common.console import argument_parser
 
 from napari_bpt_retrieval import Collection, IndexSettings
 
@@ -33,7 +33,10 @@ def tell(step: str, start: float) -> None:
     print(f"{step}: {time.process_time() - start:.0f} s of processor time, peak {peak:.2f} GiB")
 
 
-def main(scratch: Path) -> None:
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("scratch", type=Path)
+    scratch = parser.parse_args().scratch
     path = scratch / "images" / "stack.tif"
     path.parent.mkdir(parents=True, exist_ok=True)
     metadata = {"axes": "ZYX", "unit": "um", "spacing": SPACING}
@@ -56,4 +59,4 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -2,7 +2,7 @@
 
     python benchmarks/mending.py DATA [JOB ...] [--method M] [--cases 40] [--cache DIR]
 
-DATA holds jobs/*.json and the sets that they name. Each job is searched from a few of its examples,
+Each job of benchmarks/lists/jobs/ is searched from a few of its examples,
 with no marks. A missed object is one that no found hit matches at an IoU of 0.5; one click must
 add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clicks must give both at
 an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
@@ -11,18 +11,17 @@ each side of which is off by up to a tenth of its size. If one click fails, a se
 the mask is most wrong. The last line is JSON.
 """
 
-import argparse
 import contextlib
-import csv
 import json
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
+from common.console import data_parser
+from common.prompts import careless_box, click_in, correction
+from common.sets import Job, list_files
 from scipy import ndimage
 
 from napari_bpt_retrieval import (
@@ -38,7 +37,6 @@ from napari_bpt_retrieval import (
 RIGHT, MENDED = 0.5, 0.7  # IoU
 PAIR = 0.7  # the IoU of a merged pair with its two objects together
 EXAMPLES = 4
-SLACK = 0.1  # of a box's size
 
 
 @dataclass(frozen=True)
@@ -60,25 +58,12 @@ class Case:
         return mender.split(self.merged, *self.clicks) if self.merged else mender.add(*self.clicks)
 
 
-class Job:
-    """A set of images with labelled objects, and the examples to search it from."""
-
-    def __init__(self, data: Path, name: str) -> None:
-        self.spec = json.loads((data / "jobs" / f"{name}.json").read_text(encoding="utf-8"))
-        self.folder = data / self.spec["set"]
-        masks = {path.stem: path for path in (self.folder / "masks").iterdir()}
-        self.labels = {each: iio.imread(masks[Path(each).stem]) for each in self.spec["images"]}
-        with (self.folder / "objects.csv").open(encoding="utf-8", newline="") as file:
-            self.kinds = {
-                (row["image"], int(row["label"])): [row[each] for each in self.spec["kind_columns"]]
-                for row in csv.DictReader(file)
-                if row["image"] in self.labels
-            }
+class MendingJob(Job):
+    """A job, and what its searches get wrong."""
 
     def cases(self, method: str, cache: Path, most: int) -> tuple[list[Case], list[Case]]:
         """Return up to `most` missed objects and as many merged pairs, in the order of images."""
-        index_dir = cache / f"{self.spec['set']}-{method}"
-        collection = Collection.build(self.folder / "images", index_dir, method)
+        collection = self.collection(cache, method)
         rng, by_objects = np.random.default_rng(0), {}
         for query in self.spec["queries"][:EXAMPLES]:
             for key, case in self._cases_of(collection, query["image"], query["labels"][0], rng):
@@ -90,11 +75,13 @@ class Job:
     def _cases_of(
         self, collection: Collection, own: str, label: int, rng: np.random.Generator
     ) -> Iterator[tuple[object, Case]]:
-        wanted = [key for key, kind in self.kinds.items() if kind == self.kinds[own, label]]
-        paint = (self.labels[own] == label).astype(np.uint8)
+        wanted = [
+            key for key, kind in self.truth.kind.items() if kind == self.truth.kind[own, label]
+        ]
+        paint = (self.truth.labels[own] == label).astype(np.uint8)
         # A review also meets the hits a little beyond the cut-off, and merged pairs lie there.
-        results = collection.search(self.folder / "images" / own, paint, top=2 * len(wanted) + 50)
-        for image, labels in self.labels.items():
+        results = collection.search(self.images / own, paint, top=2 * len(wanted) + 50)
+        for image, labels in self.truth.labels.items():
             boxes = ndimage.find_objects(labels)
             objects = {
                 n: Mask.around((labels[box] == n).view(np.uint8), [each.start for each in box])
@@ -134,26 +121,6 @@ def _holds(hit: Hit, point: tuple[int, int]) -> bool:
     return bool(hit.drawn.within((*point, point[0] + 1, point[1] + 1)).any())
 
 
-def click_in(thing: Mask, rng: np.random.Generator) -> tuple[int, int]:
-    depth = ndimage.distance_transform_edt(np.pad(thing.labels, 1))[1:-1, 1:-1]
-    return tuple((rng.choice(np.argwhere(depth >= depth.max() / 2)) + thing.corner).tolist())
-
-
-def careless_box(thing: Mask, rng: np.random.Generator) -> np.ndarray:
-    """Return two corners of a box that is drawn round an object a little carelessly."""
-    box = np.reshape(thing.box, (2, 2)) - [[0], [1]]
-    return box + rng.uniform(-SLACK, SLACK, (2, 2)) * (box[1] - box[0])
-
-
-def correction(mask: Mask, thing: Mask) -> tuple[tuple[int, int], bool]:
-    """Return the point deepest in what a mask has got wrong, and whether it is on the object."""
-    box = Mask.laid_over([mask, thing]).box
-    drawn, wanted = (np.pad(each.within(box) > 0, 1) for each in (mask, thing))
-    depth = sum(map(ndimage.distance_transform_edt, (drawn & ~wanted, wanted & ~drawn)))
-    place = np.unravel_index(depth.argmax(), depth.shape)
-    return tuple((np.add(place, box[:2]) - 1).tolist()), bool(wanted[place])
-
-
 def boxed(cases: list[Case]) -> list[Case]:
     """The same missed objects, each given by a box."""
     rng = np.random.default_rng(0)
@@ -190,30 +157,20 @@ def mended(cases: list[Case]) -> Iterator[tuple[bool, bool, float]]:
         yield at_once, at_once or in_the_end, seconds
 
 
-def arguments(description: str) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("jobs", nargs="*", help="left out, all")
-    parser.add_argument("--method", default="default")
-    parser.add_argument("--cases", type=int, default=40, help="of each kind, for each job")
-    parser.add_argument("--cache", type=Path, help="keep the indexes here")
-    chosen = parser.parse_args()
-    chosen.jobs = chosen.jobs or sorted(path.stem for path in chosen.data.glob("jobs/*.json"))
-    return chosen
-
-
 def main() -> None:
-    chosen, outcomes = arguments(__doc__), {"add": [], "split": [], "box": []}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in chosen.jobs:
-            job = Job(chosen.data, name)
-            cases = job.cases(chosen.method, chosen.cache or Path(scratch), chosen.cases)
-            line = f"{name:10}"
-            for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
-                every += (done := list(mended(own)))
-                line += f"  {kind} {sum(each[0] for each in done):3} of {len(done):3}"
-                line += f"  two clicks {sum(each[1] for each in done):3}" * (kind == "add")
-            print(line, flush=True)
+    parser = data_parser(__doc__)
+    parser.add_argument("jobs", nargs="*", help="left out, all")
+    parser.add_argument("--cases", type=int, default=40, help="of each kind, for each job")
+    chosen, outcomes = parser.parse_args(), {"add": [], "split": [], "box": []}
+    for file in list_files(chosen.data, "jobs", chosen.jobs):
+        job = MendingJob(file, chosen.data)
+        cases = job.cases(chosen.method, chosen.cache, chosen.cases)
+        line = f"{job.name:10}"
+        for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
+            every += (done := list(mended(own)))
+            line += f"  {kind} {sum(each[0] for each in done):3} of {len(done):3}"
+            line += f"  two clicks {sum(each[1] for each in done):3}" * (kind == "add")
+        print(line, flush=True)
     figures = {"method": chosen.method}
     for kind, every in outcomes.items():
         if every:

@@ -14,7 +14,7 @@ within a diameter.
 
 import imageio.v3 as iio
 import numpy as np
-from judged import arguments, report
+from common.console import data_parser, report
 from scipy import ndimage
 from skimage.color import hsv2rgb
 from skimage.transform import resize
@@ -104,24 +104,24 @@ def outcomes(results, truth):
 
 
 def main() -> None:
-    with arguments(__doc__) as args:
-        files = sorted(f for name in ("davis", "msrc") for f in (args.data / name).glob("images/*"))
-        for decoys in ("any", "strict"):
-            rows = []
-            for seed in range(3):
-                images, truth, query = plant_all(files, seed, decoys)
-                collection = Collection.from_arrays(images, IndexSettings(method=args.method))
-                results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))
-                assert results.proven
-                rows += outcomes(results, truth)
-            whole, wins, right_parts = np.array(rows).T
-            report(
-                decoys=decoys,
-                outrank_every_decoy=wins.mean(),
-                whole_copies_outrank=wins[whole].mean(),
-                removed_part_reported=right_parts[~whole].mean(),
-                whole_copies_complete=right_parts[whole].mean(),
-            )
+    args = data_parser(__doc__).parse_args()
+    files = sorted(f for name in ("davis", "msrc") for f in (args.data / name).glob("images/*"))
+    for decoys in ("any", "strict"):
+        rows = []
+        for seed in range(3):
+            images, truth, query = plant_all(files, seed, decoys)
+            collection = Collection.from_arrays(images, IndexSettings(method=args.method))
+            results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))
+            assert results.proven
+            rows += outcomes(results, truth)
+        whole, wins, right_parts = np.array(rows).T
+        report(
+            decoys=decoys,
+            outrank_every_decoy=wins.mean(),
+            whole_copies_outrank=wins[whole].mean(),
+            removed_part_reported=right_parts[~whole].mean(),
+            whole_copies_complete=right_parts[whole].mean(),
+        )
 
 
 if __name__ == "__main__":

@@ -7,10 +7,9 @@ rewritten  the nuclei as 16-bit with an offset, as float, and as one chosen chan
 mosaic     the nuclei as one 2048 x 2048 image at 10 px detail, against the separate fields
 huge       time and peak memory for a tiled 20,000 x 20,000 image at 10 px detail
 
-DATA_DIR holds `zoo/`, `dsb2018/` and `tasks/nuclei.json`. Each part prints one line of JSON.
+DATA_DIR holds `zoo/` and `dsb2018/`. Each part prints one line of JSON.
 """
 
-import argparse
 import csv
 import json
 import resource
@@ -27,6 +26,9 @@ import imageio.v3 as iio
 import numpy as np
 import quality
 import tifffile
+from common.console import argument_parser
+from common.scores import ALL_HITS, score_all
+from common.sets import Job, Truth, read_jobs
 from skimage import data as photographs
 from skimage.draw import polygon2mask
 
@@ -108,16 +110,11 @@ def zoo(data, scratch, method):
 
 def nuclei(data):
     """The task, and each field's grey pixels and labels."""
-    task = json.loads((data / "tasks/nuclei.json").read_text(encoding="utf-8"))
-    folder = data / task["set"]
-    fields = {
-        Path(name).stem: (
-            iio.imread(folder / "images" / name)[..., 0],
-            iio.imread(folder / "masks" / name),
-        )
-        for name in task["images"]
+    (job,) = read_jobs(data, "tasks", ["nuclei"])
+    return job.spec, {
+        Path(name).stem: (iio.imread(job.images / name)[..., 0], labels)
+        for name, labels in job.truth.labels.items()
     }
-    return task, fields
 
 
 def write_set(folder, task, fields):
@@ -149,12 +146,16 @@ def write_set(folder, task, fields):
 def score_set(scratch, name, task, fields, method, **settings):
     task = write_set(scratch / name, task, fields)
     (scratch / f"{name}.json").write_text(json.dumps(task), encoding="utf-8")
+    job = Job(scratch / f"{name}.json", scratch)
     # quality.py brings this index up to date, and so keeps its settings.
-    index_dir = scratch / f"{name}-{len(fields)}-{method}"
     Collection.build(
-        scratch / name / "images", index_dir, method, settings=IndexSettings(**settings)
+        job.images, job.index_dir(scratch, method), method, settings=IndexSettings(**settings)
     )
-    return quality.run(scratch / f"{name}.json", scratch, scratch, method)["mask_ap"]
+    return task_score(job, scratch, method)
+
+
+def task_score(job, cache, method):
+    return round(float(quality.run(job, cache, method)["mask_ap"]), 3)
 
 
 def rewritten(data, scratch, method):
@@ -173,7 +174,7 @@ def rewritten(data, scratch, method):
 
     gravel, brick = photographs.gravel(), photographs.brick()
     return {
-        "original": quality.run(data / "tasks/nuclei.json", data, scratch, method)["mask_ap"],
+        "original": task_score(*read_jobs(data, "tasks", ["nuclei"]), scratch, method),
         "offset_16_bit": score("offset", lambda grey, _: grey.astype(np.uint16) * 15 + 33_000),
         "float": score("float", lambda grey, _: grey.astype(np.float32) / 255),
         "one_of_three_channels": score(
@@ -216,7 +217,7 @@ def mosaic(data, scratch, method):
     separate = score_set(scratch, "separate", task, fields, method)
     padded = {stem: (grey, np.pad(labels, MARGIN)) for stem, (grey, labels) in fields.items()}
     task = write_set(scratch / "truth", task, padded)
-    truth = quality.Truth(scratch / "truth", task)
+    truth = Truth(scratch / "truth", task["images"], task["kind_columns"])
     (scratch / "mosaic").mkdir()
     path = scratch / "mosaic/mosaic.tif"
     tifffile.imwrite(path, joined([grey for grey, _ in fields.values()]))
@@ -227,9 +228,9 @@ def mosaic(data, scratch, method):
     for query in task["queries"]:
         own, (label,) = query["image"], query["labels"]
         painted = joined([(m == label) & (f"{stem}.tif" == own) for stem, (_, m) in fields.items()])
-        results = collection.search(path, painted, top=2 * quality.ALL_HITS)
+        results = collection.search(path, painted, top=2 * ALL_HITS)
         hits = [in_its_field(hit, task["images"]) for hit in results]
-        scores.append(quality.score_all(hits, truth, [truth.kind[own, label]], own)["mask_ap"])
+        scores.append(score_all(hits, truth, [truth.kind[own, label]], own)["mask_ap"])
     info = collection.info()
     return {
         "queries": len(scores),
@@ -289,9 +290,7 @@ def huge(data, scratch, method):
 
 def main():
     parts = {part.__name__: part for part in (zoo, rewritten, mosaic, huge)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = argument_parser(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--method", default="default")

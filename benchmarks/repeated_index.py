@@ -6,11 +6,12 @@ OUT_DIR becomes an indexed folder of TIMES links to the images. Its segments are
 share no memory. It opens far more slowly than a real index, since its manifest renames every item.
 """
 
-import argparse
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
+
+from common.console import argument_parser
 
 from napari_bpt_retrieval.engine.index import Index, open_index
 from napari_bpt_retrieval.engine.index.location import INDEX_DIR_NAME, routes_to
@@ -47,7 +48,7 @@ def evict(index_dir: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("indexed_folder")
     parser.add_argument("out_dir", type=Path)
     parser.add_argument("times", type=int)

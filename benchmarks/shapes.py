@@ -6,10 +6,10 @@ DIR holds the 1,400 silhouettes, named CLASS-NUMBER, itself or in images/. The s
 of each shape's class among its 40 nearest shapes, itself included.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
+from common.console import argument_parser
 from PIL import Image
 
 from napari_bpt_retrieval.engine.descriptors import Exemplar, Matching
@@ -33,7 +33,7 @@ def describe(file, shape):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     files = sorted(f for f in folder.rglob("*-*") if f.suffix.lower() in (".png", ".gif"))

@@ -14,7 +14,6 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads
 
-import argparse
 import gc
 import json
 import shutil
@@ -30,9 +29,10 @@ import faiss
 import higra
 import imageio.v3 as iio
 import numpy as np
+from common.console import argument_parser
+from common.speed_inputs import NUCLEI_PER_FIELD, make_fields, make_pictures, make_queries
 from repeated_index import evict, repeat_index
 from skimage.segmentation import slic
-from speed_inputs import NUCLEI_PER_FIELD, make_fields, make_pictures, make_queries
 from watershed import otsu_watershed
 
 from napari_bpt_retrieval import Collection, SearchSettings, warm_up
@@ -262,7 +262,7 @@ def private_memory_mb():
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--cache", type=Path, help="keep the pictures and their index here")

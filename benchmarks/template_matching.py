@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import cv2
 import imageio.v3 as iio
 import numpy as np
-from judged import FOUR, Task, arguments, report
-from quality import ALL_HITS
+from common.console import data_parser, report
+from common.scores import ALL_HITS, mask_ap
+from common.sets import FOUR, read_jobs
 from skimage.feature import peak_local_max
 
 from napari_bpt_retrieval.engine.images import bounding_box, slices_of
@@ -62,12 +63,11 @@ def template_hits(images, query, finds_all):
 
 
 def main() -> None:
-    with arguments(__doc__) as args:
-        for name in (*FOUR, "nuclei"):
-            task = Task(args.data, name)
-            images = {n: iio.imread(task.images / n, mode="RGB") for n in task.spec["images"]}
-            hits = ((template_hits(images, q, task.finds_all), q) for q in task.queries())
-            report(task=name, mask_ap=np.mean([task.mask_ap(*pair) for pair in hits]))
+    args = data_parser(__doc__).parse_args()
+    for task in read_jobs(args.data, "tasks", (*FOUR, "nuclei")):
+        images = {n: iio.imread(task.images / n, mode="RGB") for n in task.names}
+        hits = ((template_hits(images, q, task.finds_all), q) for q in task.queries())
+        report(task=task.name, mask_ap=np.mean([mask_ap(task, *pair) for pair in hits]))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,20 @@
 """A peer of `results.train()`: scikit-image's trainable segmentation, with a watershed.
 
-    python benchmarks/trainable.py DATA/jobs*/*.json --data DATA [--queries N] [--cache DIR]
+    python benchmarks/trainable.py benchmarks/lists/jobs*/*.json --data DATA [--queries N]
+        [--cache DIR]
 
 It learns from the frames that finish.py checks, and is scored by the same rules. As in ilastik, a
 random forest on a filter bank tells background, the middle of an object and its rim apart. Each
 middle then floods its object. One that is far smaller than any checked object is dropped.
 """
 
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import imageio.v3 as iio
 import numpy as np
-from finish import check_frames, outside_of, users_of
-from jobs import job_parser
-from judged import report
+from common.console import job_parser, report
+from common.users import checked_searches, outside_of
 from scipy import ndimage
 from skimage.feature import multiscale_basic_features
 from skimage.future import fit_segmenter, predict_segmenter
@@ -73,14 +72,8 @@ def score(user, checks, frames):
 
 
 def main():
-    args = job_parser(__doc__).parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for job in args.jobs:
-            cache = args.cache or Path(scratch)
-            for collection, user in users_of(job, args.data, cache, args.method, args.queries):
-                results, frames = check_frames(user.answer(user.search(collection)), user)
-                if any(check.marks for check in results.checks):
-                    report(job=job.stem, **score(user, results.checks, frames))
+    for job, _, user, results, frames in checked_searches(job_parser(__doc__).parse_args()):
+        report(job=job.name, **score(user, results.checks, frames))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Measure how far a treated group is undercounted, if only the controls were checked.
 
-    python benchmarks/treated.py DATA/jobs*/*.json --data DATA [--queries N] [--cache DIR]
+    python benchmarks/treated.py benchmarks/lists/jobs*/*.json --data DATA [--queries N]
+        [--cache DIR]
 
 Frames are checked and a network is trained as in finish.py. The saved search then counts copies of
 some images, in a folder of their own. Each figure is the share of the true objects that is counted
@@ -12,15 +13,13 @@ smaller   each side reduced to 70%
 crowded   each object is pasted in once more, next to itself, wherever that covers no other
 """
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
-from finish import check_frames, users_of
-from jobs import job_parser
-from judged import report
+from common.console import job_parser, report, scratch_folder
+from common.users import checked_searches
 from scipy import ndimage
 from skimage.transform import resize
 
@@ -55,11 +54,11 @@ def crowded(image, labels):
     return pasted, added
 
 
-def biases(user, request, method, scratch):
+def biases(user, request, method):
     names = sorted({name for name, _ in user.things})[-IMAGES:]
     shares = {}
     for treat in as_it_is, dimmer, smaller, crowded:
-        folder, total = Path(tempfile.mkdtemp(dir=scratch)), 0
+        folder, total = scratch_folder(), 0
         for name in names:
             own = [label for image, label in user.things if image == name]
             labels = user.truth.labels[name] * np.isin(user.truth.labels[name], own)
@@ -77,12 +76,8 @@ def biases(user, request, method, scratch):
 
 def main():
     args = job_parser(__doc__).parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for job in args.jobs:
-            cache = args.cache or Path(scratch)
-            for collection, user in users_of(job, args.data, cache, args.method, args.queries):
-                results, _ = check_frames(user.answer(user.search(collection)), user)
-                report(job=job.stem, **biases(user, results.train().request, args.method, scratch))
+    for job, _, user, results, _ in checked_searches(args):
+        report(job=job.name, **biases(user, results.train().request, args.method))
 
 
 if __name__ == "__main__":

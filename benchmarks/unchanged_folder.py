@@ -5,7 +5,6 @@
 The images are tiny, because neither time depends on their size. The last line is JSON.
 """
 
-import argparse
 import json
 import statistics
 import tempfile
@@ -13,6 +12,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+from common.console import argument_parser
 from PIL import Image
 
 from napari_bpt_retrieval.engine.index import build_index, open_index
@@ -27,7 +27,7 @@ def make_files(folder: Path, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argument_parser(__doc__)
     parser.add_argument("--files", type=int, default=10_000)
     count = parser.parse_args().files
     with tempfile.TemporaryDirectory() as folder:

@@ -5,15 +5,15 @@ python benchmarks/watershed.py DATA
 It is scored on the fluorescent nuclei, by the rules of jobs.py.
 """
 
-import json
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import imageio.v3 as iio
-import jobs
 import numpy as np
-from judged import arguments, report
+from common.console import data_parser, report
+from common.scores import right_hits
+from common.sets import read_jobs
 from scipy import ndimage
 from skimage.feature import peak_local_max
 from skimage.filters import gaussian, threshold_otsu
@@ -41,16 +41,15 @@ def hits_in(file):
 
 
 def main() -> None:
-    with arguments(__doc__) as args:
-        job = json.loads((args.data / "jobs" / "dsb2018.json").read_text(encoding="utf-8"))
-        folder = args.data / job["set"]
-        truth = jobs.Truth(folder, job["images"], job["kind_columns"])
-        (kind,) = set(truth.kind.values())
-        hits = [hit for name in job["images"] for hit in hits_in(folder / "images" / name)]
-        right = jobs.right_hits([truth.match(hit, kind) for hit in hits], 0.5).sum()
-        counts, true = Counter(hit.path.as_posix() for hit in hits), truth.counts(kind, None)
-        wrong = (counts - true) + (true - counts)
-        report(f1=2 * right / (len(hits) + true.total()), count_error=wrong.total() / true.total())
+    args = data_parser(__doc__).parse_args()
+    (job,) = read_jobs(args.data, "jobs", ["dsb2018"])
+    truth = job.truth
+    (kind,) = set(truth.kind.values())
+    hits = [hit for name in job.names for hit in hits_in(job.images / name)]
+    right = right_hits([truth.match(hit, kind) for hit in hits], 0.5).sum()
+    counts, true = Counter(hit.path.as_posix() for hit in hits), truth.counts(kind, None)
+    wrong = (counts - true) + (true - counts)
+    report(f1=2 * right / (len(hits) + true.total()), count_error=wrong.total() / true.total())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """From a network's maps to the log-odds that a node outlines one object.
 
-Both models are logistic regressions, which benchmarks/fit_network.py fits.
+Both models are logistic regressions, which benchmarks/fitting/fit_network.py fits.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The one ranker of outlines: a small perceptron, which benchmarks/fit_outliner.py fits."""
+"""The one ranker of outlines: a small perceptron, which benchmarks/fitting/fit_outliner.py fits."""
 
 import json
 from functools import cache

@@ -1,6 +1,6 @@
 """Fit the numbers in engine/fitted.json to labelled images.
 
-python benchmarks/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
+python benchmarks/fitting/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
 
 Seeded objects of the eight jobs and the four ranking tasks are the examples. A logistic regression
 over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
@@ -14,12 +14,17 @@ change.
 """
 
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # benchmarks/, which holds common/
+
 import jobs
 import numpy as np
-from judged import FOUR, arguments, report
+from common.console import data_parser, report
+from common.scores import mean_scores
+from common.sets import FOUR, list_files
 from labelled_nodes import LabelledSet
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
@@ -157,29 +162,22 @@ def score_left_out(held, sets, args):
         descriptors=fitted_descriptors(numbers),
         learner=fitted_learner(numbers),
     )
-    folder = args.data / held.spec["set"]
-    collection = Collection.build(folder / "images", args.cache / f"{held.name}-left-out", method)
-    truth = jobs.Truth(folder, held.spec["images"], held.spec["kind_columns"])
-    scores = [
-        jobs.score_query(collection, folder, truth, q, 3, False) for q in held.spec["queries"]
-    ]
-    names = sorted({name for each in scores for name in each})
-    return {name: np.mean([each[name] for each in scores if name in each]) for name in names}
+    collection = Collection.build(held.job.images, args.cache / f"{held.name}-left-out", method)
+    return mean_scores([jobs.score_query(collection, held.truth, q) for q in held.job.queries()])
 
 
 def main() -> None:
-    with arguments(__doc__, "--keep-cues", "--write", "--leave-out") as args:
-        files = sorted((args.data / "jobs").glob("*.json"))
-        files += [args.data / "tasks" / f"{name}.json" for name in FOUR]
-        sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
-        if args.leave_out:
-            for held in sets[: -len(FOUR)]:
-                report(job=held.name, **score_left_out(held, sets, args))
-            return
-        numbers = fit(sets, args.method, args.keep_cues)
-        report(**rounded(numbers))
-        if args.write:
-            write_fitted({args.method: rounded(numbers)})
+    args = data_parser(__doc__, "--keep-cues", "--write", "--leave-out").parse_args()
+    files = list_files(args.data, "jobs") + list_files(args.data, "tasks", FOUR)
+    sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
+    if args.leave_out:
+        for held in sets[: -len(FOUR)]:
+            report(job=held.name, **score_left_out(held, sets, args))
+        return
+    numbers = fit(sets, args.method, args.keep_cues)
+    report(**rounded(numbers))
+    if args.write:
+        write_fitted({args.method: rounded(numbers)})
 
 
 if __name__ == "__main__":

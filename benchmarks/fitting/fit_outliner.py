@@ -1,6 +1,6 @@
 """Fit the ranker that chooses an outline for a click, a box or paint.
 
-python benchmarks/fit_outliner.py DATA [--cache DIR] [--write]
+python benchmarks/fitting/fit_outliner.py DATA [--cache DIR] [--write]
 
 Seeded objects of the jobs and the four ranking tasks are clicked, boxed, painted and corrected, on
 indexes of `default` and of `learned`, and so are some drawn shapes. The ranker learns each
@@ -10,17 +10,20 @@ The present ranker tells SAM where to look, so run it twice after a large change
 """
 
 import json
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # benchmarks/, which holds common/
+
 import numpy as np
 import torch
-from judged import FOUR, arguments, report
+from common.console import data_parser, report
+from common.prompts import RANDOM_PAINTS, ROUGH_PAINTS, careless_box, click_in, correction
+from common.sets import FOUR, list_files
 from labelled_nodes import LabelledSet
-from mending import careless_box, click_in, correction
-from rough_paint import RANDOM_PAINTS, ROUGH_PAINTS
 from scipy import ndimage
 
 from napari_bpt_retrieval import QueryImage
@@ -203,21 +206,19 @@ def report_left_out(sets):
 
 
 def set_files(data):
-    return [
-        *sorted(data.glob("jobs/*.json")),
-        *sorted(data.glob("jobs-more/*.json")),
-        *(data / "tasks" / f"{name}.json" for name in FOUR),
-    ]
+    return (
+        list_files(data, "jobs") + list_files(data, "jobs-more") + list_files(data, "tasks", FOUR)
+    )
 
 
 def main() -> None:
     sets = {}
-    with arguments(__doc__, "--write") as args:
-        for file in set_files(args.data):
-            for seed, (method, count) in enumerate(OBJECTS.items()):
-                rng = np.random.default_rng(seed)
-                scenes = labelled_scenes(LabelledSet(file, args.data, args.cache, method), rng)
-                sets[file.stem, method] = [*cases_of(scenes, count, rng)]
+    args = data_parser(__doc__, "--write").parse_args()
+    for file in set_files(args.data):
+        for seed, (method, count) in enumerate(OBJECTS.items()):
+            rng = np.random.default_rng(seed)
+            scenes = labelled_scenes(LabelledSet(file, args.data, args.cache, method), rng)
+            sets[file.stem, method] = [*cases_of(scenes, count, rng)]
     rng = np.random.default_rng(0)
     sets["drawn", "default"] = [*cases_of(drawn_scenes(rng), DRAWN_OBJECTS, rng)]
     if args.write:

@@ -1,6 +1,6 @@
 """Fit the two models that turn a trained network's maps into odds: "network" in engine/fitted.json.
 
-    python benchmarks/fit_network.py DATA/jobs/*.json DATA/jobs-more/*.json --data DATA
+    python benchmarks/fitting/fit_network.py benchmarks/lists/jobs{,-more}/*.json --data DATA
         [--queries N] [--cache DIR] [--write]
 
 For each example, frames are checked as in finish.py, and a network is trained on them. Every node
@@ -8,15 +8,16 @@ of some unchecked images then gets its best IoU with an object. Each line gives 
 network's own tree in one set, at weights that were fitted to the other sets.
 """
 
-import tempfile
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # benchmarks/, which holds common/
+
 import numpy as np
-from finish import check_frames, users_of
+from common.console import job_parser, report
+from common.users import checked_searches
 from fit_scorer import logistic, rounded, write_fitted
-from jobs import job_parser
-from judged import report
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.fitted import FITTED
@@ -119,16 +120,9 @@ def main():
     parser = job_parser(__doc__)
     parser.add_argument("--write", action="store_true", help="write the weights into the package")
     args, sets = parser.parse_args(), {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for job in args.jobs:
-            cache = args.cache or Path(scratch)
-            for collection, user in users_of(job, args.data, cache, args.method, args.queries):
-                results, _ = check_frames(user.answer(user.search(collection)), user)
-                if any(check.marks for check in results.checks):
-                    sets.setdefault(job.stem, []).extend(
-                        cases_of(collection, user, results.train())
-                    )
-        numbers = fit_all(sets)
+    for job, collection, user, results, _ in checked_searches(args):
+        sets.setdefault(job.name, []).extend(cases_of(collection, user, results.train()))
+    numbers = fit_all(sets)
     report(**numbers)
     if args.write:
         write_fitted({"network": numbers})

@@ -1,15 +1,15 @@
 """The nodes of an indexed, labelled set, measured against seeded examples, for fit_scorer.py."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import jobs
 import numpy as np
+from common.scores import right_hits
+from common.sets import Job
 
-from napari_bpt_retrieval import ClassQuery, Collection, Example, Request
+from napari_bpt_retrieval import ClassQuery, Example, Request
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.errors import QueryError
@@ -58,18 +58,14 @@ class Query:
             first = matches.next_image
         hits = np.array(sorted(found, key=distances.__getitem__)[:RANKED])
         matches = zip(self.pool.ious[hits], thing[hits], strict=True)
-        return distances[hits], jobs.right_hits(matches, 0.5)
+        return distances[hits], right_hits(matches, 0.5)
 
 
 class LabelledSet:
     def __init__(self, file, data, cache, method):
-        self.name, self.spec = file.stem, json.loads(file.read_text(encoding="utf-8"))
-        self.folder = data / self.spec["set"]
-        self.truth = jobs.Truth(self.folder, self.spec["images"], self.spec["kind_columns"])
-        # Where jobs.py and quality.py keep their indexes.
-        size = f"-{len(self.spec['images'])}" if "find" in self.spec else ""
-        index_dir = cache / f"{self.spec['set']}{size}-{method}"
-        self.collection = Collection.build(self.folder / "images", index_dir, method)
+        self.job = job = Job(file, data)
+        self.name, self.spec, self.truth = job.name, job.spec, job.truth
+        self.collection = job.collection(cache, method)
         self.catalogue, self.things = Catalogue(self.collection.index), list(self.truth.kind)
 
     @cached_property
@@ -81,7 +77,7 @@ class LabelledSet:
         return self._nodes["cues"][::50]
 
     def image(self, name):
-        return self.collection.query_image(self.folder / "images" / name)
+        return self.collection.query_image(self.job.images / name)
 
     def examples(self, count):
         """Choose objects that have their like in other images, rare kinds more than their share."""

@@ -1,0 +1,1 @@
+"""What the scripts that measure and those that fit have in common."""
