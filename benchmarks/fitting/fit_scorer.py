@@ -2,7 +2,7 @@
 
 python benchmarks/fitting/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
 
-Seeded objects of the eight jobs and the four ranking tasks are the examples. A logistic regression
+Seeded objects of the fifteen jobs and the four ranking tasks are the examples. A logistic regression
 over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
 that are a right hit from the others. A second one turns the distance into a probability. Wrong
 nodes are drawn mostly from those that the present numbers like, so run it twice after a large
@@ -10,7 +10,7 @@ change.
 
 --keep-cues  leaves the cues of wholeness as they are, and so keeps indexes valid
 --write      puts the numbers into the package
---leave-out  scores each job, as jobs.py does, by numbers that were fitted without it
+--leave-out  also scores each job, as jobs.py does, by numbers that were fitted without it
 """
 
 import json
@@ -162,22 +162,24 @@ def score_left_out(held, sets, args):
         descriptors=fitted_descriptors(numbers),
         learner=fitted_learner(numbers),
     )
-    collection = Collection.build(held.job.images, args.cache / f"{held.name}-left-out", method)
+    if args.keep_cues:
+        collection = Collection(replace(held.collection.index, recipe=method))
+    else:
+        collection = Collection.build(held.job.images, args.cache / f"{held.name}-left-out", method)
     return mean_scores([jobs.score_query(collection, held.truth, q) for q in held.job.queries()])
 
 
 def main() -> None:
     args = data_parser(__doc__, "--keep-cues", "--write", "--leave-out").parse_args()
-    files = list_files(args.data, "jobs") + list_files(args.data, "tasks", FOUR)
+    files = list_files(args.data, "jobs") + list_files(args.data, "jobs-more")
+    files += list_files(args.data, "tasks", FOUR)
     sets = [LabelledSet(file, args.data, args.cache, args.method) for file in files]
-    if args.leave_out:
-        for held in sets[: -len(FOUR)]:
-            report(job=held.name, **score_left_out(held, sets, args))
-        return
     numbers = fit(sets, args.method, args.keep_cues)
     report(**rounded(numbers))
     if args.write:
         write_fitted({args.method: rounded(numbers)})
+    for held in sets[: -len(FOUR)] if args.leave_out else ():
+        report(job=held.name, **score_left_out(held, sets, args))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import pytest
 from drawn import SHAPE, disc, iou, labelled
 
 from napari_bpt_retrieval import Collection, SearchSettings
-from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widen
+from napari_bpt_retrieval.engine.search.masking.margins import narrow, widen
 
 CIRCLE = labelled(disc((60, 80), 22))
 
@@ -47,5 +47,5 @@ def test_margins_share_no_pixel_and_marks_on_them_hold(blurred):
 
 def test_narrowing_undoes_widening_but_spares_a_thin_mask():
     thing = labelled(disc((8, 80), 12))
-    assert iou(narrowed(widen(thing, 6, thing < 0), 6), thing) > 0.9
-    assert np.array_equal(narrowed(thing, 30), thing)
+    assert iou(narrow(widen(thing, 6, thing < 0), 6), thing) > 0.9
+    assert np.array_equal(narrow(thing, 30), thing)

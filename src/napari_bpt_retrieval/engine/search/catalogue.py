@@ -3,12 +3,13 @@
 import bisect
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.cache import Cache
 from napari_bpt_retrieval.engine.images import Plane, Shape, fitted_shape
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.index.changes import indexed_files
@@ -23,7 +24,8 @@ from napari_bpt_retrieval.engine.unet.network import UNet
 
 ImageKey = tuple[str, Plane]
 
-_KEPT_LEAF_MAP_PIXELS, _KEPT_TILES, _KEPT_NETWORKS = 40_000_000, 1024, 4
+_KEPT_NETWORKS = 4
+_TILE_BYTES = 32_000  # about what a tile comes to hold once its masks are drawn
 _DIGESTED_SIDE = 512  # an array is reduced to this for its digest, so a lazy one fits in memory
 
 
@@ -35,11 +37,12 @@ class Catalogue:
         self.plain = plain or self  # the same without a network's trees
         self._with_networks: dict[object, Catalogue] = {}
         self.tables = tuple(RegionTable(segment) for segment in index.segments)
-        largest = max(int(each.working_shapes.prod(axis=1).max()) for each in index.segments)
-        self.leaf_maps = lru_cache(_KEPT_LEAF_MAP_PIXELS // largest)(RegionTable.leaf_maps)
-        self.tile = lru_cache(maxsize=_KEPT_TILES)(partial(IndexedTile, self))
-        self.digest_of = lru_cache(None)(self._digest_of)
-        self.earlier_digests = lru_cache(None)(self._earlier_digests)
+        self.cache: Cache = plain.cache if plain else Cache()
+        self.leaf_maps = self.cache.memoize(RegionTable.leaf_maps)
+        self.tile = self.cache.memoize(partial(IndexedTile, self), lambda _: _TILE_BYTES)
+        self.sample_of = self.cache.memoize(NodeSample.of_tables)
+        self.digest_of = cache(self._digest_of)
+        self.earlier_digests = cache(self._earlier_digests)
 
     def with_network(
         self, unet: UNet, images: frozenset[ImageKey] | None, effort: Effort

@@ -1,7 +1,8 @@
 """The pixels that one image has given out to hits."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.mask import Mask
@@ -9,6 +10,7 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.hits import Details, Hit
 from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionMatch
 
 
@@ -29,12 +31,12 @@ class Claims:
         """Whether all the hits so far are nodes of one tree, which None is not."""
         if self._batch is None:
             return tree is not None and not self.count
-        return self._batch.tree == tree and len(self._batch) == self.count
+        return self._batch.tree == tree and len(self._batch) == self.count and self._batch.is_open
 
-    def add_node(self, hit: Hit, tree: Hashable, masker: Masker) -> None:
+    def add_node(self, hit: Hit, candidate: Candidate, tree: Hashable, masker: Masker) -> None:
         """File a hit for which `has_only` holds."""
         self._batch = self._batch or _Batch(tree, masker)
-        hit.change_details(self._batch.add)
+        hit.change_details(partial(self._batch.add, candidate))
         self.add(hit)
 
     def add(self, hit: Hit, tile: IndexedTile | None = None) -> None:
@@ -56,25 +58,36 @@ class _Batch:
 
     def __init__(self, tree: Hashable, masker: Masker) -> None:
         self.tree, self._masker, self._lock = tree, masker, threading.Lock()
-        self._details, self._masks = list[Details](), list[Mask]()
-        self._filed = Neighbours[None]()
+        self._candidates, self._masks = list[Candidate](), list[Mask]()
 
     def __len__(self) -> int:
-        return len(self._details)
+        return len(self._candidates)
 
-    def add(self, details: Details) -> Details:
-        self._details.append(details)
-        return _InBatch(self, details, len(self._details) - 1)
+    @property
+    def is_open(self) -> bool:
+        """Whether a further hit may join. A margin that has been drawn could lie over its node."""
+        return not (self._masks and self._masker.learned_margins)
+
+    def add(self, candidate: Candidate, details: Details) -> Details:
+        self._candidates.append(candidate)
+        return _InBatch(self, details, len(self._candidates) - 1)
 
     def mask(self, place: int) -> Mask:
         with self._lock:
-            for details in self._details[len(self._masks) :]:
-                mask = details.draw()
-                if self._masker.learned_margins:  # where two margins meet, the better hit has them
-                    rest = self._masker.trim(mask, list(self._filed.near(mask)))
-                    self._filed.add(mask := rest if rest.area else mask, None)
-                self._masks.append(mask)
+            if place >= len(self._masks):
+                masks = list(map(self._masker.mask, self._candidates[len(self._masks) :]))
+                self._masks += self._part_margins(masks) if self._masker.learned_margins else masks
         return self._masks[place]
+
+    def _part_margins(self, masks: Sequence[Mask]) -> Iterator[Mask]:
+        """Each hit keeps its own node. Where two margins meet, the better hit has them."""
+        taken = Neighbours[int]()
+        for place, candidate in enumerate(self._candidates):
+            taken.add(self._masker.seed(candidate), place)
+        for place, mask in enumerate(masks):
+            others = [other for other, owner in taken.near(mask).items() if owner != place]
+            taken.add(mask := self._masker.trim(mask, others), place)
+            yield mask
 
 
 class _InBatch(NamedTuple):

@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.search.learning.checked_nodes import checked_le
 from napari_bpt_retrieval.engine.search.learning.learner import Fit, Lesson
 from napari_bpt_retrieval.engine.search.learning.network_term import trust_in, with_network_term
 from napari_bpt_retrieval.engine.search.locating import is_here, locate_check, locate_mark
-from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
+from napari_bpt_retrieval.engine.search.masking.segmenters import Masker, MaskLesson
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.nesting import parents_of
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
@@ -187,13 +187,13 @@ def _fit_masker(
 ) -> Masker:
     """Return what draws a class's masks, as its examples, the checks and a network teach."""
     model, query = fitted.model, fitted.model.query
-    masker = method.segmenter.fit(model)
-    masker.learned_margins = method.learner.margins(fitted, checks) if is_flat else {}
-    if masker.wrapper:
-        masker.wrapper.learn(checked_leaves(checks, query, model.catalogue))
-    if network and trust_in(network, query, model.regions[0].label):
-        masker.network_columns = network.columns_of(query.name)
-    return masker
+    has_say = trust_in(network, query, model.regions[0].label)
+    lesson = MaskLesson(
+        method.learner.margins(fitted, checks) if is_flat else {},
+        list(checked_leaves(checks, query, model.catalogue)) if query.outer else (),
+        network.columns_of(query.name) if network and has_say else {},
+    )
+    return method.segmenter.fit(model, lesson)
 
 
 def _choose_unused_channels(

@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.masking.margins import narrowed, widen
+from napari_bpt_retrieval.engine.search.masking.margins import narrow, widen
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
 from napari_bpt_retrieval.engine.search.scoring.scorer import RELATION_TERM, Regions, Target
 
@@ -325,7 +325,7 @@ def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> _Footprint:
     if margin or grid.is_reduced:
         working = grid.reduce(mark.mask)
         if margin and working.any():
-            working = narrowed(working, margin / float(grid.step.mean()))
+            working = narrow(working, margin / float(grid.step.mean()))
         elif not working.any() and intersection(grid.window, mark.box) == mark.box:
             working = grid.touched(mark.mask)  # it is finer than the working pixels
         near = Mask.around(working)

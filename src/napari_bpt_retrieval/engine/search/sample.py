@@ -1,7 +1,7 @@
 """Samples of nodes, which show what is usual: in the examples' images, or in a collection."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.schema import SEARCHABLE
 _SAMPLED_ITEMS = 32
 _SAMPLED_NODES = 2048
 _PAIRED_NODES = 48, 256
-_KEPT_SAMPLES = 32  # one for each class
+_NODE_BYTES = 1000  # about, in the sample and in the tables that it was taken from
 
 
 class NodeSample:
@@ -39,6 +39,15 @@ class NodeSample:
                 lowest[key] = segment, item
         chosen = [lowest[key] for key in sorted(lowest)[:_SAMPLED_ITEMS]]
         return cls([partial(segment.item_array, item) for segment, item in chosen])
+
+    @classmethod
+    def of_tables(cls, *tables: RegionTable) -> Self:
+        """Sample tables of one item each."""
+        return cls([table.columns.array for table in tables])
+
+    @property
+    def nbytes(self) -> int:
+        return _NODE_BYTES * self._table.n_nodes
 
     @cached_property
     def _nodes(self) -> Longs:
@@ -71,12 +80,6 @@ class NodeSample:
             distances = [descriptor.distances(probe, self._table, others) for probe in probes]
             self._six_sigmas[key] = 6 * float(np.std(distances)) if distances else 0.0
         return self._six_sigmas[key]
-
-
-@lru_cache(_KEPT_SAMPLES)
-def sample_of(tables: tuple[RegionTable, ...]) -> NodeSample:
-    """Sample tables of one item each."""
-    return NodeSample([table.columns.array for table in tables])
 
 
 def evenly_chosen(values: Longs, count: int) -> Longs:

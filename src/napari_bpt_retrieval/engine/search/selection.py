@@ -172,8 +172,8 @@ class Selection:
             return None
         if not (unchecked := self._without_checked(hit)):
             return None
-        if is_apart:
-            claims.add_node(unchecked, tree, masker)
+        if is_apart and isinstance(candidate, Candidate):
+            claims.add_node(unchecked, candidate, tree, masker)
         else:
             claims.add(unchecked, tile)
         self._counts[hit.image] += 1

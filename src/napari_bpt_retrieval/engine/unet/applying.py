@@ -29,7 +29,7 @@ from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS
 from napari_bpt_retrieval.engine.index.stacks import ImageKey
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.tree import Pixels
-from napari_bpt_retrieval.engine.unet.cache import Cache, key_of
+from napari_bpt_retrieval.engine.unet.row_store import RowStore, key_of
 from napari_bpt_retrieval.engine.unet.network import UNet
 from napari_bpt_retrieval.engine.unet.rows import with_least_odds, with_trees
 from napari_bpt_retrieval.engine.unet.stacking import pack_maps
@@ -68,25 +68,25 @@ def with_network(
         for item in [segment.item(number)]
         if images is None or (item.path, item.plane) in images
     }
-    cache = Cache(index, unet)
-    done = cache.take(places.keys(), is_all=images is None)
+    store = RowStore(index, unet)
+    done = store.take(places.keys(), is_all=images is None)
     wanted = [place for key, place in places.items() if key not in done]
     waiting: list[Row] = []
     try:
         for count, row in enumerate(_rows(index, unet, wanted, effort), 1):
             waiting.append(row)
             if len(waiting) == MOST_ITEMS or sum(each.nbytes for each in waiting) > MOST_BYTES:
-                done |= cache.add(waiting)
+                done |= store.add(waiting)
                 waiting = []
             if effort.progress:
                 effort.progress(Progress(count, len(wanted), "Applying the network", 0))
     finally:
-        done |= cache.add(waiting)
+        done |= store.add(waiting)
     replaced = defaultdict(set)
     for segment, number in map(places.__getitem__, done):
         replaced[segment].add(number)
     left = (each.without(replaced[each]) for each in index.segments)
-    return replace(index, segments=(*cache.segments, *(each for each in left if each.live.any())))
+    return replace(index, segments=(*store.segments, *(each for each in left if each.live.any())))
 
 
 @lru_cache

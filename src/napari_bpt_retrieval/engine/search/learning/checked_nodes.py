@@ -95,8 +95,7 @@ def checked_leaves(
     assert query.outer is not None
     label = query.outer.label
     shown = [c for c in checks if any(label in m.labels for m in c.objects.get(query.name, ()))]
-    shown.sort(key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box))
-    for check in shown[:_MOST_FRAMES_FOR_MASKS]:
+    for check in in_reading_order(shown)[:_MOST_FRAMES_FOR_MASKS]:
         objects = Mask.laid_over(list(check.objects[query.name]))
         frame = Mask(check.box, np.ones(size_of(check.box), np.uint8))
         for tile in checked_tiles(check, catalogue):

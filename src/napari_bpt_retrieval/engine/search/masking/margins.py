@@ -15,8 +15,8 @@ def widen(labels: Labels, width: float, others: Bools) -> Labels:
     return np.asarray(np.maximum(grown, 0), labels.dtype)
 
 
-def narrowed(labels: Labels, width: float) -> Labels:
-    """Undo `widened`. A mask that is too thin for that stays as it is."""
+def narrow(labels: Labels, width: float) -> Labels:
+    """Undo `widen`. A mask that is too thin for that stays as it is."""
     from scipy import ndimage
 
     box = slices_of(np.maximum(np.add(bounding_box(labels), [-1, -1, 1, 1]), 0).tolist())

@@ -41,6 +41,10 @@ class Refiner:
         )
         self._look_alikes = model.look_alike_nodes(table, item)
 
+    @property
+    def nbytes(self) -> int:
+        return 2 * self._looks.nbytes  # the rest together takes less than the looks
+
     def refine(self, node: int, seed: Bools, free: Bools) -> Bools:
         """Return the leaves of the object that `seed`, the free part of `node`, belongs to."""
         model, table, areas = self._model, self._table, self._areas

@@ -5,17 +5,17 @@ something else, so it ends at the distance where that part of it stops looking l
 """
 
 import contextlib
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles
+from napari_bpt_retrieval.engine.cache import Cache
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import Window, slices_of
 from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
-from napari_bpt_retrieval.engine.search.query.reader import Region
+from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 
 _LEVEL = 0.6  # of the way from the core's value to the ring's, from which a pixel is like the ring
 _ENDED = 0.7  # of the ring's fullest contour: where fewer pixels are like it, it has ended
@@ -23,15 +23,15 @@ _PRIOR = 0.15  # the examples' say in a ring's thickness
 _SURE = 0.7  # of its thickness, which is ring whatever it looks like
 # A neighbour's core lies well beyond the ring, and is of a like size, which open ground is not.
 _RIVAL_GAP, _RIVAL_SIZES = 1.3, (0.1, 3.0)
-_KEPT_TILES = 16
 
 
 class RingFinder:
     """Finds the rings of one query."""
 
-    def __init__(self, core: Region, ring: Region, channel_weights: Sequence[float]) -> None:
-        self._core, self._ring, self._weights = core, ring, np.array(channel_weights)
-        self._values = lru_cache(_KEPT_TILES)(self._read)
+    def __init__(self, core: MaskModel, ring: MaskModel, cache: Cache) -> None:
+        self._core, self._ring = core.region, ring.region
+        self._weights = np.array(core.matching.channel_weights)
+        self._values = cache.memoize(self._read)
 
     def around(
         self, tile: IndexedTile, box: Window, core: Bools, usual: float, scale: float

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,33 +19,40 @@ from napari_bpt_retrieval.engine.search.masking.margins import widen
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
 from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
-from napari_bpt_retrieval.engine.search.masking.wrapping import Wrapper
+from napari_bpt_retrieval.engine.search.masking.wrapping import CheckedLeaves, Wrapper
 from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.settings import SearchSettings
 
-_KEPT_REFINERS, _KEPT_MASKS = 64, 50_000
 _LARGEST_HOLE = 0.25  # of the examples' area, for a hole that is filled
 _ENLARGED = 1.2  # allows for the change in a hole's area as it is drawn at full size
 _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
+
+
+class MaskLesson(NamedTuple):
+    """What checks and a trained network add to the examples' say on masks."""
+
+    margins: Mapping[int, float]  # by tree, in working pixels
+    checked_leaves: Sequence[CheckedLeaves]  # of a thing with one part inside the other
+    network_columns: Mapping[int, int]  # by label, if a trained network has a say
 
 
 @dataclass(frozen=True)
 class NodeSegmenter:
     """Takes a candidate's nodes as they are."""
 
-    def fit(self, model: CostModel) -> "Masker":
-        return Masker(model, ())
+    def fit(self, model: CostModel, lesson: MaskLesson) -> "Masker":
+        return Masker(model, lesson, ())
 
 
 @dataclass(frozen=True)
 class LeafGraphSegmenter(NodeSegmenter):
     """Grows and trims each colour node on its image's leaf graph; see `refinement`."""
 
-    def fit(self, model: CostModel) -> "Masker":
+    def fit(self, model: CostModel, lesson: MaskLesson) -> "Masker":
         if model.settings.objects_only:
-            return super().fit(model)
+            return super().fit(model, lesson)
         has_colour = any(isinstance(each, Colour) for each in model.recipe.descriptors)
         has_network = bool(model.recipe.networks) and Learned.name not in model.settings.locked
 
@@ -54,23 +62,27 @@ class LeafGraphSegmenter(NodeSegmenter):
 
         models = mask_models(model)
         if model.query.outer is None:
-            return Masker(model, models)
+            return Masker(model, lesson, models)
         (outer,) = mask_models(model.of_part(model.query.outer))
         # At the method's own weights, so that masks stay the same as sliders move.
         locked = frozenset() if has_network else frozenset([Learned.name])
         usual = SearchSettings(locked=locked, channel_weights=model.settings.channel_weights)
-        return Masker(model, models, Wrapper(models[0], outer, model.with_settings(usual).wholes))
+        wrapper = Wrapper(models[0], outer, model.with_settings(usual), lesson.checked_leaves)
+        return Masker(model, lesson, models, wrapper)
 
 
 class Masker:
     """Draws the masks of one query. It has a MaskModel for each region, or none."""
 
     def __init__(
-        self, model: CostModel, mask_models: Sequence[MaskModel], wrapper: Wrapper | None = None
+        self,
+        model: CostModel,
+        lesson: MaskLesson,
+        mask_models: Sequence[MaskModel],
+        wrapper: Wrapper | None = None,
     ) -> None:
-        self.network_columns: Mapping[int, int] = {}  # by label, if a trained network has a say
-        self.learned_margins: Mapping[int, float] = {}  # by tree, in working pixels
-        self.wrapper, first = wrapper, model.query.first_pieces[0]
+        self.learned_margins, self._network_columns = lesson.margins, lesson.network_columns
+        self._wrapper, first = wrapper, model.query.first_pieces[0]
         self._is_tiled = len(mask_models) > 1 and is_tiled(
             Mask.around(first.view.grid.reduce(first.paint)).labels
         )
@@ -82,13 +94,15 @@ class Masker:
             examples = model.query.regions[0].pieces
             self._topology = Topology.of([Mask.around(each.mask.view("u1")) for each in examples])
             self._largest_hole = _LARGEST_HOLE * mask_models[0].area
-        self._refiner = lru_cache(_KEPT_REFINERS)(Refiner)
+        self._refiner = model.catalogue.cache.memoize(Refiner)
         self._nodes_drawn = lru_cache(1)(self._draw_nodes)
-        self._objects = lru_cache(_KEPT_REFINERS)(self._find_objects)
-        self._refined = lru_cache(_KEPT_MASKS)(self._refine)
+        self._objects = model.catalogue.cache.memoize(self._find_objects)
+        self._refined = model.catalogue.cache.memoize(self._refine)
         self._basis = (
             [(region.pieces, region.rescaled) for region in model.query.parts],
-            bool(wrapper),
+            wrapper and wrapper.lesson,
+            lesson.margins,
+            lesson.network_columns,
             model.scales,
             [(each.matching, each.uses_network) for each in mask_models],
             self._margin,
@@ -96,9 +110,7 @@ class Masker:
 
     def draws_like(self, other: "Masker") -> bool:
         """Whether both give the same masks. Marks and weights change none."""
-        ours, theirs = ((m._basis, m.network_columns, m.learned_margins) for m in (self, other))
-        lessons = [each.wrapper and each.wrapper.lesson for each in (self, other)]
-        return ours == theirs and lessons[0] == lessons[1]
+        return self._basis == other._basis
 
     def seed(self, candidate: Candidate) -> Mask:
         """Return the candidate's nodes alone, which is quick."""
@@ -138,7 +150,7 @@ class Masker:
         return self._topology.tidy(mask, self._largest_hole * pixel_area)
 
     def _is_plain(self, tile: IndexedTile, nodes: tuple[int, ...]) -> bool:
-        return not (self._margin or self.wrapper or self._is_tiled or self._refinable(tile, nodes))
+        return not (self._margin or self._wrapper or self._is_tiled or self._refinable(tile, nodes))
 
     def _refinable(self, tile: IndexedTile, nodes: tuple[int, ...]) -> list[int]:
         """Return the regions whose nodes are only seeds."""
@@ -195,9 +207,9 @@ class Masker:
             labels = np.where(found > 0, found, labels)
         if self._is_tiled and core is not None:
             labels = closed(labels) * (maps[0] > 0)
-        if self.wrapper and core is not None and labels.any():
+        if self._wrapper and core is not None and labels.any():
             found = Mask.around(labels, (top, left))
-            whole = self.wrapper.wrap(tile, found, core, self.network_columns)
+            whole = self._wrapper.wrap(tile, found, core, self._network_columns)
             top, left = np.maximum(np.subtract(whole.corner, pad), 0).tolist()
             maps = tile.leaf_maps()[:, top : whole.box[2] + pad, left : whole.box[3] + pad]
             labels = whole.within((top, left, top + maps.shape[1], left + maps.shape[2]))

@@ -5,8 +5,8 @@ open ground is grown on the leaf graph. One that is packed against its like show
 it is taken as a ring; see `rings`. A trained network's own outline comes before both.
 """
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
-from napari_bpt_retrieval.engine.search.scoring.wholes import WholeFinder
+from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 
 LeafMaps = NDArray[np.uint16]
@@ -42,7 +42,6 @@ _SPECK, _NEIGHBOUR = 0.05, 0.3  # the least areas of a lobe and of another core,
 _AGREEMENT, _SAME_CORE = 0.7, 0.88
 _LEAST_CONTRAST = 0.4  # of the examples', between a whole's two parts; with less it is one
 _CHECKED_LOOKS, _CHECKED_KERNEL = 384, (0.04, 1e-4)  # how many are kept; their width and floor
-_KEPT_TILES = 16
 
 
 class CheckedLeaves(NamedTuple):
@@ -77,17 +76,17 @@ class _LeafEvidence(NamedTuple):
 class Wrapper:
     """Completes the cores of one query."""
 
-    def __init__(self, core: MaskModel, outer: MaskModel, wholes: WholeFinder) -> None:
-        self._core, self._outer, self._wholes = core, outer, wholes
+    def __init__(
+        self, core: MaskModel, outer: MaskModel, model: CostModel, checked: Sequence[CheckedLeaves]
+    ) -> None:
+        self._core, self._outer, self._wholes = core, outer, model.wholes
+        cache = model.catalogue.cache
+        self._leaves = cache.memoize(self._leaves_of, lambda found: 2 * found.looks.nbytes)
+        self._rings = RingFinder(core, outer, cache)
         self._checked: list[Doubles] = []  # typical looks of checked outer parts, and of the ground
-        self._leaves = lru_cache(_KEPT_TILES)(self._leaves_of)
-        self._rings = RingFinder(core.region, outer.region, core.matching.channel_weights)
-
-    def learn(self, checked: Iterable[CheckedLeaves]) -> None:
-        """Learn how checked outer parts and their ground look, before any mask is drawn."""
-        if tiles := list(checked):
-            looks = np.vstack([self._outer.looks(each.table, each.item) for each in tiles])
-            sides = np.hstack([(each.outer, each.ground) for each in tiles])
+        if checked:
+            looks = np.vstack([outer.looks(each.table, each.item) for each in checked])
+            sides = np.hstack([(each.outer, each.ground) for each in checked])
             if sides.any(axis=1).all():
                 self._checked = [typical_rows(looks, side, _CHECKED_LOOKS) for side in sides]
 
@@ -117,12 +116,12 @@ class Wrapper:
             outline = _pixels_of(
                 tile, maps, self._wholes.around(tile.table, np.array([node]))[0][0]
             )
-            whole = self._grown(tile, maps[0], core, thickness, scale)
+            whole = self._grow(tile, maps[0], core, thickness, scale)
             core, whole = self._divide(tile, maps[0], core, whole, outline, thickness)
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
         return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
 
-    def _grown(
+    def _grow(
         self, tile: IndexedTile, leaf_map: LeafMaps, core: Bools, thickness: float, scale: float
     ) -> Bools:
         """Return the whole, as it grows from the core on the leaf graph."""
@@ -163,7 +162,7 @@ class Wrapper:
             is_one_whole = whole.sum() <= _LARGEST_WHOLE * self._example_sizes.area
             alike = np.append(False, is_core)[leaf_map] & whole
             divided, rivals = _with_lobes(core, alike, is_one_whole)
-            if _iou(divided, core) < _SAME_CORE and (divided & core).any():
+            if 0 < _iou(divided, core) < _SAME_CORE:
                 core = divided
         gaps = ndimage.distance_transform_edt(~core)
         whole |= gaps <= _THINNEST * thickness
@@ -223,7 +222,7 @@ def _by_leaf(leaf_map: LeafMaps, n_leaves: int, weights: NDArray[np.generic]) ->
 
 
 def _iou(one: Bools, other: Bools) -> float:
-    return float((one & other).sum() / (one | other).sum())
+    return Mask.around(one.view(np.uint8)).iou(Mask.around(other.view(np.uint8)))
 
 
 def _upper_class(values: Doubles, weights: Doubles) -> Bools | None:

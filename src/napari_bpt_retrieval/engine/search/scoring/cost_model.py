@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.schema import LAYOUT_PART, SEARCHABLE, SEGMENTE
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.query.reader import Query, Region
 from napari_bpt_retrieval.engine.search.query.relations import outline_ranges
-from napari_bpt_retrieval.engine.search.sample import NodeSample, sample_of
+from napari_bpt_retrieval.engine.search.sample import NodeSample
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Scorer, Term
 from napari_bpt_retrieval.engine.search.scoring.wholes import Enclosure, WholeFinder
@@ -76,10 +76,10 @@ class CostModel:
     def regions(self) -> Sequence[Region]:
         return self.query.regions
 
-    @property
+    @cached_property
     def sample(self) -> NodeSample:
         """The nodes of the examples' own pictures. No other image has a say in a distance."""
-        return sample_of(tuple(view.table for view in self.query.views))
+        return self.catalogue.sample_of(*(view.table for view in self.query.views))
 
     @cached_property
     def matching(self) -> Matching:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Floats
+from napari_bpt_retrieval.engine.cache import Cache
 from napari_bpt_retrieval.engine.images import Source, Space
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import USUAL_SPACING, Stack
@@ -22,9 +23,10 @@ from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.growing import grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure, measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
+from napari_bpt_retrieval.engine.search.volumes.segmented import SegmentedStacks
 from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels
 
-_KEPT_SOURCES, _KEPT_BLOCKS, _KEPT_VOLUMES = 16, 2048, 20_000
+_OPEN_STACKS = 16
 _MINOR_PIECE = 1 / 5  # of its label's largest piece: a smaller one is not grown by itself
 
 
@@ -75,6 +77,10 @@ class Volume:
         if not others and first.lattice.step == 1:
             return Mask(first.cells.box, first.cells.labels * first.value)
         return Mask.stacked({z: self.section(z) for z in range(self.box[0], self.box[3])})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.cells.labels.nbytes for part in self.parts)
 
     @cached_property
     def box(self) -> Box:
@@ -134,15 +140,18 @@ def _pieces(seed: Mask) -> list[tuple[int, Mask]]:
 class Grower:
     """Grows volumes for the searches of one index, and remembers them from round to round."""
 
-    def __init__(self, index: Index) -> None:
-        self._index = index
-        self._source = lru_cache(_KEPT_SOURCES)(index.open_source)
-        self._blocks = lru_cache(_KEPT_SOURCES)(
-            lambda stack: Blocks(self._source(stack.path), stack)
+    def __init__(self, index: Index, cache: Cache) -> None:
+        self._index, self._cache = index, cache
+        self._blocks = lru_cache(_OPEN_STACKS)(
+            lambda stack: Blocks(index.open_source(stack.path), stack)
         )
-        self._block = lru_cache(_KEPT_BLOCKS)(self._read_block)
-        self._volume = lru_cache(_KEPT_VOLUMES)(self._grow)
-        self.voxels = lru_cache(_KEPT_BLOCKS)(self._indexed_voxels)
+        self._block = cache.memoize(self._read_block)
+        self._volume = cache.memoize(self._grow)
+        self.voxels = cache.memoize(self._indexed_voxels)
+        self.segmented_objects = cache.memoize(
+            SegmentedStacks(index).objects_in,
+            lambda objects: sum(each.mask.labels.nbytes for own in objects for each in own),
+        )
 
     def volume(
         self,
@@ -159,11 +168,11 @@ class Grower:
 
     def voxels_in(self, source: Source, stack: Stack, viewing: Viewing) -> Voxels:
         """Return a stack that need not be in the index, such as an example's."""
-        block = lru_cache(_KEPT_BLOCKS)(Blocks(source, stack))
+        block = self._cache.memoize(Blocks(source, stack))
         return Voxels(stack, block, *self._seen(source, stack, viewing))
 
     def _indexed_voxels(self, stack: Stack, viewing: Viewing) -> Voxels:
-        seen = self._seen(self._source(stack.path), stack, viewing)
+        seen = self._seen(self._index.open_source(stack.path), stack, viewing)
         return Voxels(stack, partial(self._block, stack), *seen)
 
     def _seen(self, source: Source, stack: Stack, viewing: Viewing) -> tuple[Floats, float, float]:
@@ -196,7 +205,7 @@ class Grower:
 def grower_of(catalogue: Catalogue) -> Grower:
     """Return the one grower that a catalogue's searches share."""
     if (catalogue := catalogue.plain) not in _growers:
-        _growers[catalogue] = Grower(catalogue.index)
+        _growers[catalogue] = Grower(catalogue.index, catalogue.cache)
     return _growers[catalogue]
 
 

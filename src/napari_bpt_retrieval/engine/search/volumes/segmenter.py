@@ -26,7 +26,6 @@ from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
 from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
 from napari_bpt_retrieval.engine.search.volumes.rims import with_margin
-from napari_bpt_retrieval.engine.search.volumes.segmented import segmented_objects
 from napari_bpt_retrieval.engine.search.volumes.trained import trained_sections
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 
@@ -77,7 +76,7 @@ class VolumeSegmenter:
         is_segmented = len(nodes) == 1 and bool(seed.tile.table.kinds[nodes[0]] & SEGMENTED)
         if is_segmented or self.network:
             return self._holding(stack, z, section, is_segmented)
-        return self._grown(stack, z, section, holding_seed=False)
+        return self._grow(stack, z, section, holding_seed=False)
 
     def as_volume(self, mark: Mark) -> Mark:
         """Return a mark on one slice as a mark on its whole object. Others stay as they are."""
@@ -91,7 +90,7 @@ class VolumeSegmenter:
             if self.network or is_segmented
             else None
         )
-        volume = found or self._grown(stack, z, mark.mask, holding_seed=True)
+        volume = found or self._grow(stack, z, mark.mask, holding_seed=True)
         whole = Mask.stacked(volume.draw().sections() | {z: mark.mask})
         place: dict[str, Any] = {"plane": stack.plane, "digest": catalogue.digest_of(stack.image)}
         return replace(mark, box=whole.box, crop=whole.labels, image_shape=None, **place)
@@ -118,7 +117,7 @@ class VolumeSegmenter:
     def _viewing(self) -> Viewing:
         return Viewing.of(self.model.settings, self.model.catalogue.index.space)
 
-    def _grown(self, stack: Stack, z: int, seed: Mask, *, holding_seed: bool) -> Volume:
+    def _grow(self, stack: Stack, z: int, seed: Mask, *, holding_seed: bool) -> Volume:
         grower, depth = grower_of(self.model.catalogue), self.usual_depth(stack)
         voxels, rim = self._voxels(stack), self.reading.rim
         return grower.volume(voxels, z, seed, rim, depth, holding_seed=holding_seed)
@@ -136,7 +135,7 @@ class VolumeSegmenter:
                     list(sections), self.usual_depth(stack)
                 )
             else:
-                objects = segmented_objects(catalogue.plain.index, stack)
+                objects = grower_of(catalogue).segmented_objects(stack)
             self._outlined[stack, is_segmented] = _Outlined(
                 objects, voxels, self.reading.rim.margin
             )

@@ -27,7 +27,7 @@ def key_of(item: Item) -> ItemKey:
     return item.path, item.record.image.digest, item.record.segmentation.digest, item.number
 
 
-class Cache:
+class RowStore:
     """The rows that one network has given for one index. For arrays, they stay in memory."""
 
     def __init__(self, index: Index, unet: UNet) -> None:
