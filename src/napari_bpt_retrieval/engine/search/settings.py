@@ -1,11 +1,13 @@
 """What the user can set for one search. Widgets, options and saved searches follow from it."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from numbers import Real
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Self
 
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from napari_bpt_retrieval.engine.declaring import CHECKED, Amount, Settings, Share, setting
 from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES, Recipe
 
@@ -30,175 +32,125 @@ class CostRecipe(Recipe):
     structure_weight: float
 
 
-def _about(label: str, help: str) -> dict[str, str]:
-    return {"label": label, "help": help}
+def _check_part_names(names: Mapping[int, str]) -> dict[int, str]:
+    stripped = {label: name.strip() for label, name in names.items()}
+    if len(set(stripped.values()) - {""}) < len(names):
+        raise SettingsError(f"part_names is {names!r}; give each label a name of its own.")
+    return stripped
 
 
-@dataclass(frozen=True)
-class SearchSettings:
-    """Settings of one search. What is left out takes the method's default."""
+def _check_size_range(sizes: tuple[float, float]) -> tuple[float, float]:
+    if not 0 < sizes[0] <= sizes[1]:
+        raise SettingsError(f"size_range is {sizes!r}; give a low and a high, such as (0.5, 2).")
+    return sizes
 
-    weights: Mapping[str, float] = field(
-        default_factory=dict,
-        metadata=_about("Weights", "How much each descriptor counts (ω). Only ratios matter."),
-    )
-    label_weights: Mapping[int, Mapping[str, float]] = field(
-        default_factory=dict,
-        metadata=_about(
-            "Weights by label",
-            "Weights for the regions of one label (ω_ij). Marks keep to these.",
-        ),
-    )
-    missing_cost: float | None = field(
-        default=None,
-        metadata=_about(
-            "Cost if missing", "A part that fits worse than this is reported missing (ξ)."
-        ),
-    )
-    label_missing_costs: Mapping[int, float] = field(
-        default_factory=dict,
-        metadata=_about("Cost if missing, by label", "ξ for the regions of one label."),
-    )
-    required: frozenset[int] = field(
-        default=frozenset(),
-        metadata=_about("Required", "Labels whose regions may not be missing from a hit."),
-    )
-    structure_weight: float | None = field(
-        default=None,
-        metadata=_about("Layout", "How much layout counts against appearance, 0 to 1 (ω_struct)."),
-    )
-    relative_position_weight: float = field(
-        default=EVEN_SHARES,
-        metadata=_about(
-            "Position in layout",
-            "Within layout, how much positions count against sizes, 0 to 1 (ω_relpos).",
-        ),
-    )
-    relation_weight: float = field(
-        default=USUAL_RELATION_WEIGHT,
-        metadata=_about(
-            "Relations",
-            "How much it counts that parts lie inside each other, touch or lie apart as the "
-            "painted ones do, 0 to 1.",
-        ),
-    )
-    enclosed: bool = field(
-        default=True,
-        metadata=_about(
-            "Part inside another",
-            "Where one painted part lies inside the other, find it and grow the other around it.",
-        ),
-    )
-    locked: frozenset[str] = field(
-        default=frozenset(),
-        metadata=_about("Locked out", "Descriptors that weigh 0, whatever feedback learns."),
-    )
-    rotations: int = field(
-        default=1,
-        metadata=_about(
-            "Rotations", "Try the layout at this many even angles: 1 is upright, 24 is every 15°."
-        ),
-    )
-    mirrored: bool = field(
-        default=False, metadata=_about("Mirrored", "Also match mirrored layouts and outlines.")
-    )
-    size_range: tuple[float, float] | None = field(
-        default=None,
-        metadata=_about(
-            "Size range",
-            "Sizes to find, as multiples of the query's width. Replaces the size weight.",
-        ),
-    )
-    channel_weights: Mapping[str, float] = field(
-        default_factory=dict,
-        metadata=_about(
-            "Channel weights",
-            "How much each channel counts. Left out, 1 if it shows the example's outline, else 0.",
-        ),
-    )
-    exact_paint: bool = field(
-        default=False,
-        metadata=_about("Exact paint", "Search the paint as it is, not the object that it marks."),
-    )
-    reading: int = field(
-        default=0,
-        metadata=_about("Reading", "Which reading of rough paint to search; 0 is the likeliest."),
-    )
-    margin: float | None = field(
-        default=None,
-        metadata=_about(
-            "Margin", "Pixels by which masks are widened. Checks teach it, unless it is set."
-        ),
-    )
-    pieces_are_examples: bool = field(
-        default=False,
-        metadata=_about(
-            "Pieces are examples",
-            "Take separate pieces of one label as examples of one thing, not as parts of a layout.",
-        ),
-    )
-    objects_only: bool = field(
-        default=False,
-        metadata=_about("Segmented objects only", "Search only the segmentations' objects."),
-    )
-    planes: bool = field(
-        default=False,
-        metadata=_about(
-            "Planes, not volumes", "Search each slice of a z-stack as an image of its own."
-        ),
-    )
-    z_spacing: float | None = field(
-        default=None,
-        metadata=_about(
-            "Z spacing",
-            "From one slice of a stack to the next, in µm, in place of what the files say. "
-            "Where no file has a pixel size, in pixels.",
-        ),
-    )
-    part_names: Mapping[int, str] = field(
-        default_factory=dict,
-        metadata=_about("Part names", "What tables and exports call each label."),
-    )
-    inside: str | None = field(
-        default=None,
-        metadata=_about(
-            "Inside",
-            "The class that this one's objects lie in; empty for none. "
-            "Left out, the examples tell.",
-        ),
-    )
 
-    def __post_init__(self) -> None:
-        # Copies, so that a caller's later edits cannot change a search that has been run.
-        cleaned = {
-            "weights": _amounts(self.weights, "weight"),
-            "label_weights": {
-                int(label): _amounts(weights, "weight")
-                for label, weights in self.label_weights.items()
-            },
-            "missing_cost": self.missing_cost and _amount(self.missing_cost, "missing_cost"),
-            "label_missing_costs": {
-                int(label): _amount(cost, "missing_cost")
-                for label, cost in self.label_missing_costs.items()
-            },
-            "required": frozenset(int(label) for label in self.required),
-            "structure_weight": self.structure_weight
-            and _amount(self.structure_weight, "structure_weight", 1),
-            "relative_position_weight": _amount(
-                self.relative_position_weight, "relative_position_weight", 1
-            ),
-            "relation_weight": _amount(self.relation_weight, "relation_weight", 1),
-            "locked": frozenset([self.locked] if isinstance(self.locked, str) else self.locked),
-            "rotations": _count(self.rotations, "rotations", 1, MOST_ROTATIONS),
-            "size_range": None if self.size_range is None else _size_range(self.size_range),
-            "channel_weights": _amounts(self.channel_weights, "channel weight"),
-            "reading": _count(self.reading, "reading", 0, 99),
-            "margin": self.margin and _amount(self.margin, "margin", WIDEST_MARGIN),
-            "z_spacing": (self.z_spacing and _amount(self.z_spacing, "z_spacing")) or None,
-            "part_names": _part_names(self.part_names),
-        }
-        for name, value in cleaned.items():
-            object.__setattr__(self, name, value)
+Names = Annotated[frozenset[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+@pydantic.dataclasses.dataclass(frozen=True, config=CHECKED)
+class SearchSettings(Settings):
+    """Settings of one search. The manual's page on settings lists them, with their defaults.
+
+    Raises
+    ------
+    SettingsError
+        If one is unknown, of the wrong type or out of its range.
+
+    Examples
+    --------
+    >>> SearchSettings(weights={"size": 0}, rotations=24).rotations
+    24
+    """
+
+    weights: Mapping[str, Amount] = setting(
+        {},
+        "Weights",
+        "How much each descriptor counts (ω). Only ratios matter, and those left out keep the "
+        "method's weight.",
+    )
+    label_weights: Mapping[int, Mapping[str, Amount]] = setting(
+        {}, "Weights by label", "Weights for the regions of one label (ω_ij). Marks keep to these."
+    )
+    missing_cost: Amount | None = setting(
+        None, "Cost if missing", "A part that fits worse than this is reported missing (ξ)."
+    )
+    label_missing_costs: Mapping[int, Amount] = setting(
+        {}, "Cost if missing, by label", "ξ for the regions of one label."
+    )
+    required: frozenset[int] = setting(
+        frozenset(), "Required", "Labels whose regions may not be missing from a hit."
+    )
+    structure_weight: Share | None = setting(
+        None, "Layout", "How much layout counts against appearance (ω_struct)."
+    )
+    relative_position_weight: Share = setting(
+        EVEN_SHARES,
+        "Position in layout",
+        "Within layout, how much positions count against sizes (ω_relpos).",
+    )
+    relation_weight: Share = setting(
+        USUAL_RELATION_WEIGHT,
+        "Relations",
+        "How much it counts that parts lie inside each other, touch or lie apart as the painted "
+        "ones do.",
+    )
+    enclosed: bool = setting(
+        True,
+        "Part inside another",
+        "Where one painted part lies inside the other, find it and grow the other around it.",
+    )
+    locked: Names = setting(
+        frozenset(), "Locked out", "Descriptors that weigh 0, whatever feedback learns."
+    )
+    rotations: Annotated[int, Field(ge=1, le=MOST_ROTATIONS)] = setting(
+        1, "Rotations", "Try the layout at this many even angles: 1 is upright, 24 is every 15°."
+    )
+    mirrored: bool = setting(False, "Mirrored", "Also match mirrored layouts and outlines.")
+    size_range: Annotated[tuple[float, float], AfterValidator(_check_size_range)] | None = setting(
+        None,
+        "Size range",
+        "The lowest and highest size to find, in widths of the query. Replaces the size weight.",
+    )
+    channel_weights: Mapping[str, Amount] = setting(
+        {},
+        "Channel weights",
+        "How much each channel counts. Left out, 1 if it shows the example's outline, else 0.",
+    )
+    exact_paint: bool = setting(
+        False, "Exact paint", "Search the paint as it is, not the object that it marks."
+    )
+    reading: Annotated[int, Field(ge=0, le=99)] = setting(
+        0, "Reading", "Which reading of the first example's paint to search; 0 is the likeliest."
+    )
+    margin: Annotated[float, Field(ge=0, le=WIDEST_MARGIN)] | None = setting(
+        None, "Margin", "Pixels by which masks are widened. Left out, 0 or what checks teach."
+    )
+    pieces_are_examples: bool = setting(
+        False,
+        "Pieces are examples",
+        "Take separate pieces of one label as examples of one thing, not as parts of a layout.",
+    )
+    objects_only: bool = setting(
+        False, "Segmented objects only", "Search only the segmentations' objects."
+    )
+    planes: bool = setting(
+        False, "Planes, not volumes", "Search each slice of a z-stack as an image of its own."
+    )
+    z_spacing: Annotated[Amount | None, AfterValidator(lambda step: step or None)] = setting(
+        None,
+        "Z spacing",
+        "From one slice of a stack to the next, in µm, in place of what the files say. "
+        "Where no file has a pixel size, in pixels.",
+    )
+    part_names: Annotated[Mapping[int, str], AfterValidator(_check_part_names)] = setting(
+        {}, "Part names", "What tables and exports call each label. Left out, region 1 and so on."
+    )
+    inside: str | None = setting(
+        None,
+        "Inside",
+        "The class that this one's objects lie in; empty for none. Left out, the examples tell.",
+    )
 
     def part_name(self, label: int) -> str:
         """Return what tables call one label."""
@@ -291,46 +243,3 @@ class SearchSettings:
                 if given := {name: w for name, w in weights.items() if (name, w) not in learned}:
                     changes["label_weights"][label] = given
         return replace(self, **changes)
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the settings as JSON types, but for the labels that key its objects."""
-        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
-        return values | {"required": sorted(self.required), "locked": sorted(self.locked)}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` wrote."""
-        return cls(**data)
-
-
-def _amount(value: Any, name: str, most: float = math.inf) -> float:
-    if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most):
-        allowed = "a number of 0 or more" if most == math.inf else f"a number from 0 to {most}"
-        raise SettingsError(f"{name} is {value!r}; give {allowed}.")
-    return float(value)
-
-
-def _amounts(values: Mapping[str, float], kind: str) -> dict[str, float]:
-    return {name: _amount(value, f"The {kind} of {name}") for name, value in values.items()}
-
-
-def _count(value: Any, name: str, least: int, most: int) -> int:
-    if value not in range(least, most + 1):
-        raise SettingsError(f"{name} is {value!r}; give a whole number from {least} to {most}.")
-    return int(value)
-
-
-def _part_names(names: Mapping[int, str]) -> dict[int, str]:
-    texts = {name.strip() for name in names.values() if isinstance(name, str)} - {""}
-    if len(texts) < len(names) or not all(str(label).isdecimal() for label in names):
-        raise SettingsError(
-            f"part_names is {dict(names)!r}; give each label's number a name of its own, as text."
-        )
-    return {int(label): name.strip() for label, name in names.items()}
-
-
-def _size_range(limits: Any) -> tuple[float, float]:
-    sizes = [_amount(limit, "A limit of size_range") for limit in limits]
-    if len(sizes) != 2 or not 0 < sizes[0] <= sizes[1]:
-        raise SettingsError(f"size_range is {limits!r}; give a low and a high, such as (0.5, 2).")
-    return sizes[0], sizes[1]
