@@ -102,7 +102,7 @@ def test_marks_go_on_teaching_where_their_images_are_absent(results):
 
 def test_masks_that_are_kept_from_round_to_round_are_those_of_a_new_search(results):
     later = answered(results, 0).rerun(top=45)
-    fresh = Collection(later.index_snapshot).run(later.request)
+    fresh = Collection(later._index).run(later.request)
     assert [hit.key for hit in later] == [hit.key for hit in fresh]
 
 

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.cli.demo_command import demo
 from napari_bpt_retrieval.cli.index_commands import index, info
 from napari_bpt_retrieval.cli.search_command import search
 from napari_bpt_retrieval.cli.train_command import train
-from napari_bpt_retrieval.engine.errors import RetrievalError, StoppedError
+from napari_bpt_retrieval.errors import RetrievalError, StoppedError
 
 __all__ = ["main"]
 

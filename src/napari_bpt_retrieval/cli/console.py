@@ -1,19 +1,21 @@
 """Writing to a terminal. Results go to standard output, and all else to standard error."""
 
 import contextlib
+import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from napari_bpt_retrieval.engine.index import Progress
-from napari_bpt_retrieval.engine.measuring.naming import readable
+from napari_bpt_retrieval import Progress
 
 
 def printable(text: str) -> str:
     """One line, in which a file's name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in readable(text))
+    with contextlib.suppress(UnicodeEncodeError):  # as the name's owner spelled it, in any locale
+        text = os.fsencode(text).decode("utf-8", "backslashreplace")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def show(line: str) -> None:
@@ -36,13 +38,17 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    """A callback that draws a bar for each stage, if standard error is a terminal."""
+def watching() -> Iterator[dict[str, Any]]:
+    """Yield a call's `progress` and `stop`: a bar for each stage, and an event that Ctrl+C sets.
+
+    So finished work is kept. A second Ctrl+C does not wait.
+    """
     from tqdm import tqdm
 
     bars: dict[str, Any] = {}
+    stop = threading.Event()
 
-    def close() -> None:
+    def close_bars() -> None:
         while bars:
             bars.popitem()[1].close()
 
@@ -50,30 +56,19 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         if not progress.total:  # a notice, which is logged as well
             return
         if progress.message not in bars:
-            close()
+            close_bars()
             bars[progress.message] = tqdm(desc=progress.message, unit="", leave=False, disable=None)
         bar = bars[progress.message]
         bar.total = progress.total
         bar.update(progress.done - bar.n)
 
-    try:
-        yield report
-    finally:
-        close()
-
-
-@contextlib.contextmanager
-def stop_on_interrupt() -> Iterator[threading.Event]:
-    """An event that Ctrl+C sets, so that finished work is kept. A second Ctrl+C does not wait."""
-    stop = threading.Event()
-    previous = signal.getsignal(signal.SIGINT)
-
     def interrupt(*_: object) -> None:
         stop.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    signal.signal(signal.SIGINT, interrupt)
+    previous = signal.signal(signal.SIGINT, interrupt)
     try:
-        yield stop
+        yield {"progress": report, "stop": stop}
     finally:
         signal.signal(signal.SIGINT, previous)
+        close_bars()

@@ -7,11 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from napari_bpt_retrieval.cli.console import counted, show, tell
 from napari_bpt_retrieval.cli.hit_tables import show_hits
 from napari_bpt_retrieval.cli.index_commands import build
+from napari_bpt_retrieval.cli.options import option, switch
 from napari_bpt_retrieval.demo import default_demo_folder, make_demo
 
 _HITS = 14
@@ -25,13 +24,8 @@ _PROBE = (
 
 
 def demo(
-    folder: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where to put its files; the user's cache otherwise."),
-    ] = None,
-    headless: Annotated[
-        bool, typer.Option("--headless", help="Print the hits even if there is a display.")
-    ] = False,
+    folder: Annotated[Path | None, option("DIR", "For its files; the cache otherwise.")] = None,
+    headless: Annotated[bool, switch("--headless", "Print the hits, and open no window.")] = False,
 ) -> None:
     """Make a small collection of photos, index it, and open napari on a painted query.
 

@@ -1,20 +1,19 @@
 """Hits as a table or as JSON."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_bpt_retrieval import Hit
+from napari_bpt_retrieval import PLAIN_CLASS, Hit, ImageKey
 from napari_bpt_retrieval.cli.console import show_table
-from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import Plane
-from napari_bpt_retrieval.engine.index.records import local_path, stored_path
-from napari_bpt_retrieval.engine.measuring.objects import verdict
-from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
+from napari_bpt_retrieval.errors import SettingsError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_IN_ANY_LOCALE = "utf-8", "surrogateescape"  # how JSON spells a file's name
 
 
 def show_hits(hits: Sequence[Hit]) -> None:
@@ -31,7 +30,7 @@ def show_hits(hits: Sequence[Hit]) -> None:
         "missing labels": [
             " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
         ],
-        "mark": [verdict(hit).removeprefix("unmarked") for hit in hits],
+        "mark": [hit.verdict.removeprefix("unmarked") for hit in hits],
         "probability": [f"{hit.probability:.2f}" for hit in hits],
     }
     used = [[title, *cells] for title, cells in columns.items() if any(cells)]
@@ -52,22 +51,17 @@ def show_frame(table: "pd.DataFrame", *, as_json: bool) -> None:
 
 
 def show_hits_as_json(hits: Sequence[Hit], part_names: Mapping[str, Mapping[int, str]]) -> None:
-    print(
-        json.dumps(
-            [
-                _as_json(number, hit, part_names[hit.class_name])
-                for number, hit in enumerate(hits, start=1)
-            ],
-            indent=2,
-        )
-    )
+    rows = [_as_json(n, hit, part_names[hit.class_name]) for n, hit in enumerate(hits, start=1)]
+    print(json.dumps(rows, indent=2))
 
 
-def images_in(file: Path) -> frozenset[tuple[str, Plane]]:
+def images_in(file: Path) -> frozenset[ImageKey]:
     """The images of the hits that `show_hits_as_json` printed."""
     try:
         hits = json.loads(file.read_bytes())
-        return frozenset((local_path(hit["path"]), tuple(hit["plane"])) for hit in hits)
+        return frozenset(
+            (os.fsdecode(hit["path"].encode(*_IN_ANY_LOCALE)), tuple(hit["plane"])) for hit in hits
+        )
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SettingsError(
             f"Cannot read hits from {file}. Give --within the output of an earlier --json."
@@ -77,7 +71,7 @@ def images_in(file: Path) -> frozenset[tuple[str, Plane]]:
 def _as_json(number: int, hit: Hit, part_names: Mapping[int, str]) -> dict[str, Any]:
     return {
         "id": number,
-        "path": stored_path(hit.path.as_posix()),
+        "path": os.fsencode(hit.path.as_posix()).decode(*_IN_ANY_LOCALE),
         "scene": hit.scene,
         "plane": list(hit.plane),
         "distance": float(hit.distance),

@@ -1,5 +1,6 @@
-"""From options to settings. The settings' own classes supply the help."""
+"""The arguments that several commands share, and what they stand for."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -7,85 +8,99 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval.engine.errors import SettingsError
-
-Folder = Annotated[
-    Path, typer.Argument(metavar="FOLDER", help="The folder of images.", show_default=False)
-]
-IndexDir = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Where the index is, if not in FOLDER/.bpt-index."),
-]
-Device = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Where the networks run: auto, cpu, cuda, cuda:N or mps."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+from napari_bpt_retrieval import (
+    PLAIN_CLASS,
+    SEARCH_SUFFIX,
+    ClassQuery,
+    Collection,
+    Request,
+    cluster_executor,
+    load_search,
+)
+from napari_bpt_retrieval.cli.console import tell, watching
+from napari_bpt_retrieval.errors import QueryError, SettingsError
 
 
-def setting_option(settings: Any, name: str, *flags: str, metavar: str | None = None) -> Any:
-    """The option for a field of a settings class."""
+def option(metavar: str, text: str, *flags: str, **limits: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, **limits)
+
+
+def switch(flag: str, text: str) -> Any:
+    return typer.Option(flag, help=text)
+
+
+def setting_option(settings: Any, name: str, metavar: str | None = None) -> Any:
+    """The option for a field of a settings class, which supplies its help."""
     (field,) = (field for field in fields(settings) if field.name == name)
-    return typer.Option(*flags, metavar=metavar, help=field.metadata["help"], show_default=False)
+    return typer.Option(metavar=metavar, help=field.metadata["help"], show_default=False)
 
 
-def given(**values: Any) -> dict[str, Any]:
-    """The values of the options that were used."""
-    return {name: value for name, value in values.items() if value is not None}
+Texts = list[str] | None
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of images.")]
+Painted = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="IMAGE MASK...",
+        help="An image and its label image, more such pairs, or one saved search.",
+    ),
+]
+Checked = Annotated[
+    Path | None, option("FOLDER", "Label images that show all objects of their images.")
+]
+IndexDir = Annotated[Path | None, option("DIR", "Where the index is, if not in FOLDER/.bpt-index.")]
+DeviceName = Annotated[
+    str | None, option("NAME", "Where the networks run: auto, cpu, cuda, cuda:N or mps.")
+]
+Address = Annotated[str | None, option("ADDRESS", "Work on this dask.distributed cluster.")]
+AsJson = Annotated[bool, switch("--json", "Print JSON instead of a table.")]
 
 
-def listed(texts: Sequence[str]) -> list[str]:
+def given(values: Mapping[str, Any], of: Any) -> dict[str, Any]:
+    """Return the options that were used, among those that are named like fields `of` a class."""
+    used = {name: value for name, value in values.items() if value not in (None, (), [])}
+    return {field.name: used[field.name] for field in fields(of) if field.name in used}
+
+
+def listed(texts: Sequence[str] | None) -> list[str]:
     """The items of an option that may be repeated, or hold several with commas between."""
-    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+    return [item.strip() for text in texts or () for item in text.split(",") if item.strip()]
 
 
-def numbers_by_name(option: str, texts: Sequence[str] | None) -> dict[str, float]:
-    """Parse NAME=NUMBER items. A bare number goes under the empty name."""
-    numbers = {}
-    for item in listed(texts or ()):
-        name, _, number = item.rpartition("=")
-        try:
-            numbers[name] = float(number)
-        except ValueError:
-            raise SettingsError(f"{option} {item} does not end in a number. See --help.") from None
-    return numbers
+def executor_at(address: str | None) -> contextlib.AbstractContextManager[Any]:
+    return cluster_executor(address) if address else contextlib.nullcontext()
 
 
-def label_number(option: str, text: str) -> int:
-    if not text.isdecimal():
-        raise SettingsError(f"{option} needs the number of a label, not {text!r}. See --help.")
-    return int(text)
+def open_collection(folder: Path, index_dir: Path | None) -> Collection:
+    with watching() as watch:  # in case it needs upgrading
+        collection = Collection.open(index_dir or folder, **watch)
+    check_pair(collection.folder, folder, index_dir)
+    return collection
 
 
-def merged_weights(
-    texts: Sequence[str] | None,
-    shared: Mapping[str, float],
-    by_label: Mapping[int, Mapping[str, float]],
-) -> dict[str, Any]:
-    """`weights` and `label_weights`, after [LABEL:]NAME=WEIGHT items."""
-    weights = dict(shared)
-    label_weights = {label: dict(own) for label, own in by_label.items()}
-    for key, weight in sorted(numbers_by_name("--weight", texts).items(), key=_names_a_label):
-        label, _, name = key.rpartition(":")
-        if label:
-            label_weights.setdefault(label_number("--weight", label), {})[name] = weight
-            continue
-        weights[name] = weight
-        for own in label_weights.values():  # or a saved search's would silently win
-            own.pop(name, None)
-    return {"weights": weights, "label_weights": label_weights}
+def check_pair(indexed: Path | None, folder: Path, index_dir: Path | None) -> None:
+    if index_dir is not None and indexed != folder.resolve():
+        raise SettingsError(
+            f"{index_dir} is the index of {indexed}, not of {folder}. "
+            "Give the two that belong together, or index the folder again."
+        )
 
 
-def merged_missing_costs(
-    texts: Sequence[str] | None, by_label: Mapping[int, float]
-) -> dict[str, Any]:
-    """`missing_cost` and `label_missing_costs`, after [LABEL=]COST items."""
-    costs = numbers_by_name("--missing-cost", texts)
-    shared = costs.pop("", None)
-    own = {label_number("--missing-cost", label): cost for label, cost in costs.items()}
-    kept = dict(by_label) if shared is None else {}
-    return given(missing_cost=shared, label_missing_costs=kept | own)
+def read_request(collection: Collection, files: list[Path]) -> Request:
+    """Read a saved search, or pairs of an image and its mask."""
+    if len(files) == 1 and files[0].suffix.lower() == SEARCH_SUFFIX:
+        saved = load_search(files[0])
+        for notice in saved.notices_for(collection.index):
+            tell(notice)
+        return saved.request_for(collection.index)
+    if len(files) % 2:
+        raise QueryError(
+            f"{files[-1]} has no mask. Give IMAGE MASK pairs, or one {SEARCH_SUFFIX} file."
+        )
+    pairs = zip(files[::2], files[1::2], strict=True)
+    examples = tuple(each for pair in pairs for each in collection.read_examples(*pair))
+    return Request((ClassQuery(PLAIN_CLASS, examples),))
 
 
-def _names_a_label(item: tuple[str, float]) -> bool:
-    return ":" in item[0]
+def with_suffix(path: Path) -> Path:
+    """The name under which a search is saved."""
+    return path if path.suffix == SEARCH_SUFFIX else Path(f"{path}{SEARCH_SUFFIX}")

@@ -1,219 +1,131 @@
 """`bpt-retrieval search`."""
 
 import contextlib
-import threading
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval import (
-    Results,
-    SearchSettings,
-)
-from napari_bpt_retrieval.cli import options, table_options
-from napari_bpt_retrieval.cli.console import counted, progress_bar, stop_on_interrupt, tell
-from napari_bpt_retrieval.cli.hit_tables import images_in, show_frame, show_hits, show_hits_as_json
-from napari_bpt_retrieval.cli.index_commands import open_collection
-from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, given, listed
-from napari_bpt_retrieval.cli.queries import TOP, Checked, Query, request_of, with_suffix
-from napari_bpt_retrieval.engine import export
-from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooManyHitsError
+from napari_bpt_retrieval import SEARCH_SUFFIX, Collection, Request, Results, SearchSettings
+from napari_bpt_retrieval.cli import options, overrides
+from napari_bpt_retrieval.cli.console import counted, tell, watching
+from napari_bpt_retrieval.cli.hit_tables import show_frame, show_hits, show_hits_as_json
+from napari_bpt_retrieval.cli.options import Texts, listed, option, switch
+from napari_bpt_retrieval.errors import QueryError, SettingsError, TooManyHitsError
 
 _QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
 _USUAL_FORMATS = ("labels", "csv", "sheet")
+_FORMATS_HELP = (
+    f"What --out writes: all, or some of {', '.join(Results.FORMATS)}. "
+    f"Left out, {', '.join(_USUAL_FORMATS)}."
+)
+_KEEP_HELP = "Keep only the objects in this range, such as area_px=50.. or on_border=0."
+_ROIS_HELP = "Regions to count in: label images or GeoJSON, named as the images."
 
-_option = partial(options.setting_option, SearchSettings)
-_Texts = list[str] | None
+_setting = partial(options.setting_option, SearchSettings)
 
 
 def search(
-    folder: Folder,
-    query: Query,
+    context: typer.Context,
+    folder: options.Folder,
+    query: options.Painted,
     top: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help=f"How many hits; {TOP} otherwise.")
+        int | None, option("N", f"Hits to list; {Request.top} otherwise.", min=1)
     ] = None,
-    per_image: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="At most this many hits in an image.")
-    ] = None,
-    cutoff: Annotated[
-        float | None, typer.Option(min=0, metavar="DISTANCE", help="All the hits this near.")
-    ] = None,
-    found: Annotated[
-        bool, typer.Option("--found", help="Every hit that counts as the thing, whatever --top is.")
-    ] = False,
-    within: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Only the images of an earlier --json.")
-    ] = None,
-    checked: Checked = None,
-    weight: Annotated[_Texts, _option("weights", metavar="[LABEL:]NAME=WEIGHT")] = None,
-    lock: Annotated[_Texts, _option("locked", metavar="NAME")] = None,
-    channel_weight: Annotated[_Texts, _option("channel_weights", metavar="NAME=WEIGHT")] = None,
-    missing_cost: Annotated[_Texts, _option("missing_cost", metavar="[LABEL=]COST")] = None,
-    required: Annotated[_Texts, _option("required", metavar="LABEL")] = None,
-    structure_weight: Annotated[float | None, _option("structure_weight", metavar="0..1")] = None,
+    per_image: Annotated[int | None, option("N", "The most hits in one image.", min=1)] = None,
+    cutoff: Annotated[float | None, option("DISTANCE", "All the hits this near.", min=0)] = None,
+    found: Annotated[bool, switch("--found", "All that count, whatever --top is.")] = False,
+    within: Annotated[Path | None, option("FILE", "Only the images of an earlier --json.")] = None,
+    checked: options.Checked = None,
+    weight: Annotated[Texts, _setting("weights", "[LABEL:]NAME=WEIGHT")] = None,
+    lock: Annotated[Texts, _setting("locked", "NAME")] = None,
+    channel_weight: Annotated[Texts, _setting("channel_weights", "NAME=WEIGHT")] = None,
+    missing_cost: Annotated[Texts, _setting("missing_cost", "[LABEL=]COST")] = None,
+    required: Annotated[Texts, _setting("required", "LABEL")] = None,
+    structure_weight: Annotated[float | None, _setting("structure_weight", "0..1")] = None,
     relative_position_weight: Annotated[
-        float | None, _option("relative_position_weight", metavar="0..1")
+        float | None, _setting("relative_position_weight", "0..1")
     ] = None,
-    relation_weight: Annotated[float | None, _option("relation_weight", metavar="0..1")] = None,
-    enclosed: Annotated[bool | None, _option("enclosed")] = None,
-    rotations: Annotated[int | None, _option("rotations", metavar="N")] = None,
-    mirrored: Annotated[bool | None, _option("mirrored")] = None,
-    size_range: Annotated[
-        tuple[float, float] | None, _option("size_range", metavar="LEAST MOST")
+    relation_weight: Annotated[float | None, _setting("relation_weight", "0..1")] = None,
+    enclosed: Annotated[bool | None, _setting("enclosed")] = None,
+    rotations: Annotated[int | None, _setting("rotations", "N")] = None,
+    mirrored: Annotated[bool | None, _setting("mirrored")] = None,
+    size_range: Annotated[tuple[float, float] | None, _setting("size_range", "LEAST MOST")] = None,
+    exact_paint: Annotated[bool | None, _setting("exact_paint")] = None,
+    reading: Annotated[int | None, _setting("reading", "N")] = None,
+    margin: Annotated[float | None, _setting("margin", "PIXELS")] = None,
+    pieces_are_examples: Annotated[bool | None, _setting("pieces_are_examples")] = None,
+    objects_only: Annotated[bool | None, _setting("objects_only")] = None,
+    planes: Annotated[bool | None, _setting("planes")] = None,
+    z_spacing: Annotated[float | None, _setting("z_spacing", "MICRONS")] = None,
+    part_name: Annotated[Texts, _setting("part_names", "LABEL=NAME")] = None,
+    inside: Annotated[Texts, _setting("inside", "CLASS=PARENT")] = None,
+    keep: Annotated[Texts, option("[CLASS:]COLUMN=LOW..HIGH", _KEEP_HELP)] = None,
+    positive: Annotated[
+        Texts, option("[CLASS:]COLUMN=VALUE", "Call objects positive from this value on.")
     ] = None,
-    exact_paint: Annotated[bool | None, _option("exact_paint")] = None,
-    reading: Annotated[int | None, _option("reading", metavar="N")] = None,
-    margin: Annotated[float | None, _option("margin", metavar="PIXELS")] = None,
-    pieces_are_examples: Annotated[bool | None, _option("pieces_are_examples")] = None,
-    objects_only: Annotated[bool | None, _option("objects_only")] = None,
-    planes: Annotated[bool | None, _option("planes")] = None,
-    z_spacing: Annotated[float | None, _option("z_spacing", metavar="MICRONS")] = None,
-    part_name: Annotated[_Texts, _option("part_names", metavar="LABEL=NAME")] = None,
-    inside: Annotated[_Texts, _option("inside", metavar="CLASS=PARENT")] = None,
-    keep: table_options.Keep = None,
-    positive: table_options.Positive = None,
-    rois: table_options.Rois = None,
-    by: table_options.By = None,
-    index_dir: IndexDir = None,
-    as_json: AsJson = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Export all that is found, or the --top.")
-    ] = None,
-    formats: Annotated[
-        _Texts,
-        typer.Option(
-            "--format",
-            metavar="A,B",
-            help=f"What --out writes: all, or some of {', '.join(export.FORMATS)}. "
-            f"Left out, {', '.join(_USUAL_FORMATS)}.",
-        ),
-    ] = None,
-    accepted: Annotated[
-        bool, typer.Option("--accepted", help="Only the hits accepted in the saved search.")
-    ] = False,
-    save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Save the search ({export.SUFFIX}).")
-    ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Let --out and --save replace earlier ones.")
-    ] = False,
+    rois: Annotated[Path | None, option("FOLDER", _ROIS_HELP)] = None,
+    by: Annotated[Texts, option("A,B", "Print sums by folder, well, site, time or file.")] = None,
+    index_dir: options.IndexDir = None,
+    as_json: options.AsJson = False,
+    out: Annotated[Path | None, option("DIR", "Export all that is found, or the --top.")] = None,
+    formats: Annotated[Texts, option("A,B", _FORMATS_HELP, "--format")] = None,
+    accepted: Annotated[bool, switch("--accepted", "Only the accepted and checked hits.")] = False,
+    save: Annotated[Path | None, option("FILE", f"Save the search ({SEARCH_SUFFIX}).")] = None,
+    overwrite: Annotated[bool, switch("--overwrite", "Let --out and --save replace.")] = False,
 ) -> None:
     """Find what is painted in MASK throughout an indexed folder.
 
     Each value of MASK above 0 is a region. Options override a saved search's settings.
     """
-    chosen_formats = _formats(formats, out)
-    collection = open_collection(folder, index_dir)
-    request = request_of(collection, query)
-    label_of = partial(options.label_number, "--required")
-
-    parents = table_options.pairs("--inside", inside)
-    for name in parents:
-        request.class_named(name)
-
-    def with_options(name: str, before: SearchSettings) -> SearchSettings:
-        return replace(
-            before,
-            **options.merged_weights(weight, before.weights, before.label_weights),
-            **options.merged_missing_costs(missing_cost, before.label_missing_costs),
-            **given(
-                locked=lock and frozenset(listed(lock)),
-                channel_weights=channel_weight
-                and {
-                    **before.channel_weights,
-                    **options.numbers_by_name("--channel-weight", channel_weight),
-                },
-                required=required and frozenset(map(label_of, listed(required))),
-                structure_weight=structure_weight,
-                relative_position_weight=relative_position_weight,
-                relation_weight=relation_weight,
-                enclosed=enclosed,
-                rotations=rotations,
-                mirrored=mirrored,
-                size_range=size_range,
-                exact_paint=exact_paint,
-                reading=reading,
-                margin=margin,
-                pieces_are_examples=pieces_are_examples,
-                objects_only=objects_only,
-                planes=planes,
-                z_spacing=z_spacing,
-                part_names=part_name
-                and {**before.part_names, **table_options.part_names(part_name)},
-                inside=parents.get(name),
-            ),
-        )
-
-    limits = given(per_image=per_image, cutoff=cutoff, within=within and images_in(within))
-    limits |= table_options.criteria(keep, positive, [each.name for each in request.classes])
-    classes = tuple(
-        replace(each, settings=with_options(each.name, each.settings)) for each in request.classes
-    )
-    request = replace(request, classes=classes, **limits)
-    if top is not None or request.cutoff is not None:
-        request = replace(request, top=top)
-    with stop_on_interrupt() as stop, progress_bar() as progress:
-        results = collection.run(request, progress=progress, stop=stop)
+    formats = _choose_formats(formats, out)
+    collection = options.open_collection(folder, index_dir)
+    request = overrides.with_options(options.read_request(collection, query), context.params)
+    is_counting = found or out is not None or request.cutoff is not None
+    with watching() as watch:
+        results, stop, summary = collection.run(request, **watch), watch["stop"], ""
         if checked is not None:
             results = results.check_folder(checked)
         if rois is not None:
-            results = table_options.with_rois_in(rois, results)
-        tables = results.tables(stop=stop)
-        sums = tables.counts_by(*listed(by)) if by else None
-        hits = tables.object_table.kept(results.found(stop=stop) if found else results)
-        tables.object_table.positives(hits)  # an unknown column is refused before it is saved
-        if accepted:
-            hits = [hit for hit in hits if hit.grade > 0]
-            if not hits:
-                raise QueryError(
-                    "--accepted needs a saved search with hits accepted in this folder."
-                )
+            results = overrides.with_rois_in(rois, results)
+        sums = results.tables(stop=stop).counts_by(*listed(by)) if by else None
+        hits = results.kept(results.found(stop=stop) if found else results)
+        if accepted and not (hits := [hit for hit in hits if hit.grade > 0]):
+            raise QueryError("--accepted needs a saved search with hits accepted in this folder.")
         if save is not None:
-            path = with_suffix(save)
-            results.save(path, overwrite)
-            tell(f"Saved the search as {path}")
+            results.save(save := options.with_suffix(save), overwrite)
+            tell(f"Saved the search as {save}")
         if out is not None:
-            is_chosen = accepted or top is not None
-            exported = hits if is_chosen else tables.object_table.kept(results.found(stop=stop))
-            export.export_hits(
-                exported,
-                out,
-                results.report(stop=stop),
-                formats=chosen_formats,
-                overwrite=overwrite,
-                progress=progress,
-                stop=stop,
-            )
+            is_all = not accepted and (found or top is None)
+            which: Any = "found" if is_all else "accepted" if accepted else "listed"
+            results.export(out, formats, which, overwrite, **watch)
+            exported = results.kept(results.found()) if is_all else hits
             tell(f"Exported {counted(len(exported), 'hit')} to {out}")
-        is_counting = found or out is not None or request.cutoff is not None
-        summary = _summary(results, stop) if is_counting or checked else None
+        if is_counting or checked:
+            with contextlib.suppress(TooManyHitsError):  # the best few are still shown
+                summary = results.summary(stop=stop)
     if sums is not None:
         show_frame(sums, as_json=as_json)
     elif as_json:
         show_hits_as_json(hits, results.part_names)
     else:
         show_hits(hits)
-    for line in (summary or "").splitlines():
+    for line in summary.splitlines():
         tell(line)
     _tell_left_out(results, thoroughly=is_counting or len(collection) <= _QUICKLY_CHECKED)
-    _tell_caveats(results)
+    _tell_caveats(results, collection)
 
 
-def _formats(texts: _Texts, out: Path | None) -> tuple[str, ...]:
-    if texts is None:
-        return _USUAL_FORMATS
-    if out is None:
+def _choose_formats(texts: Texts, out: Path | None) -> list[str]:
+    """A wrong format is refused now, and not after the search."""
+    if texts is not None and out is None:
         raise SettingsError("--format needs --out, the folder to export to.")
-    return export.FORMATS if "all" in listed(texts) else export.checked_formats(listed(texts))
-
-
-def _summary(results: Results, stop: threading.Event) -> str | None:
-    with contextlib.suppress(TooManyHitsError):  # the best few were asked for, and are shown
-        return results.summary(stop=stop)
-    return None
+    formats = listed(texts or _USUAL_FORMATS) or ["nothing"]
+    if unknown := [name for name in formats if name not in (*Results.FORMATS, "all")]:
+        known = ", ".join(Results.FORMATS)
+        raise SettingsError(f"Cannot export {unknown[0]}. Choose from {known}.")
+    return list(Results.FORMATS) if "all" in formats else formats
 
 
 def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
@@ -226,9 +138,9 @@ def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
         )
 
 
-def _tell_caveats(results: Results) -> None:
+def _tell_caveats(results: Results, collection: Collection) -> None:
     for name, used in results.searched_channels.items():
-        if len(used) < len(results.index_snapshot.space.names):
+        if len(used) < len(collection.channels):
             tell(f'"{name}" was found by {", ".join(used)}. All channels are measured.')
     if unplaced := len(results.unplaced_marks):
         tell(

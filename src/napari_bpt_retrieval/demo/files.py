@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 from platformdirs import user_cache_path
 
-from napari_bpt_retrieval.engine.errors import ExportError
+from napari_bpt_retrieval.errors import ExportError
 
 _MARKER = ".bpt-demo"
 

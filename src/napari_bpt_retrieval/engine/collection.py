@@ -20,17 +20,21 @@ from napari_bpt_retrieval.engine.index import (
     IndexSettings,
     Progress,
     build_index,
+    find_index,
     index_arrays,
     open_index,
+    stored_settings,
 )
 from napari_bpt_retrieval.engine.index.build import index_in_space
 from napari_bpt_retrieval.engine.index.location import default_index_dirs
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
-from napari_bpt_retrieval.engine.results import Results, images_of
+from napari_bpt_retrieval.engine.results import Results
+from napari_bpt_retrieval.engine.results.ranked import images_of
 from napari_bpt_retrieval.engine.search import (
     Catalogue,
     ClassQuery,
+    Example,
     Hit,
     ImageKey,
     Method,
@@ -49,7 +53,21 @@ StrPath = str | os.PathLike[str]
 class Collection:
     """Indexed images, as they were when it was built or opened.
 
-    Make one with `build`, `open` or `from_arrays`.
+    Make one with `build`, `open` or `from_arrays`. Its length is the number of its planes.
+
+    Attributes
+    ----------
+    method : Method
+        How its images are described and searched.
+    index
+        The stored index, which `SavedSearch.request_for` takes.
+
+    Examples
+    --------
+    >>> collection = Collection.build("photos")
+    >>> results = collection.search("query.png", "query-labels.png", top=5, per_image=1)
+    >>> len(collection), len(results)
+    (41, 5)
     """
 
     def __init__(self, index: Index) -> None:
@@ -122,6 +140,8 @@ class Collection:
 
         Parameters
         ----------
+        path
+            The folder of images, or the index's own folder.
         method
             The `Method` of your own that it was built with, if any.
         upgrade
@@ -150,13 +170,36 @@ class Collection:
         progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Self:
-        """Index named arrays in memory. The other parameters are those of `build`."""
+        """Index arrays in memory.
+
+        Parameters
+        ----------
+        images
+            Each array under the name that its hits give as their `path`.
+        settings, method, progress, stop
+            As for `build`.
+        """
         if isinstance(method, str):
             settings = replace(settings or IndexSettings(), method=method)
         recipe_for = _method_for(method)
         return cls(
             index_arrays(images, settings, recipe_for=recipe_for, progress=progress, stop=stop)
         )
+
+    @staticmethod
+    def stored_info(path: StrPath) -> IndexInfo:
+        """Return the `info` of the index at `path`, even if it is outdated, and change nothing."""
+        return open_index(path, get_method).info()
+
+    @staticmethod
+    def stored_settings(folder: StrPath, index_dir: StrPath | None = None) -> IndexSettings | None:
+        """Return the settings of the index of `folder`, or of the one in `index_dir`, if any."""
+        return stored_settings(folder, index_dir)
+
+    @staticmethod
+    def folder_holding(file: StrPath) -> Path | None:
+        """Return the nearest indexed folder that `file` lies in, if any."""
+        return find_index(file)
 
     def __len__(self) -> int:
         return self.index.image_count
@@ -166,10 +209,12 @@ class Collection:
 
     @property
     def folder(self) -> Path | None:
+        """Where its images are. None for arrays."""
         return self.index.folder
 
     @property
     def settings(self) -> IndexSettings:
+        """What it was indexed with."""
         return self.index.settings
 
     @property
@@ -205,28 +250,30 @@ class Collection:
         return self.index.info()
 
     def query_image(self, image: Any, plane: Plane = ()) -> QueryImage:
-        """Open an image for `pick`, `readings` and repeated searches."""
+        """Open one `plane` of `image`, an array or a path, to click on or to search often."""
         return QueryImage(image, plane, self.index, self.method.reader.readings)
 
     def image(self, path: str, plane: Plane = ()) -> IndexedImage:
-        """Return one of its images, named as `hit.image` names it."""
+        """Return one of its images, by the `path` and `plane` that `hit.image` gives."""
         return IndexedImage(self._catalogue, path, tuple(plane))
 
     def open_source(self, file: StrPath) -> Source:
-        """Open any file as its own are opened, with the other files of the same image."""
+        """Open any `file` as its own are opened, with the other files of the same image."""
         return open_source(self.index.whole_image(file), self.settings.axes)
 
     def copies_of(self, image: QueryImage) -> list[ImageKey]:
-        """Return those of its images that show the same pixels as a query's image."""
+        """Return those of its images that show the same pixels as a query's `image`."""
         return image.view((0, 0, 1, 1)).indexed_copies(self.index)
 
     def channel_layout(self, names: Sequence[str]) -> tuple[bool, int]:
         """Tell whether `names` can be its channels, and how many all its images have, or 0."""
         space = self.index.space
-        counts = space.channel_counts
-        return not unknown_channels(tuple(names), space.layout), counts[0] if len(
-            counts
-        ) == 1 else 0
+        count = space.channel_counts[0] if len(space.channel_counts) == 1 else 0
+        return not unknown_channels(tuple(names), space.layout), count
+
+    def read_examples(self, image: Any, labels: Any) -> list[Example]:
+        """Open `image` and `labels`, as `search` takes them, as the examples of a `ClassQuery`."""
+        return examples_of(image, labels, self.index)
 
     def search(
         self,
@@ -299,7 +346,7 @@ class Collection:
         queries = tuple(
             ClassQuery(
                 name,
-                tuple(each for pair in pairs for each in examples_of(*pair, self.index)),
+                tuple(each for pair in pairs for each in self.read_examples(*pair)),
                 by_name.get(name) or SearchSettings(),
             )
             for name, pairs in classes.items()
@@ -320,7 +367,13 @@ class Collection:
 
         One that was made on another folder judges these images in that folder's intensity ranges.
         If those differ much from this collection's own, the images are indexed in them first, once.
-        `progress` and `stop` are as for `build`.
+
+        Parameters
+        ----------
+        request
+            Such as `results.request`, or what `SavedSearch.request_for` returns.
+        executor, progress, stop
+            As for `build`.
         """
         catalogue = self._catalogue
         if space := _units_of(request, self.index):
@@ -347,7 +400,14 @@ def _method_for(given: str | Method | None) -> Callable[[IndexSettings], Method]
 
 
 def warm_up() -> None:
-    """Compile the kernels, or load them from the cache, by searching a tiny collection."""
+    """Compile the kernels, or load them from the cache, by searching a tiny collection.
+
+    This otherwise happens in the first build or search.
+
+    Examples
+    --------
+    >>> warm_up()
+    """
     rows, columns = np.mgrid[:48, :48]
     disc = np.hypot(rows - 24, columns - 24) < 12
     image = (disc[..., None] * [180, 60, 20] + (rows * columns % 7)[..., None]).astype(np.uint8)

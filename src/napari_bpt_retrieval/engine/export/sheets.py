@@ -19,7 +19,6 @@ from napari_bpt_retrieval.engine.export.placing import by_file
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
 from napari_bpt_retrieval.engine.images import EXPORT_MARK
 from napari_bpt_retrieval.engine.measuring.naming import readable
-from napari_bpt_retrieval.engine.measuring.objects import verdict
 from napari_bpt_retrieval.engine.search import Example, Hit
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
@@ -124,11 +123,11 @@ def _cells(
     for number, hit in enumerate(hits, start=first_id):
         missing = sum(region.missing for region in hit.regions)
         notes = [hit.class_name] * (hit.class_name != PLAIN_CLASS)
-        notes += [verdict(hit)] * (verdict(hit) != "unmarked")
+        notes += [hit.verdict] * (hit.verdict != "unmarked")
         notes += [f"{missing} missing"] * bool(missing)
         title = f"#{number}   {hit.distance:.3f}   {', '.join(notes)}"
         name = readable(hit.path.as_posix()) + (f" {list(hit.plane)}" if hit.plane else "")
-        cells.append(_Cell(pictures[hit], title, name, _INKS[verdict(hit)]))
+        cells.append(_Cell(pictures[hit], title, name, _INKS[hit.verdict]))
     return cells
 
 

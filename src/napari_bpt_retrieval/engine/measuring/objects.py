@@ -123,7 +123,7 @@ class ObjectTable:
             row = {
                 "distance": float(hit.distance),
                 "probability": float(hit.probability),
-                "verdict": verdict(hit),
+                "verdict": hit.verdict,
                 "grade": float(hit.grade),
                 "missing_labels": " ".join(map(str, missing)),
             }
@@ -157,14 +157,6 @@ class ObjectTable:
                 row[each.title] = None if value is None else bool(value >= each.value)
         while orphans := {hit for hit in parents if parents[hit] in left_out} - left_out:
             left_out |= orphans
-
-
-def verdict(hit: Hit) -> str:
-    if hit.is_checked:
-        return "checked"
-    if hit.grade:
-        return "accepted" if hit.grade > 0 else "rejected"
-    return "example" if hit.is_example else "unmarked"
 
 
 def numeric_columns(rows: Iterable[Row]) -> list[str]:

@@ -98,6 +98,15 @@ class Hit:
         """Whether its mask has three axes."""
         return self.stack is not None
 
+    @property
+    def verdict(self) -> str:
+        """One of "checked", "accepted", "rejected", "example" and "unmarked", as in `hits.csv`."""
+        if self.is_checked:
+            return "checked"
+        if self.grade:
+            return "accepted" if self.grade > 0 else "rejected"
+        return "example" if self.is_example else "unmarked"
+
     def __repr__(self) -> str:
         plane = f", plane={self.plane}" if self.plane else ""
         return f"Hit({self.path.as_posix()!r}{plane}, distance={self.distance:.4f})"
