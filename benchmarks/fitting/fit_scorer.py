@@ -2,10 +2,10 @@
 
 python benchmarks/fitting/fit_scorer.py DATA [--method M] [--cache DIR] [OPTIONS]
 
-Seeded objects of the fifteen jobs and the four ranking tasks are the examples. A logistic regression
-over every descriptor's distance and every cue, with an intercept for each example, tells the nodes
-that are a right hit from the others. A second one turns the distance into a probability. Wrong
-nodes are drawn mostly from those that the present numbers like, so run it twice after a large
+Seeded objects of the fifteen jobs and the four ranking tasks are the examples. A logistic
+regression over every descriptor's distance and every cue, with an intercept for each example, tells
+the nodes that are a right hit from the others. A second one turns the distance into a probability.
+Wrong nodes are drawn mostly from those that the present numbers like, so run it twice after a large
 change.
 
 --keep-cues  leaves the cues of wholeness as they are, and so keeps indexes valid
