@@ -191,9 +191,11 @@ def test_each_region_of_a_layout_is_a_volume():
     values = stack(*((each, 450) for each in cells), *((each, 1000) for each in nuclei))
     paint = np.zeros(SHAPE, np.uint8)
     paint[12] = cells[0][12] + 1 * nuclei[0][12]
-    hit = Collection.from_arrays({"s": values}, ZYX).search(values, paint, top=2)[1]
+    results = Collection.from_arrays({"s": values}, ZYX).search(values, paint, top=2)
+    hit = results[1]
     assert iou(hit.mask() > 0, cells[1]) > 0.7
     assert iou(hit.mask() == 2, nuclei[1]) > 0.6
+    assert [each.key for each in results.refine([hit]).accepted] == [hit.key]
 
 
 def test_mending_adds_splits_and_joins_volumes(results):

@@ -14,13 +14,13 @@ from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
+from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.selection import Selection
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
-from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
 
@@ -34,7 +34,7 @@ class Search:
     request: Request  # with what has been measured in its images, but nothing that was fitted
     classes: Mapping[str, FittedClass]
     examples: Sequence[Mark]  # the paint, wherever its picture is in the collection
-    placer: StackPlacer
+    placer: Placer
     stacks: Stacks  # those whose hits are volumes
     checks: Checks  # those whose images are here
     overlap: OverlapRule  # the method's, knowing which classes lie inside others

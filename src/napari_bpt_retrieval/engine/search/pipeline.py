@@ -26,13 +26,12 @@ from napari_bpt_retrieval.engine.search.masking.segmenters import Masker, MaskLe
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.nesting import parents_of
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
-from napari_bpt_retrieval.engine.search.placing import example_marks
+from napari_bpt_retrieval.engine.search.placing import Placer, example_marks
 from napari_bpt_retrieval.engine.search.query.channels import unused_channels
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Query
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
-from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import (
     Reading,
     read_volumes,
@@ -94,7 +93,7 @@ def fit(
         examples = readings[each.name].in_place_of(examples, each.name, stacks)
     examples.sort(key=lambda mark: mark.key)
 
-    placer = earlier.placer.renew() if earlier else StackPlacer(catalogue)
+    placer = earlier.placer.renew() if earlier else Placer(catalogue)
     marks = tuple(locate_mark(mark, catalogue) for mark in request.marks)
     if not request.has_scales_of(method):  # another recipe measured their features
         marks = tuple(replace(mark, features={}) if mark.features else mark for mark in marks)

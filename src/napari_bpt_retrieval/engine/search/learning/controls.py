@@ -19,8 +19,9 @@ from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.learning.learner import Lesson
 from napari_bpt_retrieval.engine.search.learning.regression import Verdicts
+from napari_bpt_retrieval.engine.search.mark_features import recall_exemplars, tabulate_features
 from napari_bpt_retrieval.engine.search.marks import Mark
-from napari_bpt_retrieval.engine.search.placing import TrainingSample, recall_exemplars, to_remember
+from napari_bpt_retrieval.engine.search.placing import TrainingSample
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import targets_in
 from napari_bpt_retrieval.engine.search.sample import evenly_chosen
 from napari_bpt_retrieval.engine.search.scoring.scorer import Regions, Scorer
@@ -147,7 +148,7 @@ class Hold:
         """Return the controls as they are kept for a collection that lacks their images."""
         query, recipe = self._lesson.model.query, self._lesson.model.recipe
         kept = [
-            {**each._asdict(), "candidates": to_remember(each.candidates, query, recipe)}
+            {**each._asdict(), "candidates": tabulate_features(each.candidates, query, recipe)}
             for each in self._controls
             if each.digest is not None
         ]

@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
+from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
@@ -23,7 +24,6 @@ from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume, grower_of, volume_of
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
-from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 from napari_bpt_retrieval.engine.search.volumes.reading import Reading
 from napari_bpt_retrieval.engine.search.volumes.rims import with_margin
 from napari_bpt_retrieval.engine.search.volumes.trained import trained_sections
@@ -64,7 +64,7 @@ class VolumeSegmenter:
     model: CostModel
     scorer: Scorer
     masker: Masker
-    placer: StackPlacer
+    placer: Placer
     reading: Reading
     checks: Checks
     network: TrainedNetwork | None  # if it has a say

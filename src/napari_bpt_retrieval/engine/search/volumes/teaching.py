@@ -9,17 +9,17 @@ from napari_bpt_retrieval.engine.search.catalogue import Catalogue
 from napari_bpt_retrieval.engine.search.learning.learner import Fit
 from napari_bpt_retrieval.engine.search.learning.regression import TERM_GAIN, Verdicts, regress
 from napari_bpt_retrieval.engine.search.marks import Mark
+from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.query.reader import Query
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import TERMS, Measures, VolumeTerms
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
-from napari_bpt_retrieval.engine.search.volumes.placing import StackPlacer
 
 _MEASURES = "volume"  # their name among a mark's features
 
 
 def with_measures(
-    marks: Sequence[Mark], query: Query, catalogue: Catalogue, placer: StackPlacer
+    marks: Sequence[Mark], query: Query, catalogue: Catalogue, placer: Placer
 ) -> tuple[Mark, ...]:
     """Return the marks with their measures as a whole. Those that are not here stay as they are."""
     viewing, found = Viewing.of(query.settings, catalogue.index.space), []
@@ -33,7 +33,7 @@ def with_measures(
 
 
 def fit_volume_terms(
-    flat: Fit, placer: StackPlacer, examples: Sequence[Measures], marks: Sequence[Mark]
+    flat: Fit, placer: Placer, examples: Sequence[Measures], marks: Sequence[Mark]
 ) -> VolumeTerms:
     """Fit the examples and the accepted volumes, and then weigh the terms by the answers."""
     query, curve, right, asked = flat.model.query, flat.scorer.calibration, list(examples), []
