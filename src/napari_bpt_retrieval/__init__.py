@@ -6,9 +6,9 @@ from napari_bpt_retrieval.engine.export import FORMATS as EXPORT_FORMATS
 from napari_bpt_retrieval.engine.export import SUFFIX as SEARCH_SUFFIX
 from napari_bpt_retrieval.engine.export import SavedSearch, load_search, save_search, thumbnail
 from napari_bpt_retrieval.engine.folder import Estimate, ImageFolder
+from napari_bpt_retrieval.engine.images.grouping import Suggestion
 from napari_bpt_retrieval.engine.index import IndexSettings, Progress, find_index, stored_settings
 from napari_bpt_retrieval.engine.index.stacks import Stack
-from napari_bpt_retrieval.engine.index.suggestions import Suggestion
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.mending import Mend, Mender

@@ -180,6 +180,26 @@ def test_a_flat_channel_is_no_part_of_a_stack(tmp_path):
     assert [info.channel_names for info in open_source(path).planes] == [("channel 0",)] * 3
 
 
+def test_a_flat_channel_in_a_stacks_file_is_searched_as_a_picture_of_its_own(tmp_path):
+    z, y, x = np.ogrid[:10, :136, :136]
+    balls = [(2 * z - 9) ** 2 + (y - at) ** 2 + (x - 42) ** 2 < 80 for at in (42, 82)]
+    stack = np.random.default_rng(0).poisson(100 + 900 * sum(balls)).astype(np.uint16)
+    frames = [({"Z": z, "C": 0}, (0, 0), pixels) for z, pixels in enumerate(stack)]
+    (folder := tmp_path / "images").mkdir()
+    path = write_czi_frames(folder / "a.czi", [*frames, ({"Z": 3, "C": 1}, (0, 0), FIELD)])
+    collection = Collection.build(folder)
+    volumes, flat = (collection.search(path, labels) for labels in (balls[0], LABELS == 1))
+    assert volumes.counts()["count"].fillna(-1).tolist() == [2, -1]
+    assert flat.counts()["count"].fillna(-1).tolist() == [-1, 9]
+    assert {hit.plane for hit in flat.found()} == {(3, 1)}
+    assert flat.to_dataframe()["mean_channel 1"][0] == pytest.approx(1000, rel=0.05)
+    flat.export(tmp_path / "out")
+    exported = tifffile.imread(tmp_path / "out/labels/a.tif")
+    assert [len(np.unique(each)) - 1 for each in exported] == [9 * (z == 3) for z in range(10)]
+    write(folder / "a_masks.tif", (balls[0] + 2 * balls[1]).astype(np.uint8))
+    assert Collection.build(folder, settings=IndexSettings(segmentations=folder)).skipped == {}
+
+
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_time_points_that_a_stopped_run_never_wrote_to_a_zarr_are_no_planes(tmp_path, version):
     pixels = np.stack([TILES[0], 0 * TILES[0], TILES[1], 0 * TILES[0], 0 * TILES[0]])

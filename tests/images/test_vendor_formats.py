@@ -184,6 +184,16 @@ def test_deep_avif_keeps_its_depth(tmp_path, pixels):
     np.testing.assert_array_equal(values, np.broadcast_to(np.atleast_3d(pixels), values.shape))
 
 
+@pytest.mark.parametrize("samples", [2, 4])
+def test_deep_avif_with_transparency_keeps_its_depth(tmp_path, samples):
+    pixels = noise(20, 32, samples, dtype=np.uint16) // 16
+    pixels[..., -1] = np.arange(32) // 16 * 4095
+    (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(pixels, 100, bitspersample=12))
+    picture = open_source(tmp_path / "a.avif").read()
+    np.testing.assert_array_equal(picture.valid, pixels[..., -1] > 0)
+    np.testing.assert_array_equal(picture.values[:, 16:, 0], pixels[:, 16:, 0])
+
+
 def test_deep_colour_video_keeps_its_values(tmp_path):
     frames = noise(2, 20, 32, 3, dtype=np.uint16)
     source = open_source(write_video(tmp_path / "a.mov", frames, "png", "rgb48be"))

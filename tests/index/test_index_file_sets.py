@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from vendor_files import write_dicom, write_lif, write_olympus, write_ome_set
 from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
 from napari_bpt_retrieval.engine.errors import StaleHitError
 from napari_bpt_retrieval.engine.images import FileSet, file_sets, with_siblings
-from napari_bpt_retrieval.engine.index.listing import grouped, list_files
+from napari_bpt_retrieval.engine.images.readers import ome
+from napari_bpt_retrieval.engine.index import snapshot
+from napari_bpt_retrieval.engine.index.listing import list_files
 
 SHAPE = (64, 80)
 NUCLEUS = disc(SHAPE, (30, 40), 10)
@@ -31,8 +34,7 @@ def fill(folder, names, pixels=None):
 
 
 def listed(folder, **settings):
-    settings = IndexSettings(**settings)
-    return grouped(list_files(folder, settings), folder, settings)
+    return list_files(folder, IndexSettings(**settings)).group()
 
 
 @pytest.fixture
@@ -93,7 +95,7 @@ def test_a_change_to_any_member_makes_the_image_stale(plate, change):
 def test_an_unchanged_or_renamed_plate_is_not_indexed_again(plate, monkeypatch):
     Collection.build(plate)
     with monkeypatch.context() as patch:
-        patch.setattr(file_sets, "file_rasters", None)  # not even a header is read
+        patch.setattr(file_sets, "open_file", None)  # not even a header is read
         assert Collection.build(plate).notices == ()
     for file in plate.glob("A02*"):
         file.rename(plate / file.name.replace("A02", "B07"))
@@ -377,6 +379,27 @@ def test_positions_that_share_their_metadata_stay_separate_and_are_named(tmp_pat
         ("p0.ome.tif", "Pos0"),
     ]
     assert list(hits.to_dataframe().scene) == ["Pos1", "Pos0"]
+
+
+def test_a_plates_shared_metadata_is_parsed_once(tmp_path, monkeypatch):
+    images = [(channel(p)[None, None], lambda t, c, p=p: f"p{p}.ome.tif") for p in range(6)]
+    write_ome_set(tmp_path, images, names=["DAPI"], holder="set.companion.ome")
+    parsed, parse = [], ome.read_ome_images
+    monkeypatch.setattr(ome, "read_ome_images", lambda root: parsed.append(root) or parse(root))
+    assert (len(Collection.build(tmp_path)), len(parsed)) == (6, 1)
+
+
+def test_a_stack_of_many_files_is_not_stamped_again_for_each_hit(tmp_path, monkeypatch):
+    fill(tmp_path, [f"a_z{z}.tif" for z in range(3)], channel(0))
+    index = Collection.build(tmp_path).index
+    item, clock = index.segments[0].item(0), SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(snapshot, "_MANY_FILES", 3)
+    monkeypatch.setattr(snapshot, "time", clock)
+    assert index.is_current(item)
+    (tmp_path / "a_z2.tif").unlink()
+    assert index.is_current(item)
+    clock.monotonic = lambda: 0.01
+    assert not index.is_current(item)
 
 
 def test_a_white_is_zero_picture_is_searched_as_shown_and_measured_as_stored(tmp_path):

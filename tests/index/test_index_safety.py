@@ -1,6 +1,7 @@
 """Kills, full disks, second writers, damage and missing permissions."""
 
 import errno
+import gc
 import json
 import os
 import shutil
@@ -22,7 +23,7 @@ from index_helpers import (
 
 import napari_bpt_retrieval
 from napari_bpt_retrieval.engine.errors import DamagedIndexError, IndexWriteError, NewerFormatError
-from napari_bpt_retrieval.engine.index import build_index, open_index, snapshot
+from napari_bpt_retrieval.engine.index import build_index, open_index, sharing, snapshot
 from napari_bpt_retrieval.engine.recipes import Recipe
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and paths")
@@ -201,6 +202,18 @@ def test_a_reader_follows_a_merge_that_overtakes_it(folder, monkeypatch):
 
     monkeypatch.setattr(snapshot, "read_manifest", overtaken)
     assert open_index(folder).image_count == 2
+
+
+@linux_only
+def test_on_a_network_drive_a_segment_stays_until_its_readers_have_gone(folder, monkeypatch):
+    monkeypatch.setattr(sharing, "_is_network_drive", lambda device: True)
+    reader, old = open_index(folder), segment_file(folder)
+    (folder / "000.png").unlink()
+    assert build_index(folder).image_count == 2
+    assert old.exists()
+    del reader
+    gc.collect()
+    assert_tidy(build_index(folder))
 
 
 @pytest.mark.parametrize("index_dir", ["photos", "documents", "."])

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 from image_files import disc_field, noise, write, write_ome_zarr
+from skimage.segmentation import clear_border
 from vendor_files import write_czi_frames, write_nd2
 
-from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, load_search
-from napari_bpt_retrieval.engine.images import file_sets
+from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
+from napari_bpt_retrieval.engine.images import LabelFile, file_sets
 
 FIELD, LABELS = disc_field(0, side=136)  # 9 discs, of which 5 lie in overlaps
 SIDE, CORNERS = 80, [(0, 0), (0, 56), (56, 0), (56, 56)]
@@ -73,7 +74,7 @@ def tile_counts(folder, **settings):
 def test_files_that_state_their_positions_are_stitched(tmp_path, save):
     write_scan(tmp_path, save=save)
     (scan,) = ImageFolder(tmp_path).grouping().sets
-    (raster,) = file_sets.stored_rasters(scan.under(tmp_path), None)
+    (raster,) = file_sets.open_rasters(scan.under(tmp_path), None)
     values, valid = raster.pixels(min(raster.planes), (0, 0, *raster.shape()))
     np.testing.assert_array_equal(values[..., -1], FIELD)
     assert valid is None
@@ -83,7 +84,7 @@ def test_the_query_may_be_painted_on_a_tile_or_on_the_mosaic(tmp_path, monkeypat
     write_scan(tmp_path)
     assert "4 files as 4 overlapping tiles" in Collection.build(tmp_path).notices[0]
     with monkeypatch.context() as patch:
-        patch.setattr(file_sets, "file_rasters", None)  # not even a header is read again
+        patch.setattr(file_sets, "open_file", None)  # not even a header is read again
         collection = Collection.build(tmp_path)
     for labels in (LABELS == 9, cut(LABELS == 9, 3)):
         results = collection.search(tmp_path / "tile3.ome.tif", labels)
@@ -119,13 +120,73 @@ def test_fields_that_disagree_or_only_touch_stay_apart(tmp_path):
     assert tile_counts(tmp_path) == (7, [4])
 
 
-def test_tiles_stay_apart_if_grouping_is_off_or_each_has_a_segmentation(tmp_path):
+def test_tiles_stay_apart_if_grouping_is_off(tmp_path):
+    write_scan(tmp_path)
+    assert tile_counts(tmp_path, grouping="off") == (4, [])
+
+
+def renumbered(labels):
+    return np.unique(labels, return_inverse=True)[1].astype(np.uint16)
+
+
+def count_segmented(folder, image=FIELD, labels=LABELS == 1):
+    collection = Collection.build(folder, settings=IndexSettings(segmentations=folder))
+    results = collection.search(image, labels, settings=SearchSettings(objects_only=True))
+    return collection, sorted((hit.mask() > 0).sum() for hit in results.found())
+
+
+@pytest.mark.parametrize(
+    "segment",
+    [renumbered, clear_border, lambda labels: (labels > 0) * np.uint8(255)],
+    ids=["own numbers", "none at the edges", "black and white"],
+)
+def test_an_object_that_several_tiles_have_segmented_counts_once(tmp_path, segment):
     write_scan(tmp_path)
     for number in range(4):
-        write(tmp_path / f"tile{number}_masks.tif", cut(LABELS, number))
-    assert tile_counts(tmp_path) == (1, [4])
-    assert tile_counts(tmp_path, grouping="off") == (4, [])
-    assert tile_counts(tmp_path, segmentations=".") == (4, [])
+        write(tmp_path / f"tile{number}_masks.tif", segment(cut(LABELS, number)))
+    collection, areas = count_segmented(tmp_path)
+    assert (len(collection), areas) == (1, [(LABELS == 1).sum()] * 9)
+    assert Collection.open(tmp_path).info().stale == ()
+    (tmp_path / "tile3_masks.tif").unlink()
+    assert not collection.index.is_current(collection.index.segments[0].item(0))
+    collection, areas = count_segmented(tmp_path)
+    assert (len(areas), "have no label image" in collection.notices[-1]) == (8, True)
+
+
+def test_one_segmentation_may_cover_the_whole_mosaic(tmp_path):
+    write_scan(tmp_path)
+    write(tmp_path / "tile2_masks.tif", LABELS)
+    assert len(count_segmented(tmp_path)[1]) == 9
+
+
+@pytest.mark.parametrize(("window", "shape"), [(None, None), ((30, 8, 120, 128), (30, 40))])
+def test_the_tiles_labels_keep_touching_objects_apart_and_long_ones_whole(tmp_path, window, shape):
+    stripes = np.arange(1, 18).repeat(8)[:, None] * np.ones(136, np.uint16)
+    write_scan(tmp_path)
+    for number in range(4):
+        write(tmp_path / f"tile{number}_masks.tif", renumbered(cut(stripes, number)) + 1)
+    index = Collection.build(tmp_path, settings=IndexSettings(segmentations=tmp_path)).index
+    info = index.open_source("tile0.ome.tif").info()
+    read = index.open_segmentation(index.segments[0].item(0)).read(info, window, shape)
+    true = LabelFile(write(tmp_path / "true.tif", stripes)).read(info, window, shape)
+    assert len({*zip(read.flat, true.flat, strict=True)}) == len({*read.flat}) == len({*true.flat})
+
+
+def test_a_volume_that_several_tiles_have_segmented_counts_once(tmp_path):
+    z, y, x = np.ogrid[:12, :136, :136]
+    centres = [(25, 25), (30, 52), (68, 68), (110, 84)]  # two reach an overlap only at their widest
+    balls = [
+        (2 * z - 11) ** 2 + (y - row) ** 2 + (x - column) ** 2 < 100 for row, column in centres
+    ]
+    labels = sum(number * ball for number, ball in enumerate(balls, 1))
+    stack = np.random.default_rng(0).poisson(100 + 900 * (labels > 0)).astype(np.uint16)
+    for number, (top, left) in enumerate(CORNERS):
+        stated = {"axes": "ZYX", "PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0, "PhysicalSizeZ": 2.0}
+        stated["Plane"] = {"PositionY": [top] * 12, "PositionX": [left] * 12}
+        write(tmp_path / f"tile{number}.ome.tif", cut(stack, number), metadata=stated)
+        write(tmp_path / f"tile{number}_masks.tif", renumbered(cut(labels, number)))
+    volumes = count_segmented(tmp_path, tmp_path / "tile0.ome.tif", balls[0])[1]
+    assert volumes == [balls[0].sum()] * 4
 
 
 def test_a_stitched_copy_is_not_counted_beside_its_tiles(tmp_path):

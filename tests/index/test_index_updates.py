@@ -188,6 +188,15 @@ def test_readers_see_each_commit_while_indexing_goes_on(tmp_path, monkeypatch):
     assert len(index.segments) == 1
 
 
+def test_full_segments_are_written_without_a_manifest_each(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_ITEMS", 2)
+    monkeypatch.setattr(writer.Writer, "_is_commit_due", lambda self: False)
+    reports = []
+    index = build_index(make_folder(tmp_path, 6), progress=reports.append)
+    assert not any(report.committed for report in reports)
+    assert (len(index.segments), open_index(tmp_path).image_count) == (3, 6)
+
+
 def test_stop_keeps_what_is_done_and_the_next_build_resumes(tmp_path):
     folder = make_folder(tmp_path / "photos", 12)
     with pytest.raises(StoppedError):

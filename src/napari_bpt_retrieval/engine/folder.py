@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +17,10 @@ from napari_bpt_retrieval.engine.images import (
     size_of,
     with_siblings,
 )
+from napari_bpt_retrieval.engine.images.grouping import Suggestion, suggest_grouping
 from napari_bpt_retrieval.engine.index import IndexSettings
-from napari_bpt_retrieval.engine.index.listing import grouped, list_files
+from napari_bpt_retrieval.engine.index.listing import list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads
-from napari_bpt_retrieval.engine.index.suggestions import Suggestion, suggested_grouping
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
 from napari_bpt_retrieval.engine.networks import zoom_for
 
@@ -75,7 +76,7 @@ class ImageFolder:
 
     def grouping(self, stop: threading.Event | None = None) -> Grouping:
         """Tell which files are one image."""
-        listing = grouped(self._listing, self.path, self.settings, stop=stop)
+        listing = replace(self._listing, stop=stop).group()
         sets = [each for _, each in sorted(listing.sets.items()) if each.files[1:]]
         return Grouping(
             len(listing.images), sets, len(listing.skipped) - len(self._listing.skipped)
@@ -83,7 +84,9 @@ class ImageFolder:
 
     def suggested_grouping(self) -> Suggestion | None:
         """Tell which pattern would join files that are kept apart for their ambiguous names."""
-        return suggested_grouping(self.path, self.files, self.settings)
+        if self.settings.grouping is not None:
+            return None
+        return suggest_grouping(self.path, self.files, self.settings.axes)
 
     def estimate(self, settings: IndexSettings) -> Estimate:
         """Tell from a few of the files what indexing with `settings` would take."""

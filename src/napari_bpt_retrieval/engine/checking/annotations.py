@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.export.record import RECORD_NAME
 from napari_bpt_retrieval.engine.images import LabelFile, is_image
 from napari_bpt_retrieval.engine.index.leftovers import is_by_product
-from napari_bpt_retrieval.engine.index.listing import LABEL_NAMES, paired_labels
+from napari_bpt_retrieval.engine.index.listing import LABEL_NAMES, pair_labels
 from napari_bpt_retrieval.engine.search import Check
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 
@@ -78,7 +78,7 @@ def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
         if not (any(part.startswith(".") for part in file.parts) or is_by_product(file.as_posix()))
         and (folder / file).resolve() not in own
     ]
-    pairs = paired_labels(sorted(files), labels, index.settings.grouping)
+    pairs = pair_labels(sorted(files), labels, index.settings.grouping)
     if strays := sorted(set(labels) - set(pairs.values())):
         raise QueryError(
             f"{folder / strays[0]} is named like no image of this collection, or is a second "

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.images import Shape, is_export
 from napari_bpt_retrieval.engine.index import Index, IndexInfo, Item
-from napari_bpt_retrieval.engine.index.leftovers import leftovers
-from napari_bpt_retrieval.engine.index.renderings import RENDERING
+from napari_bpt_retrieval.engine.index.leftovers import RENDERING, find_leftovers
 from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.measuring.naming import plane_text, readable
 from napari_bpt_retrieval.engine.measuring.shapes import Row
@@ -184,7 +183,9 @@ def coverage(
 
 def _file_statuses(index: Index, info: IndexInfo, indexed: Collection[str]) -> dict[str, Status]:
     """The files that cannot be counted, whatever the query."""
-    no_images = leftovers({*indexed, *index.skips}, index.settings.grouping)  # masks, thumbnails
+    no_images = find_leftovers(
+        {*indexed, *index.skips}, index.settings.grouping
+    )  # masks, thumbnails
     tried = [path for path in index.skips if path not in no_images]
     tried = [path for path in tried if index.skips[path].reason != RENDERING]
     if (folder := index.folder) is not None:

@@ -137,8 +137,9 @@ def _image_hits(
         pixel_size=size and (size[order[0]], size[order[1]]),
         z_spacing=last.z_spacing,
         hits=[
-            PlacedHit(number, hit, hit.plane[skip:], stored_window(hit.box, last.shape, turn), turn)
+            PlacedHit(number, hit, plane, stored_window(hit.box, last.shape, turn), turn)
             for number, hit in numbered
+            for plane in [hit.plane[skip : len(last.plane)]]  # a flat channel's lie in its slice
         ],
     )
 

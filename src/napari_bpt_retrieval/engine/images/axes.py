@@ -32,32 +32,35 @@ def checked_axes(axes: str) -> str:
     return letters
 
 
-def array_raster(levels: Sequence[Sliceable], setting: str | None) -> Raster:
+def guess_raster(levels: Sequence[Sliceable], setting: str | None) -> Raster:
     """Read an array by the axes setting where that fits it, else by its shape."""
     if len(shape := levels[0].shape) < 2:
         raise ImageError(f"an array of shape {shape} is not an image")
-    axes = guessed_axes(shape)
+    axes = guess_axes(shape)
     if setting is not None and _setting_applies(setting, axes, shape, guessed=True):
-        return described_raster(levels, setting)
+        return make_raster(levels, setting)
     if axes[-1] != "X" and shape[-1] in (2, 4) and 0 not in shape:
         axes = axes[:-1] + ("S" if _ends_in_alpha(levels[-1]) else "C")
-    raster = described_raster(levels, axes)
+    raster = make_raster(levels, axes)
     is_plain = axes[-1] == "X" or shape[-1] == 1 or (raster.colour and raster.dtype == "uint8")
-    return raster if is_plain else replace(raster, notice=colour_doubt(axes))
+    return raster if is_plain else replace(raster, notice=explain_colour_guess(axes))
 
 
-def described_raster(
+def make_raster(
     levels: Sequence[Sliceable], axes: str, setting: str | None = None, *, guessed: bool = False
 ) -> Raster:
     """An array with these axes, unless the axes setting corrects them."""
     shape = levels[0].shape
     if setting is not None and _setting_applies(setting, axes, shape, guessed=guessed):
         axes = setting
-    samples, notice = shape[axes.index("S")] if "S" in axes else 0, _ambiguity(axes, shape)
+    samples, notice = (
+        shape[axes.index("S")] if "S" in axes else 0,
+        _explain_plane_guess(axes, shape),
+    )
     return Raster(levels, axes, colour=samples >= 3, alpha=samples in (2, 4), notice=notice)
 
 
-def guessed_axes(shape: Sequence[int]) -> str:
+def guess_axes(shape: Sequence[int]) -> str:
     """Axes for an array without metadata: a short last axis holds colours or channels."""
     if len(shape) > 2 and shape[-1] in (3, 4):
         return "Q" * (len(shape) - 3) + "YXS"
@@ -80,7 +83,7 @@ def _setting_applies(setting: str, axes: str, shape: Sequence[int], *, guessed: 
     return guessed and all(shape[setting.index(axis)] > _MOST_SAMPLES for axis in "YX")
 
 
-def _ambiguity(axes: str, shape: Sequence[int]) -> str | None:
+def _explain_plane_guess(axes: str, shape: Sequence[int]) -> str | None:
     """A sentence on an axis that could as well be channels as planes, if there is one."""
     unknown = [match.start() for match in _UNKNOWN_AXIS.finditer(axes) if shape[match.start()] > 1]
     if "C" in axes or "S" in axes or not unknown:
@@ -94,7 +97,7 @@ def _ambiguity(axes: str, shape: Sequence[int]) -> str | None:
     )
 
 
-def colour_doubt(axes: str) -> str:
+def explain_colour_guess(axes: str) -> str:
     """A sentence on an axis that was taken for colours (S) or for channels (C)."""
     axes = _UNKNOWN_AXIS.sub("T", axes)
     return (

@@ -13,7 +13,7 @@ FURTHER_CHANNELS = 8
 _NUMBERED = re.compile(r"channel (\d+)")
 
 
-def common_layout(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple[str, ...]:
+def merge_layouts(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple[str, ...]:
     """The names of a collection's channels: those of its fullest images, then any others.
 
     If `limited`, the rarest names past `FURTHER_CHANNELS` are left out.
@@ -32,7 +32,7 @@ def common_layout(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple
     return named + default_channel_names(fullest)[len(named) :]
 
 
-def chosen_positions(layout: Sequence[str], channels: Sequence[int | str]) -> tuple[int, ...]:
+def locate_channels(layout: Sequence[str], channels: Sequence[int | str]) -> tuple[int, ...]:
     """The places in `layout` of the channels that the user chose, by number or by name."""
     known: dict[int | str, int] = {i: i for i in range(len(layout))}
     known.update(_places(layout).items())
@@ -46,7 +46,7 @@ def chosen_positions(layout: Sequence[str], channels: Sequence[int | str]) -> tu
     return tuple(dict.fromkeys(position for position in positions if position is not None))
 
 
-def matched_channels(
+def match_channels(
     names: Sequence[str], layout: Sequence[str], chosen: Sequence[int]
 ) -> list[int | None]:
     """For each chosen place in `layout`, the picture's channel that fills it, if any does.

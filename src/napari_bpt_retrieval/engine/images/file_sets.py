@@ -1,5 +1,6 @@
 """One image that is stored in several files."""
 
+import bisect
 import functools
 import itertools
 import statistics
@@ -12,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.files import file_rasters
+from napari_bpt_retrieval.engine.images.files import open_file
 from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
-from napari_bpt_retrieval.engine.images.mosaic import mosaic_of
+from napari_bpt_retrieval.engine.images.mosaic import paste_tiles
 from napari_bpt_retrieval.engine.images.naming import is_numbered
 from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, default_channel_names
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 OPEN_TILES = 16
 """How many of a mosaic's files stay open. Each may keep its decoded pixels."""
@@ -94,12 +95,12 @@ class FileSet:
         return cls(files, channels, int(data["slices"]), sidecars, gaps, tiles, corners)
 
 
-def stored_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
+def open_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
     """The images in a file, or in a set of files."""
-    with explained(Path(image).name):
+    with explain_errors(Path(image).name):
         if isinstance(image, FileSet) and (image.tiles or image.is_by_name):
             return [(_mosaic if image.tiles else _join_files)(image, setting)]
-        return file_rasters(Path(image).expanduser().absolute(), setting)
+        return open_file(Path(image).expanduser().absolute(), setting)
 
 
 def channel_layout(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
@@ -116,11 +117,11 @@ def _mosaic(files: FileSet, setting: str | None) -> Raster:
     def tile_at(number: int) -> Raster:
         tile = files.tiles[number]
         home = files.home if files.home in tile.files else None
-        return stored_rasters(tile.under(files.folder, home), setting)[0]
+        return open_rasters(tile.under(files.folder, home), setting)[0]
 
     home = next((n for n, tile in enumerate(files.tiles) if files.home in tile.files), 0)
     (top, left), (rows, columns) = files.corners[home], tile_at(home).shape()
-    mosaic = mosaic_of(tile_at, np.array(files.corners))
+    mosaic = paste_tiles(tile_at, np.array(files.corners))
     return replace(
         mosaic, home=tile_at(home).home, home_tile=(top, left, top + rows, left + columns)
     )
@@ -129,12 +130,12 @@ def _mosaic(files: FileSet, setting: str | None) -> Raster:
 def _join_files(files: FileSet, setting: str | None) -> Raster:
     """The image that files joined by name make. Only a few of them are opened now."""
     paths, count = files.paths, len(files.channels) or 1
-    present = [z for z in range(files.slices) if z not in files.gaps]
-    layout = channel_layout(stored_rasters(paths[0], setting))
+    present = sorted({*range(files.slices)} - {*files.gaps})
+    layout = channel_layout(open_rasters(paths[0], setting))
 
     @functools.lru_cache(maxsize=count)  # a member may keep all its decoded pixels
     def member(number: int) -> Raster:
-        rasters = stored_rasters(paths[number], setting)
+        rasters = open_rasters(paths[number], setting)
         if layout is None or channel_layout(rasters) != layout:
             raise ImageError(
                 f"{paths[number].name} is not a grey image of the same size as the others"
@@ -143,9 +144,8 @@ def _join_files(files: FileSet, setting: str | None) -> Raster:
 
     def read(level: int, index: Index, key: Key) -> NDArray[Any]:
         *plane, z, channel = index
-        block = member(present.index(z) * count + channel).block(
-            tuple(plane), window_of(key), level
-        )
+        raster = member(bisect.bisect_left(present, z) * count + channel)
+        block = raster.block(tuple(plane), window_of(key), level)
         # A tinted channel has its values in its strongest primary.
         return np.asarray(block[..., :3].max(axis=2).astype(dtype, casting="safe", copy=False))
 

@@ -113,7 +113,7 @@ def is_export(path: str | os.PathLike[str]) -> bool:
     return is_our_format and EXPORT_MARK.encode() in _first_bytes(path, _MARKED_BYTES)
 
 
-def file_rasters(path: Path, setting: str | None, *, raw: bool = False) -> list[Raster]:
+def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Raster]:
     """The images in a file, from its headers. With `raw`, a palette's indices are the values."""
     kind = _ZARR if path.is_dir() and is_zarr(path) else _format_of(path)
     if path.stat().st_size == 0 and path.is_file():
@@ -132,10 +132,10 @@ def file_rasters(path: Path, setting: str | None, *, raw: bool = False) -> list[
     return filled if len(filled) == 1 else rasters
 
 
-def zarr_images(folder: Path) -> list[str]:
+def list_zarr_images(folder: Path) -> list[str]:
     """The images in a Zarr that is searched as a folder: a plate's fields, or else itself."""
     with contextlib.suppress(Exception):  # reading it as an image will report why
-        return reader(_ZARR.reader).plate_fields(folder) or ["."]
+        return reader(_ZARR.reader).list_plate_fields(folder) or ["."]
     return ["."]
 
 

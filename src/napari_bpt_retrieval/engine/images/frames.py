@@ -42,7 +42,7 @@ class Frames:
         return np.stack(parts).reshape(sum(map(np.shape, chosen), ()) + parts[0].shape)
 
 
-def whole_frames(
+def cache_frames(
     shape: Sequence[int],
     dtype: DTypeLike,
     leading: int,
@@ -62,7 +62,7 @@ def whole_frames(
     return Frames(shape, dtype, leading, lambda index, key: decoded(index)[key], *files)
 
 
-def mapped_file(path: Path, offset: int, shape: Index, dtype: Any, order: Any = "C") -> Frames:
+def map_file(path: Path, offset: int, shape: Index, dtype: Any, order: Any = "C") -> Frames:
     """An uncompressed array in a file. Each read maps it afresh, so no page stays resident."""
     mapped = functools.partial(np.memmap, path, dtype, "r", offset, shape, order)
     return Frames(shape, dtype, 0, lambda _, key: np.asarray(mapped()[key]))
@@ -70,10 +70,10 @@ def mapped_file(path: Path, offset: int, shape: Index, dtype: Any, order: Any = 
 
 def watch(*files: Path) -> Callable[[], None]:
     """Return a function that raises an error once one of the files has changed."""
-    versions = [*map(_version, files)]
+    versions = [*map(version_of, files)]
 
     def check() -> None:
-        if [*map(_version, files)] != versions:
+        if [*map(version_of, files)] != versions:
             raise ImageError("it has changed since it was opened")
 
     return check
@@ -84,5 +84,5 @@ def window_of(key: Key) -> Window:
     return key[0].start, key[1].start, key[0].stop, key[1].stop
 
 
-def _version(file: Path) -> tuple[int, int]:
+def version_of(file: Path) -> tuple[int, int]:
     return (status := file.stat()).st_size, status.st_mtime_ns

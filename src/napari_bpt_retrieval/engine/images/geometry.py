@@ -47,7 +47,7 @@ def fitted_shape(shape: Shape, side: int) -> Shape:
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))
 
 
-def known_orientation(tag: object) -> int:
+def parse_orientation(tag: object) -> int:
     """The value of an orientation tag; cameras also write 0 and other junk for "upright"."""
     return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
 

@@ -7,10 +7,10 @@ import posixpath
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,27 @@ from napari_bpt_retrieval.engine.images.files import is_image, reader, reader_na
 from napari_bpt_retrieval.engine.images.geometry import fitted_shape
 from napari_bpt_retrieval.engine.images.naming import (
     NameParts,
+    guess_pattern,
     name_parts,
     natural_order,
     series_of,
 )
 from napari_bpt_retrieval.engine.images.source import Source, open_source
-from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 _NAMED_AS_IN_A_SET = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
+_TRIED_FIELDS = 4  # for a suggestion, since each has its headers read
 _TINT_SIDE = 128  # px; a colour file is reduced to this to see whether it has one hue
 _OFF_HUE, _MOST_OFF_HUE = 0.1, 0.03  # of the brightest value, and of the pixels, as a scale bar is
 
 Run = dict[str, NameParts]  # the files of one channel of a field, by path and in order of z
+
+
+class Suggestion(NamedTuple):
+    """A value for the grouping setting, and a sentence on what it would join."""
+
+    pattern: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Grouper:
     grouping: str | None = None  # the setting
     axes: str | None = None
     #: How a file was grouped before, if none of those files has changed; its headers go unread.
-    as_before: Callable[[str], FileSet | None] = lambda path: None
+    unchanged: Mapping[str, FileSet] = field(default_factory=dict)
     stop: threading.Event | None = None
     #: The series and channels of which one file was found to be no channel. It speaks for the rest.
     _refused: set[tuple[str, str]] = field(default_factory=set)
@@ -53,13 +62,20 @@ class Grouper:
         readers = {path: reader_name(f"{self.folder}/{path}") for path in paths}
         slices = [p for p in paths if readers[p] == "dicom" and p not in single_slices]
         linked = [p for p in paths if readers[p] == "tiff" or p.lower().endswith(".oif")]
-        stated = [*self._by_metadata(linked), *self._dicom_series(slices)]
+        stated = [*self._join_by_metadata(linked), *self._join_dicom_series(slices)]
         spread = {file for each in stated if len(each.files) > 1 for file in each.files}
-        named = self._by_names([path for path in paths if path not in spread], single_slices)
+        named = self._join_by_names([path for path in paths if path not in spread], single_slices)
         taken = {file for each in named for file in each.files}
         return named + [each for each in stated if each.files[0] not in taken]
 
-    def _by_names(self, paths: list[str], single_slices: Collection[str]) -> list[FileSet]:
+    def open(self, image: FileSet) -> Source | None:
+        """Open an image, if it can be read. If not, indexing will report why."""
+        check_stop(self.stop)
+        with contextlib.suppress(ImageError):
+            return open_source(image.under(self.folder), self.axes)
+        return None
+
+    def _join_by_names(self, paths: list[str], single_slices: Collection[str]) -> list[FileSet]:
         """A file that lacks its partners is an image too, and keeps the name of its channel."""
         images, partnered = list[list[Run]](), set[str]()
         for runs in _fields(paths, self.grouping, single_slices):
@@ -72,7 +88,7 @@ class Grouper:
         sets = []
         for runs in images:
             joined = _file_set(runs, is_named=_first(runs[0]).channel in partnered)
-            is_known = len(joined.files) > 1 or self.as_before(joined.files[0]) == joined
+            is_known = len(joined.files) > 1 or self.unchanged.get(joined.files[0]) == joined
             if joined.is_by_name and (is_known or self._layout(runs[0])):
                 sets.append(joined)
         return sets
@@ -80,7 +96,7 @@ class Grouper:
     def _images(self, runs: list[Run]) -> list[list[Run]]:
         """The images of a field. Channels of the same slices and shape make one."""
         whole = _file_set(runs, is_named=len(runs) > 1)
-        if len(whole.files) == 1 or self.as_before(whole.files[0]) == whole:
+        if len(whole.files) == 1 or self.unchanged.get(whole.files[0]) == whole:
             return [runs]
         alike, layouts = defaultdict(list), list(map(self._layout, runs))
         for run, layout in zip(runs, layouts, strict=True):
@@ -113,13 +129,10 @@ class Grouper:
         return len(names) == len(runs)
 
     def _sources(self, paths: Iterable[str]) -> Iterator[Source]:
-        for path in paths:
-            check_stop(self.stop)
-            with contextlib.suppress(ImageError):  # indexing will report it
-                yield open_source(self.folder / path, self.axes)
+        return filter(None, (self.open(FileSet((path,))) for path in paths))
 
-    def _by_metadata(self, paths: list[str]) -> Iterator[FileSet]:
-        suspects = {p: self.as_before(p) for p in paths}
+    def _join_by_metadata(self, paths: list[str]) -> Iterator[FileSet]:
+        suspects = {p: self.unchanged.get(p) for p in paths}
         plain = set()  # a TIFF without such metadata speaks for those that are numbered like it
         listed, taken = set(paths), set[str]()
         # New and changed files go first, since they may claim files that stood alone.
@@ -128,7 +141,7 @@ class Grouper:
                 continue
             stated, series = suspects[path], series_of(path)
             if stated is None and (series not in plain or _NAMED_AS_IN_A_SET.search(path)):
-                stated = self._stated_set(path)
+                stated = self._read_file_set(path)
             if stated is None:
                 plain.add(series)
                 continue
@@ -139,23 +152,23 @@ class Grouper:
                 yield replace(stated, files=tuple(dict.fromkeys([first, *stated.files])))
                 taken.update(stated.files)
 
-    def _dicom_series(self, paths: list[str]) -> Iterator[FileSet]:
+    def _join_dicom_series(self, paths: list[str]) -> Iterator[FileSet]:
         for _, beside in itertools.groupby(sorted(paths, key=posixpath.dirname), posixpath.dirname):
-            before = {path: self.as_before(path) for path in beside}
+            before = {path: self.unchanged.get(path) for path in beside}
             if None not in before.values():
                 yield from {each for each in before.values() if each and each.is_by_name}
                 continue
             check_stop(self.stop)
             with contextlib.suppress(MissingExtraError):  # indexing will report it
-                yield from reader("dicom").series_stacks(self.folder, before)
+                yield from reader("dicom").find_series_stacks(self.folder, before)
 
-    def _stated_set(self, path: str) -> FileSet | None:
+    def _read_file_set(self, path: str) -> FileSet | None:
         """The file and those that its metadata names; None if it has no metadata that could."""
         check_stop(self.stop)
         if path.lower().endswith(".oif"):
             return FileSet((path,), sidecars=(f"{path}.files",))
-        with contextlib.suppress(ImageError), explained(path):  # indexing will report it
-            if (stated := reader("tiff").stated_set(self.folder / path)) is None:
+        with contextlib.suppress(ImageError), explain_errors(path):  # indexing will report it
+            if (stated := reader("tiff").read_file_set(self.folder / path)) is None:
                 return None
             beside = functools.partial(posixpath.join, posixpath.dirname(path))
             files = tuple(map(beside, stated.files))
@@ -188,6 +201,22 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
         if each.is_by_name and file in each.files:
             return each.under(root, file)
     return path
+
+
+def suggest_grouping(folder: Path, paths: Iterable[str], axes: str | None) -> Suggestion | None:
+    """Return a pattern that joins files which the conventions keep apart, if names hint at one."""
+    fields = defaultdict(list)
+    for path in sorted(paths):
+        if (parts := name_parts(path)) and (parts.is_doubtful or not parts.channel):
+            fields[parts.field].append(path)
+    for files in itertools.islice((own for own in fields.values() if own[1:]), _TRIED_FIELDS):
+        pattern = guess_pattern(posixpath.basename(files[0]))
+        now = Grouper(folder, None, axes).group(files)
+        for joined in Grouper(folder, pattern, axes).group(files) if pattern else ():
+            if joined.is_by_name and not any(set(joined.files) <= set(e.files) for e in now):
+                text = f"Files like {files[0]} are kept apart. To read {joined.summary()}"
+                return Suggestion(pattern, f"{text}, set grouping to {pattern}")
+    return None
 
 
 def _field_of(path: str, grouping: str | None) -> str | None:

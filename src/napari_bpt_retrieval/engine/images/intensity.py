@@ -93,7 +93,7 @@ def fit_ranges(images: Sequence[Levels]) -> tuple[IntensityRange, ...]:
     A kind that has only empty images borrows another's width, so that its noise is not stretched.
     """
     images = [image for image in images if not image.is_black] or images
-    kinds = _kinds(images)
+    kinds = _split_by_background(images)
     filled = [kind for kind in kinds if not all(image.empty for image in kind)]
     if len(kinds) == 1 or not filled:
         return (fit_range(images),)
@@ -133,7 +133,7 @@ def range_at(ranges: Sequence[IntensityRange], background: float) -> IntensityRa
     return next((each for each in ranges[::-1] if each.least_background <= background), ranges[0])
 
 
-def _kinds(images: Sequence[Levels]) -> list[list[Levels]]:
+def _split_by_background(images: Sequence[Levels]) -> list[list[Levels]]:
     """The images in order of background, split where another kind begins."""
     first, *others = sorted(images, key=lambda each: (each.background, each.low, each.high))
     kinds, low = [[first]], first.low

@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import geometry
-from napari_bpt_retrieval.engine.images.files import file_rasters, is_export
+from napari_bpt_retrieval.engine.images.file_sets import OPEN_TILES, FileSet
+from napari_bpt_retrieval.engine.images.files import is_export, open_file
 from napari_bpt_retrieval.engine.images.geometry import Shape, Window, fitted_shape, size_of
+from napari_bpt_retrieval.engine.images.mosaic import connect, parts_in
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
-from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 _BAND_PIXELS = 2**22
 _FIRST_COLOUR = 2**16  # above every grey
@@ -33,6 +37,7 @@ _FEWEST_SHADES = 2
 _UNEVEN_SHARE = 0.7  # of the shades: in a label image, most pixels are like all their neighbours
 _FLAT_SHARE = 0.2  # of the middle shades: more in flat patches, and they are a region of their own
 _FLAT, _RIPPLE = 0.05, 0.2  # of white
+_SAME_OBJECT = 0.25  # IoU in the overlap of two tiles; low, since a stage is some pixels off
 
 
 class LabelFile:
@@ -43,8 +48,8 @@ class LabelFile:
         self._name, self._lock = path.name, threading.Lock()
         self._white = functools.cache(_white)
         self._is_export = is_export(path)  # then one value is one object, in however many pieces
-        with explained(self._name):
-            self._rasters = [_as_stack(each) for each in file_rasters(path, None, raw=True)]
+        with explain_errors(self._name):
+            self._rasters = [_as_stack(each) for each in open_file(path, None, raw=True)]
 
     def read(
         self,
@@ -58,7 +63,9 @@ class LabelFile:
 
         In a black and white mask, each connected piece gets a label, if `as_pieces`.
         """
-        with self._lock, explained(self._name):
+        if info.is_flat_channel and len(self.shape) > 2:  # the objects are those of its stack
+            return np.zeros(shape or size_of(window or (0, 0, *info.shape)), np.int32)
+        with self._lock, explain_errors(self._name):
             raster, plane = self._matching(info.plane)
             turn = raster.orientation
             if turn == 1 or geometry.turned_shape(raster.shape(), turn) != info.shape:
@@ -67,7 +74,7 @@ class LabelFile:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
             stored = geometry.stored_window(window or (0, 0, *info.shape), info.shape, turn)
             shape = geometry.turned_shape(shape, turn) if shape else size_of(stored)
-            labels = _label_values(_nearest(raster, plane, stored, shape), raster)
+            labels = _label_values(_read_nearest(raster, plane, stored, shape), raster)
             if as_pieces and not self._is_export and labels.any():
                 labels = self._objects(labels, raster, plane, stored)
             if not are_labels(labels):
@@ -76,7 +83,7 @@ class LabelFile:
 
     def whole(self) -> NDArray[Any]:
         """All of it, with an axis for each of its planes' indices."""
-        with explained(self._name):
+        with explain_errors(self._name):
             labels = np.stack([*self.planes()]).reshape(self.shape)
         if self._rasters[0].colour and labels.max() >= _FIRST_COLOUR:
             return np.searchsorted(np.union1d(labels, [0]), labels)  # as a palette would number
@@ -101,7 +108,7 @@ class LabelFile:
         """Its planes, one at a time. Colours are not numbered yet."""
         for raster in self._rasters:
             for plane in np.ndindex(*raster.plane_counts):
-                with self._lock, explained(self._name):
+                with self._lock, explain_errors(self._name):
                     block = raster.block(plane, (0, 0, *raster.shape()))
                     if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
                         labels = binarize(_shades(block, raster))
@@ -114,7 +121,9 @@ class LabelFile:
             return self._restore_labels(labels)
         # Before it is reduced, or the thin lines between objects would close.
         finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
-        pieces = pieces_of(_shades(_nearest(raster, plane, window, finest), raster) > white / 2)
+        pieces = pieces_of(
+            _shades(_read_nearest(raster, plane, window, finest), raster) > white / 2
+        )
         return pieces[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
     def _restore_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
@@ -133,6 +142,54 @@ class LabelFile:
         if len(counts) != len(plane) or any(i >= n for i, n in zip(plane, counts, strict=True)):
             raise ImageError("it does not have the same planes as its image")
         return raster, plane
+
+
+class TileLabels:
+    """The label files of a mosaic's tiles, read as one. Each has numbers of its own."""
+
+    def __init__(self, files: FileSet) -> None:
+        self._files = files
+        self._open = functools.lru_cache(OPEN_TILES)(LabelFile)
+
+    def read(
+        self,
+        info: PlaneInfo,
+        window: Window | None = None,
+        shape: Shape | None = None,
+        *,
+        as_pieces: bool = True,
+    ) -> NDArray[Any]:
+        """As `LabelFile.read`. With `as_pieces`, an object that two tiles show has one label."""
+        files, corners = self._files, np.array(self._files.corners)
+        if len(files.files) == 1 and (whole := self._open(files.files[0])).shape[-2:] == info.shape:
+            return whole.read(info, window, shape, as_pieces=as_pieces)
+        window = window or (0, 0, *info.shape)
+        tile = replace(info, shape=tuple((info.shape - corners.max(axis=0)).tolist()))
+        labels, pairs = np.zeros(shape or size_of(window), np.int64), [np.zeros((0, 2), np.int64)]
+        rows, columns = map(np.add, window, map(nearest_indices, size_of(window), labels.shape))
+        covered, boxes = np.zeros(labels.shape, bool), np.hstack([corners, corners + tile.shape])
+        for number, part, _ in parts_in(boxes, geometry.slices_of(window)):
+            down = slice(*np.searchsorted(rows, part[::2]))
+            across = slice(*np.searchsorted(columns, part[1::2]))
+            for file in files.tiles[number].files:
+                within = tuple((part - np.tile(corners[number], 2)).tolist())
+                values = self._open(file).read(tile, within, as_pieces=as_pieces)
+                values = values[np.ix_(rows[down] - part[0], columns[across] - part[1])]
+                own = np.where(values, values.astype(np.int64) * len(corners) + number, 0)
+                overlap = covered[down, across]
+                pairs.append(_match_objects(labels[down, across][overlap], own[overlap]))
+                np.copyto(labels[down, across], own, where=own > 0)
+                covered[down, across] = True
+        if not as_pieces:
+            return labels
+        known = np.union1d(labels, np.append(same := np.concatenate(pairs), 0))
+        objects = connect(np.searchsorted(known, same), len(known))
+        return objects[np.searchsorted(known, labels)].astype(np.int32)
+
+
+def open_labels(files: Path | FileSet) -> LabelFile | TileLabels:
+    """Open an image's segmentation."""
+    return TileLabels(files) if isinstance(files, FileSet) else LabelFile(files)
 
 
 def are_labels(values: NDArray[Any]) -> bool:
@@ -156,6 +213,14 @@ def binarize(values: NDArray[Any]) -> NDArray[Any]:
 def pieces_of(mask: NDArray[Any]) -> NDArray[np.int32]:
     """A label for each piece. Pixels join at corners too, as in ImageJ's Analyze Particles."""
     return np.asarray(ndimage.label(mask, np.ones((3, 3)))[0], np.int32)
+
+
+def _match_objects(one: Longs, other: Longs) -> Longs:
+    """Return the pairs of labels that two labellings of the same pixels give to one object."""
+    pairs, shared = np.unique(np.c_[one, other], axis=0, return_counts=True)
+    owners = (np.unique(side, return_inverse=True)[1] for side in pairs.T)
+    union = sum(np.bincount(owner, shared)[owner] for owner in owners) - shared
+    return np.asarray(pairs[pairs.all(axis=1) & (shared > _SAME_OBJECT * union)])
 
 
 def _has_soft_edges(values: NDArray[Any]) -> bool:
@@ -185,7 +250,7 @@ def _has_soft_edges(values: NDArray[Any]) -> bool:
 def _white(raster: Raster, plane: Plane) -> float | None:
     """The value of the objects, if the plane tells them from background but not from each other."""
     shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
-    shades = _shades(block := _nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
+    shades = _shades(block := _read_nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
     is_mask = ((shades == 0) | (shades == shades.max())).all() or _has_soft_edges(shades)
     return float(shades.max()) if is_mask and _has_one_hue(block, raster) else None
 
@@ -198,7 +263,7 @@ def _as_stack(raster: Raster) -> Raster:
     return Raster(raster.levels, axes, orientation=raster.orientation, file_name=raster.file_name)
 
 
-def _nearest(raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
+def _read_nearest(raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
     """The stored values of a window, resized by nearest pixel."""
     top, left, bottom, right = window
     rows = top + nearest_indices(bottom - top, shape[0])

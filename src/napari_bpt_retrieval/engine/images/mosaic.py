@@ -40,7 +40,7 @@ def stitch(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
                 found += [each for each in joined if each.planes]
     merged = [number for number, each in enumerate(rasters) if MERGED.search(each.scene)]
     for numbers, corners in find_mosaics(rasters.__getitem__, names, is_scan=is_scan):
-        found.append(mosaic := mosaic_of([rasters[n] for n in numbers].__getitem__, corners))
+        found.append(mosaic := paste_tiles([rasters[n] for n in numbers].__getitem__, corners))
         copies = [n for n in merged if has_extent(rasters[n].shape(), mosaic.shape())]
         for number in (*numbers, *copies):
             found[number] = replace(rasters[number], taken=False)
@@ -72,7 +72,7 @@ def find_mosaics(
     for (shape, pixel_size, *_), tiles in alike.items():
         fullest_first = np.array([number for _, number in sorted(tiles)])
         reach = _SAME_PLACE * np.multiply(shape, pixel_size).min()
-        if not (rounds := [*_rounds(fullest_first, stage, words, reach)]):
+        if not (rounds := [*_split_rounds(fullest_first, stage, words, reach)]):
             continue
         numbers, layers = np.concatenate(rounds), np.repeat(range(len(rounds)), [*map(len, rounds)])
         # A camera may be turned or mirrored against the stage, which few files state. So all eight
@@ -80,20 +80,19 @@ def find_mosaics(
         turns = stage[numbers], stage[numbers, ::-1]
         ways = [at * signs / pixel_size for at in turns for signs in _MIRRORINGS]
         layouts = [np.c_[np.rint(way).astype(np.int64), layers] for way in ways]
-        scores = [_agreement(tile_at, numbers, places, shape) for places in layouts]
+        scores = [_correlate_overlaps(tile_at, numbers, places, shape) for places in layouts]
         scores[0] = max(scores[0], _AGREEING * is_scan)
-        pairs = _neighbours(places := layouts[np.argmax(scores)], shape)
-        graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(numbers),) * 2)
-        groups = sparse.csgraph.connected_components(graph, directed=False)[1]
+        pairs = _find_neighbours(places := layouts[np.argmax(scores)], shape)
+        groups = connect(pairs, len(numbers))
         for own in (groups == group for group in np.unique(groups[pairs])):
             corners, score = places[own, :2] - places[own, :2].min(axis=0), max(scores)
             if may_be_unrelated:
-                score = _agreement(tile_at, numbers[own], places[own], shape)
+                score = _correlate_overlaps(tile_at, numbers[own], places[own], shape)
             if score >= _AGREEING and np.prod(corners.max(axis=0) + shape) <= MAX_PLANE_PIXELS:
                 yield numbers[own], corners
 
 
-def mosaic_of(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
+def paste_tiles(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
     """One picture with the planes of the first tile. The others are opened as they are read."""
     first = tile_at(0)
     boxes = np.hstack([corners, corners + first.shape()])
@@ -127,6 +126,12 @@ def parts_in(boxes: Longs, key: Key) -> Iterator[tuple[int, Any, tuple[slice, sl
         yield number, parts[number], slices_of(parts[number] - start)
 
 
+def connect(pairs: Longs, count: int) -> Longs:
+    """Return the connected component of each of `count` nodes. That of the first is 0."""
+    graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (count, count))
+    return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
 def _tile_in(raster: Raster, index: Index) -> Raster:
     """One of the tiles that lie along a raster's first axes."""
     data, positions = raster.levels[0], np.array(raster.stage_positions)
@@ -143,7 +148,9 @@ def _tile_in(raster: Raster, index: Index) -> Raster:
     return replace(raster, levels=[frames], taken=taken, stage_positions=positions[index].tolist())
 
 
-def _rounds(numbers: Longs, stage: Doubles, words: NDArray[Any], reach: float) -> Iterator[Longs]:
+def _split_rounds(
+    numbers: Longs, stage: Doubles, words: NDArray[Any], reach: float
+) -> Iterator[Longs]:
     """Part tiles that lie at one place by the word in their names that tells the time or slide."""
     if len(numbers) < 2:
         return
@@ -157,12 +164,12 @@ def _rounds(numbers: Longs, stage: Doubles, words: NDArray[Any], reach: float) -
     if 1 < len(rounds := np.unique(telling)) <= len(numbers) / 2:
         parts = [numbers[telling == word] for word in rounds]
     for part in parts:
-        yield from _rounds(part, stage, words, reach)
+        yield from _split_rounds(part, stage, words, reach)
 
 
-def _agreement(tile_at: Any, numbers: Longs, places: Longs, shape: Shape) -> float:
+def _correlate_overlaps(tile_at: Any, numbers: Longs, places: Longs, shape: Shape) -> float:
     """The correlation of the details that some of the tiles show in their overlaps."""
-    pairs, products = _neighbours(places, np.subtract(shape, _GRAIN + 1)), np.zeros(3)
+    pairs, products = _find_neighbours(places, np.subtract(shape, _GRAIN + 1)), np.zeros(3)
     # Every nth pair of a grid may have one direction, which would leave the other open.
     for pair in np.random.default_rng(0).permutation(pairs)[:_COMPARED_PAIRS]:
         tiles, shift = [*map(tile_at, numbers[pair])], (places[pair[1]] - places[pair[0]])[:2]
@@ -170,12 +177,12 @@ def _agreement(tile_at: Any, numbers: Longs, places: Longs, shape: Shape) -> flo
         for plane in shared[len(shared) // 2 :][:1]:
             boxes = (np.clip([*by, *by + shape], 0, shape * 2).tolist() for by in (shift, -shift))
             with contextlib.suppress(ImageError):  # reading it as an image will report why
-                a, b = map(_details, map(Raster.block, tiles, [tuple(plane)] * 2, boxes))
+                a, b = map(_band_pass, map(Raster.block, tiles, [tuple(plane)] * 2, boxes))
                 products += [np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)]
     return float(products[0] / (np.sqrt(products[1] * products[2]) or 1))
 
 
-def _details(block: NDArray[Any]) -> Any:
+def _band_pass(block: NDArray[Any]) -> Any:
     """Without the shading, which would agree with that of any other tile."""
     # An odd reflection carries a slope on, so it leaves no rim.
     values = np.nan_to_num(block.sum(2, dtype="f4"))
@@ -184,7 +191,7 @@ def _details(block: NDArray[Any]) -> Any:
     return details[_SHADING:-_SHADING, _SHADING:-_SHADING]
 
 
-def _neighbours(places: Longs, reach: Any) -> Longs:
+def _find_neighbours(places: Longs, reach: Any) -> Longs:
     """Given each tile's top, left and round: the pairs of one round that lie within `reach`."""
     tree = spatial.KDTree(places / np.add([*reach, 0], 0.5))
     return np.array(sorted(tree.query_pairs(1, p=np.inf)), np.int64).reshape(-1, 2)

@@ -90,8 +90,23 @@ def checked_grouping(grouping: str) -> str:
 def name_parts(path: str, grouping: str | None = None) -> NameParts | None:
     """The channel and slice in a path with forward slashes; None if it tells neither."""
     if grouping is not None:
-        return None if grouping == NO_GROUPING else _further(NameParts(path), re.compile(grouping))
-    return _by_conventions(path) if _has_parts(path.translate(_ALL_FIVES)) else None
+        return (
+            None
+            if grouping == NO_GROUPING
+            else _apply_pattern(NameParts(path), re.compile(grouping))
+        )
+    return _apply_conventions(path) if _has_parts(path.translate(_ALL_FIVES)) else None
+
+
+def guess_pattern(name: str) -> str:
+    """Return a grouping pattern for a name's doubtful channel and slice; empty if it has none."""
+    pieces = {}
+    for match in re.finditer(r"(?<![a-zA-Z])[zZ](?=\d)|(?<=_)[cdw](?=\d{1,3}(?![^\W_]))", name):
+        if match[0] in "zZ":
+            pieces["z"] = match.start(), rf"{match[0]}(?P<z>\d+)"
+        else:
+            pieces["channel"] = match.start(), rf"_(?P<channel>{match[0]}\d+)"
+    return ".*".join(piece for _, piece in sorted(pieces.values()))
 
 
 def is_numbered(channel_name: str) -> bool:
@@ -111,22 +126,24 @@ def series_of(path: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _has_parts(path: str) -> bool:
-    return _by_conventions(path) is not None
+    return _apply_conventions(path) is not None
 
 
-def _by_conventions(path: str) -> NameParts | None:
+def _apply_conventions(path: str) -> NameParts | None:
     stem, suffix = posixpath.splitext(path)
     if stem.lower().endswith(".ome"):
         stem, suffix = stem[:-4], stem[-4:] + suffix
     parts = NameParts(stem)
     for maker, pattern in _PATTERNS.items():
         known = {"channel": bool(parts.channel), "z": parts.z is not None}
-        if not any(map(known.get, pattern.groupindex)) and (further := _further(parts, pattern)):
+        if not any(map(known.get, pattern.groupindex)) and (
+            further := _apply_pattern(parts, pattern)
+        ):
             parts = further._replace(is_doubtful=maker == DOUBTFUL)
     return None if parts.field == stem else parts._replace(field=parts.field + suffix.lower())
 
 
-def _further(parts: NameParts, pattern: re.Pattern[str]) -> NameParts | None:
+def _apply_pattern(parts: NameParts, pattern: re.Pattern[str]) -> NameParts | None:
     """Add what a pattern finds in the file's name, or in its whole path if it has a slash."""
     folder, text = ("", parts.field) if "/" in pattern.pattern else posixpath.split(parts.field)
     if (match := pattern.search(text)) is None:

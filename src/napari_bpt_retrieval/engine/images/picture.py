@@ -40,6 +40,11 @@ class PlaneInfo:
         return self.plane_axes.index("Z") if "Z" in self.plane_axes else None
 
     @property
+    def is_flat_channel(self) -> bool:
+        """Whether it shows a channel that was taken at one slice of a z-stack, beside that."""
+        return "z" in self.plane_axes
+
+    @property
     def title(self) -> str:
         """The plane as people read it, such as "B03 field 1 z=12"; empty for a single image."""
         named = int(bool(self.scene) and self.plane_axes.startswith("P"))

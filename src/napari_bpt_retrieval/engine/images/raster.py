@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.images.picture import (
     default_channel_names,
     full_scale,
 )
-from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 MAX_PLANE_PIXELS = 2_500_000_000
 """The largest plane, in a format that can be read a window at a time."""
@@ -78,7 +78,7 @@ class Raster:
         shape = self.levels[level].shape
         return int(shape[self.axes.index("Y")]), int(shape[self.axes.index("X")])
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         stored = np.dtype(self.levels[0].dtype)
         return self.decoded_dtype or ("uint8" if stored.kind == "b" else stored.name)
@@ -151,20 +151,35 @@ class Raster:
             planes.setdefault(tuple(plane), []).append(channel)
         return planes
 
+    @cached_property
+    def flat_planes(self) -> dict[Plane, list[int]]:
+        """The frames of the channels that are no part of their z-stack, such as a bright-field one.
+
+        Each has the indices of the slice at which it was taken, and then that of its first channel.
+        """
+        found = {}
+        for plane, own in () if self.acquired.all() else self.planes.items():
+            if others := [c for c in np.flatnonzero(self.acquired[plane]).tolist() if c not in own]:
+                found[*plane, others[0]] = others
+        return found
+
+    def channels_of(self, plane: Plane) -> list[int]:
+        return self.planes.get(plane) or self.flat_planes[plane]
+
     def is_gap(self, plane: Plane) -> bool:
         """Whether a plane is a slice that its stack lacks."""
-        return not self.acquired[plane][self.planes[plane]].all()
+        return plane in self.planes and not self.acquired[plane][self.planes[plane]].all()
 
     def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
         """The stored values in a stored window, as (rows, columns, channels)."""
-        with explained(self.file_name):
+        with explain_errors(self.file_name):
             return self._block_of(self.levels[level], plane, window)
 
     def _block_of(self, data: Sliceable, plane: Plane, window: Window) -> NDArray[Any]:
         kept = dict(zip(map(self.axes.index, "YX"), slices_of(window), strict=True))
         if self.channel_axis is not None:
             kept[self.channel_axis] = slice(None)
-        indices = dict(zip(self.plane_positions, plane, strict=True))
+        indices = dict(zip(self.plane_positions, plane, strict=False))  # see `flat_planes`
         key = tuple(kept.get(i, indices.get(i, 0)) for i in range(len(self.axes)))
         block = np.asarray(data[key])
         block = block.transpose([sorted(kept).index(position) for position in kept])
@@ -174,7 +189,7 @@ class Raster:
         self, plane: Plane, window: Window, level: int = 0
     ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         """The values that `block` stands for, and which are valid if not all are."""
-        channels, shape = self.planes[plane], size_of(window)
+        channels, shape = self.channels_of(plane), size_of(window)
         if self.is_gap(plane):
             return np.zeros((*shape, len(channels)), self.dtype), np.zeros(shape, bool)
         values = self.block(plane, window, level)

@@ -58,7 +58,7 @@ class Sample:
 
 
 def sample(picture: Picture, pixel_size: tuple[float, float] | None = None) -> Sample:
-    picture = without_false_colour(picture)
+    picture = collapse_grey(picture)
     levels: tuple[Levels, ...] = ()
     if picture.valid is None or picture.valid.any():
         channels = np.moveaxis(picture.values, 2, 0)
@@ -71,7 +71,7 @@ def value_type(picture: Picture) -> str:
     return "float64" if picture.dtype.startswith("float") else picture.dtype
 
 
-def without_false_colour(picture: Picture) -> Picture:
+def collapse_grey(picture: Picture) -> Picture:
     """Grey that was saved as RGB, as the one channel that it is."""
     values = picture.values
     if not picture.colour:
@@ -86,7 +86,7 @@ def without_false_colour(picture: Picture) -> Picture:
 def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float) -> Levels:
     """Percentiles alone would flatten sparse objects, so what a 3 x 3 patch reaches counts too."""
     channel = np.ascontiguousarray(channel)
-    valid = _between_gaps(channel) if valid is None else valid
+    valid = _find_scanned(channel) if valid is None else valid
     values = channel.ravel() if valid is None else channel[valid]
     stride = max(1, values.size // _BULK_PIXELS) | 1
     bulk = np.sort(values[::stride], kind="stable")
@@ -117,7 +117,7 @@ def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float
     return Levels(low, high, background, empty, tuple(sorted(peaks, reverse=True)), is_noise)
 
 
-def _between_gaps(channel: NDArray[Any]) -> NDArray[np.bool_] | None:
+def _find_scanned(channel: NDArray[Any]) -> NDArray[np.bool_] | None:
     """The pixels of a mosaic that were scanned, if it has gaps: rectangles of exactly 0."""
     if channel[::_BLOCK, ::_BLOCK].all():
         return None

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import geometry
-from napari_bpt_retrieval.engine.images.axes import array_raster, checked_axes
-from napari_bpt_retrieval.engine.images.file_sets import FileSet, stored_rasters
+from napari_bpt_retrieval.engine.images.axes import checked_axes, guess_raster
+from napari_bpt_retrieval.engine.images.file_sets import FileSet, open_rasters
 from napari_bpt_retrieval.engine.images.geometry import (
     Shape,
     Window,
@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.images.geometry import (
 from napari_bpt_retrieval.engine.images.picture import Picture, Plane, PlaneInfo, full_scale
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.resampling import AreaAverage
-from napari_bpt_retrieval.engine.images.unreadable import explained
+from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 _BAND_VALUES = 2**22
 _OVERVIEW_SIDE = 1000
@@ -40,10 +40,11 @@ class Source:
     def __init__(self, rasters: Sequence[Raster], path: Path | None = None) -> None:
         self.path, self._name = path, rasters[0].file_name
         self.rasters = tuple(rasters)
-        self.planes: Sequence[PlaneInfo] = [
-            info for series, raster in enumerate(rasters) for info in self._infos(series, raster)
-        ]
-        self._by_plane = {info.plane: info for info in self.planes}
+        self.planes: Sequence[PlaneInfo] = [*self._describe_planes(flat=False)]
+        #: The pictures of any channels that were not taken all through a z-stack.
+        self.flat_planes: Sequence[PlaneInfo] = [*self._describe_planes(flat=True)]
+        self.all_planes = [*self.planes, *self.flat_planes]
+        self._by_plane = {info.plane: info for info in self.all_planes}
         self._overviews: dict[Plane, Picture] = {}
         self._lock = threading.RLock()
 
@@ -93,7 +94,7 @@ class Source:
         window, several = (top, left, bottom, right), len(self.rasters) > 1
         raster, within = self.rasters[plane[0] if several else 0], plane[several:]
         stored = geometry.stored_window(window, info.shape, info.orientation)
-        with self._lock, explained(self._name):
+        with self._lock, explain_errors(self._name):
             if shape is None or tuple(shape) == size_of(window):
                 values, valid = raster.pixels(within, stored)
             else:
@@ -115,25 +116,26 @@ class Source:
                 self._overviews = {plane: self.read(plane, None, shape)}
             return self._overviews[plane]
 
-    def _infos(self, series: int, raster: Raster) -> Iterator[PlaneInfo]:
+    def _describe_planes(self, *, flat: bool) -> Iterator[PlaneInfo]:
         several = len(self.rasters) > 1
-        plane_axes = "P" * several + raster.plane_axes
-        first = PlaneInfo(
-            plane=(),
-            plane_axes=plane_axes,
-            shape=turned_shape(raster.shape(), raster.orientation),
-            colour=raster.colour,
-            channel_names=raster.names,
-            dtype=raster.dtype,
-            pixel_size=raster.pixel_size and turned_shape(raster.pixel_size, raster.orientation),
-            orientation=raster.orientation,
-            z_spacing=raster.z_spacing if "Z" in plane_axes else None,
-            scene=raster.scene,
-            negated_from=raster.negated_from,
-        )
-        for plane, channels in raster.planes.items():
-            names, key = tuple(raster.names[c] for c in channels), (series,) * several + plane
-            yield replace(first, plane=key, channel_names=names, is_gap=raster.is_gap(plane))
+        for series, raster in enumerate(self.rasters):
+            axes = raster.plane_axes.replace("Z", "z") + "C" if flat else raster.plane_axes
+            turn, size = raster.orientation, raster.pixel_size
+            for plane, channels in (raster.flat_planes if flat else raster.planes).items():
+                yield PlaneInfo(
+                    plane=(series,) * several + plane,
+                    plane_axes="P" * several + axes,
+                    shape=turned_shape(raster.shape(), turn),
+                    colour=raster.colour,
+                    channel_names=tuple(raster.names[channel] for channel in channels),
+                    dtype=raster.dtype,
+                    pixel_size=size and turned_shape(size, turn),
+                    orientation=turn,
+                    z_spacing=raster.z_spacing if "Z" in axes else None,
+                    scene=raster.scene,
+                    negated_from=raster.negated_from,
+                    is_gap=raster.is_gap(plane),
+                )
 
 
 def open_source(image: Any, axes: str | None = None) -> Source:
@@ -148,7 +150,7 @@ def open_source(image: Any, axes: str | None = None) -> Source:
         return Source([picture_raster(image)])
     if isinstance(image, str | os.PathLike):
         path, setting = Path(image).expanduser().absolute(), checked_axes(axes) if axes else None
-        return Source(stored_rasters(image if isinstance(image, FileSet) else path, setting), path)
+        return Source(open_rasters(image if isinstance(image, FileSet) else path, setting), path)
     return array_source([image], axes)
 
 
@@ -163,9 +165,9 @@ def array_source(
 ) -> Source:
     """Open an array, or the levels of a pyramid, with what a file's header would have said."""
     setting = checked_axes(axes) if axes else None
-    with explained("the array"):
+    with explain_errors("the array"):
         is_array = isinstance(getattr(levels[0], "dtype", None), np.dtype)
-        raster = array_raster(levels if is_array else [*map(np.asarray, levels)], setting)
+        raster = guess_raster(levels if is_array else [*map(np.asarray, levels)], setting)
     raster = replace(
         raster, channel_names=channel_names, pixel_size=pixel_size, z_spacing=z_spacing
     )
@@ -197,7 +199,7 @@ def _resample(
         top, left, bottom, right = (int(edge) for edge in np.rint(scales * window))
         if bottom - top >= shape[0] and right - left >= shape[1]:
             break
-    channels = len(raster.planes[plane])
+    channels = len(raster.channels_of(plane))
     average = AreaAverage((bottom - top, right - left), shape, channels)
     step = max(1, _BAND_VALUES // ((right - left) * channels))
     data = raster.levels[level]  # a dask or zarr array decodes a whole chunk to give one row

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images.channels import (
     FURTHER_CHANNELS,
-    chosen_positions,
-    common_layout,
     is_named,
-    matched_channels,
+    locate_channels,
+    match_channels,
+    merge_layouts,
     unknown_channels,
 )
 from napari_bpt_retrieval.engine.images.colour import to_lab, to_yuv
@@ -30,9 +30,9 @@ from napari_bpt_retrieval.engine.images.picture import Picture, PlaneInfo, full_
 from napari_bpt_retrieval.engine.images.samples import (
     Levels,
     Sample,
+    collapse_grey,
     sample,
     value_type,
-    without_false_colour,
 )
 
 _COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
@@ -73,13 +73,13 @@ class Space:
         """The space that holds all of `samples`, whatever their order."""
         samples = list(samples)
         layouts = (s.channel_names for s in samples if channels or not s.colour)
-        layout = common_layout(layouts, limited=not channels)
+        layout = merge_layouts(layouts, limited=not channels)
         sides = [_side(s.pixel_size) for s in samples if s.pixel_size]
         space = cls(
             colour_model=colour_model,
             colour=not channels and any(s.colour for s in samples),
             layout=layout,
-            chosen=chosen_positions(layout, channels) if channels else None,
+            chosen=locate_channels(layout, channels) if channels else None,
             channel_counts=tuple(sorted({len(s.channel_names) for s in samples})),
             per_image=per_image,
             ranges={},
@@ -135,7 +135,7 @@ class Space:
 
     def as_read(self, picture: Picture) -> Picture:
         """The picture with `colour` saying whether this collection takes it as colour."""
-        picture = without_false_colour(picture)
+        picture = collapse_grey(picture)
         known = self.ranges.get(value_type(picture), {})
         # A bare array of three fluorescence channels looks just like a colour image.
         among_channels = len(self.layout) >= 3 and (
@@ -292,7 +292,7 @@ class Space:
 
     def _sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
         """For each indexed place in `layout`, which of an image's channels fills it, if any."""
-        sources = matched_channels(channel_names, self.layout, self._places)
+        sources = match_channels(channel_names, self.layout, self._places)
         return dict(zip(self._places, sources, strict=True))
 
     def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
@@ -313,7 +313,7 @@ class Space:
         if not sample.levels:
             return {}
         if sample.colour and self.chosen is None:
-            return {_RGB: _together(sample.levels)}
+            return {_RGB: _pool_levels(sample.levels)}
         sources = self._sources(sample.channel_names).items()
         return {str(place): sample.levels[own] for place, own in sources if own is not None}
 
@@ -354,10 +354,10 @@ def _plane_levels(picture: Picture, source: int | None) -> Levels:
     if source is not None:
         plane = replace(plane, values=plane.values[..., source : source + 1], colour=False)
     levels = sample(plane).levels or [Levels(0.0, 1.0, 0.0)]
-    return _together(levels) if source is None else levels[0]
+    return _pool_levels(levels) if source is None else levels[0]
 
 
-def _together(levels: Sequence[Levels]) -> Levels:
+def _pool_levels(levels: Sequence[Levels]) -> Levels:
     low, high = min(each.low for each in levels), max(each.high for each in levels)
     return Levels(low, high, background=low)
 
@@ -377,7 +377,7 @@ def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
     """From black to the white of the camera's bit depth, since stretching changes hues."""
     if dtype == "uint8":
         return _EIGHT_BITS
-    together = _together(images)
+    together = _pool_levels(images)
     low, high = together.low, together.high
     white = next((white for white in _WHITES if -0.1 * white < low and high < 1.1 * white), None)
     # A narrow band far from black is an offset, not a grey picture.

@@ -17,7 +17,7 @@ class UnreadableError(ImageError):
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def explain_errors(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an ImageError that names the image."""
     try:
         yield

@@ -4,32 +4,37 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError
+from napari_bpt_retrieval.engine.errors import (
+    DamagedIndexError,
+    IndexWriteError,
+    NoIndexError,
+    SettingsError,
+)
 from napari_bpt_retrieval.engine.images import Space
-from napari_bpt_retrieval.engine.index import location, resuming
+from napari_bpt_retrieval.engine.images.grouping import suggest_grouping
+from napari_bpt_retrieval.engine.index import location, store
 from napari_bpt_retrieval.engine.index.changes import (
     Changes,
-    as_listed,
     find_changes,
+    find_misread,
     indexed_files,
 )
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
-from napari_bpt_retrieval.engine.index.listing import Listing, grouped, grouping_notices, list_files
+from napari_bpt_retrieval.engine.index.listing import list_files
 from napari_bpt_retrieval.engine.index.location import StrPath, absolute
-from napari_bpt_retrieval.engine.index.manifest import FORMAT_VERSION, Skip, skip_reasons
+from napari_bpt_retrieval.engine.index.manifest import FORMAT_VERSION, Manifest, Skip, read_manifest
 from napari_bpt_retrieval.engine.index.runner import open_runner
+from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.snapshot import Index, open_index
-from napari_bpt_retrieval.engine.index.store import MemoryStore
-from napari_bpt_retrieval.engine.index.suggestions import suggested_grouping
-from napari_bpt_retrieval.engine.index.tasks import FileJob
 from napari_bpt_retrieval.engine.index.writer import Writer
+from napari_bpt_retrieval.engine.recipes import mismatch
 
 
 def build_index(
@@ -55,7 +60,7 @@ def build_index(
     if not root.is_dir():
         raise NoIndexError(f"{root} is not a folder. Give the folder that holds the images.")
     existing = location.existing_index_dir(root) if index_dir is None else absolute(index_dir)
-    previous = resuming.read_previous(existing, rebuild) if existing else None
+    previous = _read_previous(existing, rebuild) if existing else None
     stored = previous.settings if previous else None
     settings = _settle(settings, stored, method, root)
     recipe = recipe_for(settings)  # refuses an unknown one before anything is written
@@ -70,29 +75,26 @@ def build_index(
             return index
     defaults = sorted(location.default_index_dirs(root), key=lambda place: place != existing)
     places = defaults if index_dir is None else [absolute(index_dir)]
-    with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(open_runner(executor, workers, stop))
-        place = resuming.lock_first_writable(stack, places)
-        writer, notices = resuming.resume(root, place, settings, recipe, rebuild)
+    with open_runner(executor, workers, stop) as runner, store.lock_first_writable(places) as place:
+        previous = _read_previous(place, rebuild)  # again, now that no other build can change it
+        directory = store.DirectoryStore(place, previous)
+        writer = Writer(directory, settings, recipe, location.routes_to(root, place))
+        indexer = Indexer(root, {}, writer, runner, progress, space)
+        if previous and not rebuild:
+            directory.sweep(previous)
+            for notice in _resume(writer, previous, root, place):
+                indexer.announce(notice)
         # An earlier format may have kept files apart that are one image now.
-        is_current = previous and previous.version == FORMAT_VERSION
-        indexed = indexed_files(writer.segments)
-        before = as_listed(indexed, writer.sets) if is_current else {}
-        listing = grouped(files, root, settings, before, stop)
-        changes = find_changes(root, listing.images, indexed, writer.sets, stop)
-        unfinished = _catch_up(writer, listing, changes)
-        notices += grouping_notices(root, listing.sets, unfinished)
-        if unfinished and (suggestion := suggested_grouping(root, files.images, settings)):
-            notices.append(suggestion.text)
-        jobs = {
-            path: FileJob(path, listed.image(root, path), listed)
-            for path, listed in listing.images.items()
-        }
-        indexer = Indexer(jobs, writer, runner, progress, space)
-        for notice in notices:
+        regroup = previous is not None and previous.version < FORMAT_VERSION
+        changes = find_changes(files, indexed_files(writer.segments), writer.sets, regroup=regroup)
+        unfinished, indexer.images = _catch_up(writer, changes), changes.listing.images
+        for notice in changes.listing.explain_groups(unfinished):
             indexer.announce(notice)
+        may_join = unfinished and settings.grouping is None
+        if may_join and (suggestion := suggest_grouping(root, files.images, settings.axes)):
+            indexer.announce(suggestion.text)
         indexer.run(unfinished)
-        return _snapshot(writer, root, place, indexer.notices)
+        return _take_snapshot(indexer, place)
 
 
 def index_arrays(
@@ -109,12 +111,11 @@ def index_arrays(
     settings = settings or IndexSettings()
     if settings.segmentations is not None:
         raise SettingsError("segmentations needs a folder of images; leave it out for arrays.")
-    writer = Writer(MemoryStore(), settings, recipe_for(settings))
-    jobs = {name: FileJob(name, image) for name, image in images.items()}
+    writer = Writer(store.MemoryStore(), settings, recipe_for(settings))
     with open_runner(None, workers, stop) as runner:
-        indexer = Indexer(jobs, writer, runner, progress, space)
-        indexer.run(dict.fromkeys(jobs, ()))
-    return replace(_snapshot(writer, None, None, indexer.notices), arrays=dict(images))
+        indexer = Indexer(None, images, writer, runner, progress, space)
+        indexer.run(dict.fromkeys(images, ()))
+    return replace(_take_snapshot(indexer, None), arrays=dict(images))
 
 
 def index_in_space(
@@ -157,8 +158,53 @@ def _settle(
     return settings
 
 
-def _catch_up(writer: Writer, listing: Listing, changes: Changes) -> dict[str, list[int]]:
+def _read_previous(index_dir: Path, rebuild: bool) -> Manifest | None:
+    """The last commit. Even a rebuild refuses an index of a newer format."""
+    with contextlib.suppress(DamagedIndexError) if rebuild else contextlib.nullcontext():
+        return read_manifest(index_dir)
+    return None
+
+
+def _resume(writer: Writer, previous: Manifest, folder: Path, index_dir: Path) -> Iterator[str]:
+    """Give the writer what can be kept of the last commit, and yield notices of what cannot."""
+    opened = (_open_if_sound(index_dir, entry) for entry in previous.segments)
+    segments = [segment for segment in opened if segment is not None]
+    # If the folder that was indexed is no longer there, it has moved, and `folder` is it.
+    owner = location.follow_routes(previous.folders, index_dir, segments)
+    if owner.is_dir() and not owner.samefile(folder):
+        raise IndexWriteError(
+            f"The index in {index_dir} belongs to {owner}. Give another index_dir, "
+            "or rebuild (--rebuild) to replace that index."
+        )
+    if changed := writer.settings.differences(previous.settings):
+        yield f"Rebuilding the whole index, because its settings changed: {', '.join(changed)}."
+    elif change := mismatch(previous.digests, writer.recipe.digests()):
+        writer.upgrading = True
+        yield f"Indexing every image again, with the same settings, because {change}."
+    else:
+        writer.carry_on(previous, list(segments))
+        if misread := find_misread(folder, previous, segments):
+            writer.amend(misread, {})
+            writer.upgrading = True
+            yield f"Indexing {len(misread):,} file(s) again, whose readers have changed."
+        if len(segments) < len(previous.segments):
+            yield "Part of the index was damaged or missing; its images are indexed again."
+
+
+def _open_if_sound(index_dir: Path, entry: SegmentEntry) -> Segment | None:
+    try:
+        segment = store.open_segment(index_dir, entry)
+        modified_ns = (index_dir / entry.name).stat().st_mtime_ns
+        # Reading the whole index on every check would be slow, so only if something touched it.
+        segment.verify(items_only=modified_ns == entry.modified_ns)
+    except DamagedIndexError:
+        return None
+    return Segment(segment.columns, replace(entry, modified_ns=modified_ns))
+
+
+def _catch_up(writer: Writer, changes: Changes) -> dict[str, list[int]]:
     """Apply removals and renames. Returns the unfinished files, with the items that each has."""
+    listing, kept = changes.listing, changes.kept
     writer.amend(changes.outdated, changes.updated)
     writer.sets = listing.sets
     writer.skipped = {path: Skip(reason) for path, reason in listing.skipped.items()} | {
@@ -166,33 +212,21 @@ def _catch_up(writer: Writer, listing: Listing, changes: Changes) -> dict[str, l
         for path, skip in writer.skipped.items()
         if skip.lasting and path in listing.images and skip.stamps == listing.images[path].stamps
     }
-    unfinished = {}
-    for path in listing.images.keys() - writer.skipped.keys():
-        file = changes.kept.get(path)
-        if file is None or len(file.numbers) < file.item_count:
-            unfinished[path] = file.numbers if file else []
-    return unfinished
+    return {
+        path: kept[path].numbers if path in kept else []
+        for path in listing.images.keys() - writer.skipped.keys()
+        if not (path in kept and kept[path].is_whole)
+    }
 
 
-def _snapshot(
-    writer: Writer, folder: Path | None, index_dir: Path | None, notices: list[str]
-) -> Index:
+def _take_snapshot(indexer: Indexer, index_dir: Path | None) -> Index:
+    writer, folder = indexer.writer, indexer.folder
     if writer.space is None or not writer.segments:
-        raise _no_images(str(folder or "The collection"), skip_reasons(writer.skipped))
-    segments = tuple(writer.segments)
-    return Index(
-        folder,
-        index_dir,
-        writer.settings,
-        writer.space,
-        segments,
-        writer.skipped,
-        writer.guesses,
-        writer.recipe,
-        writer.recipe.digests(),
-        notices=tuple(notices),
-        sets=writer.sets,
-    )
+        reasons = {path: skip.reason for path, skip in writer.skipped.items()}
+        raise _no_images(str(folder or "The collection"), reasons)
+    manifest = writer.make_manifest(writer.space)
+    index = Index.of(manifest, writer.segments, writer.recipe, folder, index_dir)
+    return replace(index, notices=tuple(indexer.notices))
 
 
 def _no_images(where: str, skipped: Mapping[str, str]) -> NoIndexError:

@@ -1,26 +1,44 @@
-"""What has happened in a folder since it was indexed."""
+"""What has to be indexed again: files that have changed, and files that are now read otherwise."""
 
-import threading
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_bpt_retrieval.engine.images import FileSet
-from napari_bpt_retrieval.engine.index.listing import Listed
-from napari_bpt_retrieval.engine.index.records import FileRecord, Fingerprint, take_digest
+import numpy as np
+
+from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images import FileSet, open_source
+from napari_bpt_retrieval.engine.images.files import reader_name
+from napari_bpt_retrieval.engine.images.naming import series_of
+from napari_bpt_retrieval.engine.index.listing import Listing
+from napari_bpt_retrieval.engine.index.manifest import Manifest
+from napari_bpt_retrieval.engine.index.records import FileRecord, Item
 from napari_bpt_retrieval.engine.index.segment import Segment
+from napari_bpt_retrieval.engine.index.tasks import content_key
+
+_READ_AS_EVER = re.compile(r"\.(jpe?g|png|bmp|gif|webp|npy|(?<!\.ome\.)tiff?)$", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class IndexedFile:
+    """What an index holds of one image."""
+
     record: FileRecord
     item_count: int
     numbers: list[int] = field(default_factory=list)  # of the items that the index holds
 
+    @property
+    def is_whole(self) -> bool:
+        return len(self.numbers) == self.item_count
+
 
 @dataclass
 class Changes:
+    """How a folder differs from its index."""
+
+    listing: Listing  # the folder's images now
     kept: dict[str, IndexedFile]  # by present path
     updated: dict[str, FileRecord]  # by indexed path: the same content, renamed or copied
     outdated: set[str]  # indexed paths whose content is nowhere in the folder
@@ -37,57 +55,73 @@ def indexed_files(segments: Iterable[Segment]) -> dict[str, IndexedFile]:
     return files
 
 
-def as_listed(indexed: Mapping[str, IndexedFile], sets: Mapping[str, FileSet]) -> dict[str, Listed]:
-    """The indexed images as they were listed then, without their segmentations."""
-    return {
-        path: Listed(file.record.image.stamp, file_set=sets.get(path))
-        for path, file in indexed.items()
-    }
-
-
 def find_changes(
-    folder: Path,
-    listed: Mapping[str, Listed],
+    files: Listing,
     indexed: Mapping[str, IndexedFile],
     sets: Mapping[str, FileSet],
-    stop: threading.Event | None = None,
+    *,
+    regroup: bool = False,
 ) -> Changes:
-    """Compare stamps, and read only files that have a new stamp and the size of a lost file."""
-    kept: dict[str, IndexedFile] = {}
-    lost: defaultdict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
-    lost_sizes = set()
+    """Compare stamps, and read only files that have a new stamp and the size of a lost file.
+
+    Unchanged files stay in the `sets` that they were indexed in, unless `regroup` is set.
+    """
+    stamps = {
+        sets.get(path) or FileSet((path,)): file.record.image.stamp
+        for path, file in indexed.items()
+        if not regroup
+    }
+    changes, lost = Changes(files.group(stamps), {}, {}, set()), defaultdict(list)
+    listed = changes.listing.images
     for path, file in sorted(indexed.items()):
-        stamps = *file.record.image.stamp, *file.record.segmentation.stamp
+        _, image, labels = file.record
         # A lone file is read otherwise once it is known as one channel among several.
-        if (now := listed.get(path)) and (now.stamps, now.file_set) == (stamps, sets.get(path)):
-            kept[path] = file
+        then = (*image.stamp, *labels.stamp), sets.get(path)
+        if (now := listed.get(path)) and (now.stamps, now.file_set) == then:
+            changes.kept[path] = file
         else:
-            lost[_content(file.record)].append(file)
-            lost_sizes.add(file.record.image.stamp.size)
-    updated = {}
-    for path, now in sorted(listed.items()):
-        if path in kept or now.stamp.size not in lost_sizes:
-            continue
+            lost[image.digest, labels.digest].append(file)
+            changes.outdated.add(path)
+    sizes = {indexed[path].record.image.stamp.size for path in changes.outdated}
+    for path in sorted(p for p in listed.keys() - changes.kept if listed[p].stamp.size in sizes):
         try:
-            record = take_record(path, now.image(folder, path), now, stop)
+            record = listed[path].take_record(files.folder, path, files.stop)
         except OSError:
             continue  # indexing it will report why
-        if same := lost[_content(record)]:
+        if same := lost[record.image.digest, record.segmentation.digest]:
             file = same.pop(0)
-            updated[file.record.path] = record
-            kept[path] = IndexedFile(record, file.item_count, file.numbers)
-    return Changes(kept, updated, {file.record.path for files in lost.values() for file in files})
+            changes.outdated.remove(file.record.path)
+            changes.updated[file.record.path] = record
+            changes.kept[path] = replace(file, record=record)
+    return changes
 
 
-def take_record(
-    path: str, file: Path | FileSet, listed: Listed, stop: threading.Event | None = None
-) -> FileRecord:
-    image = Fingerprint(listed.stamp, take_digest(file, stop))
-    if listed.segmentation is None:
-        return FileRecord(path, image)
-    digest = take_digest(listed.segmentation, stop)
-    return FileRecord(path, image, Fingerprint(listed.segmentation_stamp, digest))
+def find_misread(folder: Path, manifest: Manifest, segments: Sequence[Segment]) -> set[str]:
+    """Return the files of a format 2 index that now give other planes or pixels.
+
+    One file speaks for those that are numbered like it and have as many planes.
+    """
+    planes: defaultdict[str, list[Item]] = defaultdict(list)
+    for segment in segments if manifest.version == 2 else ():
+        for index in np.flatnonzero(segment.first_tiles).tolist():
+            if not _READ_AS_EVER.search(segment.record(index).path):
+                planes[segment.record(index).path].append(segment.item(index))
+    kinds = {path: (series_of(path), len(items)) for path, items in planes.items()}
+    examples = {kind: path for path, kind in kinds.items()}
+    differs = {kind: _differs(folder, manifest, planes[path]) for kind, path in examples.items()}
+    return {path for path, kind in kinds.items() if differs[kind]}
 
 
-def _content(record: FileRecord) -> tuple[str, str]:
-    return record.image.digest, record.segmentation.digest
+def _differs(folder: Path, manifest: Manifest, items: list[Item]) -> bool:
+    item = items[0]
+    files = manifest.sets.get(item.path, FileSet((item.path,)))
+    try:
+        source = open_source(files.under(folder), manifest.settings.axes)
+        shapes = {info.plane: info.shape for info in source.all_planes}
+        is_dicom = reader_name(folder / item.path) == "dicom"  # which may be part of a stack
+        if is_dicom or shapes != {e.plane: e.image_shape for e in items}:
+            return True
+        picture = source.read(item.plane, item.window, item.working_shape)
+    except ImageError:  # it has gone, or its library has; that is no reason to drop its items
+        return False
+    return content_key(picture, manifest.space) != item.content_key

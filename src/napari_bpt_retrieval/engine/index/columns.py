@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.index.sharing import hold
 
 Column = tuple[NDArray[Any], NDArray[np.int64]]  # values, and each row's offset into them
 
@@ -69,6 +70,7 @@ class Columns:
         """Map `file`. The mapping holds no file handle, and outlives the file's deletion."""
         try:
             with pa.memory_map(os.fsencode(file)) as mapped:
+                hold(mapped.fileno())
                 return cls(mapped.read_buffer(), file)
         except FileNotFoundError as error:
             raise damaged(file, "is missing") from error

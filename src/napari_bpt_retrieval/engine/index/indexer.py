@@ -4,20 +4,21 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any
 
 from napari_bpt_retrieval.engine.errors import ImageError, IndexWriteError
-from napari_bpt_retrieval.engine.images import Space, open_source
+from napari_bpt_retrieval.engine.images import Space
 from napari_bpt_retrieval.engine.images.samples import Sample
+from napari_bpt_retrieval.engine.index import tasks
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner
-from napari_bpt_retrieval.engine.index.tasks import FileJob, Misfit, Outcome, PixelFormat, Tasks
+from napari_bpt_retrieval.engine.index.tasks import Failure, ImageJob, PixelFormat, SharedImage
 from napari_bpt_retrieval.engine.index.writer import Writer
 from napari_bpt_retrieval.engine.models import gpu_failures
 
-Found = TypeVar("Found")
 Work = Mapping[str, Collection[int]]  # the numbers of items, by path
 
 SURVEY_BATCH = 32  # files
@@ -40,25 +41,19 @@ class Progress:
     committed: int  # images that a reader can search now
 
 
+@dataclass
 class Indexer:
-    """Indexes `jobs`, which hold every image of the collection by path, into `writer`.
+    """Indexes `images` into `writer`. Unless a `space` is given, one is fitted to them."""
 
-    Unless a `space` is given, one is fitted to the images.
-    """
+    folder: Path | None
+    images: Mapping[str, Any]  # all of the collection's by path: as listed, or else arrays
+    writer: Writer
+    runner: Runner
+    progress: Callable[[Progress], None] | None
+    space: Space | None = None
 
-    def __init__(
-        self,
-        jobs: Mapping[str, FileJob],
-        writer: Writer,
-        runner: Runner,
-        progress: Callable[[Progress], None] | None,
-        space: Space | None = None,
-    ) -> None:
+    def __post_init__(self) -> None:
         self.notices: list[str] = []
-        self._jobs, self._writer, self._runner = jobs, writer, runner
-        self._progress, self._space = progress, space
-        stop = runner.stop if runner.in_process else None
-        self._tasks = Tasks(writer.settings, writer.recipe, stop)
         self._pixel_formats: dict[str, list[PixelFormat]] = {}  # of each item of the surveyed files
 
     def announce(self, notice: str) -> None:
@@ -73,21 +68,21 @@ class Indexer:
             work = {path: self._numbers(path, done) for path, done in unfinished.items()}
             if any(work.values()):
                 self._index(work)
-                if self._writer.recipe.networks:
+                if self.writer.recipe.networks:
                     self.notices += gpu_failures()
         except BaseException:
             with suppress(IndexWriteError):
-                self._writer.commit()
+                self.writer.commit()
             raise
-        self._writer.finish(self._runner.stop)
+        self.writer.finish(self.runner.stop)
 
     def _index(self, work: Work) -> None:
         """At most two passes: the second is in a Space that was fitted to every item."""
-        writer = self._writer
+        writer = self.writer
         writer.recipe.load_networks()
-        if self._space is not None:
-            if writer.space != self._space:
-                writer.restart(self._space)
+        if self.space is not None:
+            if writer.space != self.space:
+                writer.restart(self.space)
             self._describe(work, check_fit=False)
             return
         had_index = writer.space is not None
@@ -98,28 +93,29 @@ class Indexer:
             return
         if had_index:
             self.announce(f"Rebuilding the whole index for {misfit}.")
-        self._survey(self._jobs)
-        everything = {path: self._numbers(path) for path in self._jobs}
+        self._survey(self.images)
+        everything = {path: self._numbers(path) for path in self.images}
         self._restart(self._sample(everything))
         self._describe(everything, check_fit=False)
 
     def _numbers(self, path: str, done: Collection[int] = ()) -> Collection[int]:
-        numbers = range(0 if path in self._writer.skipped else len(self._pixel_formats[path]))
+        numbers = range(0 if path in self.writer.skipped else len(self._pixel_formats[path]))
         return set(numbers).difference(done) if done else numbers  # a range takes less memory
 
     def _survey(self, paths: Iterable[str]) -> None:
-        known = self._pixel_formats.keys() | self._writer.skipped.keys()
-        jobs = [self._jobs[path] for path in sorted(set(paths) - known)]
-        batches = (jobs[at : at + SURVEY_BATCH] for at in range(0, len(jobs), SURVEY_BATCH))
+        known = self._pixel_formats.keys() | self.writer.skipped.keys()
+        new = sorted(set(paths) - known)
+        batches = (
+            [ImageJob(self._share(path)) for path in new[start : start + SURVEY_BATCH]]
+            for start in range(0, len(new), SURVEY_BATCH)
+        )
         shared: dict[PixelFormat, PixelFormat] = {}  # one object for a million equal formats
-        guesses = {}
-        for job, [survey] in self._run(self._tasks.survey, batches, len(jobs), "Reading headers"):
-            self._pixel_formats[job.path] = [
-                shared.setdefault(each, each) for each in survey.pixel_formats
-            ]
-            if survey.guess and job.path not in self._writer.guesses:
-                guesses[job.path] = survey.guess
-        self._writer.guesses.update(guesses)
+        guesses, task = {}, partial(tasks.run_batch, tasks.survey)
+        for path, (formats, guess) in self._run(task, batches, len(new), "Reading headers"):
+            self._pixel_formats[path] = [shared.setdefault(each, each) for each in formats]
+            if guess and path not in self.writer.guesses:
+                guesses[path] = guess
+        self.writer.guesses.update(guesses)
         if guesses:
             first = min(guesses)
             self.announce(
@@ -129,29 +125,29 @@ class Indexer:
     def _restart(self, samples: list[Sample]) -> None:
         """Start anew in a Space that holds `samples`. With none, every file has been skipped."""
         if samples:
-            settings = self._writer.settings
+            settings = self.writer.settings
             space = Space.fit(
                 samples,
-                colour_model=self._writer.recipe.colour_model,
+                colour_model=self.writer.recipe.colour_model,
                 channels=settings.channels,
                 per_image=settings.per_image_scaling,
             )
-            self._writer.restart(space)
+            self.writer.restart(space)
 
     def _first_samples(self) -> list[Sample]:
         samples: list[Sample] = []
-        while not samples and (chosen := self._evenly_chosen(FIRST_SAMPLES_PER_FORMAT)):
+        while not samples and (chosen := self._choose_evenly(FIRST_SAMPLES_PER_FORMAT)):
             samples = self._sample(chosen)
         photographs = all(sample.colour and sample.dtype == "uint8" for sample in samples)
-        if photographs and self._writer.settings.channels is None:
+        if photographs and self.writer.settings.channels is None:
             return samples
-        more = self._evenly_chosen(SAMPLES_PER_FORMAT)
+        more = self._choose_evenly(SAMPLES_PER_FORMAT)
         return samples + self._sample({path: more[path] - chosen[path] for path in more})
 
-    def _evenly_chosen(self, count: int) -> defaultdict[str, set[int]]:
+    def _choose_evenly(self, count: int) -> defaultdict[str, set[int]]:
         """Up to `count` items of each pixel format, spread evenly over the sorted paths."""
         by_format = defaultdict(list)
-        for path in sorted(self._pixel_formats.keys() - self._writer.skipped.keys()):
+        for path in sorted(self._pixel_formats.keys() - self.writer.skipped.keys()):
             for number, pixel_format in enumerate(self._pixel_formats[path]):
                 by_format[pixel_format].append((path, number))
         chosen = defaultdict(set)
@@ -162,81 +158,79 @@ class Indexer:
         return chosen
 
     def _sample(self, work: Work) -> list[Sample]:
-        batches = self._batches(work, with_records=False)
-        found = self._run(self._tasks.sample, batches, _count(work), "Measuring intensity ranges")
+        task, batches = partial(tasks.run_batch, tasks.take_samples), self._batch(work)
+        found = self._run(task, batches, _count(work), "Measuring intensity ranges")
         return [sample for _, samples in found for sample in samples]
 
     def _describe(self, work: Work, *, check_fit: bool) -> str | None:
         """Describe `work`, up to the first item that misfits. Returns which, and why."""
-        if self._writer.space is None:
+        if self.writer.space is None:
             return None
-        task = partial(self._tasks.describe, self._writer.space, check_fit)
-        batches = self._batches(work, with_records=True)
+        task = partial(tasks.describe_batch, self.writer.recipe, self.writer.space, check_fit)
+        batches = self._batch(work, with_records=True)
         with closing(self._run(task, batches, _count(work), "Indexing")) as results:
-            for job, found in results:
-                for each in found:
-                    if isinstance(each, Misfit):
-                        return f"{job.path}: {each.reason}"
-                    self._writer.add(each)
+            for path, rows in results:
+                if isinstance(rows, str):
+                    return f"{path}: {rows}"
+                for row in rows:
+                    self.writer.add(row)
         return None
 
-    def _batches(self, work: Work, *, with_records: bool) -> Iterator[list[FileJob]]:
-        batch: list[FileJob] = []
+    def _share(self, path: str) -> SharedImage:
+        settings, stop = self.writer.settings, self.runner.stop
+        return SharedImage(self.folder, path, self.images[path], settings, stop)
+
+    def _batch(self, work: Work, *, with_records: bool = False) -> Iterator[list[ImageJob]]:
+        batch: list[ImageJob] = []
         for path in sorted(work):
-            job, numbers = self._jobs[path], sorted(work[path])
-            if len(numbers) > ITEM_BATCH:
-                job = self._share_file(job, with_records)
+            image, numbers = self._share(path), sorted(work[path])
+            if is_large := len(numbers) > ITEM_BATCH:
+                # Digest and open it now, or else several workers would each do that.
+                with suppress(OSError, ImageError):  # the worker meets it too, and reports it
+                    _ = image.record if with_records else None
+                    _ = image.tiles if self.runner.in_process else None
             for start in range(0, len(numbers), ITEM_BATCH):
-                if path in self._writer.skipped:
+                if path in self.writer.skipped:
                     break
-                batch.append(replace(job, numbers=numbers[start : start + ITEM_BATCH]))
+                batch.append(ImageJob(image, numbers[start : start + ITEM_BATCH], is_large))
                 if sum(len(job.numbers) for job in batch) >= ITEM_BATCH:
                     yield batch
                     batch = []
         if batch:
             yield batch
 
-    def _share_file(self, job: FileJob, with_record: bool) -> FileJob:
-        """Digest and decode a file that spans many batches once, rather than in each."""
-        with suppress(OSError, ImageError):  # the worker meets it too, and reports it
-            if with_record:
-                job = replace(job, record=job.take_record(self._runner.stop))
-            if self._runner.in_process:
-                source = open_source(job.image, self._writer.settings.axes)
-                job = replace(job, source=source, labels=job.open_labels())
-        return job
-
     def _run(
         self,
-        task: Callable[[Sequence[FileJob]], list[Outcome[Found]]],
-        batches: Iterable[Sequence[FileJob]],
+        task: Callable[[Sequence[ImageJob]], list[Any]],
+        batches: Iterable[Sequence[ImageJob]],
         total: int,
         message: str,
-    ) -> Generator[tuple[FileJob, list[Found]], None, None]:
-        """What each job found. Reports progress, and skips the files of jobs that failed."""
+    ) -> Generator[tuple[str, Any], None, None]:
+        """Yield each job's path and result. Report progress, and skip the files that fail."""
         done = faults = 0
         if total:
             self._report(done, total, message)
-        with closing(self._runner.run(task, batches)) as results:
-            for batch, outcomes in results:
-                for job, outcome in zip(batch, outcomes, strict=True):
-                    faults = faults + 1 if outcome.unforeseen else 0
+        with closing(self.runner.run(task, batches)) as results:
+            for batch, found in results:
+                for (image, numbers, _), result in zip(batch, found, strict=True):
+                    has_failed = isinstance(result, Failure)
+                    faults = faults + 1 if has_failed and result.is_unforeseen else 0
                     if faults == MOST_FAULTS_IN_A_ROW:
                         raise IndexWriteError(
                             f"Gave up after {faults} failures in a row; what was done is kept. "
-                            f"{job.path}: {outcome.failure}"
+                            f"{image.path}: {result.reason}"
                         )
-                    if outcome.failure is not None:
-                        stamps = job.listed.stamps if job.listed else ()
-                        self._writer.skip(job.path, Skip(outcome.failure, stamps, outcome.lasting))
-                    elif job.path not in self._writer.skipped:
-                        yield job, outcome.found
-                    done += len(job.numbers) or 1
+                    if has_failed:
+                        stamps = image.given.stamps if self.folder else ()
+                        self.writer.skip(image.path, Skip(result.reason, stamps, result.is_lasting))
+                    elif image.path not in self.writer.skipped:
+                        yield image.path, result
+                    done += len(numbers) or 1
                     self._report(done, total, message)
 
     def _report(self, done: int, total: int, message: str) -> None:
-        if self._progress is not None:
-            self._progress(Progress(done, total, message, self._writer.committed))
+        if self.progress is not None:
+            self.progress(Progress(done, total, message, self.writer.committed))
 
 
 def _count(work: Work) -> int:

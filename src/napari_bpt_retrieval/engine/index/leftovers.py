@@ -1,12 +1,16 @@
-"""Image files that are nothing to search: thumbnails, and what segmentation tools leave behind."""
+"""Image files that are nothing to search: thumbnails, overlays, and segmentation tools' output."""
 
 import functools
 import posixpath
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
-from napari_bpt_retrieval.engine.images.naming import UNIQUE_SUFFIX, name_parts
+from napari_bpt_retrieval.engine.images import FileSet
+from napari_bpt_retrieval.engine.images.grouping import Grouper
+from napari_bpt_retrieval.engine.images.naming import UNIQUE_SUFFIX, name_parts, series_of
 
+RENDERING = "This is an overlay or a copy of other files, which are searched in its place."
 _THUMBNAIL = "This is a thumbnail of another image."
 _SEGMENTATION = (
     "This is a segmentation, not an image. "
@@ -54,6 +58,14 @@ _SUSPECT = re.compile(
     "|man_track|gt$|gt/|truth|annotation"
 )
 _PHOTOGRAPH = re.compile(r"\.(jpe?g?|jfif|hei[cf]|avif)$", re.IGNORECASE)
+_NAME_ENDS = r"(?=[\W_][^/]*$)"
+# ZEN names an overlay after its channels, as c1+2 or c1-3.
+_MADE = re.compile(
+    rf"(?:[ _-]\(?(?:overlay|merged?|composite|rgb)\)?|_?c\d(?:\+\d)+|_?c\d-\d){_NAME_ENDS}"
+    r"|(?<=\d)c\d[-+][\d+]+(?=x\d)|(?<![^/])(?:overlay|merged?|composite)[ _-](?=[^/]*$)",
+    re.IGNORECASE,
+)
+_RAW = re.compile(rf"_(?:ORG|RAW){_NAME_ENDS}")  # as ZEN and LAS X mark the untinted files
 
 
 def is_by_product(path: str) -> bool:
@@ -76,7 +88,7 @@ def field_key(path: str, grouping: str | None) -> str:
     return image_key(re.sub(r"[ _-]?[zZ]?\*", "", parts.field))
 
 
-def leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:
+def find_leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:
     """Those of a folder's image files that are nothing to search, with the reasons."""
     keys = {path: image_key(path) for path in paths}
     suspects = {path: key for path, key in keys.items() if _SUSPECT.search(key)}
@@ -87,14 +99,14 @@ def leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:
     nearby = {
         (place, name)
         for folder, name in map(posixpath.split, known)
-        if not _folder_reason(folder)
+        if not _explain_folder(folder)
         for place in (folder, posixpath.dirname(folder))
     }
     found = {}
     for path, key in suspects.items():
         reason = next((reason for pattern, reason in _UNMISTAKABLE if pattern.search(path)), None)
         if reason is None:
-            reason = _named_after_an_image(key, known) or _filed_apart(key, nearby)
+            reason = _explain_by_name(key, known) or _explain_by_folder(key, nearby)
             # A lossy file holds no labels, so face_mask.jpg beside face.jpg is a photograph.
             if reason == _SEGMENTATION and _PHOTOGRAPH.search(path):
                 continue
@@ -103,7 +115,40 @@ def leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:
     return found
 
 
-def _named_after_an_image(key: str, known: set[str]) -> str | None:
+def find_renderings(images: Mapping[str, FileSet], grouper: Grouper) -> Iterator[str]:
+    """Yield the overlays and tinted copies: images named after another, and of its size."""
+    has_sets = any(each.channels[1:] for each in images.values())
+    if not has_sets and not any(_MADE.search(path) or _RAW.search(path) for path in images):
+        return
+    namesakes = defaultdict(list)
+    for path in sorted(images):
+        key = field_key(_MADE.sub("", _RAW.sub("", path)), grouper.grouping)
+        namesakes[re.sub(r"[ _-]+", "_", key).strip("_")].append(path)
+
+    def rank(path: str) -> tuple[bool, bool, bool]:
+        return not _MADE.search(path), bool(_RAW.search(path)), bool(images[path].channels)
+
+    def shows(copy: str, original: str) -> bool:
+        """Whether the copy can hold nothing new. Unless a word marks it, it must mix channels."""
+        if not ((own := grouper.open(images[copy])) and (other := grouper.open(images[original]))):
+            return False
+        first, source = own.planes[0], other.planes[0]
+        counts = len(first.channel_names), len(source.channel_names)
+        fits = first.shape == source.shape and len(own.planes) <= len(other.planes)
+        is_marked = rank(copy)[:2] != rank(original)[:2]
+        return fits and (first.colour or counts[0] <= counts[1]) and (is_marked or min(counts) > 1)
+
+    verdicts: dict[str, bool] = {}  # one file speaks for those that are numbered like it
+    for paths in (paths for paths in namesakes.values() if paths[1:]):
+        source = max(paths, key=rank)
+        for path in (path for path in paths if rank(path) < rank(source)):
+            if (series := series_of(path)) not in verdicts:
+                verdicts[series] = shows(path, source)
+            if verdicts[series]:
+                yield path
+
+
+def _explain_by_name(key: str, known: set[str]) -> str | None:
     for pattern, reason in _AFTER_AN_IMAGE:
         if (match := pattern.fullmatch(key)) and _is_known(match[1], known):
             return reason
@@ -120,10 +165,10 @@ def _is_known(stem: str, known: set[str]) -> bool:
     return stem in known or ("." in posixpath.basename(stem) and image_key(stem) in known)
 
 
-def _filed_apart(key: str, nearby: set[tuple[str, str]]) -> str | None:
+def _explain_by_folder(key: str, nearby: set[tuple[str, str]]) -> str | None:
     """A namesake of an image, in a folder of masks or thumbnails below that image or beside it."""
     folder, name = posixpath.split(key)
-    reason = _folder_reason(folder)
+    reason = _explain_folder(folder)
     if reason is None:
         return None
     parent = posixpath.dirname(folder)
@@ -132,6 +177,6 @@ def _filed_apart(key: str, nearby: set[tuple[str, str]]) -> str | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _folder_reason(folder: str) -> str | None:
+def _explain_folder(folder: str) -> str | None:
     name = posixpath.basename(folder)
     return next((reason for pattern, reason in _FOLDERS if pattern.fullmatch(name)), None)

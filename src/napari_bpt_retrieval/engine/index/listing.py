@@ -6,23 +6,31 @@ import posixpath
 import stat
 import threading
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError, check_stop
 from napari_bpt_retrieval.engine.images import FileSet, is_export, is_image, name_parts
-from napari_bpt_retrieval.engine.images.files import ZARR_MARKERS, is_zarr, reader_name, zarr_images
+from napari_bpt_retrieval.engine.images.files import (
+    ZARR_MARKERS,
+    is_zarr,
+    list_zarr_images,
+    reader_name,
+)
 from napari_bpt_retrieval.engine.images.grouping import Grouper
-from napari_bpt_retrieval.engine.images.mosaic import MERGED
-from napari_bpt_retrieval.engine.images.naming import NO_GROUPING
-from napari_bpt_retrieval.engine.index.leftovers import field_key, image_key, leftovers
+from napari_bpt_retrieval.engine.images.scans import find_scans, find_stitched_copies
+from napari_bpt_retrieval.engine.index.leftovers import (
+    RENDERING,
+    field_key,
+    find_leftovers,
+    find_renderings,
+    image_key,
+)
 from napari_bpt_retrieval.engine.index.location import absolute
-from napari_bpt_retrieval.engine.index.records import NO_FILE, Stamp, summed, take_stamp
-from napari_bpt_retrieval.engine.index.renderings import RENDERING, renderings
-from napari_bpt_retrieval.engine.index.scans import find_scans, merged_copies
+from napari_bpt_retrieval.engine.index.records import Listed, Stamp, sum_stamps, take_stamp
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 EXPORT_MARKER, EXPORT_RECORD = ".bpt-export", "export-record.json"
@@ -35,27 +43,13 @@ SEGMENTATION_SUFFIXES = ("_cp_masks", "_masks", "_mask", "_labels", "_label")
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "#snapshot", "$RECYCLE.BIN"})
 
 
-class Listed(NamedTuple):
-    """An image as it is now: a file, or a set of files."""
-
-    stamp: Stamp
-    segmentation: Path | None = None
-    segmentation_stamp: Stamp = NO_FILE.stamp
-    file_set: FileSet | None = None
-
-    @property
-    def stamps(self) -> tuple[int, ...]:
-        return *self.stamp, *self.segmentation_stamp
-
-    def image(self, folder: Path, path: str) -> Path | FileSet:
-        """What to open, stamp or digest."""
-        return self.file_set.under(folder) if self.file_set else folder / path
-
-
 @dataclass
 class Listing:
-    """Paths are relative to the folder, with forward slashes."""
+    """A folder's images. Paths are relative to it, with forward slashes."""
 
+    folder: Path
+    settings: IndexSettings
+    stop: threading.Event | None = None
     images: dict[str, Listed] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
@@ -67,24 +61,113 @@ class Listing:
         self.skipped |= reasons
         self.images = {path: each for path, each in self.images.items() if path not in reasons}
 
+    def group(self, indexed: Mapping[FileSet, Stamp] | None = None) -> Self:
+        """Return the listing with the files of one image as one entry, under the first's path.
+
+        Of the `indexed` images, those whose stamps are the same need not be opened.
+        """
+        unchanged = [
+            image
+            for image, stamp in (indexed or {}).items()
+            if image.files[0] in self.images and stamp == self._sum_stamps(image)
+        ]
+        parts = {f: tile for each in unchanged for tile in each.tiles or [each] for f in tile.files}
+        grouper = Grouper(self.folder, self.settings.grouping, self.settings.axes, parts, self.stop)
+        listing = replace(self, images=dict(self.images), skipped=dict(self.skipped))
+
+        def join(sets: Iterable[FileSet]) -> None:
+            for image in sets:
+                for file in image.files:
+                    listing.images.pop(file, None)
+                listing.images[image.files[0]] = self.list_together(image)
+
+        join(grouper.group(self.images, self._find_segmented_slices()))
+        images = {path: each.file_set or FileSet((path,)) for path, each in listing.images.items()}
+        listing.skip(dict.fromkeys(find_renderings(images, grouper), RENDERING))
+        scans = [*find_scans([images[path] for path in listing.images], unchanged, grouper)]
+        join(scans)
+        listing.skip(dict.fromkeys(find_stitched_copies(scans, listing.images, grouper), RENDERING))
+        return listing
+
+    def list_together(self, image: FileSet) -> Listed:
+        """Return the entry for an image of these files. Any of them may have its segmentation."""
+        by_tile = [self._find_segmented(tile) for tile in image.tiles or [image]]
+        stamps = {str(each.segmentation): each.segmentation_stamp for each in by_tile if each}
+        labels = by_tile[0] and by_tile[0].segmentation
+        if image.tiles and stamps:
+            tiles = tuple(FileSet((str(each.segmentation),) if each else ()) for each in by_tile)
+            labels = FileSet(tuple(stamps), tiles=tiles, corners=image.corners)
+        return Listed(self._sum_stamps(image), labels, sum_stamps(stamps.values()), image)
+
+    def explain_groups(self, paths: Iterable[str]) -> Iterator[str]:
+        """Yield what there is to say of those among these images that have several files."""
+        sets = self.sets
+        if not (new := {p: sets[p] for p in sorted(paths) if p in sets and sets[p].files[1:]}):
+            return
+        first, files = min(new), [file for each in new.values() for file in each.files]
+        missing = [file for file in files if not (self.folder / file).exists()]
+        yield (
+            f"{len(files) - len(missing):,} files are read as {len(new):,} image(s). "
+            f"{first} stands for {new[first].summary()}."
+        )
+        if missing:
+            yield (
+                f"{len(missing):,} file(s) that their metadata names are missing, such as "
+                f"{missing[0]}. What they would hold has no count."
+            )
+        if gapped := [path for path, each in new.items() if each.gaps]:
+            yield (
+                f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. That slice "
+                "has no pixels, and objects are followed across it."
+            )
+        for path in new:
+            labels = self.images[path].segmentation
+            if isinstance(labels, FileSet) and 1 < len(labels.files) < len(labels.tiles):
+                yield f"Some tiles of {path} have no label image, and so no segmented objects."
+
+    def _find_segmented(self, image: FileSet) -> Listed | None:
+        members = (self.images[file] for file in image.files if file in self.images)
+        return next((each for each in members if each.segmentation), None)
+
+    def _sum_stamps(self, image: FileSet) -> Stamp:
+        """The same as `take_stamp` gives, without a second `stat` of the files that are listed."""
+        members = (*image.files, *image.sidecars)
+        stamps = [self.images[file].stamp for file in members if file in self.images]
+        if unlisted := tuple(file for file in members if file not in self.images):
+            stamps.append(take_stamp(FileSet(unlisted, folder=self.folder)))
+        return sum_stamps(stamps)
+
+    def _find_segmented_slices(self) -> set[str]:
+        """Slices that have a segmentation each. They stay apart, each with its own numbers."""
+        labels = {path: e.segmentation for path, e in self.images.items() if e.segmentation}
+        runs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for path in labels:
+            if parts := name_parts(path, self.settings.grouping):
+                runs[parts.field, parts.channel].append(path)
+        slices = {path for run in runs.values() if len({*map(labels.get, run)}) > 1 for path in run}
+        # Names tell nothing of a DICOM series, but one label stack is named after just one file.
+        dicom = {p for p in self.images if labels and reader_name(self.folder / p) == "dicom"}
+        segmented = dicom.intersection(labels)
+        return slices | segmented if 2 * len(segmented) > len(dicom) else slices
+
 
 def list_files(
     folder: Path, settings: IndexSettings, stop: threading.Event | None = None
 ) -> Listing:
-    """The image files in `folder` and below it, each on its own. `grouped` joins them."""
+    """Return the image files in `folder` and below it, each on its own."""
     label_folder = None
     if settings.segmentations is not None:
         label_folder = absolute(folder / settings.segmentations)
         if not label_folder.is_dir():
             raise SettingsError(f"The segmentations folder {label_folder} does not exist.")
-    listing, labels = _walk(folder, label_folder, stop), {}
+    listing, labels = Listing(folder, settings, stop, *_walk(folder, label_folder, stop)), {}
     if label_folder == folder:
         labels = {path: listing.images.pop(path) for path in [*listing.images] if _suffix(path)}
     elif label_folder:
-        labels = _walk(label_folder, folder, stop).images
-    listing.skip(leftovers(listing.images, settings.grouping))
+        labels, _ = _walk(label_folder, folder, stop)
+    listing.skip(find_leftovers(listing.images, settings.grouping))
     if label_folder and listing.images:
-        if not (pairs := paired_labels(listing.images, labels, settings.grouping)):
+        if not (pairs := pair_labels(listing.images, labels, settings.grouping)):
             raise SettingsError(
                 f"No label image in {label_folder} is named like an image. {LABEL_NAMES}"
             )
@@ -94,114 +177,13 @@ def list_files(
     return listing
 
 
-def grouped(
-    files: Listing,
-    folder: Path,
-    settings: IndexSettings,
-    indexed: Mapping[str, Listed] | None = None,
-    stop: threading.Event | None = None,
-) -> Listing:
-    """The listing with the files of one image as one entry, under the path of the first.
-
-    `indexed` holds the images as they were indexed. Those that are unchanged need not be opened.
-    """
-    before = _find_unchanged(folder, files, indexed or {})
-    parts = {
-        f: tile for each in before.values() for tile in each.tiles or [each] for f in tile.files
-    }
-    grouper = Grouper(folder, settings.grouping, settings.axes, parts.get, stop)
-    listing = Listing(dict(files.images), dict(files.skipped))
-
-    def join(file_set: FileSet) -> None:
-        members = [listing.images.pop(file) for file in file_set.files if file in listing.images]
-        segmented = next((each for each in members if each.segmentation), members[0])
-        stamp = _set_stamp(folder, files, file_set)
-        listing.images[file_set.files[0]] = segmented._replace(stamp=stamp, file_set=file_set)
-
-    for file_set in grouper.group(
-        files.images, _segmented_slices(folder, files, settings.grouping)
-    ):
-        join(file_set)
-    images = {path: each.file_set or FileSet((path,)) for path, each in listing.images.items()}
-    copies = renderings(folder, images, settings)
-    images = {path: images[path] for path in images.keys() - copies}
-    scans = {path: each for path, each in before.items() if each.tiles}
-    for scan in find_scans(images, scans, grouper) if settings.grouping != NO_GROUPING else ():
-        # Tiles that have a segmentation each stay apart, since each has its own numbers.
-        if not any(listing.images[tile.files[0]].segmentation for tile in scan.tiles[1:]):
-            join(scan)
-    merged = {path for path in listing.images if MERGED.search(posixpath.basename(path))}
-    for scan in (each for each in listing.sets.values() if each.tiles):
-        copies += merged_copies(scan, merged - {*scan.files}, grouper)
-    listing.skip(dict.fromkeys(copies, RENDERING))
-    return listing
-
-
-def grouping_notices(folder: Path, sets: Mapping[str, FileSet], paths: Iterable[str]) -> list[str]:
-    """What to say of those among the images at `paths` that have several files."""
-    new = {path: sets[path] for path in paths if path in sets and sets[path].files[1:]}
-    if not new:
-        return []
-    first, files = min(new), [file for each in new.values() for file in each.files]
-    missing = [file for file in files if not (folder / file).exists()]
-    notices = [
-        f"{len(files) - len(missing):,} files are read as {len(new):,} image(s). "
-        f"{first} stands for {new[first].summary()}."
-    ]
-    if missing:
-        notices.append(
-            f"{len(missing):,} file(s) that their metadata names are missing, such as "
-            f"{missing[0]}. What they would hold has no count."
-        )
-    if gapped := sorted(path for path, each in new.items() if each.gaps):
-        notices.append(
-            f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. That slice has no "
-            "pixels, and objects are followed across it."
-        )
-    return notices
-
-
-def _find_unchanged(
-    folder: Path, files: Listing, indexed: Mapping[str, Listed]
-) -> dict[str, FileSet]:
-    """The files of each indexed image, if none of them has changed."""
-    sets = {path: each.file_set or FileSet((path,)) for path, each in indexed.items()}
-    return {
-        path: each
-        for path, each in sets.items()
-        if path in files.images and indexed[path].stamp == _set_stamp(folder, files, each)
-    }
-
-
-def _set_stamp(folder: Path, files: Listing, file_set: FileSet) -> Stamp:
-    """The same as `take_stamp` gives, without a second `stat` of the files that are listed."""
-    members = (*file_set.files, *file_set.sidecars)
-    stamps = [files.images[file].stamp for file in members if file in files.images]
-    if unlisted := tuple(file for file in members if file not in files.images):
-        stamps.append(take_stamp(FileSet(unlisted, folder=folder)))
-    return summed(stamps)
-
-
-def _segmented_slices(folder: Path, files: Listing, grouping: str | None) -> set[str]:
-    """Slices that have a segmentation each. They stay apart, since each has its own numbers."""
-    by_field: defaultdict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
-    for path, listed in files.images.items():
-        if listed.segmentation and (parts := name_parts(path, grouping)):
-            by_field[parts.field, parts.channel][path] = listed.segmentation
-    slices = {path for own in by_field.values() if len(set(own.values())) > 1 for path in own}
-    # Names tell nothing of a DICOM series, but one label stack would be named after just one file.
-    if any(each.segmentation for each in files.images.values()):
-        dicom = [path for path in files.images if reader_name(folder / path) == "dicom"]
-        segmented = {path for path in dicom if files.images[path].segmentation}
-        slices |= segmented if 2 * len(segmented) > len(dicom) else set()
-    return slices
-
-
-def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Listing:
-    listing = Listing()
+def _walk(
+    root: Path, left_out: Path | None, stop: threading.Event | None
+) -> tuple[dict[str, Listed], dict[str, str]]:
+    """Return the image files below `root`, and the reasons why any paths cannot be read."""
     if is_zarr(root):
-        listing.images = {path: Listed(take_stamp(root / path)) for path in zarr_images(root)}
-        return listing
+        return {path: Listed(take_stamp(root / path)) for path in list_zarr_images(root)}, {}
+    images, skipped = {}, {}
     # A link to a folder above the root would take in the root's neighbours.
     seen = {root, *root.parents, left_out}
     # Links wait until last, so that a folder that can be reached both ways keeps its own name.
@@ -219,14 +201,14 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
             with os.scandir(folder) as scan:
                 entries = sorted(scan, key=lambda entry: entry.name)
         except OSError as error:
-            listing.skipped[prefix or "."] = f"The folder cannot be read: {error.strerror}."
+            skipped[prefix or "."] = f"The folder cannot be read: {error.strerror}."
             continue
         names = {entry.name for entry in entries}
         if prefix and EXPORT_MARKER in names:
-            exported |= {prefix + name for name in _exported_names(folder)}
+            exported |= {prefix + name for name in _read_exported_names(folder)}
             export_folders += (prefix,)
         if prefix and names & ZARR_MARKERS:
-            listing.images[prefix[:-1]] = Listed(take_stamp(folder))
+            images[prefix[:-1]] = Listed(take_stamp(folder))
             continue
         for entry in entries:
             path = prefix + entry.name
@@ -238,16 +220,16 @@ def _walk(root: Path, left_out: Path | None, stop: threading.Event | None) -> Li
                 if path in exported or (path.startswith(export_folders) and is_export(entry.path)):
                     continue
                 if is_image(entry.path) and _is_image_entry(entry):
-                    listing.images[path] = Listed(take_stamp(entry.path))
+                    images[path] = Listed(take_stamp(entry.path))
                 elif entry.is_dir():
                     queue = links if entry.is_symlink() else folders
                     queue.append((absolute(entry.path), path + "/"))
             except OSError as error:
-                listing.skipped[path] = f"The file cannot be read: {error.strerror}."
-    return listing
+                skipped[path] = f"The file cannot be read: {error.strerror}."
+    return images, skipped
 
 
-def _exported_names(folder: Path) -> list[str]:
+def _read_exported_names(folder: Path) -> list[str]:
     """The files that an export's record lists. One that was edited since has lost its own mark."""
     try:
         return [*map(str, json.loads((folder / EXPORT_RECORD).read_bytes())["files"])]
@@ -273,7 +255,7 @@ def _suffix(path: str) -> str:
     return next((suffix for suffix in SEGMENTATION_SUFFIXES if key.endswith(suffix)), "")
 
 
-def paired_labels(
+def pair_labels(
     images: Collection[str], labels: Collection[str], grouping: str | None
 ) -> dict[str, str]:
     """Return the path of each image's label image, where it has one.

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +11,7 @@ import platformdirs
 from napari_bpt_retrieval.engine.images.files import is_zarr
 from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, read_manifest
 from napari_bpt_retrieval.engine.index.records import INDEX_DIR_NAME
+from napari_bpt_retrieval.engine.index.segment import Segment
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 
 StrPath = str | os.PathLike[str]
@@ -73,9 +75,10 @@ def routes_to(folder: Path, index_dir: Path) -> tuple[str, ...]:
     return Path(os.path.relpath(folder, index_dir)).as_posix(), folder.as_posix()
 
 
-def follow_routes(routes: tuple[str, ...], index_dir: Path, an_image: str) -> Path:
-    """The folder that `routes` lead to: for choice, one that holds a known image."""
+def follow_routes(routes: tuple[str, ...], index_dir: Path, segments: Iterable[Segment]) -> Path:
+    """The folder that `routes` lead to: for choice, one that holds an indexed image."""
+    paths = (segment.record(i).path for segment in segments for i in segment.live_indices())
     # Normalised first, because the index_dir may be a link to another disk.
     folders = [absolute(os.path.normpath(index_dir / route)) for route in routes]
-    exists = os.path.exists  # Path's raises where permission is denied
+    exists, an_image = os.path.exists, next(paths, "")  # Path's raises where permission is denied
     return max(folders, key=lambda folder: (exists(folder / an_image), exists(folder)))

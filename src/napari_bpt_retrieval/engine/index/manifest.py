@@ -27,10 +27,6 @@ class Skip(NamedTuple):
     lasting: bool = False  # whether it is pointless to try again while those are the same
 
 
-def skip_reasons(skips: Mapping[str, Skip]) -> dict[str, str]:
-    return {path: skips[path].reason for path in sorted(skips)}
-
-
 @dataclass(frozen=True)
 class Manifest:
     """One commit of an index."""

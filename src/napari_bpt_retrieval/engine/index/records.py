@@ -1,11 +1,12 @@
 """What the index remembers about files, and about the items that are cut from them."""
 
+import contextlib
 import hashlib
 import itertools
 import os
 import stat
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -53,6 +54,29 @@ class FileRecord(NamedTuple):
     def from_json(cls, data: Sequence[Any]) -> Self:
         image, segmentation = (Fingerprint(Stamp(*each[:3]), each[3]) for each in data[1:])
         return cls(local_path(data[0]), image, segmentation)
+
+
+class Listed(NamedTuple):
+    """An image as it is now: a file, or a set of files."""
+
+    stamp: Stamp
+    segmentation: Path | FileSet | None = None  # a mosaic may have a label file for each tile
+    segmentation_stamp: Stamp = NO_FILE.stamp
+    file_set: FileSet | None = None
+
+    @property
+    def stamps(self) -> tuple[int, ...]:
+        return *self.stamp, *self.segmentation_stamp
+
+    def locate(self, folder: Path, path: str) -> Path | FileSet:
+        """Return what to open, stamp or digest."""
+        return self.file_set.under(folder) if self.file_set else folder / path
+
+    def take_record(self, folder: Path, path: str, stop: threading.Event | None) -> FileRecord:
+        """Read the files, and return the record of them."""
+        image = Fingerprint(self.stamp, take_digest(self.locate(folder, path), stop))
+        digest = take_digest(self.segmentation, stop) if self.segmentation else ""
+        return FileRecord(path, image, Fingerprint(self.segmentation_stamp, digest))
 
 
 @dataclass(frozen=True)
@@ -106,25 +130,33 @@ def local_path(stored: str) -> str:
 
 def take_stamp(image: str | Path | FileSet) -> Stamp:
     """The stamp of a file, or of all the files of a set or of a folder image such as OME-Zarr."""
+    return sum_stamps(stamp_files(image))
+
+
+def stamp_files(image: str | Path | FileSet) -> Iterator[Stamp]:
+    """Yield the stamp of each file of an image."""
     if isinstance(image, FileSet):
-        return summed(map(take_stamp, _present(image)))
-    status = os.stat(image)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
-    if not stat.S_ISDIR(status.st_mode):
-        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return summed(map(take_stamp, _parts(Path(image))))
+        for path in image.paths:
+            with contextlib.suppress(FileNotFoundError):  # metadata may name some that never came
+                yield from stamp_files(path)
+    elif stat.S_ISDIR((status := os.stat(image)).st_mode):  # noqa: PTH116 (a Path is slow)
+        yield from map(take_stamp, _list_parts(Path(image)))
+    else:
+        yield Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def summed(stamps: Iterable[Stamp]) -> Stamp:
-    return Stamp(*(sum(values) for values in zip(NO_FILE.stamp, *stamps, strict=True)))
+def sum_stamps(stamps: Iterable[Stamp]) -> Stamp:
+    return Stamp(*map(sum, zip(NO_FILE.stamp, *stamps, strict=True)))
 
 
 def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> str:
     """A digest of the content of a file, of a set of files, or of a folder image."""
     digest = hashlib.sha256()
     if isinstance(image, FileSet):
-        parts = [take_digest(path, stop) for path in _present(image)]
-        return _joined_digest(image.channels, image.slices, parts)
-    for part in _parts(image) if image.is_dir() else [image]:
+        parts = [take_digest(path, stop) for path in image.paths if path.exists()]
+        tiling = [str(len(tile.files)) for tile in image.tiles]  # which tiles have labels
+        return _join_digests([*image.channels, *tiling], image.slices, parts)
+    for part in _list_parts(image) if image.is_dir() else [image]:
         digest.update(os.fsencode(part.relative_to(image).as_posix()))
         with part.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
@@ -142,22 +174,17 @@ def digests_with_fewer_channels(image: FileSet) -> set[str]:
         for kept in itertools.combinations(range(count), fewer):
             files = [part for number, part in enumerate(own) if number % count in kept]
             names = [image.channels[number] for number in kept]
-            found.add(_joined_digest(names, image.slices, files + sidecars))
+            found.add(_join_digests(names, image.slices, files + sidecars))
     return found
 
 
-def _joined_digest(channels: Sequence[str], slices: int, parts: Sequence[str]) -> str:
+def _join_digests(channels: Sequence[str], slices: int, parts: Sequence[str]) -> str:
     # The files' names give the channels theirs, so those are content too.
     text = "/".join([*channels, str(slices), *parts])
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
 
 
-def _present(files: FileSet) -> list[Path]:
-    """Metadata may name files that are not there. If one arrives, the stamp changes."""
-    return [path for path in files.paths if path.exists()]
-
-
-def _parts(folder: Path) -> list[Path]:
+def _list_parts(folder: Path) -> list[Path]:
     parts = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name != INDEX_DIR_NAME]

@@ -1,12 +1,13 @@
 """An index as a reader sees it: one commit, which later builds leave as it is."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,30 +21,29 @@ from napari_bpt_retrieval.engine.errors import (
     SettingsError,
 )
 from napari_bpt_retrieval.engine.images import FileSet, Plane, Shape, Source, Space, Window
-from napari_bpt_retrieval.engine.index.changes import as_listed, find_changes, indexed_files
-from napari_bpt_retrieval.engine.index.columns import Columns, damaged
-from napari_bpt_retrieval.engine.index.listing import Listing, grouped, list_files
-from napari_bpt_retrieval.engine.index.location import (
-    StrPath,
-    absolute,
-    existing_index_dir,
-    follow_routes,
-)
-from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest, skip_reasons
-from napari_bpt_retrieval.engine.index.misread import misread_files
+from napari_bpt_retrieval.engine.images.label_files import LabelFile, TileLabels, open_labels
+from napari_bpt_retrieval.engine.index import location
+from napari_bpt_retrieval.engine.index.changes import find_changes, find_misread, indexed_files
+from napari_bpt_retrieval.engine.index.listing import Listing, list_files
+from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest
 from napari_bpt_retrieval.engine.index.records import (
     Fingerprint,
     Item,
     Stamp,
+    stamp_files,
+    sum_stamps,
     take_digest,
-    take_stamp,
 )
-from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, path_key
+from napari_bpt_retrieval.engine.index.segment import Segment, path_key
 from napari_bpt_retrieval.engine.index.settings import IndexSettings, RecipeFor
 from napari_bpt_retrieval.engine.index.stacks import Stacks
+from napari_bpt_retrieval.engine.index.store import open_segment
 from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
 
 _KEPT_SOURCES = 2  # few, since each may hold a decoded image
+# Each hit asks whether its image has changed. Where that means a `stat` of hundreds of slices or
+# chunks, the answer stands for about twenty times as long as it took.
+_MANY_FILES, _SECONDS_PER_FILE = 100, 2e-4
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,21 @@ class Index:
     sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
     _file_digests: dict[tuple[Path | FileSet, Stamp], str] = field(default_factory=dict)
+    _stamps: dict[Path | FileSet, tuple[Stamp, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        manifest: Manifest,
+        segments: Iterable[Segment],
+        recipe: Recipe,
+        folder: Path | None,
+        index_dir: Path | None,
+    ) -> Self:
+        """Return the snapshot of a commit whose segments are open."""
+        facts = ("settings", "space", "guesses", "digests", "upgrading", "sets")
+        stated = {name: getattr(manifest, name) for name in facts} | {"skips": manifest.skipped}
+        return cls(folder, index_dir, segments=tuple(segments), recipe=recipe, **stated)
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
@@ -95,7 +110,7 @@ class Index:
     @property
     def skipped(self) -> Mapping[str, str]:
         """Why files were left out, by path."""
-        return skip_reasons(self.skips)
+        return {path: self.skips[path].reason for path in sorted(self.skips)}
 
     @property
     def image_count(self) -> int:
@@ -126,7 +141,7 @@ class Index:
         """Open an image. The last ones stay open, since some headers take long to read."""
         stamp = None
         with suppress(OSError):  # opening it says what is wrong
-            stamp = take_stamp(self.stored_image(path)) if self.folder else None
+            stamp = self._take_stamp(self.stored_image(path)) if self.folder else None
         return self._opened(path, stamp)
 
     @cached_property
@@ -152,7 +167,7 @@ class Index:
         if isinstance(image, FileSet) or not isinstance(image, str | os.PathLike):
             return image
         path = Path(image).expanduser().absolute()
-        place = absolute(path.parent) / path.name
+        place = location.absolute(path.parent) / path.name
         if self.folder is not None and place.is_relative_to(self.folder):
             file = place.relative_to(self.folder).as_posix()
             if file in self._first_files:
@@ -171,16 +186,30 @@ class Index:
         """Whether the item's file and its segmentation are unchanged."""
         if self.folder is None:
             return True
-        if item.record.segmentation.digest:
-            labels = self._segmentations.get(item.path)
-            if labels is None or not self._is_unchanged(labels, item.record.segmentation):
-                return False
+        if item.record.segmentation.digest and not self._find_segmentation(item):
+            return False
         return self._is_unchanged(self.stored_image(item.path), item.fingerprint)
+
+    def open_segmentation(self, item: Item) -> LabelFile | TileLabels | None:
+        """Open the labels that an item was indexed with, if it has any and they are unchanged."""
+        return open_labels(files) if (files := self._find_segmentation(item)) else None
+
+    def _find_segmentation(self, item: Item) -> Path | FileSet | None:
+        files = self._segmentations.get(item.path)
+        return files if files and self._is_unchanged(files, item.record.segmentation) else None
+
+    def _take_stamp(self, image: Path | FileSet) -> Stamp:
+        if (known := self._stamps.get(image)) and time.monotonic() < known[1]:
+            return known[0]
+        stamp = sum_stamps(each := [*stamp_files(image)])
+        if len(each) >= _MANY_FILES:
+            self._stamps[image] = stamp, time.monotonic() + len(each) * _SECONDS_PER_FILE
+        return stamp
 
     def _is_unchanged(self, file: Path | FileSet, indexed: Fingerprint) -> bool:
         """One `stat`, unless the file was copied or touched."""
         try:
-            stamp = take_stamp(file)
+            stamp = self._take_stamp(file)
             if stamp == indexed.stamp or stamp.size != indexed.stamp.size:
                 return stamp == indexed.stamp
             if (file, stamp) not in self._file_digests:
@@ -190,13 +219,18 @@ class Index:
         return self._file_digests[file, stamp] == indexed.digest
 
     @cached_property
-    def _segmentations(self) -> dict[str, Path]:
-        """Each image's label file. The index holds only its fingerprint, so it is paired again."""
+    def _segmentations(self) -> dict[str, Path | FileSet | None]:
+        """Each image's labels. The index holds only their fingerprint, so they are paired again."""
         with suppress(SettingsError):  # all of them have gone
-            files = list_files(self.folder, self.settings).images if self.folder else {}
-            paired = [(path, each.segmentation) for path, each in files.items()][::-1]
-            return {self.image_path(path): labels for path, labels in paired if labels}
+            files = self._list_files()
+            joined = {path: files.list_together(each) for path, each in self.sets.items()}
+            return {path: each.segmentation for path, each in (files.images | joined).items()}
         return {}
+
+    def _list_files(self) -> Listing:
+        folder = self.folder or Path()
+        is_there = self.folder is not None and folder.is_dir()
+        return list_files(folder, self.settings) if is_there else Listing(folder, self.settings)
 
     def items_of(self, path: str, plane: Plane = ()) -> list[tuple[Segment, int]]:
         """The tiles of one plane, in reading order."""
@@ -242,20 +276,14 @@ class Index:
     def info(self) -> IndexInfo:
         """Count the index, and compare it with the folder."""
         files = indexed_files(self.segments)
-        stale: set[str] = set()
-        whole = {path for path, file in files.items() if len(file.numbers) == file.item_count}
-        unindexed: set[str] = set()
-        if self.folder is not None:
-            listing = list_files(self.folder, self.settings) if self.folder.is_dir() else Listing()
-            listing = grouped(listing, self.folder, self.settings, as_listed(files, self.sets))
-            changes = find_changes(self.folder, listing.images, files, self.sets)
-            renamed = {path for path, record in changes.updated.items() if record.path != path}
-            stale = changes.outdated | renamed
-            unindexed = {
-                path
-                for path in listing.images.keys() - whole - stale
-                if path not in self.skips or self.skips[path].stamps != listing.images[path].stamps
-            }
+        changes = find_changes(self._list_files(), files if self.folder else {}, self.sets)
+        renamed = {path for path, record in changes.updated.items() if record.path != path}
+        stale, listed = changes.outdated | renamed, changes.listing.images
+        unindexed = {
+            path
+            for path in listed.keys() - stale - {path for path in files if files[path].is_whole}
+            if path not in self.skips or self.skips[path].stamps != listed[path].stamps
+        }
         return IndexInfo(
             folder=self.folder,
             index_dir=self.index_dir,
@@ -278,10 +306,10 @@ class Index:
         )
 
 
-def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> Index:
+def open_index(path: location.StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> Index:
     """Open an indexed folder, or its `index_dir`. Readers take no lock."""
-    place = absolute(path)
-    index_dir = existing_index_dir(place) or place
+    place = location.absolute(path)
+    index_dir = location.existing_index_dir(place) or place
     manifest = read_manifest(index_dir)
     while manifest is not None:
         try:
@@ -296,30 +324,6 @@ def open_index(path: StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> I
         raise NoIndexError(
             f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
         )
-    folder = indexed_folder(index_dir, manifest, segments)
-    return Index(
-        folder,
-        index_dir,
-        manifest.settings,
-        manifest.space,
-        segments,
-        manifest.skipped,
-        manifest.guesses,
-        recipe_for(manifest.settings),
-        manifest.digests,
-        manifest.upgrading or bool(misread_files(folder, manifest, segments)),
-        sets=manifest.sets,
-    )
-
-
-def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
-    file = index_dir / entry.name
-    columns = Columns.open(file)
-    if columns.buffer.size != entry.size or len(columns) != entry.length:
-        raise damaged(file, "is damaged or cut off")
-    return Segment(columns, entry)
-
-
-def indexed_folder(index_dir: Path, manifest: Manifest, segments: Iterable[Segment]) -> Path:
-    paths = (segment.record(i).path for segment in segments for i in segment.live_indices())
-    return follow_routes(manifest.folders, index_dir, next(paths, ""))
+    folder = location.follow_routes(manifest.folders, index_dir, segments)
+    index = Index.of(manifest, segments, recipe_for(manifest.settings), folder, index_dir)
+    return replace(index, upgrading=True) if find_misread(folder, manifest, segments) else index

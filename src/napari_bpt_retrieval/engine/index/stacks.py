@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -52,7 +53,7 @@ class Stack:
     def plane_at(self, z: int) -> Plane:
         return (*self.plane[: self.z_axis], z, *self.plane[self.z_axis :])
 
-    @property
+    @cached_property
     def slices(self) -> list[ImageKey]:
         return [(self.path, self.plane_at(z)) for z in range(self.depth)]
 

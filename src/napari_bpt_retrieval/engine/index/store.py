@@ -1,4 +1,4 @@
-"""Where a writer keeps segments and the manifest: a locked directory, or memory."""
+"""The files of an index: written safely, locked, opened, and deleted once nobody reads them."""
 
 import contextlib
 import io
@@ -7,6 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,10 +15,11 @@ import filelock
 import pyarrow as pa
 
 from napari_bpt_retrieval.engine.errors import IndexWriteError
-from napari_bpt_retrieval.engine.index.columns import Columns
-from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, Manifest
+from napari_bpt_retrieval.engine.index.columns import Columns, damaged
+from napari_bpt_retrieval.engine.index.manifest import FORMAT_VERSION, MANIFEST_NAME, Manifest
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, write_segment
+from napari_bpt_retrieval.engine.index.sharing import delete_unless_held
 
 LOCK_NAME = "bpt-index.lock"
 
@@ -47,44 +49,50 @@ class DirectoryStore:
 
     def __init__(self, index_dir: Path, manifest: Manifest | None) -> None:
         self.index_dir = index_dir
-        self._published = manifest.to_bytes() if manifest else None
+        self._published = manifest and replace(manifest, version=FORMAT_VERSION)
 
     def add(self, rows: Sequence[Row]) -> Segment:
-        file = self.index_dir / new_name()
-        with self._reporting_failure(file):
-            _write_synced(file, lambda sink: write_segment(sink, rows))
+        with self._create("arrow", lambda sink: write_segment(sink, rows)) as file:
             status = file.stat()
         entry = SegmentEntry(file.name, len(rows), status.st_size, status.st_mtime_ns)
-        return Segment(Columns.open(file), entry)
+        return open_segment(self.index_dir, entry)
 
     def publish(self, manifest: Manifest) -> None:
         """Swap the manifest in, then delete the files that it no longer names."""
-        content = manifest.to_bytes()
-        if content != self._published:
-            temporary = self.index_dir / new_name("tmp")
-            with self._reporting_failure(temporary):
-                _write_synced(temporary, lambda sink: sink.write(content))
-                _replace(temporary, self.index_dir / MANIFEST_NAME)
+        if manifest != self._published:
+            with self._create("tmp", lambda sink: sink.write(manifest.to_bytes())) as file:
+                _replace(file, self.index_dir / MANIFEST_NAME)
             _sync_directory(self.index_dir)
-            self._published = content
+            self._published = manifest
         self.sweep(manifest)
 
     def sweep(self, manifest: Manifest) -> None:
         named = {entry.name for entry in manifest.segments}
         for file in self.index_dir.iterdir():
             if file.name not in named and _OUR_FILES.fullmatch(file.name):
-                # Windows refuses while a reader has it mapped; a later sweep gets it.
-                with contextlib.suppress(OSError):
-                    file.unlink()
+                delete_unless_held(file)
 
     @contextlib.contextmanager
-    def _reporting_failure(self, file: Path) -> Iterator[None]:
+    def _create(self, extension: str, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
+        """Write and sync a new file. It is removed if that fails, or what follows does."""
+        file = self.index_dir / new_name(extension)
         try:
-            yield
+            with file.open("xb") as sink:
+                write(sink)
+                sink.flush()
+                os.fsync(sink.fileno())
+            yield file
         except OSError as error:
-            with contextlib.suppress(OSError):
-                file.unlink()
+            delete_unless_held(file)
             raise cannot_write(self.index_dir, error) from error
+
+
+def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
+    file = index_dir / entry.name
+    columns = Columns.open(file)
+    if columns.buffer.size != entry.size or len(columns) != entry.length:
+        raise damaged(file, "is damaged or cut off")
+    return Segment(columns, entry)
 
 
 def cannot_write(index_dir: Path, error: OSError) -> IndexWriteError:
@@ -94,8 +102,23 @@ def cannot_write(index_dir: Path, error: OSError) -> IndexWriteError:
     )
 
 
-def lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
-    """Create `index_dir` and take its lock, which the system frees if the process dies."""
+@contextlib.contextmanager
+def lock_first_writable(index_dirs: Sequence[Path]) -> Iterator[Path]:
+    """Create one of `index_dirs` and take its lock, which the system frees if the process dies."""
+    errors = []
+    for index_dir in index_dirs:
+        try:
+            lock = _lock(index_dir)
+        except OSError as error:
+            errors.append(error)
+            continue
+        with lock:
+            yield index_dir
+        return
+    raise cannot_write(index_dirs[0], errors[0]) from errors[0]
+
+
+def _lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
     index_dir.mkdir(parents=True, exist_ok=True)
     file = index_dir / LOCK_NAME
     try:
@@ -115,13 +138,6 @@ def lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:
             f"Another build is writing the index in {index_dir}. Wait for it, or stop it; "
             "searching works meanwhile."
         ) from error
-
-
-def _write_synced(file: Path, write: Callable[[BinaryIO], object]) -> None:
-    with file.open("xb") as sink:
-        write(sink)
-        sink.flush()
-        os.fsync(sink.fileno())
 
 
 def _replace(source: Path, target: Path) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from napari_bpt_retrieval.engine.errors import check_stop
@@ -30,27 +30,29 @@ class Writer:
         store: DirectoryStore | MemoryStore,
         settings: IndexSettings,
         recipe: Recipe,
-        folders: tuple[str, ...] = (),
-        space: Space | None = None,
-        segments: Iterable[Segment] = (),
+        routes: tuple[str, ...] = (),
     ) -> None:
-        self.settings = settings
-        self.recipe = recipe
-        self.upgrading = False
-        self.space = space
-        self.segments = list(segments)
+        self.settings, self.recipe = settings, recipe
+        self.space: Space | None = None
+        self.segments: list[Segment] = []
         self.skipped: dict[str, Skip] = {}
         self.guesses: dict[str, str] = {}
         self.sets: Mapping[str, FileSet] = {}
-        self.committed = sum(segment.image_count for segment in self.segments)
-        self._store = store
-        self._digests = recipe.digests()
-        self._folders = folders
-        self._inherited = {segment.name for segment in self.segments}
+        self.upgrading = False
+        self.committed = 0  # images
+        self._store, self._routes, self._digests = store, routes, recipe.digests()
+        self._inherited: set[str] = set()
         self._pending: list[Row] = []
         self._pending_bytes = 0
         self._restarted = False
         self._started = self._last_commit = time.monotonic()
+
+    def carry_on(self, manifest: Manifest, segments: list[Segment]) -> None:
+        """Take over from an earlier commit, of which these segments are sound."""
+        self.space, self.sets, self.upgrading = manifest.space, manifest.sets, manifest.upgrading
+        self.skipped, self.guesses = dict(manifest.skipped), dict(manifest.guesses)
+        self.segments, self._inherited = segments, {segment.name for segment in segments}
+        self.committed = sum(segment.image_count for segment in segments)
 
     def restart(self, space: Space) -> None:
         """Begin again in `space`. Readers keep the old index until there is a new item."""
@@ -85,43 +87,63 @@ class Writer:
                 self.segments[place] = segment.without(indices)
 
     def add(self, row: Row) -> None:
-        """Gather a row, and commit when they fill a segment or have waited long enough."""
+        """Gather a row, and commit if the last commit is long enough ago."""
         self._pending.append(row)
         self._pending_bytes += row.nbytes
-        now = time.monotonic()
-        wait = min(max((now - self._started) / 5, FIRST_COMMIT_SECONDS), LONGEST_COMMIT_SECONDS)
-        if now - self._last_commit >= wait or _is_full(len(self._pending), self._pending_bytes):
-            self.commit()
+        if _is_full(len(self._pending), self._pending_bytes):
+            self._write_pending()
+        if self._is_commit_due():
+            self._write_pending()
             if len(small := list(filter(_is_small, self.segments))) > MOST_SMALL_SEGMENTS:
                 for group in _group_segments(small):
                     self._merge(group)
+            self.commit()
+
+    def make_manifest(self, space: Space) -> Manifest:
+        return Manifest(
+            self._routes,
+            self.settings,
+            space,
+            tuple(segment.entry for segment in self.segments),
+            dict(self.skipped),
+            dict(self.guesses),
+            self._digests,
+            self.upgrading,
+            self.sets,
+        )
 
     def commit(self) -> None:
-        if self._pending:
-            segments = [*self.segments, self._store.add(self._pending)]
-            # In one statement, so that Ctrl+C cannot leave the rows in both.
-            self.segments, self._pending, self._pending_bytes = segments, [], 0
-        self.segments = [segment for segment in self.segments if segment.live.any()]
-        if self.space is None or (self._restarted and not self.segments):
-            return
-        entries = tuple(segment.entry for segment in self.segments)
-        facts = self.skipped, self.guesses, self._digests, self.upgrading, self.sets
-        self._store.publish(Manifest(self._folders, self.settings, self.space, entries, *facts))
-        self.committed = sum(segment.image_count for segment in self.segments)
-        self._restarted = False
-        self._last_commit = time.monotonic()
+        self._write_pending()
+        if self.space is not None and (self.segments or not self._restarted):
+            self._store.publish(self.make_manifest(self.space))
+            self.committed = sum(segment.image_count for segment in self.segments)
+            self._restarted, self._last_commit = False, time.monotonic()
 
     def finish(self, stop: threading.Event | None) -> None:
         """Commit, then merge small segments and reclaim the space of removed items."""
         self.upgrading = False
         self.commit()
-        groups = _group_segments(self._untidy())
-        while groups:
+        groups = _group_segments(self._find_untidy())
+        while groups:  # a merged file can be deleted only once nothing here maps it
             check_stop(stop)
             self._merge(groups.pop())
-        self.commit()  # Windows can delete the merged files only now that nothing maps them
+            if self._is_commit_due():
+                self.commit()
+        self.commit()
 
-    def _untidy(self) -> list[Segment]:
+    def _is_commit_due(self) -> bool:
+        """By the clock, not by the segment: each commit writes a manifest of the whole folder."""
+        now = time.monotonic()
+        wait = min(max((now - self._started) / 5, FIRST_COMMIT_SECONDS), LONGEST_COMMIT_SECONDS)
+        return now - self._last_commit >= wait
+
+    def _write_pending(self) -> None:
+        segments = [segment for segment in self.segments if segment.live.any()]
+        segments += [self._store.add(self._pending)] if self._pending else []
+        # In one statement, so that Ctrl+C cannot leave the rows in both.
+        self.segments, self._pending, self._pending_bytes = segments, [], 0
+
+    def _find_untidy(self) -> list[Segment]:
         wasteful = list(filter(_is_wasteful, self.segments))
         if sum(len(segment.entry.records) for segment in self.segments) > MOST_NEW_RECORDS:
             wasteful = [each for each in self.segments if each.entry.records or each in wasteful]
@@ -135,7 +157,6 @@ class Writer:
         if len(group) > 1 or group[0].entry.removed or group[0].entry.records:
             merged = self._store.add([row for each in group for row in each.live_rows()])
             self.segments = [each for each in self.segments if each not in group] + [merged]
-            self.commit()
 
 
 def _group_segments(segments: list[Segment]) -> list[list[Segment]]:

@@ -19,7 +19,7 @@ from pydicom.pixels.utils import pixel_array
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.engine.images.file_sets import FileSet
-from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
+from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 from napari_bpt_retrieval.engine.libraries import install_command
@@ -57,7 +57,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         "f4" if is_rescaled else decode((0,) * frames.ndim).dtype if in_palette else _dtype(header)
     )
     shape = [*frames.shape, header.Rows, header.Columns, *samples]
-    data = whole_frames(shape, dtype, frames.ndim, decode, path)
+    data = cache_frames(shape, dtype, frames.ndim, decode, path)
     raster = metadata.raster([data], axes + "YX" + "S" * len(samples), setting)
     if kind == "MONOCHROME1" and "BitsStored" in header:  # the lowest value is white
         white = (rescaled_ends[0] if is_rescaled else ends).sum().item()
@@ -66,7 +66,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return [replace(raster, no_data=None if is_rescaled else padding, depth=depth)]
 
 
-def series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[FileSet]:
+def find_series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[FileSet]:
     """The stacks among some files. Slices at one place belong to different times or echoes."""
     series = defaultdict(list)
     for path in paths:

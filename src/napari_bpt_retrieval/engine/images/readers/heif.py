@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pi_heif
 
-from napari_bpt_retrieval.engine.images.frames import whole_frames
+from napari_bpt_retrieval.engine.images.frames import cache_frames
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
@@ -20,5 +20,5 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     bands, _, depth = header.mode.partition(";")
     samples = [len(bands)] if len(bands) > 1 else []
     shape, dtype = [rows, columns, *samples], np.uint16 if depth else np.uint8
-    data = whole_frames(shape, dtype, 0, lambda _: np.array(primary())[:, :columns])
+    data = cache_frames(shape, dtype, 0, lambda _: np.array(primary())[:, :columns])
     return [Metadata().raster([data], "YX" + "S" * len(samples), setting)]

@@ -6,7 +6,7 @@ import imagecodecs
 import numpy as np
 from PIL import Jpeg2KImagePlugin
 
-from napari_bpt_retrieval.engine.images.axes import array_raster
+from napari_bpt_retrieval.engine.images.axes import guess_raster
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
@@ -20,4 +20,4 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     pixels = np.asarray(imagecodecs.jpeg2k_decode(path.read_bytes(), planar=False))
     if pixels.ndim == 3 and pixels.shape[2] == 3:
         return [Metadata().raster([pixels], "YXS", setting)]
-    return [array_raster([pixels], setting)]
+    return [guess_raster([pixels], setting)]

@@ -7,7 +7,7 @@ from typing import Any
 import liffile
 import numpy as np
 
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, mapped_file
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, map_file
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
@@ -48,7 +48,7 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     is_blue_first = samples > 1 and channels[0].get("ChannelTag") == _BLUE
 
     def read(index: Index, key: Key) -> Any:
-        stored = mapped_file(path, block.offset + offsets[index], (rows, _stride(down)), "u1")
+        stored = map_file(path, block.offset + offsets[index], (rows, _stride(down)), "u1")
         band = stored[key[0], : columns * _stride(across)].view(dtype).reshape(-1, *frame)
         return (band[..., ::-1] if is_blue_first else band)[:, *key[1:]]
 

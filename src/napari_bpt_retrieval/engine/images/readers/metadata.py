@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from napari_bpt_retrieval.engine.images.axes import described_raster
+from napari_bpt_retrieval.engine.images.axes import make_raster
 from napari_bpt_retrieval.engine.images.raster import Raster, Sliceable
 
 _MICROMETRES = {
@@ -40,7 +40,7 @@ class Metadata(NamedTuple):
 
     def raster(self, levels: Sequence[Sliceable], axes: str, setting: str | None) -> Raster:
         """An array whose file states its axes, which the axes setting may yet correct."""
-        return self.applied_to(described_raster(levels, axes, setting))
+        return self.applied_to(make_raster(levels, axes, setting))
 
     def applied_to(self, raster: Raster) -> Raster:
         names = () if any(map(is_placeholder, self.channel_names)) else self.channel_names
@@ -48,7 +48,7 @@ class Metadata(NamedTuple):
         return replace(raster, **{fact: facts[fact] for fact in facts.keys() - {"name"}})
 
 
-def first_stated(accounts: Iterable[Metadata]) -> Metadata:
+def merge_metadata(accounts: Iterable[Metadata]) -> Metadata:
     """Each fact from the first account that states it."""
     stated: dict[str, object] = {}
     for account in accounts:

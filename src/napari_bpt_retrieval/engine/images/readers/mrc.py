@@ -7,7 +7,7 @@ import mrcfile
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import mapped_file
+from napari_bpt_retrieval.engine.images.frames import map_file
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
@@ -21,7 +21,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             raise ImageError("it is damaged, cut off or not an MRC file")
         header = file.header
         dtype = "u1" if header.mode == 0 and _has_unsigned_bytes(header) else file.data.dtype
-        data = mapped_file(path, file.data.offset, file.data.shape, dtype)
+        data = map_file(path, file.data.offset, file.data.shape, dtype)
         # A stack of images is a tilt series, a film or particles. IMOD marks its tomograms so too.
         is_volume = not file.is_image_stack() or path.suffix.lower() == ".rec"
         counts = header.mx, header.my, header.mz

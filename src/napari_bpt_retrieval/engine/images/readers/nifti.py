@@ -14,7 +14,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
+from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
@@ -36,7 +36,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     is_scaled = (stored.slope, stored.inter) != (1, 0)
     dtype = np.uint8 if samples else np.float32 if is_scaled else stored.dtype
     channels = shape[0] if len(shape) == 5 else 1
-    data = whole_frames([*shape, *samples], dtype, len(shape) - 2, decode, path, kept=channels)
+    data = cache_frames([*shape, *samples], dtype, len(shape) - 2, decode, path, kept=channels)
     axes = "CTZYX"[-len(shape) :] + "S" * len(samples)
     width, height, depth = (*image.header.get_zooms(), 0)[:3]
     unit = image.header.get_xyzt_units()[0]

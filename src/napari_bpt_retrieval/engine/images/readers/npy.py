@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import array_raster
-from napari_bpt_retrieval.engine.images.frames import mapped_file
+from napari_bpt_retrieval.engine.images.axes import guess_raster
+from napari_bpt_retrieval.engine.images.frames import map_file
 from napari_bpt_retrieval.engine.images.raster import Raster
 
 _LIKELY_CHANNELS = 4
@@ -14,8 +14,8 @@ _LIKELY_CHANNELS = 4
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     array = np.lib.format.open_memmap(path, mode="r")
-    data = mapped_file(path, array.offset, array.shape, array.dtype, "CF"[np.isfortran(array)])
-    raster = array_raster([data], setting)
+    data = map_file(path, array.offset, array.shape, array.dtype, "CF"[np.isfortran(array)])
+    raster = guess_raster([data], setting)
     if not raw and raster.axes == "QYX" and 1 < len(array) <= _LIKELY_CHANNELS:
         raise ImageError(raster.notice)
     return [raster]

@@ -9,7 +9,7 @@ import oiffile
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
+from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
 
@@ -29,7 +29,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
             return file.asarray(names[index]) if index in names else np.zeros_like(first)
 
     shape, channels = (*taken.shape, *first.shape), max(len(metadata.channel_names), 1)
-    data = whole_frames(shape, first.dtype, taken.ndim, decode, path, kept=channels)
+    data = cache_frames(shape, first.dtype, taken.ndim, decode, path, kept=channels)
     axes = planes.axes.upper().replace("L", "E") + "YXS"[: first.ndim]  # L is lambda
     return [replace(metadata.raster([data], axes, setting), taken=taken)]
 

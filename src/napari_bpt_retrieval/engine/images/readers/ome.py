@@ -1,5 +1,7 @@
 """What OME-XML says of its images, and of the files that hold them."""
 
+import copy
+import functools
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.images.frames import version_of
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
     is_extra,
@@ -37,26 +40,55 @@ class OmeSet(NamedTuple):
         return next((i for i, own in zip(self.images, others, strict=True) if own is series), None)
 
 
-def ome_images(root: Element) -> list[Metadata]:
+def read_ome_images(root: Element) -> list[Metadata]:
     """The images of a document, in its order."""
     images = root.findall("{*}Image")
     return [*map(_metadata, images, _scenes(root, images))]
 
 
-def ome_set(path: Path, xml: str | None) -> OmeSet | None:
+class _Document:
+    """Parsed OME-XML. Where it names no file for a plane, the name is empty."""
+
+    def __init__(self, root: Element) -> None:
+        self.elements, self.images = root.findall("{*}Image"), read_ome_images(root)
+        self.header = Element(root.tag, {key: text for key, text in root.items() if key != "UUID"})
+        self.header.extend(root.iterfind("{*}StructuredAnnotations"))  # which may add axes
+        links = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
+        self.uuids = {link.get("FileName", ""): link.text for link in links}
+        planes = (image.iterfind("{*}Pixels/{*}TiffData") for image in self.elements)
+        self.files_of = [[*dict.fromkeys(map(_file_of, each))] or [""] for each in planes]
+        self.images_in: dict[str, list[int]] = {}
+        for number, files in enumerate(self.files_of):
+            for name in files:
+                self.images_in.setdefault(name, []).append(number)
+
+    def find_own_name(self, uuid: str | None, name: str) -> str:
+        """Return what it calls a file, which may have been renamed since."""
+        if self.uuids.get(name, self.uuids.get("", False)) == uuid:
+            return name
+        same = (other for other, own in self.uuids.items() if own == uuid or len(self.uuids) == 1)
+        return next(same, "") or name
+
+    def find_connected(self, own: str) -> tuple[list[int], list[str]]:
+        """Return the images that shared files tie to the file `own`, and those files in order."""
+        numbers, reached = set[int](), {own, ""}
+        while new := {n for name in reached for n in self.images_in.get(name, ())} - numbers:
+            numbers |= new
+            reached = {name for number in new for name in self.files_of[number]}
+        files = [name or own for number in sorted(numbers) for name in self.files_of[number]]
+        return sorted(numbers), [*dict.fromkeys([*files, own])]
+
+
+def read_ome_set(path: Path, xml: str | None) -> OmeSet | None:
     """The set of a TIFF with this description; None if it has no OME metadata that can be read."""
     try:
         root = ElementTree.fromstring(xml or "")
-        own_uuid = root.get("UUID")
-        for holder in metadata_holders(xml):
-            root = ElementTree.fromstring(_document_in(path.with_name(holder)))
+        holders = [path.with_name(name) for name in find_metadata_holders(xml)]
+        document = _read_holder(holders[0], version_of(holders[0])) if holders else _Document(root)
     except (ElementTree.ParseError, OSError, ValueError):
         return None
-    elements, described = root.findall("{*}Image"), ome_images(root)
-    own = _own_name(root, own_uuid, path.name)
-    planes = (image.iterfind("{*}Pixels/{*}TiffData") for image in elements)
-    files_of = [dict.fromkeys(_file_of(data, own) for data in each) for each in planes]
-    numbers, files = _find_connected(files_of, own)
+    own = document.find_own_name(root.get("UUID"), path.name)
+    numbers, files = document.find_connected(own)
     if not numbers:
         return None
     if own != path.name and len(files) > 1:
@@ -66,17 +98,15 @@ def ome_set(path: Path, xml: str | None) -> OmeSet | None:
         )
     files = [path.name if name == own else name for name in files]
     beside = tuple(name for name in files if Path(name).name == name)  # it may not lead elsewhere
-    missing = {name for name in files if name not in beside or not path.with_name(name).is_file()}
-    for element in elements:
-        root.remove(element)
+    missing = set(files) - {name for name in beside if path.with_name(name).is_file()}
+    root = copy.copy(document.header)
     for number, original in enumerate(numbers):
-        root.append(_for_tifffile(elements[original], str(number), own, missing))
-    root.attrib.pop("UUID", None)
+        root.append(_adapt_for_tifffile(document.elements[original], str(number), own, missing))
     xml = ElementTree.tostring(root, encoding="unicode")
-    return OmeSet(xml, [described[number] for number in numbers], beside)
+    return OmeSet(xml, [document.images[number] for number in numbers], beside)
 
 
-def metadata_holders(xml: str | None) -> tuple[str, ...]:
+def find_metadata_holders(xml: str | None) -> tuple[str, ...]:
     """The name of the file that a TIFF's description points to for its metadata, if it does."""
     if xml is None or "BinaryOnly" not in xml:
         return ()
@@ -84,43 +114,26 @@ def metadata_holders(xml: str | None) -> tuple[str, ...]:
     return tuple(Path(pointer.get("MetadataFile", "")).name for pointer in pointers)
 
 
-def _document_in(path: Path) -> bytes | str:
+@functools.lru_cache(maxsize=2)
+def _read_holder(path: Path, version: object) -> _Document:
+    """Cached, since every file of a plate may point to the same one."""
     if path.suffix.lower() in (".ome", ".xml"):
-        return path.read_bytes()
+        return _Document(ElementTree.fromstring(path.read_bytes()))
     with tifffile.TiffFile(path) as file:
-        return file.ome_metadata or ""
+        return _Document(ElementTree.fromstring(file.ome_metadata or ""))
 
 
-def _own_name(root: Element, own_uuid: str | None, name: str) -> str:
-    """What the metadata calls this file, which may have been renamed since."""
-    links = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
-    uuids = {link.get("FileName", name): link.text for link in links}
-    same = [other for other, uuid in uuids.items() if uuid == own_uuid or len(uuids) == 1]
-    return same[0] if same and name not in same else name
-
-
-def _file_of(planes: Element, own: str) -> str:
+def _file_of(planes: Element) -> str:
     link = planes.find("{*}UUID")
-    return own if link is None else link.get("FileName", own)
+    return "" if link is None else link.get("FileName", "")
 
 
-def _find_connected(files_of: list[dict[str, None]], own: str) -> tuple[list[int], list[str]]:
-    """The images that are tied to the file `own` through shared files, and those files in order."""
-    reached: set[str] = set()
-    wider, numbers = {own}, []
-    while wider != reached:
-        reached = wider
-        numbers = [n for n, files in enumerate(files_of) if not files or reached & files.keys()]
-        wider = reached.union(*(files_of[number] for number in numbers))
-    files = dict.fromkeys(name for number in numbers for name in files_of[number])
-    return numbers, list(files | {own: None})
-
-
-def _for_tifffile(image: Element, name: str, own: str, missing: set[str]) -> Element:
+def _adapt_for_tifffile(image: Element, name: str, own: str, missing: set[str]) -> Element:
     """Let tifffile find files by name, look for none that is missing, and reopen not its own."""
+    image = copy.deepcopy(image)
     image.set("Name", name)
     for pixels in image.iterfind("{*}Pixels"):
-        pixels[:] = [child for child in pixels if _file_of(child, own) not in missing]
+        pixels[:] = [child for child in pixels if _file_of(child) not in missing]
         for child in pixels:
             for link in child.findall("{*}UUID"):
                 link.text = link.get("FileName", own)

@@ -11,24 +11,24 @@ from xml.etree import ElementTree
 import zarr
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import array_raster
+from napari_bpt_retrieval.engine.images.axes import guess_raster
 from napari_bpt_retrieval.engine.images.files import is_zarr
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
-    first_stated,
     is_extra,
+    merge_metadata,
     micrometres,
     pixel_size,
     well_and_field,
 )
-from napari_bpt_retrieval.engine.images.readers.ome import ome_images
+from napari_bpt_retrieval.engine.images.readers.ome import read_ome_images
 
 
 def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
-        found = [array_raster([root], setting)]
+        found = [guess_raster([root], setting)]
     else:
         images = _images(root, path)
         found = [_raster(path, group, setting, image, len(images) > 1) for group, image in images]
@@ -41,7 +41,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return found
 
 
-def plate_fields(path: Path) -> list[str]:
+def list_plate_fields(path: Path) -> list[str]:
     """The paths of a plate's fields, such as B/03/0. Empty for any other Zarr."""
     root = zarr.open(path, mode="r")
     return [g.path for g in _image_groups(root, path)] if "plate" in _attributes(root) else []
@@ -57,7 +57,7 @@ def _images(root: Any, path: Path) -> list[tuple[Any, Metadata]]:
     converted, images = {}, []
     with contextlib.suppress(OSError, ElementTree.ParseError):
         # bioformats2raw numbers a file's series, and keeps its metadata as OME-XML.
-        described = ome_images(ElementTree.parse(path / "OME" / "METADATA.ome.xml").getroot())
+        described = read_ome_images(ElementTree.parse(path / "OME" / "METADATA.ome.xml").getroot())
         converted = {str(number): image for number, image in enumerate(described)}
     for group in _image_groups(root, path):
         name = _attributes(group)["multiscales"][0].get("name") or group.path
@@ -99,7 +99,7 @@ def _raster(path: Path, group: Any, setting: str | None, image: Metadata, is_nam
     own = Metadata(pixel_size(steps["Y"], steps["X"], "µm"), steps.get("Z"), names)
     # Without a translation it lies at 0, unless bioformats2raw's account says otherwise.
     rest = Metadata(scene=image.name * is_named, stage_positions=(starts["Y"], starts["X"]))
-    raster = first_stated([own, image, rest]).raster(levels, axes, setting)
+    raster = merge_metadata([own, image, rest]).raster(levels, axes, setting)
     return replace(raster, taken=_times_written(path, levels[0]) if axes[0] == "T" else True)
 
 

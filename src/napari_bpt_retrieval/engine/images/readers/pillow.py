@@ -21,8 +21,8 @@ from PIL import (
 )
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, whole_frames
-from napari_bpt_retrieval.engine.images.geometry import known_orientation
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, cache_frames
+from napari_bpt_retrieval.engine.images.geometry import parse_orientation
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 
 _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
@@ -64,7 +64,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         "TYXS",
         colour=frames.shape[3] >= 3 and setting != "YXC",
         alpha=frames.shape[3] in (2, 4),
-        orientation=known_orientation(orientation),
+        orientation=parse_orientation(orientation),
         levels_are_drafts=True,
     )
     return [raster]
@@ -74,8 +74,9 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
     """A file as (frames, rows, columns, samples)."""
     count = getattr(header, "n_frames", 1)
     stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode
-    is_still_avif = header.format == "AVIF" and count == 1 and not header.has_transparency_data
-    is_deep = ";16" in stored_mode or bool(is_still_avif and _DEEP_AVIF.search(path.read_bytes()))
+    # Only Pillow reads an animated AVIF, since imagecodecs crashes on some.
+    is_deep_avif = header.format == "AVIF" and count == 1 and _DEEP_AVIF.search(path.read_bytes())
+    is_deep = ";16" in stored_mode or bool(is_deep_avif)
     is_grey = stored_mode.startswith(("1", "L", "I")) or (raw and header.mode == "P")
     # Any frame of an animation may bring transparency.
     has_alpha = header.has_transparency_data or (count > 1 and not is_deep)
@@ -88,10 +89,14 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
         if is_deep and count == 1:
             import imagecodecs  # Pillow cuts deep colour to 8 bits
 
-            decoder = imagecodecs.avif_decode if is_still_avif else imagecodecs.png_decode
-            return np.broadcast_to(
-                np.atleast_3d(decoder(path.read_bytes()))[..., : len(mode)], frame
-            )
+            decoder = imagecodecs.avif_decode if is_deep_avif else imagecodecs.png_decode
+            pixels = np.atleast_3d(decoder(data := path.read_bytes()))
+            if is_deep_avif and has_alpha:  # opaque is 1,023 or 4,095, which Pillow scales
+                pixels[..., -1] = (
+                    np.asarray(_open_header(io.BytesIO(data)).getchannel("A"), np.uint16) * 257
+                )
+            is_shown_as_rgb = pixels.shape[2] < 3 <= len(mode)  # as Pillow calls a grey AVIF
+            return pixels[..., [0, 0, 0, -1][: len(mode)] if is_shown_as_rgb else slice(len(mode))]
         image: Any = animation  # frames build on each other, so carry on from the last
         if image is None or image.tell() > index[0]:
             image = _open_header(io.BytesIO(path.read_bytes()))
@@ -104,4 +109,4 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
             ..., : len(mode)
         ]
 
-    return whole_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)
+    return cache_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)

@@ -15,15 +15,22 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import colour_doubt, described_raster, guessed_axes
+from napari_bpt_retrieval.engine.images.axes import explain_colour_guess, guess_axes, make_raster
 from napari_bpt_retrieval.engine.images.file_sets import FileSet
-from napari_bpt_retrieval.engine.images.geometry import known_orientation
+from napari_bpt_retrieval.engine.images.geometry import parse_orientation
 from napari_bpt_retrieval.engine.images.picture import full_scale
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, is_extra
-from napari_bpt_retrieval.engine.images.readers.ome import OmeSet, metadata_holders, ome_set
-from napari_bpt_retrieval.engine.images.readers.tiff_metadata import NDTIFF_INDEX, tiff_metadata
-from napari_bpt_retrieval.engine.images.readers.tiff_pixels import series_data
+from napari_bpt_retrieval.engine.images.readers.ome import (
+    OmeSet,
+    find_metadata_holders,
+    read_ome_set,
+)
+from napari_bpt_retrieval.engine.images.readers.tiff_metadata import (
+    NDTIFF_INDEX,
+    read_tiff_metadata,
+)
+from napari_bpt_retrieval.engine.images.readers.tiff_pixels import open_series
 
 _PLAIN_FLAGS = frozenset({"shaped", "uniform", "multipage", "bigtiff", "geotiff", "gdal"})
 _FEWEST_RAMP_STEPS = 128  # half of an 8-bit table, since a display range may flatten the rest
@@ -42,15 +49,15 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         full_sized = [levels[0] for levels in pyramids]
         images = [(ome and ome.image_of(each)) or Metadata(name=each.name) for each in full_sized]
         found = []
-        for number in _without_previews(full_sized, [image.name for image in images]):
+        for number in _drop_previews(full_sized, [image.name for image in images]):
             series = full_sized[number]
-            metadata = tiff_metadata(series, images[number])
+            metadata = read_tiff_metadata(series, images[number])
             raster = metadata.applied_to(_raster(pyramids[number], setting, raw))
-            found.append(_with_planes_in_files(raster, series))
+            found.append(_locate_frames(raster, series))
     return found
 
 
-def stated_set(path: Path) -> FileSet | None:
+def read_file_set(path: Path) -> FileSet | None:
     """The files, by name, that this one's metadata joins it with; None for a plain TIFF."""
     with tifffile.TiffFile(path, is_mmstack=False) as file:
         if file.is_ndtiff:
@@ -60,15 +67,15 @@ def stated_set(path: Path) -> FileSet | None:
         xml = file.ome_metadata
     if xml is None:
         return None
-    ome = ome_set(path, xml)
-    return FileSet(ome.files if ome else (path.name,), sidecars=metadata_holders(xml))
+    ome = read_ome_set(path, xml)
+    return FileSet(ome.files if ome else (path.name,), sidecars=find_metadata_holders(xml))
 
 
 @contextlib.contextmanager
 def _open_tiff(path: Path) -> Iterator[tuple[tifffile.TiffFile, OmeSet | None]]:
     # tifffile would take all of Micro-Manager's positions for one series; its OME-XML parts them.
     with tifffile.TiffFile(path, is_mmstack=False) as file:
-        ome = ome_set(path, file.ome_metadata)
+        ome = read_ome_set(path, file.ome_metadata)
         if ome is None:
             file.is_ome = False
             # Micro-Manager marks these for ImageJ too, which sees only the pages of one file.
@@ -105,7 +112,7 @@ def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
     return pyramids
 
 
-def _without_previews(series: Sequence[Any], names: Sequence[str]) -> list[int]:
+def _drop_previews(series: Sequence[Any], names: Sequence[str]) -> list[int]:
     """The numbers of the tifffile series that are images to search. There is always one."""
     largest = max((each.keyframe for each in series), key=lambda p: p.imagelength * p.imagewidth)
     tests: list[Callable[[int], bool]] = [
@@ -138,17 +145,17 @@ def _is_unmarked_preview(series: Any, largest: Any) -> bool:
 def _raster(levels: list[Any], setting: str | None, raw: bool) -> Raster:
     series, page = levels[0], levels[0].keyframe
     guessed = series.kind == "shaped" and series.axes.endswith("QYX") and not raw
-    axes = guessed_axes(series.shape).replace("S", "C") if guessed else series.axes
-    raster = described_raster(levels, axes, setting, guessed=guessed)
+    axes = guess_axes(series.shape).replace("S", "C") if guessed else series.axes
+    raster = make_raster(levels, axes, setting, guessed=guessed)
     colour, alpha, notice = _samples(series)
-    notice = colour_doubt(axes) if guessed and axes[-1] == "C" else notice
+    notice = explain_colour_guess(axes) if guessed and axes[-1] == "C" else notice
     if raster.axes == axes and not (notice and setting == axes):  # the setting has had no say
         raster = replace(raster, colour=colour, alpha=alpha, notice=notice or raster.notice)
     by_window = all(raster.axes.index(axis) == series.axes.index(axis) for axis in "YX")
-    data = [series_data(level, by_window=by_window) for level in levels]
-    orientation = known_orientation(page.tags.valueof("Orientation"))
+    data = [open_series(level, by_window=by_window) for level in levels]
+    orientation = parse_orientation(page.tags.valueof("Orientation"))
     raster = replace(raster, levels=data, no_data=_no_data(page), orientation=orientation)
-    return raster if raw else _with_decoding(raster, series)
+    return raster if raw else _add_decoding(raster, series)
 
 
 def _samples(series: Any) -> tuple[bool, bool, str | None]:
@@ -165,7 +172,11 @@ def _samples(series: Any) -> tuple[bool, bool, str | None]:
     if series.kind == "shaped" and (deep or planar):
         # tifffile tags any axis of length 3 or 4 as colours unless it is told otherwise.
         colour = deep + planar + alpha == 1
-        return colour, False, colour_doubt(series.axes if colour else series.axes.replace("S", "C"))
+        return (
+            colour,
+            False,
+            explain_colour_guess(series.axes if colour else series.axes.replace("S", "C")),
+        )
     return True, alpha, None
 
 
@@ -177,7 +188,7 @@ def _no_data(page: Any) -> float | None:
         return None
 
 
-def _with_planes_in_files(raster: Raster, series: Any) -> Raster:
+def _locate_frames(raster: Raster, series: Any) -> Raster:
     """Note the planes that no file holds, which tifffile fills with zeros, and this file's own."""
     if series.kind not in ("ome", "ndtiff") or series.ndim == series.keyframe.ndim:
         return raster
@@ -187,11 +198,16 @@ def _with_planes_in_files(raster: Raster, series: Any) -> Raster:
         [page is not None and page.parent is series.parent for page in pages], shape
     )
     places = [position for position in raster.plane_positions if position < len(shape)]
-    own = set(map(tuple, np.argwhere(is_own)[:, places].tolist()))
+    frames = np.argwhere(is_own)
+    if raster.flat_planes and len(frames) == 1:  # it may be the file of a flat channel
+        plane = tuple(frames[0, [*places, raster.axes.index("C")]].tolist())
+        if plane in raster.flat_planes:
+            return replace(raster, home=plane)
+    own = set(map(tuple, frames[:, places].tolist()))
     return replace(raster, home=own.pop() if len(own) == 1 and own <= {*raster.planes} else None)
 
 
-def _with_decoding(raster: Raster, series: Any) -> Raster:
+def _add_decoding(raster: Raster, series: Any) -> Raster:
     page = series.keyframe
     # Where a tag tells of an instrument or of ImageJ, a lookup table only shows measurements.
     measured = bool(series.parent.flags - _PLAIN_FLAGS)

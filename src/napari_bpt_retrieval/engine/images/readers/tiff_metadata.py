@@ -12,7 +12,7 @@ import tifffile
 
 from napari_bpt_retrieval.engine.images.readers.metadata import (
     Metadata,
-    first_stated,
+    merge_metadata,
     micrometres,
     pixel_size,
 )
@@ -23,7 +23,7 @@ _COARSEST_TAGGED_PIXEL = 20.0  # µm; a coarser resolution tag is for screens an
 _POSITION_KEYS = "{Y}PositionUm", "{Y}Position_um_Intended"  # Micro-Manager's, Pycro-Manager's
 
 
-def tiff_metadata(series: Any, ome: Metadata) -> Metadata:
+def read_tiff_metadata(series: Any, ome: Metadata) -> Metadata:
     """OME's word comes first, as in Bio-Formats, then ImageJ's, a maker's, and the plain tags."""
     file = series.parent
     accounts = [ome]
@@ -33,7 +33,7 @@ def tiff_metadata(series: Any, ome: Metadata) -> Metadata:
         with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, SyntaxError):
             if getattr(file, flag) or getattr(series.keyframe, flag, False):
                 accounts.append(read(series))
-    return first_stated([*accounts, _digital_micrograph(series), _resolution_tags(series)])
+    return merge_metadata([*accounts, _digital_micrograph(series), _resolution_tags(series)])
 
 
 def _tagged_size(page: Any, unit: object) -> tuple[float, float] | None:

@@ -16,16 +16,16 @@ from napari_bpt_retrieval.engine.images.frames import (
     Frames,
     Index,
     Key,
-    mapped_file,
+    cache_frames,
+    map_file,
     watch,
-    whole_frames,
 )
 from napari_bpt_retrieval.engine.images.raster import check_size
 
 _CACHE_BYTES = 128 * 2**20  # holds the strips under one row of tiles
 
 
-def series_data(series: Any, *, by_window: bool) -> Frames:
+def open_series(series: Any, *, by_window: bool) -> Frames:
     """A tifffile series as an array that reads on demand and holds no file open in between."""
     page = series.keyframe
     if not series.is_multifile and series.dataoffset is not None:
@@ -33,13 +33,13 @@ def series_data(series: Any, *, by_window: bool) -> Frames:
         if series.dataoffset + series.nbytes > handle.size:
             raise ImageError("it is cut off")
         dtype = series.dtype.newbyteorder(page.parent.byteorder)
-        return mapped_file(Path(handle.path), series.dataoffset, series.shape, dtype)
+        return map_file(Path(handle.path), series.dataoffset, series.shape, dtype)
     pages = _Pages(series)
     if by_window and page.imagedepth == 1 and series.shape[-page.ndim :] == page.shape:
         check_size(_segment_shape(page))
         return Frames(series.shape, series.dtype, series.ndim - page.ndim, pages.window)
     check_size((series.size // series.shape[-1], series.shape[-1]))
-    return whole_frames(series.shape, series.dtype, 0, pages.whole)
+    return cache_frames(series.shape, series.dtype, 0, pages.whole)
 
 
 class _Pages:

@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, whole_frames
+from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
 from napari_bpt_retrieval.engine.images.raster import Raster
 from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
 
@@ -34,7 +34,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         return film.frame(index[0]).to_ndarray(format=layout)
 
     shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
-    data = whole_frames(shape, np.uint16 if is_deep else np.uint8, 1, decode, path)
+    data = cache_frames(shape, np.uint16 if is_deep else np.uint8, 1, decode, path)
     raster = Metadata().raster([data], "TYX" if is_grey else "TYXS", setting)
     return [replace(raster, orientation=_orientation(first))]
 

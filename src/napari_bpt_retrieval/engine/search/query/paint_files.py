@@ -105,6 +105,8 @@ def _plane_at(source: Source, shape: tuple[int, ...], number: int) -> Plane:
     """The image's plane under one of the planes of labels of this shape."""
     if len(shape) == 2 and source.home_plane:  # a mask for the one file that was named
         return source.home_plane
+    if len(shape) == 2 and source.flat_planes:
+        return source.flat_planes[0].plane
     first, raster = source.planes[0], source.rasters[0]
     counts, lengths = [index + 1 for index in source.planes[-1].plane], list(shape[:-2])
     channel = raster.channel_axis

@@ -7,10 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import StaleHitError
-from napari_bpt_retrieval.engine.images import LabelFile
 from napari_bpt_retrieval.engine.index import Index
-from napari_bpt_retrieval.engine.index.listing import Listing, list_files
-from napari_bpt_retrieval.engine.index.records import take_digest
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections, overlapping
@@ -24,28 +21,26 @@ _CONSISTENT = 0.8  # the share of such pairs that have one value, if values name
 @lru_cache(_KEPT_STACKS)
 def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
     """Return each object's sections. Where each slice has numbers of its own, they are linked."""
-    files = index.sets[stack.path].files if stack.path in index.sets else [stack.path]
-    listed = (_listing(index).images.get(file) for file in files)
-    path = next((each.segmentation for each in listed if each and each.segmentation), None)
     segment, item = index.items_of(*stack.slices[0])[0]
-    if path is None or take_digest(path) != segment.record(item).segmentation.digest:
+    if (labels := index.open_segmentation(segment.item(item))) is None:
         raise StaleHitError(
             f"The segmentation of {stack.path} has changed. Index the folder again."
         )
-    labels, source, sections, values = LabelFile(path), index.open_source(stack.path), [], []
+    source, sections, values = index.open_source(stack.path), [], []
     for z, (_, plane) in enumerate(stack.slices):
         plain, pieces = (labels.read(source.info(plane), as_pieces=each) for each in (False, True))
         for mask in numbered_objects(pieces):
             sections.append(Section(z, mask))
-            values.append(
-                plain[slices_within(mask.box, (0, 0, *stack.shape))][mask.labels > 0].max()
-            )
-    pairs = [values[a] == values[b] for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT]
+            under = plain[slices_within(mask.box, (0, 0, *stack.shape))][mask.labels > 0]
+            values.append({*np.unique(under).tolist()})  # one for each tile that shows it
+    pairs = [
+        bool(values[a] & values[b]) for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT
+    ]
     if sum(pairs) < _CONSISTENT * len(pairs):
         return list(link_sections(sections, None))
     # A value may be used again for an object that lies elsewhere.
     ends = [
-        (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] == values[b]
+        (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] & values[b]
     ]
     by_group = defaultdict(list)
     for group, section in zip(
@@ -55,9 +50,3 @@ def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
     ):
         by_group[group].append(section)
     return by_group.values()
-
-
-@lru_cache(1)
-def _listing(index: Index) -> Listing:
-    assert index.folder is not None
-    return list_files(index.folder, index.settings)
