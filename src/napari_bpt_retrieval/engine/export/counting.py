@@ -183,9 +183,7 @@ def coverage(
 
 def _file_statuses(index: Index, info: IndexInfo, indexed: Collection[str]) -> dict[str, Status]:
     """The files that cannot be counted, whatever the query."""
-    no_images = find_leftovers(
-        {*indexed, *index.skips}, index.settings.grouping
-    )  # masks, thumbnails
+    no_images = find_leftovers({*indexed, *index.skips}, index.settings.grouping)
     tried = [path for path in index.skips if path not in no_images]
     tried = [path for path in tried if index.skips[path].reason != RENDERING]
     if (folder := index.folder) is not None:

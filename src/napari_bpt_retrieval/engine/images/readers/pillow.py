@@ -35,6 +35,7 @@ _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
 )
 _JPEG_REDUCTIONS = (2, 4, 8)
 _DEEP_AVIF = re.compile(rb"av1C\x81.[\x40-\x7f\xc0-\xff]", re.DOTALL)  # its flag of 10 or 12 bits
+_TWELVE_BITS = 0x20
 
 
 def _open_header(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -75,8 +76,8 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
     count = getattr(header, "n_frames", 1)
     stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode
     # Only Pillow reads an animated AVIF, since imagecodecs crashes on some.
-    is_deep_avif = header.format == "AVIF" and count == 1 and _DEEP_AVIF.search(path.read_bytes())
-    is_deep = ";16" in stored_mode or bool(is_deep_avif)
+    deep_avif = header.format == "AVIF" and count == 1 and _DEEP_AVIF.search(path.read_bytes())
+    is_deep = ";16" in stored_mode or bool(deep_avif)
     is_grey = stored_mode.startswith(("1", "L", "I")) or (raw and header.mode == "P")
     # Any frame of an animation may bring transparency.
     has_alpha = header.has_transparency_data or (count > 1 and not is_deep)
@@ -89,12 +90,10 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
         if is_deep and count == 1:
             import imagecodecs  # Pillow cuts deep colour to 8 bits
 
-            decoder = imagecodecs.avif_decode if is_deep_avif else imagecodecs.png_decode
-            pixels = np.atleast_3d(decoder(data := path.read_bytes()))
-            if is_deep_avif and has_alpha:  # opaque is 1,023 or 4,095, which Pillow scales
-                pixels[..., -1] = (
-                    np.asarray(_open_header(io.BytesIO(data)).getchannel("A"), np.uint16) * 257
-                )
+            decoder = imagecodecs.avif_decode if deep_avif else imagecodecs.png_decode
+            pixels = np.atleast_3d(decoder(path.read_bytes()))
+            if deep_avif and has_alpha:  # opaque is 4,095 at 12 bits, and 1,023 at 10
+                pixels[..., -1] <<= 4 if deep_avif[0][-1] & _TWELVE_BITS else 6
             is_shown_as_rgb = pixels.shape[2] < 3 <= len(mode)  # as Pillow calls a grey AVIF
             return pixels[..., [0, 0, 0, -1][: len(mode)] if is_shown_as_rgb else slice(len(mode))]
         image: Any = animation  # frames build on each other, so carry on from the last

@@ -1,8 +1,7 @@
 """The objects of a stack's own segmentation."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections, overlapping
 from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
-_KEPT_STACKS = 16
 _SAME_OBJECT = 0.5  # IoU of two sections
 _CONSISTENT = 0.8  # the share of such pairs that have one value, if values name 3-D objects
 
 
-@lru_cache(_KEPT_STACKS)
-def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
-    """Return each object's sections. Where each slice has numbers of its own, they are linked."""
+def read_segmented_objects(index: Index, stack: Stack) -> list[list[Section]]:
+    """Return each object's sections."""
     segment, item = index.items_of(*stack.slices[0])[0]
     if (labels := index.open_segmentation(segment.item(item))) is None:
         raise StaleHitError(
@@ -28,25 +25,25 @@ def segmented_objects(index: Index, stack: Stack) -> Iterable[list[Section]]:
         )
     source, sections, values = index.open_source(stack.path), [], []
     for z, (_, plane) in enumerate(stack.slices):
-        plain, pieces = (labels.read(source.info(plane), as_pieces=each) for each in (False, True))
+        plain, pieces = (labels.read(source.info(plane), as_pieces=n) for n in (False, True))
         for mask in numbered_objects(pieces):
             sections.append(Section(z, mask))
             under = plain[slices_within(mask.box, (0, 0, *stack.shape))][mask.labels > 0]
             values.append({*np.unique(under).tolist()})  # one for each tile that shows it
-    pairs = [
-        bool(values[a] & values[b]) for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT
-    ]
-    if sum(pairs) < _CONSISTENT * len(pairs):
+    return _join_by_value(sections, values)
+
+
+def _join_by_value(sections: Sequence[Section], values: Sequence[set[int]]) -> list[list[Section]]:
+    """Where each slice has numbers of its own, the sections are linked by their shapes instead."""
+    pairs = [values[a] & values[b] for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT]
+    if sum(map(bool, pairs)) < _CONSISTENT * len(pairs):
         return list(link_sections(sections, None))
     # A value may be used again for an object that lies elsewhere.
     ends = [
         (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] & values[b]
     ]
+    groups = linked_groups(np.reshape(ends, (-1, 2)).astype(np.int32), len(sections))
     by_group = defaultdict(list)
-    for group, section in zip(
-        linked_groups(np.reshape(ends, (-1, 2)).astype(np.int32), len(sections)),
-        sections,
-        strict=True,
-    ):
+    for group, section in zip(groups, sections, strict=True):
         by_group[group].append(section)
-    return by_group.values()
+    return list(by_group.values())
