@@ -100,9 +100,19 @@ class Index:
         index_dir: Path | None,
     ) -> Self:
         """Return the snapshot of a commit whose segments are open."""
-        facts = ("settings", "space", "guesses", "digests", "upgrading", "sets")
-        stated = {name: getattr(manifest, name) for name in facts} | {"skips": manifest.skipped}
-        return cls(folder, index_dir, segments=tuple(segments), recipe=recipe, **stated)
+        return cls(
+            folder,
+            index_dir,
+            manifest.settings,
+            manifest.space,
+            tuple(segments),
+            manifest.skipped,
+            manifest.guesses,
+            recipe,
+            manifest.digests,
+            manifest.upgrading,
+            sets=manifest.sets,
+        )
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
