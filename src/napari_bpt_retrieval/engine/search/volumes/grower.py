@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.growing import grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure, measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
-from napari_bpt_retrieval.engine.search.volumes.segmented import SegmentedStacks
+from napari_bpt_retrieval.engine.search.volumes.segmented import read_segmented_objects
 from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels
 
 _OPEN_STACKS = 16
@@ -149,7 +149,7 @@ class Grower:
         self._volume = cache.memoize(self._grow)
         self.voxels = cache.memoize(self._indexed_voxels)
         self.segmented_objects = cache.memoize(
-            SegmentedStacks(index).objects_in,
+            partial(read_segmented_objects, index),
             lambda objects: sum(each.mask.labels.nbytes for own in objects for each in own),
         )
 
