@@ -27,7 +27,7 @@ from common.scores import mean_scores
 from common.sets import FOUR, list_files
 from labelled_nodes import LabelledSet
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logit
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine import fitted
@@ -38,6 +38,7 @@ from napari_bpt_retrieval.engine.recipes import fitted_descriptors
 TOTAL_WEIGHT = {"default": 18.0, "learned": 56.0}  # of the sliders; only ratios matter
 LEAST_WEIGHT = 0.3  # log-odds, so that every slider starts above 0 and marks can raise it
 CUE_PENALTY = 0.3  # strong, since what whole objects look like differs most between sets
+THRESHOLDS = np.arange(0.1, 0.5, 0.02)  # the probabilities from which hits may count
 FIRST_CUE = "fragment score"  # the unfitted prior, which the other cues only correct
 
 
@@ -94,14 +95,27 @@ def logistic(features, right, counts):
 
 
 def fit_calibration(rankings):
-    """Fit (distances, rightness, weight) of rankings to probabilities."""
+    """Fit (distances, rightness, query) to probabilities, and choose the one to count from."""
     features, right, counts = [], [], []
-    for distances, is_right, weight in rankings:
+    for distances, is_right, query in rankings:
         features.append(np.column_stack([np.ones(len(distances)), distances]))
         right.append(is_right)
-        counts.append(weight / (np.arange(len(distances)) + 10))  # each decade of rank alike
+        counts.append(query.weight / (np.arange(len(distances)) + 10))  # each decade of rank alike
     level, slope = logistic(*map(np.concatenate, (features, right, counts)))
-    return {"midpoint": -level / slope, "steepness": -slope}
+
+    def mean_f1(least):
+        cutoff = (logit(least) - level) / slope
+        return np.mean(
+            [
+                2
+                * is_right[distances <= cutoff].sum()
+                / (np.sum(distances <= cutoff) + q.n_objects)
+                for distances, is_right, q in rankings
+            ]
+        )
+
+    best = max(THRESHOLDS, key=mean_f1)
+    return {"midpoint": -level / slope, "steepness": -slope, "counted_from": best}
 
 
 def fit(sets, method, keep_cues=False):
@@ -130,9 +144,9 @@ def fit(sets, method, keep_cues=False):
         distances, right = query.ranked(
             (query.pool.terms @ gained + wholeness) / (gained.sum() + usual)
         )
-        return distances, right, query.weight
+        return distances, right, query
 
-    numbers["calibration"] = fit_calibration(map(ranking, queries))
+    numbers["calibration"] = fit_calibration(list(map(ranking, queries)))
     return numbers | {
         "weights": {
             name: TOTAL_WEIGHT[method] * weight / total for name, weight in weights.items()

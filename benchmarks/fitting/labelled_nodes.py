@@ -42,6 +42,7 @@ class Query:
     pool_places: np.ndarray  # each one's image, object, span and core
     weight: float
     gains: np.ndarray  # of the terms' weights, in its collection
+    n_objects: int  # of its kind, in the other images
 
     def ranked(self, distances):
         """Return the distances of the pool's hits, and which of them are right."""
@@ -173,8 +174,9 @@ class LabelledSet:
         # An example whose like nothing finds says little about how to find them.
         weight = 0.1 + np.isin(order[: 3 * len(right)], right).mean() ** 0.5
         gains = np.array([fitted.model.gains[n.replace("contrast", "learned")] for n in terms])
+        n_objects = self.truth.counts(self.truth.kind[thing], name).total()
         places = nodes["place"][order[:POOL]]
-        return Query(list(terms), names, sample, pool, places, weight, gains)
+        return Query(list(terms), names, sample, pool, places, weight, gains, n_objects)
 
     def _terms(self, region, model, chosen):
         """Yield each descriptor's name and distances; the learned one has two parts."""

@@ -16,6 +16,9 @@ from napari_bpt_retrieval.engine.images import Plane, Shape, Source, Space, Wind
 from napari_bpt_retrieval.engine.models import Device, on_device
 
 MOST_ZOOM = 2.5  # further enlarging shows a network nothing new
+# What is seen around a slice of a stack, in steps. The far ones show where an object ends, and
+# together they average out noise.
+SLICES = (-4, -2, -1, 0, 1, 2, 4)
 _WINDOW, _CONTEXT = 768, 48  # input pixels: what is run at once, and what it sees beyond that
 
 
@@ -41,11 +44,11 @@ class Inputs(NamedTuple):
     means: tuple[float, ...]
     deviation: float
     zoom: float  # input pixels to one of the collection's usual pixels
-    slice_step: int  # above 0, it also sees the slices this far before and after
+    slice_step: int  # above 0, it sees several slices: the unit of `SLICES`
 
     @property
     def n_slices(self) -> int:
-        return 3 if self.slice_step else 1
+        return len(SLICES) if self.slice_step else 1
 
     def places_in(self, space: Space) -> list[int]:
         """Return where its channels lie among a collection's: by name, or else in order."""
@@ -65,9 +68,12 @@ class Inputs(NamedTuple):
         """Return all a window's features, as (slices, channels, rows, columns)."""
         planes = [plane] * self.n_slices
         if self.slice_step and (axis := source.info(plane).z_axis) is not None:
-            present, steps = {each.plane for each in source.planes}, range(self.slice_step, -1, -1)
-            for place, way in (0, -1), (2, 1):  # at an end of the stack, as far as it goes
-                near = ((*plane[:axis], plane[axis] + way * n, *plane[axis + 1 :]) for n in steps)
+            present = {each.plane for each in source.planes}
+            for place, steps in enumerate(SLICES):  # at an end of the stack, as far as it goes
+                shifts = np.sign(steps) * np.arange(abs(steps) * self.slice_step, -1, -1)
+                near = (
+                    (*plane[:axis], plane[axis] + n, *plane[axis + 1 :]) for n in shifts.tolist()
+                )
                 planes[place] = next(each for each in near if each in present)
         features = {at: space.features(source.read(at, window, shape)) for at in set(planes)}
         return np.stack([features[at] for at in planes])

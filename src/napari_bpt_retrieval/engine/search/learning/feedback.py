@@ -39,9 +39,9 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import (
 )
 from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, SearchSettings
 
-# The worse a ranking is, the lower its best cut lies. So hits count from this probability at first,
-# and from COUNTED_FROM once there are this many answers.
-_COUNTED_AT_FIRST, _ENOUGH_ANSWERS = 0.2, 10
+# Hits count from the prior's own threshold at first, which is fitted with it, and from COUNTED_FROM
+# once there are this many answers.
+_ENOUGH_ANSWERS = 10
 # Against an answer's 1, chosen in benchmarks/finish.py --habits: how far a picked and a drawn mark
 # pull the query, and how much a picked rejection counts, since there are always wrong hits to pick.
 _PICKED_PULL, _DRAWN_PULL, _PICKED_REJECTION = 0.5, 0.3, 0.35
@@ -185,9 +185,8 @@ class ClassifierLearner(Learner):
         scorer = replace(scorer, regions=tuple(cost for cost, _ in added), calibration=calibration)
         return model, scorer.with_missing_costs_raised(count * tops)
 
-    @staticmethod
-    def _with_threshold(scorer: Scorer, n_answers: int) -> Scorer:
-        least = np.interp(n_answers, (0, _ENOUGH_ANSWERS), (_COUNTED_AT_FIRST, COUNTED_FROM))
+    def _with_threshold(self, scorer: Scorer, n_answers: int) -> Scorer:
+        least = np.interp(n_answers, (0, _ENOUGH_ANSWERS), (self.prior.counted_from, COUNTED_FROM))
         return replace(scorer, calibration=scorer.calibration._replace(counted_from=float(least)))
 
 
