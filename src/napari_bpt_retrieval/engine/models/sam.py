@@ -20,13 +20,13 @@ _BATCH_TOKENS = 4096  # decoded at once; more would leave the processor's cache
 class Embedding:
     """An image as the encoder has seen it."""
 
-    maps: tuple[Any, Any, Any]  # tensors of (channels, rows, columns): 4, 2 and 1 cells a token
+    maps: tuple[Any, ...]  # tensors of (rows, columns, channels): 4, 2 and 1 cells a token
     shape: tuple[int, int]  # of the image
 
     @property
     def tokens(self) -> Longs:
         """The rows and columns of tokens."""
-        return np.array(self.maps[2].shape[1:])
+        return np.array(self.maps[2].shape[:2])
 
     @property
     def token_size(self) -> Doubles:
@@ -64,12 +64,14 @@ class Sam(Network):
             max(round(side * zoom / _INPUT_MULTIPLE), 2) * _INPUT_MULTIPLE for side in rgb.shape[:2]
         )
 
-        def encoded(model: Any) -> tuple[Any, Any, Any]:
+        def encoded(model: Any) -> tuple[Any, ...]:
             image = as_input(model, rgb, (rows, columns))
             fine, middle, coarse = model.vision_encoder(image).fpn_hidden_states
             decoder = model.mask_decoder
-            coarse = coarse[0] + model.no_memory_embedding.reshape(-1, 1, 1)
-            return decoder.conv_s0(fine)[0], decoder.conv_s1(middle)[0], coarse
+            for absent in (model.no_memory_embedding, model.prompt_encoder.no_mask_embed.weight):
+                coarse = coarse + absent.reshape(-1, 1, 1)
+            maps = decoder.conv_s0(fine), decoder.conv_s1(middle), coarse
+            return tuple(each[0].permute(1, 2, 0).contiguous() for each in maps)
 
         return Embedding(self.run(encoded), (rgb.shape[0], rgb.shape[1]))
 
@@ -106,26 +108,36 @@ def _decode(
         phases = 2 * np.pi * torch.tensor(2 * fractions - 1).to(waves) @ waves
         return torch.cat([phases.sin(), phases.cos()], dim=-1).to(model.dtype)
 
-    def windows(cells: Any, step: int) -> Any:
+    def windows(level: int) -> Any:
+        step, cells = LOGITS_PER_TOKEN >> level, embedding.maps[level]
         crops = [
-            cells[:, top : top + step * rows, left : left + step * columns].permute(1, 2, 0)
+            cells[top : top + step * rows, left : left + step * columns]
             for top, left in (step * corners).tolist()
         ]
         # The processor may have taken over since the image was encoded.
-        stacked = torch.stack(crops).to(model.device, model.dtype)
-        return stacked.permute(0, 3, 1, 2)  # channels last, which is faster
+        return torch.stack(crops).to(model.device, model.dtype).permute(0, 3, 1, 2)
 
-    prompter, count = model.prompt_encoder, len(places)
+    # These are the steps of the decoder's own `forward`. That copies its maps to channels first,
+    # and then takes twice as long.
+    prompter, decoder, count = model.prompt_encoder, model.mask_decoder, len(places)
     points = encoded(places - corners[:, None])
     points += prompter.point_embed(torch.tensor(inside, device=model.device))
-    padding = prompter.not_a_point_embed.weight.expand(count, 1, -1)
+    outputs = [decoder.obj_score_token, decoder.iou_token, decoder.mask_tokens]
+    asked = [each.weight.expand(count, -1, -1) for each in outputs]
+    asked += [points, prompter.not_a_point_embed.weight.expand(count, 1, -1)]
     middles = np.moveaxis(np.indices((rows, columns)), 0, 2) + 0.5
-    logits, qualities, _, _ = model.mask_decoder(
-        image_embeddings=windows(embedding.maps[2], 1),
-        image_positional_embeddings=encoded(middles).permute(2, 0, 1)[None],
-        sparse_prompt_embeddings=torch.cat([points, padding], dim=1)[:, None],
-        dense_prompt_embeddings=prompter.no_mask_embed.weight.reshape(1, -1, 1, 1),
-        multimask_output=True,
-        high_resolution_features=[windows(embedding.maps[n], 4 >> n) for n in (0, 1)],
+    tokens, cells = decoder.transformer(
+        point_embeddings=torch.cat(asked, dim=1)[:, None],
+        image_embeddings=windows(2),
+        image_positional_embeddings=encoded(middles)[None].permute(0, 3, 1, 2),
+        attention_similarity=None,
     )
-    return logits[:, 0].float().cpu().numpy(), qualities[:, 0].float().cpu().numpy()
+    cells = cells.reshape(count, rows, columns, -1).permute(0, 3, 1, 2)
+    cells = decoder.upscale_layer_norm(decoder.upscale_conv1(cells).add_(windows(1)))
+    cells = decoder.activation(decoder.upscale_conv2(decoder.activation(cells)).add_(windows(0)))
+    # The first of the mask tokens is for a prompt that leaves no doubt.
+    heads = decoder.output_hypernetworks_mlps
+    weights = torch.stack([heads[n](tokens[:, 0, 2 + n]) for n in range(1, len(heads))], dim=1)
+    logits = (weights @ cells.flatten(2)).unflatten(2, cells.shape[2:])
+    qualities = decoder.iou_prediction_head(tokens[:, 0, 1])[:, 1:]
+    return logits.float().cpu().numpy(), qualities.float().cpu().numpy()
