@@ -2,8 +2,7 @@
 
 numba vectorises only some loops, and keeps their partial sums in memory. These values are LLVM
 vectors, which stay in registers on any processor. They take +, - and *, also with a number.
-Each function's body is what it does, and runs when compilation is turned off. Kernels cached
-on disk miss an edit here: delete their `__pycache__`.
+Each function's body is what it does, and runs when compilation is turned off.
 """
 
 # mypy: allow-untyped-calls
@@ -56,6 +55,16 @@ def smaller(lanes: Lanes, other: Any) -> Lanes:
 
 def lowest(lanes: Lanes) -> float:
     return float(lanes.min())
+
+
+def below(lanes: Lanes, limit: Any) -> int:
+    """Return a bit for each lane that lies under the limit. Lane 0 has the lowest bit."""
+    return sum(1 << lane for lane in np.flatnonzero(lanes < np.float32(limit)).tolist())
+
+
+def first_lane(bits: int) -> int:
+    """Return the place of the lowest bit that is set; `bits &= bits - 1` then clears it."""
+    return (bits & -bits).bit_length() - 1
 
 
 def squares(address: Any, pairs: NDArray[np.int16], first: Any, count: Any, later: Any) -> Lanes:
@@ -170,6 +179,10 @@ def _lowest(builder: Any, lanes: Any) -> Any:
     return _call(builder, name, ir.FloatType(), lanes, fastmath=["nnan", "nsz"])
 
 
+def _below(builder: Any, lanes: Any, limit: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered("<", lanes, limit), ir.IntType(LANES))
+
+
 def _paired_products(builder: Any, one: Any, other: Any) -> Any:
     # LLVM knows this pattern as one instruction, where there is one.
     wide = ir.VectorType(_INT, 2 * LANES)
@@ -222,6 +235,8 @@ _compile(load, _lanes, _load, types.Array, types.Integer)
 _compile(store, types.none, _store, types.Array, types.Integer, _LanesType)
 _compile(root, _lanes, _root, _LanesType)
 _compile(lowest, types.float32, _lowest, _LanesType)
+_compile(below, types.int64, _below, _LanesType, types.Number)
+_compile(first_lane, types.int64, lambda b, bits: b.cttz(bits, cgutils.true_bit), types.Integer)
 for _sum in squares, dots, nibble_dots:
     _compile(
         _sum, _lanes, partial(_emit_sum, _sum), types.Integer, types.Array, *3 * [types.Integer]

@@ -1,24 +1,21 @@
-"""Kernels that sift a segment's nodes, by their costs, into the layout's table of candidates."""
+"""Kernels that sift nodes by their costs, of which most are too high."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.scanner.lanes import LANES, broadcast, load, lowest, smaller
-from napari_bpt_retrieval.engine.scanner.layout import (
-    CORE_FIRST,
-    CORE_LAST,
-    COST,
-    REGION,
-    ROW,
-    START,
-    STOP,
+from napari_bpt_retrieval.engine.scanner.lanes import (
+    LANES,
+    below,
+    broadcast,
+    first_lane,
+    load,
+    lowest,
+    smaller,
 )
+from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-
-# A key has 10 bits for its item, 31 for its cost, and these for its place.
-MOST_ITEMS, _PLACE_BITS = 2**10, 22
 
 
 def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats) -> Floats:
@@ -44,73 +41,72 @@ def _exclude(
 
 
 @kernel
-def find_least(bounds: Floats, starts: Longs, least: Doubles) -> None:
-    """Write each item's lowest bound."""
+def least_of(costs: Floats) -> float:
+    """Return the lowest cost, or ∞ if there is none."""
+    lanes, rest = broadcast(np.inf), len(costs) - len(costs) % LANES
+    for first in range(0, rest, LANES):
+        lanes = smaller(lanes, load(costs, first))
+    least = lowest(lanes)
+    for cost in costs[rest:]:
+        least = min(least, cost)
+    return least
+
+
+@kernel
+def least_by_item(costs: Floats, starts: Longs) -> Doubles:
+    least = np.empty(len(starts) - 1)
     for item in range(len(least)):
-        lanes, rest = (
-            broadcast(np.inf),
-            starts[item + 1] - (starts[item + 1] - starts[item]) % LANES,
-        )
-        for first in range(starts[item], rest, LANES):
-            lanes = smaller(lanes, load(bounds, first))
-        least[item] = lowest(lanes)
-        for node in range(rest, starts[item + 1]):
-            least[item] = min(least[item], bounds[node])
+        least[item] = least_of(costs[starts[item] : starts[item + 1]])
+    return least
 
 
 @kernel
-def select(bounds: Floats, starts: Longs, ceilings: Floats, nodes: Longs, counts: Longs) -> int:
-    """List the nodes within their item's ceiling, count them by item, and return their number."""
-    total = 0
+def list_below(costs: Floats, ceiling: float, places: Longs) -> int:
+    """Write the places of the costs under a ceiling, and return their number."""
+    count, rest = 0, len(costs) - len(costs) % LANES
+    for first in range(0, rest, LANES):
+        bits = below(load(costs, first), ceiling)
+        while bits:
+            places[count] = first + first_lane(bits)
+            count, bits = count + 1, bits & (bits - 1)
+    for place in range(rest, len(costs)):
+        places[count] = place
+        count += costs[place] < np.float32(ceiling)
+    return count
+
+
+@kernel
+def nodes_below(costs: Floats, starts: Longs, ceilings: Floats) -> Longs:
+    """Return the nodes that cost less than their item's ceiling."""
+    nodes, count = np.empty(len(costs), np.int64), 0
     for item in range(len(ceilings)):
-        ceiling, before = ceilings[item], total
-        for first in range(starts[item], starts[item + 1] if ceiling >= 0 else 0, LANES):
-            if first + LANES > len(bounds) or lowest(load(bounds, first)) <= ceiling:  # most not
-                for node in range(first, min(first + LANES, starts[item + 1])):
-                    nodes[total] = node
-                    total += bounds[np.uint64(node)] <= ceiling
-        counts[item] = total - before
-    return total
+        added = list_below(costs[starts[item] : starts[item + 1]], ceilings[item], nodes[count:])
+        nodes[count : count + added] += starts[item]
+        count += added
+    return nodes[:count]
 
 
 @kernel
-def sorting_keys(
-    costs: NDArray[np.uint32], starts: Longs, first_item: int, end_item: int
-) -> tuple[Longs, Longs]:
-    """Return keys that sort some items' candidates by item and cost, and where each item starts.
+def take_disjoint(
+    order: Longs, spans: NDArray[np.uint16], cores: NDArray[np.uint16], most: int
+) -> Longs:
+    """Return up to `most` of one item's nodes, taking each in turn unless it meets an earlier one.
 
-    A region's candidates in an item run from starts[region, item] to starts[region, item + 1].
-    Costs are not negative, so their bits sort as they do, and a plain sort is the fastest.
+    Noting by leaf what is taken answers `meet` in a time that does not grow with their number.
     """
-    item_starts = np.zeros(end_item - first_item + 1, np.int64)
-    keys, count = np.empty((starts[:, end_item] - starts[:, first_item]).sum(), np.int64), 0
-    for item in range(first_item, end_item):
-        for region in range(len(starts)):
-            for place in range(starts[region, item], starts[region, item + 1]):
-                rank = (item - first_item) << 31 | np.int64(costs[place] & 0x7FFFFFFF)
-                keys[count] = rank << _PLACE_BITS | count
-                count += 1
-        item_starts[item - first_item + 1] = count
-    return keys, item_starts
-
-
-@kernel
-def tabulate(
-    keys: Longs, nodes: Longs, costs: Floats, starts: Longs, first_item: int, end_item: int,
-    geometry: Floats, spans: NDArray[np.uint16], cores: NDArray[np.uint16],
-) -> tuple[Doubles, Longs]:  # fmt: skip
-    """Return the table in the order of the sorted `keys`, and the node in each row."""
-    rows = np.empty(len(keys), np.int64)
-    for rank, key in enumerate(keys):
-        rows[key & (1 << _PLACE_BITS) - 1] = rank
-    table, ordered, count = np.empty((len(keys), CORE_LAST + 1)), np.empty_like(rows), 0
-    for item in range(first_item, end_item):
-        for region in range(len(starts)):
-            for place in range(starts[region, item], starts[region, item + 1]):
-                row, node, count = np.uint64(rows[count]), np.uint64(nodes[place]), count + 1
-                ordered[row], table[row, COST], table[row, REGION] = node, costs[place], region
-                table[row, START], table[row, STOP] = spans[node, 0], spans[node, 1]
-                table[row, CORE_FIRST], table[row, CORE_LAST] = cores[node, 0], cores[node, 1]
-                for axis in range(3):
-                    table[row, ROW + axis] = geometry[node, axis]
-    return table, ordered
+    n_leaves = 0
+    for node in order:
+        n_leaves = max(n_leaves, int(spans[node, 1]), int(cores[node].max()) + 1)
+    owners, core_ends = np.full(n_leaves, MISSING), np.full(n_leaves, n_leaves)
+    taken, count = np.empty(min(most, len(order)), np.int64), 0
+    for node in order:
+        start, stop, first, last = spans[node, 0], spans[node, 1], cores[node, 0], cores[node, 1]
+        is_free = count < most and (owners[first] == MISSING or owners[first] != owners[last])
+        for leaf in range(start, stop):
+            if not (is_free := is_free and owners[leaf] == MISSING and core_ends[leaf] >= stop):
+                break
+        if is_free:
+            owners[start:stop], core_ends[first] = node, min(core_ends[first], last)
+            taken[count] = node
+            count += 1
+    return taken[:count]

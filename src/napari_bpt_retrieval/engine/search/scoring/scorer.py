@@ -314,7 +314,7 @@ class Scorer:
         if not self.layout.pair_cost:
             return np.zeros(len(nodes))
         contacts = table.contacts(int(table.items_of(np.array([max(nodes)]))[0]))
-        spans = table.spans[np.maximum(nodes, 0)].astype(np.float64)
+        spans = table.spans[np.maximum(nodes, 0)]
         return self.layout.broken_relations(spans, np.not_equal(nodes, MISSING), contacts)
 
     def _broken_by(self, mark: Regions) -> float:

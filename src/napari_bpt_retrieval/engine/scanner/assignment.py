@@ -1,0 +1,173 @@
+"""The cheapest target of one reference in one pose, in double precision.
+
+It starts from the papers' greedy answer (6.6.6), and goes on by branch and bound until nothing
+cheaper can exist. Each function takes its work off `steps[0]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.scanner.candidates import (
+    Candidates,
+    ImageNodes,
+    is_free,
+    meet,
+    read_axes,
+)
+from napari_bpt_retrieval.engine.scanner.layout import (
+    COLUMN,
+    COST,
+    MISSING,
+    ROW,
+    SIZE,
+    Pattern,
+    misturn,
+    shared_outline,
+)
+
+TIE = 1e-12  # relative; sums of the same costs in another order differ by less
+_CONTACTS_PER_STEP = 64
+
+
+class Options(NamedTuple):
+    """What each region may be. All but the reference's end in MISSING."""
+
+    reference: int  # its region
+    nodes: Longs  # (k, options)
+    costs: Doubles  # (k, options): S_overall
+    counts: Longs  # (k,)
+    least: Doubles  # (k,)
+
+
+@kernel
+def price_options(
+    pattern: Pattern, image: ImageNodes, partners: Candidates, own: int, pose: int
+) -> Options:
+    """Price a reference's partners by Eq. 6.10. One that costs ξ or more is no option."""
+    k, reference = len(partners.counts), partners.values[own, :, 0].astype(np.float64)
+    scale, axes = reference[SIZE] / pattern.sizes[own], np.empty(pattern.axes.shape[1])
+    height, width = image.shape[0], image.shape[1]
+    if pattern.extent:
+        height = width = pattern.extent * scale
+    nodes = np.full((k, partners.counts.max() + 1), MISSING)
+    costs, counts, least = np.empty(nodes.shape), np.zeros(k, np.int64), np.empty(k)
+    for region in range(k):
+        values, size, count = partners.values[region], scale * pattern.sizes[region], 0
+        row = reference[ROW] + scale * pattern.offsets[own, region, 0, pose]
+        column = reference[COLUMN] + scale * pattern.offsets[own, region, 1, pose]
+        for slot in range(partners.counts[region]):
+            node, found_size = partners.nodes[region, slot], np.float64(values[SIZE, slot])
+            y, x = (values[ROW, slot] - row) / height, (values[COLUMN, slot] - column) / width
+            error = y * y + x * x if pattern.extent else np.sqrt(y * y + x * x)
+            cost = values[COST, slot] + pattern.position_weight * error
+            cost += pattern.size_weight * (max(size, found_size) / min(size, found_size) - 1)
+            if pattern.turn_weight:
+                read_axes(image.axes, node, axes)
+                cost += pattern.turn_weight * misturn(axes, pattern.axes[region, :, pose])
+            if region == own or cost < pattern.missing_costs[region]:
+                nodes[region, count], costs[region, count] = node, cost
+                count += 1
+        costs[region, count], counts[region] = (
+            pattern.missing_costs[region],
+            count + (region != own),
+        )
+        least[region] = costs[region, : counts[region]].min()
+    return Options(own, nodes, costs, counts, least)
+
+
+@kernel
+def assign(
+    pattern: Pattern, image: ImageNodes, options: Options, earlier: Longs, limit: float,
+    steps: Longs,
+) -> tuple[float, Longs]:  # fmt: skip
+    """Return the cheapest target that repeats none of the `earlier`, if it is under `limit`.
+
+    Otherwise the cost that is returned is `limit`.
+    """
+    k = len(options.counts)
+    if options.least.sum() * (1 + TIE) >= limit:
+        return limit, options.counts
+    total, winner = _greedy(pattern, image, options, steps)
+    if total * (1 + TIE) < limit and not _repeats(image, winner, earlier):
+        limit = total
+    # The reference's region is decided first, and the others in turn.
+    chosen, cursors, spent = np.full(k, MISSING), np.zeros(k, np.int64), np.zeros(k)
+    rest, depth = np.zeros(k), 0
+    for turn in range(k - 1, 0, -1):
+        rest[turn - 1] = rest[turn] + options.least[(options.reference + turn) % k]
+    while depth >= 0 and steps[0] > 0:
+        region, option = (options.reference + depth) % k, cursors[depth]
+        cursors[depth], chosen[region] = option + 1, MISSING
+        if option == options.counts[region]:
+            depth -= 1
+            continue
+        steps[0] -= 1
+        node, cost = options.nodes[region, option], spent[depth] + options.costs[region, option]
+        if node != MISSING and (cost + rest[depth]) * (1 + TIE) < limit:
+            if not is_free(image.spans, image.cores, node, chosen):
+                continue
+            cost += _relation_cost(pattern, image, chosen, region, node, steps)
+        if (cost + rest[depth]) * (1 + TIE) >= limit:
+            continue
+        chosen[region] = node
+        if depth < k - 1:
+            depth += 1
+            cursors[depth], spent[depth] = 0, cost
+        elif not _repeats(image, chosen, earlier):
+            limit, winner = cost, chosen.copy()
+    return limit, winner
+
+
+@kernel
+def _greedy(
+    pattern: Pattern, image: ImageNodes, options: Options, steps: Longs
+) -> tuple[float, Longs]:
+    # Take the cheapest pair of an undecided region and a free node, again and again.
+    own, spans, cores = options.reference, image.spans, image.cores
+    chosen, spent = np.full(len(options.counts), MISSING), pattern.missing_costs.copy()
+    chosen[own], spent[own] = options.nodes[own, 0], options.least[own]
+    while True:
+        taker, taken, cheapest = MISSING, MISSING, np.inf
+        for region in range(len(chosen)):
+            for option in range(options.counts[region] - 1 if chosen[region] == MISSING else 0):
+                node, cost = options.nodes[region, option], options.costs[region, option]
+                if cost < cheapest and is_free(spans, cores, node, chosen):
+                    taker, taken, cheapest = region, node, cost
+        if taken == MISSING:
+            return spent.sum(), chosen
+        spent[taker] = cheapest + _relation_cost(pattern, image, chosen, taker, taken, steps)
+        chosen[taker] = taken
+
+
+@kernel
+def _relation_cost(
+    pattern: Pattern, image: ImageNodes, chosen: Longs, region: int, node: int, steps: Longs
+) -> float:
+    # What a node costs for the relations that it breaks with those already chosen.
+    cost = 0.0
+    for other in range(len(chosen) if len(image.contacts) else 0):
+        low, high = pattern.relations[region, other]
+        if chosen[other] != MISSING and high - low < 1:
+            share = shared_outline(image.contacts, image.spans[node], image.spans[chosen[other]])
+            cost += 0.0 if low <= share <= high else pattern.pair_cost
+            steps[0] -= len(image.contacts) // _CONTACTS_PER_STEP
+    return cost
+
+
+@kernel
+def _repeats(image: ImageNodes, chosen: Longs, earlier: Longs) -> bool:
+    # 6.6.7: each region is an ancestor or a descendant of an earlier target's.
+    for target in earlier:
+        is_related = True
+        for region, node in enumerate(chosen):
+            other = target[region]
+            are_present = node != MISSING and other != MISSING
+            is_related &= (
+                meet(image.spans, image.cores, node, other) if are_present else node == other
+            )
+        if is_related:
+            return True
+    return False
