@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.scanner.layout import Layout, match_layout, poses_for
+from napari_bpt_retrieval.engine.scanner.sifting import take_disjoint
 from napari_bpt_retrieval.engine.search import Catalogue, pipeline
 
 EXAMPLES = 32  # of each set
@@ -45,17 +45,11 @@ class Query:
 
     def ranked(self, distances):
         """Return the distances of the pool's hits, and which of them are right."""
-        image, thing, *extent = self.pool_places.T
-        order, zeros = np.lexsort([distances, image]), np.zeros(len(image))
-        columns = [distances, zeros, zeros, zeros + 1, *extent[:2], zeros, *extent[2:]]
-        starts = np.searchsorted(image[order], np.arange(image.max() + 2))
-        layout = Layout(np.array([[np.inf, 0, 0, 1]]), poses_for(1, False), 0, 0, 0)
-        table, limits = np.column_stack(columns)[order], np.diff(starts)
-        shapes, found, first = np.ones((len(limits), 2)), [], 0
-        while first < len(limits):
-            matches = match_layout(layout, table, starts, shapes, limits, np.inf, first)
-            found += order[matches.candidates[:, 0]].tolist()
-            first = matches.next_image
+        image, thing = self.pool_places.T[:2]
+        spans, cores = (each.astype(np.uint16) for each in np.hsplit(self.pool_places[:, 2:], 2))
+        order, found = np.lexsort([distances, image]), []
+        for own in np.split(order, np.flatnonzero(np.diff(image[order])) + 1):
+            found += take_disjoint(own, spans, cores, len(own)).tolist()
         hits = np.array(sorted(found, key=distances.__getitem__)[:RANKED])
         matches = zip(self.pool.ious[hits], thing[hits], strict=True)
         return distances[hits], right_hits(matches, 0.5)

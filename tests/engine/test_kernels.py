@@ -26,3 +26,14 @@ def test_a_cut_off_cache_file_only_costs_a_compilation(tmp_path):
         file.write_bytes(file.read_bytes()[:40])
     assert run() == ["42", "0"]
     assert run() == ["42", "1"]
+
+
+def test_an_edit_to_a_kernel_reaches_its_callers_in_other_files(tmp_path):
+    header = "from napari_bpt_retrieval.engine.kernels import kernel\n"
+    (tmp_path / "script.py").write_text(
+        f"{header}from callee import value\n@kernel\ndef call(): return value()\nprint(call())"
+    )
+    for value in ("1", "22"):
+        (tmp_path / "callee.py").write_text(f"{header}@kernel\ndef value(): return {value}")
+        command = [sys.executable, tmp_path / "script.py"]
+        assert subprocess.run(command, capture_output=True, text=True).stdout.split() == [value]

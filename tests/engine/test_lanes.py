@@ -12,7 +12,8 @@ def every_operation(values, address, pairs, out):
     total += lanes.root(squares) + lanes.smaller(1 - dots, 5) + lanes.larger(dots, 0)
     total += lanes.nibble_dots(address, pairs, 0, 3, 0) * (1 / 9)
     lanes.store(out, 1, total)
-    return lanes.lowest(total)
+    bits = lanes.below(dots, 0)
+    return lanes.lowest(total), lanes.first_lane(bits), lanes.first_lane(bits & (bits - 1))
 
 
 def test_compiled_lanes_do_what_their_bodies_say():

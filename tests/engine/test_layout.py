@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from napari_bpt_retrieval.engine.scanner import layout as module
-from napari_bpt_retrieval.engine.scanner.layout import MISSING, Layout, match_layout, poses_for
+from napari_bpt_retrieval.engine import schema
+from napari_bpt_retrieval.engine.scanner import matching
+from napari_bpt_retrieval.engine.scanner.layout import MISSING, Layout, poses_for
+from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable, in_strips
 
 SHAPE = np.array([80.0, 120.0])
 
@@ -46,7 +48,9 @@ def random_case(seed, n_regions, n_leaves=4):
     weights = structure * position, structure * (1 - position)
     extent, disjoint, turn_weight = rng.choice([0.0, 30.0]), bool(rng.integers(2)), seed % 3 / 4
     regions = np.hstack([regions, rng.uniform(-0.7, 0.7, (n_regions, 6))])
-    rows = np.hstack([sorted(rows, key=lambda row: row[0]), rng.uniform(-0.7, 0.7, (len(rows), 6))])
+    axes = np.tile(rng.integers(-89, 90, (len(spans), 6)) * schema.AXES_STEP, (n_regions, 1))
+    rows = np.hstack([np.float32(rows), axes])
+    rows = rows[np.argsort(rows[:, 0], kind="stable")]
     return Layout(regions, poses, *weights, extent, disjoint, turn_weight), rows
 
 
@@ -147,12 +151,22 @@ def greedy_cost(layout, table, reference):
 
 
 def run(layout, table, limit, threshold=np.inf, maps=None):
-    starts, limits = np.array([0, len(table)]), np.array([limit])
-    rows, axes = map(np.ascontiguousarray, np.hsplit(table, [9]))
-    contacts = None if maps is None else lambda _: neighbours(maps)
-    return match_layout(
-        layout, rows, starts, SHAPE[None], limits, threshold, axes=axes, contacts=contacts
-    )
+    """Match a table's rows as one stored image. The targets' nodes are given as rows again."""
+    rows = np.lexsort(table[:, 4:7].T).reshape(len(layout.regions), -1)
+    nodes = table[rows[0]]
+    arrays = {
+        schema.NODE_GEOMETRY: np.float32(nodes[:, 1:4]),
+        schema.NODE_SPAN: np.uint16(nodes[:, 4:6]),
+        schema.NODE_CORE: np.uint16(nodes[:, 7:9]),
+        schema.NODE_AXES: np.int8(np.rint(nodes[:, 9:] / schema.AXES_STEP)),
+        schema.LEAF_EXTENT: np.ones((int(nodes[:, 5].max()), 2), np.float32),
+    }
+    stored = RegionTable(JoinedArrays([in_strips(arrays)]))
+    stored.contacts = lambda _: neighbours(maps)
+    matcher = matching.Matcher(layout, stored, SHAPE[None])
+    found = matcher.match(np.float32(table[rows, 0]), np.array([limit]), threshold)
+    chosen = rows[np.arange(len(rows)), found.nodes]
+    return found._replace(nodes=np.where(found.nodes == MISSING, MISSING, chosen))
 
 
 @pytest.mark.parametrize("n_regions", [1, 2, 3, 4])
@@ -164,12 +178,12 @@ def test_each_target_is_the_cheapest_that_the_earlier_ones_allow(n_regions):
         left = {t: cost for t, cost in every_target(layout, table).items() if cost < threshold}
         found = run(layout, table, 6, threshold)
         assert found.proven
-        for chosen, cost in zip(map(tuple, found.candidates), found.costs, strict=True):
+        for chosen, cost in zip(map(tuple, found.nodes), found.costs, strict=True):
             assert cost == pytest.approx(min(left.values()), abs=1e-9)
             assert cost == pytest.approx(left[chosen], abs=1e-9)
             left = {t: cost for t, cost in left.items() if allows(layout, table, chosen, t)}
         assert len(found.costs) == 6 or not left
-        n_missing += (found.candidates == MISSING).sum()
+        n_missing += (found.nodes == MISSING).sum()
     assert (n_missing > 0) == (n_regions > 1)
 
 
@@ -183,13 +197,42 @@ def test_the_search_is_exact_with_relations_too(n_regions):
             rows = [row for row in chosen if row != MISSING]
             left[chosen] = cost + relations_cost(layout, table, rows, maps) / n_regions
         found, unrelated = run(layout, table, 4, maps=maps), run(free, table, 4)
-        for chosen, cost in zip(map(tuple, found.candidates), found.costs, strict=True):
+        for chosen, cost in zip(map(tuple, found.nodes), found.costs, strict=True):
             assert cost == pytest.approx(min(left.values()), abs=1e-9)
             assert cost == pytest.approx(left[chosen], abs=1e-9)
             left = {t: cost for t, cost in left.items() if allows(layout, table, chosen, t)}
         assert len(found.costs) == 4 or not np.isfinite([*left.values()]).any()
-        n_changed += not np.array_equal(found.candidates, unrelated.candidates)
+        n_changed += not np.array_equal(found.nodes, unrelated.nodes)
     assert n_changed > 3
+
+
+def cheapest_pair(layout, table):
+    """Return the cost of the best target of two required regions, from every pair of rows."""
+    ones, others = (np.flatnonzero(table[:, 6] == region) for region in range(2))
+    pairs, costs = np.array([*itertools.product(ones, others)]), []
+    for pose in layout.poses:
+        for reference, row in (pairs.T, pairs.T[::-1]):
+            own, query = (layout.regions[int(table[each[0], 6])] for each in (reference, row))
+            scale = table[reference, 3:4] / own[3]
+            miss = table[row, 1:3] - table[reference, 1:3] - scale * (pose @ (query[1:3] - own[1:3]))
+            ratio = table[row, 3] / (scale[:, 0] * query[3])
+            position = np.square(miss / (layout.extent * scale)).sum(axis=1)
+            size = np.maximum(ratio, 1 / ratio) - 1
+            structure = layout.position_weight * position + layout.size_weight * size
+            costs.append(table[pairs, 0].sum(axis=1) + structure)
+    costs = np.min(costs, axis=0)
+    return next(costs[n] / 2 for n in costs.argsort() if not meet(table, *pairs[n]))
+
+
+@pytest.mark.parametrize("rotations", [1, 5, 70])
+def test_screening_loses_nothing_with_more_candidates_or_poses_than_a_vector_holds(rotations):
+    for seed in range(8):
+        layout, table = random_case(seed, 2, n_leaves=80)
+        regions = np.column_stack([np.full(2, np.inf), layout.regions[:, 1:]])
+        layout = Layout(regions, poses_for(rotations, False), 0.4, 0.2, extent=10)
+        wanted = cheapest_pair(layout, table)
+        for threshold in (np.inf, 2 * wanted, 1.0001 * wanted):
+            assert run(layout, table, 1, threshold).costs == pytest.approx([wanted], abs=1e-9)
 
 
 def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():
@@ -203,11 +246,11 @@ def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():
 
 
 def test_past_the_limit_on_steps_the_answer_is_no_worse_than_greedy_and_says_so(monkeypatch):
-    monkeypatch.setattr(module, "MOST_STEPS", 500)
+    monkeypatch.setattr(matching, "MOST_STEPS", 500)
     layout, table = random_case(1, 8, n_leaves=30)
     regions = np.column_stack([np.full(8, 0.8), layout.regions[:, 1:]])
     layout = Layout(regions, poses_for(1, False), 0, 0, 0, True)
-    table[:, 0] = 0.1 + table[:, 4] / 100 + (table[:, 5] - table[:, 4]) / 10  # alike for all
+    table[:, 0] = np.float32(0.1 + table[:, 4] / 100 + np.diff(table[:, 4:6])[:, 0] / 10)  # for all
     table = table[np.argsort(table[:, 0], kind="stable")]
     found = run(layout, table, 2)
     assert not found.proven

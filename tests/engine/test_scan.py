@@ -10,7 +10,7 @@ from drawn import disc, labelled, mottled
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import StoppedError
-from napari_bpt_retrieval.engine.scanner.layout import match_layout
+from napari_bpt_retrieval.engine.scanner.matching import Matcher
 from napari_bpt_retrieval.engine.search import Catalogue, ClassQuery, Example, Request, pipeline
 from napari_bpt_retrieval.engine.search.retrieval.scan import scan
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import Scope
@@ -60,26 +60,13 @@ def random_search(collection, seed):
 def unpruned_costs(search, per_image):
     costs, catalogue = [], search.catalogue
     for table, segment in zip(catalogue.tables, catalogue.index.segments, strict=True):
-        for item in range(table.n_items):
-            nodes = table.node_starts[item] + np.flatnonzero(table.of_item("node.kind", item))
-            fixed = np.hstack([table.per_node("node.geometry")[nodes], table.spans[nodes]])
-            cores = table.per_node("node.core")[nodes]
-            rows = np.vstack(
-                [
-                    np.column_stack(
-                        [region.costs(table, nodes), fixed, np.full(len(nodes), place), cores]
-                    )
-                    for place, region in enumerate(search.scorer.regions)
-                ]
-            )
-            order, layout = np.argsort(rows[:, 0], kind="stable"), search.scorer.layout
-            axes = table.axes(nodes)[order % len(nodes)]
-            whole = np.array([0, len(rows)]), segment.working_image_shapes[item : item + 1]
-            contacts = {0: table.contacts(item)}.get
-            found = match_layout(
-                layout, rows[order], *whole, np.array([per_image]), np.inf, 0, 1024, axes, contacts
-            )
-            costs += found.costs.tolist()
+        every = np.array([r.costs(table, np.arange(table.n_nodes)) for r in search.scorer.regions])
+        every[:, table.kinds == 0] = np.inf
+        matcher = Matcher(search.scorer.layout, table, segment.working_image_shapes)
+        item, limits = 0, np.full(table.n_items, per_image)
+        while item < table.n_items:
+            found = matcher.match(every, limits, np.inf, item)
+            item, costs = found.next_image, costs + found.costs.tolist()
     return sorted(costs)
 
 

@@ -9,7 +9,7 @@ from plugin import scenes
 from plugin.scenes import DISC_COUNT, count_discs, errors, is_disc, settle
 
 from napari_bpt_retrieval import Collection, Results, get_method, load_search
-from napari_bpt_retrieval.engine.scanner import layout
+from napari_bpt_retrieval.engine.scanner import matching
 from napari_bpt_retrieval.plugin.model import (
     archive,
     checking,
@@ -200,7 +200,7 @@ def test_undoing_a_learned_rejection_brings_the_hit_back(searched):
 
 def test_hits_that_are_not_proven_say_so(searched, paint, monkeypatch):
     assert searched.state.notices.get("unproven") is None
-    monkeypatch.setattr(layout, "MOST_STEPS", 1)
+    monkeypatch.setattr(matching, "MOST_STEPS", 1)
     searched.do(archive.new_query)
     paint(scenes.disc(*scenes.QUERY_DISC) + 2 * scenes.square())
     settle(searched)

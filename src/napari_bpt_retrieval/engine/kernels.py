@@ -1,4 +1,4 @@
-"""The one decorator that compiles every kernel."""
+"""The decorators that compile every kernel."""
 
 import contextlib
 import functools
@@ -57,7 +57,22 @@ def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     Not `parallel`: two callers can abort the process. Not `fastmath`: pruning relies on
     rounding. A kernel may call those of its own package.
     """
-    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    return _compile(function, allocates=True)
+
+
+def inner_kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Compile a kernel that neither makes nor returns an array.
+
+    So it need not count references to its arrays, which can take longer than its work.
+    """
+    return _compile(function, allocates=False)
+
+
+def _compile(
+    function: Callable[Parameters, Result], *, allocates: bool
+) -> Callable[Parameters, Result]:
+    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
+    compiled: Any = numba.njit(**options)(function)
     if compiled is not function:  # NUMBA_DISABLE_JIT hands the function back
         with contextlib.suppress(RuntimeError):  # raised when nowhere is writable
             compiled._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]

@@ -9,20 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.candidates import (
-    Candidates,
     ImageNodes,
+    Partners,
+    axis_of,
     is_free,
     meet,
-    read_axes,
 )
 from napari_bpt_retrieval.engine.scanner.layout import (
-    COLUMN,
-    COST,
     MISSING,
-    ROW,
-    SIZE,
     Pattern,
     misturn,
     shared_outline,
@@ -44,29 +40,30 @@ class Options(NamedTuple):
 
 @kernel
 def price_options(
-    pattern: Pattern, image: ImageNodes, partners: Candidates, own: int, pose: int
+    pattern: Pattern, image: ImageNodes, partners: Partners, own: int, pose: int
 ) -> Options:
     """Price a reference's partners by Eq. 6.10. One that costs ξ or more is no option."""
-    k, reference = len(partners.counts), partners.values[own, :, 0].astype(np.float64)
-    scale, axes = reference[SIZE] / pattern.sizes[own], np.empty(pattern.axes.shape[1])
+    k, geometry, reference = len(partners.counts), image.geometry, partners.nodes[own, 0]
+    scale = geometry[reference, 2] / pattern.sizes[own]
     height, width = image.shape[0], image.shape[1]
     if pattern.extent:
         height = width = pattern.extent * scale
     nodes = np.full((k, partners.counts.max() + 1), MISSING)
     costs, counts, least = np.empty(nodes.shape), np.zeros(k, np.int64), np.empty(k)
     for region in range(k):
-        values, size, count = partners.values[region], scale * pattern.sizes[region], 0
-        row = reference[ROW] + scale * pattern.offsets[own, region, 0, pose]
-        column = reference[COLUMN] + scale * pattern.offsets[own, region, 1, pose]
+        size, count = scale * pattern.sizes[region], 0
+        row = geometry[reference, 0] + scale * pattern.offsets[own, region, 0, pose]
+        column = geometry[reference, 1] + scale * pattern.offsets[own, region, 1, pose]
         for slot in range(partners.counts[region]):
-            node, found_size = partners.nodes[region, slot], np.float64(values[SIZE, slot])
-            y, x = (values[ROW, slot] - row) / height, (values[COLUMN, slot] - column) / width
+            node = partners.nodes[region, slot]
+            found_size = np.float64(geometry[node, 2])
+            y, x = (geometry[node, 0] - row) / height, (geometry[node, 1] - column) / width
             error = y * y + x * x if pattern.extent else np.sqrt(y * y + x * x)
-            cost = values[COST, slot] + pattern.position_weight * error
+            cost = partners.costs[region, slot] + pattern.position_weight * error
             cost += pattern.size_weight * (max(size, found_size) / min(size, found_size) - 1)
-            if pattern.turn_weight:
-                read_axes(image.axes, node, axes)
-                cost += pattern.turn_weight * misturn(axes, pattern.axes[region, :, pose])
+            for order in range(pattern.axes.shape[1] if pattern.turn_weight else 0):
+                axis, wanted = axis_of(image.axes, node, order), pattern.axes[region, order, pose]
+                cost += pattern.turn_weight * misturn(axis, wanted)
             if region == own or cost < pattern.missing_costs[region]:
                 nodes[region, count], costs[region, count] = node, cost
                 count += 1
@@ -142,7 +139,7 @@ def _greedy(
         chosen[taker] = taken
 
 
-@kernel
+@inner_kernel
 def _relation_cost(
     pattern: Pattern, image: ImageNodes, chosen: Longs, region: int, node: int, steps: Longs
 ) -> float:
@@ -157,7 +154,7 @@ def _relation_cost(
     return cost
 
 
-@kernel
+@inner_kernel
 def _repeats(image: ImageNodes, chosen: Longs, earlier: Longs) -> bool:
     # 6.6.7: each region is an ancestor or a descendant of an earlier target's.
     for target in earlier:

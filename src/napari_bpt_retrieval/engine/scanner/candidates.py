@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, broadcast, store
 from napari_bpt_retrieval.engine.scanner.layout import COLUMN, COST, ROW, SIZE
 from napari_bpt_retrieval.engine.scanner.sifting import list_below
@@ -38,12 +38,21 @@ class Candidates(NamedTuple):
     least: Doubles  # (k,): no more than any of a region's candidates costs, or its being missing
 
 
-@kernel
-def room_for_candidates(n_regions: int, most_nodes: int) -> Candidates:
-    width = most_nodes + LANES
-    nodes = np.empty((n_regions, width), np.int64)
-    values = np.ones((n_regions, N_ROWS, width), np.float32)
-    return Candidates(nodes, values, np.zeros(n_regions, np.int64), np.zeros(n_regions))
+class Partners(NamedTuple):
+    """For each query region, the candidates that may be in the targets of one reference."""
+
+    nodes: Longs  # (k, slots)
+    costs: Floats
+    counts: Longs  # (k,)
+
+
+def make_room(n_regions: int, most_nodes: int) -> tuple[Candidates, Partners]:
+    """Return the arrays that kernels fill for each image."""
+    nodes = np.empty((2, n_regions, most_nodes + LANES), np.int64)
+    values = np.ones((n_regions, N_ROWS, most_nodes + LANES), np.float32)
+    counts, costs = np.zeros((2, n_regions), np.int64), np.empty_like(nodes[1], np.float32)
+    candidates = Candidates(nodes[0], values, counts[0], np.zeros(n_regions))
+    return candidates, Partners(nodes[1], costs, counts[1])
 
 
 @kernel
@@ -52,36 +61,40 @@ def gather(
 ) -> None:
     """Take a region's nodes under a ceiling, roughly from small to large."""
     nodes, values = candidates.nodes[region], candidates.values[region]
-    cheap, starts = np.empty(len(costs), np.int64), np.zeros(_SIZE_STEPS + 1, np.int64)
-    count = list_below(costs, ceiling, cheap)
-    for node in cheap[:count]:
-        starts[_size_step(geometry[node, 2]) + 1] += 1
+    cheap, starts = np.empty(len(costs), np.uint32), np.zeros(_SIZE_STEPS + 1, np.uint32)
+    count = list_below(costs, ceiling, nodes)
+    for place in range(count):
+        cheap[place] = nodes[place]
+        starts[_size_step(geometry[cheap[place], 2]) + 1] += 1
     for step in range(_SIZE_STEPS):
         starts[step + 1] += starts[step]
-    for node in cheap[:count]:
-        size = geometry[node, 2]
-        slot = starts[_size_step(size)]
-        starts[_size_step(size)] += 1
-        nodes[slot], values[COST, slot] = node, costs[node]
+    for place in range(count):
+        node = cheap[place]
+        step = _size_step(geometry[node, 2])
+        slot = starts[step]
+        starts[step], nodes[slot], values[COST, slot] = slot + 1, node, costs[node]
         values[ROW, slot], values[COLUMN, slot] = geometry[node, 0], geometry[node, 1]
-        values[SIZE, slot], values[INVERSE_SIZE, slot] = size, np.float32(1) / size
+        values[SIZE, slot] = geometry[node, 2]
+    for slot in range(count):
+        values[INVERSE_SIZE, slot] = np.float32(1) / values[SIZE, slot]
     store(values[COST], count, broadcast(np.inf))
     candidates.counts[region] = count
 
 
-@kernel
+@inner_kernel
 def _size_step(size: float) -> int:
     step = (int(np.float32(size).view(np.int32)) >> _STEP_SHIFT) - _FIRST_STEP
     return min(max(step, 0), _SIZE_STEPS - 1)
 
 
-@kernel
-def read_axes(strips: NDArray[np.int8], node: int, axes: Doubles) -> None:
-    for n in range(len(axes)):
-        axes[n] = AXES_STEP * strips[node // LANES, n // 2, node % LANES, n % 2]
+@inner_kernel
+def axis_of(strips: NDArray[np.int8], node: int, order: int) -> complex:
+    """Return one of a node's axes, as a plane vector."""
+    strip, lane = node // LANES, node % LANES
+    return AXES_STEP * complex(strips[strip, order, lane, 0], strips[strip, order, lane, 1])
 
 
-@kernel
+@inner_kernel
 def meet(spans: NDArray[np.uint16], cores: NDArray[np.uint16], one: int, other: int) -> bool:
     """Nodes of one tree meet if their spans do, and others if one holds the other's core."""
     start, stop = spans[one, 0], spans[one, 1]
@@ -93,7 +106,7 @@ def meet(spans: NDArray[np.uint16], cores: NDArray[np.uint16], one: int, other: 
     )
 
 
-@kernel
+@inner_kernel
 def is_free(spans: NDArray[np.uint16], cores: NDArray[np.uint16], node: int, chosen: Longs) -> bool:
     """Whether a node meets none of the `chosen`, some of which may be MISSING."""
     for other in chosen:  # noqa: SIM110 (numba has no generators)

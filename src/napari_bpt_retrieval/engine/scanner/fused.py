@@ -13,26 +13,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.lanes import (
     LANES,
+    Lanes,
+    below,
     broadcast,
     dots,
     larger,
     load,
-    lowest,
     root,
     squares,
     store,
 )
+from napari_bpt_retrieval.engine.scanner.sifting import least_of
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
 Shorts = NDArray[np.int16]
 
 _LARGEST_SHORT, _LARGEST_SUM = 30_000, 2e9  # with room for rounding
 _BATCH, _AHEAD = 96, 3  # strips: that stay in the cache together, and that are fetched early
-_PAIRS, _FIRST, _ADDRESS, _DISCOUNTS, _LINEAR = range(5)
-_GAIN, _RADIUS, _SLOPE, _LEAST, _FLOOR = range(5)
+_PAIR_BYTES = 2 * LANES
+
+# What the kernel knows of one column in one term. A linear term has a row for each of its columns.
+_PART = np.dtype(
+    [
+        ("address", np.int64),
+        ("n_pairs", np.int64),  # of features
+        ("first_pair", np.int64),
+        ("discounts", np.int64),  # their address, or 0
+        ("n_linear", np.int64),  # the rows of the linear term that starts here
+        ("gain", np.float32),
+        ("level", np.float32),  # of a linear term, or else the radius
+        ("least_discount", np.float32),
+        ("floor", np.float32),
+    ]
+)
+_AS_STORED = np.array([[[0, 0], [0, 0], [1, 0]]], np.int16)  # pairs that read a discount
 
 
 class Discount(NamedTuple):
@@ -69,6 +86,15 @@ class LinearTerm(NamedTuple):
         return np.asarray(sum(features[name] @ each for name, each in self.directions.items()))
 
 
+class _Program(NamedTuple):
+    """A distance, in whole numbers."""
+
+    columns: list[tuple[str, int]]  # each part's, with its number of pairs
+    discounted: dict[int, str]  # by part, the column of its discounts
+    parts: NDArray[np.void]
+    pairs: Shorts  # see `lanes.squares`
+
+
 @dataclass(frozen=True, eq=False)
 class FusedDistance:
     """A sum of distances, each times a factor, over the stored features that they name."""
@@ -87,9 +113,7 @@ class FusedDistance:
 
         `totals` has LANES more to spare.
         """
-        ceilings = ceilings[table.strip_items]
-        strips = np.flatnonzero(ceilings >= 0)
-        self._run(table, strips, table.strip_nodes[strips], ceilings[strips], totals)
+        add_in_turn([self], table, ceilings.copy(), np.zeros(1), totals[None])
 
     def of(self, table: RegionTable, nodes: Longs, start: Floats | float = 0) -> Floats:
         """Return the nodes' totals from `start`, rounded just as `add` does."""
@@ -97,8 +121,8 @@ class FusedDistance:
         strips, places = np.unique(strips, return_inverse=True)
         totals = np.zeros(len(strips) * LANES, np.float32)
         totals[LANES * places + lanes] = start
-        ceilings = np.full(len(strips), np.inf, np.float32)
-        self._run(table, strips, LANES * np.arange(len(strips)), ceilings, totals)
+        ceilings, slots = np.full(len(strips), np.inf, np.float32), np.arange(len(strips))
+        _add_terms(self._parts_in(table), self._program.pairs, strips, ceilings, slots, totals)
         return np.asarray(totals[LANES * places + lanes], np.float32)
 
     def of_features(self, features: Mapping[str, Doubles]) -> Doubles:
@@ -116,27 +140,23 @@ class FusedDistance:
             totals = totals + factor * found
         return np.asarray(totals, np.float64)
 
-    def _run(
-        self, table: RegionTable, strips: Longs, places: Longs, ceilings: Floats, totals: Floats
-    ) -> None:
-        names, sizes, factors, pairs = self._tables
-        sizes = sizes.copy()
-        for row, (name, discount) in zip(sizes, names, strict=True):
-            row[_ADDRESS] = table.address_of(name, row[_PAIRS])
-            row[_DISCOUNTS] = table.address_of(discount.name, 1) if discount else 0
-        levels = np.array([term.level * factor for term, factor in self.linear_terms], np.float32)
-        _add(sizes, factors, pairs, levels, table.strip_nodes, strips, places, ceilings, totals)
+    def _parts_in(self, table: RegionTable) -> NDArray[np.void]:
+        columns, discounted, parts, _ = self._program
+        parts = parts.copy()
+        parts["address"] = [table.address_of(*each) for each in columns]
+        for row, name in discounted.items():
+            parts["discounts"][row] = table.address_of(name, 1)
+        return parts
 
     @cached_property
-    def _tables(self) -> tuple[list[tuple[str, Discount | None]], Longs, Floats, Shorts]:
-        names, sizes, factors = [], [], []
-        pairs = [np.array([[[0, 0], [0, 0], [1, 0]]])]  # reads a discount as it is
+    def _program(self) -> _Program:
+        columns, discounted, parts, pairs = [], dict[int, str](), [], [_AS_STORED]
 
-        def add(name: str, rows: Doubles, discount: Discount | None, linear: int) -> None:
-            names.append((name, discount))
-            filled = np.zeros((3, rows.shape[1] + rows.shape[1] % 2))
-            filled[:, : rows.shape[1]] = rows
-            sizes.append([filled.shape[1] // 2, sum(map(len, pairs)), 0, 0, linear])
+        def add(name: str, rows: list[Doubles], *fields: float) -> None:
+            filled = np.zeros((3, len(rows[0]) + len(rows[0]) % 2), np.int16)
+            filled[:, : len(rows[0])] = rows
+            columns.append((name, filled.shape[1] // 2))
+            parts.append((0, filled.shape[1] // 2, sum(map(len, pairs)), 0, *fields))
             pairs.append(filled.reshape(3, -1, 2).transpose(1, 0, 2))
 
         def work(name: str) -> int:
@@ -146,23 +166,34 @@ class FusedDistance:
         # Cheap ones first, so that most strips pass their ceiling before the others are read.
         for name in sorted(self.l2_terms, key=work):
             l2, factor = self.l2_terms[name]
-            (gains, unit), (least, floor) = (
-                _whole_gains(l2),
-                l2.discount[1:] if l2.discount else (0, 0),
-            )
-            add(name, np.array([gains, np.rint(gains * l2.centre), 0 * gains]), l2.discount, -1)
-            factors.append([unit * factor, l2.radius * factor, 0, least, floor * factor])
-        for number, (linear, factor) in enumerate(self.linear_terms):
+            gains, unit = _whole_gains(l2)
+            least, floor = l2.discount[1:] if l2.discount else (0, 0)
+            discounted |= {len(parts): l2.discount.name} if l2.discount else {}
+            rows = [gains, np.rint(gains * l2.centre), 0 * gains]
+            add(name, rows, 0, unit * factor, l2.radius * factor, least, floor * factor)
+        for linear, factor in self.linear_terms:
             for name, direction in linear.directions.items():
                 steps, unit = _whole_steps(direction)
-                add(name, np.array([0 * steps, 0 * steps, steps]), None, number)
-                factors.append([0, 0, unit * factor, 0, 0])
-        return (
-            names,
-            np.array(sizes, np.int64).reshape(-1, 5),
-            np.array(factors, np.float32).reshape(-1, 5),
-            np.ascontiguousarray(np.concatenate(pairs), np.int16),
-        )
+                fields = len(linear.directions), unit * factor, linear.level * factor, 0, 0
+                add(name, [0 * steps, 0 * steps, steps], *fields)
+        every_pair = np.ascontiguousarray(np.concatenate(pairs))
+        return _Program(columns, discounted, np.array(parts, _PART), every_pair)
+
+
+def add_in_turn(
+    distances: Sequence[FusedDistance], table: RegionTable, room: Floats, caps: Doubles,
+    totals: Floats,
+) -> None:  # fmt: skip
+    """Add each distance to its row of `totals`, to a few items at a time while they are cached.
+
+    An item's `room` is its ceiling. After each distance, it shrinks by the item's least total, but
+    by no more than that distance's cap. Where none is left, the further totals are ∞.
+    """
+    parts = [each._parts_in(table) for each in distances]
+    pairs = [each._program.pairs for each in distances]
+    starts = np.cumsum([(0, 0), *zip(map(len, parts), map(len, pairs), strict=True)], axis=0)
+    programs = np.concatenate([each.view(np.uint8) for each in parts]).view(_PART), np.vstack(pairs)
+    _add_in_turn(*programs, starts, table.node_starts, table.strip_starts, room, caps, totals)
 
 
 def _whole_gains(l2: WeightedL2) -> tuple[Doubles, float]:
@@ -182,59 +213,83 @@ def _whole_steps(direction: Doubles) -> tuple[Doubles, float]:
 
 
 @kernel
-def _add(
-    sizes: Longs, factors: Floats, pairs: Shorts, levels: Floats, firsts: Longs, strips: Longs,
-    places: Longs, ceilings: Floats, totals: Floats,
+def _add_in_turn(
+    parts: NDArray[np.void], pairs: Shorts, starts: Longs, node_starts: Longs, strip_starts: Longs,
+    room: Floats, caps: Doubles, totals: Floats,
 ) -> None:  # fmt: skip
-    sums, live = np.empty(_BATCH * LANES, np.float32), np.empty(_BATCH, np.int64)
-    for first in range(0, len(strips), _BATCH):
-        batch = strips[first : first + _BATCH]
-        for slot in range(len(batch)):
-            live[slot] = slot
-            store(sums, slot * LANES, load(totals, places[first + slot]))
-            for lane in range(firsts[batch[slot] + 1] - firsts[batch[slot]], LANES):
-                sums[slot * LANES + lane] = np.inf
-        n_live = len(batch)
-        for part in range(len(sizes)):
-            count, row, at = sizes[part, _PAIRS], sizes[part, _FIRST], sizes[part, _ADDRESS]
-            gain, radius, stride = factors[part, _GAIN], factors[part, _RADIUS], count * 2 * LANES
-            n_before, n_live = (n_live, 0) if gain else (0, n_live)
-            for turn in range(n_before):
-                slot, later = live[turn], batch[live[min(turn + _AHEAD, n_before - 1)]]
-                found = squares(at + batch[slot] * stride, pairs, row, count, at + later * stride)
-                found = larger(root(found) * gain - radius, 0)
-                if sizes[part, _DISCOUNTS]:
-                    here = sizes[part, _DISCOUNTS] + batch[slot] * 2 * LANES
-                    discounts = dots(here, pairs, 0, 1, sizes[part, _DISCOUNTS] + later * 2 * LANES)
-                    trust = 1 - larger(discounts, factors[part, _LEAST]) * (1 / 127)
-                    excess = larger(found - factors[part, _FLOOR], 0)
-                    found = (found - excess) + excess * trust
-                found += load(sums, slot * LANES)
-                store(sums, slot * LANES, found)
-                live[n_live] = slot
-                n_live += lowest(found) <= ceilings[first + slot]
-        for linear in range(len(levels)):
-            n_before, n_live = n_live, 0
-            for turn in range(n_before):
-                slot, later = live[turn], batch[live[min(turn + 1, n_before - 1)]]
-                shortfall = broadcast(levels[linear])
-                for part in range(len(sizes)):
-                    if sizes[part, _LINEAR] == linear:
-                        count, at = sizes[part, _PAIRS], sizes[part, _ADDRESS]
-                        here, ahead = (
-                            at + batch[slot] * count * 2 * LANES,
-                            at + later * count * 2 * LANES,
-                        )
-                        found = dots(here, pairs, sizes[part, _FIRST], count, ahead)
-                        shortfall = shortfall - found * factors[part, _SLOPE]
-                found = load(sums, slot * LANES) + larger(shortfall, 0)
-                store(sums, slot * LANES, found)
-                live[n_live] = slot
-                n_live += lowest(found) <= ceilings[first + slot]
-        for slot in range(len(batch)):
-            place, filled = places[first + slot], firsts[batch[slot] + 1] - firsts[batch[slot]]
-            if filled == LANES:
-                store(totals, place, load(sums, slot * LANES))
+    most, end = _BATCH + np.diff(strip_starts).max(), 0
+    strips, slots = np.empty(most, np.int64), np.empty(most, np.int64)
+    ceilings, sums = np.empty(most, np.float32), np.empty(most * LANES, np.float32)
+    while end < len(room):
+        first = end
+        while end < len(room) and strip_starts[end] - strip_starts[first] < _BATCH:
+            end += 1
+        for turn in range(len(totals)):
+            count, own = 0, totals[turn]
+            for item in range(first, end):
+                n_nodes = node_starts[item + 1] - node_starts[item] if room[item] >= 0 else 0
+                for at in range(0, n_nodes, LANES):
+                    store(sums, count * LANES, load(own, node_starts[item] + at))
+                    strips[count], slots[count] = strip_starts[item] + at // LANES, count
+                    ceilings[count] = np.nextafter(room[item], np.float32(np.inf))
+                    count += 1
+                sums[count * LANES - -n_nodes % LANES : count * LANES] = np.inf
+            terms = parts[starts[turn, 0] : starts[turn + 1, 0]]
+            _add_terms(terms, pairs[starts[turn, 1] :], strips, ceilings, slots[:count], sums)
+            at = 0
+            for item in range(first, end):
+                costs, found = own[node_starts[item] : node_starts[item + 1]], sums[at:]
+                if room[item] < 0:
+                    costs[: len(costs) if turn else 0] = np.inf
+                    continue
+                for node in range(len(costs)):
+                    costs[node] = found[node]
+                at += (strip_starts[item + 1] - strip_starts[item]) * LANES
+                room[item] -= min(least_of(costs), caps[turn]) if caps[turn] else 0.0
+
+
+@inner_kernel
+def _add_terms(
+    parts: NDArray[np.void], pairs: Shorts, strips: Longs, ceilings: Floats, live: Longs,
+    sums: Floats,
+) -> None:  # fmt: skip
+    # Slot n has the strip strips[n], and 64 of `sums`. It is live until all pass its ceiling.
+    n_live, row = len(live), 0
+    while row < len(parts):
+        n_linear, n_before, n_live = parts[row]["n_linear"], n_live, 0
+        for turn in range(n_before):
+            slot, later = live[turn], strips[live[min(turn + _AHEAD, n_before - 1)]]
+            if n_linear:
+                found = _shortfalls(parts[row : row + n_linear], pairs, strips[slot], later)
             else:
-                for lane in range(filled):
-                    totals[place + lane] = sums[slot * LANES + lane]
+                found = _l2_distances(parts[row], pairs, strips[slot], later)
+            found += load(sums, slot * LANES)
+            store(sums, slot * LANES, found)
+            live[n_live] = slot
+            n_live += below(found, ceilings[slot]) != 0
+        row += max(n_linear, 1)
+
+
+@inner_kernel
+def _l2_distances(part: np.void, pairs: Shorts, strip: int, later: int) -> Lanes:
+    address, count, discounts = part["address"], part["n_pairs"], part["discounts"]
+    here, ahead = address + strip * count * _PAIR_BYTES, address + later * count * _PAIR_BYTES
+    found = root(squares(here, pairs, part["first_pair"], count, ahead))
+    found = larger(found * part["gain"] - part["level"], 0)
+    if not discounts:
+        return found
+    stored = dots(discounts + strip * _PAIR_BYTES, pairs, 0, 1, discounts + later * _PAIR_BYTES)
+    trust = 1 - larger(stored, part["least_discount"]) * (1 / 127)
+    excess = larger(found - part["floor"], 0)
+    return (found - excess) + excess * trust
+
+
+@inner_kernel
+def _shortfalls(parts: NDArray[np.void], pairs: Shorts, strip: int, later: int) -> Lanes:
+    shortfalls = broadcast(parts[0]["level"])
+    for row in range(len(parts)):
+        address, count = parts[row]["address"], parts[row]["n_pairs"]
+        here, ahead = address + strip * count * _PAIR_BYTES, address + later * count * _PAIR_BYTES
+        found = dots(here, pairs, parts[row]["first_pair"], count, ahead)
+        shortfalls = shortfalls - found * parts[row]["gain"]
+    return larger(shortfalls, 0)

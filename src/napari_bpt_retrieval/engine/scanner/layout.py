@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Labels, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel
 from napari_bpt_retrieval.engine.scanner.lanes import LANES
 
 MISSING = -1
@@ -27,9 +28,9 @@ class Pattern(NamedTuple):
     sizes: Doubles  # (k,)
     n_poses: int
     offsets: Doubles  # (k, k, 2, poses): down and across, from a reference to a region
-    axes: Doubles  # (k, 6, poses)
+    axes: NDArray[np.complex128]  # (k, 3, poses)
     offset_lanes: Floats  # the same two in single precision
-    axis_lanes: Floats
+    axis_lanes: Floats  # (k, 3, 2, poses)
     extent: float
     position_weight: float
     size_weight: float
@@ -76,18 +77,17 @@ class Layout:
         poses = np.resize(self.poses, (-(-len(self.poses) // LANES) * LANES, 2, 2))
         places = self.regions[:, ROW:SIZE]
         offsets = np.einsum("pij,abj->abip", poses, places - places[:, None], order="C")
-        axes = (self.regions[:, _AXES::2] + 1j * self.regions[:, _AXES + 1 :: 2])[..., None]
+        axes = _as_vectors(self.regions[:, _AXES:])[..., None]
         turns = (poses[:, 1, 1] + 1j * poses[:, 0, 1]) ** (2 + np.arange(axes.shape[1]))[:, None]
         posed = np.where(np.linalg.det(poses) < 0, axes.conj(), axes) * turns
-        axes = np.stack([posed.real, posed.imag], axis=2).reshape(len(places), -1, len(poses))
         return Pattern(
             missing_costs=self.regions[:, COST].copy(),
             sizes=self.regions[:, SIZE].copy(),
             n_poses=len(self.poses),
             offsets=offsets,
-            axes=axes,
+            axes=np.asarray(posed, np.complex128),
             offset_lanes=offsets.astype(np.float32),
-            axis_lanes=axes.astype(np.float32),
+            axis_lanes=np.stack([posed.real, posed.imag], axis=2).astype(np.float32),
             extent=float(self.extent),
             position_weight=float(self.position_weight),
             size_weight=float(self.size_weight),
@@ -109,8 +109,9 @@ class Layout:
         unit = self.extent * scale if self.extent else image_shape
         error = np.hypot(*(miss / unit).T) ** (2 if self.extent else 1)
         if self.turn_weight:
-            pairs = zip(places[:, _AXES - ROW :], self.pattern.axes[..., pose], strict=True)
-            error += [self.turn_weight * misturn(axes.copy(), wanted) for axes, wanted in pairs]
+            axes, wanted = _as_vectors(places[:, _AXES - ROW :]), self.pattern.axes[..., pose]
+            misturns = np.reshape([*map(misturn, axes.flat, wanted.flat)], axes.shape)
+            error += self.turn_weight * misturns.sum(axis=1)
         return error, np.maximum(ratio, 1 / ratio) - 1
 
     def best_fit(self, places: Doubles, present: Bools, image_shape: Doubles) -> tuple[int, int]:
@@ -124,6 +125,10 @@ class Layout:
         return min(fits, key=cost) if len(places) > 1 else (0, 0)
 
 
+def _as_vectors(axes: Doubles) -> NDArray[np.complex128]:
+    return axes[:, ::2] + 1j * axes[:, 1::2]
+
+
 def poses_for(rotations: int, mirrored: bool) -> Doubles:
     """Return `rotations` even turns, starting with none, and the same again mirrored."""
     angles = 2 * np.pi * np.arange(rotations) / rotations
@@ -132,18 +137,20 @@ def poses_for(rotations: int, mirrored: bool) -> Doubles:
     return np.ascontiguousarray(np.concatenate([turns, turns * [1, -1]]) if mirrored else turns)
 
 
-@kernel
-def misturn(axes: Doubles, wanted: Doubles) -> float:
-    """Sum 1 - cos of the angle between each pair of axes, as far as both are pronounced."""
-    error = 0.0
-    for first in range(0, len(axes), 2):
-        x, y, wanted_x, wanted_y = axes[first], axes[first + 1], wanted[first], wanted[first + 1]
-        own, other = np.sqrt(x * x + y * y), np.sqrt(wanted_x * wanted_x + wanted_y * wanted_y)
-        error += min(own, other) - (x * wanted_x + y * wanted_y) / max(own, other, NO_AXIS)
-    return max(error, 0.0)
+@inner_kernel
+def misturn(axis: complex, wanted: complex) -> float:
+    """Return 1 - cos of the angle between two axes, as far as both are pronounced."""
+    own, other = length_of(axis), length_of(wanted)
+    dot = axis.real * wanted.real + axis.imag * wanted.imag
+    return max(min(own, other) - dot / max(own, other, NO_AXIS), 0.0)
 
 
-@kernel
+@inner_kernel
+def length_of(vector: complex) -> float:
+    return float(np.sqrt(vector.real**2 + vector.imag**2))  # `abs` takes ten times as long
+
+
+@inner_kernel
 def shared_outline(contacts: Longs, one: Labels, other: Labels) -> float:
     """Return the share of the shorter outline of two spans of leaves that lies between them."""
     n_trees, shared, own_outline, other_outline = contacts.shape[1] // 2, 0, 0, 0

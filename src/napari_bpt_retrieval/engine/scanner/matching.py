@@ -4,6 +4,7 @@ The papers' three stages are all here: candidates come sorted by appearance; eac
 reference that scales the query; and the other regions are assigned to nodes.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +12,20 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign, price_options
 from napari_bpt_retrieval.engine.scanner.candidates import (
     Candidates,
     ImageNodes,
+    Partners,
     gather,
     is_free,
-    room_for_candidates,
+    make_room,
 )
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, first_lane
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout, Pattern
 from napari_bpt_retrieval.engine.scanner.screening import (
-    find_partners,
-    likely_poses,
+    screen_poses,
     screen_references,
     with_room,
 )
@@ -79,10 +80,14 @@ class Matcher:
         nodes = table.geometry, table.spans, table.per_node(schema.NODE_CORE, 2), axes
         self._images = _Images(table.node_starts, table.strip_starts, *nodes, shapes)
 
+    @cached_property
+    def _room(self) -> tuple[Candidates, Partners]:
+        return make_room(len(self._pattern.sizes), np.diff(self._images.starts).max())
+
     def match(
         self, costs: Floats, limits: Longs, threshold: float, first: int = 0, enough: int = 1024
     ) -> Matches:
-        """Find up to limits[i] targets under `threshold` in image i, for a moment's worth of images.
+        """Find up to limits[i] targets under `threshold` in each image i of a few.
 
         `costs` is (regions, nodes): (1 - ω_struct) · S_single. Where that is too high for a target,
         a lower bound that is also too high will do. The call starts at the image `first`, and also
@@ -115,7 +120,7 @@ class Matcher:
             (next_image, count), proven = _match_one_region(*task, totals, targets), True
         else:
             next_image, count, proven = _match_images(
-                *task, totals, targets, pattern, contacts, MOST_STEPS
+                *task, totals, targets, pattern, contacts, MOST_STEPS, self._room
             )
         images, references, poses = targets[:count, :_NODES].T
         nodes = targets[:count, _NODES:]
@@ -152,9 +157,9 @@ def _match_one_region(
 def _match_images(
     images: _Images, costs: Floats, limits: Longs, threshold: float, image: int, enough: int,
     totals: Doubles, targets: Longs, pattern: Pattern, contacts: Longs, most_steps: int,
+    room: tuple[Candidates, Partners],
 ) -> tuple[int, int, bool]:  # fmt: skip
-    k, most_nodes = len(costs), np.diff(images.starts).max()
-    candidates, partners = room_for_candidates(k, most_nodes), room_for_candidates(k, most_nodes)
+    k, (candidates, partners) = len(costs), room
     bounds, roomy = np.empty(candidates.nodes.shape, np.float32), with_room(threshold, k)
     count, used, proven = 0, 0, True
     while image < len(limits) and count < enough and used < _STEPS_PER_CALL:
@@ -186,7 +191,7 @@ def _match_images(
 
 @kernel
 def _match_image(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Candidates,
+    pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
     screened: Floats, threshold: float, totals: Doubles, targets: Longs, steps: Longs,
 ) -> int:  # fmt: skip
     # Each target is the cheapest that the earlier ones allow, so a bound on a reference's targets
@@ -205,14 +210,13 @@ def _match_image(
                 break
             limit = min(_LOOK_AHEAD * best, threshold) if count else best
             steps[0] -= steps_per_look
-            if find_partners(pattern, image, candidates, own, slot, with_room(limit, k), partners):
-                limit, pose, nodes = _best_pose(
-                    pattern, image, partners, own, earlier, limit, steps
-                )
-                if limit < best:
-                    best, targets[count, _REFERENCE], targets[count, _POSE] = limit, own, pose
-                    for region in range(k):
-                        targets[count, _NODES + region] = nodes[region]
+            limit, pose, nodes = _best_pose(
+                pattern, image, candidates, partners, (own, slot), earlier, limit, steps
+            )
+            if limit < best:
+                best, targets[count, _REFERENCE], targets[count, _POSE] = limit, own, pose
+                for region in range(k):
+                    targets[count, _NODES + region] = nodes[region]
             bounds[place] = limit * (1 - TIE) if limit < threshold else limit
         steps[1] |= steps[0] <= 0
         if best >= threshold:
@@ -238,15 +242,14 @@ def _references_under(candidates: Candidates, bounds: Floats, limit: float) -> L
 
 @kernel
 def _best_pose(
-    pattern: Pattern, image: ImageNodes, partners: Candidates, own: int, earlier: Longs,
-    limit: float, steps: Longs,
+    pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
+    reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs,
 ) -> tuple[float, int, Longs]:  # fmt: skip
     # The cost, pose and nodes of a reference's cheapest target, if that is under `limit`.
-    best_pose, best_nodes, k = 0, partners.counts, len(partners.counts)
+    best_pose, best_nodes, own = 0, partners.counts, reference[0]
     for first in range(0, pattern.n_poses, LANES):
-        bits = 1
-        if pattern.n_poses > 1:
-            bits = likely_poses(pattern, image, partners, own, first, with_room(limit, k))
+        roomy = with_room(limit, len(partners.counts))
+        bits = screen_poses(pattern, image, candidates, reference, first, roomy, partners)
         while bits and first + first_lane(bits) < pattern.n_poses:
             pose, bits = first + first_lane(bits), bits & (bits - 1)
             steps[0] -= 1 + partners.counts.sum() // _LOOKS_PER_STEP
@@ -257,7 +260,7 @@ def _best_pose(
     return limit, best_pose, best_nodes
 
 
-@kernel
+@inner_kernel
 def _withdraw(
     pattern: Pattern, image: ImageNodes, candidates: Candidates, bounds: Floats, target: Longs
 ) -> None:

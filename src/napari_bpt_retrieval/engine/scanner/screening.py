@@ -7,14 +7,15 @@ a partner is first held only to its distance from the reference, which no pose c
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.candidates import (
     INVERSE_SIZE,
     N_ROWS,
     Candidates,
     ImageNodes,
+    Partners,
+    axis_of,
     meet,
-    read_axes,
 )
 from napari_bpt_retrieval.engine.scanner.lanes import (
     LANES,
@@ -29,13 +30,22 @@ from napari_bpt_retrieval.engine.scanner.lanes import (
     smaller,
     store,
 )
-from napari_bpt_retrieval.engine.scanner.layout import COLUMN, COST, NO_AXIS, ROW, SIZE, Pattern
+from napari_bpt_retrieval.engine.scanner.layout import (
+    COLUMN,
+    COST,
+    NO_AXIS,
+    ROW,
+    SIZE,
+    Pattern,
+    length_of,
+)
+from napari_bpt_retrieval.engine.scanner.sifting import list_lanes
 
 _ROUNDING, _RELATIVE_ROUNDING = 1e-4, 1e-5  # of a region's cost in single precision, at most
 _FIRST_DEPTH, _DEEPER = 0.4, 1.7  # of a region's even share of what a target may cost beyond least
 
 
-@kernel
+@inner_kernel
 def with_room(limit: float, n_regions: int) -> float:
     """Return the bound in single precision from which a target surely costs `limit` or more."""
     return (limit + n_regions * _ROUNDING) * (1 + _RELATIVE_ROUNDING)
@@ -50,35 +60,40 @@ def screen_references(
     Most references leave little to spare, and few partners are nearly as cheap as their region's
     least. So each round looks at partners to a greater depth, for the references that it may end.
     """
-    k, floor = len(bounds), candidates.least.sum()
-    block, slots = np.ones((N_ROWS, LANES), np.float32), np.empty(LANES, np.int64)
+    k, spare = len(bounds), limit - candidates.least.sum()
+    block, slots = np.ones((N_ROWS, LANES), np.float32), np.empty(bounds.shape[1], np.int64)
     for own in range(k):
-        values, count = candidates.values[own], candidates.counts[own]
-        others, own_bounds = floor - candidates.least[own], bounds[own]
+        costs, count = candidates.values[own, COST], candidates.counts[own]
+        others, own_bounds = candidates.least.sum() - candidates.least[own], bounds[own]
         for first in range(0, count, LANES):
-            store(own_bounds, first, load(values[COST], first) + others)
-        depth = _FIRST_DEPTH * (limit - floor) / max(k - 1, 1)
-        for _ in range(k - 1 and LANES):
-            is_last, filled = depth * _DEEPER > limit - floor, 0
-            depth = limit if is_last else depth
-            for slot in range(count):
-                slots[filled] = slot
-                may_end = values[COST, slot] + others + (k - 1) * depth > limit
-                filled += may_end & (own_bounds[slot] < limit)
-                if filled == LANES or (filled and slot == count - 1):
-                    for lane in range(LANES):
-                        for row in range(N_ROWS):
-                            block[row, lane] = values[row, slots[min(lane, filled - 1)]]
-                    _bound_block(pattern, candidates, own, block, shape, depth, limit)
-                    for lane in range(filled):
-                        own_bounds[slots[lane]] = block[COST, lane]
-                    filled = 0
-            if is_last:
-                break
+            store(own_bounds, first, load(costs, first) + others)
+        depth = _FIRST_DEPTH * spare / max(k - 1, 1)
+        while k > 1 and depth < limit:
+            depth = limit if 2 * depth > spare else depth
+            n_slots, cheapest_that_may_end = 0, limit - others - (k - 1) * depth
+            for first in range(0, count, LANES):
+                bits = below(load(own_bounds, first), limit)
+                bits &= ~below(load(costs, first), cheapest_that_may_end)
+                n_slots = list_lanes(bits, first, slots, n_slots)
+            for first in range(0, n_slots, LANES):
+                chosen = slots[first : min(first + LANES, n_slots)]
+                _fill_block(candidates.values[own], chosen, block)
+                _bound_block(pattern, candidates, own, block, shape, depth, limit)
+                for lane in range(len(chosen)):
+                    own_bounds[chosen[lane]] = block[COST, lane]
             depth *= _DEEPER
 
 
-@kernel
+@inner_kernel
+def _fill_block(values: Floats, slots: Longs, block: Floats) -> None:
+    for row in range(N_ROWS):
+        source, target = values[row], block[row]
+        store(target, 0, broadcast(source[slots[0]]))
+        for lane in range(len(slots)):
+            target[lane] = source[np.uint64(slots[lane])]
+
+
+@inner_kernel
 def _bound_block(
     pattern: Pattern, candidates: Candidates, own: int, block: Floats, shape: Doubles, depth: float,
     limit: float,
@@ -110,7 +125,9 @@ def _bound_block(
         most = min(most, pattern.missing_costs[region])
         partners, cheapest = candidates.values[region], broadcast(most)
         for first in range(0, candidates.counts[region], LANES):
-            bits = below(_sized(partners, first, smallest, inverse_of_largest, size_weight), most)
+            bits = below(
+                _sized(partners, first, smallest, inverse_of_largest, pattern.size_weight), most
+            )
             while bits:
                 slot, bits = first + first_lane(bits), bits & (bits - 1)
                 y, x = rows - partners[ROW, slot], columns - partners[COLUMN, slot]
@@ -124,80 +141,60 @@ def _bound_block(
     store(block[COST], 0, totals)
 
 
-@kernel
-def find_partners(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, own: int, slot: int, limit: float,
-    partners: Candidates,
-) -> bool:  # fmt: skip
-    """Keep the candidates that may join one reference under `limit`. Return whether enough do."""
-    reference, node = candidates.values[own, :, slot], candidates.nodes[own, slot]
-    scale, is_squared = reference[SIZE] / pattern.sizes[own], pattern.extent > 0
-    gain = _position_gain(pattern, scale, image.shape)
-    partners.least[:] = candidates.least
-    _copy(candidates, own, slot, partners, 0)
-    partners.counts[own], partners.least[own] = 1, reference[COST]
-    for region in range(len(partners.least)):
-        if region == own:
+@inner_kernel
+def screen_poses(
+    pattern: Pattern, image: ImageNodes, candidates: Candidates, reference: tuple[int, int],
+    first_pose: int, limit: float, partners: Partners,
+) -> int:  # fmt: skip
+    """Return a bit for each of 64 poses in which a reference may have a target under `limit`.
+
+    The reference is a region and a slot. It and all that may be in such a target go to `partners`.
+    """
+    (own, slot), least = reference, candidates.least
+    place, node = candidates.values[own, :, slot], candidates.nodes[own, slot]
+    scale, is_squared = place[SIZE] / pattern.sizes[own], pattern.extent > 0
+    unit = (pattern.extent * scale) ** 2 if is_squared else max(image.shape[0], image.shape[1])
+    gain = np.float32(pattern.position_weight / unit)
+    totals = broadcast(least.sum() - least[own] + place[COST])
+    if pattern.turn_weight:
+        totals += _misturns(pattern, image, own, node, first_pose)
+    partners.nodes[own, 0], partners.costs[own, 0], partners.counts[own] = node, place[COST], 1
+    for region in range(len(least)):
+        spare = limit - lowest(totals)
+        if region == own or spare <= 0:
             continue
-        spare = limit - partners.least.sum()
-        if spare <= 0:
-            return False
-        down, across, radius = _offset(pattern, own, region)
-        row, column = reference[ROW] + scale * down, reference[COLUMN] + scale * across
         values, size, count = candidates.values[region], scale * pattern.sizes[region], 0
-        most = min(candidates.least[region] + with_room(spare, 1), pattern.missing_costs[region])
-        cheapest, roomy = broadcast(most), with_room(most, 1)
+        down, across, radius = _offset(pattern, own, region)
+        row, column = place[ROW] + scale * down, place[COLUMN] + scale * across
+        rows = load(pattern.offset_lanes[own, region, 0], first_pose) * scale + place[ROW]
+        columns = load(pattern.offset_lanes[own, region, 1], first_pose) * scale + place[COLUMN]
+        most = with_room(min(least[region] + spare, pattern.missing_costs[region]), 1)
+        totals, cheapest = totals - least[region], broadcast(pattern.missing_costs[region])
         for first in range(0, candidates.counts[region], LANES):
             y, x = load(values[ROW], first) - row, load(values[COLUMN], first) - column
             errors = _misses(y * y + x * x, broadcast(scale * radius), radius > 0, is_squared)
-            costs = errors * gain + _sized(values, first, size, 1 / size, pattern.size_weight)
-            cheapest, bits = smaller(cheapest, costs), below(costs, roomy)
+            sized = _sized(values, first, size, 1 / size, pattern.size_weight)
+            bits = below(errors * gain + sized, most)
             while bits:
                 other, bits = first + first_lane(bits), bits & (bits - 1)
-                if not meet(image.spans, image.cores, node, candidates.nodes[region, other]):
-                    _copy(candidates, region, other, partners, count)
-                    count += 1
-        partners.counts[region], partners.least[region] = count, lowest(cheapest) if count else most
-    return bool(partners.least.sum() < limit)
-
-
-@kernel
-def likely_poses(
-    pattern: Pattern, image: ImageNodes, partners: Candidates, own: int, first: int, limit: float
-) -> int:
-    """Return a bit for each of 64 poses, from `first` on, in which a target may be under `limit`."""
-    reference, axes = partners.values[own, :, 0], np.empty(pattern.axes.shape[1])
-    scale = reference[SIZE] / pattern.sizes[own]
-    gain, totals = _position_gain(pattern, scale, image.shape), broadcast(partners.least.sum())
-    for turn in range(len(partners.least)):
-        region = (own + turn) % len(partners.least)
-        values, size = partners.values[region], scale * pattern.sizes[region]
-        rows = load(pattern.offset_lanes[own, region, 0], first) * scale + reference[ROW]
-        columns = load(pattern.offset_lanes[own, region, 1], first) * scale + reference[COLUMN]
-        cheapest = broadcast(pattern.missing_costs[region] if turn else np.inf)
-        for slot in range(partners.counts[region]):
-            y, x = rows - values[ROW, slot], columns - values[COLUMN, slot]
-            ratio = max(size * values[INVERSE_SIZE, slot], values[SIZE, slot] / size)
-            costs = _misses(y * y + x * x, y, False, pattern.extent > 0) * gain
-            costs += values[COST, slot] + pattern.size_weight * (ratio - 1)
-            if pattern.turn_weight and below(totals + costs, limit + partners.least[region]):
-                read_axes(image.axes, partners.nodes[region, slot], axes)
-                costs += _misturns(axes, pattern.axis_lanes[region], first) * pattern.turn_weight
-            cheapest = smaller(cheapest, costs)
-        totals += cheapest - partners.least[region]
-        if not below(totals, limit):
-            break
+                y, x = rows - values[ROW, other], columns - values[COLUMN, other]
+                ratio = max(size * values[INVERSE_SIZE, other], values[SIZE, other] / size)
+                costs = _misses(y * y + x * x, y, False, is_squared) * gain
+                costs += values[COST, other] + pattern.size_weight * (ratio - 1)
+                partner = candidates.nodes[region, other]
+                if pattern.turn_weight and below(totals + costs, limit):
+                    costs += _misturns(pattern, image, region, partner, first_pose)
+                if below(totals + costs, limit) and not meet(
+                    image.spans, image.cores, node, partner
+                ):
+                    partners.nodes[region, count] = partner
+                    partners.costs[region, count] = values[COST, other]
+                    cheapest, count = smaller(cheapest, costs), count + 1
+        totals, partners.counts[region] = totals + cheapest, count
     return below(totals, limit)
 
 
-@kernel
-def _copy(source: Candidates, region: int, slot: int, target: Candidates, place: int) -> None:
-    target.nodes[region, place] = source.nodes[region, slot]
-    for row in range(N_ROWS):
-        target.values[region, row, place] = source.values[region, row, slot]
-
-
-@kernel
+@inner_kernel
 def _offset(pattern: Pattern, own: int, region: int) -> tuple[float, float, float]:
     # Where a region lies from the reference: down and across, or with several poses, how far.
     down, across = pattern.offsets[own, region, 0, 0], pattern.offsets[own, region, 1, 0]
@@ -206,14 +203,7 @@ def _offset(pattern: Pattern, own: int, region: int) -> tuple[float, float, floa
     return down, across, 0.0
 
 
-@kernel
-def _position_gain(pattern: Pattern, scale: float, shape: Doubles) -> float:
-    # What `_misses` count for, at least.
-    unit = (pattern.extent * scale) ** 2 if pattern.extent else max(shape[0], shape[1])
-    return float(pattern.position_weight / unit)
-
-
-@kernel
+@inner_kernel
 def _misses(squares: Lanes, radii: Lanes, is_ring: bool, is_squared: bool) -> Lanes:
     # How far points lie from a place, or from a ring around it, given their squared distances.
     if not is_ring:
@@ -222,7 +212,7 @@ def _misses(squares: Lanes, radii: Lanes, is_ring: bool, is_squared: bool) -> La
     return gaps * gaps if is_squared else larger(gaps, 0 - gaps)
 
 
-@kernel
+@inner_kernel
 def _sized(values: Floats, first: int, low: float, inverse_of_high: float, weight: float) -> Lanes:
     # The costs of 64 candidates, with their least size errors for a range of wanted sizes.
     width = values.shape[1]
@@ -232,14 +222,13 @@ def _sized(values: Floats, first: int, low: float, inverse_of_high: float, weigh
     return errors * weight + load(values, COST * width + first)
 
 
-@kernel
-def _misturns(axes: Doubles, wanted: Floats, first: int) -> Lanes:
-    # `misturn`, for 64 poses.
-    errors, width = broadcast(0), wanted.shape[1]
-    for n in range(0, len(axes), 2):
-        own = np.sqrt(axes[n] ** 2 + axes[n + 1] ** 2)
-        other = np.sqrt(wanted[n, 0] ** 2 + wanted[n + 1, 0] ** 2)
-        dots = load(wanted, n * width + first) * axes[n]
-        dots += load(wanted, (n + 1) * width + first) * axes[n + 1]
+@inner_kernel
+def _misturns(pattern: Pattern, image: ImageNodes, region: int, node: int, first: int) -> Lanes:
+    # A node's cost by `misturn`, in 64 poses.
+    errors = broadcast(0)
+    for order in range(pattern.axes.shape[1]):
+        axis, wanted = axis_of(image.axes, node, order), pattern.axis_lanes[region, order]
+        own, other = length_of(axis), length_of(pattern.axes[region, order, 0])
+        dots = load(wanted[0], first) * axis.real + load(wanted[1], first) * axis.imag
         errors += min(own, other) - dots * (1 / max(own, other, NO_AXIS))
-    return errors
+    return errors * pattern.turn_weight

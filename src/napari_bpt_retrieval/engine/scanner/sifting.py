@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.lanes import (
     LANES,
     below,
@@ -29,7 +29,7 @@ def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats) -> Floats:
     return excluded
 
 
-@kernel
+@inner_kernel
 def _exclude(
     kinds: NDArray[np.uint8], starts: Longs, ceilings: Floats, kind: int, excluded: Floats
 ) -> None:
@@ -40,7 +40,7 @@ def _exclude(
             out[node] = np.float32(0) if own[node] & bit else np.float32(np.inf)
 
 
-@kernel
+@inner_kernel
 def least_of(costs: Floats) -> float:
     """Return the lowest cost, or ∞ if there is none."""
     lanes, rest = broadcast(np.inf), len(costs) - len(costs) % LANES
@@ -60,15 +60,21 @@ def least_by_item(costs: Floats, starts: Longs) -> Doubles:
     return least
 
 
-@kernel
+@inner_kernel
+def list_lanes(bits: int, first: int, places: Longs, count: int) -> int:
+    """Add the places of some lanes, which start at `first`, to `count` others; return the sum."""
+    while bits:
+        places[np.uint64(count)] = first + first_lane(bits)
+        count, bits = count + 1, bits & (bits - 1)
+    return count
+
+
+@inner_kernel
 def list_below(costs: Floats, ceiling: float, places: Longs) -> int:
     """Write the places of the costs under a ceiling, and return their number."""
     count, rest = 0, len(costs) - len(costs) % LANES
     for first in range(0, rest, LANES):
-        bits = below(load(costs, first), ceiling)
-        while bits:
-            places[count] = first + first_lane(bits)
-            count, bits = count + 1, bits & (bits - 1)
+        count = list_lanes(below(load(costs, first), ceiling), first, places, count)
     for place in range(rest, len(costs)):
         places[count] = place
         count += costs[place] < np.float32(ceiling)

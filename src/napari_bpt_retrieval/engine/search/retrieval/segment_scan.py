@@ -16,6 +16,7 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.index import Segment
 from napari_bpt_retrieval.engine.scanner import sifting
+from napari_bpt_retrieval.engine.scanner.fused import add_in_turn
 from napari_bpt_retrieval.engine.scanner.layout import COST
 from napari_bpt_retrieval.engine.scanner.matching import HIGHEST_COST, Matcher
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
@@ -135,15 +136,23 @@ class _NodeCosts:
         self.expensive = [n for n, region in enumerate(scorer.regions) if region.is_expensive]
         # What each item's further regions may cost together.
         room = np.where(limits > 0, len(scorer.regions) * threshold * (1 + _SLACK), -1)
-        rows = list[Floats]()
-        for place, region in enumerate(scorer.regions):
-            check_stop(stop)
-            rows.append(region.bounds(table, scorer.kind, _roomy(room)))
-            if place in banned:
-                rows[place][banned[place]] = np.inf
-            if place + 1 < len(scorer.regions):
-                room -= np.minimum(self._least(rows[place]), self._missing_costs[place])
-        self._bounds = np.stack(rows) if rows[1:] else rows[0][None]
+        distances = [each.fused_bound for each in scorer.regions if each.fused_bound]
+        if len(distances) == len(scorer.regions) > 1:  # then the index is read only once
+            totals = np.tile(
+                sifting.excluded_nodes(table, scorer.kind, _roomy(room)), (len(distances), 1)
+            )
+            add_in_turn(distances, table, _roomy(room), self._missing_costs, totals)
+            self._bounds = totals
+        else:
+            rows = list[Floats]()
+            for region, missing_cost in zip(scorer.regions, self._missing_costs, strict=True):
+                check_stop(stop)
+                rows.append(region.bounds(table, scorer.kind, _roomy(room)))
+                if len(rows) < len(scorer.regions):
+                    room -= np.minimum(self._least(rows[-1]), missing_cost)
+            self._bounds = np.stack(rows) if rows[1:] else rows[0][None]
+        for place, nodes in banned.items():
+            self._bounds[place, nodes] = np.inf
 
     def promising(self) -> Floats:
         """Return the costs of the nodes near each item's lowest bound, and ∞ for the others."""

@@ -69,6 +69,12 @@ class RegionCost:
             term.descriptor.is_expensive for term in self.examples[0]
         )
 
+    @cached_property
+    def fused_bound(self) -> FusedDistance | None:
+        """The one distance that gives its `bounds`, if there is such."""
+        (fused, others), *further = self._fused
+        return None if others or further or self.corrections else fused
+
     def bounds(self, table: RegionTable, kind: int, ceilings: Floats) -> Floats:
         """Return each node's cost, or a lower bound if it is expensive or over its item's ceiling.
 
