@@ -1,0 +1,1 @@
+"""Making the labelled sets from their public sources. `build_sets.py` runs this."""
