@@ -36,10 +36,6 @@ def labelled(*masks):
     return sum(mask * np.uint8(label) for label, mask in enumerate(masks, 1))
 
 
-def iou(one, other):
-    return ((one > 0) & (other > 0)).sum() / ((one > 0) | (other > 0)).sum()
-
-
 def pixels_of(channels, valid=None):
     channels = np.array(channels, np.float32, ndmin=3, order="C")
     shape = channels.shape[1:]

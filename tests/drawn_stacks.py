@@ -2,6 +2,7 @@
 
 import numpy as np
 import tifffile
+from helpers import iou
 from scipy import ndimage
 
 SHAPE = (26, 96, 112)
@@ -49,10 +50,6 @@ def click(z, row, column, *_, shape=SHAPE):
     labels = np.zeros(shape, np.uint8)
     labels[z, row, column] = 1
     return labels
-
-
-def iou(one, other):
-    return np.logical_and(one, other).sum() / np.logical_or(one, other).sum()
 
 
 def matches(hits, balls):

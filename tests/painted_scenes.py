@@ -21,8 +21,3 @@ def scene(number, values=(GROUND, ORANGE, BLUE), dtype=np.uint8, grain=3):
     """The scene with these values for the ground, the disc and the square, and a little noise."""
     clean = np.array(values, float)[objects(number)]
     return (clean + np.random.default_rng(number).normal(0, grain, clean.shape)).astype(dtype)
-
-
-def iou(found, wanted):
-    found, wanted = found > 0, wanted > 0
-    return (found & wanted).sum() / (found | wanted).sum()

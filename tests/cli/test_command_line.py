@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import tifffile
 import typer
+from helpers import iou
 from image_files import noise, write
-from painted_scenes import iou, objects, scene
+from painted_scenes import objects, scene
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.cli import app, main

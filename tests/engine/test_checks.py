@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from helpers import run_saved
 from nuclei import indexed, label_of, nuclei, summary
 from scipy import ndimage
 from skimage.draw import disk
@@ -21,7 +22,6 @@ from napari_bpt_retrieval import (
     Mask,
     RetrievalError,
     SearchSettings,
-    load_search,
 )
 from napari_bpt_retrieval.cli import app
 from napari_bpt_retrieval.errors import ExportError, QueryError
@@ -52,10 +52,6 @@ def in_frame(frame, labels):
     middles = ndimage.center_of_mass(labels > 0, labels, values)
     pairs = zip(values.tolist(), middles, strict=True)
     return {n for n, (row, column) in pairs if top <= row < bottom and left <= column < right}
-
-
-def run_saved(collection, path):
-    return collection.run(load_search(path).request_for(collection.index))
 
 
 def with_frames(results, count, labels_of=truth):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from drawn import BLUE, RED, YELLOW, box, disc, iou, labelled, picture
+from drawn import BLUE, RED, YELLOW, box, disc, labelled, picture
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from drawn import BLUE, RED, box, disc, iou, labelled, picture
+from drawn import BLUE, RED, box, disc, labelled, picture
+from helpers import iou
 from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, SearchSettings, load_search

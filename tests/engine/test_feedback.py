@@ -1,7 +1,8 @@
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from drawn import RED, box, disc, iou, labelled, picture
+from drawn import RED, box, disc, labelled, picture
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import QueryError

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from drawn import RED, box, disc, iou, labelled, picture
+from drawn import RED, box, disc, labelled, picture
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.search import questions

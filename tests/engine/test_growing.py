@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from drawn_stacks import SHAPE, ball, iou, stack
+from drawn_stacks import SHAPE, ball, stack
+from helpers import iou
 from scipy import ndimage
 
 from napari_bpt_retrieval import Mask, Stack

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from drawn import BLUE, YELLOW, disc, iou, labelled, picture
+from drawn import BLUE, YELLOW, disc, labelled, picture
+from helpers import iou
 from skimage import data
 from skimage.transform import rescale
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from drawn import SHAPE, disc, iou, labelled
+from drawn import SHAPE, disc, labelled
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, SearchSettings
 from napari_bpt_retrieval.engine.search.masking.margins import narrow, widen

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+from helpers import iou
 from scipy import ndimage
 from skimage import data
 
@@ -19,10 +20,6 @@ BRIGHT, DIM, PAIR = [(30, 30), (30, 90), (130, 170)], (30, 160), [(100, 50), (10
 def disc(centre, radius=14, zoom=1):
     rows, columns = np.indices(np.multiply(SHAPE, zoom))
     return np.hypot(rows - zoom * centre[0], columns - zoom * centre[1]) <= zoom * radius
-
-
-def iou(one, other):
-    return np.sum((one > 0) & other) / np.sum((one > 0) | other)
 
 
 def full(mark, zoom=1):

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from drawn import BLUE, RED, box, disc, iou, labelled, picture
+from drawn import BLUE, RED, box, disc, labelled, picture
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, SearchSettings
 from napari_bpt_retrieval.engine.descriptors.distinctness import Distinctness

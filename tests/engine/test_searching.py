@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from drawn import BLUE, RED, SHAPE, YELLOW, box, disc, iou, labelled, picture
+from drawn import BLUE, RED, SHAPE, YELLOW, box, disc, labelled, picture
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings, sketch
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError, TooFineError

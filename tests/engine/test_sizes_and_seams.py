@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+from helpers import iou
 from image_files import disc, disc_field
 
 from napari_bpt_retrieval import Collection, Mark
@@ -21,7 +22,7 @@ def matches(hits, labels):
         mask = hit.mask() > 0
         found.append(int(np.median(labels[mask])))
         truth = labels == found[-1]
-        assert (mask & truth).sum() / (mask | truth).sum() > 0.93
+        assert iou(mask, truth) > 0.93
     return sorted(found)
 
 

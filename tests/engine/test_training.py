@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 from clumps import clumps, f1_score
+from helpers import run_saved
 from nuclei import indexed, summary
 from scipy import ndimage
 from typer.testing import CliRunner
@@ -61,14 +62,10 @@ def scores(results, labels=LABELS, least_iou=0.5):
     ]
 
 
-def run(collection, saved, **options):
-    return collection.run(load_search(saved).request_for(collection.index), **options)
-
-
 def applied(collection, saved, **options):
     """Return the results, and on how many tiles the network had to run."""
     told = []
-    results = run(collection, saved, progress=told.append, **options)
+    results = run_saved(collection, saved, progress=told.append, **options)
     return results, sum(each.message == "Applying the network" for each in told)
 
 
@@ -132,14 +129,14 @@ def test_the_estimate_scores_each_frame_with_a_network_that_never_saw_it(checked
 
 def test_a_saved_search_counts_dim_and_small_cells_in_another_folder(saved, tmp_path):
     images, labels = zip(clumps(10), clumps(11, brightness=500), clumps(12, radius=7), strict=True)
-    assert min(scores(run(indexed(tmp_path / "other", images), saved), labels)) > 0.9
+    assert min(scores(run_saved(indexed(tmp_path / "other", images), saved), labels)) > 0.9
 
 
 def test_applying_is_incremental_resumable_and_safe_to_delete(saved, trained, tmp_path):
     folder = tmp_path / "copy"
     collection, stop = indexed(folder, IMAGES), threading.Event()
     with pytest.raises(StoppedError):
-        run(collection, saved, progress=lambda _: stop.set(), stop=stop)
+        run_saved(collection, saved, progress=lambda _: stop.set(), stop=stop)
     results, count = applied(Collection.open(folder), saved)
     assert 0 < count < 6 and len(results.found()) == len(trained.found())
     assert applied(Collection.open(folder), saved)[1] == 0
@@ -152,15 +149,15 @@ def test_applying_is_incremental_resumable_and_safe_to_delete(saved, trained, tm
     (cache,) = (folder / ".bpt-index").glob("network-*")
     for file in cache.iterdir():
         file.write_bytes(file.read_bytes()[:-99])
-    assert summary(run(Collection.open(folder), saved)) == summary(results)
+    assert summary(run_saved(Collection.open(folder), saved)) == summary(results)
     shutil.rmtree(cache)
-    assert summary(run(Collection.open(folder), saved)) == summary(results)
+    assert summary(run_saved(Collection.open(folder), saved)) == summary(results)
 
 
 def test_a_changed_file_is_left_out(saved, tmp_path):
     collection = indexed(tmp_path / "changed", IMAGES[4:])
     (tmp_path / "changed/1.tif").write_bytes(b"spoiled")
-    found = run(collection, saved).found()
+    found = run_saved(collection, saved).found()
     assert found.stale == ("1.tif",) and len(found) == pytest.approx(31, abs=1)
 
 
@@ -173,7 +170,7 @@ def test_another_process_applies_it_alike(saved, tmp_path):
 
 def test_objects_on_the_seams_of_a_large_image_count_once(saved):
     image, labels = clumps(20, (112, 1400))
-    found = run(Collection.from_arrays({"wide": image}), saved).found()
+    found = run_saved(Collection.from_arrays({"wide": image}), saved).found()
     assert f1_score(found, labels) > 0.97
 
 
@@ -182,7 +179,7 @@ def test_other_channels_get_a_clear_error(saved):
         {"rgb": np.dstack([IMAGES[0] // 5] * 2 + [LABELS[0]]).astype("u1")}
     )
     with pytest.raises(QueryError, match="trained on the channels grey"):
-        run(collection, saved)
+        run_saved(collection, saved)
 
 
 def test_it_is_seeded_tells_its_progress_and_can_be_stopped(checked):

@@ -16,13 +16,13 @@ from drawn_stacks import (
     SPACING,
     ball,
     click,
-    iou,
     matches,
     stack,
     stack_of_balls,
     write_stack,
     write_stacks,
 )
+from helpers import iou
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings, load_search
 from napari_bpt_retrieval.errors import QueryError

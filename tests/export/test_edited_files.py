@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import run_saved
 from image_files import write
 from painted_scenes import objects, scene
 
-from napari_bpt_retrieval import Collection, RetrievalError, load_search
+from napari_bpt_retrieval import Collection, RetrievalError
 
 RELEASED = Path(__file__).parents[1] / "released/format-1/default"
 ODD_VALUES = [
@@ -79,11 +80,6 @@ def outcome(search):
     return None
 
 
-def run(collection, file):
-    saved = load_search(file)
-    return collection.run(saved.request_for(collection.index))
-
-
 @pytest.fixture(scope="module")
 def collection(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
@@ -97,11 +93,11 @@ def test_a_damaged_saved_search_never_finds_other_hits(collection, tmp_path, dam
     file, random = tmp_path / "a.bptsearch", np.random.default_rng(0)
     results = collection.search(scene(0), objects(0) == 1, top=3)
     results.refine([results[1]], [results[2]]).save(file)
-    whole, expected = file.read_bytes(), outcome(lambda: run(collection, file))
+    whole, expected = file.read_bytes(), outcome(lambda: run_saved(collection, file))
     assert expected
     for _ in range(200):
         file.write_bytes(damage(whole, random))
-        assert outcome(lambda: run(collection, file)) in (expected, None)
+        assert outcome(lambda: run_saved(collection, file)) in (expected, None)
 
 
 def test_an_edited_search_of_format_1_runs_or_is_refused(tmp_path):
@@ -111,7 +107,7 @@ def test_an_edited_search_of_format_1_runs_or_is_refused(tmp_path):
     outcomes = []
     for _ in range(200):
         file.write_bytes(with_edited_header(whole, random))
-        outcomes.append(outcome(lambda: run(collection, file)))
+        outcomes.append(outcome(lambda: run_saved(collection, file)))
     assert any(outcomes)
     assert None in outcomes
 

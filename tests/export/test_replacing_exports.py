@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import files_in
 from image_files import write
 from painted_scenes import objects, scene
 
@@ -26,11 +27,6 @@ def searches(tmp_path_factory):
     return results, results.rerun(top=1, per_image=2)
 
 
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
 def exported(results, out, shared=False):
     """An export with a file of the user's beside it, which in a shared folder came first."""
     out.mkdir(parents=True)
@@ -38,7 +34,7 @@ def exported(results, out, shared=False):
         (out / "notes.txt").write_text("mine")
     results.export(out, FORMATS)
     (out / "notes.txt").write_text("mine")
-    return contents(out)
+    return files_in(out)
 
 
 def fail_at(monkeypatch, step, failure):
@@ -74,7 +70,7 @@ def test_ctrl_c_at_any_step_leaves_one_whole_export(searches, tmp_path, shared, 
             fail_at(patch, step, interrupt)
             searches[1].export(out, FORMATS, overwrite=True)
             interrupt()  # there were fewer steps
-        outcomes.append([old, new].index(contents(out)))
+        outcomes.append([old, new].index(files_in(out)))
         assert [path.name for path in out.parent.iterdir()] == ["out"]
     assert set(outcomes) == {0, 1}
 
@@ -94,9 +90,9 @@ def test_after_a_kill_the_next_export_clears_up(searches, tmp_path, shared):
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-        assert shared or contents(out) in (old, new)
+        assert shared or files_in(out) in (old, new)
         searches[1].export(out, FORMATS, overwrite=True)
-        assert contents(out) == new
+        assert files_in(out) == new
         assert [path.name for path in out.parent.iterdir()] == ["out"]
 
 
@@ -113,10 +109,10 @@ def test_a_copy_of_an_export_is_replaced_whole(searches, tmp_path):
 def test_a_name_clash_leaves_the_earlier_export(searches, tmp_path):
     exported(searches[0], tmp_path / "out")
     (tmp_path / "out/rois").write_text("mine")
-    before = contents(tmp_path)
+    before = files_in(tmp_path)
     with pytest.raises(ExportError, match="rois is a file"):
         searches[1].export(tmp_path / "out", overwrite=True)
-    assert contents(tmp_path) == before
+    assert files_in(tmp_path) == before
 
 
 def test_the_working_directory_is_never_replaced(searches, tmp_path, monkeypatch):

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import iou, run_saved
 from image_files import disc, write, write_turned
-from painted_scenes import iou, objects, scene
+from painted_scenes import objects, scene
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError, QueryError
@@ -38,10 +39,6 @@ def results(photos, tmp_path):
     return refined
 
 
-def run_saved(tmp_path, collection):
-    return collection.run(load_search(tmp_path / "a.bptsearch").request_for(collection.index))
-
-
 def summary(results):
     return [(h.path, h.grade, round(h.distance, 6), h.box, h.crop().tobytes()) for h in results]
 
@@ -54,17 +51,22 @@ def test_it_gives_the_same_results_after_a_rebuild_without_its_query_file(
     assert saved.request.classes[0].examples[0].image.source.path == tmp_path / "query.png"
     expected = summary(results)
     (tmp_path / "query.png").unlink()
-    assert summary(run_saved(tmp_path, Collection.build(photos, rebuild=True))) == expected
+    assert (
+        summary(run_saved(Collection.build(photos, rebuild=True), tmp_path / "a.bptsearch"))
+        == expected
+    )
 
 
 def test_a_changed_query_file_is_not_used(results, photos, tmp_path):
     write(tmp_path / "query.png", scene(3))
-    assert summary(run_saved(tmp_path, Collection.open(photos))) == summary(results)
+    assert summary(run_saved(Collection.open(photos), tmp_path / "a.bptsearch")) == summary(results)
 
 
 @pytest.mark.parametrize("settings", [{"smallest_object": 14}, {"method": "classic"}])
 def test_marks_keep_their_masks_on_an_index_with_other_trees(results, photos, tmp_path, settings):
-    again = run_saved(tmp_path, Collection.build(photos, settings=IndexSettings(**settings)))
+    again = run_saved(
+        Collection.build(photos, settings=IndexSettings(**settings)), tmp_path / "a.bptsearch"
+    )
     accepted = {hit.path.name: hit for hit in again.accepted}
     assert {name: hit.grade for name, hit in accepted.items()} == {"1.png": 1, "2.png": 0.5}
     np.testing.assert_array_equal(accepted["2.png"].mask(), EDITED)
@@ -73,7 +75,11 @@ def test_marks_keep_their_masks_on_an_index_with_other_trees(results, photos, tm
 def test_it_follows_a_moved_folder(results, photos, tmp_path):
     expected = summary(results)
     assert (
-        summary(run_saved(tmp_path, Collection.open(shutil.move(photos, tmp_path / "b"))))
+        summary(
+            run_saved(
+                Collection.open(shutil.move(photos, tmp_path / "b")), tmp_path / "a.bptsearch"
+            )
+        )
         == expected
     )
 
@@ -82,12 +88,12 @@ def test_a_mark_is_not_laid_on_a_changed_file_and_is_kept(results, photos, tmp_p
     original = (photos / "2.png").read_bytes()
     write(photos / "2.png", scene(0))
     results.save(tmp_path / "a.bptsearch", overwrite=True)  # after the change
-    again = run_saved(tmp_path, Collection.build(photos))
+    again = run_saved(Collection.build(photos), tmp_path / "a.bptsearch")
     assert [hit.path.name for hit in again.accepted] == ["1.png"]
     assert [mark.path for mark in again.unplaced_marks] == ["2.png"]
     again.save(tmp_path / "a.bptsearch", overwrite=True)
     (photos / "restored.png").write_bytes(original)
-    restored = run_saved(tmp_path, Collection.build(photos))
+    restored = run_saved(Collection.build(photos), tmp_path / "a.bptsearch")
     assert [hit.path.name for hit in restored.accepted] == ["1.png", "restored.png"]
     np.testing.assert_array_equal(restored.accepted[1].mask(), EDITED)
 
@@ -95,7 +101,7 @@ def test_a_mark_is_not_laid_on_a_changed_file_and_is_kept(results, photos, tmp_p
 def test_marks_follow_files_that_swap_names(results, photos, tmp_path):
     for old, new in [("1", "spare"), ("3", "1"), ("spare", "3")]:
         (photos / f"{old}.png").rename(photos / f"{new}.png")
-    again = run_saved(tmp_path, Collection.build(photos))
+    again = run_saved(Collection.build(photos), tmp_path / "a.bptsearch")
     assert {mark.path: mark.grade for mark in again.request.marks} == {
         "3.png": 1,
         "1.png": -1,
@@ -107,8 +113,13 @@ def test_marks_follow_files_that_swap_names(results, photos, tmp_path):
 def test_a_mark_on_a_layer_is_not_laid_on_another_of_that_name(tmp_path):
     results = Collection.from_arrays({"a": scene(1)}).search(scene(0), objects(0) == 1, top=1)
     results.refine(results).save(tmp_path / "a.bptsearch")
-    assert len(run_saved(tmp_path, Collection.from_arrays({"a": scene(1)})).accepted) == 1
-    assert run_saved(tmp_path, Collection.from_arrays({"a": scene(2)})).accepted == []
+    assert (
+        len(run_saved(Collection.from_arrays({"a": scene(1)}), tmp_path / "a.bptsearch").accepted)
+        == 1
+    )
+    assert (
+        run_saved(Collection.from_arrays({"a": scene(2)}), tmp_path / "a.bptsearch").accepted == []
+    )
 
 
 def test_a_mark_may_name_its_image_by_any_path(results, photos):
@@ -125,7 +136,7 @@ def test_on_another_folder_it_keeps_all_that_it_has_learned(results, tmp_path):
     (tmp_path / "other").mkdir()
     for number in range(4):  # the same names on other pictures
         write(tmp_path / f"other/{number}.png", scene(3 - number)[::-1])
-    again = run_saved(tmp_path, Collection.build(tmp_path / "other"))
+    again = run_saved(Collection.build(tmp_path / "other"), tmp_path / "a.bptsearch")
     assert (again.request.cutoff, again.suggested_cutoff) == (0.3, results.suggested_cutoff)
     assert (again.settings, again.accepted, len(again.unplaced_marks)) == (results.settings, [], 3)
     assert again.counts()["count"].tolist() == [1] * 4
@@ -137,7 +148,7 @@ def test_the_cutoff_stays_in_a_moved_folder_and_goes_with_another_method(photos,
     results = Collection.build(photos).search(scene(0), objects(0) == 1).rerun(top=None, cutoff=0.3)
     results.save(tmp_path / "a.bptsearch")
     expected, moved = summary(results), shutil.move(photos, tmp_path / "moved")
-    assert summary(run_saved(tmp_path, Collection.open(moved))) == expected
+    assert summary(run_saved(Collection.open(moved), tmp_path / "a.bptsearch")) == expected
     saved, classic = (
         load_search(tmp_path / "a.bptsearch"),
         Collection.build(moved, method="classic"),

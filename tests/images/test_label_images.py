@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import iou
 from image_files import disc, noise, write, write_turned
 from PIL import Image
 from scipy import ndimage
@@ -134,19 +135,15 @@ BLACK_AND_WHITE = {
 }
 
 
-def overlap(one, other):
-    return (one & other).sum() / (one | other).sum()
-
-
 @pytest.mark.parametrize("name", BLACK_AND_WHITE)
 def test_a_mask_with_soft_edges_is_one_region(tmp_path, name):
     BLACK_AND_WHITE[name](tmp_path / name)
     labels = read_example(IMAGE, tmp_path / name)[2]
     assert np.unique(labels).tolist() == [0, 1]
-    assert overlap(labels > 0, MASK > 0) > 0.95
+    assert iou(labels > 0, MASK > 0) > 0.95
     objects = LabelFile(tmp_path / name).read(open_source(IMAGE).info())
     assert objects.max() == 2
-    assert all(overlap(objects == label, label == LABELS) > 0.9 for label in (1, 2))
+    assert all(iou(objects == label, label == LABELS) > 0.9 for label in (1, 2))
 
 
 def test_several_labels_in_a_jpeg_are_refused_for_that_reason(tmp_path):

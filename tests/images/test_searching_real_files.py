@@ -3,8 +3,9 @@
 import imageio.v3 as iio
 import numpy as np
 import pytest
+from helpers import iou
 from image_files import disc, noise, write, write_ome_zarr, write_turned
-from painted_scenes import BLUE, GROUND, ORANGE, SHAPE, iou, objects, scene
+from painted_scenes import BLUE, GROUND, ORANGE, SHAPE, objects, scene
 from PIL import Image
 
 from napari_bpt_retrieval import Collection, IndexSettings, RetrievalError, SearchSettings

@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
+from helpers import files_in
 from index_helpers import (
     build_counting,
     discs,

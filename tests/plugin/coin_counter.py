@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from plugin.scenes import disc, iou
+from helpers import iou
+from plugin.scenes import disc
 from plugin.user import User
 
 from napari_bpt_retrieval.demo.coins import METALS, coins_on

@@ -4,6 +4,7 @@ import time
 
 import imageio.v3 as iio
 import numpy as np
+from helpers import iou
 
 from napari_bpt_retrieval.plugin.model import (
     review,
@@ -64,11 +65,6 @@ def write_photos(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         iio.imwrite(folder / name, photo(discs, seed))
     return folder
-
-
-def iou(first, second):
-    first, second = np.asarray(first) > 0, np.asarray(second) > 0
-    return (first & second).sum() / (first | second).sum()
 
 
 def is_disc(hit):

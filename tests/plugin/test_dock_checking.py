@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from clumps import clumps
+from helpers import iou
 from napari.components import ViewerModel
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, DISCS, count_discs, errors, iou, settle
+from plugin.scenes import DISC_COUNT, DISCS, count_discs, errors, settle
 
 from napari_bpt_retrieval import IndexSettings, load_search
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from helpers import iou
 from napari.components import ViewerModel
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, settle
+from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, is_disc, settle
 
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import (

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import tifffile
+from helpers import iou
 from plugin import scenes
-from plugin.scenes import count_discs, errors, iou, settle
+from plugin.scenes import count_discs, errors, settle
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.plugin.model import (

@@ -4,10 +4,11 @@ import dask.array as da
 import numpy as np
 import pytest
 import tifffile
+from helpers import iou
 from napari.layers.utils.stack_utils import split_rgb
 from PIL import Image
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, ranked, settle
+from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, is_disc, ranked, settle
 
 from napari_bpt_retrieval import IndexSettings, SearchSettings, get_method
 from napari_bpt_retrieval.images import as_stored

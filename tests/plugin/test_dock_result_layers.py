@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers import iou
 from napari.components import ViewerModel
 from plugin import scenes
-from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, iou, is_disc, ranked, settle
+from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, is_disc, ranked, settle
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.index import IndexSettings

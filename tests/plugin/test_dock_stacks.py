@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from drawn_stacks import BALLS, SHAPE, ball, iou, stack_of_balls
+from drawn_stacks import BALLS, SHAPE, ball, stack_of_balls
+from helpers import iou
 from plugin import scenes
 from plugin.scenes import errors, settle
 

@@ -14,9 +14,10 @@ import napari
 import numpy as np
 import pytest
 import tifffile
+from helpers import iou
 from plugin import scenes
 from plugin.coin_counter import CoinCounter, coin_under
-from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, iou, is_disc
+from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, is_disc
 from plugin.user import HAS_XDOTOOL, SCREEN
 from qtpy.QtCore import QPoint, QRect, Qt
 from qtpy.QtGui import QColor

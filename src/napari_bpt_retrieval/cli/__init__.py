@@ -19,6 +19,7 @@ from napari_bpt_retrieval.errors import RetrievalError, StoppedError
 __all__ = ["main"]
 
 _USER_ERROR, _INTERRUPTED = 2, 130
+_OBJECTS_BETWEEN_SWEEPS = 100_000  # at Python's 700, a long list of hits is swept again and again
 
 app = typer.Typer(
     help="Paint a thing in one image, and get it back, with masks, from a whole collection.",
@@ -36,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit."""
     if arguments is None:  # our own process: sweeping its imports costs a sixth of a search
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
         atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console may lack a file name's script

@@ -13,6 +13,8 @@ from napari_bpt_retrieval import Progress
 
 def printable(text: str) -> str:
     """One line, in which a file's name cannot steer the terminal."""
+    if text.isascii() and text.isprintable():  # a table may have a million cells
+        return text
     with contextlib.suppress(UnicodeEncodeError):  # as the name's owner spelled it, in any locale
         text = os.fsencode(text).decode("utf-8", "backslashreplace")
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -33,8 +35,7 @@ def counted(count: int, noun: str) -> str:
 def show_table(rows: Sequence[Sequence[str]]) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 
 
 @contextlib.contextmanager

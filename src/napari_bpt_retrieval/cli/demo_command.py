@@ -45,7 +45,7 @@ def demo(
         tell(f"Not opening napari: {obstacle}.")
     results = collection.search(files.image, files.labels, top=_HITS, per_image=1)
     show(f"Query: hair (1), face (2) and mission patch (3), in {counted(len(collection), 'photo')}")
-    show_hits(results)
+    show_hits(results, results.part_names)
     (sheet,) = results.export(files.image.parent / "demo-hits", ["sheet"], overwrite=True)
     show(f"Contact sheet: {sheet}")
 

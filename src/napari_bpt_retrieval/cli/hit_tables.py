@@ -13,22 +13,27 @@ from napari_bpt_retrieval.errors import SettingsError
 if TYPE_CHECKING:
     import pandas as pd
 
+_PartNames = Mapping[str, Mapping[int, str]]
 _IN_ANY_LOCALE = "utf-8", "surrogateescape"  # how JSON spells a file's name
 
 
-def show_hits(hits: Sequence[Hit]) -> None:
+def show_hits(hits: Sequence[Hit], part_names: _PartNames) -> None:
+    boxes = [hit.box for hit in hits]
     columns = {
         "id": [str(number) for number in range(1, len(hits) + 1)],
         "distance": [f"{hit.distance:.4f}" for hit in hits],
         "class": [hit.class_name * (hit.class_name != PLAIN_CLASS) for hit in hits],
-        "file": [hit.path.as_posix() for hit in hits],
+        "file": [hit.image[0] for hit in hits],
         "scene": [hit.scene for hit in hits],
         "plane": [" ".join(map(str, hit.plane)) for hit in hits],
-        "slices": [_span(hit, -3) if hit.is_volume else "" for hit in hits],
-        "rows": [_span(hit, -2) for hit in hits],
-        "columns": [_span(hit, -1) for hit in hits],
+        "slices": [_span(box, -3) if box[4:] else "" for box in boxes],
+        "rows": [_span(box, -2) for box in boxes],
+        "columns": [_span(box, -1) for box in boxes],
         "missing labels": [
-            " ".join(str(r.label) for r in hit.regions if r.missing) for hit in hits
+            " ".join(str(r.label) for r in hit.regions if r.missing)
+            if len(part_names[hit.class_name]) > 1
+            else ""
+            for hit in hits
         ],
         "mark": [hit.verdict.removeprefix("unmarked") for hit in hits],
         "probability": [f"{hit.probability:.2f}" for hit in hits],
@@ -37,9 +42,8 @@ def show_hits(hits: Sequence[Hit]) -> None:
     show_table(list(zip(*used, strict=True)) or [["No hits."]])
 
 
-def _span(hit: Hit, axis: int) -> str:
-    starts = hit.box[: len(hit.box) // 2]
-    return f"{starts[axis]}:{hit.box[axis]}"
+def _span(box: Sequence[int], axis: int) -> str:
+    return f"{box[len(box) // 2 + axis]}:{box[axis]}"
 
 
 def show_frame(table: "pd.DataFrame", *, as_json: bool) -> None:
@@ -50,7 +54,7 @@ def show_frame(table: "pd.DataFrame", *, as_json: bool) -> None:
     show_table([list(table.columns), *([str(cell) for cell in row] for row in rows)])
 
 
-def show_hits_as_json(hits: Sequence[Hit], part_names: Mapping[str, Mapping[int, str]]) -> None:
+def show_hits_as_json(hits: Sequence[Hit], part_names: _PartNames) -> None:
     rows = [_as_json(n, hit, part_names[hit.class_name]) for n, hit in enumerate(hits, start=1)]
     print(json.dumps(rows, indent=2))
 

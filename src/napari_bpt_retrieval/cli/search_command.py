@@ -107,10 +107,8 @@ def search(
                 summary = results.summary(stop=stop)
     if sums is not None:
         show_frame(sums, as_json=as_json)
-    elif as_json:
-        show_hits_as_json(hits, results.part_names)
     else:
-        show_hits(hits)
+        (show_hits_as_json if as_json else show_hits)(hits, results.part_names)
     for line in summary.splitlines():
         tell(line)
     _tell_left_out(results, thoroughly=is_counting or len(collection) <= _QUICKLY_CHECKED)
