@@ -10,7 +10,7 @@ def iou(one, other):
     return (one & other).sum() / (one | other).sum()
 
 
-def files_in(folder):
+def contents_of(folder):
     """Each file's bytes, by its path within the folder."""
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
-from helpers import files_in
+from helpers import contents_of
 from image_files import disc, noise, write, write_turned
 from painted_scenes import SHAPE, objects, scene
 from PIL import Image, ImageOps, ImageSequence
@@ -258,11 +258,11 @@ def test_a_layers_name_is_text_and_stays_inside_the_folder(tmp_path):
 
 def test_nothing_is_overwritten_unasked(results, tmp_path):
     export(results, results[:2], tmp_path / "out", formats=["labels"])
-    before = files_in(tmp_path / "out")
+    before = contents_of(tmp_path / "out")
     for hits in (results[:2], results[2:]):  # other files would reuse the IDs
         with pytest.raises(ExportError, match="already exists"):
             export(results, hits, tmp_path / "out", formats=["labels"])
-    assert files_in(tmp_path / "out") == before
+    assert contents_of(tmp_path / "out") == before
 
 
 def test_overwriting_replaces_the_earlier_export_and_nothing_else(results, tmp_path):
@@ -278,10 +278,10 @@ def test_overwriting_replaces_the_earlier_export_and_nothing_else(results, tmp_p
 def test_a_users_image_is_never_overwritten(results, tmp_path):
     (tmp_path / "out").mkdir()
     write(tmp_path / "out/contact-sheet.png", scene(0))
-    before = files_in(tmp_path / "out")
+    before = contents_of(tmp_path / "out")
     with pytest.raises(ExportError, match="not from an export"):
         export(results, results, tmp_path / "out", overwrite=True)
-    assert files_in(tmp_path / "out") == before
+    assert contents_of(tmp_path / "out") == before
 
 
 @pytest.mark.parametrize("place", ["photos", "photos/hits"])
@@ -297,7 +297,7 @@ def test_a_failed_export_writes_nothing(results, tmp_path):
     write(tmp_path / "photos" / results[2].path, scene(0)[::2])
     with pytest.raises(StaleHitError):
         export(results, results, tmp_path / "out")
-    assert files_in(tmp_path / "out") == {}
+    assert contents_of(tmp_path / "out") == {}
     assert "changed" in sheet_html(results)
 
 

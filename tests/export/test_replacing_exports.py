@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import files_in
+from helpers import contents_of
 from image_files import write
 from painted_scenes import objects, scene
 
@@ -34,7 +34,7 @@ def exported(results, out, shared=False):
         (out / "notes.txt").write_text("mine")
     results.export(out, FORMATS)
     (out / "notes.txt").write_text("mine")
-    return files_in(out)
+    return contents_of(out)
 
 
 def fail_at(monkeypatch, step, failure):
@@ -70,7 +70,7 @@ def test_ctrl_c_at_any_step_leaves_one_whole_export(searches, tmp_path, shared, 
             fail_at(patch, step, interrupt)
             searches[1].export(out, FORMATS, overwrite=True)
             interrupt()  # there were fewer steps
-        outcomes.append([old, new].index(files_in(out)))
+        outcomes.append([old, new].index(contents_of(out)))
         assert [path.name for path in out.parent.iterdir()] == ["out"]
     assert set(outcomes) == {0, 1}
 
@@ -90,9 +90,9 @@ def test_after_a_kill_the_next_export_clears_up(searches, tmp_path, shared):
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-        assert shared or files_in(out) in (old, new)
+        assert shared or contents_of(out) in (old, new)
         searches[1].export(out, FORMATS, overwrite=True)
-        assert files_in(out) == new
+        assert contents_of(out) == new
         assert [path.name for path in out.parent.iterdir()] == ["out"]
 
 
@@ -109,10 +109,10 @@ def test_a_copy_of_an_export_is_replaced_whole(searches, tmp_path):
 def test_a_name_clash_leaves_the_earlier_export(searches, tmp_path):
     exported(searches[0], tmp_path / "out")
     (tmp_path / "out/rois").write_text("mine")
-    before = files_in(tmp_path)
+    before = contents_of(tmp_path)
     with pytest.raises(ExportError, match="rois is a file"):
         searches[1].export(tmp_path / "out", overwrite=True)
-    assert files_in(tmp_path) == before
+    assert contents_of(tmp_path) == before
 
 
 def test_the_working_directory_is_never_replaced(searches, tmp_path, monkeypatch):

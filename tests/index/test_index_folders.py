@@ -8,7 +8,6 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from helpers import files_in
 from index_helpers import (
     build_counting,
     discs,

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import files_in
 from index_helpers import contents, discs, files_in, make_folder, python_command, run
 
 import napari_bpt_retrieval

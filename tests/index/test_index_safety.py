@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import files_in
 from index_helpers import (
     build_counting,
     contents,

@@ -8,7 +8,6 @@ import threading
 import numpy as np
 import pytest
 import tifffile
-from helpers import files_in
 from index_helpers import build_counting, contents, discs, files_in, make_folder, paths, save
 
 from napari_bpt_retrieval.engine.errors import NoIndexError, SettingsError, StoppedError

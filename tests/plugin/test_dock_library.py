@@ -8,6 +8,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
+from helpers import iou
 from plugin import scenes
 from plugin.scenes import errors, is_disc, ranked, settle
 
@@ -278,5 +279,5 @@ def test_a_query_too_fine_for_the_index_is_cured_in_one_click(session, paint, la
     offers = [topic for topic, notice in session.state.notices.items() if notice.offer]
     assert len(offers) == 1
     session.do(State.accept, offers[0])
-    assert scenes.iou(ranked(session)[0].mask(), mask) > 0.8
+    assert iou(ranked(session)[0].mask(), mask) > 0.8
     assert session.state.notices.keys() <= {"rebuilt"}

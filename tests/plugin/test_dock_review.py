@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from helpers import iou
 from plugin import scenes
 from plugin.scenes import DISC_COUNT, count_discs, errors, is_disc, settle
 
@@ -302,7 +303,7 @@ def test_all_in_image_shows_what_best_per_image_leaves_out(searched):
     searched.do(review.set_all_in_image, True)
     settle(searched)
     both = np.any([scenes.disc(*each) for each in scenes.DISCS["b.png"]], axis=0)
-    assert scenes.iou(searched.state.preview.labels, both) > 0.85
+    assert iou(searched.state.preview.labels, both) > 0.85
 
 
 def test_rough_paint_has_readings_and_the_one_in_use_is_searched(session, paint, photos):
@@ -311,7 +312,7 @@ def test_rough_paint_has_readings_and_the_one_in_use_is_searched(session, paint,
     paint(dab)
     settle(session)
     outlined = session.state.query.active.reading(exact=False).shown
-    assert scenes.iou(outlined, scenes.disc(*scenes.QUERY_DISC)) > 0.85
+    assert iou(outlined, scenes.disc(*scenes.QUERY_DISC)) > 0.85
     session.do(examples.next_reading)
     settle(session)
     searched_labels = session.state.results.request.classes[0].examples[0].labels
