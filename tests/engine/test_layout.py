@@ -214,7 +214,9 @@ def cheapest_pair(layout, table):
         for reference, row in (pairs.T, pairs.T[::-1]):
             own, query = (layout.regions[int(table[each[0], 6])] for each in (reference, row))
             scale = table[reference, 3:4] / own[3]
-            miss = table[row, 1:3] - table[reference, 1:3] - scale * (pose @ (query[1:3] - own[1:3]))
+            miss = (
+                table[row, 1:3] - table[reference, 1:3] - scale * (pose @ (query[1:3] - own[1:3]))
+            )
             ratio = table[row, 3] / (scale[:, 0] * query[3])
             position = np.square(miss / (layout.extent * scale)).sum(axis=1)
             size = np.maximum(ratio, 1 / ratio) - 1
