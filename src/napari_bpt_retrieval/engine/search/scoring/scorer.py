@@ -69,6 +69,12 @@ class RegionCost:
             term.descriptor.is_expensive for term in self.examples[0]
         )
 
+    @cached_property
+    def fused_bound(self) -> FusedDistance | None:
+        """The one distance that gives its `bounds`, if there is such."""
+        (fused, others), *further = self._fused
+        return None if others or further or self.corrections else fused
+
     def bounds(self, table: RegionTable, kind: int, ceilings: Floats) -> Floats:
         """Return each node's cost, or a lower bound if it is expensive or over its item's ceiling.
 
@@ -314,7 +320,7 @@ class Scorer:
         if not self.layout.pair_cost:
             return np.zeros(len(nodes))
         contacts = table.contacts(int(table.items_of(np.array([max(nodes)]))[0]))
-        spans = table.spans[np.maximum(nodes, 0)].astype(np.float64)
+        spans = table.spans[np.maximum(nodes, 0)]
         return self.layout.broken_relations(spans, np.not_equal(nodes, MISSING), contacts)
 
     def _broken_by(self, mark: Regions) -> float:
