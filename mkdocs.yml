@@ -4,6 +4,23 @@ site_description: Paint a thing in one image, and get it back, with masks, from 
 theme:
   name: readthedocs
 
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: __all__
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
 markdown_extensions:
   - admonition
   - attr_list
@@ -37,6 +54,7 @@ nav:
       - settings.md
       - command-line.md
       - api.md
+      - reference.md
       - formats.md
       - index-format.md
       - figures.md
@@ -44,4 +62,5 @@ nav:
   - Background:
       - method.md
       - architecture.md
+      - refitting.md
       - release.md

@@ -238,11 +238,22 @@ def test_bad_input_gets_one_line_and_status_2(run, line, message):
     assert len(Collection.open("photos")) == 4
 
 
-def test_the_manual_names_every_option():
+def manual_section(command):
     manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
-    for command in typer.main.get_command(app).commands.values():
-        for flag in (flag for each in command.params for flag in each.opts if flag[:2] == "--"):
-            assert re.search(rf"{flag}[ `]", manual), flag
+    return manual.partition(f"\n## {command}\n")[2].partition("\n## ")[0]
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_the_manual_names_exactly_the_options_of_each_command(name):
+    options = typer.main.get_command(app).commands[name].params
+    flags = {flag for each in options for flag in each.opts if flag.startswith("--")}
+    assert set(re.findall(r"(?<=[` ])--[a-z][a-z-]*", manual_section(name))) == flags
+
+
+def test_the_manual_names_every_key_of_the_json(run):
+    hit = json.loads(run(f"{QUERY} --json").out)[0]
+    table = manual_section("search").partition("| Key | Value |")[2]
+    assert set(re.findall(r"`(\w+)`", table)) == {*hit, *hit["regions"][0]}
 
 
 @pytest.mark.parametrize(
