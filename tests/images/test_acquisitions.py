@@ -191,13 +191,27 @@ def test_a_flat_channel_in_a_stacks_file_is_searched_as_a_picture_of_its_own(tmp
     volumes, flat = (collection.search(path, labels) for labels in (balls[0], LABELS == 1))
     assert volumes.counts()["count"].fillna(-1).tolist() == [2, -1]
     assert flat.counts()["count"].fillna(-1).tolist() == [-1, 9]
-    assert {hit.plane for hit in flat.found()} == {(3, 1)}
+    assert [{hit.plane for hit in each.found()} for each in (volumes, flat)] == [{()}, {(3, 1)}]
     assert flat.to_dataframe()["mean_channel 1"][0] == pytest.approx(1000, rel=0.05)
     flat.export(tmp_path / "out")
     exported = tifffile.imread(tmp_path / "out/labels/a.tif")
     assert [len(np.unique(each)) - 1 for each in exported] == [9 * (z == 3) for z in range(10)]
     write(folder / "a_masks.tif", (balls[0] + 2 * balls[1]).astype(np.uint8))
     assert Collection.build(folder, settings=IndexSettings(segmentations=folder)).skipped == {}
+
+
+def test_the_file_of_a_flat_channel_in_an_ome_set_opens_as_that_picture(tmp_path):
+    write_ome_set(tmp_path, [(np.stack([TILES[:2]] * 4), "z{}c{}.ome.tif".format)])
+    for file in tmp_path.iterdir():  # its times become slices
+        xml = tifffile.tiffcomment(file).replace("FirstT", "FirstZ")
+        xml = xml.replace('SizeZ="1"', 'SizeZ="4"').replace('SizeT="4"', 'SizeT="1"')
+        tifffile.tiffcomment(file, xml)
+    for z in (0, 1, 3):
+        (tmp_path / f"z{z}c1.ome.tif").unlink()
+    flat, section = (open_source(tmp_path / f"z2c{c}.ome.tif") for c in (1, 0))
+    assert (flat.home_plane, section.home_plane) == ((2, 1), (2,))
+    assert flat.info((2, 1)).title == "z=2 c=1"
+    np.testing.assert_array_equal(flat.read((2, 1)).values, TILES[1, ..., None])
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])

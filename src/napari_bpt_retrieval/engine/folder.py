@@ -45,7 +45,7 @@ class Grouping(NamedTuple):
 
     image_count: int
     sets: Sequence[FileSet]  # the images of several files
-    incomplete: int  # images that are left out, as overlays or copies of the others
+    copy_count: int  # of the overlays and copies, which are left out
 
 
 class ImageFolder:
