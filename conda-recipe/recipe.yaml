@@ -45,6 +45,7 @@ requirements:
     - platformdirs >=4.3
     - psygnal >=0.14.2
     - pyarrow >=18
+    - pydantic >=2.11
     - pydicom >=3.0.2
     - pylibczirw >=5.1.1
     - qtpy >=2.4
