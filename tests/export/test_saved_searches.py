@@ -1,5 +1,6 @@
 """A saved search comes back as it was, on any index of its folder, and runs on others."""
 
+import inspect
 import json
 import shutil
 import zipfile
@@ -10,10 +11,24 @@ import pytest
 from image_files import disc, write, write_turned
 from painted_scenes import iou, objects, scene
 
-from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
+from napari_bpt_retrieval import (
+    Check,
+    Collection,
+    Filter,
+    Frame,
+    IndexSettings,
+    Mask,
+    Roi,
+    SearchSettings,
+    Threshold,
+)
 from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError, QueryError
 from napari_bpt_retrieval.engine.export import load_search, save_search
+from napari_bpt_retrieval.engine.images import Picture
 from napari_bpt_retrieval.engine.search import ClassQuery, Example, Mark, Request
+from napari_bpt_retrieval.engine.search.checks import Draw, Excerpt
+from napari_bpt_retrieval.engine.search.trained import Model, Seen, TrainedNetwork, Validation
+from napari_bpt_retrieval.engine.unet.network import Inputs, Output, UNet
 
 SETTINGS = SearchSettings(label_missing_costs={1: 0.4}, required={1}, size_range=(0.5, 2))
 EDITED = (objects(2) == 1).astype(np.uint8) * (np.arange(128) < 100)
@@ -217,3 +232,50 @@ def test_damaged_and_newer_files_are_explained(results, tmp_path):
         load_search(path)
     with pytest.raises(ExportError, match="Cannot open"):
         load_search(tmp_path / "gone.bptsearch")
+
+
+def test_it_does_not_name_the_home_folder_and_opens_in_another(photos, tmp_path, monkeypatch):
+    def move_home(home):
+        for name in ("HOME", "USERPROFILE"):
+            monkeypatch.setenv(name, str(home))
+
+    move_home(tmp_path)
+    Collection.build(photos).search(photos / "0.png", objects(0) == 1).save(
+        tmp_path / "b.bptsearch"
+    )
+    with zipfile.ZipFile(tmp_path / "b.bptsearch") as archive:
+        texts = [archive.read(name) for name in archive.namelist() if name.endswith(".json")]
+    assert load_search(tmp_path / "b.bptsearch").folder == tmp_path / "photos"
+    assert len(texts) == 2
+    assert tmp_path.name.encode() not in b"".join(texts)
+    move_home(tmp_path / "ann")
+    assert load_search(tmp_path / "b.bptsearch").folder == tmp_path / "ann/photos"
+
+
+def test_no_field_that_format_3_stores_is_renamed_or_moved():
+    """A file holds dataclasses by their fields' names, and named tuples by their order."""
+    stored = {
+        Request: "classes top per_image within cutoff marks checks scales network filters "
+        "thresholds rois",
+        ClassQuery: "name examples settings colour",
+        Mark: "path plane box crop grade class_name features digest is_drawn is_asked "
+        "is_outline_wrong",
+        Check: "frame objects excerpt",
+        Frame: "path plane box draw digest",
+        Draw: "number chance population usual_chance",
+        Excerpt: "picture window smallest pixel_size",
+        Picture: "values valid colour dtype channel_names",
+        Mask: "box labels",
+        Filter: "column low high class_name",
+        Threshold: "column value name class_name",
+        Roi: "path plane name shape runs digest",
+        TrainedNetwork: "models classes",
+        Model: "unet seen",
+        Seen: "digest plane box checksum",
+        Validation: "trust f1_without f1_with",
+        UNet: "inputs outputs weights",
+        Inputs: "channels means deviation zoom slice_step",
+        Output: "labels log_area log_area_spread length",
+    }
+    for kind, names in stored.items():
+        assert list(inspect.signature(kind).parameters)[: len(names.split())] == names.split()

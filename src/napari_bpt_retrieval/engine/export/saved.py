@@ -1,49 +1,34 @@
-"""Saved searches: a ZIP of JSON and NumPy arrays that refers to no node of any index."""
+"""Saved searches: a ZIP of JSON and arrays that refers to no node of any index."""
 
 import contextlib
-import io
-import itertools
+import functools
 import json
-import math
 import os
+import weakref
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
-
-from napari_bpt_retrieval.engine.errors import (
-    ExportError,
-    NewerFormatError,
-)
-from napari_bpt_retrieval.engine.export.saved_checks import pack_check, unpack_check
+from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError
+from napari_bpt_retrieval.engine.export import packing
+from napari_bpt_retrieval.engine.export.packing import Packed
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
-from napari_bpt_retrieval.engine.export.saved_marks import pack_marks, unpack_marks
-from napari_bpt_retrieval.engine.export.saved_network import pack_network, unpack_network
-from napari_bpt_retrieval.engine.export.saved_scales import pack_scales, unpack_scales
+from napari_bpt_retrieval.engine.export.saved_formats import OTHER_DISTANCES, upgrade
+from napari_bpt_retrieval.engine.images import FileSet, with_siblings
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
-from napari_bpt_retrieval.engine.index.records import (
-    local_path,
-    stored_path,
-)
-from napari_bpt_retrieval.engine.recipes import from_format_2
-from napari_bpt_retrieval.engine.search import ClassQuery, ImageKey, Request, SearchSettings
-from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
-from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
-from napari_bpt_retrieval.engine.search.rois import Roi
+from napari_bpt_retrieval.engine.index.records import Stamp, take_digest, take_stamp
+from napari_bpt_retrieval.engine.search import Check, ImageKey, Mark, Request
+from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 
 SUFFIX = ".bptsearch"
 FORMAT_VERSION = 3
 
-_HEADER, _MARKS, _SCALES = "search.json", "marks.npz", "scales.npz"
-_NETWORK = "network.npz"
-_OTHER_DISTANCES = "other distances"  # among the scales: whether the cut-off no longer holds
-_FEWEST_ANSWERS = 8  # so many verdicts of both kinds were most likely given to questions
-_LARGEST_MEMBER = 2**31  # bytes; many times what the largest example takes
+# The dock saves at every mark, and packing what has not changed would be most of the work.
+_packed = weakref.WeakKeyDictionary[Check | TrainedNetwork, Packed]()
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +74,7 @@ class SavedSearch:
             return False
         if request.scales is None:
             return self.index_settings.method != index.settings.method
-        if request.has_scales_of(index.recipe) and not request.scales.get(_OTHER_DISTANCES):
+        if request.has_scales_of(index.recipe) and not request.scales.get(OTHER_DISTANCES):
             return False
         # The papers' distances are the same in every release.
         return not self.index_settings.method == index.settings.method == "classic"
@@ -110,51 +95,31 @@ def save_search(
     overwrite: bool = False,
 ) -> None:
     """Write the search to `path`. A failure leaves what was there before."""
-    path = Path(path)
+    path, parts = Path(path), dict[str, Packed]()
     if os.path.lexists(path) and not overwrite:
         raise ExportError(f"{path} already exists. Choose another name, or choose to overwrite.")
-    entries, arrays = pack_marks(request.marks, folder, index_settings)
-    examples = [example for each in request.classes for example in each.examples]
-    scales, measured = pack_scales(request.scales)
-    members = {_MARKS: arrays} | {_example_name(n): pack_example(e) for n, e in enumerate(examples)}
-    checks = [pack_check(check) for check in request.checks]
-    members |= {_SCALES: measured} | {_check_name(n): data for n, (_, data) in enumerate(checks)}
-    network, within = None, request.within
-    if request.network:
-        network, members[_NETWORK] = pack_network(request.network)
-    header = {
-        "version": FORMAT_VERSION,
-        "folder": folder and stored_path(str(folder)),
-        "index_settings": index_settings.to_json(),
+
+    def add_part(kind: str, packed: Packed) -> str:
+        parts[name := f"{kind}-{len(parts)}"] = packed
+        return name
+
+    contents = {"version": FORMAT_VERSION, "folder": folder, "index_settings": index_settings}
+    contents |= packing.get_fields(request) | {
         "classes": [
-            {
-                "name": each.name,
-                "colour": each.colour,
-                "settings": each.settings.to_json(),
-                "examples": len(each.examples),
-            }
+            packing.get_fields(each)
+            | {"examples": [add_part("example", pack_example(own)) for own in each.examples]}
             for each in request.classes
         ],
-        "top": request.top,
-        "per_image": request.per_image,
-        "cutoff": request.cutoff,
-        "scales": scales,
-        "within": None if within is None else sorted((stored_path(p), at) for p, at in within),
-        "marks": entries,
-        "checks": [entry for entry, _ in checks],
-        "network": network,
-        "filters": list(map(asdict, request.filters)),
-        "thresholds": list(map(asdict, request.thresholds)),
-        "rois": [
-            asdict(roi) | {"path": stored_path(roi.path), "runs": roi.runs.ravel().tolist()}
-            for roi in request.rois
-        ],
+        "checks": [add_part("check", _pack_once(check)) for check in request.checks],
+        "network": request.network and add_part("network", _pack_once(request.network)),
+        "marks": [_with_digest(mark, folder, index_settings) for mark in request.marks],
+        "within": request.within
+        and [(packing.tag_path(p), at) for p, at in sorted(request.within)],
     }
-    header["checksum"] = _checksum(header, members.values())
-    with _replacing(path) as archive:
-        archive.writestr(_HEADER, json.dumps(header, indent=1, default=np.generic.item))
-        for name, data in members.items():
-            archive.writestr(name, data)
+    members = {}
+    for name, (text, arrays) in {"search": packing.pack(contents), **parts}.items():
+        members |= {f"{name}.json": text, f"{name}.arrays": arrays}
+    _write_archive(path, members | {"checksum": _take_checksum(members)})
 
 
 def load_search(path: str | os.PathLike[str]) -> SavedSearch:
@@ -167,14 +132,17 @@ def load_search(path: str | os.PathLike[str]) -> SavedSearch:
     """
     try:
         with zipfile.ZipFile(path) as archive:
-            if any(member.file_size > _LARGEST_MEMBER for member in archive.infolist()):
-                raise ValueError("a member is too large")
-            header = json.loads(archive.read(_HEADER))
-            if header["version"] > FORMAT_VERSION:
-                raise NewerFormatError(
-                    f"{path} was saved by a later release. Update napari-bpt-retrieval to open it."
-                )
-            return _saved_search(header, archive)
+            if sum(member.file_size for member in archive.infolist()) > 4 * packing.LARGEST_PART:
+                raise ValueError("the members are too large")
+            members = {name: archive.read(name) for name in archive.namelist()}
+        header = json.loads(members["search.json"])
+        if header["version"] > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} was saved by a later release. Update napari-bpt-retrieval to open it."
+            )
+        is_current = header["version"] == FORMAT_VERSION
+        contents = _unpack_members(members) if is_current else upgrade(header, members)
+        return packing.build(SavedSearch, contents | {"request": contents})
     except NewerFormatError:
         raise
     except OSError as error:
@@ -186,119 +154,63 @@ def load_search(path: str | os.PathLike[str]) -> SavedSearch:
         ) from error
 
 
-def _saved_search(header: dict[str, Any], archive: zipfile.ZipFile) -> SavedSearch:
-    version = header["version"]
-    count = header["examples"] if version == 1 else sum(c["examples"] for c in header["classes"])
-    arrays, packed = archive.read(_MARKS), [archive.read(_example_name(n)) for n in range(count)]
-    measured = [archive.read(_SCALES)] if version > 2 else []
-    checks = [
-        archive.read(_check_name(n)) for n in range(len(header["checks"]) if version > 2 else 0)
-    ]
-    weights = [archive.read(_NETWORK)] if header.get("network") else []
-    members = arrays, *packed, *measured, *checks, *weights
-    if version > 1 and header.pop("checksum") != _checksum(header, members):
+def _unpack_members(members: dict[str, bytes]) -> dict[str, Any]:
+    if members.pop("checksum") != _take_checksum(members):
         raise ValueError("the checksum does not match")
-    if version == 1:
-        header = _from_format_1(header, archive)
-    if version <= 2:
-        header = _from_format_2(header)
 
-    index_settings = IndexSettings.from_json(header["index_settings"])
-    examples = (unpack_example(data, index_settings) for data in packed)
-    classes = tuple(
-        ClassQuery(
-            each["name"],
-            tuple(itertools.islice(examples, each["examples"])),
-            SearchSettings.from_json(each["settings"]),
-            colour=each["colour"] and tuple(each["colour"]),
-        )
-        for each in header["classes"]
-    )
-    request = Request(
-        classes,
-        top=header["top"],
-        per_image=header["per_image"],
-        marks=tuple(unpack_marks(header["marks"], arrays)),
-        checks=tuple(map(unpack_check, header["checks"], checks)),
-        scales=unpack_scales(header["scales"], *measured) if measured else header["scales"],
-        within=None if header["within"] is None else _images(header["within"]),
-        cutoff=header["cutoff"],
-        network=unpack_network(header["network"], *weights) if weights else None,
-        filters=tuple(Filter(**each) for each in header.get("filters", ())),
-        thresholds=tuple(Threshold(**each) for each in header.get("thresholds", ())),
-        rois=tuple(map(_roi, header.get("rois", ()))),
-    )
-    folder = None if header["folder"] is None else Path(local_path(header["folder"]))
-    return SavedSearch(request, folder, index_settings)
+    def get_part(name: str) -> Packed:
+        return Packed(members[f"{name}.json"], members[f"{name}.arrays"])
+
+    def build_part(kind: Any, name: str) -> Any:
+        built = packing.build(kind, packing.unpack(get_part(name)))
+        _packed[built] = get_part(name)
+        return built
+
+    contents: dict[str, Any] = packing.unpack(get_part("search"))
+    settings = IndexSettings.from_json(contents["index_settings"])
+    for each in contents["classes"]:
+        each["examples"] = [unpack_example(get_part(name), settings) for name in each["examples"]]
+    return contents | {
+        "checks": [build_part(Check, name) for name in contents["checks"]],
+        "network": contents["network"] and build_part(TrainedNetwork, contents["network"]),
+    }
 
 
-def _from_format_1(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any]:
-    """Format 1 has one class, knows no volumes, and has scales that no recipe goes with."""
-    only = {"name": PLAIN_CLASS, "colour": None}
-    only |= {key: header[key] for key in ("settings", "examples")}
-    if any(entry["plane"] for entry in header["marks"]) or _is_on_a_plane(archive):
-        only["settings"] = header["settings"] | {"planes": True}
-    return header | {"classes": [only], "scales": header["scales"] and {"recipe": None}}
+def _pack_once(part: Check | TrainedNetwork) -> Packed:
+    if part not in _packed:
+        _packed[part] = packing.pack(part)
+    return _packed[part]
 
 
-def _from_format_2(header: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 does not say which marks were answers, and only `classic` has kept its distances."""
-    verdicts = [entry["grade"] > 0 for entry in header["marks"] if not entry.get("drawn")]
-    were_asked = len(verdicts) >= _FEWEST_ANSWERS and len(set(verdicts)) == 2
-    marks = [entry | {"asked": were_asked and not entry.get("drawn")} for entry in header["marks"]]
-    scales, is_classic = header["scales"] or None, header["index_settings"]["method"] == "classic"
-    if scales:
-        classes = {}
-        for name, known in scales.get("classes", {}).items():
-            if volumes := known.pop("volumes", None):
-                # It had a third measure, and a depth from tip to tip. A ball fills 5/6 of that.
-                old = volumes["measures"]
-                volumes["measures"] = [[v, d + math.log(5 / 6), *rest] for v, d, _, *rest in old]
-            classes[name] = {"volumes": volumes, "distances": known if is_classic else {}}
-        recipe = from_format_2(scales["recipe"] or {})
-        scales = {"recipe": recipe, "classes": classes, _OTHER_DISTANCES: not is_classic}
-    return header | {"marks": marks, "checks": [], "scales": scales}
+def _with_digest(mark: Mark, folder: Path | None, settings: IndexSettings) -> Mark:
+    """Tie a mark that no search has seen yet to the pixels that its file has now."""
+    if mark.digest is None and folder is not None:
+        file = with_siblings(folder / mark.path, settings.grouping, settings.axes)
+        with contextlib.suppress(OSError):
+            return replace(mark, digest=_take_digest_once(file, take_stamp(file)))
+    return replace(mark, digest="") if mark.digest is None else mark
 
 
-def _is_on_a_plane(archive: zipfile.ZipFile) -> bool:
-    """Whether the first example was painted on one plane of several."""
-    with np.load(io.BytesIO(archive.read(_example_name(0))), allow_pickle=False) as arrays:
-        return bool(json.loads(str(arrays["header"]))["plane"])
+@functools.lru_cache(maxsize=4096)
+def _take_digest_once(file: Path | FileSet, stamp: Stamp) -> str:
+    return take_digest(file)
 
 
-def _images(listed: Iterable[tuple[str, Sequence[int]]]) -> frozenset[ImageKey]:
-    return frozenset((local_path(path), tuple(map(int, plane))) for path, plane in listed)
-
-
-def _roi(entry: Mapping[str, Any]) -> Roi:
-    runs, shape = np.array(entry["runs"], np.int64).reshape(-1, 2), tuple(entry["shape"])
-    path, plane = local_path(entry["path"]), tuple(entry["plane"])
-    return Roi(path, plane, entry["name"], shape, runs, entry["digest"])
-
-
-def _example_name(number: int) -> str:
-    return f"example-{number}.npz"
-
-
-def _check_name(number: int) -> str:
-    return f"check-{number}.npz"
-
-
-def _checksum(header: Mapping[str, Any], members: Iterable[bytes]) -> int:
+def _take_checksum(members: Mapping[str, bytes]) -> bytes:
     """An edit could make a count wrong without a sign, so none is let through."""
-    checksum = zlib.crc32(json.dumps(header, default=np.generic.item).encode())
-    for data in members:
-        checksum = zlib.crc32(data, checksum)
-    return checksum
+    checksum = 0
+    for name in sorted(members):
+        checksum = zlib.crc32(members[name], checksum)
+    return b"%d" % checksum
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[zipfile.ZipFile]:
+def _write_archive(path: Path, members: Mapping[str, bytes]) -> None:
     draft = path.with_name(f".{uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
-                yield archive
+                for name, data in members.items():
+                    archive.writestr(name, data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -1,8 +1,7 @@
 """An example inside a saved search: its paint, and the pixels under and around it."""
 
 import contextlib
-import io
-import json
+import math
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.export.packing import Packed, build, get_fields, pack, unpack
 from napari_bpt_retrieval.engine.images import (
     Picture,
     Shape,
@@ -33,75 +33,49 @@ _MOST_VALUES_KEPT_WHOLE = 2**24
 _LEAST_MARGIN = 512
 
 # The dock saves at every mark, and compressing the pixels is nearly all of the work.
-_packed: "weakref.WeakKeyDictionary[Example, bytes]" = weakref.WeakKeyDictionary()
+_packed = weakref.WeakKeyDictionary[Example, Packed]()
 
 
-def pack_example(example: Example) -> bytes:
-    """The example as the bytes of a `.npz` file."""
+def pack_example(example: Example) -> Packed:
     if example not in _packed:
         source, plane = example.image.source, example.image.plane
-        info = source.info(plane)
-        box = bounding_box(example.labels)
-        window = _kept_window(box, info.shape, len(info.channel_names))
-        picture = source.read(plane, window)
-        header: dict[str, Any] = {
-            "path": source.path and str(source.path),
+        info, box = source.info(plane), bounding_box(example.labels)
+        window = _choose_window(box, info.shape, len(info.channel_names))
+        entry = get_fields(replace(source.read(plane, window), overview=None)) | {
+            "path": source.path,
             "plane": plane,
             "shape": info.shape,
+            "pixel_size": info.pixel_size,
             "window": window,
             "box": box,
-            "colour": picture.colour,
-            "dtype": picture.dtype,
-            "channel_names": picture.channel_names,
-            "pixel_size": info.pixel_size,
+            "labels": example.labels[slices_of(box)],
             "exact": example.exact,
         }
-        arrays: dict[str, Any] = {} if picture.valid is None else {"valid": picture.valid}
         if isinstance(example, VolumeExample):
-            header |= {"volume_box": example.volume.box, "z": example.z}
-            arrays["volume"] = example.volume.labels
-        labels = example.labels[slices_of(box)]
-        packed = io.BytesIO()
-        np.savez_compressed(
-            packed, header=json.dumps(header), values=picture.values, labels=labels, **arrays
-        )
-        _packed[example] = packed.getvalue()
+            entry |= {"volume": example.volume.labels, "volume_box": example.volume.box}
+            entry["z"] = example.z
+        _packed[example] = pack(entry)
     return _packed[example]
 
 
-def unpack_example(data: bytes, settings: IndexSettings) -> Example:
-    """The example, on its own file if that still has the same pixels, else on the saved ones."""
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        header = json.loads(str(arrays["header"]))
-        values, valid, labels = arrays["values"], arrays.get("valid"), arrays["labels"]
-        volume = arrays.get("volume")
-    shape, window = tuple(header["shape"]), tuple(header["window"])
-    if shape[0] * shape[1] > MAX_PLANE_PIXELS:
+def unpack_example(packed: Packed, settings: IndexSettings) -> Example:
+    """Return the example, on its own file if that has the same pixels, else on the saved ones."""
+    entry = unpack(packed)
+    if math.prod(entry["shape"]) > MAX_PLANE_PIXELS:
         raise ValueError("the example is larger than any image")
-    if labels.dtype.kind not in "iu" or labels.min() < 0:
+    if entry["labels"].dtype.kind not in "iu" or entry["labels"].min() < 0:
         raise ValueError("the paint is no label image")
-    image = _unchanged_file(header, values, settings)
-    if image is None:
-        picture = Picture(
-            _in_place(values, window, shape),
-            None if valid is None else _in_place(valid, window, shape),
-            header["colour"],
-            np.dtype(header["dtype"]).name,
-            tuple(map(str, header["channel_names"])),
-        )
-        size = header.get("pixel_size")
-        raster = replace(picture_raster(picture), pixel_size=size and tuple(size))
-        image = QueryImage(Source([raster]))
-    paint = _in_place(labels, tuple(header["box"]), shape)
-    example = Example(image, paint, header.get("exact", False))
-    if volume is not None:
-        whole = Mask(header["volume_box"], volume)
-        example = VolumeExample(image, paint, example.exact, volume=whole, z=header["z"])
-    _packed[example] = data
+    image = _open_unchanged_file(entry, settings) or _open_saved_pixels(entry)
+    paint = _lay_out(entry["labels"], entry["box"], entry["shape"])
+    example = Example(image, paint, entry.get("exact", False))
+    if "volume" in entry:
+        whole = Mask(entry["volume_box"], entry["volume"])
+        example = VolumeExample(image, paint, example.exact, volume=whole, z=entry["z"])
+    _packed[example] = packed
     return example
 
 
-def _kept_window(box: Window, shape: Shape, channels: int) -> Window:
+def _choose_window(box: Window, shape: Shape, channels: int) -> Window:
     if shape[0] * shape[1] * channels <= _MOST_VALUES_KEPT_WHOLE:
         return (0, 0, *shape)
     top, left, bottom, right = box
@@ -114,26 +88,34 @@ def _kept_window(box: Window, shape: Shape, channels: int) -> Window:
     )
 
 
-def _unchanged_file(
-    header: dict[str, Any], values: NDArray[Any], settings: IndexSettings
-) -> QueryImage | None:
-    if header["path"] is None:
+def _open_unchanged_file(entry: dict[str, Any], settings: IndexSettings) -> QueryImage | None:
+    if entry["path"] is None:
         return None
-    path, plane = Path(header["path"]), tuple(header["plane"])
+    path, plane = Path(entry["path"]), tuple(entry["plane"])
     for image in (with_siblings(path, settings.grouping, settings.axes), path):
         with contextlib.suppress(ImageError):
             source = open_source(image, settings.axes)
             # Away from its folder, a lone file may not tell which channel it is.
-            if source.info(plane).channel_names == ("grey",) != tuple(header["channel_names"]):
+            if source.info(plane).channel_names == ("grey",) != tuple(entry["channel_names"]):
                 continue
-            if list(source.info(plane).shape) == header["shape"] and np.array_equal(
-                source.read(plane, tuple(header["window"])).values, values
+            if list(source.info(plane).shape) == entry["shape"] and np.array_equal(
+                source.read(plane, tuple(entry["window"])).values, entry["values"]
             ):
                 return QueryImage(source, plane)
     return None
 
 
-def _in_place(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
+def _open_saved_pixels(entry: dict[str, Any]) -> QueryImage:
+    values, valid = (
+        None if part is None else _lay_out(part, entry["window"], entry["shape"])
+        for part in (entry["values"], entry.get("valid"))
+    )
+    picture = build(Picture, entry | {"values": values, "valid": valid})
+    size = entry.get("pixel_size")
+    return QueryImage(Source([replace(picture_raster(picture), pixel_size=size and tuple(size))]))
+
+
+def _lay_out(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
     whole = np.zeros((*shape, *part.shape[2:]), part.dtype)  # untouched pages take no memory
     whole[slices_of(window)] = part
     return whole
