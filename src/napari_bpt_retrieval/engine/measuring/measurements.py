@@ -3,21 +3,25 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.errors import check_stop
-from napari_bpt_retrieval.engine.images import Picture, PlaneInfo, Source
+from napari_bpt_retrieval.engine.images import Picture, Plane, PlaneInfo, Source
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.measuring.shapes import Row, flat_shape, volume_shape
+from napari_bpt_retrieval.engine.measuring.shapes import Row, measure_flat, measure_volume, split_labels
 from napari_bpt_retrieval.engine.search import Hit
 
 _SIZES = {"area_px": "area", "volume_voxels": "volume"}  # with their names in a ratio
 _OF_PARTS = ("area_", "volume_", "mean_", "min_", "max_", "sum_")
+_BLOCK = 1024  # pixels; the objects that start in one such square of a plane are read together
 
 
 class Measurements(NamedTuple):
@@ -27,23 +31,48 @@ class Measurements(NamedTuple):
     parts: Mapping[int, Row]  # by label
 
 
+@dataclass(eq=False)
+class _Region:
+    """A hit or a part of one, whose intensities are gathered plane by plane."""
+
+    row: Row
+    pixels: int = 0
+
+    def add(self, pixels: int, channels: Iterable[tuple[str, float, float, float]]) -> None:
+        """Take in a section, with each channel's name, lowest and highest value, and sum."""
+        row, self.pixels = self.row, self.pixels + pixels
+        for name, low, high, total in channels:
+            total += row.get(f"sum_{name}", 0.0)
+            row[f"mean_{name}"] = total / self.pixels
+            row[f"min_{name}"] = min(low, row.get(f"min_{name}", low))
+            row[f"max_{name}"] = max(high, row.get(f"max_{name}", high))
+            row[f"sum_{name}"] = total
+
+
+_Sections = list[tuple[_Region, Mask]]
+_Blocks = defaultdict[tuple[Plane, int, int], _Sections]
+
 # Moving a threshold must not read every file again.
-_known: "weakref.WeakKeyDictionary[Hit, Measurements]" = weakref.WeakKeyDictionary()
+_known = weakref.WeakKeyDictionary[Hit, Measurements]()
 
 
 def measure(hits: Sequence[Hit], stop: threading.Event | None = None) -> list[Measurements]:
-    """Measure hits file by file, so that each is decoded once."""
-    new = sorted((hit for hit in hits if hit not in _known), key=lambda hit: (hit.image, hit.box))
-    for _, own in itertools.groupby(new, lambda hit: hit.image[0]):
-        source = None
-        for hit in own:
+    """Measure hits image by image, so that each plane is decoded once."""
+    new = defaultdict(list)
+    for hit in hits:
+        if hit not in _known:
+            new[hit.image].append(hit)
+    for _, own in sorted(new.items()):
+        source, blocks = own[0].open_source(), _Blocks(list)
+        measured = [_measure_shapes(hit, source, blocks) for hit in own]
+        for (plane, _, _), sections in sorted(blocks.items()):
             check_stop(stop)
-            source = source or hit.open_source()
-            _known[hit] = _measure(hit, source)
+            _add_intensities(sections, source, plane)
+        _known.update(zip(own, measured, strict=True))
     return [_known[hit] for hit in hits]
 
 
-def part_columns(measured: Measurements, names: Mapping[int, str]) -> Row:
+def compare_parts(measured: Measurements, names: Mapping[int, str]) -> Row:
     """Return each part's size and intensities, and their ratios for each pair of parts."""
     columns = [column for column in measured.whole if column.startswith(_OF_PARTS)]
     absent: Row = {column: 0 if column in _SIZES else None for column in columns}
@@ -58,59 +87,59 @@ def part_columns(measured: Measurements, names: Mapping[int, str]) -> Row:
     return row
 
 
-def _measure(hit: Hit, source: Source) -> Measurements:
-    planes = [hit.plane]
-    if hit.stack:
-        planes = [hit.stack.plane_at(z) for z in range(hit.box[0], hit.box[3])]
-    info = source.info(planes[0])
-    around = np.clip(np.add(hit.window, (-1, -1, 1, 1)), 0, info.shape * 2).tolist()
-    pictures, crop = [source.read(plane, tuple(around)) for plane in planes], hit.drawn.labels
-    whole, labels = (
-        _measure_region(hit, crop > 0, info, pictures),
-        np.unique(crop[crop > 0]).tolist(),
-    )
-    if len(labels) == 1:
-        return Measurements(whole, {labels[0]: whole})
-    return Measurements(whole, {n: _measure_region(hit, crop == n, info, pictures) for n in labels})
+def _measure_shapes(hit: Hit, source: Source, blocks: _Blocks) -> Measurements:
+    """Measure a hit's shapes, and file its sections in `blocks`, to get their intensities."""
+
+    def measure_region(mask: Mask) -> Row:
+        if hit.stack:
+            mask = Mask.around(mask.labels, mask.corner)
+            region = _Region(measure_volume(mask, hit.stack))
+            sections = [(hit.stack.plane_at(z), each) for z, each in mask.sections().items()]
+        else:
+            region = _Region(measure_flat(mask, source.info(hit.plane)))
+            sections = [(hit.plane, mask)]
+        for plane, each in sections:
+            blocks[plane, each.box[0] // _BLOCK, each.box[1] // _BLOCK].append((region, each))
+        return region.row
+
+    if not (parts := split_labels(hit.drawn.labels)):
+        return Measurements({"volume_voxels" if hit.stack else "area_px": 0}, {})
+    whole = measure_region(hit.drawn)
+    if len(parts) == 1:
+        return Measurements(whole, dict.fromkeys(parts, whole))
+    masks = {label: Mask(hit.box, inside.view(np.uint8)) for label, inside in parts.items()}
+    return Measurements(whole, {label: measure_region(mask) for label, mask in masks.items()})
 
 
-def _measure_region(hit: Hit, mask: Bools, info: PlaneInfo, pictures: list[Picture]) -> Row:
-    if not mask.any():
-        return {"volume_voxels" if hit.stack else "area_px": 0}
-    own = Mask.around(mask.view(np.uint8), hit.drawn.corner)
-    row = volume_shape(own, hit.stack) if hit.stack else flat_shape(own, info)
-    top, left = (min(edge, 1) for edge in hit.window[:2])
-    masks = np.zeros((len(pictures), *pictures[0].shape), bool)
-    masks[:, top : top + mask.shape[-2], left : left + mask.shape[-1]] = mask
-    row["on_border"] |= any(map(_touches_a_gap, masks, pictures))
-    return row | _intensities(masks, info, pictures)
+def _add_intensities(sections: _Sections, source: Source, plane: Plane) -> None:
+    info, boxes = source.info(plane), np.array([mask.box for _, mask in sections])
+    around = np.clip([boxes[:, :2].min(axis=0) - 1, boxes[:, 2:].max(axis=0) + 1], 0, info.shape)
+    window = tuple(around.ravel().tolist())
+    picture, gathered = source.read(plane, window), []
+    gaps = None if picture.valid is None else Mask(window, (~picture.valid).view(np.uint8))
+    places = (boxes - window[:2] * 2).tolist()
+    for (region, mask), (top, left, bottom, right) in zip(sections, places, strict=True):
+        inside = mask.labels > 0
+        if gaps is not None:
+            region.row["on_border"] |= _touches_gap(mask, gaps)
+            inside &= gaps.within(mask.box) == 0
+        if len(own := picture.values[top:bottom, left:right][inside]):
+            gathered.append((region, own))
+    if not gathered:
+        return
+    values = np.concatenate([own for _, own in gathered])
+    values = values if info.negated_from is None else info.negated_from - values
+    starts = np.cumsum([0, *(len(own) for _, own in gathered[:-1])])
+    lows, highs = (extreme.reduceat(values, starts).tolist() for extreme in (np.minimum, np.maximum))
+    totals = np.add.reduceat(values, starts, dtype=np.float64).tolist()
+    for (region, own), *numbers in zip(gathered, lows, highs, totals, strict=True):
+        region.add(len(own), zip(info.channel_names, *numbers, strict=True))
 
 
-def _touches_a_gap(mask: Bools, picture: Picture) -> bool:
+def _touches_gap(mask: Mask, gaps: Mask) -> bool:
     """Whether it may go on where there are no pixels, as beyond a mosaic's scanned area."""
-    if picture.valid is None:
+    box = tuple(np.add(mask.box, (-1, -1, 1, 1)))
+    inside, near = mask.within(box) > 0, gaps.within(box)
+    if not near.any():
         return False
-    rim = ndimage.binary_dilation(mask) & ~ndimage.binary_fill_holes(mask)
-    return bool((rim & ~picture.valid).any())
-
-
-def _intensities(masks: Bools, info: PlaneInfo, pictures: list[Picture]) -> Row:
-    row: Row = {}
-    inside = np.concatenate(
-        [
-            picture.values[mask if picture.valid is None else mask & picture.valid]
-            for mask, picture in zip(masks, pictures, strict=True)
-        ]
-    )
-    for channel, name in enumerate(info.channel_names if len(inside) else ()):
-        values = inside[:, channel]
-        if info.negated_from is not None:
-            values = info.negated_from - values
-        total = float(values.sum(dtype=np.float64))
-        row |= {
-            f"mean_{name}": total / values.size,
-            f"min_{name}": values.min().item(),
-            f"max_{name}": values.max().item(),
-            f"sum_{name}": total,
-        }
-    return row
+    return bool((ndimage.binary_dilation(inside) & ~ndimage.binary_fill_holes(inside) & near).any())
