@@ -6,10 +6,10 @@ import pytest
 from napari_bpt_retrieval.engine.checking.intervals import (
     FrameSample,
     Interval,
-    frames_to_halve,
-    share,
-    unchecked_total,
-    with_scale_error,
+    add_scale_error,
+    count_frames_to_halve,
+    estimate_ratio,
+    estimate_total,
 )
 
 DRAWS = 400
@@ -50,12 +50,15 @@ def intervals(case, count):
         true, found, right = collection(rng, *CASES[case])
         sample, left = checked(rng, true, found, right, count)
         yield {
-            "total": (unchecked_total(sample, found[left].sum()), true[left].sum()),
+            "total": (estimate_total(sample, found[left].sum()), true[left].sum()),
             "precision": (
-                share(sample.right, sample.found, sample.chances),
+                estimate_ratio(sample.right, sample.found, sample.chances),
                 right.sum() / found.sum(),
             ),
-            "recall": (share(sample.right, sample.true, sample.chances), right.sum() / true.sum()),
+            "recall": (
+                estimate_ratio(sample.right, sample.true, sample.chances),
+                right.sum() / true.sum(),
+            ),
         }
 
 
@@ -84,12 +87,12 @@ def test_a_better_detector_gives_a_narrower_interval():
 
 
 def test_the_advised_number_of_frames_about_halves_the_interval():
-    more = frames_to_halve(np.full(8, 1 / 200))
+    more = count_frames_to_halve(np.full(8, 1 / 200))
     assert width("poor detector", 8 + more) / width("poor detector", 8) == pytest.approx(
         0.5, abs=0.1
     )
 
 
 def test_an_uncertain_scale_widens_the_interval_as_an_independent_error():
-    widened = with_scale_error(Interval(1000, 853, 1147), 0.1)
+    widened = add_scale_error(Interval(1000, 853, 1147), 0.1)
     assert widened == pytest.approx((1000, 755, 1245))

@@ -121,13 +121,16 @@ def test_a_new_check_makes_it_outdated_but_keeps_it(trained):
     assert not later.uncheck(frame).is_network_outdated
 
 
-def test_the_estimate_scores_each_frame_with_a_network_that_never_saw_it(checked, trained):
+def test_the_estimate_scores_each_frame_with_a_network_that_never_saw_it(
+    checked, trained, tmp_path
+):
     network = trained.network
     for check in trained.checks:
         assert not any(s.meets(check) for s in network.models[network.blind_to(check)].seen)
     before, after = (each.estimate().iloc[0] for each in (checked, trained))
     assert after.low <= TOTAL <= after.high and after.high - after.low < before.high - before.low
-    assert "U-Net" in trained.report().methods()
+    trained.export(tmp_path, ["csv"])
+    assert "U-Net" in (tmp_path / "methods.txt").read_text()
 
 
 def test_a_saved_search_counts_dim_and_small_cells_in_another_folder(saved, tmp_path):

@@ -63,6 +63,10 @@ def test_images_that_differ_from_the_index_have_no_count(folder, tmp_path):
     assert results.left_out().startswith("5 of 6 images were left out of the counts")
     results.rerun().export(tmp_path / "out", ["csv"])
     assert "\nempty.tif,,,changed," in (tmp_path / "out/counts.csv").read_text()
+    skipped = pd.read_csv(tmp_path / "out/skipped.csv", index_col="file")["reason"]
+    assert list(skipped.index) == ["broken.tif", "full_cp_masks.png", "nothing.tif"]
+    assert "segmentation" in skipped["full_cp_masks.png"]
+    assert "5 images could not be searched in full" in (tmp_path / "out/methods.txt").read_text()
 
 
 def test_a_partly_indexed_image_has_no_count(folder):

@@ -1,6 +1,7 @@
 """Each export, read back by a reader that did not write it."""
 
 import csv
+import itertools
 import json
 import struct
 import threading
@@ -14,17 +15,15 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
-from image_files import disc, noise, write, write_turned
+from image_files import disc, disc_field, noise, write, write_turned
 from painted_scenes import SHAPE, objects, scene
 from PIL import Image, ImageOps, ImageSequence
 
 from napari_bpt_retrieval import Collection, RetrievalError, SearchSettings
 from napari_bpt_retrieval.engine.errors import ExportError, StaleHitError, StoppedError
 from napari_bpt_retrieval.engine.export import (
-    contact_sheet,
     export_hits,
     label_colour,
-    sheet_html,
     thumbnail,
 )
 from napari_bpt_retrieval.engine.images import as_stored, is_export
@@ -35,7 +34,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:Depreca
 
 
 def export(results, hits, folder, **options):
-    return export_hits(hits, folder, results.report(), **options)
+    return export_hits(hits, folder, results.tables(), **options)
 
 
 def masks_to_export():
@@ -250,8 +249,8 @@ def test_names_stay_text_and_apart(results, tmp_path):
 def test_a_layers_name_is_text_and_stays_inside_the_folder(tmp_path):
     layers = {"../<b>up</b>": scene(0)}
     results = Collection.from_arrays(layers).search(scene(0), objects(0) == 1, top=1)
-    assert "&lt;b&gt;up" in sheet_html(results)
-    assert "<b>up" not in sheet_html(results)
+    assert "&lt;b&gt;up" in results._repr_html_()
+    assert "<b>up" not in results._repr_html_()
     export(results, results, tmp_path / "deep/out", formats=["labels"])
     assert all(
         path.resolve().is_relative_to(tmp_path / "deep/out/labels")
@@ -278,6 +277,16 @@ def test_overwriting_replaces_the_earlier_export_and_nothing_else(results, tmp_p
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
 
+def test_an_edited_file_in_the_way_is_kept_aside(results, tmp_path):
+    for number, folder in itertools.product((1, 2), (tmp_path / "out", tmp_path / "photos")):
+        export(results, results, folder, formats=["csv"], overwrite=True)
+        (folder / "hits.csv").write_text(f"edit {number}")
+        export(results, results[:1], folder, formats=["csv"], overwrite=True)
+        assert len(pd.read_csv(folder / "hits.csv")) == 1
+        kept = sorted(folder.glob("replaced-*/*"))
+        assert [file.read_text() for file in kept] == ["edit 1", "edit 2"][:number]
+
+
 def test_a_users_image_is_never_overwritten(results, tmp_path):
     (tmp_path / "out").mkdir()
     write(tmp_path / "out/contact-sheet.png", scene(0))
@@ -301,7 +310,7 @@ def test_a_failed_export_writes_nothing(results, tmp_path):
     with pytest.raises(StaleHitError):
         export(results, results, tmp_path / "out")
     assert contents(tmp_path / "out") == {}
-    assert "changed" in sheet_html(results)
+    assert "changed" in results._repr_html_()
 
 
 def test_bad_requests_are_explained(results, tmp_path):
@@ -326,10 +335,10 @@ def test_a_thumbnail_outlines_the_hit_in_its_labels_colour(results):
     assert (thumbnail(results[0], 100, {1: (1, 2, 3)}) == (1, 2, 3)).all(axis=2).sum() > 150
 
 
-def test_sheets_show_the_query_and_every_hit(results):
+def test_sheets_show_the_query_and_every_hit(results, tmp_path):
     from scipy import ndimage
 
-    sheet = contact_sheet(results, results.request.classes[0].examples[0])
+    sheet = iio.imread(*export(results, results, tmp_path / "out", formats=["sheet"]))
     outlined = (sheet == label_colour(1)).all(axis=2)
     assert ndimage.label(outlined, np.ones((3, 3)))[1] == 5
     assert results._repr_html_().count("<img") == 5
@@ -383,6 +392,20 @@ def test_coco_lists_every_searched_image_under_the_same_id(results, tmp_path):
     assert len(set(every.values())) == 4
     assert ids(results.rerun(top=1), "best") == every
     assert ids(results.rerun(within=[("a.png", ())]), "one") == {"a.png": every["a.png"]}
+
+
+def test_coco_shows_no_image_as_emptier_than_it_was_found_to_be(tmp_path):
+    images = {name: disc_field(seed, side=128)[0] for seed, name in enumerate("abc")}
+    images["empty"] = disc_field(3, side=128, signal=0)[0]
+    results = Collection.from_arrays(images).search(images["a"], disc_field(0, side=128)[1] == 5)
+    found = {name: [hit for hit in results.found() if hit.image[0] == name] for name in "ab"}
+    (file,) = export(results, found["a"] + found["b"][:3], tmp_path, formats=["coco"])
+    listed = json.loads(file.read_text())["images"]
+    assert {each["file_name"]: each.get("not_exhaustive_category_ids") for each in listed} == {
+        "a": None,
+        "b": [1],
+        "empty": None,
+    }
 
 
 def test_the_record_says_what_made_the_export(results, tmp_path):

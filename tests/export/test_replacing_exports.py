@@ -12,7 +12,6 @@ from painted_scenes import objects, scene
 
 from napari_bpt_retrieval import Collection
 from napari_bpt_retrieval.engine.errors import ExportError
-from napari_bpt_retrieval.engine.export import swapping
 
 FORMATS = ["labels", "geojson"]
 
@@ -61,16 +60,14 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize(("shared", "exchanges"), [(False, True), (False, False), (True, True)])
-def test_ctrl_c_at_any_step_leaves_one_whole_export(searches, tmp_path, shared, exchanges):
+@pytest.mark.parametrize("shared", [False, True])
+def test_ctrl_c_at_any_step_leaves_one_whole_export(searches, tmp_path, shared):
     old, new = (exported(each, tmp_path / str(id(each)), shared) for each in searches)
     outcomes = []
     for step in range(16):
         out = tmp_path / f"step {step}/out"
         exported(searches[0], out, shared)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            if not exchanges:
-                patch.setattr(swapping, "_exchange", lambda *_: False)
             fail_at(patch, step, interrupt)
             searches[1].export(out, FORMATS, overwrite=True)
             interrupt()  # there were fewer steps
@@ -94,7 +91,19 @@ def test_after_a_kill_the_next_export_clears_up(searches, tmp_path, shared):
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-        assert shared or contents(out) in (old, new)
+        if shared:  # each format is whole or absent, and all are of one export
+            left = {
+                name: data
+                for name, data in contents(out).items()
+                if name.startswith(tuple(FORMATS))
+            }
+            kinds = tuple({name.partition("/")[0] for name in left})
+            assert left in [
+                {n: each[n] for n in each if n.startswith(kinds)} for each in (old, new)
+            ]
+        else:  # between its two renames, the earlier export is in the stage
+            (place,) = [out] if out.exists() else out.parent.glob(".exporting-*/old")
+            assert contents(place) in (old, new)
         searches[1].export(out, FORMATS, overwrite=True)
         assert contents(out) == new
         assert [path.name for path in out.parent.iterdir()] == ["out"]

@@ -4,11 +4,15 @@ import math
 
 import numpy as np
 import pytest
+import shapely
+from scipy import ndimage
+from skimage.measure import regionprops
 
 from napari_bpt_retrieval import Mask, Stack
+from napari_bpt_retrieval.engine.export.outlines import trace_polygons
 from napari_bpt_retrieval.engine.images import PlaneInfo
-from napari_bpt_retrieval.engine.measuring.naming import named_groups
-from napari_bpt_retrieval.engine.measuring.shapes import flat_shape, volume_shape
+from napari_bpt_retrieval.engine.measuring.naming import parse_groups
+from napari_bpt_retrieval.engine.measuring.shapes import measure_flat, measure_volume
 
 
 def ellipsoid(radii, spacing):
@@ -23,7 +27,7 @@ def ellipsoid(radii, spacing):
 @pytest.mark.parametrize(("a", "b"), [(15, 15), (20, 10)])
 def test_an_ellipse_has_its_true_shape_on_any_pixels(size, a, b):
     info = PlaneInfo((), "", (999, 999), False, ("grey",), "uint8", size, 1)
-    row = flat_shape(ellipsoid((a, b), size), info)
+    row = measure_flat(ellipsoid((a, b), size), info)
     assert row["area_um2"] == pytest.approx(math.pi * a * b, rel=0.01)
     assert (row["major_axis_um"], row["minor_axis_um"]) == pytest.approx((2 * a, 2 * b), rel=0.02)
     assert row["eccentricity"] ** 2 == pytest.approx(1 - (b / a) ** 2, abs=0.02)
@@ -31,10 +35,46 @@ def test_an_ellipse_has_its_true_shape_on_any_pixels(size, a, b):
     assert row["perimeter_um"] == pytest.approx(ramanujan, rel=0.05)
 
 
+def random_masks(count):
+    """Specks, lines, blobs with holes, and scattered pieces, some with empty rows around them."""
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        field = ndimage.gaussian_filter(
+            random.random(random.integers(1, 24, 2)), random.uniform(0, 2)
+        )
+        yield field >= np.quantile(field, random.random())
+
+
+def test_flat_measurements_are_scikit_images():
+    info = PlaneInfo((), "", (23, 23), False, ("grey",), "uint8", None, 1)
+    for mask in random_masks(500):
+        row = measure_flat(Mask((0, 0, *mask.shape), mask.view(np.uint8)), info)
+        (region,) = regionprops(mask.view(np.uint8))
+        assert tuple(row[edge] for edge in ("top", "left", "bottom", "right")) == region.bbox
+        assert (row["area_px"], row["solidity"]) == (region.area, region.solidity)
+        assert row["on_border"] == (0 in region.bbox or 23 in region.bbox)
+        names = "centre_row centre_column perimeter_px major_axis_px minor_axis_px eccentricity"
+        axes = region.axis_major_length, region.axis_minor_length
+        assert [row[name] for name in names.split()] == pytest.approx(
+            [*region.centroid, region.perimeter, *axes, region.eccentricity], abs=1e-5
+        )
+
+
+def test_outlines_are_valid_and_enclose_exactly_the_mask():
+    for mask in random_masks(300):
+        whole = shapely.MultiPolygon(
+            [(shell, holes) for shell, *holes in trace_polygons(mask, 5, 7)]
+        )
+        rows, columns = np.indices(mask.shape)
+        assert whole.is_valid
+        assert whole.area == mask.sum()
+        np.testing.assert_array_equal(shapely.contains_xy(whole, columns + 7.5, rows + 5.5), mask)
+
+
 @pytest.mark.parametrize("spacing", [(0.5, 0.5, 0.5), (1.5, 0.3, 0.3), (1.0, 0.5, 0.25)])
 @pytest.mark.parametrize("radii", [(10, 10, 10), (20, 10, 10), (10, 10, 20)])
 def test_a_spheroid_has_its_true_surface_and_sphericity(spacing, radii):
-    row = volume_shape(
+    row = measure_volume(
         ellipsoid(radii, spacing), Stack("", (), 0, 999, (999, 999), spacing[1:], spacing[0])
     )
     surface, sphericity = (400 * math.pi, 1) if max(radii) == 10 else (2147.8, 0.929)
@@ -44,7 +84,7 @@ def test_a_spheroid_has_its_true_surface_and_sphericity(spacing, radii):
 
 
 def test_a_volume_without_a_z_spacing_has_no_shape():
-    row = volume_shape(
+    row = measure_volume(
         ellipsoid((5, 5, 5), (1, 1, 1)), Stack("", (), 0, 99, (99, 99), (1, 1), None)
     )
     assert row["sphericity"] is row["surface_area_um2"] is row["volume_um3"] is None
@@ -66,4 +106,4 @@ def test_a_volume_without_a_z_spacing_has_no_shape():
     ],
 )
 def test_names_tell_their_groups(path, scene, expected):
-    assert tuple(named_groups(path, scene).values()) == expected
+    assert tuple(parse_groups(path, scene).values()) == expected

@@ -5,24 +5,24 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING
 
 from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate, Estimator
-from napari_bpt_retrieval.engine.checking.methods_text import methods_text
 from napari_bpt_retrieval.engine.errors import SettingsError, TooManyHitsError
-from napari_bpt_retrieval.engine.export import Report
-from napari_bpt_retrieval.engine.export.categories import Categories
-from napari_bpt_retrieval.engine.export.counting import COUNT_COLUMNS, Coverage, Status, coverage
-from napari_bpt_retrieval.engine.measuring.naming import GROUPS
-from napari_bpt_retrieval.engine.measuring.objects import ObjectTable, numeric_columns
+from napari_bpt_retrieval.engine.measuring.coverage import Coverage, Status
+from napari_bpt_retrieval.engine.measuring.naming import GROUPS, find_groups, name_image, readable
+from napari_bpt_retrieval.engine.measuring.objects import ObjectTable, list_measurements
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.nesting import ancestors
+from napari_bpt_retrieval.engine.search.rois import Roi
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_COUNT_COLUMNS = ("file", "plane", "count", "status", "class", "accepted", "scene", "checked")
 _WHOLE_NUMBERS = ("count", "accepted", "filtered_out", "site", "time", "parent_id")
 _UM2_IN_MM2 = 1e6
 
@@ -40,26 +40,26 @@ class Tables:
         estimator: Callable[[], Estimator],
         stop: threading.Event | None,
     ) -> None:
-        self._search, self._find, self._estimator = search, found, estimator
+        self.search, self._find, self._estimator = search, found, estimator
         self.object_table = ObjectTable(search, lambda: self._found, stop)
 
     @cached_property
     def hits(self) -> list[Hit]:
         """All that was found and that the filters keep. The object with ID 1 is the first."""
-        return self.object_table.kept(self._found)
+        return self.object_table.apply_filters(self._found)
 
     def objects(self) -> "pd.DataFrame":
         """Return a row for each of `hits`, with its measurements, its parts and its children."""
-        return as_frame(self._object_rows, ["id", "file", "plane", "class"])
+        return make_frame(self.object_table.make_rows(self.hits), ["id", "file", "plane", "class"])
 
     def columns(self, class_name: str | None = None) -> list[str]:
         """Return the measurements that a filter or a threshold can use."""
-        rows = self.object_table.rows(self._found)
-        return numeric_columns(row for row in rows if class_name in (None, row["class"]))
+        rows = self.object_table.make_rows(self._found)
+        return list_measurements(row for row in rows if class_name in (None, row["class"]))
 
     def counts(self) -> "pd.DataFrame":
         """Return a row for each image and class, as in `counts.csv`."""
-        return as_frame(self._count_rows(), COUNT_COLUMNS)
+        return make_frame(self._count_by_image(), _COUNT_COLUMNS)
 
     @property
     def groups(self) -> list[str]:
@@ -79,77 +79,87 @@ class Tables:
             raise SettingsError(
                 f"There is no group {unknown[0]!r}. Choose from {', '.join(GROUPS)}, file."
             )
-        return as_frame(self._group_rows(groups), [*groups, "class", "count"])
+        return make_frame(self._count_by_group(groups), [*groups, "class", "count"])
 
     def counts_in_rois(self) -> "pd.DataFrame":
         """Return a row for each drawn region and class, with its area and the density."""
-        return as_frame(self._roi_rows(), ["file", "plane", "roi", "class", "count"])
+        return make_frame(self._count_by_roi(), ["file", "plane", "roi", "class", "count"])
 
-    def report(self, made_with: Row, image_count: int) -> Report:
-        """Return what an export says of the search, besides its hits."""
-        search = self._search
-        files = {"counts.csv": self._count_rows}
-        files["estimate.csv"] = lambda: [each.to_row() for each in self._estimates()]
+    def plan_files(self) -> dict[str, Callable[[], list[Row]]]:
+        # By name, what gives the rows of an export's tables. They have to find everything.
+        files = {"counts.csv": self._count_by_image}
+        files["estimate.csv"] = lambda: [each.to_row() for each in self.estimate_counts()]
         if set(self.groups) - {"site"}:
-            files["summary.csv"] = lambda: self._group_rows(())
+            files["summary.csv"] = lambda: self._count_by_group(())
         if self.object_table.rois:
-            files["roi-counts.csv"] = self._roi_rows
-        return Report(
-            self.coverage,
-            self.object_table,
-            files,
-            lambda: methods_text(search, image_count, self._estimates()),
-            Categories(search.request.classes, search.part_names),
-            search.request.classes[0].examples[0],
-            made_with,
-        )
+            files["roi-counts.csv"] = self._count_by_roi
+        if skipped := sorted(self.search.catalogue.plain.index.skipped.items()):
+            files["skipped.csv"] = lambda: [{"file": readable(p), "reason": r} for p, r in skipped]
+        return files
+
+    def estimate_counts(self, images: frozenset[ImageKey] | None = None) -> list[ClassEstimate]:
+        try:
+            return [] if self._by_place is None else self._estimator().estimate(images)
+        except TooManyHitsError:  # in a search that lacks some of the checks
+            return []
+
+    def has_more(self, image: ImageKey, name: str, count: int) -> bool:
+        # Whether an image may have more objects of a class than so many, filtered or not.
+        if (
+            image not in self.coverage.statuses
+            or self._get_status(image, name) is not Status.COMPLETE
+        ):
+            return True
+        return len((self._by_place or {}).get((image, name), ())) > count
 
     @cached_property
     def coverage(self) -> Coverage:
-        search = self._search
-        queries = [each.model.query for each in search.classes.values()]
-        within = search.images(search.request.within)
-        return coverage(search.catalogue.plain.index, queries, within, search.stacks, search.checks)
+        return Coverage(self.search)
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[ImageKey, str], list[Hit]] | None:
+        """What was found in each image and class; None if that is too much to count."""
+        by_place = defaultdict(list)
+        try:
+            for hit in self._found:
+                by_place[hit.image, hit.class_name].append(hit)
+        except TooManyHitsError:  # the best few can still be exported
+            return None
+        return by_place
 
     @cached_property
     def _found(self) -> Sequence[Hit]:
         return self._find()
 
     @cached_property
-    def _object_rows(self) -> list[Row]:
-        return self.object_table.rows(self.hits)
-
-    @cached_property
     def _groups(self) -> dict[ImageKey, Row]:
-        items = self.coverage.items
+        covered, index = self.coverage, self.search.catalogue.index
         return {
-            image: self.object_table.groups(
-                image,
-                items[image].scene if image in items else "",
-                Status.CHANGED not in statuses.values(),
+            image: find_groups(
+                image, self._get_scene(image), index if covered.is_current(image) else None
             )
-            for image, statuses in self.coverage.statuses.items()
+            for image in covered.statuses
         }
-
-    @cached_property
-    def _counted(self) -> tuple[Coverage, dict[tuple[ImageKey, str], list[Hit]]]:
-        """Which images have a count, and what was found in each, by class."""
-        by_place = defaultdict(list)
-        try:
-            for hit in self._found:
-                by_place[hit.image, hit.class_name].append(hit)
-        except TooManyHitsError:  # the best few can still be exported
-            return self.coverage.without_counts(Status.TOO_MANY_HITS), by_place
-        return self.coverage, by_place
 
     @cached_property
     def _positives(self) -> dict[Hit, Row]:
         """What the thresholds say of each hit that the filters keep."""
-        return self.object_table.positives(self.hits) if any(self._counted[1].values()) else {}
+        return self.object_table.apply_thresholds(self.hits) if self._by_place else {}
 
-    def _tally(self, found: Sequence[Hit], name: str, *, is_complete: bool) -> Row:
-        """Count some hits of one class."""
-        request, kept = self._search.request, [hit for hit in found if hit in self._positives]
+    def _get_scene(self, image: ImageKey) -> str:
+        return self.coverage.items[image].scene if image in self.coverage.items else ""
+
+    def _get_status(self, image: ImageKey, name: str) -> Status:
+        status = self.coverage.statuses[image][name]
+        return (
+            Status.TOO_MANY_HITS if status is Status.COMPLETE and self._by_place is None else status
+        )
+
+    def _tally(self, images: Sequence[ImageKey], name: str, roi: Roi | None = None) -> Row:
+        """Count one class in some images, or in a drawn region of one."""
+        found = [hit for image in images for hit in (self._by_place or {}).get((image, name), ())]
+        found = [hit for hit in found if roi.holds(hit.drawn.centroid[-2:])] if roi else found
+        request, kept = self.search.request, [hit for hit in found if hit in self._positives]
         row: Row = {"count": len(kept), "accepted": sum(hit.grade > 0 for hit in kept)}
         if request.filters:
             row["filtered_out"] = len(found) - len(kept)
@@ -157,39 +167,41 @@ class Tables:
             calls = [own for hit in kept if (own := self._positives[hit][title]) is not None]
             row[title] = sum(calls) if calls or not kept else None
             row[f"{title}_share"] = sum(calls) / len(calls) if calls else None
+        is_complete = all(self._get_status(image, name) is Status.COMPLETE for image in images)
         return row if is_complete else dict.fromkeys(row)
 
-    def _count_rows(self) -> list[Row]:
-        (covered, found), groups = self._counted, self.groups
+    def _count_by_image(self) -> list[Row]:
+        groups = self.groups
         return [
-            covered.row(image, name)
-            | {group: self._groups[image][group] for group in groups}
-            | self._tally(found[image, name], name, is_complete=status is Status.COMPLETE)
-            for image, statuses in covered.statuses.items()
-            for name, status in statuses.items()
+            dict.fromkeys(_COUNT_COLUMNS)
+            | name_image(image)
+            | {"status": self._get_status(image, name).value, "class": name}
+            | {
+                "scene": self._get_scene(image),
+                "checked": self.coverage.describe_checks(image, name),
+            }
+            | {group: own[group] for group in groups}
+            | self._tally([image], name)
+            for image, own in self._groups.items()
+            for name in self.search.classes
         ]
 
-    def _group_rows(self, groups: Sequence[str]) -> list[Row]:
+    def _count_by_group(self, groups: Sequence[str]) -> list[Row]:
         groups = groups or [group for group in self.groups if group != "site"]
-        (covered, found), members = self._counted, defaultdict(list)
-        for image in covered.statuses:
-            own = self._groups[image] | covered.row(image, next(iter(self._search.classes)))
-            members[tuple(own[group] for group in groups)].append(image)
-        rows = []
+        members, rows = defaultdict(list), []
+        for image, own in self._groups.items():
+            members[tuple((own | name_image(image))[group] for group in groups)].append(image)
         for values in sorted(members, key=lambda key: [(each is None, each) for each in key]):
             images = members[values]
-            estimates = {each.name: each for each in self._estimates(frozenset(images))}
-            for name in self._search.classes:
-                counted = sum(covered.statuses[image][name] is Status.COMPLETE for image in images)
-                hits, is_complete = (
-                    [h for i in images for h in found[i, name]],
-                    counted == len(images),
-                )
+            estimates = {each.name: each for each in self.estimate_counts(frozenset(images))}
+            for name in self.search.classes:
+                uncounted = sum(self._get_status(i, name) is not Status.COMPLETE for i in images)
                 row = dict(zip(groups, values, strict=True))
-                row |= {"class": name, "images": len(images), "uncounted": len(images) - counted}
-                row |= self._tally(hits, name, is_complete=is_complete)
-                row |= dict.fromkeys(("estimate", "low", "high", "frames"))
-                if is_complete and (known := estimates.get(name)):
+                row |= {"class": name, "images": len(images), "uncounted": uncounted}
+                row |= self._tally(images, name) | dict.fromkeys(
+                    ("estimate", "low", "high", "frames")
+                )
+                if not uncounted and (known := estimates.get(name)):
                     row["frames"] = known.frames
                     # The frames say how many objects there are, but not how many a filter keeps.
                     if not (math.isnan(known.total.value) or self._is_filtered(name)):
@@ -198,37 +210,27 @@ class Tables:
         return rows
 
     def _is_filtered(self, name: str) -> bool:
-        names = (None, name, *ancestors(name, self._search.parents))
-        return any(each.class_name in names for each in self._search.request.filters)
+        names = (None, name, *ancestors(name, self.search.parents))
+        return any(each.class_name in names for each in self.search.request.filters)
 
-    def _roi_rows(self) -> list[Row]:
-        (covered, found), rows, groups = self._counted, [], self.groups
-        for image, statuses in covered.statuses.items():
-            for roi in self.object_table.rois.get(image, ()):
-                size = covered.items[image].pixel_size
+    def _count_by_roi(self) -> list[Row]:
+        rows, groups = list[Row](), self.groups
+        for image, own in self._groups.items():
+            place: Row = name_image(image) | {group: own[group] for group in groups}
+            for roi, name in product(self.object_table.rois.get(image, ()), self.search.classes):
+                size = self.coverage.items[image].pixel_size
                 area = size and float(roi.area * size[0] * size[1])
-                for name, status in statuses.items():
-                    hits = [h for h in found[image, name] if roi in self.object_table.rois_of(h)]
-                    known = covered.row(image, name)
-                    row = {"file": known["file"], "plane": known["plane"]}
-                    row |= {group: self._groups[image][group] for group in groups}
-                    row |= {"roi": roi.name, "class": name, "status": status.value}
-                    row |= self._tally(hits, name, is_complete=status is Status.COMPLETE)
-                    count = row["count"]
-                    row |= {"area_px": roi.area, "area_um2": area}
-                    row["per_megapixel"] = count and 1e6 * count / roi.area
-                    row["per_mm2"] = area and count and _UM2_IN_MM2 * count / area
-                    rows.append(row)
+                row: Row = {**place, "roi": roi.name, "class": name}
+                row |= {"status": self._get_status(image, name).value}
+                row |= self._tally([image], name, roi)
+                row |= {"area_px": roi.area, "area_um2": area}
+                row["per_megapixel"] = (count := row["count"]) and 1e6 * count / roi.area
+                row["per_mm2"] = area and count and _UM2_IN_MM2 * count / area
+                rows.append(row)
         return rows
 
-    def _estimates(self, images: frozenset[ImageKey] | None = None) -> list[ClassEstimate]:
-        try:
-            return self._estimator().of(images) if self._counted[0] is self.coverage else []
-        except TooManyHitsError:
-            return []
 
-
-def as_frame(rows: Sequence[Row], least: Sequence[str] = ()) -> "pd.DataFrame":
+def make_frame(rows: Sequence[Row], least: Sequence[str] = ()) -> "pd.DataFrame":
     """Return rows as a DataFrame. Without any, it still has the `least` columns."""
     import pandas as pd
 

@@ -1,38 +1,37 @@
 """A folder of label images, from another program or from an export, as checks of whole images."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.checking.giving import check_of, frames_of, given_objects
+from napari_bpt_retrieval.engine.checking.giving import collect_given, make_check, resolve_frames
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.export.record import RECORD_NAME
 from napari_bpt_retrieval.engine.images import LabelFile, is_image
 from napari_bpt_retrieval.engine.index.leftovers import is_by_product
-from napari_bpt_retrieval.engine.index.listing import LABEL_NAMES, paired_labels
+from napari_bpt_retrieval.engine.index.listing import EXPORT_RECORD, LABEL_NAMES, paired_labels
 from napari_bpt_retrieval.engine.search import Check
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 
 
-def checks_in(folder: Path, search: Search) -> Iterator[Check]:
+def read_checks(folder: Path, search: Search) -> Iterator[Check]:
     """Yield a check for each plane that has labels.
 
     Several classes each have a subfolder of their name, unless the folder is an export.
     """
     if not folder.is_dir():
         raise QueryError(f"{folder} is no folder. Give the folder that holds the label images.")
-    names, export = list(search.classes), _export_of(folder)
+    names, export = list(search.classes), _find_export(folder)
     regions = _pair_label_files(export / "regions", search) if export else {}
     labels: dict[str, dict[str, Any]] = {}
     if export or len(names) == 1:
-        classes = _classes_in(export, names) if export and len(names) > 1 else None
-        for image, file in _pair_label_files(
-            export / "labels" if export else folder, search
-        ).items():
-            labels[image] = _by_class(file, classes) if classes else {names[0]: file}
+        classes = _read_classes(export, names) if export and len(names) > 1 else None
+        place = export / "labels" if export else folder
+        for image, file in _pair_label_files(place, search).items():
+            labels[image] = _split_by_class(file, classes) if classes else {names[0]: file}
     else:
         for name in names:
             if not (folder / name).is_dir():
@@ -45,15 +44,15 @@ def checks_in(folder: Path, search: Search) -> Iterator[Check]:
     if not labels:
         raise QueryError(f"{folder} holds no label images. {LABEL_NAMES}")
     for image, by_class in labels.items():
-        frames = frames_of(image, search.catalogue)
-        planes = given_objects(frames, by_class, regions.get(image), search)
+        frames = resolve_frames(image, search.catalogue)
+        planes = collect_given(frames, by_class, regions.get(image), search)
         for frame, objects in zip(frames, planes, strict=True):
-            yield check_of(frame, objects, search.catalogue)
+            yield make_check(frame, objects, search.catalogue)
 
 
-def _export_of(folder: Path) -> Path | None:
+def _find_export(folder: Path) -> Path | None:
     places = [folder, folder.parent] if folder.name == "labels" else [folder]
-    return next((place for place in places if (place / RECORD_NAME).is_file()), None)
+    return next((place for place in places if (place / EXPORT_RECORD).is_file()), None)
 
 
 def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
@@ -61,15 +60,11 @@ def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
     index = search.catalogue.index
     images = {path for path, _ in search.catalogue.plane_shapes}
     files = {
-        file
-        for path in images
-        for file in (index.sets[path].files if path in index.sets else [path])
+        f for path in images for f in (index.sets[path].files if path in index.sets else [path])
     }
     own = {(index.folder / file).resolve() for file in files} if index.folder else set()
     found = [
-        file.relative_to(folder)
-        for file in sorted(folder.rglob("*"))
-        if is_image(file) and file.is_file()
+        f.relative_to(folder) for f in sorted(folder.rglob("*")) if is_image(f) and f.is_file()
     ]
     # Cellpose leaves its masks beside the images, and more beside those.
     labels = [
@@ -84,15 +79,14 @@ def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
             f"{folder / strays[0]} is named like no image of this collection, or is a second "
             f"label image for one. {LABEL_NAMES}"
         )
-    by_image: dict[str, Path] = {}
+    by_image, uses = dict[str, Path](), Counter(pairs.values())
     for file, label in pairs.items():
         is_slice = (path := index.image_path(file)) in index.sets and index.sets[path].slices > 1
-        shared = list(pairs.values()).count(label) > 1 if is_slice else True
-        by_image[path if shared else file] = folder / label
+        by_image[file if is_slice and uses[label] == 1 else path] = folder / label
     return by_image
 
 
-def _classes_in(export: Path, names: list[str]) -> dict[str, list[int]]:
+def _read_classes(export: Path, names: list[str]) -> dict[str, list[int]]:
     """Return the IDs of an export's hits, by class."""
     ids: dict[str, list[int]] = {name: [] for name in names}
     try:
@@ -108,7 +102,7 @@ def _classes_in(export: Path, names: list[str]) -> dict[str, list[int]]:
     return ids
 
 
-def _by_class(file: Path, ids: dict[str, list[int]]) -> dict[str, Any]:
+def _split_by_class(file: Path, ids: dict[str, list[int]]) -> dict[str, Any]:
     labels = LabelFile(file).whole()
     if not np.isin(labels, [0, *(n for own in ids.values() for n in own)]).all():
         raise QueryError(f"{file} has objects that hits.csv lacks, so their class is not known.")

@@ -61,8 +61,8 @@ class Sampler:
         stop: threading.Event | None,
     ) -> Frame | None:
         """Return the frame that follows some checks of this collection; None if all is checked."""
-        shapes, checked = planes_of(self._search, within), Checks(checks)
-        population = population_of(shapes)
+        shapes, checked = list_planes(self._search, within), Checks(checks)
+        population = count_pixels(shapes)
         taken = {each.frame.draw.number for each in checks if each.frame.draw}
         number = min(set(range(len(taken) + 1)) - taken)
         random = np.random.default_rng(number)
@@ -79,19 +79,18 @@ class Sampler:
         seen = [each for each in checked.all if each.frame.image in shapes][:_MOST_IMAGES]
         self._find([*current, *(each.frame.image for each in seen)], stop)
         likely = 1 + sum(self._candidates[image][:, 2].sum() for image in current)
-        area = population_of({image: shapes[image] for image in current})
+        area = count_pixels({image: shapes[image] for image in current})
         density = likely * _EVEN_SHARE / (1 - _EVEN_SHARE) / area
-        foreseen = sum(self._expected_count(each.frame.image, each.box, density) for each in seen)
-        gain = (_PRIOR_OBJECTS + sum(len(each.marks) for each in seen)) / (
-            _PRIOR_OBJECTS + foreseen
-        )
+        foreseen = sum(self._expect_count(each.frame.image, each.box, density) for each in seen)
+        n_checked = sum(len(each.marks) for each in seen)
+        gain = (_PRIOR_OBJECTS + n_checked) / (_PRIOR_OBJECTS + foreseen)
         densities = [len(each.marks) / np.prod(size_of(each.box)) for each in seen]
         crowding = np.mean([1 / self._example_area / (len(seen) + 1), *densities])
         outlook = _Outlook(density, gain, float(_MOST_IN_A_CROWD / crowding))
         cells = [
             cell
             for image in current
-            for cell in self._cells(image, (0, 0, *shapes[image]), checked.of(image), outlook)
+            for cell in self._divide(image, (0, 0, *shapes[image]), checked.of(image), outlook)
         ]
         chances = np.array([cell.expected for cell in cells])
         chances /= chances.sum()
@@ -125,22 +124,20 @@ class Sampler:
             rows[tile.image].append(np.column_stack([centres, probabilities]))
         self._candidates |= {image: np.vstack(own) for image, own in rows.items()}
 
-    def _expected_count(self, image: ImageKey, box: Window, density: float) -> float:
+    def _expect_count(self, image: ImageKey, box: Window, density: float) -> float:
         rows = self._candidates[image]
         inside = ((rows[:, :2] >= box[:2]) & (rows[:, :2] < box[2:])).all(axis=1)
         return float(rows[:, 2] @ inside + density * np.prod(size_of(box)))
 
-    def _cells(
+    def _divide(
         self, image: ImageKey, box: Window, checks: Sequence[Check], outlook: _Outlook
     ) -> Iterator[_PossibleFrame]:
         """Halve a box until each part is free of checks, and small enough."""
         taken = [shared for each in checks if (shared := intersection(box, each.box))]
         if box in taken:
             return
-        expected, sides = (
-            outlook.gain * self._expected_count(image, box, outlook.density),
-            size_of(box),
-        )
+        expected = outlook.gain * self._expect_count(image, box, outlook.density)
+        sides = size_of(box)
         axis = int(sides[1] > sides[0])
         is_small = expected <= _MOST_OBJECTS and sides[0] * sides[1] <= outlook.largest_area
         is_small |= sides[axis] < 2 * _SHORTEST_SIDE * np.sqrt(self._example_area)
@@ -155,7 +152,7 @@ class Sampler:
                 break
         for end in (axis + 2, axis):
             top, left, bottom, right = (cut if n == end else box[n] for n in range(4))
-            yield from self._cells(image, (top, left, bottom, right), checks, outlook)
+            yield from self._divide(image, (top, left, bottom, right), checks, outlook)
 
     @cached_property
     def _example_area(self) -> int:
@@ -168,19 +165,15 @@ class Sampler:
         return _LONGEST_SIDE * float(view.grid.step.mean())
 
 
-def planes_of(search: Search, within: frozenset[ImageKey] | None) -> dict[ImageKey, Shape]:
+def list_planes(search: Search, within: frozenset[ImageKey] | None) -> dict[ImageKey, Shape]:
     """Return the shape of each plane that is searched."""
     index, wanted = search.catalogue.index, search.images(within)
     shapes = search.catalogue.plane_shapes
     if wanted is None:
         return shapes
-    return {
-        key: shapes[key]
-        for image in sorted(wanted)
-        for key in index.stacks.planes(image)
-        if key in shapes
-    }
+    planes = (key for image in sorted(wanted) for key in index.stacks.planes(image))
+    return {key: shapes[key] for key in planes if key in shapes}
 
 
-def population_of(shapes: dict[ImageKey, Shape]) -> int:
+def count_pixels(shapes: dict[ImageKey, Shape]) -> int:
     return sum(rows * columns for rows, columns in shapes.values())

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,41 +31,30 @@ _LONGEST_EXCERPT = 1024  # pixels
 _MOST_KEPT_VALUES = 2**27  # of all excerpts, beyond which only drawn frames get one
 
 
-def frames_of(place: Place, catalogue: Catalogue) -> list[Frame]:
+def resolve_frames(place: Place, catalogue: Catalogue) -> list[Frame]:
     """Return a frame as the collection names it, or else one for each plane of an image."""
     if isinstance(place, Check):
         place = place.frame
     if isinstance(place, Frame):
-        (whole,) = frames_of(place.image, catalogue)[:1]
-        if whole.plane != tuple(place.plane) or intersection(place.box, whole.box) != tuple(
-            place.box
-        ):
+        whole, box = resolve_frames(place.image, catalogue)[0], tuple(map(int, place.box))
+        if whole.plane != tuple(place.plane) or intersection(place.box, whole.box) != box:
             raise QueryError(f"{place} does not lie within one plane of its image.")
         if place.digest not in (None, whole.digest):
             raise StaleHitError(
                 f"{whole.image[0]} has changed since this frame was drawn. Take a new one."
             )
-        top, left, bottom, right = map(int, place.box)
-        return [replace(whole, box=(top, left, bottom, right), draw=place.draw)]
+        return [replace(whole, box=cast("Window", box), draw=place.draw)]
     path, plane = place if isinstance(place, tuple) else (place, None)
-    planes = (
-        catalogue.index.stacks.planes(image_named(path, plane, catalogue))
-        if plane is not None
-        else planes_in(path, catalogue)
+    stacks, shapes = catalogue.index.stacks, catalogue.plane_shapes
+    keys = (
+        planes_in(path, catalogue)
+        if plane is None
+        else stacks.planes(image_named(path, plane, catalogue))
     )
-    return [
-        Frame(
-            Path(key[0]),
-            key[1],
-            (0, 0, *catalogue.plane_shapes[key]),
-            None,
-            catalogue.digest_of(key),
-        )
-        for key in planes
-    ]
+    return [Frame(Path(k[0]), k[1], (0, 0, *shapes[k]), None, catalogue.digest_of(k)) for k in keys]
 
 
-def check_of(frame: Frame, objects: Mapping[str, Sequence[Mask]], catalogue: Catalogue) -> Check:
+def make_check(frame: Frame, objects: Mapping[str, Sequence[Mask]], catalogue: Catalogue) -> Check:
     """Return the check that has those of a plane's objects which belong to a frame."""
     if not is_here(frame, catalogue):
         raise StaleHitError(
@@ -75,7 +64,7 @@ def check_of(frame: Frame, objects: Mapping[str, Sequence[Mask]], catalogue: Cat
     return Check(frame, own)
 
 
-def found_objects(frame: Frame, hits: Sequence[Hit], names: Sequence[str]) -> dict[str, list[Mask]]:
+def collect_found(frame: Frame, hits: Sequence[Hit], names: Sequence[str]) -> dict[str, list[Mask]]:
     """Return the masks that hits have in a frame's plane, by class."""
     objects: dict[str, list[Mask]] = {name: [] for name in names}
     for hit in hits:
@@ -86,7 +75,7 @@ def found_objects(frame: Frame, hits: Sequence[Hit], names: Sequence[str]) -> di
     return objects
 
 
-def given_objects(
+def collect_given(
     frames: Sequence[Frame], labels: Any, regions: Any, search: Search
 ) -> Iterator[dict[str, list[Mask]]]:
     """Yield the objects in each frame's plane, by class. The frames are of one file."""
@@ -107,17 +96,19 @@ def given_objects(
         for name, own in by_class.items():
             known = search.classes[name].model.query.labels
             if _are_masks(own):
-                objects[name] = _sections(own, number, known)
+                objects[name] = _take_sections(own, number, known)
                 continue
-            plane = _plane_of(own, frames, number, search.catalogue, is_objects=True)
+            plane = _read_plane(own, frames, number, search.catalogue, is_objects=True)
             values = None
             if parts.get(name) is not None and len(known) > 1:
-                values = _plane_of(parts[name], frames, number, search.catalogue, is_objects=False)
-            objects[name] = [_in_parts(mask, values, known) for mask in numbered_objects(plane)]
+                values = _read_plane(
+                    parts[name], frames, number, search.catalogue, is_objects=False
+                )
+            objects[name] = [_label_parts(mask, values, known) for mask in numbered_objects(plane)]
         yield objects
 
 
-def with_checks(
+def add_checks(
     earlier: Sequence[Check], new: Sequence[Check], catalogue: Catalogue
 ) -> tuple[Check, ...]:
     """Return earlier checks with new ones, which overrule those that they cover."""
@@ -127,7 +118,7 @@ def with_checks(
     kept = sum(check.excerpt.picture.values.size for check in earlier if check.excerpt)
     for check in new:
         if check.frame.draw or kept < _MOST_KEPT_VALUES:
-            check = replace(check, excerpt=_excerpt(check, catalogue))
+            check = replace(check, excerpt=_cut_excerpt(check, catalogue))
             kept += check.excerpt.picture.values.size if check.excerpt else 0
         key = check.frame.image, check.frame.digest
         by_image[key] = _merge_checks(by_image.get(key, []), check)
@@ -152,7 +143,7 @@ def _merge_checks(earlier: Sequence[Check], new: Check) -> list[Check]:
     return [*merged, new]
 
 
-def _excerpt(check: Check, catalogue: Catalogue) -> Excerpt:
+def _cut_excerpt(check: Check, catalogue: Catalogue) -> Excerpt:
     record = catalogue.tiles_of(*check.frame.image)[0].record
     boxes = np.array([check.box, *(mark.box for mark in check.marks)])
     pad = round(_CONTEXT * record.smallest)
@@ -173,7 +164,7 @@ def _are_masks(labels: Any) -> bool:
     return isinstance(labels, list | tuple) and all(isinstance(each, Mask) for each in labels)
 
 
-def _sections(masks: Sequence[Mask], z: int, labels: Sequence[int]) -> list[Mask]:
+def _take_sections(masks: Sequence[Mask], z: int, labels: Sequence[int]) -> list[Mask]:
     """Return flat masks, or what volumes have in a slice. A value that is no label is the first."""
     flat = (mask.section(z) if mask.labels.ndim == 3 else mask for mask in masks)
     return [
@@ -189,7 +180,7 @@ def _open_labels(labels: Any) -> Any:
     return LabelFile(labels) if isinstance(labels, str | os.PathLike) else np.asarray(labels)
 
 
-def _plane_of(
+def _read_plane(
     labels: Any, frames: Sequence[Frame], number: int, catalogue: Catalogue, *, is_objects: bool
 ) -> NDArray[Any]:
     """Return the labels of one frame's plane, given those of that plane or of all the frames'."""
@@ -213,7 +204,7 @@ def _plane_of(
     return pieces_of(values > 0) if is_binary and is_objects else values.astype(np.int32)
 
 
-def _in_parts(mask: Mask, regions: NDArray[Any] | None, labels: Sequence[int]) -> Mask:
+def _label_parts(mask: Mask, regions: NDArray[Any] | None, labels: Sequence[int]) -> Mask:
     """Give an object's pixels the query's labels. Those in no region get the first."""
     values = np.full(mask.labels.shape, labels[0], np.min_scalar_type(max(labels)))
     if regions is not None:

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.unet.applying import Effort
 RIGHT_IOU = 0.5
 
 
-def request_without(search: Search, held: Sequence[Check]) -> Request:
+def hold_out(search: Search, held: Sequence[Check]) -> Request:
     """Return a search's request less some checks, and less the marks that were picked in them."""
     request = search.request
     checks = [c for c in request.checks if not any(c.covers(each) for each in held)]
@@ -23,7 +23,7 @@ def request_without(search: Search, held: Sequence[Check]) -> Request:
     return replace(request, checks=tuple(checks), marks=tuple(marks), per_image=None)
 
 
-def found_in(
+def find_in(
     search: Search, request: Request, images: frozenset[ImageKey], effort: Effort
 ) -> list[Hit]:
     """Return what a variant of a search counts in some images. A network runs on those alone."""
@@ -31,7 +31,7 @@ def found_in(
     return pipeline.rank(fitted, None, fitted.cutoffs, images, effort.executor, effort.stop).hits
 
 
-def sections_by_plane(hits: Iterable[Hit]) -> defaultdict[ImageKey, list[Hit]]:
+def group_by_plane(hits: Iterable[Hit]) -> defaultdict[ImageKey, list[Hit]]:
     by_plane = defaultdict(list)
     for section in (section for hit in hits for section in hit.sections()):
         by_plane[section.image].append(section)

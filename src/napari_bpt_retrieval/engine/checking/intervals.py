@@ -40,7 +40,7 @@ class Interval(NamedTuple):
     high: float = math.nan
 
 
-def unchecked_total(
+def estimate_total(
     sample: FrameSample, found_elsewhere: float, n_members: int | None = None
 ) -> Interval:
     """Estimate the objects outside all checked frames, where the search finds `found_elsewhere`.
@@ -49,19 +49,19 @@ def unchecked_total(
     """
     chances, usual_chances, true, found, _ = sample
     # A draw among fewer, larger frames tells more. The weight must not depend on the frame drawn.
-    weights = usual_chances / _unchecked_shares(chances)[:-1]
+    weights = usual_chances / _track_unchecked(chances)[:-1]
     weights /= weights.sum()
-    slope = _slope(found / chances, true / chances, weights * len(weights))
+    slope = _fit_slope(found / chances, true / chances, weights * len(weights))
     residuals = true - slope * found
     # Each draw estimates the residuals' sum over what was unchecked then, less those seen since.
     estimates = residuals / chances - np.cumsum(residuals[::-1])[::-1]
     mean, count = float(weights @ estimates), len(chances)
     variance = weights**2 @ (estimates - mean) ** 2 * count / (count - _FITTED)
-    one_error = np.mean(np.square(weights / chances)) * _unchecked_shares(chances)[-1]
+    one_error = np.mean(np.square(weights / chances)) * _track_unchecked(chances)[-1]
     variance += _UNSEEN_ERRORS * one_error
     total = max(slope * found_elsewhere + mean, 0.0)
     # On the scale of square roots, since counts are skewed upwards.
-    error = _quantile(n_members or count) * math.sqrt(variance)
+    error = _find_quantile(n_members or count) * math.sqrt(variance)
     root = math.sqrt(max(total, error / 2))
     reach = error / 2 / root
     return Interval(
@@ -69,14 +69,14 @@ def unchecked_total(
     )
 
 
-def with_scale_error(total: Interval, error: float) -> Interval:
+def add_scale_error(total: Interval, error: float) -> Interval:
     """Widen an interval for a factor that is known only to some relative standard error."""
     further = _NORMAL_QUANTILE * error * total.value
     below, above = (math.hypot(end - total.value, further) for end in total[1:])
     return Interval(total.value, max(total.value - below, 0.0), total.value + above)
 
 
-def _slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
+def _fit_slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
     """Regress the frames' true counts on those found. Where they say little, take their ratio."""
     if not true.any():
         return float(not found.any())
@@ -86,7 +86,7 @@ def _slope(found: Doubles, true: Doubles, weights: Doubles) -> float:
     return max(float((weights * apart @ true + prior * ratio) / (weights @ apart**2 + prior)), 0)
 
 
-def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
+def estimate_ratio(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
     """Estimate the ratio of two totals, which lies from 0 to 1, with Wilson's interval.
 
     Objects of one frame are alike, so the sample counts for as many as its spread allows (Kish).
@@ -99,29 +99,29 @@ def share(parts: Doubles, wholes: Doubles, chances: Doubles) -> Interval:
     variance = np.square(weights * (parts - ratio * wholes)).sum() / total**2 * count / (count - 1)
     size = total**2 / float((wholes + 1) @ weights**2)  # an empty frame might have held one
     size = min(size, ratio * (1 - ratio) / variance) if 0 < ratio < 1 and variance else size
-    padding = _quantile(count) ** 2 / size
+    padding = _find_quantile(count) ** 2 / size
     middle = (ratio + padding / 2) / (1 + padding)
     reach = math.sqrt(padding * ratio * (1 - ratio) + padding**2 / 4) / (1 + padding)
     return Interval(ratio, max(middle - reach, 0.0), min(middle + reach, 1.0))
 
 
-def frames_to_halve(chances: Doubles) -> int:
+def count_frames_to_halve(chances: Doubles) -> int:
     """Return about how many more frames would halve the interval of the total."""
     count = len(chances)
-    population = count / max(1 - _unchecked_shares(chances)[-1], 1e-12)
+    population = count / max(1 - _track_unchecked(chances)[-1], 1e-12)
 
     def width(frames: int) -> float:
-        return _quantile(frames) * math.sqrt(max(1 / frames - 1 / population, 0))
+        return _find_quantile(frames) * math.sqrt(max(1 / frames - 1 / population, 0))
 
     return next(n for n in range(1, 3 * count + 2) if width(count + n) <= width(count) / 2)
 
 
-def _unchecked_shares(chances: Doubles) -> Doubles:
+def _track_unchecked(chances: Doubles) -> Doubles:
     """Return about what share of the collection was left before each draw, and after the last."""
     return np.asarray(np.maximum(np.cumprod(np.append(1, 1 - chances)), 1e-6))
 
 
-def _quantile(count: int) -> float:
+def _find_quantile(count: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, (1 + _CONFIDENCE) / 2))

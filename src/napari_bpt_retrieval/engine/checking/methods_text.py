@@ -7,11 +7,13 @@ from importlib.metadata import version
 from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate
 from napari_bpt_retrieval.engine.checking.held_out import RIGHT_IOU
 from napari_bpt_retrieval.engine.checking.intervals import Interval
+from napari_bpt_retrieval.engine.measuring.coverage import Coverage
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 
 
-def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimate]) -> str:
-    request = search.request
+def describe_methods(search: Search, coverage: Coverage, estimates: Sequence[ClassEstimate]) -> str:
+    request, statuses = search.request, coverage.statuses
+    n_images = len(statuses.keys() & coverage.items.keys())
     n_examples = sum(len(each.examples) for each in request.classes)
     n_drawn = max((each.frames for each in estimates), default=0)
     n_chosen = sum(check.frame.draw is None for check in search.checks.all)
@@ -22,6 +24,8 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
         "regions of Binary Partition Trees to painted examples (Garrido and Salembier). It was "
         f"given {given}."
     ]
+    if n_uncounted := sum(coverage.get_fault(image) is not None for image in statuses):
+        sentences.append(f"{_count_noun(n_uncounted, 'image')} could not be searched in full.")
     sentences += (
         f'The class "{name}" was found in the channels {", ".join(used)}.'
         for name, used in search.channels.items()
@@ -55,19 +59,19 @@ def methods_text(search: Search, n_images: int, estimates: Sequence[ClassEstimat
         limits = {"at least": each.low, "at most": each.high}
         ends = " and ".join(f"{word} {end:g}" for word, end in limits.items() if end is not None)
         sentences.append(
-            f"The tables keep {_objects(each.class_name)} whose {each.column} is {ends}."
+            f"The tables keep {_name_objects(each.class_name)} whose {each.column} is {ends}."
         )
     sentences += (
-        f"The tables call {_objects(each.class_name)} positive whose {each.column} is "
+        f"The tables call {_name_objects(each.class_name)} positive whose {each.column} is "
         f"at least {each.value:g}."
         for each in request.thresholds
     )
     if request.filters:
         sentences.append("The following figures are those before any filter.")
-    return " ".join([*sentences, *(f"{summary(each)}." for each in estimates)]) + "\n"
+    return " ".join([*sentences, *(f"{summarize(each)}." for each in estimates)]) + "\n"
 
 
-def summary(estimate: ClassEstimate) -> str:
+def summarize(estimate: ClassEstimate) -> str:
     """Say in one sentence, without its full stop, what was found and how far to trust that."""
     found = f'Of the class "{estimate.name}", {estimate.found:,} were found'
     if math.isnan(estimate.total.value):
@@ -80,20 +84,20 @@ def summary(estimate: ClassEstimate) -> str:
     if estimate.more_frames == 0:
         return f"{found}; every image was checked"
     return (
-        f"{found}; the estimated total is {_with_interval(estimate.total, ',.0f')}, "
-        f"precision {_with_interval(estimate.precision, '.2f')} and "
-        f"recall {_with_interval(estimate.recall, '.2f')}"
+        f"{found}; the estimated total is {_format_interval(estimate.total, ',.0f')}, "
+        f"precision {_format_interval(estimate.precision, '.2f')} and "
+        f"recall {_format_interval(estimate.recall, '.2f')}"
     )
 
 
-def _with_interval(interval: Interval, style: str) -> str:
+def _format_interval(interval: Interval, style: str) -> str:
     if math.isnan(interval.value):
         return "not known"
     value, low, high = (format(each, style) for each in interval)
     return f"{value} (95% interval {low} to {high})"
 
 
-def _objects(class_name: str | None) -> str:
+def _name_objects(class_name: str | None) -> str:
     return f'objects of the class "{class_name}"' if class_name else "objects"
 
 

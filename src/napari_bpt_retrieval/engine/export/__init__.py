@@ -1,14 +1,9 @@
 """Keeping the work: masks and measurements for other programs, sheets, and saved searches."""
 
-from napari_bpt_retrieval.engine.export.colours import LABEL_COLOURS, Colour, label_colour
-from napari_bpt_retrieval.engine.export.exporting import (
-    FORMATS,
-    Report,
-    checked_formats,
-    export_hits,
-)
+from napari_bpt_retrieval.engine.export.categories import LABEL_COLOURS, Colour, label_colour
+from napari_bpt_retrieval.engine.export.exporting import FORMATS, export_hits
 from napari_bpt_retrieval.engine.export.saved import SUFFIX, SavedSearch, load_search, save_search
-from napari_bpt_retrieval.engine.export.sheets import contact_sheet, sheet_html
+from napari_bpt_retrieval.engine.export.sheets import sheet_html
 from napari_bpt_retrieval.engine.export.thumbnails import thumbnail
 
 __all__ = [
@@ -16,10 +11,7 @@ __all__ = [
     "LABEL_COLOURS",
     "SUFFIX",
     "Colour",
-    "Report",
     "SavedSearch",
-    "checked_formats",
-    "contact_sheet",
     "export_hits",
     "label_colour",
     "load_search",

@@ -1,11 +1,29 @@
-"""What other programs call a class: one for each label of each of the search's classes."""
+"""What other programs call a class, and its colour: one for each label of each class."""
 
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from napari_bpt_retrieval.engine.export.colours import Colour, label_colour
-from napari_bpt_retrieval.engine.search import ClassQuery, Hit
+from napari_bpt_retrieval.engine.search import Hit
+from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
+
+Colour = tuple[int, int, int]
+
+# Bright enough to outline anything, and without the green and red of the verdicts.
+LABEL_COLOURS: tuple[Colour, ...] = (
+    (0, 229, 255),
+    (255, 214, 0),
+    (255, 64, 224),
+    (255, 145, 36),
+    (104, 140, 255),
+    (190, 255, 190),
+    (190, 120, 255),
+    (255, 255, 255),
+)
+
+
+def label_colour(label: int) -> Colour:
+    """Return a query label's colour, which is the same in napari, contact sheets and exports."""
+    return LABEL_COLOURS[(label - 1) % len(LABEL_COLOURS)]
 
 
 class Category(NamedTuple):
@@ -14,39 +32,31 @@ class Category(NamedTuple):
     number: int
     name: str
     colour: Colour
+    part: str  # the label's name
 
 
 class Categories:
     """They come from the query, so that they are the same in every export of one search."""
 
-    def __init__(
-        self, classes: Sequence[ClassQuery], labels: Mapping[str, Mapping[int, str]]
-    ) -> None:
-        self.has_parts = any(len(own) > 1 for own in labels.values())
-        self._is_plain = [each.name for each in classes] == [PLAIN_CLASS]
-        self.part_names = labels
-        self._first_labels = {name: min(own) for name, own in labels.items()}
-        self._known: dict[tuple[str, int], Category] = {}
-        for place, each in enumerate(classes):
-            colour, own = each.colour or label_colour(place + 1), sorted(labels[each.name])
-            for label in own:
-                name = each.name if len(own) == 1 else f"{each.name} {labels[each.name][label]}"
-                category = Category(len(self._known) + 1, name, colour)
-                if self._is_plain:
-                    category = _region(label)._replace(name=labels[each.name][label])
-                self._known[each.name, label] = category
+    def __init__(self, search: Search) -> None:
+        self._is_plain = list(search.classes) == [PLAIN_CLASS]
+        self.known: dict[tuple[str, int], Category] = {}  # by class and label
+        for place, each in enumerate(search.request.classes, 1):
+            parts, colour = search.part_names[each.name], each.colour or label_colour(place)
+            for label, part in sorted(parts.items()):
+                name = each.name if len(parts) == 1 else f"{each.name} {part}"
+                self.known[each.name, label] = (
+                    Category(label, part, label_colour(label), part)
+                    if self._is_plain
+                    else Category(len(self.known) + 1, name, colour, part)
+                )
 
-    @property
-    def all(self) -> list[Category]:
-        return list(self._known.values())
-
-    def of(self, hit: Hit, label: int) -> Category:
-        """A label that the query lacks, as a user's mask may hold, counts as its first."""
+    def get(self, hit: Hit, label: int) -> Category:
+        """With classes, a label that the query lacks, as a user's mask may, counts as its first."""
+        if known := self.known.get((hit.class_name, label)):
+            return known
+        part = f"region {label}"
         if self._is_plain:
-            return self._known.get((hit.class_name, label), _region(label))
-        first = self._known[hit.class_name, self._first_labels[hit.class_name]]
-        return self._known.get((hit.class_name, label), first)
-
-
-def _region(label: int) -> Category:
-    return Category(label, f"region {label}", label_colour(label))
+            return Category(label, part, label_colour(label), part)
+        first = next(own for (name, _), own in self.known.items() if name == hit.class_name)
+        return first._replace(part=part)

@@ -1,30 +1,32 @@
-"""The folder that an export goes into. Nothing in it is replaced unasked."""
+"""The folder that an export goes into. Nothing in it is replaced unasked, and no edit is lost."""
 
 import contextlib
+import itertools
+import json
 import os
 import shutil
 import uuid
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import ExportError
-from napari_bpt_retrieval.engine.export.record import RECORD_NAME, recorded_files, write_record
-from napari_bpt_retrieval.engine.export.swapping import swap_in
 from napari_bpt_retrieval.engine.images import is_export, is_image
-from napari_bpt_retrieval.engine.index.listing import EXPORT_MARKER
+from napari_bpt_retrieval.engine.index.listing import EXPORT_MARKER, EXPORT_RECORD
 from napari_bpt_retrieval.engine.index.records import take_digest
 
-_NEW, _OLD = "new", "old"  # the folders in a stage
+_FIRST_RECORD = ".bpt-export-files.json"  # of the first release, which knew files by size and time
 
 
 class Destination:
     """Files are written in a hidden stage, and put in place once all of them are whole.
 
     A new export replaces the whole of an earlier one, whose IDs would mean other hits. A folder
-    that exports have to themselves is replaced in one step, which even a kill cannot tear. In any
-    other, such as the folder of images, the files are moved one by one, and back if that fails.
+    that exports have to themselves is replaced as a whole. In any other, such as the folder of
+    images, each subfolder and table is.
     """
 
     def __init__(self, folder: Path, names: Sequence[str], overwrite: bool) -> None:
@@ -33,21 +35,21 @@ class Destination:
         self._stage_prefix = f".exporting-{zlib.crc32(os.fsencode(self._folder.name)):08x}-"
 
     def __enter__(self) -> Self:
+        folder = self._folder
         try:
             self._clear_stages()
-            self._refuse_losses(recorded_files(self._folder))
-            self._is_ours = not self._folder.exists() or not any(self._folder.iterdir())
-            self._is_ours |= (self._folder / EXPORT_MARKER).exists()
-            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            self._refuse_losses(_read_record(folder))
+            self._is_ours = (folder / EXPORT_MARKER).exists() or not any(folder.glob("*"))
             # Files keep the group and the access list of the folder that they were made in. So the
             # stage is made in the folder if there is one, and is not private as `tempfile`'s are.
-            place = self._folder if self._folder.exists() else self._folder.parent
-            self._stage = place / f"{self._stage_prefix}{uuid.uuid4().hex[:8]}"
-            self._stage.mkdir()
-            if self._is_replaceable():
-                self._stage = self._stage.rename(self._folder.with_name(self._stage.name))
+            name = f"{self._stage_prefix}{uuid.uuid4().hex[:8]}"
+            self._stage = (folder if folder.exists() else folder.parent) / name
+            self._stage.mkdir(parents=True)
+            if self._is_ours and not Path.cwd().is_relative_to(folder):
+                with contextlib.suppress(OSError):  # it is a drive, or its parent is read-only
+                    self._stage = self._stage.rename(folder.with_name(name))
         except OSError as error:
-            raise self._failure(error) from error
+            raise self._explain(error) from error
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -57,77 +59,83 @@ class Destination:
             shutil.rmtree(self._stage, ignore_errors=True)
             raise
         if isinstance(error, OSError):
-            raise self._failure(error) from error
+            raise self._explain(error) from error
 
-    def staged(self, name: str) -> Path:
-        path = self._stage / _NEW / name
+    def stage(self, name: str) -> Path:
+        """Return where to write a file."""
+        path = self._stage / "new" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def commit(self, made_with: Mapping[str, Any]) -> list[Path]:
         """Put the files in place, with a record of them and of `made_with`."""
-        earlier = recorded_files(self._folder)
+        earlier = _read_record(self._folder)
         self._refuse_losses(earlier)  # again, since writing takes a while
-        digests = {name: [take_digest(self.staged(name))] for name in self._names}
-        write_record(self.staged(RECORD_NAME), made_with, digests)
-        names = [*self._names, RECORD_NAME]
+        self._rescue_edits(earlier)
+        digests = {name: [take_digest(self.stage(name))] for name in self._names}
+        _write_record(self.stage(EXPORT_RECORD), made_with, digests)
         if self._is_ours:
-            self.staged(EXPORT_MARKER).write_text("Indexing skips the exported files.\n", "ascii")
-            names.append(EXPORT_MARKER)
-        if self._stage.parent == self._folder or not self._swap_folder({*names, *earlier}):
-            self._move_in(names, earlier, digests)
+            self.stage(EXPORT_MARKER).write_text("Indexing skips the exported files.\n", "ascii")
+        replaced = self._group_files({*earlier, *self._names, EXPORT_RECORD, EXPORT_MARKER})
+        if self._stage.parent == self._folder or not self._replace_folder(replaced):
+            both = {n: earlier.get(n, []) + digests.get(n, []) for n in earlier | digests}
+            self._replace_contents(replaced - {self._folder / EXPORT_RECORD}, both)
         return [self._given.expanduser() / name for name in self._names]
 
-    def _is_replaceable(self) -> bool:
-        return not self._folder.exists() or (
-            self._is_ours
-            and not os.path.ismount(self._folder)
-            and not Path.cwd().is_relative_to(self._folder)
-            and os.access(self._folder.parent, os.W_OK)
-        )
+    def _group_files(self, names: Collection[str]) -> set[Path]:
+        """Return the files' paths, or that of their subfolder if it holds nothing else."""
+        by_top, grouped = defaultdict[Path, set[Path]](set), set()
+        for name in names:
+            by_top[self._folder / name.partition("/")[0]].add(self._folder / name)
+        for top, paths in by_top.items():
+            held = (path for path in top.rglob("*") if path.is_symlink() or not path.is_dir())
+            is_own = not top.is_symlink() and paths.issuperset(held)
+            grouped |= {top} if is_own else paths
+        return grouped
 
-    def _swap_folder(self, replaced: Collection[str]) -> bool:
-        """Replace the folder by one with the new files, and links to the user's own."""
-        new = self._stage / _NEW
+    def _replace_folder(self, replaced: Collection[Path]) -> bool:
+        """Put a folder in its place that has the new files, and links to the user's own."""
+
+        def find_replaced(folder: str, names: list[str]) -> list[str]:
+            return [name for name in names if Path(folder, name) in replaced]
+
+        folder, new = self._folder, self._stage / "new"
         try:
-            if self._folder.exists():
-                _link_others(self._folder, new, replaced)
-                shutil.copymode(self._folder, new)
-            swap_in(new, self._folder, self._stage / _OLD)
+            if folder.exists():
+                shutil.copytree(folder, new, True, find_replaced, os.link, dirs_exist_ok=True)
+            _move_all([(folder, self._stage / "old"), (new, folder)])
         except OSError:  # the drive has no hard links, or Windows has the folder open
             return False
         return True
 
-    def _move_in(
-        self, names: Sequence[str], earlier: Mapping[str, str], digests: Mapping[str, list[str]]
-    ) -> None:
+    def _replace_contents(self, replaced: Collection[Path], both: Mapping[str, list[str]]) -> None:
         """All the earlier files leave before a new one comes, so that IDs never mix."""
-        folder, new, old = self._folder, self._stage / _NEW, self._stage / _OLD
-        leaving = [name for name in {*earlier, *names} - {RECORD_NAME} if (folder / name).is_file()]
+        folder, new, old = self._folder, self._stage / "new", self._stage / "old"
+        names = sorted(path.relative_to(folder) for path in replaced)
+        record, interim = folder / EXPORT_RECORD, self._stage / EXPORT_RECORD
         # Meanwhile the record lists both, so that the next export clears up after a kill.
-        both = {name: [digest] for name, digest in earlier.items() if name != RECORD_NAME}
-        both |= {name: both.get(name, []) + known for name, known in digests.items()}
-        write_record(self._stage / RECORD_NAME, {"unfinished": True}, both)
-        moves = [(folder / name, old / name) for name in leaving]
-        moves += [(new / name, folder / name) for name in names if name != RECORD_NAME]
-        record, started = folder / RECORD_NAME, []
+        _write_record(interim, {"unfinished": True}, both)
         earlier_record = record.read_bytes() if record.exists() else None
+        moves = [(folder / name, old / name) for name in names]
+        moves += [(new / name, folder / name) for name in (*names, Path(EXPORT_RECORD))]
         try:
-            (self._stage / RECORD_NAME).replace(record)
-            for source, target in moves:
-                started.append((source, target))
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.replace(target)
-            (new / RECORD_NAME).replace(record)
+            interim.replace(record)
+            _move_all(moves)
         except BaseException:
-            if (new / RECORD_NAME).exists():  # else it was complete
-                for source, target in reversed(started):
-                    if not source.exists():
-                        target.replace(source)
+            if (new / EXPORT_RECORD).exists():  # else it was complete
                 record.unlink(missing_ok=True)
                 if earlier_record is not None:
                     record.write_bytes(earlier_record)
             raise
+
+    def _rescue_edits(self, earlier: Collection[str]) -> None:
+        """Copy aside the files in the way that the user has made or changed."""
+        places = (self._folder / f"replaced-{number}" for number in itertools.count(1))
+        aside = next(place for place in places if not os.path.lexists(place))
+        for name in (*self._names, EXPORT_RECORD):
+            if name not in earlier and (self._folder / name).is_file():
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self._folder / name, aside / name)
 
     def _clear_stages(self) -> None:
         """Remove what killed exports have left."""
@@ -135,12 +143,12 @@ class Destination:
         for stage in [*beside, *self._folder.glob(".exporting-????????-*")]:
             if not self._folder.exists():
                 with contextlib.suppress(FileNotFoundError):
-                    (stage / _OLD).rename(self._folder)
+                    (stage / "old").rename(self._folder)
             shutil.rmtree(stage, ignore_errors=True)
 
     def _refuse_losses(self, earlier: Collection[str]) -> None:
         taken = [
-            name for name in (*self._names, RECORD_NAME) if os.path.lexists(self._folder / name)
+            name for name in (*self._names, EXPORT_RECORD) if os.path.lexists(self._folder / name)
         ]
         for name in taken:
             path = self._folder / name
@@ -157,24 +165,47 @@ class Destination:
                 "Export to another folder, or choose to overwrite."
             )
 
-    def _failure(self, error: OSError) -> ExportError:
+    def _explain(self, error: OSError) -> ExportError:
         return ExportError(
             f"Cannot export to {self._given}: {error.strerror or error}. Choose another folder."
         )
 
 
-def _link_others(folder: Path, new: Path, replaced: Collection[str], prefix: str = "") -> None:
-    """Give `new` all of `folder` but the `replaced` files, without copying or moving anything."""
-    entries = list(folder.iterdir())
-    if not entries:
-        new.mkdir(parents=True, exist_ok=True)
-    for entry in entries:
-        name = prefix + entry.name
-        if entry.is_dir() and not entry.is_symlink():
-            _link_others(entry, new / entry.name, replaced, f"{name}/")
-        elif name not in replaced:
-            new.mkdir(parents=True, exist_ok=True)
-            if entry.is_symlink():
-                (new / entry.name).symlink_to(entry.readlink())
-            else:
-                (new / entry.name).hardlink_to(entry)
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Rename those that exist. If that fails or is interrupted, put all back."""
+    moves, started = [move for move in moves if os.path.lexists(move[0])], []
+    try:
+        for source, target in moves:
+            started.append((source, target))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(started) if moves[-1][0].exists() else ():
+            if not os.path.lexists(source):
+                target.replace(source)
+        raise
+
+
+def _write_record(path: Path, made_with: Mapping[str, Any], digests: Mapping[str, Any]) -> None:
+    """`digests` has, for each file's name, the digests of the contents that are an export's."""
+    record = {"version": version("napari-bpt-retrieval"), **made_with, "files": digests}
+    path.write_text(json.dumps(record, indent=1), "ascii")
+
+
+def _read_record(folder: Path) -> dict[str, list[str]]:
+    """Return the files that the last export wrote here and nobody has changed, with their digests.
+
+    Files are known by their contents, so a copy of an export is an export too.
+    """
+    files: dict[str, list[str]] = {}
+    for record in (EXPORT_RECORD, _FIRST_RECORD):
+        with contextlib.suppress(OSError, LookupError, TypeError, ValueError):
+            listed = json.loads((folder / record).read_bytes())
+            for name, known in dict(listed["files"] if record == EXPORT_RECORD else listed).items():
+                path = folder / name  # a name such as "../a" or "./a" is none of ours
+                if path.is_file() and path.resolve().as_posix() == f"{folder.as_posix()}/{name}":
+                    digest, status = take_digest(path), path.stat()
+                    if digest in known or known == [status.st_size, status.st_mtime_ns]:
+                        files[name] = [digest]
+            files[record] = []
+    return files

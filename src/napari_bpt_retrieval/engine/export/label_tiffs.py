@@ -1,6 +1,7 @@
 """Label images, written a strip at a time so that a whole slide needs little memory."""
 
 import functools
+import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,53 +11,41 @@ from typing import Any
 import numpy as np
 
 from napari_bpt_retrieval.engine.export.placing import ImageHits
-from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.images import EXPORT_MARK, Picture
 
 _STRIP_PIXELS = 2**20
+_QUICK_DEFLATE = 3  # zlib's higher levels take three times as long on labels
 _ORIENTATION_TAG = 274
 _IMAGEJ_AXES = ("Z", "T", "TZ")
 
 
-def write_hit_ids(path: Path, image: ImageHits) -> None:
-    """Each pixel holds the ID of its hit; where hits overlap, the first."""
-    _write(path, image, ids=True)
-
-
-def write_query_labels(path: Path, image: ImageHits) -> None:
-    """Each pixel holds the label of the query region that it matches."""
-    _write(path, image, ids=False)
-
-
-def _write(path: Path, image: ImageHits, *, ids: bool) -> None:
+def write_labels(path: Path, image: ImageHits, *, ids: bool = True) -> None:
+    """Write each hit's ID, or else its query labels. Where hits overlap, the first shows."""
     import tifffile
 
-    values = (each.id if ids else int(each.crop().max(initial=0)) for each in image.hits)
-    largest = max(values, default=0)
-    dtype = np.dtype("<u2" if largest < 2**16 else "<u4")
-    strip_rows = min(image.shape[0], max(1, _STRIP_PIXELS // image.shape[1]))
-    size, shape = image.pixel_size, (*image.plane_counts, *image.shape)
+    values = (each.id if ids else each.mask.labels.max() for each in image.sections)
+    dtype = np.dtype("<u2" if max(values, default=0) < 2**16 else "<u4")
+    info, size = image.info, image.info.pixel_size
+    shape, axes = (*image.plane_counts, *info.shape), info.plane_axes + "YX"
+    strip_rows = min(info.shape[0], max(1, _STRIP_PIXELS // info.shape[1]))
     layout: dict[str, Any] = {
         "resolution": size and (1e4 / size[1], 1e4 / size[0]),
         "resolutionunit": size and "centimeter",
-        "metadata": {"axes": image.plane_axes + "YX", "made_by": EXPORT_MARK},
+        "metadata": {"axes": axes, "made_by": EXPORT_MARK},
     }
-    if image.plane_axes in _IMAGEJ_AXES:
+    if info.plane_axes in _IMAGEJ_AXES:
         # Written by hand, since tifffile's own ImageJ mode refuses labels of 32 bits.
         units: dict[str, Any] = {"unit": "um"} if size else {}
-        units |= {"spacing": image.z_spacing} if size and image.z_spacing else {}
-        text = tifffile.imagej_description(
-            shape, image.plane_axes + "YX", made_by=EXPORT_MARK, **units
-        )
-        resolution = size and (1 / size[1], 1 / size[0])
+        units |= {"spacing": info.z_spacing} if size and info.z_spacing else {}
         layout = {
-            "resolution": resolution,
+            "resolution": size and (1 / size[1], 1 / size[0]),
             "resolutionunit": "none",
             "metadata": None,
-            "description": text,
+            "description": tifffile.imagej_description(shape, axes, made_by=EXPORT_MARK, **units),
         }
     tifffile.imwrite(
         path,
-        _strips(image, dtype, strip_rows, ids),
+        _draw_strips(image, dtype, strip_rows, ids),
         shape=shape,
         dtype=dtype,
         byteorder="<",
@@ -66,27 +55,41 @@ def _write(path: Path, image: ImageHits, *, ids: bool) -> None:
         rowsperstrip=strip_rows,
         **layout,
         # A viewer that turns the image by its tag then turns the labels with it.
-        extratags=[(_ORIENTATION_TAG, "H", 1, image.orientation, False)],
+        extratags=[(_ORIENTATION_TAG, "H", 1, info.orientation, False)],
     )
 
 
-def _strips(image: ImageHits, dtype: np.dtype[Any], strip_rows: int, ids: bool) -> Iterator[bytes]:
-    rows, columns = image.shape
-    blank = functools.cache(lambda height: zlib.compress(bytes(height * columns * dtype.itemsize)))
-    by_plane = defaultdict(list)
-    for placed in reversed(image.hits):
-        by_plane[placed.plane].append(placed)
-    for plane in np.ndindex(*image.plane_counts):
-        drawn = [(placed.id, placed.box, placed.crop()) for placed in by_plane[plane]]
-        for start in range(0, rows, strip_rows):
-            stop = min(rows, start + strip_rows)
-            crossing = [each for each in drawn if each[1][0] < stop and each[1][2] > start]
-            if not crossing:
-                yield blank(stop - start)
-                continue
-            strip = np.zeros((stop - start, columns), dtype)
-            for number, (top, left, bottom, right), crop in crossing:
-                part = crop[max(0, start - top) : stop - top]
-                target = strip[max(0, top - start) : bottom - start, left:right]
-                target[part > 0] = number if ids else part[part > 0]
-            yield zlib.compress(strip.tobytes())
+def write_picture(path: Path, picture: Picture) -> None:
+    """Write the pixels of a checked frame."""
+    import tifffile
+
+    values = picture.values if picture.colour else np.moveaxis(picture.values, 2, 0)
+    axes = "YXS" if picture.colour else "CYX"[len(values) == 1 :]
+    tifffile.imwrite(
+        path,
+        values[0] if axes == "YX" else values,
+        photometric="rgb" if picture.colour else "minisblack",
+        compression="zlib",
+        ome=False,
+        metadata={"axes": axes, "made_by": EXPORT_MARK},
+    )
+
+
+def _draw_strips(image: ImageHits, dtype: np.dtype[Any], height: int, ids: bool) -> Iterator[bytes]:
+    (rows, columns), by_strip = image.info.shape, defaultdict(list)
+    blank = functools.cache(lambda size: zlib.compress(bytes(size * columns * dtype.itemsize)))
+    for each in reversed(image.sections):
+        for number in range(each.mask.box[0] // height, (each.mask.box[2] - 1) // height + 1):
+            by_strip[each.plane, number * height].append(each)
+    for plane, start in itertools.product(np.ndindex(*image.plane_counts), range(0, rows, height)):
+        stop = min(rows, start + height)
+        if (plane, start) not in by_strip:
+            yield blank(stop - start)
+            continue
+        strip = np.zeros((stop - start, columns), dtype)
+        for each in by_strip[plane, start]:
+            top, left, bottom, right = each.mask.box
+            part = each.mask.labels[max(0, start - top) : stop - top]
+            target = strip[max(0, top - start) : bottom - start, left:right]
+            target[part > 0] = each.id if ids else part[part > 0]
+        yield zlib.compress(strip.data, _QUICK_DEFLATE)

@@ -8,14 +8,12 @@ import zlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from napari_bpt_retrieval.engine.index.records import local_path, stored_path
-
-T = TypeVar("T")
 
 LARGEST_PART = 2**31  # bytes; many times what the largest example takes
 
@@ -69,10 +67,9 @@ def unpack(packed: Packed) -> Any:
     return json.loads(packed.text, object_hook=restore)
 
 
-def build(kind: type[T], unpacked: Any) -> T:
+def build(kind: Any, unpacked: Any) -> Any:
     """Make a dataclass of what was unpacked. A value that does not fit its field is an error."""
-    built: T = _make_adapter(kind).validate_python([unpacked])[0]
-    return built
+    return _make_adapter(kind).validate_python([unpacked])[0]
 
 
 def get_fields(thing: Any) -> dict[str, Any]:

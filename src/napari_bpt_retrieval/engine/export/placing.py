@@ -6,171 +6,137 @@ that is the grid that a mask in a file has to fit.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from napari_bpt_retrieval.engine.export.outlines import Ring, trace_polygons
 from napari_bpt_retrieval.engine.images import (
     Plane,
     PlaneInfo,
-    Shape,
-    Source,
-    Window,
     as_stored,
+    size_of,
     stored_window,
     turned_shape,
 )
+from napari_bpt_retrieval.engine.mask import Mask, intersection
+from napari_bpt_retrieval.engine.measuring.shapes import split_labels
 from napari_bpt_retrieval.engine.search import Frame, Hit
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
 
 
-@dataclass(frozen=True, eq=False)
-class PlacedHit:
-    """A flat hit, or one section of a volume."""
+class Section(NamedTuple):
+    """A flat hit, or what a volume has in one slice."""
 
     id: int  # from 1, in the order given; a volume's sections share it
     hit: Hit
-    plane: Plane  # within its series
-    box: Window  # as stored
-    orientation: int
+    plane: Plane
+    mask: Mask
 
-    def crop(self) -> NDArray[Any]:
-        return as_stored(self.hit.crop(), self.orientation)
-
-    def regions(self) -> Iterator[tuple[int, NDArray[np.bool_]]]:
-        """Each query label that the hit has, and its mask within `box`."""
-        crop = self.crop()
-        for label in np.unique(crop[crop > 0]):
-            yield int(label), crop == label
+    def trace_regions(self) -> Iterator[tuple[int, list[list[Ring]]]]:
+        """Yield each query label that it has, with its polygons."""
+        for label, inside in split_labels(self.mask.labels).items():
+            yield label, trace_polygons(inside, *self.mask.corner)
 
 
-@dataclass(frozen=True, eq=False)
-class ImageHits:
-    """The hits in one file, or in one series of a file that has several."""
+class ImageHits(NamedTuple):
+    """The hits in one file, in one series of a file that has several, or in one checked frame."""
 
-    path: str
     name: str  # of its exported files, without a suffix
-    series: int | None
-    shape: Shape  # as stored
-    plane_axes: str
-    plane_counts: tuple[int, ...]
-    channel_count: int  # as ImageJ counts them: 8-bit colour is one
-    orientation: int
-    pixel_size: tuple[float, float] | None  # as stored
-    z_spacing: float | None
-    hits: list[PlacedHit]
+    info: PlaneInfo  # of its last plane; with the shape as stored, and without the series
+    sections: Sequence[Section]  # likewise
 
-    def depth_and_time(self, plane: Plane) -> tuple[int, int]:
-        """A plane's z and t, for programs that know no other axes. The others count as z."""
+    @property
+    def plane_counts(self) -> tuple[int, ...]:
+        return tuple(index + 1 for index in self.info.plane)
+
+    def find_z_and_t(self, plane: Plane) -> tuple[int, int]:
+        """Return a plane's z and t, for programs that know no other axes. The others count as z."""
         z = t = 0
-        for axis, index, count in zip(self.plane_axes, plane, self.plane_counts, strict=True):
+        for axis, index, count in zip(self.info.plane_axes, plane, self.plane_counts, strict=True):
             z, t = (z, t * count + index) if axis == "T" else (z * count + index, t)
         return z, t
 
 
-def by_file(hits: Sequence[Hit]) -> dict[str, list[tuple[int, Hit]]]:
-    """The hits in each file, with their IDs."""
-    grouped = defaultdict(list)
-    for number, hit in enumerate(hits, start=1):
-        grouped[hit.path.as_posix()].append((number, hit))
-    return grouped
+def group_sections(hits: Sequence[Hit]) -> defaultdict[str, list[Section]]:
+    """Return the hits' upright sections, by file."""
+    by_file = defaultdict[str, list[Section]](list)
+    for number, hit in enumerate(hits, 1):
+        by_file[hit.image[0]] += (Section(number, hit, s.plane, s.drawn) for s in hit.sections())
+    return by_file
 
 
-def place_hits(
-    hits: Sequence[Hit], others: Iterable[str], empty: Mapping[str, Callable[[], Source]]
-) -> list[ImageHits]:
-    """`others` are the paths of the folder's other images, whose names the files must avoid.
-
-    The files in `empty` are listed even if they have no hits.
-    """
-    files = {path: list[tuple[int, Hit]]() for path in empty} | by_file(hits)
-    names = _FileNames({*files, *others})
-    images = []
-    for path, whole in sorted(files.items()):
-        planes = (whole[0][1].open_source if whole else empty[path])().planes
-        if whole and (stack := whole[0][1].stack) and not planes[0].plane_axes.startswith("P"):
-            planes = [replace(planes[-1], z_spacing=stack.z_spacing)]  # the user may have given it
-        numbered = [(number, flat) for number, hit in whole for flat in hit.sections()]
-        if not planes[0].plane_axes.startswith("P"):
-            images.append(_image_hits(path, names.take(path), None, planes[-1], numbered))
-            continue
-        last_of_series = {info.plane[0]: info for info in planes}
-        for series in sorted(
-            last_of_series if path in empty else {h.plane[0] for _, h in numbered}
-        ):
-            own = [(number, hit) for number, hit in numbered if hit.plane[0] == series]
-            last = last_of_series[series]
-            images.append(
-                _image_hits(path, names.take(path, f"-series{series}"), series, last, own)
-            )
-    return images
+def place_in_file(
+    path: str, planes: Sequence[PlaneInfo], sections: Sequence[Section], names: "FileNames"
+) -> Iterator[ImageHits]:
+    """Yield each series of a file, or the file itself if it has just one."""
+    skip, by_series = int(planes[0].plane_axes.startswith("P")), defaultdict(list)
+    for each in sections:
+        by_series[each.plane[:skip]].append(each)
+    for series, last in {info.plane[:skip]: info for info in planes}.items():
+        turn, own = last.orientation, by_series[series]
+        stack = own[0].hit.stack if own else None
+        info = replace(
+            last,
+            plane=last.plane[skip:],
+            plane_axes=last.plane_axes[skip:],
+            shape=turned_shape(last.shape, turn),
+            pixel_size=last.pixel_size and turned_shape(last.pixel_size, turn),
+            z_spacing=stack.z_spacing if stack else last.z_spacing,  # the user may have given it
+        )
+        if skip or turn != 1:
+            own = [Section(n, hit, at[skip:], _as_stored(mask, last)) for n, hit, at, mask in own]
+        yield ImageHits(names.take(path, f"-series{series[0]}" if skip else ""), info, own)
 
 
-def frame_names(frames: Sequence[Frame], others: Iterable[str]) -> list[str]:
-    """Return a name for the files of each frame."""
-    names = _FileNames(others)
-    return [
-        names.take(each.image[0], "".join(f"-{n}" for n in (*each.plane, *each.box[:2])))
-        for each in frames
-    ]
-
-
-def _image_hits(
-    path: str, name: str, series: int | None, last: PlaneInfo, numbered: list[tuple[int, Hit]]
+def place_in_frame(
+    frame: Frame, info: PlaneInfo, sections: Iterable[Section], names: "FileNames"
 ) -> ImageHits:
-    skip, turn, size = int(series is not None), last.orientation, last.pixel_size
-    order = turned_shape((0, 1), turn)
+    """Return a frame as an upright image of its own, with what its file's sections have in it."""
+    near = (s for s in sections if s.plane == frame.plane and intersection(s.mask.box, frame.box))
+    cut = (Section(n, hit, (), Mask.around(mask.within(frame.box))) for n, hit, _, mask in near)
     return ImageHits(
-        path=path,
-        name=name,
-        series=series,
-        shape=turned_shape(last.shape, turn),
-        plane_axes=last.plane_axes[skip:],
-        plane_counts=tuple(index + 1 for index in last.plane[skip:]),
-        channel_count=1 if last.colour and last.dtype == "uint8" else len(last.channel_names),
-        orientation=turn,
-        pixel_size=size and (size[order[0]], size[order[1]]),
-        z_spacing=last.z_spacing,
-        hits=[
-            PlacedHit(number, hit, hit.plane[skip:], stored_window(hit.box, last.shape, turn), turn)
-            for number, hit in numbered
-        ],
+        names.take(frame.image[0], "".join(f"-{n}" for n in (*frame.plane, *frame.box[:2]))),
+        replace(info, plane=(), plane_axes="", shape=size_of(frame.box), orientation=1),
+        [each for each in cut if each.mask.area],
     )
 
 
-class _FileNames:
+def _as_stored(mask: Mask, info: PlaneInfo) -> Mask:
+    box = stored_window(mask.box, info.shape, info.orientation)
+    return Mask(box, as_stored(mask.labels, info.orientation))
+
+
+class FileNames:
     """Names for exported files that point to one image, even on a disk that ignores case."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._users: defaultdict[str, set[str]] = defaultdict(set)
         for path in paths:
-            for name in (_stem(path), _safe(path)):
+            for name in (_drop_suffix(path), _make_safe(path)):
                 self._users[name.casefold()].add(path)
-            for parent in PurePosixPath(_safe(path)).parents:  # a file cannot be a folder too
+            for parent in PurePosixPath(_make_safe(path)).parents:  # a file cannot be a folder too
                 if parent.suffix:
                     self._users[str(parent.with_suffix("")).casefold()].add("")
 
     def take(self, path: str, ending: str = "") -> str:
-        """The image's path without its suffix, or with it if that could mean another image."""
-        name = _stem(path) + ending
-        if self._users[name.casefold()] - {path} or self._users[_stem(path).casefold()] - {path}:
-            name = _safe(path) + ending
+        """Return an image's path without its suffix, or with it if that could mean another."""
+        name = (stem := _drop_suffix(path)) + ending
+        if (self._users[name.casefold()] | self._users[stem.casefold()]) - {path}:
+            name = _make_safe(path) + ending
         while self._users[name.casefold()] - {path}:
             name += "_"
         self._users[name.casefold()].add(path)
         return name
 
 
-def _safe(path: str) -> str:
+def _make_safe(path: str) -> str:
     parts = [part for part in path.split("/") if part not in ("", ".")]  # "." is a Zarr folder
     return "/".join(_UNFIT_FOR_FILE_NAMES.sub("_", part) for part in parts) or "image"
 
 
-def _stem(path: str) -> str:
-    safe = _safe(path)
+def _drop_suffix(path: str) -> str:
+    safe = _make_safe(path)
     return safe.removesuffix(PurePosixPath(safe).suffix).removesuffix(".ome")

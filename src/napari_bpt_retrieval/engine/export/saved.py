@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from napari_bpt_retrieval.engine.errors import ExportError, NewerFormatError
@@ -103,6 +103,7 @@ def save_search(
         parts[name := f"{kind}-{len(parts)}"] = packed
         return name
 
+    contents: dict[str, Any]
     contents = {"version": FORMAT_VERSION, "folder": folder, "index_settings": index_settings}
     contents |= packing.get_fields(request) | {
         "classes": [
@@ -116,7 +117,7 @@ def save_search(
         "within": request.within
         and [(packing.tag_path(p), at) for p, at in sorted(request.within)],
     }
-    members = {}
+    members = dict[str, bytes]()
     for name, (text, arrays) in {"search": packing.pack(contents), **parts}.items():
         members |= {f"{name}.json": text, f"{name}.arrays": arrays}
     _write_archive(path, members | {"checksum": _take_checksum(members)})
@@ -142,7 +143,7 @@ def load_search(path: str | os.PathLike[str]) -> SavedSearch:
             )
         is_current = header["version"] == FORMAT_VERSION
         contents = _unpack_members(members) if is_current else upgrade(header, members)
-        return packing.build(SavedSearch, contents | {"request": contents})
+        return cast("SavedSearch", packing.build(SavedSearch, contents | {"request": contents}))
     except NewerFormatError:
         raise
     except OSError as error:

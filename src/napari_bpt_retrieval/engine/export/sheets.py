@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
-from napari_bpt_retrieval.engine.export.placing import by_file
-from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, example_thumbnail, thumbnail
+from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, draw_thumbnail, thumbnail
 from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.measuring.naming import readable
 from napari_bpt_retrieval.engine.search import Example, Hit
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
@@ -28,13 +29,8 @@ _MANY_HITS = 300  # more get small thumbnails
 _SIZE, _SMALL_SIZE, _GAP, _LINE = 176, 88, 10, 16
 _MOST_COLUMNS = 10
 _HITS_IN_A_NOTEBOOK = 60
-_INKS = {
-    "checked": "#5fd068",
-    "accepted": "#5fd068",
-    "example": "#5fd068",
-    "rejected": "#ff6b6b",
-    "unmarked": "#f0f0f0",
-}
+_INKS = {"rejected": "#ff6b6b", "unmarked": "#f0f0f0"}
+_ACCEPTED_INK = "#5fd068"
 _FAINT_INK = "#a8acb4"
 
 
@@ -45,62 +41,68 @@ class _Cell(NamedTuple):
     ink: str = _INKS["unmarked"]
 
 
-def contact_sheet(
-    hits: Sequence[Hit], example: Example | None = None, *, first_id: int = 1
-) -> NDArray[np.uint8]:
-    """Captioned thumbnails of the query, if given, and of the hits, as an RGB picture."""
-    return np.asarray(_sheet(_cells(hits, example, first_id), _SIZE))
-
-
-def sheet_files(
+def plan_sheets(
     hits: Sequence[Hit], example: Example
 ) -> Iterator[tuple[str, Callable[[Path], None]]]:
     """Yield the name of each sheet of an export, and what writes it."""
-    size, at_once = (
-        _SMALL_SIZE if len(hits) > _MANY_HITS else _SIZE,
-        _SHEETS_AT_ONCE * _HITS_PER_SHEET,
-    )
+    size = _SMALL_SIZE if len(hits) > _MANY_HITS else _SIZE
+    at_once = _SHEETS_AT_ONCE * _HITS_PER_SHEET
 
     @lru_cache(1)
-    def cells_from(start: int) -> list[_Cell]:
-        return _cells(hits[start : start + at_once], example, start + 1, size)
+    def make_cells_from(start: int) -> list[_Cell]:
+        return _make_cells(hits[start : start + at_once], example, start + 1, size)
 
     def write(start: int, path: Path) -> None:
-        query, *cells = cells_from(start - start % at_once)
+        query, *cells = make_cells_from(start - start % at_once)
         text = PngImagePlugin.PngInfo()
         text.add_text("Software", EXPORT_MARK)
-        sheet = _sheet([query, *cells[start % at_once :][:_HITS_PER_SHEET]], size)
+        sheet = _lay_out([query, *cells[start % at_once :][:_HITS_PER_SHEET]], size)
         sheet.save(path, pnginfo=text, compress_type=zlib.Z_RLE)  # noise has no longer repeats
 
     for page, start in enumerate(range(0, len(hits), _HITS_PER_SHEET), start=1):
         yield f"contact-sheet{f'-{page}' * (page > 1)}.png", partial(write, start)
 
 
-def _sheet(cells: Sequence[_Cell], size: int) -> Image.Image:
-    columns = max(1, min(len(cells), _MOST_COLUMNS, math.ceil(math.sqrt(2 * len(cells)))))
+def _lay_out(cells: Sequence[_Cell], size: int) -> Image.Image:
+    columns = min(len(cells), _MOST_COLUMNS, math.ceil(math.sqrt(2 * len(cells))))
     width, height = size + _GAP, size + 2 * _LINE + _GAP + 4
-    rows = math.ceil(len(cells) / columns)
-    sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), BACKGROUND)
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13 if size == _SIZE else 10)
+    rows, points = math.ceil(len(cells) / columns), 13 if size == _SIZE else 10
+    sheet = np.array(Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), BACKGROUND))
     for number, cell in enumerate(cells):
-        x, y = _GAP + number % columns * width, _GAP + number // columns * height
-        sheet.paste(Image.fromarray(cell.picture), (x, y))
-        name = " ".join(cell.name.split())
-        while font.getlength(name) > size:  # the end of a path says the most
-            name = "..." + name[4:]
-        title = " ".join(cell.title.splitlines())
-        while font.getlength(title) > size:
-            title = title[:-4] + "..."
-        draw.text((x, y + size + 3), title, cell.ink, font)
-        draw.text((x, y + size + 3 + _LINE), name, _FAINT_INK, font)
-    return sheet
+        place = sheet[_GAP + number // columns * height :, _GAP + number % columns * width :]
+        place[:size, :size] = cell.picture
+        title = _typeset(cell.title, cell.ink, points, size, keeps_end=False)
+        name = _typeset(cell.name, _FAINT_INK, points, size, keeps_end=True)  # it says the most
+        for top, line in (size + 3, title), (size + 3 + _LINE, name):
+            place[top : top + _LINE, : line.shape[1]] = line
+    return Image.fromarray(sheet)
 
 
-def sheet_html(hits: Sequence[Hit], example: Example | None = None) -> str:
-    """The first hits as a self-contained piece of HTML."""
+def _typeset(text: str, ink: str, points: int, room: int, *, keeps_end: bool) -> NDArray[np.uint8]:
+    """Return a line of text, with dots for what has no room. Pillow takes ten times as long."""
+    letters = [_draw_letter(each, ink, points) for each in " ".join(text.splitlines()) or " "]
+    dots, end = [_draw_letter(".", ink, points)] * 3, 0 if keeps_end else -1
+    if (excess := sum(each.shape[1] for each in letters) - room) > 0:
+        excess += 3 * dots[0].shape[1]
+        while excess > 0:
+            excess -= letters.pop(end).shape[1]
+        letters = dots + letters if keeps_end else letters + dots
+    return np.concatenate(letters, axis=1)
+
+
+@lru_cache(2048)
+def _draw_letter(letter: str, ink: str, points: int) -> NDArray[np.uint8]:
+    font = ImageFont.load_default(points)
+    picture = Image.new("RGB", (round(font.getlength(letter)), _LINE), BACKGROUND)
+    ImageDraw.Draw(picture).text((0, 0), letter, ink, font)
+    return np.asarray(picture)
+
+
+def sheet_html(hits: Sequence[Hit], example: Example) -> str:
+    """Return the first hits as a self-contained piece of HTML."""
     shown = list(hits)[:_HITS_IN_A_NOTEBOOK]
     try:
-        figures = "".join(map(_figure, _cells(shown, example, 1)))
+        figures = "".join(map(_format_figure, _make_cells(shown, example, 1)))
     except RetrievalError as error:  # a notebook would show a traceback in place of the results
         return f"<p>{html.escape(str(error))}</p>"
     summary = f"{len(hits)} hit{'' if len(hits) == 1 else 's'}"
@@ -108,18 +110,18 @@ def sheet_html(hits: Sequence[Hit], example: Example | None = None) -> str:
     return f'<p>{summary}</p><div style="display:flex;flex-wrap:wrap;gap:8px">{figures}</div>'
 
 
-def _cells(
-    hits: Sequence[Hit], example: Example | None, first_id: int, size: int = _SIZE
+def _make_cells(
+    hits: Sequence[Hit], example: Example, first_id: int, size: int = _SIZE
 ) -> list[_Cell]:
-    cells = []
-    if example is not None:
-        picture = example_thumbnail(example, size, hits[0].space if hits else None)
-        path = example.image.source.path
-        cells.append(_Cell(picture, "Query", readable(path.name) if path else ""))
+    source, space = example.image.source, hits[0].space if hits else None
+    picture = draw_thumbnail(
+        source, example.image.plane, Mask.around(example.labels), space, size, {}
+    )
+    cells = [_Cell(picture, "Query", readable(source.path.name) if source.path else "")]
     pictures: dict[Hit, NDArray[np.uint8]] = {}
-    for numbered in by_file(hits).values():
-        source = numbered[0][1].open_source()
-        pictures |= {hit: thumbnail(hit, size, source=source) for _, hit in numbered}
+    for _, group in itertools.groupby(sorted(hits, key=lambda h: h.image), lambda h: h.image):
+        source = (own := list(group))[0].open_source()
+        pictures |= {hit: thumbnail(hit, size, source=source) for hit in own}
     for number, hit in enumerate(hits, start=first_id):
         missing = sum(region.missing for region in hit.regions)
         notes = [hit.class_name] * (hit.class_name != PLAIN_CLASS)
@@ -127,11 +129,11 @@ def _cells(
         notes += [f"{missing} missing"] * bool(missing)
         title = f"#{number}   {hit.distance:.3f}   {', '.join(notes)}"
         name = readable(hit.path.as_posix()) + (f" {list(hit.plane)}" if hit.plane else "")
-        cells.append(_Cell(pictures[hit], title, name, _INKS[hit.verdict]))
+        cells.append(_Cell(pictures[hit], title, name, _INKS.get(hit.verdict, _ACCEPTED_INK)))
     return cells
 
 
-def _figure(cell: _Cell) -> str:
+def _format_figure(cell: _Cell) -> str:
     encoded = io.BytesIO()
     Image.fromarray(cell.picture).save(encoded, "JPEG", quality=88, subsampling=0)
     # "tex2jax_ignore" and its later name keep a notebook from reading $...$ in a name as maths.

@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_bpt_retrieval.engine.export.colours import Colour, label_colour
+from napari_bpt_retrieval.engine.arrays import Ints
+from napari_bpt_retrieval.engine.export.categories import Colour, label_colour
 from napari_bpt_retrieval.engine.images import (
     Plane,
     Source,
     Space,
-    Window,
-    bounding_box,
     fitted_shape,
     size_of,
-    slices_of,
     to_display,
     window_around,
 )
 from napari_bpt_retrieval.engine.images.resampling import nearest_indices
-from napari_bpt_retrieval.engine.search import Example, Hit
+from napari_bpt_retrieval.engine.kernels import kernel
+from napari_bpt_retrieval.engine.mask import Mask
+from napari_bpt_retrieval.engine.search import Hit
 
 BACKGROUND: Colour = (32, 34, 40)
 
@@ -35,50 +34,44 @@ _OVERVIEW = 1024  # pixels a side
 def thumbnail(
     hit: Hit, size: int, colours: Mapping[int, Colour] | None = None, source: Source | None = None
 ) -> NDArray[np.uint8]:
-    """The hit and its surroundings as (size, size, 3), outlined in its labels' colours.
+    """Return the hit and its surroundings as (size, size, 3), outlined in its labels' colours.
 
     Give the hits of one file the same `source`, so that it is decoded once.
     """
     source, hit = source or hit.open_source(), hit.section()
-    return _drawn(source, hit.plane, hit.box, hit.crop(), hit.space, size, colours or {})
+    return draw_thumbnail(source, hit.plane, hit.drawn, hit.space, size, colours or {})
 
 
-def example_thumbnail(example: Example, size: int, space: Space | None) -> NDArray[np.uint8]:
-    box = bounding_box(example.labels)
-    crop = example.labels[slices_of(box)]
-    return _drawn(example.image.source, example.image.plane, box, crop, space, size, {})
-
-
-def _drawn(
+def draw_thumbnail(
     source: Source,
     plane: Plane,
-    box: Window,
-    crop: NDArray[Any],
+    mask: Mask,
     space: Space | None,
     size: int,
     colours: Mapping[int, Colour],
 ) -> NDArray[np.uint8]:
-    side = max(_LEAST_WINDOW, round(_CONTEXT * max(size_of(box))))
-    window = window_around(box, source.info(plane).shape, side)
-    (top, left), extent = window[:2], size_of(window)
+    """Return the same for any flat mask."""
+    side, shape = (
+        max(_LEAST_WINDOW, round(_CONTEXT * max(mask.labels.shape))),
+        source.info(plane).shape,
+    )
+    extent = size_of(window := window_around(mask.box, shape, side))
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)
     # A dim image among bright ones, or a query with another offset.
     if space is not None and _is_out_of_range(rgb):
         # The whole image decides, and gives the range, so that all its hits look alike.
-        whole = source.read(
-            plane, None, fitted_shape(source.info(plane).shape, _OVERVIEW), draft=True
-        )
+        whole = source.read(plane, None, fitted_shape(shape, _OVERVIEW), draft=True)
         if _is_out_of_range(to_display(whole, space)):
             own = replace(space, per_image=True, ranges={})
             rgb = to_display(replace(picture, overview=lambda: whole), own)
     rows, columns = (max(1, round(length * size / max(extent))) for length in extent)
     shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BICUBIC))
-    # Index -1 and the crop's length both fall on its border of zeros.
-    at_row = np.clip(nearest_indices(extent[0], rows) + top - box[0], -1, crop.shape[0])
-    at_column = np.clip(nearest_indices(extent[1], columns) + left - box[1], -1, crop.shape[1])
-    labels = np.pad(crop, (0, 1))[np.ix_(at_row, at_column)]
-    _outline(shown, labels, 1 + size // 120, colours)
+    values, around = np.unique(mask.labels[mask.labels > 0]), mask.within(window)
+    labels = around[nearest_indices(extent[0], rows)][:, nearest_indices(extent[1], columns)]
+    inks = [BACKGROUND, *(colours.get(each) or label_colour(each) for each in values.tolist())]
+    places = np.searchsorted(values, labels, "right").astype(np.int32, order="C")
+    _paint_outlines(shown, places, np.array(inks, np.uint8), 1 + size // 120)
     square = np.full((size, size, 3), BACKGROUND, np.uint8)
     row, column = (size - rows) // 2, (size - columns) // 2
     square[row : row + rows, column : column + columns] = shown
@@ -89,19 +82,18 @@ def _is_out_of_range(rgb: NDArray[np.uint8]) -> bool:
     return bool(rgb.max() < _TOO_DARK or rgb.min() == 255)
 
 
-def _outline(
-    rgb: NDArray[np.uint8], labels: NDArray[Any], width: int, colours: Mapping[int, Colour]
+@kernel
+def _paint_outlines(
+    rgb: NDArray[np.uint8], labels: Ints, inks: NDArray[np.uint8], width: int
 ) -> None:
-    painted = labels > 0
-    rgb[~painted & ~_inside(~painted, beyond=True)] //= 3  # a dark rim shows on any ground
-    for label in np.unique(labels[painted]).tolist():
-        core = region = labels == label
-        for _ in range(width):
-            core = _inside(core, beyond=False)
-        rgb[region & ~core] = colours.get(label) or label_colour(label)
-
-
-def _inside(mask: NDArray[np.bool_], *, beyond: bool) -> NDArray[np.bool_]:
-    """The pixels whose four neighbours are all in the mask."""
-    padded = np.pad(mask, 1, constant_values=beyond)
-    return mask & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+    """Colour each label's edge by its row of `inks`. A dark rim outside shows on any ground."""
+    rows, columns = labels.shape
+    for y, x in np.ndindex(rows, columns):
+        label, is_edge = labels[y, x], False
+        reach = width if label else 1
+        for down in range(-reach, reach + 1):
+            for across in range(abs(down) - reach, reach - abs(down) + 1):
+                is_within = 0 <= y + down < rows and 0 <= x + across < columns
+                is_edge |= (labels[y + down, x + across] if is_within else 0) != label
+        for channel in range(3 * is_edge):
+            rgb[y, x, channel] = inks[label, channel] if label else rgb[y, x, channel] // 3

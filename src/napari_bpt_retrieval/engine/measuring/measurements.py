@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.errors import check_stop
-from napari_bpt_retrieval.engine.images import Picture, Plane, PlaneInfo, Source
+from napari_bpt_retrieval.engine.images import Plane, Source
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.measuring.shapes import Row, measure_flat, measure_volume, split_labels
+from napari_bpt_retrieval.engine.measuring.shapes import (
+    Row,
+    measure_flat,
+    measure_volume,
+    split_labels,
+)
 from napari_bpt_retrieval.engine.search import Hit
 
 _SIZES = {"area_px": "area", "volume_voxels": "volume"}  # with their names in a ratio
@@ -130,7 +133,9 @@ def _add_intensities(sections: _Sections, source: Source, plane: Plane) -> None:
     values = np.concatenate([own for _, own in gathered])
     values = values if info.negated_from is None else info.negated_from - values
     starts = np.cumsum([0, *(len(own) for _, own in gathered[:-1])])
-    lows, highs = (extreme.reduceat(values, starts).tolist() for extreme in (np.minimum, np.maximum))
+    lows, highs = (
+        extreme.reduceat(values, starts).tolist() for extreme in (np.minimum, np.maximum)
+    )
     totals = np.add.reduceat(values, starts, dtype=np.float64).tolist()
     for (region, own), *numbers in zip(gathered, lows, highs, totals, strict=True):
         region.add(len(own), zip(info.channel_names, *numbers, strict=True))

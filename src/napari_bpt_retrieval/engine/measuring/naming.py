@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 
-from napari_bpt_retrieval.engine.images import Plane
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import ImageKey
@@ -40,37 +39,34 @@ def readable(path: str) -> str:
         return path
 
 
-def plane_text(plane: Plane) -> str:
-    return " ".join(map(str, plane))
+def name_image(image: ImageKey) -> Row:
+    return {"file": readable(image[0]), "plane": " ".join(map(str, image[1]))}
 
 
-def groups_of(image: ImageKey, scene: str, index: Index, *, is_readable: bool = True) -> Row:
-    """Return an image's `GROUPS`, as its file or else its name tells them; else None."""
+def find_groups(image: ImageKey, scene: str, index: Index | None) -> Row:
+    """Return an image's `GROUPS`, as its file in `index` or else its name tells them; else None."""
     path, plane = image
-    groups = named_groups(readable(path), scene)
-    if plane and is_readable:
-        info = index.open_source(path).planes[0]
-        axes = info.plane_axes
-        indices = dict(
-            zip(axes if len(axes) == len(plane) else axes.replace("Z", ""), plane, strict=False)
-        )
+    groups = parse_groups(readable(path), scene)
+    if plane and index is not None:
+        axes = index.open_source(path).planes[0].plane_axes
+        axes = axes if len(axes) == len(plane) else axes.replace("Z", "")
+        indices = dict(zip(axes, plane, strict=False))
         groups["time"] = indices.get("T", groups["time"])
-        if groups["site"] is None:
-            groups["site"] = indices.get("P")
+        groups["site"] = indices.get("P") if groups["site"] is None else groups["site"]
     return groups
 
 
-def named_groups(path: str, scene: str = "") -> Row:
+def parse_groups(path: str, scene: str = "") -> Row:
     """Return the groups in a scene's name, or a file's, or those of its folders from the inmost."""
     texts = [scene, *reversed(posixpath.splitext(path)[0].split("/"))]
     wells = (match for text in texts for pattern in _WELLS if (match := pattern.search(text)))
     well, site = None, None
     if match := next(wells, None):
         row, site = match["row"], match.groupdict().get("site")
-        well = f"{_row_letters(int(row)) if row.isdecimal() else row}{int(match['column']):02}"
+        well = f"{_spell_row(int(row)) if row.isdecimal() else row}{int(match['column']):02}"
         # A well in row F is no field.
         texts = [text.replace(match[0], "", 1) if site is None else text for text in texts]
-    site, time = site or _first(_SITE, texts), _first(_TIME, texts)
+    site, time = site or _find_first(_SITE, texts), _find_first(_TIME, texts)
     return {
         "folder": posixpath.dirname(path) or None,
         "well": well,
@@ -79,9 +75,9 @@ def named_groups(path: str, scene: str = "") -> Row:
     }
 
 
-def _first(pattern: re.Pattern[str], texts: list[str]) -> str | None:
+def _find_first(pattern: re.Pattern[str], texts: list[str]) -> str | None:
     return next((match[1] for text in texts if (match := pattern.search(text))), None)
 
 
-def _row_letters(number: int) -> str:
+def _spell_row(number: int) -> str:
     return "A" * (number > 26) + chr(ord("A") + (number - 1) % 26)

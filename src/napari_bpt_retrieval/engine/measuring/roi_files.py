@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import LabelFile, PlaneInfo, Shape, turned_shape, upright
 from napari_bpt_retrieval.engine.images.label_files import are_labels
 from napari_bpt_retrieval.engine.search import Catalogue, ImageKey
-from napari_bpt_retrieval.engine.search.rois import Roi, filled, runs_of
+from napari_bpt_retrieval.engine.search.rois import Roi, decode_runs, encode_runs
 
 _GEOJSON = (".geojson", ".json")
 _NO_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
@@ -28,7 +28,7 @@ def read_rois(
     info = catalogue.index.open_source(path).info(plane)
     is_file = isinstance(drawn, str | os.PathLike)
     if is_file and Path(drawn).suffix.lower() in _GEOJSON:
-        by_name = _from_geojson(Path(drawn).expanduser(), info)
+        by_name = _read_geojson(Path(drawn).expanduser(), info)
     else:
         labels = LabelFile(drawn).whole() if is_file else np.asarray(drawn)
         if labels.shape != info.shape or not are_labels(labels):
@@ -38,12 +38,14 @@ def read_rois(
             )
         by_name = defaultdict(list)
         for value in map(int, np.unique(labels[labels > 0])):
-            by_name[names.get(value, str(value))].append(runs_of(labels == value))
+            by_name[names.get(value, str(value))].append(encode_runs(labels == value))
     digest = catalogue.digest_of(image)
-    return [Roi(*image, name, info.shape, _union(own), digest) for name, own in by_name.items()]
+    return [
+        Roi(*image, name, info.shape, _merge_runs(own), digest) for name, own in by_name.items()
+    ]
 
 
-def _from_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
+def _read_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
     """Annotations of one name, or else of one classification, are one region."""
     by_name, stored = defaultdict(list), turned_shape(info.shape, info.orientation)
     try:
@@ -56,9 +58,11 @@ def _from_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
             name = about.get("name") or (about.get("classification") or {}).get("name") or number
             pieces = geometry["coordinates"]
             for rings in {"Polygon": [pieces], "MultiPolygon": pieces}[geometry["type"]]:
-                runs = _inside(rings, stored)
+                runs = _rasterize(rings, stored)
                 if info.orientation != 1:  # as in an export, outlines fit the stored pixels
-                    runs = runs_of(upright(filled(_union([runs]), stored), info.orientation))
+                    runs = encode_runs(
+                        upright(decode_runs(_merge_runs([runs]), stored), info.orientation)
+                    )
                 by_name[str(name)].append(runs)
     except OSError as error:
         raise QueryError(f"Cannot open {file}: {error.strerror or error}.") from error
@@ -66,14 +70,14 @@ def _from_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
         raise QueryError(
             f"{file} is not GeoJSON with polygons. In QuPath, export the annotations as GeoJSON."
         ) from error
-    if empty := [name for name, own in by_name.items() if not len(_union(own))]:
+    if empty := [name for name, own in by_name.items() if not len(_merge_runs(own))]:
         raise QueryError(f"The region {empty[0]!r} of {file} lies outside its image.")
     if not by_name:
         raise QueryError(f"{file} has no annotation that encloses an area.")
     return by_name
 
 
-def _inside(rings: Sequence[Any], shape: Shape) -> Longs:
+def _rasterize(rings: Sequence[Any], shape: Shape) -> Longs:
     """Return the runs of the pixels whose middles lie in a polygon, but not in its holes."""
     crossings = []
     for ring in rings:
@@ -87,7 +91,7 @@ def _inside(rings: Sequence[Any], shape: Shape) -> Longs:
     return np.sort(np.concatenate(crossings)).astype(np.int64).reshape(-1, 2)
 
 
-def _union(pieces: Sequence[Longs]) -> Longs:
+def _merge_runs(pieces: Sequence[Longs]) -> Longs:
     runs = np.concatenate(pieces)
     starts, stops = np.sort(runs[runs[:, 0] < runs[:, 1]], axis=0).T
     is_gap = starts[1:] > stops[:-1]

@@ -62,7 +62,10 @@ def measure_volume(mask: Mask, stack: Stack) -> Row:
     volume = surface = sphericity = None
     if stack.z_spacing:  # without a pixel size it is in pixels, which still gives a shape
         spacing = (stack.z_spacing, *(stack.pixel_size or (1.0, 1.0)))
-        volume, surface = math.prod(spacing) * mask.area, _measure_boundary(mask.labels > 0, spacing)
+        volume, surface = (
+            math.prod(spacing) * mask.area,
+            _measure_boundary(mask.labels > 0, spacing),
+        )
         sphericity = min((36 * math.pi * volume**2) ** (1 / 3) / surface, 1.0)
     return {
         **dict(zip(("front", "top", "left", "back", "bottom", "right"), mask.box, strict=True)),

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from napari_bpt_retrieval.engine.checking.annotations import checks_in
+from napari_bpt_retrieval.engine.checking.annotations import read_checks
 from napari_bpt_retrieval.engine.checking.estimating import Estimator
 from napari_bpt_retrieval.engine.checking.giving import (
     Place,
-    check_of,
-    found_objects,
-    frames_of,
-    given_objects,
-    with_checks,
+    add_checks,
+    collect_found,
+    collect_given,
+    make_check,
+    resolve_frames,
 )
-from napari_bpt_retrieval.engine.checking.methods_text import summary
+from napari_bpt_retrieval.engine.checking.methods_text import summarize
 from napari_bpt_retrieval.engine.errors import (
     QueryError,
 )
@@ -75,33 +75,33 @@ class CheckableHits(RankedHits):
             For a thing of several parts, the same with the query's label in each part.
         """
         catalogue = self._fitted.catalogue
-        frames = frames_of(frame, catalogue)
+        frames = resolve_frames(frame, catalogue)
         planes: Iterable[Mapping[str, Sequence[Mask]]]
         if labels is not None:
-            planes = given_objects(frames, labels, regions, self._fitted)
+            planes = collect_given(frames, labels, regions, self._fitted)
         elif regions is not None:
             raise QueryError("regions needs labels, which say what the objects are.")
         else:
             search, images = self._without_limit(None)._search, frozenset(f.image for f in frames)
             hits = pipeline.rank(search, None, search.cutoffs, images).hits
-            planes = (found_objects(each, hits, self.class_names) for each in frames)
-        new = [check_of(*pair, catalogue) for pair in zip(frames, planes, strict=True)]
-        return self._with_checks(with_checks(self.checks, new, catalogue))
+            planes = (collect_found(each, hits, self.class_names) for each in frames)
+        new = [make_check(*pair, catalogue) for pair in zip(frames, planes, strict=True)]
+        return self._with_checks(add_checks(self.checks, new, catalogue))
 
     def check_folder(self, folder: str | os.PathLike[str]) -> Self:
         """Check each image that has a label image in a folder, such as Cellpose's or an export.
 
         With several classes, each has a subfolder of its name, unless the folder is an export.
         """
-        new = list(checks_in(Path(folder).expanduser(), self._fitted))
-        return self._with_checks(with_checks(self.checks, new, self._fitted.catalogue))
+        new = list(read_checks(Path(folder).expanduser(), self._fitted))
+        return self._with_checks(add_checks(self.checks, new, self._fitted.catalogue))
 
     def uncheck(self, frame: Place) -> Self:
         """Reopen a frame, one of `checks`, or a whole image."""
         if isinstance(frame, Check) and frame in self.checks:  # its image need not be here
             places = [frame.frame]
         else:
-            places = frames_of(frame, self._fitted.catalogue)
+            places = resolve_frames(frame, self._fitted.catalogue)
         reopened = [Check(place, {}) for place in places]
         kept = tuple(c for c in self.checks if not any(each.covers(c) for each in reopened))
         if len(kept) == len(self.checks):
@@ -163,13 +163,13 @@ class CheckableHits(RankedHits):
         """
         import pandas as pd
 
-        return pd.DataFrame([each.to_row() for each in self._estimator(stop).of()])
+        return pd.DataFrame([each.to_row() for each in self._estimator(stop).estimate()])
 
     def summary(self, *, stop: threading.Event | None = None) -> str:
         """Say what `estimate` gives, in a sentence or two for each class."""
-        rows = self._estimator(stop).of()
+        rows = self._estimator(stop).estimate()
         return "\n".join(
-            f"{summary(each)}." + f" {each.message}" * bool(each.frames and each.more_frames)
+            f"{summarize(each)}." + f" {each.message}" * bool(each.frames and each.more_frames)
             for each in rows
         )
 

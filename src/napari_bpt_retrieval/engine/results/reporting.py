@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -12,7 +11,6 @@ from napari_bpt_retrieval.engine import export
 from napari_bpt_retrieval.engine.errors import (
     ExportError,
 )
-from napari_bpt_retrieval.engine.export import Report
 from napari_bpt_retrieval.engine.measuring.roi_files import read_rois
 from napari_bpt_retrieval.engine.results.checking import CheckableHits
 from napari_bpt_retrieval.engine.results.marking import MarkableHits
@@ -22,7 +20,7 @@ from napari_bpt_retrieval.engine.search import (
     Mark,
 )
 from napari_bpt_retrieval.engine.search.locating import planes_in
-from napari_bpt_retrieval.engine.tables import Tables, as_frame
+from napari_bpt_retrieval.engine.tables import Tables, make_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,12 +100,12 @@ class ReportableHits(MarkableHits, CheckableHits):
     def kept(self, hits: Iterable[Hit]) -> list[Hit]:
         """Return those of `hits` that the filters keep. A threshold on no column is refused."""
         table = self.tables().object_table
-        return list(table.positives(table.kept(hits)))
+        return list(table.apply_thresholds(table.apply_filters(hits)))
 
     def to_dataframe(self) -> "pd.DataFrame":
         """Return the measurements of the listed hits that the filters keep, as in `hits.csv`."""
         table = self.tables().object_table
-        return as_frame(table.rows(table.kept(self)))
+        return make_frame(table.make_rows(table.apply_filters(self)))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Save the examples, settings, marks, checks and network; `load_search` reads them.
@@ -163,33 +161,15 @@ class ReportableHits(MarkableHits, CheckableHits):
             hits = [
                 hit for hit in hits if hit.is_checked or (which == "accepted" and hit.grade > 0)
             ]
-        report = self.report(marks, stop)
+        tables = self.tables(marks=marks, stop=stop)
         return export.export_hits(
-            hits if which == "checked" else report.objects.kept(hits),
+            hits if which == "checked" else tables.object_table.apply_filters(hits),
             out_dir,
-            report,
+            tables,
             formats=formats,
             only_checked=which == "checked",
+            further_marks=len(marks),
             overwrite=overwrite,
             progress=progress,
             stop=stop,
         )
-
-    def report(self, marks: Sequence[Mark] = (), stop: threading.Event | None = None) -> Report:
-        """Return what an export says of this search, besides its hits."""
-        request, index, cutoffs = self.request, self._index, self._search.cutoffs
-        made_with = {
-            "index_settings": index.settings.to_json(),
-            "classes": [
-                {"name": name, "cutoff": cutoffs[name], "settings": settings.to_json()}
-                for name, settings in self.class_settings.items()
-            ],
-            "cutoff": request.cutoff,
-            "top": request.top,
-            "per_image": request.per_image,
-            "marks": len(request.marks) + len(marks),
-            "checks": len(request.checks),
-            "filters": list(map(asdict, request.filters)),
-            "thresholds": list(map(asdict, request.thresholds)),
-        }
-        return self.tables(marks=marks, stop=stop).report(made_with, self.image_count)

@@ -47,13 +47,13 @@ class Roi:
 
     def mask(self) -> Bools:
         """Return it as an array of the image's shape."""
-        return filled(self.runs, self.shape)
+        return decode_runs(self.runs, self.shape)
 
 
-def runs_of(mask: Bools) -> Longs:
+def encode_runs(mask: Bools) -> Longs:
     return np.flatnonzero(np.diff(mask.ravel(), prepend=False, append=False)).reshape(-1, 2)
 
 
-def filled(runs: Longs, shape: Shape) -> Bools:
+def decode_runs(runs: Longs, shape: Shape) -> Bools:
     lengths = np.diff(runs.ravel(), prepend=0, append=shape[0] * shape[1])
     return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(shape)

@@ -8,9 +8,9 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.checking.held_out import (
     RIGHT_IOU,
-    found_in,
-    request_without,
-    sections_by_plane,
+    find_in,
+    group_by_plane,
+    hold_out,
     tally,
 )
 from napari_bpt_retrieval.engine.search import Check, ClassQuery
@@ -38,13 +38,13 @@ def validate(
     tallies = np.zeros((len(names), len(TRUSTS), len(_IOUS), 3))
     for model, own, held in zip(models[1:], folds, folds[::-1], strict=True):
         held = [each for each in held if is_here(each.frame, search.catalogue)][:_MOST_FRAMES]
-        request = replace(request_without(search, held), checks=tuple(own), cutoff=None)
+        request = replace(hold_out(search, held), checks=tuple(own), cutoff=None)
         request = replace(request, classes=tuple(map(_as_validated, request.classes)))
         for place, trust in enumerate(TRUSTS) if held else ():
             network = TrainedNetwork((model,), dict.fromkeys(names, Validation(trust, 0, 0)))
             images = frozenset(check.frame.image for check in held)
-            hits = sections_by_plane(
-                found_in(search, replace(request, network=network), images, effort)
+            hits = group_by_plane(
+                find_in(search, replace(request, network=network), images, effort)
             )
             for own_tallies, name in zip(tallies, names, strict=True):
                 for check in (each for each in held if name in each.objects):

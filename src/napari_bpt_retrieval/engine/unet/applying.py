@@ -29,8 +29,8 @@ from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS
 from napari_bpt_retrieval.engine.index.stacks import ImageKey
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.tree import Pixels
-from napari_bpt_retrieval.engine.unet.row_store import RowStore, key_of
 from napari_bpt_retrieval.engine.unet.network import UNet
+from napari_bpt_retrieval.engine.unet.row_store import RowStore, key_of
 from napari_bpt_retrieval.engine.unet.rows import with_least_odds, with_trees
 from napari_bpt_retrieval.engine.unet.stacking import pack_maps
 
