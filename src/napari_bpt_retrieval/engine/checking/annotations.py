@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.checking.giving import collect_given, make_chec
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.images import LabelFile, is_image
 from napari_bpt_retrieval.engine.index.leftovers import is_by_product
-from napari_bpt_retrieval.engine.index.listing import EXPORT_RECORD, LABEL_NAMES, paired_labels
+from napari_bpt_retrieval.engine.index.listing import EXPORT_RECORD, LABEL_NAMES, pair_labels
 from napari_bpt_retrieval.engine.search import Check
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 
@@ -73,7 +73,7 @@ def _pair_label_files(folder: Path, search: Search) -> dict[str, Path]:
         if not (any(part.startswith(".") for part in file.parts) or is_by_product(file.as_posix()))
         and (folder / file).resolve() not in own
     ]
-    pairs = paired_labels(sorted(files), labels, index.settings.grouping)
+    pairs = pair_labels(sorted(files), labels, index.settings.grouping)
     if strays := sorted(set(labels) - set(pairs.values())):
         raise QueryError(
             f"{folder / strays[0]} is named like no image of this collection, or is a second "

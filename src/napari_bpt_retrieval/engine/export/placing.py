@@ -86,8 +86,8 @@ def place_in_file(
             pixel_size=last.pixel_size and turned_shape(last.pixel_size, turn),
             z_spacing=stack.z_spacing if stack else last.z_spacing,  # the user may have given it
         )
-        if skip or turn != 1:
-            own = [Section(n, hit, at[skip:], _as_stored(mask, last)) for n, hit, at, mask in own]
+        kept = slice(skip, len(last.plane))  # a flat channel's hits lie in its slice
+        own = [Section(n, hit, plane[kept], _as_stored(mask, last)) for n, hit, plane, mask in own]
         yield ImageHits(names.take(path, f"-series{series[0]}" if skip else ""), info, own)
 
 
@@ -105,6 +105,8 @@ def place_in_frame(
 
 
 def _as_stored(mask: Mask, info: PlaneInfo) -> Mask:
+    if info.orientation == 1:
+        return mask
     box = stored_window(mask.box, info.shape, info.orientation)
     return Mask(box, as_stored(mask.labels, info.orientation))
 

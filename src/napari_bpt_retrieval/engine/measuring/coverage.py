@@ -7,8 +7,7 @@ from functools import cache
 
 from napari_bpt_retrieval.engine.images import is_export
 from napari_bpt_retrieval.engine.index import Index, Item
-from napari_bpt_retrieval.engine.index.leftovers import leftovers
-from napari_bpt_retrieval.engine.index.renderings import RENDERING
+from napari_bpt_retrieval.engine.index.leftovers import RENDERING, find_leftovers
 from napari_bpt_retrieval.engine.search import ImageKey
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.query.pieces import is_too_fine, largest_pieces
@@ -118,7 +117,7 @@ class Coverage:
 
 def _find_faulty_files(index: Index, indexed: Collection[str]) -> dict[str, Status]:
     """Return the files that cannot be counted, whatever the query."""
-    no_images = leftovers({*indexed, *index.skips}, index.settings.grouping)  # masks, thumbnails
+    no_images = find_leftovers({*indexed, *index.skips}, index.settings.grouping)
     tried = [path for path in index.skips if path not in no_images]
     tried = [path for path in tried if index.skips[path].reason != RENDERING]
     if (folder := index.folder) is not None:

@@ -21,8 +21,8 @@ from PIL import (
 )
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, whole_frames
-from napari_bpt_retrieval.engine.images.geometry import known_orientation
+from napari_bpt_retrieval.engine.images.frames import Frames, Index, cache_frames
+from napari_bpt_retrieval.engine.images.geometry import parse_orientation
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
 
 _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
@@ -35,6 +35,7 @@ _FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
 )
 _JPEG_REDUCTIONS = (2, 4, 8)
 _DEEP_AVIF = re.compile(rb"av1C\x81.[\x40-\x7f\xc0-\xff]", re.DOTALL)  # its flag of 10 or 12 bits
+_TWELVE_BITS = 0x20
 
 
 def _open_header(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -64,7 +65,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         "TYXS",
         colour=frames.shape[3] >= 3 and setting != "YXC",
         alpha=frames.shape[3] in (2, 4),
-        orientation=known_orientation(orientation),
+        orientation=parse_orientation(orientation),
         levels_are_drafts=True,
     )
     return [raster]
@@ -74,8 +75,9 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
     """A file as (frames, rows, columns, samples)."""
     count = getattr(header, "n_frames", 1)
     stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode
-    is_still_avif = header.format == "AVIF" and count == 1 and not header.has_transparency_data
-    is_deep = ";16" in stored_mode or bool(is_still_avif and _DEEP_AVIF.search(path.read_bytes()))
+    # Only Pillow reads an animated AVIF, since imagecodecs crashes on some.
+    deep_avif = header.format == "AVIF" and count == 1 and _DEEP_AVIF.search(path.read_bytes())
+    is_deep = ";16" in stored_mode or bool(deep_avif)
     is_grey = stored_mode.startswith(("1", "L", "I")) or (raw and header.mode == "P")
     # Any frame of an animation may bring transparency.
     has_alpha = header.has_transparency_data or (count > 1 and not is_deep)
@@ -88,10 +90,12 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
         if is_deep and count == 1:
             import imagecodecs  # Pillow cuts deep colour to 8 bits
 
-            decoder = imagecodecs.avif_decode if is_still_avif else imagecodecs.png_decode
-            return np.broadcast_to(
-                np.atleast_3d(decoder(path.read_bytes()))[..., : len(mode)], frame
-            )
+            decoder = imagecodecs.avif_decode if deep_avif else imagecodecs.png_decode
+            pixels = np.atleast_3d(decoder(path.read_bytes()))
+            if deep_avif and has_alpha:  # opaque is 4,095 at 12 bits, and 1,023 at 10
+                pixels[..., -1] <<= 4 if deep_avif[0][-1] & _TWELVE_BITS else 6
+            is_shown_as_rgb = pixels.shape[2] < 3 <= len(mode)  # as Pillow calls a grey AVIF
+            return pixels[..., [0, 0, 0, -1][: len(mode)] if is_shown_as_rgb else slice(len(mode))]
         image: Any = animation  # frames build on each other, so carry on from the last
         if image is None or image.tell() > index[0]:
             image = _open_header(io.BytesIO(path.read_bytes()))
@@ -104,4 +108,4 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
             ..., : len(mode)
         ]
 
-    return whole_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)
+    return cache_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)
