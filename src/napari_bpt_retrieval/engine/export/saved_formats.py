@@ -23,7 +23,7 @@ _FEWEST_ANSWERS = 8  # so many verdicts of both kinds were most likely given to 
 
 def upgrade(header: dict[str, Any], members: Mapping[str, bytes]) -> dict[str, Any]:
     """Return the fields of the request, with the folder and the index's settings."""
-    is_first = header.pop("version") == 1
+    is_first = header["version"] == 1
     count = header["examples"] if is_first else sum(each["examples"] for each in header["classes"])
     files = [members["marks.npz"], *(members[f"example-{n}.npz"] for n in range(count))]
     if not is_first and header.pop("checksum") != zlib.crc32(

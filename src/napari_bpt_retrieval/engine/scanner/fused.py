@@ -265,8 +265,9 @@ def _add_terms(
                 found = _l2_distances(parts[row], pairs, strips[slot], later)
             found += load(sums, slot * LANES)
             store(sums, slot * LANES, found)
+        for slot in live[:n_before]:  # apart, so that no strip waits for the one before it
             live[n_live] = slot
-            n_live += below(found, ceilings[slot]) != 0
+            n_live += below(load(sums, slot * LANES), ceilings[slot]) != 0
         row += max(n_linear, 1)
 
 
