@@ -1,15 +1,18 @@
 """Fit the ranker that chooses an outline for a click, a box or paint.
 
-python benchmarks/fitting/fit_outliner.py DATA [--cache DIR] [--write]
+python benchmarks/fitting/fit_outliner.py DATA [--cache DIR] [--reuse] [--write]
 
 Seeded objects of the jobs and the four ranking tasks are clicked, boxed, painted and corrected, on
 indexes of `default` and of `learned`, and so are some drawn shapes. The ranker learns each
-proposal's IoU with the object. For each set,
-the lines give the mean IoU of the proposal that is chosen by a ranker fitted without that set.
-The present ranker tells SAM where to look, so run it twice after a large change.
+proposal's IoU with the object. The sets are dealt into three groups, and the lines give the mean
+IoU of the proposal that is chosen by a ranker fitted without a set's group.
+
+The proposals are kept in the cache, and --reuse takes them from there. The present ranker tells
+SAM where to look, so run it twice after a large change.
 """
 
 import json
+import pickle
 import sys
 from collections import defaultdict
 from dataclasses import replace
@@ -22,8 +25,7 @@ import numpy as np
 import torch
 from common.console import data_parser, report
 from common.prompts import RANDOM_PAINTS, ROUGH_PAINTS, careless_box, click_in, correction
-from common.sets import FOUR, list_files
-from labelled_nodes import LabelledSet
+from common.sets import FOUR, Job, list_files
 from scipy import ndimage
 
 from napari_bpt_retrieval import QueryImage
@@ -36,6 +38,7 @@ OBJECTS = {"default": 56, "learned": 18}  # of each set
 DRAWN_OBJECTS, PER_IMAGE, LEAST_AREA = 90, 8, 30
 ROUGH_WAYS = ("stroke", "stroke", "stroke", "eroded", "dilated", *RANDOM_PAINTS)
 UNITS, EPOCHS, BATCH, DECAY = 32, 25, 64, 0.3
+GROUPS = 3
 SHARPNESS, CHOOSING = 4, 0.5  # of the softmax over proposals, and its weight in the loss
 
 
@@ -54,13 +57,15 @@ class Case(NamedTuple):
         return self.ious[scores.argmax()]
 
 
-def labelled_scenes(labelled, rng):
-    """Yield the analysed images of a set, each with its objects."""
-    for name in rng.permutation(labelled.spec["images"]).tolist():
-        view = labelled.image(name).view((0, 0, 1, 1))
-        labels = view.grid.reduce(Mask.around(labelled.truth.labels[name]))
-        known = [n for image, n in labelled.truth.kind if image == name]
-        yield view, list(numbered_objects(labels * np.isin(labels, known)))
+def labelled_scenes(job, cache, method, rng):
+    """Yield the analysed images of a set, each with its objects and their kinds."""
+    collection = job.collection(cache, method)
+    for name in rng.permutation(job.names).tolist():
+        view = collection.query_image(job.images / name).view((0, 0, 1, 1))
+        labels = view.grid.reduce(Mask.around(job.truth.labels[name]))
+        kinds = [job.truth.kind.get((name, n)) for n in np.unique(labels[labels > 0]).tolist()]
+        things = zip(numbered_objects(labels), kinds, strict=True)
+        yield view, {mask: kind for mask, kind in things if kind is not None}
 
 
 def drawn_scenes(rng, shape=(140, 180)):
@@ -79,7 +84,7 @@ def drawn_scenes(rng, shape=(140, 180)):
         image = ndimage.gaussian_filter(colours[labels], rng.choice([0, 0, 0.8]), axes=(0, 1))
         image += mottle * (labels == 0)[..., None] + rng.normal(0, rng.uniform(0, 7), image.shape)
         view = QueryImage(np.clip(image, 0, 255).astype(np.uint8).squeeze()).view((0, 0, 1, 1))
-        yield view, [shapes.largest_piece(each) for each in numbered_objects(labels)]
+        yield view, {shapes.largest_piece(each): "shape" for each in numbered_objects(labels)}
 
 
 def cases_of(scenes, count, rng):
@@ -87,40 +92,44 @@ def cases_of(scenes, count, rng):
     for view, things in scenes:
         large = [each for each in things if each.area >= LEAST_AREA]
         for place in rng.permutation(len(large))[: min(PER_IMAGE, count)]:
-            others = [each for each in things if each is not large[place]]
-            yield from pointed_cases(view, large[place], others, rng)
+            yield from pointed_cases(view, large[place], things, rng)
             yield from painted_cases(view, large[place], rng)
             count -= 1
         if not count:
             return
 
 
-def pointed_cases(view, thing, others, rng):
+def pointed_cases(view, thing, kinds, rng):
     def case(way, prompt):
         options = view.outliner.options(prompt)
         ious = np.array([mask.iou(thing) for mask in options.masks]) if options else np.zeros(1)
         return Case(way, options.features if options else {}, ious), options
 
-    # Half the time, some neighbours have been found, and their outlines are a little off.
-    share, shift = rng.choice([0, 0.6]), np.tile(rng.integers(-1, 2, 2), 2)
-    found = [Mask(np.add(m.box, shift), m.labels) for m in others if rng.random() < share]
-    taken = Mask.laid_over(found) if found else NOTHING
-    click = Prompt(click_in(thing.without([taken]), rng), taken=taken)
-    corners = np.clip(np.rint(careless_box(thing, rng)), 0, np.subtract(view.grid.shape, 1))
-    yield case("box", Prompt(box=(*map(int, corners[0]), *map(int, corners[1] + 1)), taken=taken))[
-        0
-    ]
-    first, options = case("click", click)
+    # Often some neighbours have been found, and their outlines are a little off.
+    others = [each for each in kinds if each is not thing]
+    share, shift = rng.choice([0, 0, 0.2, 0.6, 0.9]), np.tile(rng.integers(-1, 2, 2), 2)
+    found = {m: Mask(np.add(m.box, shift), m.labels) for m in others if rng.random() < share}
+    known = Prompt(
+        taken=Mask.laid_over([*found.values()]) if found else NOTHING,
+        alike=[found[each] for each in found if kinds[each] == kinds[thing]],
+    )
+    free = thing.without([known.taken])
+
+    corners = careless_box(thing, rng)
+    if rng.random() < 0.2:  # some people leave room all round
+        corners += rng.uniform(0, 0.15) * np.outer([-1, 1], corners[1] - corners[0])
+    start, end = np.clip(np.rint(corners), 0, np.subtract(view.grid.shape, 1)).astype(int)
+    yield case("box", replace(known, box=(*start.tolist(), *(end + 1).tolist())))[0]
+    first, options = case("click", click := replace(known, point=click_in(free, rng)))
     yield first
 
-    wrong = np.flatnonzero((first.ious > 0.25) & (first.ious < 0.7))
     beside = [m for m in others if m.overlap(shapes.grown(thing, 2)) and 4 * m.area > thing.area]
     if beside and rng.random() < 0.25:
         whole = Mask.laid_over([thing, beside[0]])
         yield case("split", Prompt(click.point, off=(click_in(beside[0], rng),), whole=whole))[0]
-    elif len(wrong) and rng.random() < 0.35:
-        mask = options.masks[rng.choice(wrong)]
-        point, is_on = correction(mask, thing.without([taken]))
+    elif options and (wrong := [place for place in options.order[:3] if first.ious[place] < 0.7]):
+        mask = options.masks[wrong[0]]
+        point, is_on = correction(mask, free)
         second = replace(click, point=point, part=mask) if is_on else replace(click, off=(point,))
         yield case("second click", second)[0]
 
@@ -193,14 +202,15 @@ def write(fitted):
 def report_left_out(sets):
     """`sets` has the cases of each set and method."""
     overall = defaultdict(lambda: defaultdict(list))
-    for held in dict.fromkeys(name for name, _ in sets):
-        fitted = fit([case for (name, _), own in sets.items() if name != held for case in own])
-        for method in OBJECTS:
+    names = list(dict.fromkeys(name for name, _ in sets))
+    for held in (names[first::GROUPS] for first in range(GROUPS)):
+        fitted = fit([case for (name, _), own in sets.items() if name not in held for case in own])
+        for name, method in (key for key in sets if key[0] in held):
             ious = defaultdict(list)
-            for case in sets.get((held, method), ()):
+            for case in sets[name, method]:
                 ious[case.way].append(case.chosen_iou(fitted))
                 overall[method][case.way].append(ious[case.way][-1])
-            report(set=held, method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
+            report(set=name, method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
     for method, ious in overall.items():
         report(set="all", method=method, **{way: np.mean(ious[way]) for way in sorted(ious)})
 
@@ -211,16 +221,29 @@ def set_files(data):
     )
 
 
-def main() -> None:
-    sets = {}
-    args = data_parser(__doc__, "--write").parse_args()
-    for file in set_files(args.data):
+def gather(args):
+    """Return the cases of each set and method."""
+
+    def cached(name, method, cases):
+        file = args.cache / f"outlines-{name}-{method}.pickle"
+        if not (args.reuse and file.exists()):
+            file.write_bytes(pickle.dumps([tuple(case) for case in cases]))
+        return [Case(*each) for each in pickle.loads(file.read_bytes())]
+
+    rng = np.random.default_rng(0)
+    drawn = cases_of(drawn_scenes(rng), DRAWN_OBJECTS, rng)
+    sets = {("drawn", "default"): cached("drawn", "default", drawn)}
+    for job in (Job(file, args.data) for file in set_files(args.data)):
         for seed, (method, count) in enumerate(OBJECTS.items()):
             rng = np.random.default_rng(seed)
-            scenes = labelled_scenes(LabelledSet(file, args.data, args.cache, method), rng)
-            sets[file.stem, method] = [*cases_of(scenes, count, rng)]
-    rng = np.random.default_rng(0)
-    sets["drawn", "default"] = [*cases_of(drawn_scenes(rng), DRAWN_OBJECTS, rng)]
+            cases = cases_of(labelled_scenes(job, args.cache, method, rng), count, rng)
+            sets[job.name, method] = cached(job.name, method, cases)
+    return sets
+
+
+def main() -> None:
+    args = data_parser(__doc__, "--write", "--reuse").parse_args()
+    sets = gather(args)
     if args.write:
         write(fit([case for own in sets.values() for case in own]))
     report_left_out(sets)

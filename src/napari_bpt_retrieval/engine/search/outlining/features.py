@@ -20,6 +20,7 @@ _SAMPLES = 64
 _ACROSS = np.arange(-3.5, 4)  # places across an outline, in tenths of the mask's radius
 _SHAPE_OF_PAINT = ("elongation", "unlike an ellipse", "ragged")
 _COMPARED = ("edge strength", "weakest edge", "contrast", "step", "agreement", "sharpest in place")
+_SHARED_BY_A_KIND = ("area", "elongation", "brighter", "step", "ridge", "grain against the ring")
 
 
 def describe(
@@ -27,7 +28,7 @@ def describe(
 ) -> tuple[Features, Doubles]:
     """Return the proposals' features, and their IoUs with each other. One that is left out is 0."""
     masks = [each.mask for each in proposals]
-    samples = Samples(*map(np.array, zip(*(Samples.of(m, _SAMPLES) for m in masks), strict=True)))
+    samples = Samples.stack(masks, _SAMPLES)
     areas = np.array([mask.area for mask in masks], float)
     features: Features = defaultdict(lambda: np.zeros(len(masks)))
     for place, each in enumerate(proposals):
@@ -51,6 +52,8 @@ def describe(
         **_image_features(samples, areas, prompt, pixels),
         **_prompt_features(masks, samples, areas, prompt, pixels),
     }
+    if prompt.alike:
+        features |= _likeness_features(features, samples, prompt, pixels)
     # A part of a thing often looks whole too. What tells them apart is how the whole looks.
     lies_in = (shared > 0.85 * areas[:, None]) & (areas > 1.5 * areas[:, None])
     for name in ("weakest edge", "contrast at the outline"):
@@ -132,6 +135,30 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
         "varied inside": np.sqrt(inner.var(axis=2).sum(axis=0)) / spread,
         "ring like the inside": alike.max(axis=1).mean(axis=1),
         "inside like the ring": alike.max(axis=2).mean(axis=1),
+    }
+
+
+def _likeness_features(own: Features, samples: Samples, prompt: Prompt, pixels: Pixels) -> Features:
+    """Compare each proposal with the objects of its kind that are known nearby."""
+    others = Samples.stack(prompt.nearest_alike, _SAMPLES)
+    known = others, np.array([mask.area for mask in prompt.nearest_alike], float), prompt, pixels
+    theirs = _shape_features(*known) | _image_features(*known)
+    gaps = {name: np.clip(own[name] - np.median(theirs[name]), -3, 3) for name in _SHARED_BY_A_KIND}
+
+    def colour_gap(places: Longs | Doubles, other_places: Longs | Doubles) -> Doubles:
+        mine, usual = (values_at(pixels.balanced, each) for each in (places, other_places))
+        levels = [np.quantile(each, (0.15, 0.5, 0.85), axis=2) for each in (mine, usual)]
+        apart = np.linalg.norm(levels[0][..., None] - levels[1][..., None, :], axis=1).mean(axis=0)
+        spread = np.sqrt(usual.var(axis=(1, 2)).sum()) + 0.01
+        return np.asarray(np.log(apart.min(axis=1) / spread + 0.2))
+
+    rings = (each.across(np.array([1.5]))[:, :, 0] for each in (samples, others))
+    return {
+        "others are known": 1,
+        "larger than the others": gaps["area"],
+        "colour, unlike the others": colour_gap(samples.inner, others.inner),
+        "ring, unlike the others": colour_gap(*rings),
+        **{f"{name}, unlike the others": abs(gap) for name, gap in gaps.items()},
     }
 
 

@@ -53,24 +53,24 @@ class GuidePatch:
         self._core &= ~self._ground
 
     def proposals(self) -> Iterator[Outline]:
-        yield from self.contours(self._guide)
+        yield self.contour(self._guide)
         if self._core.any() and self._ground.any():
-            yield from self._levels()
-            yield from self._watersheds()
-            yield from self._likely()
+            colours = smooth(self._colours, 2)
+            yield from self._levels(colours)
+            yield self._basin(colours)
+            if not self._prompt.point:  # a disc round a click says too little of the colours
+                yield from self._likely()
 
-    def contours(self, guide: Mask) -> Iterator[Outline]:
-        """Yield the smooth closed lines near a guide's ellipse that follow edges best."""
-        start = shapes.moments(shapes.pixels_of(guide))
-        for source in ("edge contour", "step contour"):
-            mask = shapes.polygon(self._contour(*start, source), self._shape)
-            if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
-                own = shapes.moments(shapes.pixels_of(mask))
-                mask = shapes.polygon(self._contour(*own, source), self._shape)
-            yield Outline(mask, source)
+    def contour(self, guide: Mask) -> Outline:
+        """Return the smooth closed line near a guide's ellipse that follows a step best."""
+        mask = self._trace(guide)
+        if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
+            mask = self._trace(mask)
+        return Outline(mask, "contour")
 
-    def _contour(self, middle: Doubles, spread: Doubles, source: str) -> Doubles:
-        """Return the corners of the best star-shaped line, by dynamic programming along rays."""
+    def _trace(self, guide: Mask) -> Mask:
+        """Find the best star-shaped line by dynamic programming along rays."""
+        middle, spread = shapes.moments(shapes.pixels_of(guide))
         angles = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
         rays = 2 * np.linalg.cholesky(spread) @ [np.sin(angles), np.cos(angles)]
         places = (middle - self._grid.window[:2] + 0.5)[:, None, None] + rays[..., None] * _REACHES
@@ -78,22 +78,18 @@ class GuidePatch:
         polar = np.stack(
             [ndimage.map_coordinates(c, cells, order=1, mode="nearest") for c in self._colours]
         )
-        slopes = np.gradient(smooth(polar, 2), axis=2)
-        if source == "edge contour":
-            strength = np.linalg.norm(slopes, axis=0)
-        else:  # only steps from the middle's colour towards that of the rim count
-            towards = polar[..., -6:].mean(axis=(1, 2)) - polar[..., :4].mean(axis=(1, 2))
-            strength = np.tensordot(towards, slopes, 1)
+        # Only steps from the middle's colour towards that of the rim count.
+        towards = polar[..., -6:].mean(axis=(1, 2)) - polar[..., :4].mean(axis=(1, 2))
+        strength = np.tensordot(towards, np.gradient(smooth(polar, 2), axis=2), 1)
         strength = strength / (abs(strength).mean() + 1e-9)
         costs = _STRAYING * np.log(_REACHES) ** 2 - np.sign(strength) * np.sqrt(abs(strength))
         # Twice round, and the middle turn is kept, so that it closes.
         path = _cheapest_path(np.tile(costs, (2, 1)))[_RAYS // 2 :][:_RAYS]
         reaches = ndimage.gaussian_filter1d(_REACHES[np.roll(path, _RAYS // 2)], 0.7, mode="wrap")
-        return np.asarray(middle + (rays * reaches).T, np.float64)
+        return shapes.polygon(middle + (rays * reaches).T, self._shape)
 
-    def _levels(self) -> Iterator[Outline]:
+    def _levels(self, colours: Floats) -> Iterator[Outline]:
         """Yield what is nearer to the object's colour than to the ground's."""
-        colours = smooth(self._colours, 2)
         own = self._depth > 0 if self._prompt.box else self._core
         # The ground is taken as a slope, since the light is seldom even.
         places = np.stack([np.ones(own.shape), *np.indices(own.shape)], axis=2)
@@ -104,17 +100,12 @@ class GuidePatch:
         for level in _LEVELS:
             yield self._drawn(likeness - level * peak, "level", level=level)
 
-    def _watersheds(self) -> Iterator[Outline]:
-        """Yield the core's basin between edges, and between membranes of another colour."""
-        colours = smooth(self._colours, 2)
+    def _basin(self, colours: Floats) -> Outline:
+        """Return the core's watershed basin, between membranes of another colour."""
         apart = colours - colours[:, self._core].mean(axis=1)[:, None, None]
         markers = self._core + 2 * self._ground
-        for source, relief in (
-            ("edge watershed", gradient_magnitude(self._colours, 3)),
-            ("ridge watershed", np.linalg.norm(apart, axis=0)),
-        ):
-            basin = watershed(relief, markers) == 1  # type: ignore[no-untyped-call]
-            yield self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, source)
+        basin = watershed(np.linalg.norm(apart, axis=0), markers) == 1  # type: ignore[no-untyped-call]
+        return self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, "watershed")
 
     def _likely(self) -> Iterator[Outline]:
         """Yield the cells whose colour and grain are commoner in the guide than around it."""

@@ -8,7 +8,7 @@ from napari_bpt_retrieval.engine.mask import Box, Mask, intersection
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt
 
-_RADII = 4.5 * 1.85 ** np.arange(6)  # of the discs round a click
+_RADII = 4.5 * 1.85 ** np.arange(5)  # of the discs round a click; the trees hold larger things
 _TILTS = (0, -0.4, 0.4, -0.75, 0.75, -0.93, 0.93, -0.98, 0.98)  # correlations of rows and columns
 _OFFSETS = (0, -0.42, -0.17, 0.2, 0.55, 1.1)  # by which paint is grown, in its equivalent radius
 _WIDENINGS = (2, 3.5)  # of a stroke

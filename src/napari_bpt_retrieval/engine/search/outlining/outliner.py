@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.features import Features, describe
 from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between
 from napari_bpt_retrieval.engine.search.outlining.guides import guides_for
-from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
+from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.ranker import fitted_ranker
 from napari_bpt_retrieval.engine.search.outlining.regions import Regions
@@ -105,6 +105,15 @@ class Outliner:
         agreed = self._clean(agreed, options.prompt)
         return agreed if agreed.area else lead
 
+    def choose(self, prompt: Prompt, larger: int = 0) -> tuple[Mask, int]:
+        """Return the outline that is some sizes above the likeliest, and how many it could go."""
+        if larger:
+            masks, best = self.sizes(prompt)
+            place = min(max(best + larger, 0), len(masks) - 1)
+            return (masks[place], place - best) if masks else (NOTHING, 0)
+        options = self.options(prompt)
+        return self.outline(options, options.order[0]) if options else NOTHING, 0
+
     def sizes(self, prompt: Prompt) -> Sizes:
         """Return the likeliest outline, and the best of each smaller and larger size."""
         if not (options := self.options(prompt)):
@@ -155,7 +164,7 @@ class Outliner:
         patch = None
         for guide in guides:
             if patch and prompt.box:  # all its ellipses have the same pixels around them
-                yield from patch.contours(guide)
+                yield patch.contour(guide)
             else:
                 yield from (patch := GuidePatch(self.pixels, guide, prompt)).proposals()
 

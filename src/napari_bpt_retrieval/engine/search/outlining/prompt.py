@@ -1,6 +1,7 @@
 """What the user gives to point at an object, and what may answer it. All is in working pixels."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -13,6 +14,7 @@ from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 NOTHING = Mask.around(np.zeros((1, 1), np.uint8))
+_MOST_ALIKE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Prompt:
     part: Mask = NOTHING  # pixels that it is known to have
     whole: Mask = NOTHING  # a mask that holds it, and more
     taken: Mask = NOTHING  # pixels of other objects
+    alike: Sequence[Mask] = ()  # other objects of its kind
     areas: tuple[float, float] = (0, np.inf)  # between which its area is likely to lie
     topology: Topology = Topology()  # noqa: RUF009
 
@@ -34,6 +37,12 @@ class Prompt:
         """The pixels of its point, its box or its paint."""
         box = shapes.box_of(self.point) if self.point else self.box
         return shapes.rectangle(box) if box else self.paint or NOTHING
+
+    @cached_property
+    def nearest_alike(self) -> list[Mask]:
+        """The few objects of its kind that are most likely to look like it."""
+        here = self.given.corner
+        return sorted(self.alike, key=lambda mask: math.dist(mask.corner, here))[:_MOST_ALIKE]
 
 
 class Outline(NamedTuple):

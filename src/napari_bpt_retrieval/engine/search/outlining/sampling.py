@@ -1,5 +1,6 @@
 """Measuring an image at a few places in a mask and across its outline."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,10 @@ class Samples(NamedTuple):
         normals /= np.hypot(*normals.T)[:, None] + 1e-6
         inner, outline = np.stack(np.divmod(chosen, width), axis=2) + mask.corner - _PAD
         return cls(inner, outline, normals, len(rim))
+
+    @classmethod
+    def stack(cls, masks: Sequence[Mask], count: int) -> "Samples":
+        return cls(*map(np.array, zip(*(cls.of(mask, count) for mask in masks), strict=True)))
 
     def across(self, offsets: Doubles) -> Doubles:
         """Return (..., count, offsets, 2) places, at distances outside the outline."""
