@@ -31,7 +31,7 @@ from scipy import ndimage
 from napari_bpt_retrieval import QueryImage
 from napari_bpt_retrieval.engine.mask import Mask, numbered_objects
 from napari_bpt_retrieval.engine.search.outlining import ranker, shapes
-from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt
+from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt, nearest
 from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, PaintedPiece
 
 OBJECTS = {"default": 56, "learned": 18}  # of each set
@@ -111,7 +111,7 @@ def pointed_cases(view, thing, kinds, rng):
     found = {m: Mask(np.add(m.box, shift), m.labels) for m in others if rng.random() < share}
     known = Prompt(
         taken=Mask.laid_over([*found.values()]) if found else NOTHING,
-        alike=[found[each] for each in found if kinds[each] == kinds[thing]],
+        alike=nearest((found[m] for m in found if kinds[m] == kinds[thing]), thing.corner),
     )
     free = thing.without([known.taken])
 

@@ -17,8 +17,8 @@ from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark, QueryImage
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining import shapes
-from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner, Sizes
-from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt
+from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner
+from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt, nearest
 from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 #: An object in the image: a hit, or a mask of the user's.
@@ -107,25 +107,18 @@ class Mender:
                 cure = f"Reject it first, or set the class {name!r} to lie inside its class."
             raise QueryError(f"A hit is there already. {cure}")
         view, others = self._view(shapes.box_of(pixel)), self._masks(name)
-        own, away = view.point(pixel), [view.point(self._pixel(each)) for each in off]
+        own = view.point(pixel)
+        away = tuple(each for each in map(view.point, map(self._pixel, off)) if each != own)
         least, most = self._usual_areas(name, label, view)
         for mark in self._search.request.marks:  # what is rejected there may be a pair
-            if (
-                mark.grade < 0
-                and mark.image == self._key
-                and not mark.is_volume
-                and shapes.holds(mark.mask, pixel)
-            ):
+            is_here = mark.image == self._key and not mark.is_volume
+            if mark.grade < 0 and is_here and shapes.holds(mark.mask, pixel):
                 area = _HALF_OF_PAIR * view.reduced([mark.mask]).area
                 most = min(most, area) if area > least * _USUAL else most
-        prompt = replace(
-            self._prompt(view, name, others),
-            point=own,
-            off=tuple(each for each in away if each != own),
-            areas=(least, most),
-        )
-        sizes = view.outliner.sizes(prompt)
-        mask, larger = self._chosen(view, sizes, larger, others)
+        known = self._prompt(view, name, others, pixel)
+        prompt = replace(known, point=own, off=away, areas=(least, most))
+        found, larger = view.outliner.choose(prompt, larger)
+        mask = view.drawn(found, others)
         return Mend((self._mark(self._in_parts(mask, name, label, view), name),), (), larger)
 
     def add_in_box(
@@ -136,7 +129,10 @@ class Mender:
         *,
         larger: int = 0,
     ) -> Mend:
-        """Outline the one object that fills a box. It replaces the hits that lie mostly on it."""
+        """Outline the one object that fills a box, in place of any outline that it has.
+
+        A hit that held further objects too keeps those.
+        """
         name, last = self._class_named(class_name), np.subtract(self._image.shape, 1)
         corners = np.sort([self._pixel(np.clip(each, 0, last)) for each in (corner, opposite)], 0)
         box = (*corners[0].tolist(), *(corners[1] + 1).tolist())
@@ -151,17 +147,17 @@ class Mender:
         ]
         view, others = self._view(box), self._masks(name, but=boxed)
         start, end = view.point(self._pixel(corners[0])), view.point(self._pixel(corners[1]))
-        prompt = replace(self._prompt(view, name, others), box=(*start, end[0] + 1, end[1] + 1))
-        mask, larger = self._chosen(view, view.outliner.sizes(prompt), larger, others)
+        known, own = self._prompt(view, name, others, middle), (*start, end[0] + 1, end[1] + 1)
+        found, larger = view.outliner.choose(replace(known, box=own), larger)
+        mask = view.drawn(found, others)
         replaced = [
             each for each in boxed if 2 * each.mask.overlap(mask) > min(each.mask.area, mask.area)
         ]
         mask = mask.without(self._masks(name, but=replaced))
         marks = [self._mark(self._in_parts(mask, name, None, view), name)]
-        for each in replaced:  # a hit that held a second object keeps that one
-            rest = each.mask.without([shapes.rectangle(box), mask])
-            if 2 * rest.area > mask.area and not intersection(rest.box, shapes.box_of(middle)):
-                marks.append(self._mark(shapes.without_crumbs(each.mask, mask), each.class_name))
+        for each in replaced:
+            rests = dividing.other_objects(each.mask, mask, box)
+            marks += [self._mark(rest, each.class_name) for rest in rests]
         return Mend(tuple(marks), tuple(each.key for each in replaced), larger)
 
     def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
@@ -177,10 +173,8 @@ class Mender:
         points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([both])
         if points[0] == points[1] or not any(shapes.holds(whole, each) for each in points):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
-        known = self._prompt(view, hit.class_name, others)
-        found = (
-            view.outliner.split(replace(known, point=points[0], off=points[1:], whole=whole)) or ()
-        )
+        known = self._prompt(view, hit.class_name, others, pixels[0])
+        found = view.outliner.split(replace(known, point=points[0], off=points[1:], whole=whole))
         parts = [view.enlarged(part).without(others) for part in found]
         if not (parts and all(part.area for part in parts)):
             raise QueryError("That does not part the hit. Click near the middle of each object.")
@@ -220,10 +214,9 @@ class Mender:
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         others = self._masks(hit.class_name, but=[hit])
         own, part = view.point(pixel), view.reduced([hit.mask])
-        prompt = replace(self._prompt(view, hit.class_name, others), point=own, part=part)
-        wholes, best = view.outliner.sizes(prompt)
-        sizes = Sizes([shapes.piece_at(each.without([part]), own) for each in wholes], best)
-        piece, larger = self._chosen(view, sizes, larger, others)
+        prompt = replace(self._prompt(view, hit.class_name, others, pixel), point=own, part=part)
+        whole, larger = view.outliner.choose(prompt, larger)
+        piece = view.drawn(shapes.piece_at(whole.without([part]), own), others)
         joined = shapes.joined(hit.mask, shapes.labelled_like(piece, hit.mask))
         if not prompt.topology.has_holes:  # the piece may close round a gap
             joined = shapes.labelled_like(shapes.filled(joined), joined)
@@ -238,11 +231,11 @@ class Mender:
         own, whole = view.point(pixel), view.reduced([hit.mask])
         kept = shapes.middle(whole.without([shapes.rectangle(shapes.box_of(own))]), away_from=own)
         areas = (1 - _LARGEST_CUT) * whole.area, np.inf
-        rests, best = view.outliner.sizes(Prompt(kept, off=(own,), whole=whole, areas=areas))
-        pieces = [shapes.piece_beyond(whole, each, own) for each in rests[::-1]]
-        piece, larger = self._chosen(view, Sizes(pieces, len(rests) - 1 - best), larger, [])
-        rest = shapes.without_crumbs(hit.mask, piece)
-        return Mend((self._mark(rest, hit.class_name),), (hit.key,), larger)
+        prompt = Prompt(kept, off=(own,), whole=whole, areas=areas)
+        rest, smaller = view.outliner.choose(prompt, -larger)
+        piece = view.drawn(shapes.piece_beyond(whole, rest, own) if rest.area else rest, [])
+        left = shapes.without_crumbs(hit.mask, piece)
+        return Mend((self._mark(left, hit.class_name),), (hit.key,), -smaller)
 
     def set_part(self, hit: Held, point: Sequence[float], label: int, *, larger: int = 0) -> Mend:
         """Make what lies under a point, in or beside the hit, a piece of one of its parts."""
@@ -253,9 +246,10 @@ class Mender:
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         areas = self._usual_areas(name, label, view)
         prompt = Prompt(view.point(pixel), taken=view.reduced(others), areas=areas)
-        piece, larger = self._chosen(view, view.outliner.sizes(prompt), larger, others)
-        # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
         parts = [shapes.only(hit.mask, each) for each in known if each != label]
+        found, larger = view.outliner.choose(prompt.beside(view.reduced(parts)), larger)
+        piece = view.drawn(found, others)
+        # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
         piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
         changed = Mask.laid_over(
             [hit.mask, shapes.labelled(piece, label)] if piece.area else [hit.mask]
@@ -286,10 +280,17 @@ class Mender:
         regions = self._search.classes[name].model.query.regions
         return list(dict.fromkeys(piece.paint for region in regions for piece in region.pieces))
 
-    def _prompt(self, view: "_OutlinedWindow", name: str | None, others: Sequence[Mask]) -> Prompt:
-        """Return what is known of any object of a class."""
+    def _prompt(
+        self, view: "_OutlinedWindow", name: str | None, others: Sequence[Mask], near: Point
+    ) -> Prompt:
+        """Return what is known of any object of a class near a pixel."""
         has_holes = Topology.of(self._examples(self._class_named(name))).has_holes
-        return Prompt(taken=view.reduced(others), topology=Topology(has_holes=has_holes))
+        own = {hit.mask for hit in self._hits if hit.class_name == self._class_named(name)}
+        known = [mask for mask in others if mask in own and view.holds(mask)]
+        reduced = (view.reduced([mask]) for mask in nearest(known, near))
+        alike = [mask for mask in reduced if mask.area]
+        topology = Topology(has_holes=has_holes)
+        return Prompt(taken=view.reduced(others), alike=alike, topology=topology)
 
     def _usual_areas(
         self, name: str, label: int | None, view: "_OutlinedWindow"
@@ -307,7 +308,7 @@ class Mender:
         alike = [
             Mask.laid_over([shapes.labelled(view.reduced([shapes.only(m, n)]), n) for n in labels])
             for m in self._alike(name)
-            if intersection(m.box, view.grid.window) == m.box and np.isin(labels, m.labels).all()
+            if view.holds(m) and np.isin(labels, m.labels).all()
         ]
         colours = view.outliner.pixels.balanced
         divided = dividing.into_parts(small, self._examples(name)[0], alike, colours)
@@ -327,15 +328,6 @@ class Mender:
         self._image.check_current()
         analysed = self._opened().view(box)
         return _OutlinedWindow(analysed.grid, analysed.outliner)
-
-    @staticmethod
-    def _chosen(
-        view: "_OutlinedWindow", sizes: Sizes, larger: int, others: Sequence[Mask]
-    ) -> tuple[Mask, int]:
-        place = min(max(sizes.best + larger, 0), len(sizes.masks) - 1)
-        if place < 0 or not (mask := view.enlarged(sizes.masks[place]).without(others)).area:
-            raise QueryError("Nothing can be outlined there. Paint the mask instead.")
-        return mask, place - sizes.best
 
     def _mark(self, mask: Mask, class_name: str | None) -> Mark:
         image = self._image
@@ -364,6 +356,15 @@ class _OutlinedWindow(NamedTuple):
             if shared := intersection(mask.box, self.grid.window):
                 union[slices_within(shared, self.grid.window)] |= mask.within(shared) > 0
         return Mask.around(self.grid.reduce(Mask(self.grid.window, union)))
+
+    def holds(self, mask: Mask) -> bool:
+        return intersection(mask.box, self.grid.window) == mask.box
+
+    def drawn(self, mask: Mask, others: Sequence[Mask]) -> Mask:
+        """Return an outline at full size, less other masks. Something has to be left of it."""
+        if not (mask := self.enlarged(mask).without(others)).area:
+            raise QueryError("Nothing can be outlined there. Paint the mask instead.")
+        return mask
 
     def enlarged(self, mask: Mask) -> Mask:
         valid = self.outliner.pixels.valid

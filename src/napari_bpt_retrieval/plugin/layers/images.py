@@ -178,6 +178,7 @@ def _pixels_of(group: Group) -> LayerPixels:
         names=_channel_names([_title(layer) for layer in group]),
         pixel_size=_pixel_size(first),
         z_spacing=_z_spacing(first),
+        slider=_slider_axis(first),
         file=Path(source.path).absolute() if is_plain and source.path and not group[1:] else None,
         picture=picture,
     )
@@ -195,6 +196,17 @@ def _pixel_size(layer: Image) -> tuple[float, float] | None:
     if not all(size.is_compatible_with("um") for size in sizes):
         return None
     return abs(float(sizes[0].m_as("um"))), abs(float(sizes[1].m_as("um")))
+
+
+def _slider_axis(layer: Image) -> str | None:
+    """Whether the last slider is depth or time, if its name or its unit tells."""
+    if layer.ndim < 3:
+        return None
+    name, unit = layer.axis_labels[-3].casefold(), layer.units[-3]
+    if name in ("t", "time", "frame") or unit.is_compatible_with("s"):
+        return "T"
+    is_depth = name in ("z", "depth") or unit.is_compatible_with("um") or role_of(layer)
+    return "Z" if is_depth else None
 
 
 def _z_spacing(layer: Image) -> float | None:

@@ -84,7 +84,6 @@ class SheetLayer:
         active = self._viewer.layers.selection.active
         if not (layer and sheet) or (active and active.mode != "pan_zoom"):
             return []
-        self._read()
         places = np.rint([layer.world_to_data(world) for world in worlds]).astype(int)
         inside = np.clip(places, 0, np.subtract(sheet.labels.shape, 1))
         if not (clip or np.array_equal(places, inside)):

@@ -20,7 +20,6 @@ from napari_bpt_retrieval.plugin.model.spec import Corrections, ObjectClass, Spe
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step, Work
 from napari_bpt_retrieval.plugin.model.words import counted
 
-AUTOSAVES_KEPT = 50
 _PLACE = ".json"  # the suffix of the note beside a copy
 _OUTLAST_A_SEARCH = ("compile", "index", "grouping", "autosave", "save", "export")
 
@@ -67,6 +66,25 @@ def offer_last(state: State) -> State:
     return state.tell("reopen", text, _reopening(last[0])) if last else state
 
 
+def offer_to_delete_autosaves(state: State) -> State:
+    """Nothing else deletes a copy, since it may be all that there is of somebody's work."""
+    old = [path for path in autosaves() if path != state.autosave]
+
+    def delete(state: State) -> State:
+        try:
+            for path in (path for path in old if path != state.autosave):
+                path.unlink(missing_ok=True)
+                path.with_suffix(_PLACE).unlink(missing_ok=True)
+        except OSError as error:
+            return state.warn("saved", f"A copy cannot be deleted: {error}")
+        return state.clear("reopen")
+
+    if not old:
+        return state.tell("saved", "There is no automatic copy of an earlier search.")
+    text = f"Delete the automatic copies of all earlier searches? There are {len(old):,}."
+    return state.tell("saved", text, Offer("Delete", delete))
+
+
 def name_autosave(state: State) -> State:
     sheet, objects = state.checking.sheet, state.checking.objects
     has_work = state.corrections or state.spec.rois or (sheet and objects is not sheet.start)
@@ -82,11 +100,8 @@ def plan_autosave(state: State) -> Job | None:
 
     def work(ticket: Ticket) -> None:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_private(path.parent)
             _writer(state, path, overwrite=True)(ticket)
-            for old in autosaves()[AUTOSAVES_KEPT:]:
-                old.unlink(missing_ok=True)
-                old.with_suffix(_PLACE).unlink(missing_ok=True)
         except OSError as error:
             problem = f"Marks cannot be saved automatically ({error}). Use Save search."
             raise ExportError(problem) from error
@@ -105,7 +120,7 @@ def plan_place(state: State) -> Job | None:
 
     def work(_: Ticket) -> None:
         with suppress(OSError):  # the copy itself tells if the folder cannot be written
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_private(path.parent)
             path.with_suffix(_PLACE).write_text(note, encoding="utf-8")
 
     return Job(work, key=(path, note), must_finish=True)
@@ -118,6 +133,7 @@ def end_search(state: State) -> State:
     state = state.cancel(*(name for name in state.orders if name not in _OUTLAST_A_SEARCH))
     state = state.but(**vars(Work()), spec=Spec(state.spec.classes).unsearched())
     state = state.clear("search", "stale", "unproven", "unplaced", "left out", "export", "mend")
+    state = state.clear("slider")
     if last_copy is None or ended.autosave is None:
         return state
     state = state.order("autosave", last_copy).clear("training", "undo", "reopen")
@@ -170,6 +186,13 @@ def leave_images(state: State, *, offers: bool) -> State:
 def _carry_on(state: State, ended: State) -> State:
     spec = replace(ended.spec, classes=state.spec.classes, corrections=checking.with_edits(ended))
     return state.but(spec=spec, measured=ended.measured)
+
+
+def _make_private(folder: Path) -> None:
+    """The copies hold parts of the user's images, which the computer's other users must not see."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # some file systems have no permissions
+        folder.chmod(0o700)
 
 
 def _reopening(path: Path) -> Offer:

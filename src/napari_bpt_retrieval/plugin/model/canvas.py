@@ -57,6 +57,8 @@ class LayerPixels:
     pixel_size: tuple[float, float] | None = None
     #: In µm, or in pixels if there is no `pixel_size`.
     z_spacing: float | None = None
+    #: What the layer says its last slider is: "Z" or "T". Left unsaid, it is taken for z.
+    slider: str | None = None
     #: The file, if napari's own reader made the layer. That reader ignores what values mean.
     file: Path | None = None
     #: The engine's own reading, if the dock made the layers.
@@ -99,7 +101,7 @@ class LayerPixels:
 
     def _array_view(self, setting: str | None, channels: int) -> LayerSource:
         sliders = self.shape[:-2]
-        axes = ("T" * len(sliders) + "Z")[1:] + "YX"
+        axes = ("T" * len(sliders) + (self.slider or "Z"))[1:] + "YX"
         if len(self.layers) > 1:
             levels = [_Channels(level) for level in zip(*self.layers, strict=True)]
             all_axes = ("S" if self.rgb else "C") + axes

@@ -22,7 +22,8 @@ def work_off_queue(state: State) -> State:
     while (queue := state.checking.queue) and not (
         "mend" in state.orders or state.checking.is_finished
     ):
-        state = queue[0](state.with_checking(queue=queue[1:])).with_checking(queue=queue[1:])
+        state = checking.read(state.with_checking(queue=queue[1:]))
+        state = queue[0](state).with_checking(queue=queue[1:])
     return state
 
 

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-from napari_bpt_retrieval import ImageKey, Request, Results
-from napari_bpt_retrieval.plugin.model import checking, library
+from napari_bpt_retrieval import Hit, ImageKey, Request, Results
+from napari_bpt_retrieval.plugin.model import checking, library, tuning
 from napari_bpt_retrieval.plugin.model.findings import Count, Distances, Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections
@@ -84,6 +85,13 @@ def plan_search(state: State) -> Job | None:
             return None
         collection, version = earlier.collection, earlier.version
 
+    drifts = (
+        earlier is not None
+        and earlier.collection is collection
+        and earlier.spec.cutoff == spec.cutoff is not None
+        and (earlier.spec.corrections, earlier.spec.network) != (spec.corrections, spec.network)
+    )
+
     def work(ticket: Ticket) -> Searched:
         request = replace(spec.request(collection, state.measured), top=1)
         if earlier is None or earlier.collection is not collection:
@@ -92,11 +100,17 @@ def plan_search(state: State) -> Job | None:
             results = earlier.results.rerun(stop=ticket.stop, **differences)
         else:
             results = earlier.results
-        return Searched(spec, collection, version, results)
+        outcome = Searched(spec, collection, version, results)
+        return _keep_count(outcome, earlier, ticket) if earlier and drifts else outcome
+
+    def take(state: State, outcome: Searched) -> State:
+        if state.spec.cutoff == spec.cutoff:
+            state = state.with_spec(cutoff=outcome.spec.cutoff)
+        return _take_outcome(state, outcome)
 
     is_learning = earlier is not None and earlier.spec.basis == spec.basis
     after = ("preview",) if is_learning else ()
-    job = Job(work, _take_outcome, (spec, version), after, spec.basis)
+    job = Job(work, take, (spec, version), after, spec.basis)
     return replace(job, failed=lambda state, _: state.but(halted=spec))
 
 
@@ -168,6 +182,8 @@ def _take_outcome(state: State, outcome: Searched) -> State:
         # Images go by other names now.
         state = checking.put_down(state).with_checking(place=None).with_view(image=None)
         state = state.but(images=(), count=None, preview=None)
+    if earlier is None:
+        state = _ask_if_time(state, outcome)
     if earlier is None or earlier.basis != outcome.basis:
         state = state.clear("stale", "unplaced", "unproven")
         if results.unplaced_marks:
@@ -175,6 +191,45 @@ def _take_outcome(state: State, outcome: Searched) -> State:
             text = f"The images of {marks} have changed or are not here, so these only teach."
             state = state.tell("unplaced", text)
     return state.but(outcome=outcome, measured=results.request).clear("search")
+
+
+def _ask_if_time(state: State, outcome: Searched) -> State:
+    """An open layer seldom says whether its slider is depth or time, and the counts differ."""
+    layers, results = state.library.indexed_layers.values(), outcome.results
+    is_unsaid = any(len(own.shape) > 2 and not (own.slider or own.file) for own in layers)
+    if not (is_unsaid and outcome.collection.index.stacks) or results.request.is_in_planes:
+        return state
+    text = "The slider is taken for depth, so an object that spans slices is counted once."
+    return state.tell("slider", text, Offer("It is time", partial(tuning.edit_all, planes=True)))
+
+
+def _keep_count(outcome: Searched, earlier: Searched, ticket: Ticket) -> Searched:
+    """Move a cut-off that the user has set, so that it lets in as many unjudged hits as it did.
+
+    Corrections change all distances, and the same number would soon mean something else.
+    """
+    results, given = outcome.results, outcome.spec.corrections
+    frames = defaultdict(list)
+    for check in given.checks:
+        frames[check.frame.image].append(check.frame)
+
+    def unjudged(hits: Results) -> list[Hit]:
+        return [
+            hit
+            for hit in hits
+            if not (hit.grade or hit.is_example or hit.is_checked)
+            and not (hit.image in given.by_image and hit.key in given.marks)
+            and not any(frame.holds(hit.drawn) for frame in frames[hit.image] if not hit.is_volume)
+        ]
+
+    before = earlier.results.found(stop=ticket.stop)
+    count, judged = len(unjudged(before)), sum(len(check.marks) for check in given.checks)
+    top = len(before) + len(given.marks) + judged
+    if not (count and (hits := unjudged(results.rerun(top=top, cutoff=None, stop=ticket.stop)))):
+        return outcome
+    cutoff = hits[:count][-1].distance / 2 + hits[: count + 1][-1].distance / 2
+    results = results.rerun(cutoff=cutoff, stop=ticket.stop)
+    return replace(outcome, spec=replace(outcome.spec, cutoff=cutoff), results=results)
 
 
 def _follow_files(state: State, outcome: Searched) -> tuple[State, Searched]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Protocol
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +69,7 @@ class Sheet:
             where, values = self._drawn(mark)
             self.labels[where] = values
         self._objects: tuple[Mark, ...] = ()
+        self._checksum: int | None = None  # of the label image, when it was last read
         #: The objects before any edit.
         self.start = self.read("", 1)
 
@@ -132,16 +134,18 @@ class Sheet:
 
     def undo(self) -> bool:
         """Take back the last stroke, and tell whether there was one."""
-        before = self.labels.copy()
+        before = crc32(self.labels.data)
         if self.pen:
             self.pen.undo(self)
-        return not np.array_equal(before, self.labels)
+        return before != crc32(self.labels.data)
 
     def read(self, class_name: str, label: int) -> tuple[Mark, ...]:
         """Return the objects, as the same tuple if unchanged. A new value gets this class."""
         from scipy.ndimage import find_objects
 
-        by_owner = defaultdict(list)
+        if self._checksum == (checksum := crc32(self.labels.data)):
+            return self._objects
+        self._checksum, by_owner = checksum, defaultdict(list)
         for value, where in enumerate(find_objects(self.labels), 1):
             if where:
                 owner, part = self._parts.setdefault(value, (_Owner(class_name), label))

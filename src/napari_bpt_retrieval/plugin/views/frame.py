@@ -46,6 +46,7 @@ class StepBar(QWidget):
             "Save search…": self._save,
             "Open search…": lambda: self._open(session.state.library.folder),
             "Open an automatic copy…": lambda: self._open(archive.autosave_folder()),
+            "Delete automatic copies…": session.doing(archive.offer_to_delete_autosaves),
         }
         self.others = parts.menu_button("⋯", actions, "Save, open and more")
         steps = row(self.example, self.review, self.check, self.result)

@@ -140,8 +140,8 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
 
 def _likeness_features(own: Features, samples: Samples, prompt: Prompt, pixels: Pixels) -> Features:
     """Compare each proposal with the objects of its kind that are known nearby."""
-    others = Samples.stack(prompt.nearest_alike, _SAMPLES)
-    known = others, np.array([mask.area for mask in prompt.nearest_alike], float), prompt, pixels
+    others = Samples.stack(prompt.alike, _SAMPLES)
+    known = others, np.array([mask.area for mask in prompt.alike], float), prompt, pixels
     theirs = _shape_features(*known) | _image_features(*known)
     gaps = {name: np.clip(own[name] - np.median(theirs[name]), -3, 3) for name in _SHARED_BY_A_KIND}
 

@@ -132,13 +132,13 @@ class Outliner:
                 kept = [*smaller, mask, *larger]
         return Sizes(kept, kept.index(best))
 
-    def split(self, prompt: Prompt) -> tuple[Mask, Mask] | None:
+    def split(self, prompt: Prompt) -> list[Mask]:
         """Return the two objects in a prompt's `whole`: under its point, and under the one off."""
         assert prompt.point
         first = self.options(prompt)
         second = self.options(replace(prompt, point=prompt.off[0], off=(prompt.point,)))
         if not (first and second):
-            return None
+            return []
 
         def merit(places: tuple[int, int]) -> float:
             one, other = first.masks[places[0]], second.masks[places[1]]
@@ -149,7 +149,7 @@ class Outliner:
         pairs = itertools.product(first.order[:_MOST_HALVES], second.order[:_MOST_HALVES])
         one, other = max(pairs, key=merit)
         halves = shapes.divide_shared(self.outline(first, one), self.outline(second, other))
-        return prompt.topology.tidy(halves[0], 0), prompt.topology.tidy(halves[1], 0)
+        return [prompt.topology.tidy(half, 0) for half in halves]
 
     def _describe(self, found: Sequence[Outline], prompt: Prompt) -> Options:
         masks = [each.mask for each in found]

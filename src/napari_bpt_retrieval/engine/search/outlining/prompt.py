@@ -1,8 +1,8 @@
 """What the user gives to point at an object, and what may answer it. All is in working pixels."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 NOTHING = Mask.around(np.zeros((1, 1), np.uint8))
 _MOST_ALIKE = 5
+_THIN = 0.4  # of the radius of the part that a rim runs round
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Prompt:
     part: Mask = NOTHING  # pixels that it is known to have
     whole: Mask = NOTHING  # a mask that holds it, and more
     taken: Mask = NOTHING  # pixels of other objects
-    alike: Sequence[Mask] = ()  # other objects of its kind
+    alike: Sequence[Mask] = ()  # the `nearest` other objects of its kind
     areas: tuple[float, float] = (0, np.inf)  # between which its area is likely to lie
     topology: Topology = Topology()  # noqa: RUF009
 
@@ -38,11 +39,18 @@ class Prompt:
         box = shapes.box_of(self.point) if self.point else self.box
         return shapes.rectangle(box) if box else self.paint or NOTHING
 
-    @cached_property
-    def nearest_alike(self) -> list[Mask]:
-        """The few objects of its kind that are most likely to look like it."""
-        here = self.given.corner
-        return sorted(self.alike, key=lambda mask: math.dist(mask.corner, here))[:_MOST_ALIKE]
+    def beside(self, other: Mask) -> "Prompt":
+        """Take a click close to another part of its object for one on a thin rim round that."""
+        if not (self.point and other.area) or shapes.holds(other, self.point):
+            return self
+        gap = np.linalg.norm(shapes.pixels_of(other) - self.point, axis=1).min()
+        is_close = gap < _THIN * math.sqrt(other.area / math.pi)
+        return replace(self, part=other, areas=(other.area, np.inf)) if is_close else self
+
+
+def nearest(masks: Iterable[Mask], point: Point) -> list[Mask]:
+    """Return the few objects of a kind that tell best how one at a point looks."""
+    return sorted(masks, key=lambda mask: math.dist(mask.corner, point))[:_MOST_ALIKE]
 
 
 class Outline(NamedTuple):
