@@ -37,7 +37,7 @@ from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, P
 OBJECTS = {"default": 56, "learned": 18}  # of each set
 DRAWN_OBJECTS, PER_IMAGE, LEAST_AREA = 90, 8, 30
 ROUGH_WAYS = ("stroke", "stroke", "stroke", "eroded", "dilated", *RANDOM_PAINTS)
-UNITS, EPOCHS, BATCH, DECAY = 32, 25, 64, 0.3
+UNITS, EPOCHS, BATCH, DECAY = 48, 40, 64, 0.3
 GROUPS = 3
 SHARPNESS, CHOOSING = 4, 0.5  # of the softmax over proposals, and its weight in the loss
 

@@ -10,7 +10,7 @@ from napari_bpt_retrieval.plugin.model import (
     library,
 )
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.views.index_form import IndexForm
+from napari_bpt_retrieval.plugin.views.settings_panel import IndexForm
 
 
 def write_fields(folder, names):

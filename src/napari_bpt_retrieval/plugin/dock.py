@@ -12,9 +12,8 @@ from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import Step
 from napari_bpt_retrieval.plugin.views.check_page import CheckPage
-from napari_bpt_retrieval.plugin.views.example_page import ExamplePage
+from napari_bpt_retrieval.plugin.views.example_page import ExamplePage, install_networks
 from napari_bpt_retrieval.plugin.views.frame import NoticeBar, StepBar, Tally
-from napari_bpt_retrieval.plugin.views.images_bar import install_networks
 from napari_bpt_retrieval.plugin.views.parts import stack
 from napari_bpt_retrieval.plugin.views.result_page import ResultPage
 from napari_bpt_retrieval.plugin.views.review_page import ReviewPage

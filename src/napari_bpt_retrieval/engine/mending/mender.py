@@ -116,7 +116,7 @@ class Mender:
                 area = _HALF_OF_PAIR * view.reduced([mark.mask]).area
                 most = min(most, area) if area > least * _USUAL else most
         known = self._prompt(view, name, others, pixel)
-        prompt = replace(known, point=own, off=away, areas=(least, most))
+        prompt = replace(known, point=own, off=away, areas=(0 if away else least, most))
         found, larger = view.outliner.choose(prompt, larger)
         mask = view.drawn(found, others)
         return Mend((self._mark(self._in_parts(mask, name, label, view), name),), (), larger)
@@ -246,10 +246,10 @@ class Mender:
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         areas = self._usual_areas(name, label, view)
         prompt = Prompt(view.point(pixel), taken=view.reduced(others), areas=areas)
-        parts = [shapes.only(hit.mask, each) for each in known if each != label]
-        found, larger = view.outliner.choose(prompt.beside(view.reduced(parts)), larger)
+        found, larger = view.outliner.choose(prompt, larger)
         piece = view.drawn(found, others)
         # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
+        parts = [shapes.only(hit.mask, each) for each in known if each != label]
         piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
         changed = Mask.laid_over(
             [hit.mask, shapes.labelled(piece, label)] if piece.area else [hit.mask]

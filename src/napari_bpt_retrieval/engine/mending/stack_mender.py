@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage
+from skimage.segmentation import watershed
 
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.index.stacks import Stack
@@ -63,8 +64,6 @@ class StackMender(Mender):
         return self._grown(flat, replaced)
 
     def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
-        from skimage.segmentation import watershed
-
         hit = as_mark(hit)
         voxels = np.array([self._voxel(first), self._voxel(second)])
         rivals = hit, *self._rivals(hit.class_name)

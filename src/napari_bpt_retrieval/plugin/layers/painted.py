@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 from numpy.typing import NDArray
+from scipy.ndimage import affine_transform
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.images import Colour, label_colour
@@ -137,8 +138,6 @@ class PaintedLayer:
         onto_labels = np.linalg.solve(plane_matrix(self.labels), plane_matrix(self.image))
         if paint.shape == shape and np.allclose(onto_labels, np.eye(3), atol=1e-6):
             return paint
-        from scipy.ndimage import affine_transform
-
         moved: Paint = affine_transform(
             paint, onto_labels, output_shape=shape, order=0, mode="grid-constant"
         )

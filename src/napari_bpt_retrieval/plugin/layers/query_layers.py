@@ -1,21 +1,41 @@
 """Keeps the query in step with the Labels layers that hold its examples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Labels
+from napari.layers import Image, Labels
+from scipy import ndimage
 
-from napari_bpt_retrieval.images import Colour, as_stored
+from napari_bpt_retrieval.images import (
+    Colour,
+    as_stored,
+    bounding_box,
+    fitted_shape,
+    size_of,
+    window_around,
+)
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
-from napari_bpt_retrieval.plugin.layers.outlines import Outlines
 from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer, Picked
-from napari_bpt_retrieval.plugin.layers.roles import colormap, query_style, role_of
+from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
+from napari_bpt_retrieval.plugin.layers.roles import (
+    colormap,
+    query_style,
+    raise_above_images,
+    role_of,
+    selection_kept,
+    tag,
+)
 from napari_bpt_retrieval.plugin.model import archive, examples, tuning
+from napari_bpt_retrieval.plugin.model.drafts import Meaning
+from napari_bpt_retrieval.plugin.model.outlining import stamp
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
+
+#: Of an outline's layer. Contours are slow to draw, and too thin to see on a large image.
+_OUTLINE_SIDE = 600
 
 
 class QueryLayers:
@@ -176,6 +196,62 @@ class QueryLayers:
 
 
 def _touches(mask: Picked, other: Picked) -> bool:
-    from scipy import ndimage
-
     return bool((ndimage.binary_dilation(mask, np.ones((3, 3))) & other).any())
+
+
+class Outlines:
+    """What will be searched, in a small layer for each example.
+
+    The layers are used again from query to query, because napari takes long to remove one.
+    """
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        self._viewer = viewer
+        self._layers: list[Labels] = []
+        self._shown: dict[Labels, object] = {}
+
+    def show(self, examples: Sequence[tuple[Image, Meaning | None, Mapping[int, Colour]]]) -> None:
+        """Each example comes as its image, its reading if it is read yet, and its colours."""
+        self._layers = [layer for layer in self._layers if layer in self._viewer.layers]
+        while len(self._layers) > max(1, len(examples)):
+            self._viewer.layers.remove(self._layers.pop())
+        while len(self._layers) < len(examples):
+            self._layers.append(self._add(examples[len(self._layers)][0]))
+        self._shown = {layer: self._shown.get(layer) for layer in self._layers}
+        for layer, example in zip(self._layers, examples, strict=False):
+            self._draw(layer, *example)
+        if self._layers and not examples and self._layers[0].visible:
+            self._layers[0].visible, self._shown = False, {}
+
+    def _add(self, image: Image) -> Labels:
+        layer = Labels(
+            np.zeros((2, 2), np.uint8),
+            name="query outline",
+            opacity=1,
+            affine=plane_matrix(image),
+            units=image.units[-2:],
+            metadata=tag("outline"),
+        )
+        with selection_kept(self._viewer):
+            self._viewer.add_layer(layer)
+        layer.editable = False
+        return layer
+
+    def _draw(
+        self, layer: Labels, image: Image, reading: Meaning | None, colours: Mapping[int, Colour]
+    ) -> None:
+        # Without a reading the old outline stays for a moment, rather than flicker.
+        matrix = plane_matrix(image)
+        if reading is None or self._shown[layer] == (look := (reading, colours, matrix.tobytes())):
+            return
+        self._shown[layer], layer.visible = look, False  # so that napari draws once, at the end
+        box, shape, labels = bounding_box(reading.shown), reading.shown.shape, sorted(reading.sizes)
+        window = window_around(box, shape, max(size_of(box)) + 8)
+        small = np.zeros(fitted_shape(size_of(window), _OUTLINE_SIDE), reading.shown.dtype)
+        stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))
+        layer.data = np.searchsorted([0, *labels], small).astype(np.uint8)
+        layer.affine, layer.units = matrix @ window_matrix(window, small.shape), image.units[-2:]
+        layer.colormap = colormap({i: colours[label] for i, label in enumerate(labels, 1)})
+        layer.contour = 1 if max(shape) < 300 else 2
+        layer.editable, layer.visible = False, True
+        raise_above_images(self._viewer, layer)

@@ -1,17 +1,18 @@
 """The Check step's side of the Labels layer: napari's brush and undo, and the dock's tools."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Labels
 
-from napari_bpt_retrieval.plugin.layers.controls import Click
 from napari_bpt_retrieval.plugin.layers.preview import PreviewLayers
 from napari_bpt_retrieval.plugin.model import checking, mending
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.sheet import Pixels, Point, Sheet
+
+Click = Literal["left", "right", "shift"]
 
 _BRUSH = 0.3  # of the example's width
 _CLICKS = {"left": mending.click, "right": mending.remove_at, "shift": mending.click_off}

@@ -40,10 +40,6 @@ class LayerSource:
         number = np.ravel_multi_index(position, self.sliders, mode="clip")
         return self.source.planes[int(number)].plane
 
-    def position_of(self, plane: Plane) -> Position:
-        number = [info.plane for info in self.source.planes].index(plane)
-        return tuple(map(int, np.unravel_index(number, self.sliders, order="C")))
-
 
 @dataclass(frozen=True, eq=False)
 class LayerPixels:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_bpt_retrieval import (
     Collection,
@@ -216,8 +217,6 @@ def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeE
 
 
 def _reading(opened: Opened, labels: Paint, paint: Paint) -> Meaning:
-    from scipy import ndimage
-
     painted = Mask.around(labels).labels
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)

@@ -208,26 +208,24 @@ def _keep_count(outcome: Searched, earlier: Searched, ticket: Ticket) -> Searche
 
     Corrections change all distances, and the same number would soon mean something else.
     """
-    results, given = outcome.results, outcome.spec.corrections
-    frames = defaultdict(list)
-    for check in given.checks:
+    both = outcome.spec.corrections, earlier.spec.corrections
+    marks, frames = both[0].marks.keys() | both[1].marks.keys(), defaultdict(list)
+    for check in (*both[0].checks, *both[1].checks):
         frames[check.frame.image].append(check.frame)
 
-    def unjudged(hits: Results) -> list[Hit]:
-        return [
-            hit
-            for hit in hits
-            if not (hit.grade or hit.is_example or hit.is_checked)
-            and not (hit.image in given.by_image and hit.key in given.marks)
-            and not any(frame.holds(hit.drawn) for frame in frames[hit.image] if not hit.is_volume)
-        ]
+    def is_judged(hit: Hit) -> bool:
+        if any(hit.image in each.by_image for each in both) and hit.key in marks:
+            return True
+        is_in_check = any(frame.holds(hit.drawn) for frame in frames[hit.image])
+        return is_in_check or hit.is_example or hit.is_checked
 
-    before = earlier.results.found(stop=ticket.stop)
-    count, judged = len(unjudged(before)), sum(len(check.marks) for check in given.checks)
-    top = len(before) + len(given.marks) + judged
-    if not (count and (hits := unjudged(results.rerun(top=top, cutoff=None, stop=ticket.stop)))):
+    results, before = outcome.results, earlier.results.found(stop=ticket.stop)
+    count = sum(not is_judged(hit) for hit in before)
+    top = len(before) + len(marks) + sum(len(check.marks) for check in both[0].checks) + 1
+    ranked = results.rerun(top=top, cutoff=None, stop=ticket.stop)
+    if not (count and (distances := [hit.distance for hit in ranked if not is_judged(hit)])):
         return outcome
-    cutoff = hits[:count][-1].distance / 2 + hits[: count + 1][-1].distance / 2
+    cutoff = (distances[:count][-1] + distances[: count + 1][-1]) / 2
     results = results.rerun(cutoff=cutoff, stop=ticket.stop)
     return replace(outcome, spec=replace(outcome.spec, cutoff=cutoff), results=results)
 

@@ -9,6 +9,7 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from napari_bpt_retrieval import Check, Frame, ImageKey, Mark, Mask, Mender
 from napari_bpt_retrieval.plugin.model.spec import Corrections
@@ -141,12 +142,10 @@ class Sheet:
 
     def read(self, class_name: str, label: int) -> tuple[Mark, ...]:
         """Return the objects, as the same tuple if unchanged. A new value gets this class."""
-        from scipy.ndimage import find_objects
-
         if self._checksum == (checksum := crc32(self.labels.data)):
             return self._objects
         self._checksum, by_owner = checksum, defaultdict(list)
-        for value, where in enumerate(find_objects(self.labels), 1):
+        for value, where in enumerate(ndimage.find_objects(self.labels), 1):
             if where:
                 owner, part = self._parts.setdefault(value, (_Owner(class_name), label))
                 starts = np.add([each.start for each in where], self._corner)
@@ -222,8 +221,6 @@ class Sheet:
 
     def _marks_of(self, owner: _Owner, shown: Mask) -> Iterator[Mark]:
         """Yield the objects that an owner's paint stands for."""
-        from scipy import ndimage
-
         first = owner.shown = owner.shown or shown
         if owner.given and first.box == shown.box and np.array_equal(first.labels, shown.labels):
             yield owner.given

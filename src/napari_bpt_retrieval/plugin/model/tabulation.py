@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+from scipy.ndimage import binary_fill_holes
 
 from napari_bpt_retrieval import Filter, ImageKey, Results, Roi, Tables, Threshold
 from napari_bpt_retrieval.errors import QueryError, TooManyHitsError
@@ -173,7 +174,6 @@ def _records(table: Any) -> Any:
 
 
 def _polygons(roi: Roi) -> list[NDArray[Any]]:
-    from scipy.ndimage import binary_fill_holes
     from skimage import measure
 
     tools: Any = measure

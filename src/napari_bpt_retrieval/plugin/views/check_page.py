@@ -8,15 +8,7 @@ from napari_bpt_retrieval.plugin.model.sheet import Place
 from napari_bpt_retrieval.plugin.model.state import State
 from napari_bpt_retrieval.plugin.model.words import counted, title_of, with_interval
 from napari_bpt_retrieval.plugin.views import parts
-from napari_bpt_retrieval.plugin.views.parts import (
-    Choice,
-    Line,
-    Paragraph,
-    button,
-    row,
-    stack,
-    toggle,
-)
+from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 from napari_bpt_retrieval.plugin.views.table import Table
 
 
@@ -30,12 +22,13 @@ class CheckPage(QWidget):
         self.place = Line()
         self.hint = Paragraph(lines=2)
         tip = "These give the count its error bar."
-        self.random_frame = toggle("Random frames", doing(checking.open_place, None), tip)
-        self.whole_image = toggle("Whole images", doing(_open_whole), "These are counted exactly.")
+        self.random_frame = parts.toggle("Random frames", doing(checking.open_place, None), tip)
+        self.whole_image = parts.toggle("Whole images", doing(_open_whole), "Counted exactly")
         self.previous_image = button("◀", keys["Shift+K"], "The image before (Shift+K)")
         self.next_image = button("▶", keys["Shift+J"], "The next image (Shift+J)")
         self.tools = {
-            t: toggle(f"{t.name.title()} ({k})", keys[k], t.value) for t, k in TOOL_KEYS.items()
+            tool: parts.toggle(f"{tool.name.title()} ({key})", keys[key], tool.value)
+            for tool, key in TOOL_KEYS.items()
         }
         self.brush = button("Brush (P)", keys["P"], "Paint on the selected object, or a new one.")
         tip = "The part that Add, Piece and the brush make"

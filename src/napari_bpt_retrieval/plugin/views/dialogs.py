@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
@@ -16,19 +15,20 @@ OnPath = Callable[[Path], object]
 SAVED_SEARCHES = f"Saved searches (*{SEARCH_SUFFIX})"
 
 
-def ask_for_folder(parent: QWidget, title: str, start: Path | None, then: OnPath) -> None:
-    _open(_file_dialog(parent, title, start, "", then, QFileDialog.FileMode.Directory))
-
-
-def ask_for_file(parent: QWidget, title: str, start: Path | None, kinds: str, then: OnPath) -> None:
-    _open(_file_dialog(parent, title, start, kinds, then, QFileDialog.FileMode.ExistingFile))
+def ask_for_path(parent: QWidget, title: str, start: Path | None, kinds: str, then: OnPath) -> None:
+    """Ask for a file of some `kinds`, or with none for a folder."""
+    dialog, modes = QFileDialog(parent, title, str(start or ""), kinds), QFileDialog.FileMode
+    dialog.setFileMode(modes.ExistingFile if kinds else modes.Directory)
+    dialog.fileSelected.connect(lambda name: then(Path(name)))
+    _open(dialog)
 
 
 def ask_where_to_save(parent: QWidget, start: Path | None, then: OnPath) -> None:
     """The dialog itself asks before it lets the user choose a file that exists."""
-    dialog = _file_dialog(parent, "Save", start, SAVED_SEARCHES, then, QFileDialog.FileMode.AnyFile)
+    dialog = QFileDialog(parent, "Save", str(start or ""), SAVED_SEARCHES)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(SEARCH_SUFFIX)
+    dialog.fileSelected.connect(lambda name: then(Path(name)))
     _open(dialog)
 
 
@@ -55,15 +55,6 @@ def ask_for_text(parent: QWidget, title: str, start: str, then: Callable[[str], 
     dialog.setTextValue(start)
     dialog.textValueSelected.connect(then)
     _open(dialog)
-
-
-def _file_dialog(
-    parent: QWidget, title: str, start: Path | None, kinds: str, then: OnPath, mode: Any
-) -> QFileDialog:
-    dialog = QFileDialog(parent, title, str(start or ""), kinds)
-    dialog.setFileMode(mode)
-    dialog.fileSelected.connect(lambda name: then(Path(name)))
-    return dialog
 
 
 def _open(dialog: QDialog) -> None:

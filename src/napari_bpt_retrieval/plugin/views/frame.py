@@ -86,7 +86,7 @@ class StepBar(QWidget):
 
     def _open(self, start: Path | None) -> None:
         then = self._session.doing(archive.open_search)
-        dialogs.ask_for_file(self, "Open a saved search", start, dialogs.SAVED_SEARCHES, then)
+        dialogs.ask_for_path(self, "Open a saved search", start, dialogs.SAVED_SEARCHES, then)
 
 
 class Tally(QWidget):

@@ -9,7 +9,7 @@ from typing import Any
 from qtpy import QtWidgets
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap, QShowEvent
-from qtpy.QtWidgets import QPushButton, QSizePolicy, QWidget
+from qtpy.QtWidgets import QBoxLayout, QPushButton, QSizePolicy, QWidget
 
 Action = Callable[[], object]
 _ELIDED = Qt.TextElideMode.ElideMiddle
@@ -142,19 +142,13 @@ def scroller(widget: QWidget | None = None) -> QtWidgets.QScrollArea:
 
 
 def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
-    fill(QtWidgets.QHBoxLayout(holder := QWidget()), *widgets, stretch=stretch)
+    layout = stack(holder := QWidget(), *widgets, stretch=stretch)
+    layout.setDirection(QBoxLayout.Direction.LeftToRight)
     return holder
 
 
-def stack(
-    holder: QWidget, *widgets: QWidget, stretch: QWidget | None = None
-) -> QtWidgets.QBoxLayout:
-    return fill(QtWidgets.QVBoxLayout(holder), *widgets, stretch=stretch)
-
-
-def fill(
-    layout: QtWidgets.QBoxLayout, *widgets: QWidget, stretch: QWidget | None
-) -> QtWidgets.QBoxLayout:
+def stack(holder: QWidget, *widgets: QWidget, stretch: QWidget | None = None) -> QBoxLayout:
+    layout = QtWidgets.QVBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(3)
     for widget in widgets:

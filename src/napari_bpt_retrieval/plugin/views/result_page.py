@@ -93,7 +93,7 @@ class ResultPage(QWidget):
 
     def _browse(self) -> None:
         start, then = exporting.folder_of(self._session.state).parent, exporting.set_folder
-        dialogs.ask_for_folder(self, "Choose where to export", start, self._session.doing(then))
+        dialogs.ask_for_path(self, "Choose where to export", start, "", self._session.doing(then))
 
     def _export(self) -> None:
         self.folder.editingFinished.emit()  # on a Mac, a button leaves the focus in the box

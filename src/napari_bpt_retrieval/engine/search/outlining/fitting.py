@@ -1,16 +1,17 @@
-"""Proposals that fit a guide to the pixels: contours, level sets, watersheds, and cuts."""
+"""Guides, which are rough shapes for a prompt, and the proposals that fit them to the pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 from skimage.segmentation import watershed
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.images import fitted_shape, size_of, slices_of
+from napari_bpt_retrieval.engine.images import Shape, fitted_shape, size_of, slices_of
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.mask import Mask, holds, intersection
+from napari_bpt_retrieval.engine.mask import Box, Mask, holds, intersection
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
 from napari_bpt_retrieval.engine.search.outlining import shapes
@@ -26,6 +27,59 @@ _BEND, _STRAYING = 0.3, 1.5  # costs in mean edge strengths: of a step, and of t
 _LEVELS = (0.3, 0.5, 0.7)  # from the ground's colour to the object's
 _CUT_ANGLES = np.radians(np.arange(-60, 61, 12))  # to the line between two points
 _CUT_PLACES, _CUT_PIXELS = 10, 2000
+_RADII = 4.5 * 1.85 ** np.arange(5)  # of the discs round a click; the trees hold larger things
+_TILTS = (0, -0.4, 0.4, -0.75, 0.75, -0.93, 0.93, -0.98, 0.98)  # correlations of rows and columns
+_OFFSETS = (0, -0.42, -0.17, 0.2, 0.55, 1.1)  # by which paint is grown, in its equivalent radius
+#: How far a part grows round a point that it lacks, and all round, in gaps between the two.
+_GROWTHS = ((0.8, 0.0), (1.0, 0.6), (0.5, 1.5))
+_WIDENINGS = (2, 3.5)  # of a stroke
+
+
+def guides_for(prompt: Prompt, shape: Shape) -> list[Mask]:
+    """Return discs round a click, ellipses in a box, or paint that is grown and shrunk."""
+    if prompt.box:
+        middle, sides = shapes.middle_and_sides(prompt.box)
+        spreads = [np.outer(sides, sides) / 16 * [[1, tilt], [tilt, 1]] for tilt in _TILTS]
+        guides = [shapes.ellipse(middle, spread, shape) for spread in spreads]
+    elif prompt.paint:
+        guides = _from_paint(prompt.paint, (0, 0, *shape))
+    else:
+        radii = _RADII[: max(np.searchsorted(_RADII, min(shape) / 2), 1)]
+        guides = [shapes.ellipse(prompt.given.corner, np.eye(2) * r**2 / 4, shape) for r in radii]
+        if prompt.whole.area:
+            guides.append(shapes.ellipse(*shapes.moments(shapes.pixels_of(prompt.whole)), shape))
+        if prompt.part.area:
+            guides += _from_part(prompt.part, prompt.given.corner, shape)
+    return [guide for guide in guides if guide.area]
+
+
+def _from_part(part: Mask, point: Sequence[int], shape: Shape) -> list[Mask]:
+    """Return a part that is grown towards a point that it lacks, and all round as far as that."""
+    box = shapes.around(part.box, pad=1)
+    own = shapes.pixels_of(part.without([Mask(box, ndimage.binary_erosion(part.within(box)))]))
+    gap = np.linalg.norm(own - point, axis=1).min()
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    ring = np.column_stack([np.sin(angles), np.cos(angles)])
+    guides = []
+    for towards, all_round in _GROWTHS:
+        widened = (own[:, None] + all_round * gap * ring).reshape(-1, 2)
+        places = np.vstack([widened, point + towards * max(gap, 1) * ring])
+        guides.append(shapes.polygon(places[ConvexHull(places).vertices], shape))
+    return guides
+
+
+def _from_paint(paint: Mask, image: Box) -> list[Mask]:
+    radius = np.sqrt(paint.area / np.pi)
+    box = intersection(shapes.around(paint.box, pad=int(radius) + 1), image) or image
+    inside = paint.within(box) > 0
+    depth = ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
+    guides = [Mask.around((depth > -by * radius).view(np.uint8), box[:2]) for by in _OFFSETS]
+    middle, spread = shapes.moments(shapes.pixels_of(paint))
+    (across, along), axes = np.linalg.eigh(spread)
+    for widening in (each for each in _WIDENINGS if each**2 * across < 1.5 * along):
+        wider = axes * [widening**2 * across, along] @ axes.T
+        guides.append(shapes.ellipse(middle, wider, image[2:]))
+    return guides
 
 
 class GuidePatch:

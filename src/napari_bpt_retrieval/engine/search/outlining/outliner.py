@@ -13,8 +13,7 @@ from napari_bpt_retrieval.engine.images import size_of, slices_of
 from napari_bpt_retrieval.engine.mask import Mask, slices_within
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.features import Features, describe
-from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between
-from napari_bpt_retrieval.engine.search.outlining.guides import guides_for
+from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between, guides_for
 from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.ranker import fitted_ranker
@@ -28,7 +27,7 @@ _LEAST_VOTE = 0.02
 # A step this many times the noise, all round an outline, is sharper than nearly any that the ranker
 # has learned from. Votes would only blur it, so it is taken if it is close to the best proposal.
 _BEYOND_DOUBT, _CLOSE, _CLOSE_VOTE = 10.0, 0.75, 0.5
-_UNUSUAL_SIZE = 0.2  # of expected IoU, that it costs to lie outside a prompt's areas
+_UNUSUAL_SIZE = 0.1  # of expected IoU, that it costs to lie outside a prompt's areas
 _NEXT_SIZE = 1.2  # outlines whose areas differ by less than this count as one size
 _MOST_HALVES = 12  # of each side of a split, that are tried in pairs
 
@@ -157,7 +156,8 @@ class Outliner:
 
     def _proposals(self, prompt: Prompt) -> Iterator[Outline]:
         guides = guides_for(prompt, self.pixels.edges.shape)
-        yield from (Outline(guide, "guide") for guide in guides if not prompt.point)
+        if prompt.part.area or not prompt.point:
+            yield from (Outline(guide, "guide") for guide in guides)
         yield from self.regions.proposals(prompt, guides)
         if prompt.whole.area:
             yield Outline(prompt.whole, "whole")

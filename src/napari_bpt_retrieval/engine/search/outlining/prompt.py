@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from napari_bpt_retrieval.engine.search.outlining.shapes import Point, Topology
 
 NOTHING = Mask.around(np.zeros((1, 1), np.uint8))
 _MOST_ALIKE = 5
-_THIN = 0.4  # of the radius of the part that a rim runs round
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +37,6 @@ class Prompt:
         """The pixels of its point, its box or its paint."""
         box = shapes.box_of(self.point) if self.point else self.box
         return shapes.rectangle(box) if box else self.paint or NOTHING
-
-    def beside(self, other: Mask) -> "Prompt":
-        """Take a click close to another part of its object for one on a thin rim round that."""
-        if not (self.point and other.area) or shapes.holds(other, self.point):
-            return self
-        gap = np.linalg.norm(shapes.pixels_of(other) - self.point, axis=1).min()
-        is_close = gap < _THIN * math.sqrt(other.area / math.pi)
-        return replace(self, part=other, areas=(other.area, np.inf)) if is_close else self
 
 
 def nearest(masks: Iterable[Mask], point: Point) -> list[Mask]:
