@@ -20,6 +20,7 @@ _SAMPLES = 64
 _ACROSS = np.arange(-3.5, 4)  # places across an outline, in tenths of the mask's radius
 _SHAPE_OF_PAINT = ("elongation", "unlike an ellipse", "ragged")
 _COMPARED = ("edge strength", "weakest edge", "contrast", "step", "agreement", "sharpest in place")
+_SHARED_BY_A_KIND = ("area", "elongation", "brighter", "step", "ridge", "grain against the ring")
 
 
 def describe(
@@ -27,7 +28,7 @@ def describe(
 ) -> tuple[Features, Doubles]:
     """Return the proposals' features, and their IoUs with each other. One that is left out is 0."""
     masks = [each.mask for each in proposals]
-    samples = Samples(*map(np.array, zip(*(Samples.of(m, _SAMPLES) for m in masks), strict=True)))
+    samples = Samples.stack(masks, _SAMPLES)
     areas = np.array([mask.area for mask in masks], float)
     features: Features = defaultdict(lambda: np.zeros(len(masks)))
     for place, each in enumerate(proposals):
@@ -51,6 +52,8 @@ def describe(
         **_image_features(samples, areas, prompt, pixels),
         **_prompt_features(masks, samples, areas, prompt, pixels),
     }
+    if prompt.alike:
+        features |= _likeness_features(features, samples, prompt, pixels)
     # A part of a thing often looks whole too. What tells them apart is how the whole looks.
     lies_in = (shared > 0.85 * areas[:, None]) & (areas > 1.5 * areas[:, None])
     for name in ("weakest edge", "contrast at the outline"):
@@ -135,6 +138,30 @@ def _image_features(samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pi
     }
 
 
+def _likeness_features(own: Features, samples: Samples, prompt: Prompt, pixels: Pixels) -> Features:
+    """Compare each proposal with the objects of its kind that are known nearby."""
+    others = Samples.stack(prompt.alike, _SAMPLES)
+    known = others, np.array([mask.area for mask in prompt.alike], float), prompt, pixels
+    theirs = _shape_features(*known) | _image_features(*known)
+    gaps = {name: np.clip(own[name] - np.median(theirs[name]), -3, 3) for name in _SHARED_BY_A_KIND}
+
+    def colour_gap(places: Longs | Doubles, other_places: Longs | Doubles) -> Doubles:
+        mine, usual = (values_at(pixels.balanced, each) for each in (places, other_places))
+        levels = [np.quantile(each, (0.15, 0.5, 0.85), axis=2) for each in (mine, usual)]
+        apart = np.linalg.norm(levels[0][..., None] - levels[1][..., None, :], axis=1).mean(axis=0)
+        spread = np.sqrt(usual.var(axis=(1, 2)).sum()) + 0.01
+        return np.asarray(np.log(apart.min(axis=1) / spread + 0.2))
+
+    rings = (each.across(np.array([1.5]))[:, :, 0] for each in (samples, others))
+    return {
+        "others are known": 1,
+        "larger than the others": gaps["area"],
+        "colour, unlike the others": colour_gap(samples.inner, others.inner),
+        "ring, unlike the others": colour_gap(*rings),
+        **{f"{name}, unlike the others": abs(gap) for name, gap in gaps.items()},
+    }
+
+
 def _prompt_features(
     masks: Sequence[Mask], samples: Samples, areas: Doubles, prompt: Prompt, pixels: Pixels
 ) -> Features:
@@ -146,6 +173,10 @@ def _prompt_features(
     if prompt.point:
         gaps = np.linalg.norm(samples.outline - prompt.point, axis=2).min(axis=1)
         features |= {"click": 1, "depth of the click": gaps * samples.length / areas}
+    if prompt.part.area:
+        gap = np.linalg.norm(shapes.pixels_of(prompt.part) - prompt.point, axis=1).min()
+        features["far from its part"] = np.log1p(4 * gap / np.sqrt(prompt.part.area))
+        features["gain, to that gap"] = np.log((areas - prompt.part.area + 1) / (gap**2 + 1))
     if prompt.off:
         gaps = np.linalg.norm(samples.outline - prompt.off[-1], axis=2).min(axis=1)
         features |= {"point off": 1, "far from the point off": np.log1p(gaps / np.sqrt(areas))}

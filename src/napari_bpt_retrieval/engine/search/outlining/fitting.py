@@ -1,16 +1,17 @@
-"""Proposals that fit a guide to the pixels: contours, level sets, watersheds, and cuts."""
+"""Guides, which are rough shapes for a prompt, and the proposals that fit them to the pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 from skimage.segmentation import watershed
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.images import fitted_shape, size_of, slices_of
+from napari_bpt_retrieval.engine.images import Shape, fitted_shape, size_of, slices_of
 from napari_bpt_retrieval.engine.kernels import kernel
-from napari_bpt_retrieval.engine.mask import Mask, holds, intersection
+from napari_bpt_retrieval.engine.mask import Box, Mask, holds, intersection
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.leaf_labelling import log_density, typical_rows
 from napari_bpt_retrieval.engine.search.outlining import shapes
@@ -26,6 +27,59 @@ _BEND, _STRAYING = 0.3, 1.5  # costs in mean edge strengths: of a step, and of t
 _LEVELS = (0.3, 0.5, 0.7)  # from the ground's colour to the object's
 _CUT_ANGLES = np.radians(np.arange(-60, 61, 12))  # to the line between two points
 _CUT_PLACES, _CUT_PIXELS = 10, 2000
+_RADII = 4.5 * 1.85 ** np.arange(5)  # of the discs round a click; the trees hold larger things
+_TILTS = (0, -0.4, 0.4, -0.75, 0.75, -0.93, 0.93, -0.98, 0.98)  # correlations of rows and columns
+_OFFSETS = (0, -0.42, -0.17, 0.2, 0.55, 1.1)  # by which paint is grown, in its equivalent radius
+#: How far a part grows round a point that it lacks, and all round, in gaps between the two.
+_GROWTHS = ((0.8, 0.0), (1.0, 0.6), (0.5, 1.5))
+_WIDENINGS = (2, 3.5)  # of a stroke
+
+
+def guides_for(prompt: Prompt, shape: Shape) -> list[Mask]:
+    """Return discs round a click, ellipses in a box, or paint that is grown and shrunk."""
+    if prompt.box:
+        middle, sides = shapes.middle_and_sides(prompt.box)
+        spreads = [np.outer(sides, sides) / 16 * [[1, tilt], [tilt, 1]] for tilt in _TILTS]
+        guides = [shapes.ellipse(middle, spread, shape) for spread in spreads]
+    elif prompt.paint:
+        guides = _from_paint(prompt.paint, (0, 0, *shape))
+    else:
+        radii = _RADII[: max(np.searchsorted(_RADII, min(shape) / 2), 1)]
+        guides = [shapes.ellipse(prompt.given.corner, np.eye(2) * r**2 / 4, shape) for r in radii]
+        if prompt.whole.area:
+            guides.append(shapes.ellipse(*shapes.moments(shapes.pixels_of(prompt.whole)), shape))
+        if prompt.part.area:
+            guides += _from_part(prompt.part, prompt.given.corner, shape)
+    return [guide for guide in guides if guide.area]
+
+
+def _from_part(part: Mask, point: Sequence[int], shape: Shape) -> list[Mask]:
+    """Return a part that is grown towards a point that it lacks, and all round as far as that."""
+    box = shapes.around(part.box, pad=1)
+    own = shapes.pixels_of(part.without([Mask(box, ndimage.binary_erosion(part.within(box)))]))
+    gap = np.linalg.norm(own - point, axis=1).min()
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    ring = np.column_stack([np.sin(angles), np.cos(angles)])
+    guides = []
+    for towards, all_round in _GROWTHS:
+        widened = (own[:, None] + all_round * gap * ring).reshape(-1, 2)
+        places = np.vstack([widened, point + towards * max(gap, 1) * ring])
+        guides.append(shapes.polygon(places[ConvexHull(places).vertices], shape))
+    return guides
+
+
+def _from_paint(paint: Mask, image: Box) -> list[Mask]:
+    radius = np.sqrt(paint.area / np.pi)
+    box = intersection(shapes.around(paint.box, pad=int(radius) + 1), image) or image
+    inside = paint.within(box) > 0
+    depth = ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
+    guides = [Mask.around((depth > -by * radius).view(np.uint8), box[:2]) for by in _OFFSETS]
+    middle, spread = shapes.moments(shapes.pixels_of(paint))
+    (across, along), axes = np.linalg.eigh(spread)
+    for widening in (each for each in _WIDENINGS if each**2 * across < 1.5 * along):
+        wider = axes * [widening**2 * across, along] @ axes.T
+        guides.append(shapes.ellipse(middle, wider, image[2:]))
+    return guides
 
 
 class GuidePatch:
@@ -53,24 +107,24 @@ class GuidePatch:
         self._core &= ~self._ground
 
     def proposals(self) -> Iterator[Outline]:
-        yield from self.contours(self._guide)
+        yield self.contour(self._guide)
         if self._core.any() and self._ground.any():
-            yield from self._levels()
-            yield from self._watersheds()
-            yield from self._likely()
+            colours = smooth(self._colours, 2)
+            yield from self._levels(colours)
+            yield self._basin(colours)
+            if not self._prompt.point:  # a disc round a click says too little of the colours
+                yield from self._likely()
 
-    def contours(self, guide: Mask) -> Iterator[Outline]:
-        """Yield the smooth closed lines near a guide's ellipse that follow edges best."""
-        start = shapes.moments(shapes.pixels_of(guide))
-        for source in ("edge contour", "step contour"):
-            mask = shapes.polygon(self._contour(*start, source), self._shape)
-            if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
-                own = shapes.moments(shapes.pixels_of(mask))
-                mask = shapes.polygon(self._contour(*own, source), self._shape)
-            yield Outline(mask, source)
+    def contour(self, guide: Mask) -> Outline:
+        """Return the smooth closed line near a guide's ellipse that follows a step best."""
+        mask = self._trace(guide)
+        if self._prompt.point and mask.area:  # again, since a click is seldom in the middle
+            mask = self._trace(mask)
+        return Outline(mask, "contour")
 
-    def _contour(self, middle: Doubles, spread: Doubles, source: str) -> Doubles:
-        """Return the corners of the best star-shaped line, by dynamic programming along rays."""
+    def _trace(self, guide: Mask) -> Mask:
+        """Find the best star-shaped line by dynamic programming along rays."""
+        middle, spread = shapes.moments(shapes.pixels_of(guide))
         angles = np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
         rays = 2 * np.linalg.cholesky(spread) @ [np.sin(angles), np.cos(angles)]
         places = (middle - self._grid.window[:2] + 0.5)[:, None, None] + rays[..., None] * _REACHES
@@ -78,22 +132,18 @@ class GuidePatch:
         polar = np.stack(
             [ndimage.map_coordinates(c, cells, order=1, mode="nearest") for c in self._colours]
         )
-        slopes = np.gradient(smooth(polar, 2), axis=2)
-        if source == "edge contour":
-            strength = np.linalg.norm(slopes, axis=0)
-        else:  # only steps from the middle's colour towards that of the rim count
-            towards = polar[..., -6:].mean(axis=(1, 2)) - polar[..., :4].mean(axis=(1, 2))
-            strength = np.tensordot(towards, slopes, 1)
+        # Only steps from the middle's colour towards that of the rim count.
+        towards = polar[..., -6:].mean(axis=(1, 2)) - polar[..., :4].mean(axis=(1, 2))
+        strength = np.tensordot(towards, np.gradient(smooth(polar, 2), axis=2), 1)
         strength = strength / (abs(strength).mean() + 1e-9)
         costs = _STRAYING * np.log(_REACHES) ** 2 - np.sign(strength) * np.sqrt(abs(strength))
         # Twice round, and the middle turn is kept, so that it closes.
         path = _cheapest_path(np.tile(costs, (2, 1)))[_RAYS // 2 :][:_RAYS]
         reaches = ndimage.gaussian_filter1d(_REACHES[np.roll(path, _RAYS // 2)], 0.7, mode="wrap")
-        return np.asarray(middle + (rays * reaches).T, np.float64)
+        return shapes.polygon(middle + (rays * reaches).T, self._shape)
 
-    def _levels(self) -> Iterator[Outline]:
+    def _levels(self, colours: Floats) -> Iterator[Outline]:
         """Yield what is nearer to the object's colour than to the ground's."""
-        colours = smooth(self._colours, 2)
         own = self._depth > 0 if self._prompt.box else self._core
         # The ground is taken as a slope, since the light is seldom even.
         places = np.stack([np.ones(own.shape), *np.indices(own.shape)], axis=2)
@@ -104,17 +154,12 @@ class GuidePatch:
         for level in _LEVELS:
             yield self._drawn(likeness - level * peak, "level", level=level)
 
-    def _watersheds(self) -> Iterator[Outline]:
-        """Yield the core's basin between edges, and between membranes of another colour."""
-        colours = smooth(self._colours, 2)
+    def _basin(self, colours: Floats) -> Outline:
+        """Return the core's watershed basin, between membranes of another colour."""
         apart = colours - colours[:, self._core].mean(axis=1)[:, None, None]
         markers = self._core + 2 * self._ground
-        for source, relief in (
-            ("edge watershed", gradient_magnitude(self._colours, 3)),
-            ("ridge watershed", np.linalg.norm(apart, axis=0)),
-        ):
-            basin = watershed(relief, markers) == 1  # type: ignore[no-untyped-call]
-            yield self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, source)
+        basin = watershed(np.linalg.norm(apart, axis=0), markers) == 1  # type: ignore[no-untyped-call]
+        return self._drawn(smooth(basin[None].astype(np.float32), 2)[0] - 0.5, "watershed")
 
     def _likely(self) -> Iterator[Outline]:
         """Yield the cells whose colour and grain are commoner in the guide than around it."""

@@ -13,9 +13,8 @@ from napari_bpt_retrieval.engine.images import size_of, slices_of
 from napari_bpt_retrieval.engine.mask import Mask, slices_within
 from napari_bpt_retrieval.engine.search.outlining import shapes
 from napari_bpt_retrieval.engine.search.outlining.features import Features, describe
-from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between
-from napari_bpt_retrieval.engine.search.outlining.guides import guides_for
-from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
+from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut_between, guides_for
+from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.ranker import fitted_ranker
 from napari_bpt_retrieval.engine.search.outlining.regions import Regions
@@ -28,7 +27,7 @@ _LEAST_VOTE = 0.02
 # A step this many times the noise, all round an outline, is sharper than nearly any that the ranker
 # has learned from. Votes would only blur it, so it is taken if it is close to the best proposal.
 _BEYOND_DOUBT, _CLOSE, _CLOSE_VOTE = 10.0, 0.75, 0.5
-_UNUSUAL_SIZE = 0.2  # of expected IoU, that it costs to lie outside a prompt's areas
+_UNUSUAL_SIZE = 0.1  # of expected IoU, that it costs to lie outside a prompt's areas
 _NEXT_SIZE = 1.2  # outlines whose areas differ by less than this count as one size
 _MOST_HALVES = 12  # of each side of a split, that are tried in pairs
 
@@ -105,6 +104,15 @@ class Outliner:
         agreed = self._clean(agreed, options.prompt)
         return agreed if agreed.area else lead
 
+    def choose(self, prompt: Prompt, larger: int = 0) -> tuple[Mask, int]:
+        """Return the outline that is some sizes above the likeliest, and how many it could go."""
+        if larger:
+            masks, best = self.sizes(prompt)
+            place = min(max(best + larger, 0), len(masks) - 1)
+            return (masks[place], place - best) if masks else (NOTHING, 0)
+        options = self.options(prompt)
+        return self.outline(options, options.order[0]) if options else NOTHING, 0
+
     def sizes(self, prompt: Prompt) -> Sizes:
         """Return the likeliest outline, and the best of each smaller and larger size."""
         if not (options := self.options(prompt)):
@@ -123,13 +131,13 @@ class Outliner:
                 kept = [*smaller, mask, *larger]
         return Sizes(kept, kept.index(best))
 
-    def split(self, prompt: Prompt) -> tuple[Mask, Mask] | None:
+    def split(self, prompt: Prompt) -> list[Mask]:
         """Return the two objects in a prompt's `whole`: under its point, and under the one off."""
         assert prompt.point
         first = self.options(prompt)
         second = self.options(replace(prompt, point=prompt.off[0], off=(prompt.point,)))
         if not (first and second):
-            return None
+            return []
 
         def merit(places: tuple[int, int]) -> float:
             one, other = first.masks[places[0]], second.masks[places[1]]
@@ -140,7 +148,7 @@ class Outliner:
         pairs = itertools.product(first.order[:_MOST_HALVES], second.order[:_MOST_HALVES])
         one, other = max(pairs, key=merit)
         halves = shapes.divide_shared(self.outline(first, one), self.outline(second, other))
-        return prompt.topology.tidy(halves[0], 0), prompt.topology.tidy(halves[1], 0)
+        return [prompt.topology.tidy(half, 0) for half in halves]
 
     def _describe(self, found: Sequence[Outline], prompt: Prompt) -> Options:
         masks = [each.mask for each in found]
@@ -148,14 +156,15 @@ class Outliner:
 
     def _proposals(self, prompt: Prompt) -> Iterator[Outline]:
         guides = guides_for(prompt, self.pixels.edges.shape)
-        yield from (Outline(guide, "guide") for guide in guides if not prompt.point)
+        if prompt.part.area or not prompt.point:
+            yield from (Outline(guide, "guide") for guide in guides)
         yield from self.regions.proposals(prompt, guides)
         if prompt.whole.area:
             yield Outline(prompt.whole, "whole")
         patch = None
         for guide in guides:
             if patch and prompt.box:  # all its ellipses have the same pixels around them
-                yield from patch.contours(guide)
+                yield patch.contour(guide)
             else:
                 yield from (patch := GuidePatch(self.pixels, guide, prompt)).proposals()
 
