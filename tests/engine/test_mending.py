@@ -299,3 +299,25 @@ def test_a_box_outlines_a_thin_slanting_thing_on_unevenly_lit_ground():
     results = Collection.from_arrays({"field": image}).search(image, rod)
     (mark,) = results.mender(IMAGE, []).add_in_box((36, 59), (121, 145)).marks
     assert iou(full(mark), rod) > 0.8
+
+
+def test_a_box_in_the_middle_of_a_clump_keeps_the_objects_on_either_side():
+    centres = [(70, 60), (70, 86), (70, 112)]
+    image = 40 + 150 * np.any([disc(each) for each in centres], axis=0)
+    image = (image + np.random.default_rng(0).normal(0, 3, SHAPE)).astype(np.uint8)
+    results = Collection.from_arrays({"field": image}).search(image, disc(centres[0]))
+    clump = Mark.from_mask(*IMAGE, image > 115, 1, "object")
+    mend = results.mender(IMAGE, [clump]).add_in_box((56, 73), (84, 99))
+    assert mend.withdrawn == (clump.key,) and len(mend.marks) == 3
+    assert all(max(iou(full(mark), disc(each)) for mark in mend.marks) > 0.75 for each in centres)
+
+
+@pytest.mark.parametrize(("radius", "n_marks"), [(11, 1), (26, 2)])
+def test_a_box_replaces_a_loose_outline_but_not_a_far_larger_hit_around_it(radius, n_marks):
+    image = 40 + 150 * disc(BRIGHT[1], 7) + np.random.default_rng(0).normal(0, 3, SHAPE)
+    image = image.astype(np.uint8)
+    results = Collection.from_arrays({"field": image}).search(image, disc(BRIGHT[1], 7))
+    around = Mark.from_mask(*IMAGE, disc(BRIGHT[1], radius), 1, "object")
+    corners = np.add(BRIGHT[1], [[-7], [7]])
+    marks = results.mender(IMAGE, [around]).add_in_box(*corners).marks
+    assert len(marks) == n_marks and iou(full(marks[0]), disc(BRIGHT[1], 7)) > 0.8

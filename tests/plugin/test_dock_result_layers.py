@@ -1,5 +1,6 @@
 """The preview and saved searches, on a viewer with no window."""
 
+import os
 import shutil
 
 import numpy as np
@@ -92,7 +93,7 @@ def test_a_crash_loses_no_marks(found, session, make_session):
     after.session.do(State.accept, "reopen")
     ranked(after.session)
     assert [mark.grade for mark in scenes.marks(after.session)] == [1, -0.5]
-    assert after.session.state.spec.cutoff == cutoff
+    assert after.session.state.spec.cutoff == session.state.spec.cutoff is not None
     assert [hit.distance for hit in after.session.state.results.found()] == pytest.approx(
         [hit.distance for hit in session.state.results.found()]
     )
@@ -175,3 +176,17 @@ def test_closing_gives_back_the_viewers_keys_and_leaves_the_users_work(session, 
         "example",
         "query on example",
     ]
+
+
+def test_automatic_copies_are_private_and_go_only_when_the_user_says_so(found, session):
+    archive.autosave_folder().mkdir(parents=True)
+    old = [archive.autosave_folder() / f"autosave 2001-01-01 {n:02}.bptsearch" for n in range(60)]
+    for path in old:
+        path.touch()
+    session.do(review.judge, 1)
+    settle(session)
+    session.do(archive.offer_to_delete_autosaves)
+    assert set(archive.autosaves()) == {*old, session.state.autosave}
+    assert os.name == "nt" or not archive.autosave_folder().stat().st_mode & 0o077
+    session.do(State.accept, "saved")
+    assert archive.autosaves() == [session.state.autosave]

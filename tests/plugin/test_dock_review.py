@@ -321,3 +321,17 @@ def test_rough_paint_has_readings_and_the_one_in_use_is_searched(session, paint,
     session.do(examples.set_exact, True)
     settle(session)
     assert np.array_equal(session.state.results.request.classes[0].examples[0].labels, dab)
+
+
+def test_a_cutoff_that_is_set_keeps_its_count_while_verdicts_change_the_distances(searched):
+    count_discs(searched)
+    given, rows = searched.state.spec.cutoff, searched.state.rows
+    verdicts = [rows[0].mark(-1), *(hit.mark(-1) for hit in rows[DISC_COUNT : DISC_COUNT + 3])]
+    searched.do(scenes.add_marks, verdicts)
+    settle(searched)
+    assert searched.state.spec.cutoff not in (None, given)
+    assert sum(map(is_disc, searched.state.count.found)) == DISC_COUNT - 1
+    assert len(searched.state.count.found) == DISC_COUNT - 1
+    searched.do(checking.undo)
+    settle(searched)
+    assert len(searched.state.count.found) == DISC_COUNT

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.plugin.model import (
     review,
     tuning,
 )
-from napari_bpt_retrieval.plugin.model.state import Step, Tool
+from napari_bpt_retrieval.plugin.model.state import State, Step, Tool
 
 UPPER, LOWER, APART = BALLS["b.tif"]
 PLACE = {"scale": (4, 2, 2), "translate": (10, 30, 40)}
@@ -154,3 +154,17 @@ def test_the_planes_setting_may_change_at_any_step(workspace, session, step):
         assert (
             session.state.view.selected is None or session.state.view.selected.is_volume != planes
         )
+
+
+@pytest.mark.parametrize("told", [{"axis_labels": tuple("tyx")}, {"units": ("s", "um", "um")}, {}])
+def test_a_slider_that_is_time_gives_no_volumes(workspace, session, told):
+    workspace.viewer.add_image(stack_of_balls(BALLS["b.tif"])[::4], **told)
+    workspace.viewer.add_labels(in_one_slice()[APART[0] % 4 :: 4].astype(np.uint8), **told)
+    workspace.search()
+    settle(session)
+    if not told:  # it is taken for depth, and the user is asked
+        assert session.state.results[0].is_volume
+        session.do(State.accept, "slider")
+        settle(session)
+    assert "slider" not in session.state.notices
+    assert len(session.state.count.found) > 1 and not session.state.results[0].is_volume
