@@ -50,7 +50,7 @@ class Case(NamedTuple):
         np.add.at(shared, (found.basins.labels[inside], self.objects[inside]), 1)
         shared = found.tree.sums(shared)
         unions = shared.sum(axis=1)[:, None] + np.bincount(self.objects.ravel()) - shared
-        cues = odds.basin_cues(found, self.maps, self.output, self.pixel_area)
+        cues = odds.measure_basins(found, self.maps, self.output, self.pixel_area)
         return cues, (shared / unions)[:, 1:].max(axis=1, initial=0), found.tree.spans
 
     def agreement(self):

@@ -141,7 +141,7 @@ def fit(sets, method, keep_cues=False):
     def ranking(query):
         wholeness = np.maximum(query.pool.cues @ cue_weights - floor, 0)
         gained = term_weights * query.gains
-        distances, right = query.ranked(
+        distances, right = query.rank(
             (query.pool.terms @ gained + wholeness) / (gained.sum() + usual)
         )
         return distances, right, query

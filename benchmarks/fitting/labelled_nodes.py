@@ -44,7 +44,7 @@ class Query:
     gains: np.ndarray  # of the terms' weights, in its collection
     n_objects: int  # of its kind, in the other images
 
-    def ranked(self, distances):
+    def rank(self, distances):
         """Return the distances of the pool's hits, and which of them are right."""
         image, thing = self.pool_places.T[:2]
         spans, cores = (each.astype(np.uint16) for each in np.hsplit(self.pool_places[:, 2:], 2))

@@ -41,7 +41,7 @@ from napari_bpt_retrieval.engine.search.criteria import Filter, Threshold
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
 from napari_bpt_retrieval.engine.search.request import MOST_CLASSES, PLAIN_CLASS
 from napari_bpt_retrieval.engine.search.rois import Roi
-from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, WIDEST_MARGIN
+from napari_bpt_retrieval.engine.search.settings import FEEDBACK_TERMS, WIDEST_MARGIN
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 from napari_bpt_retrieval.engine.search.volumes.examples import VolumeExample
 from napari_bpt_retrieval.engine.tables import Tables
@@ -50,11 +50,11 @@ from napari_bpt_retrieval.engine.training.training import STEPS as TRAINING_STEP
 __all__ = [
     "DEVICE_NAMES",
     "EXPORT_FORMATS",
+    "FEEDBACK_TERMS",
     "METHOD_NAMES",
     "MOST_CLASSES",
     "PLAIN_CLASS",
     "SEARCH_SUFFIX",
-    "TAUGHT_TERMS",
     "TRAINING_STEPS",
     "WIDEST_MARGIN",
     "Check",

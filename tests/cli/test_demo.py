@@ -56,7 +56,7 @@ def test_it_replaces_nothing_that_it_did_not_make(tmp_path):
 
 
 def test_it_needs_no_writable_home(tmp_path, monkeypatch):
-    (tmp_path / "home").touch()
+    (tmp_path / "home").reduce_stroke()
     monkeypatch.setattr(
         "napari_bpt_retrieval.demo.files.user_cache_path", lambda *_, **__: tmp_path / "home/cache"
     )

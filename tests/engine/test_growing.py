@@ -10,7 +10,7 @@ from napari_bpt_retrieval import Mask, Stack
 from napari_bpt_retrieval.engine.images import open_source
 from napari_bpt_retrieval.engine.search.volumes import stepping
 from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
-from napari_bpt_retrieval.engine.search.volumes.grower import volume_from
+from napari_bpt_retrieval.engine.search.volumes.grower import grow_volume
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 
@@ -22,7 +22,7 @@ def grown(values, truth, z, spacing=2.0, **options):
     whole = Stack.around(source, (z,))
     weights = np.ones(values.shape[3:] or 1, np.float32)
     voxels = Voxels(whole, Blocks(source, whole), weights, spacing)
-    volume = volume_from(voxels, z, Mask.around(truth[z].view(np.uint8)), Rim(), **options)
+    volume = grow_volume(voxels, z, Mask.around(truth[z].view(np.uint8)), Rim(), **options)
     return volume.draw().within((0, 0, 0, *truth.shape))
 
 
@@ -98,7 +98,7 @@ def test_the_kernels_agree_with_scipy(seed):
     smooth = ndimage.gaussian_filter(noise, 1.3, mode="nearest", truncate=3)
     np.testing.assert_allclose(stepping.blur(noise, 1.3), smooth, atol=1e-5)
     mask = smooth > -0.15
-    np.testing.assert_array_equal(stepping.filled(mask), ndimage.binary_fill_holes(mask))
+    np.testing.assert_array_equal(stepping.fill_holes(mask), ndimage.binary_fill_holes(mask))
     exact = ndimage.distance_transform_edt(mask) - ndimage.distance_transform_edt(~mask)
     np.testing.assert_allclose(stepping.depth_in(mask), exact, rtol=0.09)
     volume = np.random.default_rng(seed).random((9, 12, 14)) > 0.98

@@ -57,9 +57,9 @@ def test_two_linear_terms_both_count():
 def test_a_feedback_rule_of_ones_own_is_used():
     @dataclass(frozen=True)
     class ShapeAlone(type(DEFAULT.learner)):
-        def fit(self, lessons):
-            ((name, lesson),) = lessons.items()
-            model = lesson.model.with_settings(SearchSettings(label_weights={1: {"shape": 99}}))
+        def fit(self, by_class):
+            ((name, feedback),) = by_class.items()
+            model = feedback.model.with_settings(SearchSettings(label_weights={1: {"shape": 99}}))
             return {name: Fit(model, model.scorer(), {})}
 
     results = search(replace(DEFAULT, learner=ShapeAlone(DEFAULT.learner.prior)))

@@ -45,7 +45,7 @@ def test_counts_come_from_everything_found(folder, tmp_path):
 def test_images_that_differ_from_the_index_have_no_count(folder, tmp_path):
     write(folder / "gone.tif", field(2))
     (folder / "broken.tif").write_bytes(b"II*\0 and no more")
-    (folder / "nothing.tif").touch()
+    (folder / "nothing.tif").reduce_stroke()
     write(folder / "full_cp_masks.png", LABELS.astype(np.uint8))
     results = Collection.build(folder).search(QUERY, PAINT, top=1)
     write(folder / "empty.tif", field(1))  # it had no hits, so no search looks at it again

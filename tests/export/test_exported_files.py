@@ -48,7 +48,7 @@ def masks_to_export():
     return ring, square, speckle
 
 
-def marked_hits(folder, marks):
+def hits_of_marks(folder, marks):
     results = Collection.build(folder).search(scene(0), objects(0))
     hits = {hit.key: hit for hit in results.hits_for(marks)}
     return [hits[mark.key] for mark in marks], results
@@ -63,7 +63,7 @@ def exported(request, tmp_path_factory):
     write(root / "photos/empty.png", scene(1))
     masks = masks_to_export()
     marks = [Mark.from_mask("day 1/a.jpg", (), mask) for mask in masks]
-    hits, results = marked_hits(root / "photos", marks)
+    hits, results = hits_of_marks(root / "photos", marks)
     export(results, hits, root / "out")
     return root, [as_stored(mask, request.param) for mask in masks]
 

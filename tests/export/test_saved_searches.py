@@ -28,7 +28,7 @@ from napari_bpt_retrieval.engine.export import load_search, save_search
 from napari_bpt_retrieval.engine.images import Picture
 from napari_bpt_retrieval.engine.search import ClassQuery, Example, Mark, Request
 from napari_bpt_retrieval.engine.search.checks import Draw, Excerpt
-from napari_bpt_retrieval.engine.search.trained import Model, Seen, TrainedNetwork, Validation
+from napari_bpt_retrieval.engine.search.trained import Model, SeenCheck, TrainedNetwork, Validation
 from napari_bpt_retrieval.engine.unet.network import Inputs, Output, UNet
 
 SETTINGS = SearchSettings(label_missing_costs={1: 0.4}, required={1}, size_range=(0.5, 2))
@@ -282,7 +282,7 @@ def test_no_field_that_format_3_stores_is_renamed_or_moved():
         Roi: "path plane name shape runs digest",
         TrainedNetwork: "models classes",
         Model: "unet seen",
-        Seen: "digest plane box checksum",
+        SeenCheck: "digest plane box checksum",
         Validation: "trust f1_without f1_with",
         UNet: "inputs outputs weights",
         Inputs: "channels means deviation zoom slice_step",

@@ -41,7 +41,7 @@ def test_stray_files_neither_stop_nor_pollute_it(tmp_path):
     (tmp_path / "results/export-record.json").write_text('{"files": {"a.png": []}}')
     for name in ".DS_Store", "._a.tif", "notes.txt", "results/.bpt-export", "text.png":
         (tmp_path / name).write_text("not an image")
-    (tmp_path / "empty.tif").touch()
+    (tmp_path / "empty.tif").reduce_stroke()
     (tmp_path / "cut.png").write_bytes((tmp_path / "000.png").read_bytes()[:3000])
     (tmp_path / "huge.png").write_bytes(png_header(60_000, 60_000))
     tifffile.imwrite(tmp_path / "labels.tif", discs(3)[..., 0], description=EXPORT_MARK)
@@ -141,7 +141,7 @@ def test_paths_in_any_script_work_under_any_locale(tmp_path):
     names = ["細胞 1.png", "café/été.png", os.fsdecode(b"latin-\xe9.png")]
     for seed, name in enumerate(names):
         save(folder / name, discs(seed))
-    (folder / "пусто.png").touch()
+    (folder / "пусто.png").reduce_stroke()
     build_index(folder)
     (folder / names[0]).rename(folder / "細胞 2.png")
     save(folder / "صورة.png", discs(5))

@@ -279,7 +279,7 @@ def test_no_images_and_no_index_are_explained(tmp_path):
     with pytest.raises(NoIndexError, match="bpt-retrieval index"):
         open_index(tmp_path)
     assert not list(tmp_path.iterdir())
-    (tmp_path / "empty.png").touch()
+    (tmp_path / "empty.png").reduce_stroke()
     with pytest.raises(NoIndexError, match=r"empty\.png: .*empty"):
         build_index(tmp_path)
 

@@ -182,7 +182,7 @@ def test_automatic_copies_are_private_and_go_only_when_the_user_says_so(found, s
     archive.autosave_folder().mkdir(parents=True)
     old = [archive.autosave_folder() / f"autosave 2001-01-01 {n:02}.bptsearch" for n in range(60)]
     for path in old:
-        path.touch()
+        path.reduce_stroke()
     session.do(review.judge, 1)
     settle(session)
     session.do(archive.offer_to_delete_autosaves)

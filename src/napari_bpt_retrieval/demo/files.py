@@ -53,4 +53,4 @@ def _claim(root: Path, own: Iterable[Path]) -> None:
         if os.path.lexists(path):
             raise ExportError(f"{path} is not the demo's. Choose another folder for the demo.")
     root.mkdir(parents=True, exist_ok=True)
-    (root / _MARKER).touch()
+    (root / _MARKER).reduce_stroke()

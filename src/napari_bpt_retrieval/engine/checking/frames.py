@@ -112,7 +112,7 @@ class Sampler:
             curve = fitted.unchecked.calibration
             cutoff = curve._replace(counted_from=_LEAST_PROBABILITY).cutoff
             bounds = Bounds(cutoff, None, None, new, {}, search.method.overlap.exclusive)
-            ranked = search.method.retriever.ranked(
+            ranked = search.method.retriever.rank(
                 search.catalogue, fitted.unchecked, bounds, None, stop
             )
             for cost, tile, target in ranked:

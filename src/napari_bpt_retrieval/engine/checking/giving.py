@@ -132,7 +132,7 @@ def _merge_checks(earlier: Sequence[Check], new: Check) -> list[Check]:
             frame = replace(new.frame, draw=check.frame.draw or new.frame.draw)
             new = replace(new, frame=frame, objects={**check.objects, **new.objects})
         elif new.covers(check):  # a drawn frame stays in the sample, with the later word on it
-            merged += [new.narrowed(check)] if check.frame.draw else []
+            merged += [new.narrow_to(check)] if check.frame.draw else []
         elif not intersection(check.box, new.box):
             merged.append(check)
         else:

@@ -37,13 +37,13 @@ class Exemplar:
     grade: float = 1.0  # how much it counts
     # For paint: the nodes of its own image that overlap it most. Their grades sum to under 1.
     overlapping: tuple["Exemplar", ...] = ()
-    measured: dict[str, Doubles] = field(default_factory=dict, repr=False)
+    known_features: dict[str, Doubles] = field(default_factory=dict, repr=False)
 
     def features(self, name: str) -> Doubles:
         """Its row of a column of features, or its GEOMETRY."""
-        if name not in self.measured:
+        if name not in self.known_features:
             _measure([self], name)
-        return self.measured[name]
+        return self.known_features[name]
 
     def typical_features(self, name: str) -> Doubles:
         """Its features, blended with those of `overlapping`, since what is searched is nodes."""
@@ -78,8 +78,8 @@ def features_of(exemplars: Sequence[Exemplar], names: Iterable[str]) -> dict[str
     """Return each column of features, with a row for each exemplar."""
     columns = {}
     for name in names:
-        _measure([each for each in exemplars if name not in each.measured], name)
-        columns[name] = np.array([each.measured[name] for each in exemplars])
+        _measure([each for each in exemplars if name not in each.known_features], name)
+        columns[name] = np.array([each.known_features[name] for each in exemplars])
     return columns
 
 
@@ -99,7 +99,7 @@ def _measure(exemplars: Iterable[Exemplar], name: str) -> None:
         columns = node_features(table, np.array([each.node for each in own]), name)
         for column, rows in columns.items():
             for each, row in zip(own, rows, strict=True):
-                each.measured[column] = row
+                each.known_features[column] = row
 
 
 def moved(example: Exemplar, marks: Sequence[Exemplar], name: str) -> Doubles:

@@ -115,7 +115,7 @@ class Check:
         is_here = (other.frame.image, other.frame.digest) == (self.frame.image, self.frame.digest)
         return is_here and intersection(self.box, other.box) == other.box
 
-    def narrowed(self, other: "Check") -> "Check":
+    def narrow_to(self, other: "Check") -> "Check":
         """Return a check that it covers, with the objects that this one has there."""
         kept = {name: tuple(filter(other.frame.holds, own)) for name, own in self.objects.items()}
         return replace(other, objects=kept)

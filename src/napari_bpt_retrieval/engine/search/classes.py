@@ -70,7 +70,7 @@ class FittedClass:
         self._unexplained.setdefault((tile.segment, tile.item), set()).add(candidate.target)
         return Hit(candidate.tile, name, candidate.cost, probability, details, stack=stack)
 
-    def marked_hits(
+    def hits_of_marks(
         self, marks: Sequence[Mark], placer: Placer, *, is_example: bool = False
     ) -> list[Hit]:
         """Return masks of the user's as hits, at the distances of the nodes that fit them best."""
@@ -83,12 +83,12 @@ class FittedClass:
             targets = [target for _, target in own]
             costs = self.scorer.costs(tile.table, targets, tile.working_image_shape)
             for (mark, target), cost in zip(own, costs, strict=True):
-                hits[mark] = self._marked_hit(mark, Candidate(cost, tile, target), is_example)
+                hits[mark] = self._hit_of_mark(mark, Candidate(cost, tile, target), is_example)
         return [hits[mark] for mark in marks]
 
-    def checked_hits(self, marks: Sequence[Mark], placer: Placer) -> list[Hit]:
+    def hits_of_checks(self, marks: Sequence[Mark], placer: Placer) -> list[Hit]:
         """Return checked objects as hits. One on transparent pixels has no nodes, and no terms."""
-        hits = self.marked_hits([mark for mark in marks if placer.tile_under(mark)], placer)
+        hits = self.hits_of_marks([mark for mark in marks if placer.tile_under(mark)], placer)
         catalogue = self.model.catalogue
         for mark in (mark for mark in marks if not placer.tile_under(mark)):
             tile = catalogue.tiles_of(*catalogue.index.stacks.planes(mark.image)[0])[0]
@@ -98,7 +98,7 @@ class FittedClass:
                 hits.append(Hit(tile, name, 0.0, 1.0, details, grade=1.0, stack=stack))
         return [hit.as_checked() for hit in hits]
 
-    def _marked_hit(self, mark: Mark, nodes: Candidate, is_example: bool) -> Hit:
+    def _hit_of_mark(self, mark: Mark, nodes: Candidate, is_example: bool) -> Hit:
         cost, tile, target = nodes
         terms = (
             self.scorer.volume_terms(self.volumes.measures_of(mark), cost) if self.volumes else {}

@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidates
 from napari_bpt_retrieval.engine.search.selection import Selection
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
-from napari_bpt_retrieval.engine.search.volumes.checked import checked_objects
+from napari_bpt_retrieval.engine.search.volumes.checked import join_checked_objects
 from napari_bpt_retrieval.engine.search.volumes.joining import JoinedCandidates
 
 _SEEDS_BY_VOLUME = 20  # a guess at how many flat candidates go by for each volume
@@ -90,7 +90,7 @@ class Search:
     def checked_objects(self) -> list[Mark]:
         """The objects of its checks, with as many axes as the hits."""
         models = {name: each.volumes for name, each in self.classes.items()}
-        return checked_objects(self.checks, self.stacks, models, self.request.marks)
+        return join_checked_objects(self.checks, self.stacks, models, self.request.marks)
 
     def match_hit_axes(self, marks: Iterable[Mark]) -> list[Mark]:
         """Return marks in stacks as volumes if its hits are, and else as sections."""
@@ -105,7 +105,7 @@ class Search:
     def selection(self, within: frozenset[ImageKey] | None) -> Selection:
         return Selection(self.classes, self.placer, self.overlap, self.checks, self.images(within))
 
-    def ranked(
+    def rank(
         self,
         name: str,
         bounds: Bounds,
@@ -115,16 +115,14 @@ class Search:
         """Return one class's candidates, cheapest first."""
         fitted, within = self.classes[name], bounds.within
         if fitted.volumes is None:
-            return self.method.retriever.ranked(
-                self.catalogue, fitted.scorer, bounds, executor, stop
-            )
+            return self.method.retriever.rank(self.catalogue, fitted.scorer, bounds, executor, stop)
         seed_bounds = bounds._replace(
             cutoff=fitted.seed_cutoff(bounds.cutoff),
             top=bounds.top and _SEEDS_BY_VOLUME * bounds.top,
             within=within and frozenset(p for key in within for p in self.stacks.planes(key)),
             per_image=None,
         )
-        seeds = self.method.retriever.ranked(
+        seeds = self.method.retriever.rank(
             self.catalogue, fitted.scorer, seed_bounds, executor, stop
         )
         return JoinedCandidates(seeds, self.stacks, fitted.volumes, bounds, stop)

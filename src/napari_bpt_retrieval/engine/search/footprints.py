@@ -35,7 +35,7 @@ class Footprint:
         own = self.tile.table.colour_areas(self.tile.item) > 0
         return float(min(shared / (area + self.total[own].sum() - shared), 1))
 
-    def excluded_nodes(self, label: int | None, near_copy: float) -> Longs:
+    def list_excluded_nodes(self, label: int | None, near_copy: float) -> Longs:
         """Return the near copies of one label, or with None the nodes that lie mostly inside."""
         table, item = self.tile.table, self.tile.item
         if label is None:
@@ -68,7 +68,7 @@ def _footprint(mark: Mark, tile: IndexedTile, margin: float) -> Footprint:
         if margin and working.any():
             working = narrow(working, margin / float(grid.step.mean()))
         elif not working.any() and intersection(grid.window, mark.box) == mark.box:
-            working = grid.touched(mark.mask)  # it is finer than the working pixels
+            working = grid.reduce_stroke(mark.mask)  # it is finer than the working pixels
         near = Mask.around(working)
     else:
         box = intersection(mark.box, grid.window) or mark.box

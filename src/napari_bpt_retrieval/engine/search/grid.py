@@ -47,7 +47,7 @@ class Grid:
         labels[np.ix_(*inside)] = mask.labels[np.ix_(*places)]
         return labels
 
-    def touched(self, mask: Mask) -> Labels:
+    def reduce_stroke(self, mask: Mask) -> Labels:
         """Like `reduce`, but a stroke thinner than a working pixel is kept."""
         labels = self.reduce(mask)
         if self.is_reduced:

@@ -238,7 +238,7 @@ class Hit:
         """Return the hit as one that the search has chosen to ask about."""
         return self._with_values(is_question=True)
 
-    def judged(self, mark: Mark) -> "Hit":
+    def with_verdict(self, mark: Mark) -> "Hit":
         """Return the hit as accepted by a mark on its very mask."""
         class_name = mark.class_name or self.class_name
         return self._with_values(grade=mark.grade, probability=1.0, class_name=class_name)

@@ -25,7 +25,7 @@ def locate_mark(mark: Mark, catalogue: Catalogue) -> Mark:
     here is returned as it is.
     """
     if mark.digest is None:
-        return _tied_to_its_image(mark, catalogue)
+        return _tie_to_image(mark, catalogue)
     present = catalogue.digest_of(mark.image)
     if present == mark.digest:
         return mark
@@ -85,7 +85,7 @@ def shape_of(image: ImageKey, catalogue: Catalogue) -> tuple[int, ...]:
     return shape if planes == [image] else (len(planes), *shape)
 
 
-def _tied_to_its_image(mark: Mark, catalogue: Catalogue) -> Mark:
+def _tie_to_image(mark: Mark, catalogue: Catalogue) -> Mark:
     index, image = catalogue.index, image_named(mark.path, mark.plane, catalogue)
     shape, digest = shape_of(image, catalogue), catalogue.digest_of(image)
     record = catalogue.tiles_of(*index.stacks.planes(image)[0])[0].record
@@ -121,7 +121,7 @@ def _in_its_set(mark: Mark, catalogue: Catalogue) -> Mark | None:
             mark = replace(mark, box=tuple(box.tolist()), image_shape=None)
     with contextlib.suppress(OSError, QueryError):
         if any(take_digest(part) == mark.digest for part in parts):
-            return _tied_to_its_image(mark, catalogue)
+            return _tie_to_image(mark, catalogue)
     return None
 
 
@@ -131,7 +131,7 @@ def _in_grown_set(mark: Mark, catalogue: Catalogue) -> Mark | None:
     path = index.image_path(mark.path)
     with contextlib.suppress(OSError, QueryError):
         if path in index.sets and mark.digest in catalogue.earlier_digests(path):
-            return _tied_to_its_image(mark, catalogue)
+            return _tie_to_image(mark, catalogue)
     return None
 
 

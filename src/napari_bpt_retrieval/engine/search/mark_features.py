@@ -23,7 +23,7 @@ def feature_key(query: Query, place: int, name: str) -> str:
 
 
 def relation_of(regions: Regions) -> Doubles | None:
-    return next((each.measured.get(RELATION_TERM) for each in regions if each), None)
+    return next((each.known_features.get(RELATION_TERM) for each in regions if each), None)
 
 
 def tabulate_features(
@@ -51,13 +51,15 @@ def recall_exemplars(features: Mapping[str, Doubles], query: Query, recipe: Reci
     names = feature_names(recipe)
     found: list[Exemplar | None] = []
     for place, region in enumerate(query.regions):
-        measured = {name: features.get(feature_key(query, place, name), ()) for name in names}
+        known_features = {name: features.get(feature_key(query, place, name), ()) for name in names}
         model = region.pieces[0].view.any_node
-        fits = all(np.shape(row) == model.features(name).shape for name, row in measured.items())
-        rows = {name: np.asarray(row, np.float64) for name, row in measured.items()}
+        fits = all(
+            np.shape(row) == model.features(name).shape for name, row in known_features.items()
+        )
+        rows = {name: np.asarray(row, np.float64) for name, row in known_features.items()}
         if np.shape(relation := features.get(feature_key(query, 0, RELATION_TERM), ())) == (1,):
             rows[RELATION_TERM] = np.asarray(relation, np.float64)
         found.append(
-            Exemplar(None, measured=rows) if fits and np.isfinite(rows[GEOMETRY][0]) else None
+            Exemplar(None, known_features=rows) if fits and np.isfinite(rows[GEOMETRY][0]) else None
         )
     return found

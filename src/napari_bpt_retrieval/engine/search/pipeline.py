@@ -18,11 +18,11 @@ from napari_bpt_retrieval.engine.search.checks import Check, Checks
 from napari_bpt_retrieval.engine.search.classes import FittedClass
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.hits import Hit
-from napari_bpt_retrieval.engine.search.learning.checked_nodes import checked_leaves
-from napari_bpt_retrieval.engine.search.learning.learner import Fit, Lesson
+from napari_bpt_retrieval.engine.search.learning.checked_nodes import label_checked_leaves
+from napari_bpt_retrieval.engine.search.learning.learner import ClassFeedback, Fit
 from napari_bpt_retrieval.engine.search.learning.network_term import trust_in, with_network_term
 from napari_bpt_retrieval.engine.search.locating import is_here, locate_check, locate_mark
-from napari_bpt_retrieval.engine.search.masking.segmenters import Masker, MaskLesson
+from napari_bpt_retrieval.engine.search.masking.segmenters import Masker, MaskEvidence
 from napari_bpt_retrieval.engine.search.method import Method
 from napari_bpt_retrieval.engine.search.nesting import parents_of
 from napari_bpt_retrieval.engine.search.overlap import OverlapRule
@@ -32,13 +32,13 @@ from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Query
 from napari_bpt_retrieval.engine.search.request import Request
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
+from napari_bpt_retrieval.engine.search.volumes.feedback import fit_volume_terms, with_measures
 from napari_bpt_retrieval.engine.search.volumes.reading import (
-    Reading,
+    VolumeExamples,
     read_volumes,
     with_outlines_exact,
 )
 from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
-from napari_bpt_retrieval.engine.search.volumes.teaching import fit_volume_terms, with_measures
 from napari_bpt_retrieval.engine.unet.applying import UNWATCHED, Effort
 
 # The keys of a class's scales: what the examples say of volumes, what distances are divided by,
@@ -85,7 +85,7 @@ def fit(
     earlier = earlier if earlier and earlier.catalogue is catalogue else None
 
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
-    readings: dict[str, Reading] = {}
+    readings: dict[str, VolumeExamples] = {}
     for each in painted if stacks else ():
         query, earlier_reading = queries[each.name], known[each.name].get(_VOLUMES)
         each = replace(each, settings=query.settings)
@@ -102,9 +102,9 @@ def fit(
         marks = with_measures(marks, next(iter(queries.values())), catalogue, placer)
     standing = overlap.standing(marks)
     checks = tuple(locate_check(check, catalogue) for check in request.checks)
-    teaching, here = Checks(checks).all, Checks(c for c in checks if is_here(c.frame, catalogue))
-    lessons = {
-        name: Lesson(
+    all_checks, here = Checks(checks).all, Checks(c for c in checks if is_here(c.frame, catalogue))
+    feedback = {
+        name: ClassFeedback(
             _cost_model(query, known, catalogue, method),
             placer.training_set(standing, query, method),
             placer,
@@ -114,15 +114,15 @@ def fit(
     }
 
     classes, by_class = {}, dict[str, dict[str, Any]]()
-    for name, fitted in method.learner.fit(lessons).items():
+    for name, fitted in method.learner.fit(feedback).items():
         check_stop(stop)
         model, scorer, memory = fitted
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}
         marks = placer.with_relations(marks, model.query)
         if checks:
-            scorer = method.learner.with_checks(fitted, lessons[name], teaching)
+            scorer = method.learner.with_checks(fitted, feedback[name], all_checks)
         scorer, volumes = with_network_term(scorer, model.query, network), None
-        masker = _fit_masker(fitted, method, teaching, network, is_flat=not stacks)
+        masker = _fit_masker(fitted, method, all_checks, network, is_flat=not stacks)
         if earlier and name in earlier.classes and masker.draws_like(earlier.classes[name].masker):
             masker = earlier.classes[name].masker
         if reading := readings.get(name):
@@ -187,12 +187,12 @@ def _fit_masker(
     """Return what draws a class's masks, as its examples, the checks and a network teach."""
     model, query = fitted.model, fitted.model.query
     has_say = trust_in(network, query, model.regions[0].label)
-    lesson = MaskLesson(
+    evidence = MaskEvidence(
         method.learner.margins(fitted, checks) if is_flat else {},
-        list(checked_leaves(checks, query, model.catalogue)) if query.outer else (),
+        list(label_checked_leaves(checks, query, model.catalogue)) if query.outer else (),
         network.columns_of(query.name) if network and has_say else {},
     )
-    return method.segmenter.fit(model, lesson)
+    return method.segmenter.fit(model, evidence)
 
 
 def _choose_unused_channels(
@@ -253,7 +253,7 @@ def rank(
     room = None if top is None else top - len(pinned)
 
     candidates = {
-        name: search.ranked(name, selection.bounds(name, cutoffs[name], room), executor, stop)
+        name: search.rank(name, selection.bounds(name, cutoffs[name], room), executor, stop)
         for name in search.classes
     }
     hits = selection.select(candidates, room, stop)

@@ -157,7 +157,7 @@ class Placer:
         nodes = tuple(each.node if each else MISSING for each in match.exemplars)
         return match.tile, Target(match.tile.item, nodes)
 
-    def excluded_nodes(
+    def list_excluded_nodes(
         self, marks: Iterable[Mark], query: Query, near_copy: float
     ) -> dict[IndexedTile, list[Longs]]:
         """Return, for each query region, the nodes that the marks have settled."""
@@ -176,7 +176,7 @@ class Placer:
             if key not in self._exclusions:
                 labels = [None if mark.grade > 0 else label for label in own_labels]
                 self._exclusions[key] = [
-                    (each.tile, [each.excluded_nodes(label, near_copy) for label in labels])
+                    (each.tile, [each.list_excluded_nodes(label, near_copy) for label in labels])
                     for each in self._footprints_for(mark, query)
                 ]
             for tile, nodes in self._exclusions[key]:
@@ -201,7 +201,7 @@ class Placer:
             stack = self._catalogue.index.stacks.of(mark.image)
             is_here = stack and stack.image == mark.image and mark.box[3] <= stack.depth
             is_here = is_here and mark.digest in (None, self._catalogue.digest_of(mark.image))
-            self._volumes[mark] = dict(_telling_sections(mark, stack if is_here else None))
+            self._volumes[mark] = dict(_pick_sections(mark, stack if is_here else None))
         return self._volumes[mark]
 
     def _middle(self, mark: Mark) -> Mark:
@@ -258,7 +258,7 @@ def _with_features(
     return tuple(replace(m, features={**m.features, **new[m]}) if m in new else m for m in marks)
 
 
-def _telling_sections(volume: Mark, stack: Stack | None) -> Iterator[tuple[str, Mark]]:
+def _pick_sections(volume: Mark, stack: Stack | None) -> Iterator[tuple[str, Mark]]:
     """Yield a few sections that share a volume's weight, its middle first."""
     slices = dict.fromkeys(map(volume.mask.slice_at, _TELLING_SHARES))
     grade = volume.grade * len(slices) ** (_SHARING - 1)

@@ -77,7 +77,7 @@ def _pool(
         size = _VOLUMES * size // _POOL
     least = min(size, _POOL)
     while True:
-        ranked = search.ranked(name, bounds, None, stop)
+        ranked = search.rank(name, bounds, None, stop)
         pool, counts = [], dict[object, int]()
         for candidate in ranked:
             image = candidate.image
@@ -111,7 +111,7 @@ def _share_of_stacks(
         within=within,
         per_image=None,
     )
-    seeds = search.method.retriever.ranked(search.catalogue, fitted.scorer, likely, None, stop)
+    seeds = search.method.retriever.rank(search.catalogue, fitted.scorer, likely, None, stop)
     by_stack = Counter(stack for each in seeds if (stack := stacks.of(each.image)))
     count = sum(n / (fitted.volumes.usual_depth(stack) or 1) for stack, n in by_stack.items())
     return min(_LIKELY_VOLUMES / max(count, 1), 1)

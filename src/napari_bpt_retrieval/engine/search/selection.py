@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.search.overlap import Neighbours, OverlapRule
 from napari_bpt_retrieval.engine.search.placing import Placer
 from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Bounds, Candidate, Candidates
-from napari_bpt_retrieval.engine.search.volumes.checked import less_checked_sections
+from napari_bpt_retrieval.engine.search.volumes.checked import drop_checked_sections
 from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate, JoinedCandidates
 
 
@@ -66,7 +66,9 @@ class Selection:
             self._file(mark)
         checked = [mark for mark in checked if self._within is None or mark.image in self._within]
         for name, fitted in self._classes.items():
-            hits += fitted.checked_hits([m for m in checked if m.class_name == name], self._placer)
+            hits += fitted.hits_of_checks(
+                [m for m in checked if m.class_name == name], self._placer
+            )
         for hit in hits:
             self._claim(hit)
         # Where two masks of the user's share some pixels, the one that was drawn keeps them.
@@ -78,7 +80,7 @@ class Selection:
             if is_wanted and not self._is_overruled(example, example.mask):
                 fitted = self._classes[example.class_name or ""]
                 hits += self._claim_free_pixels(
-                    *fitted.marked_hits([example], self._placer, is_example=True)
+                    *fitted.hits_of_marks([example], self._placer, is_example=True)
                 )
                 self._file(example)
         return hits
@@ -89,7 +91,7 @@ class Selection:
         hits: dict[Mark, Hit] = {}
         for name, fitted in self._classes.items():
             own = [mark for mark in marks if mark.grade > 0 and (mark.class_name or first) == name]
-            hits.update(zip(own, fitted.marked_hits(own, self._placer), strict=True))
+            hits.update(zip(own, fitted.hits_of_marks(own, self._placer), strict=True))
         return [hits[mark] for mark in marks if mark in hits]
 
     def bounds(self, name: str, cutoff: float, room: int | None) -> Bounds:
@@ -106,7 +108,7 @@ class Selection:
                 else self._rule.exclusive
             )
         )
-        excluded = self._placer.excluded_nodes(marks, query, self._rule.near_copy)
+        excluded = self._placer.list_excluded_nodes(marks, query, self._rule.near_copy)
         for tile, nodes in self._checked_nodes(name):
             excluded[tile] = [np.concatenate([nodes, *excluded.get(tile, ())])]
         return Bounds(cutoff, room, self._per_image, self._within, excluded, self._rule.exclusive)
@@ -200,7 +202,7 @@ class Selection:
             if hit.is_checked:
                 merged.append(hit)
             elif hit.image in by_image and (own := by_key.get(hit.key)):
-                merged += [hit.judged(own)] if own.grade > 0 else [hit] * keep_rejected
+                merged += [hit.with_verdict(own)] if own.grade > 0 else [hit] * keep_rejected
             elif twins := [
                 mark for mark in rivals if self._rule.overrules(mark, hit.drawn, hit.class_name)
             ]:
@@ -232,7 +234,7 @@ class Selection:
         if not self._checks or not (hit.stack or self._checks.of(hit.image)):
             return hit
         if hit.stack:
-            rest = less_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
+            rest = drop_checked_sections(hit.drawn, hit.stack, self._checks, hit.class_name)
             return hit.with_mask(rest) if rest else None
         is_settled = self._checks.settle(hit.image, hit.drawn, hit.class_name)
         return None if is_settled else hit

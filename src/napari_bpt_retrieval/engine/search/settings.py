@@ -17,8 +17,12 @@ EVEN_SHARES = 0.5  # the default ω_relpos
 USUAL_RELATION_WEIGHT = 0.4
 
 MARKS_TERM, CHECKS_TERM, NETWORK_TERM = "marks", "checks", "network"
-TAUGHT_TERMS = {MARKS_TERM: "Your marks", CHECKS_TERM: "Your checks", NETWORK_TERM: "Your network"}
-"""The terms of a distance that the user has taught, with their sliders' labels.
+FEEDBACK_TERMS = {
+    MARKS_TERM: "Your marks",
+    CHECKS_TERM: "Your checks",
+    NETWORK_TERM: "Your network",
+}
+"""The terms of a distance that feedback adds, with their sliders' labels.
 
 Each has a weight beside those of the descriptors, which is 1 unless it is set.
 """
@@ -161,7 +165,7 @@ class SearchSettings(Settings):
         return {each.name: self.weights.get(each.name, each.weight) for each in method.descriptors}
 
     def strength_of(self, term: str, label: int) -> float:
-        """Return one label's weight for one of `TAUGHT_TERMS`."""
+        """Return one label's weight for one of `FEEDBACK_TERMS`."""
         weights = {**self.weights, **self.label_weights.get(label, {})}
         return 0.0 if term in self.locked else weights.get(term, 1.0)
 
@@ -169,7 +173,7 @@ class SearchSettings(Settings):
         """Return one label's weight for each of the method's descriptors; they sum to 1."""
         defaults = self.starting_weights(method)
         weights = defaults | dict(self.weights) | dict(self.label_weights.get(label, {}))
-        known = {*DESCRIPTOR_NAMES, *defaults, *TAUGHT_TERMS}
+        known = {*DESCRIPTOR_NAMES, *defaults, *FEEDBACK_TERMS}
         if unknown := (weights.keys() | self.locked) - known:
             raise SettingsError(
                 f"The {method.name} method has no descriptor called {min(unknown)!r}. "
@@ -196,7 +200,7 @@ class SearchSettings(Settings):
         strengths = {
             label: own
             for label, weights in self.label_weights.items()
-            if (own := {name: weights[name] for name in weights if name in TAUGHT_TERMS})
+            if (own := {name: weights[name] for name in weights if name in FEEDBACK_TERMS})
         }
         return replace(
             self,

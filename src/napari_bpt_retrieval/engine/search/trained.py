@@ -11,7 +11,7 @@ from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.unet.network import UNet
 
 
-class Seen(NamedTuple):
+class SeenCheck(NamedTuple):
     """A check, as it was when a network learned from it."""
 
     digest: str | None
@@ -20,7 +20,7 @@ class Seen(NamedTuple):
     checksum: int  # of its objects
 
     @classmethod
-    def of(cls, check: Check) -> "Seen":
+    def of(cls, check: Check) -> "SeenCheck":
         masks = (mark.mask for mark in check.marks)
         checksum = sum(
             zlib.crc32(m.labels.tobytes(), zlib.crc32(repr(m.box).encode())) for m in masks
@@ -36,7 +36,7 @@ class Model(NamedTuple):
     """One set of weights, and the checks that it has learned from."""
 
     unet: UNet
-    seen: frozenset[Seen]
+    seen: frozenset[SeenCheck]
 
 
 class Validation(NamedTuple):
@@ -81,7 +81,7 @@ class TrainedNetwork:
 
     def is_outdated_by(self, checks: Iterable[Check]) -> bool:
         """Whether these are other checks than it has learned from."""
-        return frozenset(map(Seen.of, checks)) != self.models[0].seen
+        return frozenset(map(SeenCheck.of, checks)) != self.models[0].seen
 
     def blind_to(self, check: Check) -> int | None:
         """Return the place of the first model that has seen nothing of a frame, if one has not."""

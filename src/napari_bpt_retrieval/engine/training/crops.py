@@ -72,9 +72,9 @@ class Crops:
             )[0]
             for each in (patch.targets, patch.weights)
         )
-        return self._relit(image.flip(0) if random.random() < 0.5 else image), targets, weights
+        return self._relight(image.flip(0) if random.random() < 0.5 else image), targets, weights
 
-    def _relit(self, image: Tensor) -> Tensor:
+    def _relight(self, image: Tensor) -> Tensor:
         random, inputs, count = self._random, self._inputs, image.shape[1]
         bent = image.clamp(min=0) ** np.exp(random.uniform(-_GAMMA, _GAMMA))
         gain = np.exp(random.uniform(*_GAIN))

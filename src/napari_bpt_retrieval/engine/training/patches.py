@@ -51,7 +51,7 @@ class Patch(NamedTuple):
     known: Longs  # the pixels that are known to be object or background
 
 
-def scans_of(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[CheckSource]:
+def open_checks(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[CheckSource]:
     """Yield the checks that can be read: in their own files, or else from their excerpts."""
     index, space = catalogue.index, catalogue.index.space
     for check in sorted(checks, key=lambda c: (c.frame.digest or "", c.plane, c.box)):
@@ -101,7 +101,7 @@ def measure(
     return tuple(outputs), float(np.exp(np.log(radii).mean()))
 
 
-def inputs_for(scans: Sequence[CheckSource], channels: tuple[str, ...], radius: float) -> Inputs:
+def choose_inputs(scans: Sequence[CheckSource], channels: tuple[str, ...], radius: float) -> Inputs:
     """Choose how pictures are shown, but for their levels, which `with_levels` then sets."""
     steps = [
         _SLICE_STEP * radius / s.pixel_scale / s.slice_spacing for s in scans if s.slice_spacing
@@ -167,7 +167,7 @@ def _patch(
 ) -> Patch:
     import torch
 
-    from napari_bpt_retrieval.engine.unet.module import resized
+    from napari_bpt_retrieval.engine.unet.module import resize
 
     zoom = _zoom(scan, inputs)
     window = intersection(_pad_box(cell, round(_CONTEXT / zoom)), scan.window) or cell
@@ -177,7 +177,7 @@ def _patch(
     rows, columns = slices_within(window, scan.window)
     corners = rows.start, columns.start, rows.stop, columns.stop
     features = inputs.read(scan.source, scan.plane, corners, read.shape, catalogue.index.space)
-    features = np.stack([resized(each, grid.shape).numpy() for each in torch.from_numpy(features)])
+    features = np.stack([resize(each, grid.shape).numpy() for each in torch.from_numpy(features)])
 
     maps = [_maps(scan, grid, name, output) for name, output in outputs.items()]
     targets, weights = (np.concatenate(each, dtype=np.float32) for each in zip(*maps, strict=True))

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.learning.checks_term import shows_parts
 from napari_bpt_retrieval.engine.search.settings import NETWORK_TERM
-from napari_bpt_retrieval.engine.search.trained import Model, Seen, TrainedNetwork
+from napari_bpt_retrieval.engine.search.trained import Model, SeenCheck, TrainedNetwork
 from napari_bpt_retrieval.engine.training import patches
 from napari_bpt_retrieval.engine.training.validating import validate
 from napari_bpt_retrieval.engine.unet.applying import Effort
@@ -38,7 +38,7 @@ def train(
     """Train a network on the checks, and find how far to trust it; None if they are empty."""
     if not (steps >= _FEWEST_STEPS and steps == int(steps)):
         raise SettingsError(f"steps is {steps!r}; give a whole number of {_FEWEST_STEPS} or more.")
-    if NETWORK_TERM not in search.method.learner.taught_terms:
+    if NETWORK_TERM not in search.method.learner.feedback_terms:
         raise SettingsError(
             f"The {search.method.name} method does not learn from checks. "
             "Index the folder with the default or the learned method."
@@ -53,9 +53,9 @@ def train(
         from napari_bpt_retrieval.engine.training import descent
         from napari_bpt_retrieval.engine.training.crops import Crops
 
-    scans = list(patches.scans_of(_halve_fullest(checks), catalogue))
-    folds = _folds([scan.check for scan in scans])
-    classes = _classes_shown(search, [scan.check for scan in scans])
+    scans = list(patches.open_checks(_halve_fullest(checks), catalogue))
+    folds = _deal_folds([scan.check for scan in scans])
+    classes = _list_shown_classes(search, [scan.check for scan in scans])
     if not any(scan.check.marks for scan in scans):
         logger.warning(
             "No network is trained, since the checked frames hold no object. Check more."
@@ -68,12 +68,12 @@ def train(
         )
     space = catalogue.index.space
     outputs, radius = patches.measure(scans, classes)
-    inputs = patches.inputs_for(scans, space.names, radius)
+    inputs = patches.choose_inputs(scans, space.names, radius)
     cut = patches.cut_patches(scans, inputs, dict(zip(classes, outputs, strict=True)), catalogue)
     name = str(absolute(encoder)) if encoder else ResNet.default_name
     start = UNet(patches.with_levels(inputs, cut), outputs, {})
     start = descent.load_pretrained(start, space.signed, ResNet(name), seed)
-    on_step, fold_steps = _stepper(effort, int(steps)), round(_FOLD_SHARE * steps)
+    on_step, fold_steps = _make_step_counter(effort, int(steps)), round(_FOLD_SHARE * steps)
 
     def descend(unet: UNet, own: Sequence[Check], count: int, device: Device) -> UNet:
         shown = [patch for patch in cut if patch.check in own]
@@ -84,11 +84,11 @@ def train(
     every, rest = [*itertools.chain(*folds)], int(steps) - len(folds) * fold_steps
     whole = on_device(partial(descend, descent.average(halves), every, rest))
     pairs = zip((whole, *halves), (checks, *folds), strict=True)
-    models = tuple(Model(unet, frozenset(map(Seen.of, own))) for unet, own in pairs)
+    models = tuple(Model(unet, frozenset(map(SeenCheck.of, own))) for unet, own in pairs)
     return validate(search, models, list(classes), folds, effort)
 
 
-def _classes_shown(search: Search, checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
+def _list_shown_classes(search: Search, checks: Sequence[Check]) -> dict[str, tuple[int, ...]]:
     """Return the labels of each class of which the checks show an object, with all its parts."""
     classes = {}
     for name, fitted in search.classes.items():
@@ -114,11 +114,11 @@ def _halve_fullest(checks: Sequence[Check]) -> list[Check]:
     for end in (axis, axis + 2):
         top, left, bottom, right = (cut if n == end else box[n] for n in range(4))
         frame = replace(fullest.frame, box=(top, left, bottom, right), draw=None)
-        others.append(fullest.narrowed(replace(fullest, frame=frame)))
+        others.append(fullest.narrow_to(replace(fullest, frame=frame)))
     return others
 
 
-def _folds(checks: Sequence[Check]) -> list[list[Check]]:
+def _deal_folds(checks: Sequence[Check]) -> list[list[Check]]:
     """Deal the checks out to two folds, the fullest first, each to the one that has least."""
     folds: list[list[Check]] = [[], []]
     for check in sorted(checks, key=lambda each: -len(each.marks)):
@@ -126,7 +126,7 @@ def _folds(checks: Sequence[Check]) -> list[list[Check]]:
     return folds
 
 
-def _stepper(effort: Effort, total: int) -> Callable[[], None]:
+def _make_step_counter(effort: Effort, total: int) -> Callable[[], None]:
     counter = itertools.count(1)
 
     def on_step() -> None:

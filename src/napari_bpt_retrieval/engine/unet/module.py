@@ -80,7 +80,7 @@ class Layers(nn.Module):
         return filled[0, :, :rows, :columns]
 
 
-def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
+def resize(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Resample (channels, rows, columns)."""
     if tuple(maps.shape[1:]) == shape:
         return maps

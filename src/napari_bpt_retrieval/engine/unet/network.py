@@ -139,17 +139,19 @@ class UNet:
     def _predict(self, features: Floats, pixel_side: float, device: Device) -> list[Maps]:
         import torch
 
-        from napari_bpt_retrieval.engine.unet.module import resized
+        from napari_bpt_retrieval.engine.unet.module import resize
 
         zoom, shape = min(self.inputs.zoom * pixel_side, MOST_ZOOM), features.shape[2:]
         image = self.inputs.standardize(torch.from_numpy(features))
         logits = torch.empty(sum(each.n_maps for each in self.outputs), *shape)
         with torch.inference_mode():
-            for rows, columns in itertools.product(*(_bands(side, zoom) for side in shape)):
+            for rows, columns in itertools.product(
+                *(_split_into_bands(side, zoom) for side in shape)
+            ):
                 seen = image[:, rows.seen, columns.seen]
-                scaled = resized(seen, tuple(max(round(n * zoom), 1) for n in seen.shape[1:]))
-                found = _ready(self, device).logits(scaled.to(device.name, device.dtype))
-                found = resized(found.cpu(), tuple(seen.shape[1:]))
+                scaled = resize(seen, tuple(max(round(n * zoom), 1) for n in seen.shape[1:]))
+                found = _load_layers(self, device).logits(scaled.to(device.name, device.dtype))
+                found = resize(found.cpu(), tuple(seen.shape[1:]))
                 logits[:, rows.own, columns.own] = found[:, rows.kept, columns.kept]
         return [
             Maps(
@@ -167,7 +169,7 @@ class _Band(NamedTuple):
     kept: slice  # its own, within what is seen
 
 
-def _bands(length: int, zoom: float) -> list[_Band]:
+def _split_into_bands(length: int, zoom: float) -> list[_Band]:
     count, pad = -int(-length * zoom // _WINDOW), round(_CONTEXT / zoom)
     bands = []
     for start, stop in itertools.pairwise(length * n // count for n in range(count + 1)):
@@ -182,7 +184,7 @@ def _likeliest(logits: Floats, shape: Sequence[int]) -> NDArray[np.intp]:
 
 
 @lru_cache(maxsize=3)
-def _ready(unet: UNet, device: Device) -> Any:
+def _load_layers(unet: UNet, device: Device) -> Any:
     import torch
 
     return unet.layers().to(device.name, device.dtype, memory_format=torch.channels_last).eval()

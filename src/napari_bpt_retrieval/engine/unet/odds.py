@@ -19,14 +19,14 @@ _SMALLER_LEEWAY = 0.35  # of a log area, which costs nothing, since a treated gr
 Cues = Mapping[str, Doubles]
 
 
-def odds_of(cues: Cues, model: str) -> Doubles:
-    """Weigh `basin_cues` with the model "basins", or `agreement_cues` with "agreement"."""
+def weigh_cues(cues: Cues, model: str) -> Doubles:
+    """Weigh `measure_basins` with the model "basins", or `measure_agreement` with "agreement"."""
     weights = FITTED["network"][model]
     odds = weights["offset"] + sum(weights[name] * values for name, values in cues.items())
     return np.asarray(np.clip(odds, LEAST_ODDS, MOST_ODDS), np.float64)
 
 
-def basin_cues(found: Watershed, maps: Maps, output: Output, pixel_area: float) -> Cues:
+def measure_basins(found: Watershed, maps: Maps, output: Output, pixel_area: float) -> Cues:
     """Measure the nodes of the network's own tree. `pixel_area` is that of a working pixel."""
     basins, tree = found.basins, found.tree
     sums = basins.sums(np.stack([maps.foreground, maps.depth]))
@@ -59,7 +59,7 @@ def basin_cues(found: Watershed, maps: Maps, output: Output, pixel_area: float) 
     }
 
 
-def agreement_cues(foreground: Doubles, ious: Doubles, odds: Doubles) -> Cues:
+def measure_agreement(foreground: Doubles, ious: Doubles, odds: Doubles) -> Cues:
     """Measure the index's nodes: their mean foreground, and the network's object that fits best."""
     return {
         "foreground": _logit(foreground),

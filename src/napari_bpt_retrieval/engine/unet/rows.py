@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.tree import Forest, Leaves, Partition, Pixels, 
 from napari_bpt_retrieval.engine.tree.forest import scene_over
 from napari_bpt_retrieval.engine.tree.seams import cut_by_seam
 from napari_bpt_retrieval.engine.unet.network import Maps, Output
-from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS, Cues, agreement_cues, odds_of
+from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS, Cues, measure_agreement, weigh_cues
 from napari_bpt_retrieval.engine.unet.trees import NetworkTree, grow_tree
 
 
@@ -55,7 +55,7 @@ def with_trees(
         likest = np.zeros(tree.cells.count, np.int64)
         for part in range(len(output.labels)):
             cues, likest_nodes = agreement(table, stored.leaf_maps, tree, own, part)
-            stored.nodes[schema.NODE_ODDS][:, column] = odds_of(cues, "agreement")
+            stored.nodes[schema.NODE_ODDS][:, column] = weigh_cues(cues, "agreement")
             odds[tree.parts == part, column] = tree.odds[tree.parts == part]
             likest, column = np.maximum(likest, likest_nodes), column + 1
         first_leaf = sum(each.n_leaves for each in trees)
@@ -79,7 +79,7 @@ def agreement(
     leaf_areas, foreground = table.leaf_areas(0), (maps.foreground * (maps.parts == part)).ravel()
     by_leaf = sum(np.bincount(m.ravel(), foreground, len(leaf_areas) + 1) for m in leaf_maps)
     means = table.node_totals(0, np.asarray(by_leaf)[1:]) / table.node_totals(0, leaf_areas)
-    cues = agreement_cues(np.clip(means, 0, 1), ious, np.append(tree.odds[chosen], 0)[best])
+    cues = measure_agreement(np.clip(means, 0, 1), ious, np.append(tree.odds[chosen], 0)[best])
 
     likest, order = np.zeros(len(chosen) + 2, np.int64), np.argsort(ious, kind="stable")
     likest[best[order] + 1] = order

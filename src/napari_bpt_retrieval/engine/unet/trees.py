@@ -7,7 +7,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Ints, Longs
 from napari_bpt_retrieval.engine.tree import Partition, PartitionTree
 from napari_bpt_retrieval.engine.unet.network import Maps, Output
-from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS, basin_cues, odds_of
+from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS, measure_basins, weigh_cues
 from napari_bpt_retrieval.engine.unet.watershed import Watershed, watershed
 
 FOREGROUND = 0.5  # the probability from which a pixel is in some object
@@ -38,7 +38,7 @@ class NetworkTree:
 def grow_tree(maps: Maps, output: Output, valid: Bools, pixel_area: float) -> NetworkTree:
     """Find the wholes in one class's maps, and then divide them."""
     found = watershed(maps.depth, (maps.foreground > FOREGROUND) & valid)
-    odds = odds_of(basin_cues(found, maps, output, pixel_area), "basins")
+    odds = weigh_cues(measure_basins(found, maps, output, pixel_area), "basins")
     n_parts, basins = len(output.labels), found.basins
     cells = np.where(basins.labels >= 0, 1 + basins.labels * n_parts + maps.parts, 0)
     every = Partition(np.where(valid, cells, -1).astype(np.int32), 1 + basins.count * n_parts)

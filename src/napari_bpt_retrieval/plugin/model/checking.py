@@ -199,7 +199,7 @@ def can_train(state: State) -> bool:
     if results is None or "train" in state.orders or lacking_for_training(state):
         return False
     has_news = state.spec.network is None or results.is_network_outdated
-    return has_news and bool(results.method.learner.taught_terms)
+    return has_news and bool(results.method.learner.feedback_terms)
 
 
 def train(state: State, steps: int = TRAINING_STEPS) -> State:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from napari_bpt_retrieval import (
+    FEEDBACK_TERMS,
     PLAIN_CLASS,
-    TAUGHT_TERMS,
     Check,
     ClassQuery,
     Collection,
@@ -55,7 +55,7 @@ class ObjectClass:
             required=own.required & labels,
         )
         if collection is not None:
-            known = {*(each.name for each in collection.method.descriptors), *TAUGHT_TERMS}
+            known = {*(each.name for each in collection.method.descriptors), *FEEDBACK_TERMS}
             own = replace(
                 own,
                 weights=_only(own.weights, known),

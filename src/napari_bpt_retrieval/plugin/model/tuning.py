@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from napari_bpt_retrieval import TAUGHT_TERMS, Method, SearchSettings
+from napari_bpt_retrieval import FEEDBACK_TERMS, Method, SearchSettings
 from napari_bpt_retrieval.errors import SettingsError
 from napari_bpt_retrieval.plugin.model.state import State
 
@@ -23,7 +23,7 @@ def weights(state: State, method: Method) -> dict[str, float]:
     own = settings.starting_weights(method) | dict(settings.label_weights.get(label, {}))
     total = _full_weight(state.current.settings, label, method)
     shown = {each.name: own[each.name] / total for each in method.descriptors}
-    return shown | {name: settings.strength_of(name, label) / _STRONGEST for name in TAUGHT_TERMS}
+    return shown | {name: settings.strength_of(name, label) / _STRONGEST for name in FEEDBACK_TERMS}
 
 
 def channel_weight(state: State, channel: str) -> float:
@@ -66,7 +66,7 @@ def set_weight(
     settings = state.current.settings
     by_label = dict(settings.label_weights)
     for label in labels:
-        full = _STRONGEST if descriptor in TAUGHT_TERMS else _full_weight(settings, label, method)
+        full = _STRONGEST if descriptor in FEEDBACK_TERMS else _full_weight(settings, label, method)
         by_label[label] = {**by_label.get(label, {}), descriptor: value * full}
     return edit(state, label_weights=by_label)
 

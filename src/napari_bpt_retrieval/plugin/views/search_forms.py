@@ -92,7 +92,7 @@ class WeightsForm(Form):
         self.add_wide(self.title, self.together)
         for each in method.descriptors:
             self._add_weight(each.name, each.label, each.tooltip)
-        for name, label in method.learner.taught_terms.items():
+        for name, label in method.learner.feedback_terms.items():
             self._add_weight(name, label, _TAUGHT_TIP)
         cost = self.tie(
             "missing_cost",

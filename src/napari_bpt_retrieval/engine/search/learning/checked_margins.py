@@ -15,8 +15,8 @@ from napari_bpt_retrieval.engine.schema import SEARCHABLE
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.learning.checked_nodes import (
     CheckedTile,
-    checked_tiles,
     in_reading_order,
+    read_checked_tiles,
 )
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 
@@ -32,8 +32,8 @@ def fit_margins(model: CostModel, checks: Sequence[Check]) -> dict[int, float]:
     if model.settings.margin is not None or len(model.query.parts) > 1:
         return {}
     for check in in_reading_order(each for each in checks if each.objects.get(name)):
-        for tile in checked_tiles(check, model.catalogue.plain):
-            for tree, ious in _widened_overlaps(tile, *tile.numbered(check.objects[name])):
+        for tile in read_checked_tiles(check, model.catalogue.plain):
+            for tree, ious in _measure_margins(tile, *tile.number_objects(check.objects[name])):
                 by_tree[tree].append(ious)
         if len(by_tree[0]) >= _MOST_OBJECTS:
             break
@@ -45,7 +45,7 @@ def fit_margins(model: CostModel, checks: Sequence[Check]) -> dict[int, float]:
     }
 
 
-def _widened_overlaps(
+def _measure_margins(
     tile: CheckedTile, numbers: Labels, areas: Doubles
 ) -> Iterator[tuple[int, Doubles]]:
     """Yield a tree, and the IoU at each margin between an object and that tree's best node."""

@@ -44,7 +44,7 @@ class CheckedTile(NamedTuple):
     def nodes(self, kind: int, objects: Sequence[Mask]) -> tuple[Longs, Doubles]:
         """Return the nodes in the frame, and each one's best IoU with an object."""
         table, own = self.table, self.table.item_nodes(self.item)
-        ious, _ = best_overlaps(table, self.item, self.leaf_maps, *self.numbered(objects))
+        ious, _ = best_overlaps(table, self.item, self.leaf_maps, *self.number_objects(objects))
         geometry = table.geometry[own]
         centres = self.grid.full_size(geometry[:, :2])
         is_inner = np.not_equal(self.box, self.image_box)
@@ -53,7 +53,7 @@ class CheckedTile(NamedTuple):
         known = ((gaps >= 0).all(axis=1) | (ious >= _MATCHING)) & (table.kinds[own] & kind > 0)
         return np.flatnonzero(known) + own.start, ious[known]
 
-    def numbered(self, objects: Sequence[Mask]) -> tuple[Labels, Doubles]:
+    def number_objects(self, objects: Sequence[Mask]) -> tuple[Labels, Doubles]:
         """Return the objects that reach it, as numbers in working pixels, and their whole areas."""
         here = [mask for mask in objects if intersection(mask.box, self.grid.window)]
         if not here:
@@ -69,7 +69,7 @@ def in_reading_order(checks: Iterable[Check]) -> list[Check]:
     return sorted(checks, key=lambda each: (not each.frame.draw, each.frame.digest or "", each.box))
 
 
-def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:
+def read_checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:
     """Yield the index's tiles under a check, or else its own pixels, analysed alike."""
     if is_here(check.frame, catalogue):
         for tile in catalogue.tiles_of(*check.frame.image):
@@ -88,7 +88,7 @@ def checked_tiles(check: Check, catalogue: Catalogue) -> Iterator[CheckedTile]:
             yield CheckedTile(view.table, 0, grid, view.leaf_maps, box, excerpt.window)
 
 
-def checked_leaves(
+def label_checked_leaves(
     checks: Sequence[Check], query: Query, catalogue: Catalogue
 ) -> Iterator[CheckedLeaves]:
     """Yield the leaves of outer parts and of the ground, in some checks that show such parts."""
@@ -98,7 +98,7 @@ def checked_leaves(
     for check in in_reading_order(shown)[:_MOST_FRAMES_FOR_MASKS]:
         objects = Mask.laid_over(list(check.objects[query.name]))
         frame = Mask(check.box, np.ones(size_of(check.box), np.uint8))
-        for tile in checked_tiles(check, catalogue):
+        for tile in read_checked_tiles(check, catalogue):
             labels, is_known = tile.grid.reduce(objects), tile.grid.reduce(frame) > 0
             if len(np.unique(labels[labels > 0])) > 1:
                 sides = labels == label, is_known & (labels == 0)

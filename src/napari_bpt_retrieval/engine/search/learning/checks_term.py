@@ -14,8 +14,8 @@ from napari_bpt_retrieval.engine.scanner import embeddings
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.learning.checked_nodes import (
-    checked_tiles,
     in_reading_order,
+    read_checked_tiles,
 )
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration, logit
@@ -135,7 +135,7 @@ def _fit_correction(
 
     cost, curve = scorer.regions[place], scorer.calibration
     strength = model.settings.strength_of(CHECKS_TERM, cost.label)
-    tables = list(_labelled_nodes(model, scorer, cost.label, checks)) if strength else []
+    tables = list(_label_nodes(model, scorer, cost.label, checks)) if strength else []
     costs = [cost.costs(table, nodes) for table, nodes, _, _ in tables]
     right = np.hstack(
         [[], *(c[ious >= 0.5] for c, (_, _, ious, _) in zip(costs, tables, strict=True))]
@@ -181,7 +181,7 @@ def _fit_correction(
     return BoostedCorrection(trees, columns, curve, trust, float(farthest))
 
 
-def _labelled_nodes(
+def _label_nodes(
     model: CostModel, scorer: Scorer, label: int, checks: Sequence[Check]
 ) -> Iterator[tuple[RegionTable, Longs, Doubles, int]]:
     """Yield each tile's table, its nodes, their IoUs, and how many objects it adds."""
@@ -192,7 +192,7 @@ def _labelled_nodes(
             objects = tuple(
                 Mask(each.box, each.labels * (each.labels == label)) for each in objects
             )
-        for number, tile in enumerate(checked_tiles(check, model.catalogue)):
+        for number, tile in enumerate(read_checked_tiles(check, model.catalogue)):
             nodes, ious = tile.nodes(scorer.kind, [each for each in objects if each.area])
             yield tile.table, nodes, ious, 0 if number else len(objects)
             if (n_nodes := n_nodes + len(nodes)) > _MOST_NODES:

@@ -9,7 +9,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
 from napari_bpt_retrieval.engine.scanner.layout import NOWHERE
-from napari_bpt_retrieval.engine.search.learning.learner import Fit, Learner, Lesson
+from napari_bpt_retrieval.engine.search.learning.learner import ClassFeedback, Fit, Learner
 from napari_bpt_retrieval.engine.search.learning.regression import Verdicts, calibrate
 from napari_bpt_retrieval.engine.search.placing import TrainingSet
 from napari_bpt_retrieval.engine.search.scoring.calibration import Calibration
@@ -38,18 +38,22 @@ class ClassicLearner(Learner):
     def position_unit(self, places: Doubles) -> float:
         return 0.0
 
-    def fit(self, lessons: Mapping[str, Lesson]) -> dict[str, Fit]:
-        return {name: self._fit(lesson) for name, lesson in lessons.items()}
+    def fit(self, by_class: Mapping[str, ClassFeedback]) -> dict[str, Fit]:
+        return {name: self._fit(feedback) for name, feedback in by_class.items()}
 
-    def _fit(self, lesson: Lesson) -> Fit:
+    def _fit(self, feedback: ClassFeedback) -> Fit:
         # The papers' descriptors have no features that a mark could take to another folder.
-        model, placed, memory = lesson.model, [each for each in lesson.training if each.tile], {}
+        model, placed, memory = (
+            feedback.model,
+            [each for each in feedback.training if each.tile],
+            {},
+        )
         learned = model.settings.unpinned()
         if accepted := [each for each in placed if each.is_own]:
             learned = _reweight(model.with_settings(learned), accepted)
             memory = {_WEIGHTS: learned.to_json()}
-        elif any(each.is_own for each in lesson.training) and _WEIGHTS in lesson.memory:
-            memory = {_WEIGHTS: lesson.memory[_WEIGHTS]}
+        elif any(each.is_own for each in feedback.training) and _WEIGHTS in feedback.memory:
+            memory = {_WEIGHTS: feedback.memory[_WEIGHTS]}
             learned = SearchSettings.from_json(memory[_WEIGHTS])
         model = model.with_settings(model.settings.over(learned))
 

@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
 from napari_bpt_retrieval.engine.descriptors import Exemplar
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.search.learning.learner import Lesson
+from napari_bpt_retrieval.engine.search.learning.learner import ClassFeedback
 from napari_bpt_retrieval.engine.search.learning.regression import Verdicts
 from napari_bpt_retrieval.engine.search.mark_features import recall_exemplars, tabulate_features
 from napari_bpt_retrieval.engine.search.marks import Mark
@@ -61,20 +61,20 @@ class Controls(NamedTuple):
     n_expected: float = 0.0  # the sum of those marks' earlier probabilities
 
 
-def _find_controls(lesson: Lesson, scorer: Scorer) -> list[Controls]:
-    """Return the controls for a lesson's picked marks. `scorer` has not learned from those."""
+def _find_controls(feedback: ClassFeedback, scorer: Scorer) -> list[Controls]:
+    """Return the controls for the picked marks. `scorer` has not learned from those."""
     by_tile, absent = defaultdict(list), set()
-    for each in lesson.training:
+    for each in feedback.training:
         if each.tile:
             by_tile[each.tile].append(each)
         elif not each.mark.is_asked:
             absent.add(each.digest)
     picked = [tile for tile in by_tile if not all(each.mark.is_asked for each in by_tile[tile])]
     picked.sort(key=lambda tile: (tile.content_key, tile.image))
-    found = [_controls_beside(by_tile[tile], lesson, scorer) for tile in picked[:_MOST_TILES]]
-    found += _recall_controls(lesson, absent)
+    found = [_controls_beside(by_tile[tile], feedback, scorer) for tile in picked[:_MOST_TILES]]
+    found += _recall_controls(feedback, absent)
     found = sorted(found, key=lambda each: each.content_key)[:_MOST_TILES]
-    for view in lesson.model.query.views:
+    for view in feedback.model.query.views:
         if all(each.content_key != view.content_key for each in found):
             shape = np.divide(view.scene.pixels.image_shape, view.grid.step)
             found.append(
@@ -86,11 +86,11 @@ def _find_controls(lesson: Lesson, scorer: Scorer) -> list[Controls]:
 class Hold:
     """Controls, and what a scorer that has not learned from picked marks takes them to be."""
 
-    def __init__(self, lesson: Lesson, earlier: Scorer) -> None:
-        self._lesson, self._calibration = lesson, earlier.calibration
-        self._controls = _find_controls(lesson, earlier)
+    def __init__(self, feedback: ClassFeedback, earlier: Scorer) -> None:
+        self._lesson, self._calibration = feedback, earlier.calibration
+        self._controls = _find_controls(feedback, earlier)
         self.rows = [row for each in self._controls for row in each.candidates]
-        self._picked = [each for each in lesson.training if not each.mark.is_asked]
+        self._picked = [each for each in feedback.training if not each.mark.is_asked]
         self._distances = earlier.distances_of(self.rows)
         self._picked_distances = earlier.distances_of([each.exemplars for each in self._picked])
         self._is_counted = self._distances <= earlier.calibration.cutoff
@@ -155,9 +155,9 @@ class Hold:
         return {_MEMORY_KEY: kept}
 
 
-def _recall_controls(lesson: Lesson, digests: set[str | None]) -> Iterator[Controls]:
-    query, recipe = lesson.model.query, lesson.model.recipe
-    for kept in lesson.memory.get(_MEMORY_KEY, ()):
+def _recall_controls(feedback: ClassFeedback, digests: set[str | None]) -> Iterator[Controls]:
+    query, recipe = feedback.model.query, feedback.model.recipe
+    for kept in feedback.memory.get(_MEMORY_KEY, ()):
         stored, columns = Controls(**kept), kept["candidates"]
         if stored.digest in digests:
             candidates = [
@@ -170,10 +170,12 @@ def _recall_controls(lesson: Lesson, digests: set[str | None]) -> Iterator[Contr
                 yield stored._replace(candidates=candidates)
 
 
-def _controls_beside(marks: Sequence[TrainingSample], lesson: Lesson, scorer: Scorer) -> Controls:
-    tile, query = marks[0].tile, lesson.model.query
+def _controls_beside(
+    marks: Sequence[TrainingSample], feedback: ClassFeedback, scorer: Scorer
+) -> Controls:
+    tile, query = marks[0].tile, feedback.model.query
     assert tile is not None
-    settled = lesson.placer.excluded_nodes([each.mark for each in marks], query, _NEAR_COPY)
+    settled = feedback.placer.list_excluded_nodes([each.mark for each in marks], query, _NEAR_COPY)
     banned = dict(enumerate(settled.get(tile, ())))
     sampled = _sample_candidates(scorer, tile.table, tile.item, tile.working_image_shape, banned)
     picked = [each for each in marks if not (each.mark.is_asked or each.mark.is_drawn)]

@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.learning.checked_margins import fit_margins
 from napari_bpt_retrieval.engine.search.learning.checks_term import with_checks_term
 from napari_bpt_retrieval.engine.search.learning.controls import Hold
-from napari_bpt_retrieval.engine.search.learning.learner import Fit, Learner, Lesson
+from napari_bpt_retrieval.engine.search.learning.learner import ClassFeedback, Fit, Learner
 from napari_bpt_retrieval.engine.search.learning.marks_term import RegionFeatures
 from napari_bpt_retrieval.engine.search.learning.regression import (
     SLIP,
@@ -37,7 +37,7 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import (
     Scorer,
     TermKey,
 )
-from napari_bpt_retrieval.engine.search.settings import TAUGHT_TERMS, SearchSettings
+from napari_bpt_retrieval.engine.search.settings import FEEDBACK_TERMS, SearchSettings
 
 # Hits count from the prior's own threshold at first, which is fitted with it, and from COUNTED_FROM
 # once there are this many answers.
@@ -66,7 +66,7 @@ class _Evidence(NamedTuple):
 class ClassifierLearner(Learner):
     """Moves the query towards the accepted hits, and trains a classifier on all marks."""
 
-    taught_terms = TAUGHT_TERMS
+    feedback_terms = FEEDBACK_TERMS
 
     def scale(self, descriptor: Descriptor[Any], label: int, model: CostModel) -> float:
         if usual := descriptor.usual_distance:
@@ -84,62 +84,71 @@ class ClassifierLearner(Learner):
         # Parts that lie apart fix a pose. A nucleus in its cell fixes none.
         return float(np.interp(_spread(places) / places[:, 2].mean(), _NESTED_TO_APART, (0, 1)))
 
-    def fit(self, lessons: Mapping[str, Lesson]) -> dict[str, Fit]:
+    def fit(self, by_class: Mapping[str, ClassFeedback]) -> dict[str, Fit]:
         """Fit each class against "none of the classes", and then once more against the others.
 
         The second round is a step of multinomial regression: an object of another class tells
         against this one only as far as this one outbids the other.
         """
-        alone = {name: self._fit(_less_other_classes(each), {}) for name, each in lessons.items()}
-        if not any(m.mark.grade > 0 and not m.is_own for e in lessons.values() for m in e.training):
+        alone = {name: self._fit(_drop_other_classes(each), {}) for name, each in by_class.items()}
+        if not any(
+            m.mark.grade > 0 and not m.is_own for e in by_class.values() for m in e.training
+        ):
             return alone
         odds = {}
-        for name, lesson in lessons.items():
+        for name, feedback in by_class.items():
             scorer = alone[name].scorer
-            distances = scorer.distances_of([each.exemplars for each in lesson.training])
-            keys = (each.mark.key for each in lesson.training)
+            distances = scorer.distances_of([each.exemplars for each in feedback.training])
+            keys = (each.mark.key for each in feedback.training)
             odds[name] = dict(
                 zip(keys, np.exp(scorer.calibration.log_odds(distances)), strict=True)
             )
         fits = {}
-        for name, lesson in lessons.items():
+        for name, feedback in by_class.items():
             rivals = [each for other, each in odds.items() if other != name]
             offsets = {
                 key: -np.log1p(sum(each.get(key, 0) for each in rivals)) for key in odds[name]
             }
-            fits[name] = self._fit(lesson, offsets)
+            fits[name] = self._fit(feedback, offsets)
         return fits
 
-    def with_checks(self, fit: Fit, lesson: Lesson, checks: Sequence[Check]) -> Scorer:
-        return with_checks_term(fit.model, fit.scorer, checks, lesson.training)
+    def with_checks(self, fit: Fit, feedback: ClassFeedback, checks: Sequence[Check]) -> Scorer:
+        return with_checks_term(fit.model, fit.scorer, checks, feedback.training)
 
     def margins(self, fit: Fit, checks: Sequence[Check]) -> dict[int, float]:
         return fit_margins(fit.model, checks)
 
-    def _fit(self, lesson: Lesson, offsets: Mapping[Any, float]) -> Fit:
+    def _fit(self, feedback: ClassFeedback, offsets: Mapping[Any, float]) -> Fit:
         """Learn weights without those that the user has set, so that one slider moves no other."""
-        model, own = lesson.model, lesson.model.settings
-        if not lesson.training:
+        model, own = feedback.model, feedback.model.settings
+        if not feedback.training:
             return Fit(model, self._with_threshold(model.scorer(), 0), {})
-        lesson = replace(lesson, training=_with_one_sided_answers_picked(lesson.training))
+        feedback = replace(feedback, training=_with_one_sided_answers_picked(feedback.training))
         fit = self._fit_in_stages(
-            lesson, model.with_settings(own.unpinned()), offsets, reweights=True
+            feedback, model.with_settings(own.unpinned()), offsets, reweights=True
         )
         in_force = own.over(fit.model.settings)
         if in_force == fit.model.settings:
             return fit
-        return self._fit_in_stages(lesson, model.with_settings(in_force), offsets, reweights=False)
+        return self._fit_in_stages(
+            feedback, model.with_settings(in_force), offsets, reweights=False
+        )
 
     def _fit_in_stages(
-        self, lesson: Lesson, model: CostModel, offsets: Mapping[Any, float], *, reweights: bool
+        self,
+        feedback: ClassFeedback,
+        model: CostModel,
+        offsets: Mapping[Any, float],
+        *,
+        reweights: bool,
     ) -> Fit:
-        asked = [each for each in lesson.training if each.mark.is_asked]
+        asked = [each for each in feedback.training if each.mark.is_asked]
         reweighted, scorer, memory = model, model.scorer(), {}
         if asked:
-            reweighted, scorer = self._train(model, _evidence(asked, offsets), reweights)
-        if len(asked) < len(lesson.training):
-            hold = Hold(lesson, self._with_threshold(scorer, len(asked)))
-            evidence = _with_controls(_evidence(lesson.training, offsets), hold, model)
+            reweighted, scorer = self._train(model, _gather_evidence(asked, offsets), reweights)
+        if len(asked) < len(feedback.training):
+            hold = Hold(feedback, self._with_threshold(scorer, len(asked)))
+            evidence = _with_controls(_gather_evidence(feedback.training, offsets), hold, model)
             reweighted, scorer = self._train(model, evidence, reweights)
             scorer, memory = hold.cap(scorer), hold.memory()
         # The suggested cut-off stays where it was without marks, so one set by hand still holds.
@@ -156,14 +165,14 @@ class ClassifierLearner(Learner):
     ) -> tuple[CostModel, Scorer]:
         """Let the weights carry what they can, and then fit the rest at those weights."""
         prior, slope = self.prior, SLOPE
-        regions, terms = _features(model, evidence), _held_out_terms(model, evidence)
+        regions, terms = _features(model, evidence), _cross_validate_terms(model, evidence)
         if reweights:
             spreads = np.array([TERM_GAIN * (name != "missing") for _, name in terms])
             found = _regress(prior, evidence, terms, regions, spreads, slope)
             gains = dict(zip(terms, found.gains.tolist(), strict=True))
             before = np.average(np.column_stack([*terms.values()]), 0, evidence.verdicts.weights)
             model = model.with_settings(_reweight(model, gains))
-            regions, terms = _features(model, evidence), _held_out_terms(model, evidence)
+            regions, terms = _features(model, evidence), _cross_validate_terms(model, evidence)
             # Weights sum to 1, so whatever gain they share has to go into the curve's slope.
             after = np.average(sum(terms.values()), 0, evidence.verdicts.weights)
             steepness = prior.steepness * (before @ found.gains / after if after > 0 else 1)
@@ -171,13 +180,13 @@ class ClassifierLearner(Learner):
             prior, slope = Calibration(after + usual / steepness, steepness), 0.0
         found = _regress(prior, evidence, terms, regions, 0.0, slope)
 
-        scorer, count = model.scorer(_pulling_exemplars(evidence.marks, len(regions))), len(regions)
+        scorer, count = model.scorer(_grade_exemplars(evidence.marks, len(regions))), len(regions)
         steepness = prior.steepness * float(found.gains[0])
         scores = np.split(found.scores, np.cumsum([each.linear.shape[1] for each in regions]))
         sizes = np.split(found.sizes, np.cumsum([each.penalties.shape[1] for each in regions]))
         # A hit's distance is the mean over its regions, and its log-odds are the sum.
         added = [
-            each.added_to(scorer.regions[n], scores[n], sizes[n], count / steepness)
+            each.add_to(scorer.regions[n], scores[n], sizes[n], count / steepness)
             for n, each in enumerate(regions)
         ]
         tops = np.array([top for _, top in added]) / steepness
@@ -202,12 +211,12 @@ def _with_one_sided_answers_picked(marks: TrainingSet) -> TrainingSet:
     return [each._replace(mark=replace(each.mark, is_asked=False)) for each in marks]
 
 
-def _less_other_classes(lesson: Lesson) -> Lesson:
-    kept = [each for each in lesson.training if each.is_own or each.mark.grade < 0]
-    return replace(lesson, training=kept)
+def _drop_other_classes(feedback: ClassFeedback) -> ClassFeedback:
+    kept = [each for each in feedback.training if each.is_own or each.mark.grade < 0]
+    return replace(feedback, training=kept)
 
 
-def _evidence(marks: TrainingSet, offsets: Mapping[Any, float]) -> _Evidence:
+def _gather_evidence(marks: TrainingSet, offsets: Mapping[Any, float]) -> _Evidence:
     is_own = np.array([each.is_own for each in marks])
     is_rejected = np.array([each.mark.grade < 0 for each in marks])
     is_picked = np.array([not each.mark.is_asked for each in marks])
@@ -265,7 +274,7 @@ def _regress(
     )
 
 
-def _pulling_exemplars(marks: TrainingSet, n_regions: int) -> list[list[Exemplar]]:
+def _grade_exemplars(marks: TrainingSet, n_regions: int) -> list[list[Exemplar]]:
     """Return each region's accepted exemplars, graded by how far they pull the query."""
     by_region: list[list[Exemplar]] = [[] for _ in range(n_regions)]
     for each in marks:
@@ -274,22 +283,24 @@ def _pulling_exemplars(marks: TrainingSet, n_regions: int) -> list[list[Exemplar
         )
         for own, exemplar in zip(by_region, each.exemplars if each.is_own else (), strict=False):
             if exemplar:
-                own.append(Exemplar(exemplar.table, exemplar.node, grade, (), exemplar.measured))
+                own.append(
+                    Exemplar(exemplar.table, exemplar.node, grade, (), exemplar.known_features)
+                )
     return by_region
 
 
-def _held_out_terms(model: CostModel, evidence: _Evidence) -> dict[TermKey, Doubles]:
+def _cross_validate_terms(model: CostModel, evidence: _Evidence) -> dict[TermKey, Doubles]:
     """Return each row's terms, from a query that has not moved towards that row.
 
     Otherwise accepted marks would lie nearer than their like do, and too few hits would count.
     """
     marks, count = evidence.marks, len(model.regions)
-    terms = model.scorer(_pulling_exemplars(marks, count)).terms_of(evidence.rows)
+    terms = model.scorer(_grade_exemplars(marks, count)).terms_of(evidence.rows)
     accepted = [place for place, each in enumerate(marks) if each.is_own]
     for first in range(min(_FOLDS, len(accepted)) if len(accepted) <= _MOST_FOLDED else 0):
         fold = accepted[first::_FOLDS]
         scorer = model.scorer(
-            _pulling_exemplars([marks[n] for n in accepted if n not in fold], count)
+            _grade_exemplars([marks[n] for n in accepted if n not in fold], count)
         )
         for key, values in scorer.terms_of([evidence.rows[n] for n in fold]).items():
             terms[key][fold] = values

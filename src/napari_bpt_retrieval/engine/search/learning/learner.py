@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class ClassFeedback:
     """All that one class has to learn from."""
 
     model: CostModel  # at the user's own settings
@@ -34,13 +34,13 @@ class Learner(Units):
     """All that a method learns from the examples and the marks."""
 
     #: The terms, by name and label, that it adds to the descriptors'.
-    taught_terms: ClassVar[Mapping[str, str]] = {}
+    feedback_terms: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
-    def fit(self, lessons: Mapping[str, Lesson]) -> dict[str, Fit]:
-        """Fit each class, by name. The order of a lesson's marks must be of no account."""
+    def fit(self, by_class: Mapping[str, ClassFeedback]) -> dict[str, Fit]:
+        """Fit each class, by name. The order of the marks must be of no account."""
 
-    def with_checks(self, fit: Fit, lesson: Lesson, checks: Sequence[Check]) -> Scorer:
+    def with_checks(self, fit: Fit, feedback: ClassFeedback, checks: Sequence[Check]) -> Scorer:
         """Return a class's scorer once it has also learned from checked frames, if it can."""
         return fit.scorer
 

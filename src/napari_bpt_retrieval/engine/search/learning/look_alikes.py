@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Measure, features_of
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
-from napari_bpt_retrieval.engine.search.settings import MARKS_TERM, TAUGHT_TERMS
+from napari_bpt_retrieval.engine.search.settings import FEEDBACK_TERMS, MARKS_TERM
 
 # Chosen in benchmarks/finish.py --habits. A line lies half way, and at least this many of the right
 # things' standard deviations from their middle.
@@ -65,7 +65,7 @@ class Lines(NamedTuple):
 class LookAlikes(Measure[Lines]):
     """The votes against a node."""
 
-    name, label = MARKS_TERM, TAUGHT_TERMS[MARKS_TERM]
+    name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
 
     def distances(self, probe: Lines, table: RegionTable, nodes: Longs) -> Floats:
         found = [

@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.scanner.fused import LinearTerm
 from napari_bpt_retrieval.engine.search.learning.look_alikes import Lines, LookAlikes
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import RegionCost, Regions, Term
-from napari_bpt_retrieval.engine.search.settings import MARKS_TERM, TAUGHT_TERMS
+from napari_bpt_retrieval.engine.search.settings import FEEDBACK_TERMS, MARKS_TERM
 
 # The priors' standard deviations, in log-odds; chosen in benchmarks/finish.py --habits.
 _LINEAR_SCORE = 1.1  # over the regions of an example's image
@@ -58,7 +58,7 @@ class RegionFeatures:
             self._lines.votes(self._placed[self._lines.space]) * self._present[:, None]
         )
 
-    def added_to(
+    def add_to(
         self, cost: RegionCost, scores: Doubles, sizes: Doubles, factor: float
     ) -> tuple[RegionCost, float]:
         """Return a cost with `factor` times the term, and the log-odds at which that term is 0."""
@@ -149,7 +149,7 @@ class RegionFeatures:
 
 
 class _OverStrips(Distinctness):
-    name, label = MARKS_TERM, TAUGHT_TERMS[MARKS_TERM]
+    name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
 
     def distances_to(self, probe: LinearTerm, exemplars: Sequence[Exemplar]) -> Doubles:
         """It reads whichever features the score has used."""
@@ -158,7 +158,7 @@ class _OverStrips(Distinctness):
 
 
 class _OverEmbeddings(Learned):
-    name, label = MARKS_TERM, TAUGHT_TERMS[MARKS_TERM]
+    name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
 
 
 def _join_terms(terms: Sequence[LinearTerm]) -> list[tuple[Measure[Any], Any]]:

@@ -66,13 +66,13 @@ def regress(
     terms, features = prior.steepness * (terms - mean_terms), features - mean_features
     ends = np.cumsum([1, 1, terms.shape[1], features.shape[1], penalties.shape[1]])
 
-    def unpacked(values: Doubles) -> Solution:
+    def unpack(values: Doubles) -> Solution:
         shift, slope, own, scores, sizes = np.split(values, ends[:-1])
         logs = np.minimum(slope_spread * slope + gain_spreads * own, _LARGEST_LOG_GAIN)
         return Solution(usual + _SHIFT * float(shift[0]), np.exp(logs), scores, sizes)
 
     def loss(values: Doubles) -> tuple[float, Doubles]:
-        level, gains, scores, sizes = unpacked(values)
+        level, gains, scores, sizes = unpack(values)
         chances = expit(level + offsets - terms @ gains + features @ scores - penalties @ sizes)
         yes = np.clip(slips + (1 - 2 * slips) * chances, 1e-12, 1 - 1e-12)
         surprise = -weights @ (targets * np.log(yes) + (1 - targets) * np.log1p(-yes))
@@ -85,7 +85,7 @@ def regress(
 
     bounds = [(None, None)] * ends[-2] + [(0, None)] * penalties.shape[1]
     options = {"maxiter": _STEPS, "ftol": _TOLERANCE}
-    found = unpacked(minimize(loss, np.zeros(ends[-1]), jac=True, bounds=bounds, options=options).x)
+    found = unpack(minimize(loss, np.zeros(ends[-1]), jac=True, bounds=bounds, options=options).x)
     level = found.level + prior.steepness * mean_terms @ found.gains - mean_features @ found.scores
     return found._replace(level=float(level))
 

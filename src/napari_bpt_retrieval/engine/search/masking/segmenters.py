@@ -30,7 +30,7 @@ _ENLARGED = 1.2  # allows for the change in a hole's area as it is drawn at full
 _SAME_MASK = 0.8  # the IoU from which refining a network's mask has changed nothing that matters
 
 
-class MaskLesson(NamedTuple):
+class MaskEvidence(NamedTuple):
     """What checks and a trained network add to the examples' say on masks."""
 
     margins: Mapping[int, float]  # by tree, in working pixels
@@ -42,17 +42,17 @@ class MaskLesson(NamedTuple):
 class NodeSegmenter:
     """Takes a candidate's nodes as they are."""
 
-    def fit(self, model: CostModel, lesson: MaskLesson) -> "Masker":
-        return Masker(model, lesson, ())
+    def fit(self, model: CostModel, evidence: MaskEvidence) -> "Masker":
+        return Masker(model, evidence, ())
 
 
 @dataclass(frozen=True)
 class LeafGraphSegmenter(NodeSegmenter):
     """Grows and trims each colour node on its image's leaf graph; see `refinement`."""
 
-    def fit(self, model: CostModel, lesson: MaskLesson) -> "Masker":
+    def fit(self, model: CostModel, evidence: MaskEvidence) -> "Masker":
         if model.settings.objects_only:
-            return super().fit(model, lesson)
+            return super().fit(model, evidence)
         has_colour = any(isinstance(each, Colour) for each in model.recipe.descriptors)
         has_network = bool(model.recipe.networks) and Learned.name not in model.settings.locked
 
@@ -62,13 +62,13 @@ class LeafGraphSegmenter(NodeSegmenter):
 
         models = mask_models(model)
         if model.query.outer is None:
-            return Masker(model, lesson, models)
+            return Masker(model, evidence, models)
         (outer,) = mask_models(model.of_part(model.query.outer))
         # At the method's own weights, so that masks stay the same as sliders move.
         locked = frozenset() if has_network else frozenset([Learned.name])
         usual = SearchSettings(locked=locked, channel_weights=model.settings.channel_weights)
-        wrapper = Wrapper(models[0], outer, model.with_settings(usual), lesson.checked_leaves)
-        return Masker(model, lesson, models, wrapper)
+        wrapper = Wrapper(models[0], outer, model.with_settings(usual), evidence.checked_leaves)
+        return Masker(model, evidence, models, wrapper)
 
 
 class Masker:
@@ -77,11 +77,11 @@ class Masker:
     def __init__(
         self,
         model: CostModel,
-        lesson: MaskLesson,
+        evidence: MaskEvidence,
         mask_models: Sequence[MaskModel],
         wrapper: Wrapper | None = None,
     ) -> None:
-        self.learned_margins, self._network_columns = lesson.margins, lesson.network_columns
+        self.learned_margins, self._network_columns = evidence.margins, evidence.network_columns
         self._wrapper, first = wrapper, model.query.first_pieces[0]
         self._is_tiled = len(mask_models) > 1 and is_tiled(
             Mask.around(first.view.grid.reduce(first.paint)).labels
@@ -100,9 +100,9 @@ class Masker:
         self._refined = model.catalogue.cache.memoize(self._refine)
         self._basis = (
             [(region.pieces, region.rescaled) for region in model.query.parts],
-            wrapper and wrapper.lesson,
-            lesson.margins,
-            lesson.network_columns,
+            wrapper and wrapper.fingerprint,
+            evidence.margins,
+            evidence.network_columns,
             model.scales,
             [(each.matching, each.uses_network) for each in mask_models],
             self._margin,

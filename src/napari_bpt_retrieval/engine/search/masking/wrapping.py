@@ -91,7 +91,7 @@ class Wrapper:
                 self._checked = [typical_rows(looks, side, _CHECKED_LOOKS) for side in sides]
 
     @property
-    def lesson(self) -> list[bytes]:
+    def fingerprint(self) -> list[bytes]:
         """Equal for wrappers that have learned the same."""
         return [each.tobytes() for each in self._checked]
 
@@ -108,7 +108,7 @@ class Wrapper:
         box, maps = (top, left, bottom, right), tile.leaf_maps()[:, top:bottom, left:right]
         core, labels = found.within(box) > 0, (self._core.region.label, self._outer.region.label)
         own = [columns[label] for label in labels if columns]
-        if own and (outer := _trained_part(tile, maps, core, node, own)) is not None:
+        if own and (outer := _find_trained_part(tile, maps, core, node, own)) is not None:
             whole = core | outer
         elif usual.packing > (_PACKED_IN_A_CROWD if self._core.is_crowded else _PACKED):
             core, whole = self._rings.around(tile, box, core, thickness, scale)
@@ -253,7 +253,7 @@ def _pixels_of(tile: IndexedTile, maps: LeafMaps, node: int) -> Bools:
     return np.asarray(((maps > start) & (maps <= stop)).any(axis=0))
 
 
-def _trained_part(
+def _find_trained_part(
     tile: IndexedTile, maps: LeafMaps, core: Bools, node: int, columns: list[int]
 ) -> Bools | None:
     """Return the outer part that a network has outlined around a core, if it has."""

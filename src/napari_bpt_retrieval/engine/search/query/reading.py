@@ -114,7 +114,7 @@ def read_paint(
 
 def _pieces_by_label(paint: Mask, view: AnalysedWindow) -> dict[int, list[PaintedPiece]]:
     """Return each label's pieces, largest first, unless all of it is on transparent pixels."""
-    labels, valid = view.grid.touched(paint), view.scene.pixels.valid
+    labels, valid = view.grid.reduce_stroke(paint), view.scene.pixels.valid
     own = Mask.around(labels if valid is None else labels * valid)
     by_label: dict[int, list[PaintedPiece]] = {}
     if own.area:

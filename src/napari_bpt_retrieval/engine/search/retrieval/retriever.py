@@ -51,7 +51,7 @@ class Bounds(NamedTuple):
 class Retriever:
     """The exact search: the papers' three stages, over every node of every image."""
 
-    def ranked(
+    def rank(
         self,
         catalogue: Catalogue,
         scorer: Scorer,

@@ -326,11 +326,11 @@ class Scorer:
     def _broken_by(self, mark: Regions) -> float:
         """Return the sum of those shares. A mark keeps it, for a folder that lacks its image."""
         first = next(filter(None, mark))
-        if first.table and RELATION_TERM not in first.measured:
+        if first.table and RELATION_TERM not in first.known_features:
             nodes = [each.node if each else MISSING for each in mark]
             broken = self._broken_relations(first.table, nodes)
-            first.measured[RELATION_TERM] = broken.sum(keepdims=True)
-        return float(first.measured.get(RELATION_TERM, [0])[0])
+            first.known_features[RELATION_TERM] = broken.sum(keepdims=True)
+        return float(first.known_features.get(RELATION_TERM, [0])[0])
 
     def _layout_terms(self, places: Doubles, reference: int, pose: int, shape: Doubles) -> Doubles:
         """Return (regions, LAYOUT_TERMS)."""

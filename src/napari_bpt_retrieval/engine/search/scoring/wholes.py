@@ -57,9 +57,9 @@ class Enclosure(Measure[WholeFinder]):
             own = [each for each in exemplars if each.table is table]
             costs = self.distances(probe, table, np.array([each.node for each in own]))
             for each, cost in zip(own, costs.tolist(), strict=True):
-                each.measured[self.name] = np.array([cost])
+                each.known_features[self.name] = np.array([cost])
         unknown = [probe.missing_cost]
-        return np.array([each.measured.get(self.name, unknown)[0] for each in exemplars])
+        return np.array([each.known_features.get(self.name, unknown)[0] for each in exemplars])
 
 
 @kernel

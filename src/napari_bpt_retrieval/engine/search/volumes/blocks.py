@@ -29,11 +29,11 @@ class Blocks:
         top, left = row * side, column * side
         window = top, left, min(top + side, rows), min(left + side, columns)
         shape = -((top - window[2]) // step), -((left - window[3]) // step)
-        planes = map(self._stack.plane_at, self._standing_for(z))
+        planes = map(self._stack.plane_at, self._choose_slices(z))
         values = [self._source.read(plane, window, shape).values for plane in planes]
         return np.asarray(np.mean(values, axis=0, dtype=np.float32))
 
-    def _standing_for(self, z: int) -> list[int]:
+    def _choose_slices(self, z: int) -> list[int]:
         """The slice itself, or the nearest on either side if it is missing or faulty."""
         if not (self._is_gap(z) or self._is_faulty(z)):
             return [z]

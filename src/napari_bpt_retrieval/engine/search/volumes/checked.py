@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.search.volumes.segmenter import VolumeSegmenter
 _TIP = 0.3  # of a volume's widest section: a smaller one is easily passed over in a check
 
 
-def checked_objects(
+def join_checked_objects(
     checks: Checks,
     stacks: Stacks,
     models: Mapping[str, VolumeSegmenter | None],
@@ -45,7 +45,7 @@ def checked_objects(
     return objects
 
 
-def less_checked_sections(
+def drop_checked_sections(
     volume: Mask, stack: Stack, checks: Checks, class_name: str
 ) -> Mask | None:
     """Return a volume less its sections in checked frames; None if the checks rule it out."""

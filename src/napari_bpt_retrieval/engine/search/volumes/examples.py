@@ -62,7 +62,9 @@ def examples_of(image: Any, labels: Any, index: Index | None = None) -> list[Exa
         return [Example(*_open_slice(source, plane, flat, index))]
 
     examples: list[Example] = []
-    for z, section, volume in _objects({p[stack.z_axis]: each for p, each in by_plane.items()}):
+    for z, section, volume in _split_objects(
+        {p[stack.z_axis]: each for p, each in by_plane.items()}
+    ):
         opened = _open_slice(source, stack.plane_at(z), section, index)
         is_flat = len(volume.labels) == 1
         examples.append(Example(*opened) if is_flat else VolumeExample(*opened, volume=volume, z=z))
@@ -74,7 +76,7 @@ def _open_slice(source: Source, plane: Plane, paint: Mask, index: Index | None) 
     return image, paint.within((0, 0, *image.shape))
 
 
-def _objects(sections: Mapping[int, Mask]) -> list[tuple[int, Mask, Mask]]:
+def _split_objects(sections: Mapping[int, Mask]) -> list[tuple[int, Mask, Mask]]:
     """Split paint into examples. Return each one's slice, its section there, and its volume."""
     paint = Mask.stacked(sections)
     labels = sorted({n for each in sections.values() for n in pieces.label_values(each.labels)})

@@ -51,7 +51,7 @@ class VolumePart:
     cells: Mask
 
     def section(self, z: int) -> Mask:
-        drawn = self.lattice.enlarged(self.cells.section(z))
+        drawn = self.lattice.enlarge(self.cells.section(z))
         return Mask(drawn.box, drawn.labels * self.value)
 
     @property
@@ -93,7 +93,7 @@ class Volume:
         return [part for part in self.parts if part.cells.box[0] <= z < part.cells.box[3]]
 
 
-def volume_of(voxels: Voxels, whole: Mask) -> Volume:
+def wrap_volume(voxels: Voxels, whole: Mask) -> Volume:
     """Return an object that is outlined already."""
     lattice, labels = Lattice(voxels, 1), np.unique(whole.labels[whole.labels > 0]).tolist()
     cells = (Mask.around((whole.labels == label).view(np.uint8), whole.corner) for label in labels)
@@ -103,7 +103,7 @@ def volume_of(voxels: Voxels, whole: Mask) -> Volume:
     return Volume(parts, measure_mask(voxels, whole))
 
 
-def volume_from(
+def grow_volume(
     voxels: Voxels,
     z: int,
     seed: Mask,
@@ -169,13 +169,15 @@ class Grower:
     def voxels_in(self, source: Source, stack: Stack, viewing: Viewing) -> Voxels:
         """Return a stack that need not be in the index, such as an example's."""
         block = self._cache.memoize(Blocks(source, stack))
-        return Voxels(stack, block, *self._seen(source, stack, viewing))
+        return Voxels(stack, block, *self._read_calibration(source, stack, viewing))
 
     def _indexed_voxels(self, stack: Stack, viewing: Viewing) -> Voxels:
-        seen = self._seen(self._index.open_source(stack.path), stack, viewing)
+        seen = self._read_calibration(self._index.open_source(stack.path), stack, viewing)
         return Voxels(stack, partial(self._block, stack), *seen)
 
-    def _seen(self, source: Source, stack: Stack, viewing: Viewing) -> tuple[Floats, float, float]:
+    def _read_calibration(
+        self, source: Source, stack: Stack, viewing: Viewing
+    ) -> tuple[Floats, float, float]:
         space = self._index.space
         weights = space.weights_in(source.info(stack.plane_at(0)), viewing.channel_weights)
         side = np.sqrt(np.prod(stack.pixel_size)) if stack.pixel_size else space.usual_pixel_side
@@ -199,7 +201,7 @@ class Grower:
         depth: float | None,
         holding_seed: bool,
     ) -> Volume:
-        return volume_from(voxels, z, seed.mask(), rim, depth, holding_seed=holding_seed)
+        return grow_volume(voxels, z, seed.mask(), rim, depth, holding_seed=holding_seed)
 
 
 def grower_of(catalogue: Catalogue) -> Grower:

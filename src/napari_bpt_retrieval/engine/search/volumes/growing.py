@@ -14,9 +14,9 @@ from napari_bpt_retrieval.engine.search.volumes.stepping import (
     EDGE,
     blur,
     depth_in,
-    filled,
+    fill_holes,
     next_section,
-    summed_up,
+    summarize_section,
 )
 from napari_bpt_retrieval.engine.search.volumes.voxels import Contrast, Lattice, Voxels
 
@@ -56,7 +56,7 @@ def grow(
     given up for a stronger neighbour.
     """
     lattice = Lattice.suiting(voxels, seed)
-    cells = lattice.reduced(seed)
+    cells = lattice.reduce(seed)
     widest = cells.area * (_WIDEST_FROM_PAINT if holding_seed else _WIDEST)
     follower = _Follower(lattice, z, cells, widest)
     sections = follower.sections(depth)
@@ -80,7 +80,7 @@ class _Follower:
         # Between slices, an outline shifts by about this many cells.
         self._shift = float(np.sqrt(thickness * lattice.spacing))
         self._pad = int(self._shift + 2 * self._smoothing) + 2
-        self._is_hollow = bool(seed.area < _SOLID * np.count_nonzero(filled(seed.labels > 0)))
+        self._is_hollow = bool(seed.area < _SOLID * np.count_nonzero(fill_holes(seed.labels > 0)))
         # Where only a membrane is stained, the brightness peaks at both ends of one object.
         middle = depth_in(np.pad(seed.labels > 0, 1))[1:-1, 1:-1] >= thickness / 2
         values = self.contrast.in_values(lattice.read(z, seed.box))[middle]
@@ -89,13 +89,13 @@ class _Follower:
     def sections(self, depth: float | None) -> dict[int, _FollowedSection]:
         """Return the object's sections by slice."""
         first = self._next(self._seed, self._z) or _FollowedSection(self._seed, 1e-6)
-        before, after = (self._onwards(first, direction) for direction in (-1, 1))
+        before, after = (self._follow(first, direction) for direction in (-1, 1))
         found, front = [*before[::-1], first, *after], self._z - len(before)
         areas, heights = np.array([(each.mask.area, each.strength) for each in found]).T.copy()
         objects = cut_run(SectionRun(areas, heights, np.full(len(found), _CERTAIN)), depth)
         return {front + n: found[n] for own in objects if len(before) in own for n in own}
 
-    def _onwards(self, first: _FollowedSection, direction: int) -> list[_FollowedSection]:
+    def _follow(self, first: _FollowedSection, direction: int) -> list[_FollowedSection]:
         sections, last, peak, waist = [], first, first.strength, first.strength
         end = self._lattice.depth if direction > 0 else -1
         for z in range(self._z + direction, end, direction):
@@ -117,7 +117,7 @@ class _Follower:
         inside = next_section(
             contrast, depth, self._shift, self.contrast.thickness, self._is_hollow
         )
-        (top, left, bottom, right), level = summed_up(inside, contrast)
+        (top, left, bottom, right), level = summarize_section(inside, contrast)
         if not _FADED <= level <= _BRIGHTEST:
             return None
         box = window[0] + top, window[1] + left, window[0] + bottom, window[1] + right

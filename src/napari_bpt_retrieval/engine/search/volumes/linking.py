@@ -25,7 +25,7 @@ class Section(NamedTuple):
     certainty: float = 1.0  # 0 at even odds
 
 
-def overlapping(sections: Sequence[Section], gap: int) -> Iterator[tuple[float, int, int]]:
+def find_overlaps(sections: Sequence[Section], gap: int) -> Iterator[tuple[float, int, int]]:
     """Yield the IoU and the places of the sections that meet when seen `gap` slices apart."""
     by_slice: defaultdict[int, Neighbours[int]] = defaultdict(Neighbours)
     for place, section in enumerate(sections):
@@ -40,7 +40,7 @@ def link_sections(
     sections: Sequence[Section], examples_depth: float | None
 ) -> Iterator[list[Section]]:
     """Yield each object's sections. One that a slice lacks is copied from a slice beside it."""
-    chains = list(_chains(sections))
+    chains = list(_chain_sections(sections))
     by_chain = [np.array([each.mask.area for each in chain], np.float64) for chain in chains]
     if not chains:
         return
@@ -57,12 +57,12 @@ def link_sections(
             yield list(_bridge_gaps(chain[own.start : own.stop]))
 
 
-def _chains(sections: Sequence[Section]) -> Iterator[list[Section]]:
+def _chain_sections(sections: Sequence[Section]) -> Iterator[list[Section]]:
     """Pair sections off with the next slice's, best first, and those left with the one after."""
     following, followers = dict[int, int](), set[int]()
     for gap in 1, 2:
         ends = [n for n in range(len(sections)) if n not in following or n not in followers]
-        for iou, *pair in sorted(overlapping([sections[n] for n in ends], gap), reverse=True):
+        for iou, *pair in sorted(find_overlaps([sections[n] for n in ends], gap), reverse=True):
             place, later = (ends[n] for n in pair)
             if iou > _LEAST_IOU and place not in following and later not in followers:
                 following[place] = later

@@ -40,4 +40,4 @@ def measure(lattice: Lattice, cells: Mask) -> Measures:
 def measure_mask(voxels: Voxels, mask: Mask) -> Measures:
     """Measure a volume that is given in pixels."""
     lattice = Lattice.suiting(voxels, mask.section(mask.middle))
-    return measure(lattice, lattice.reduced(mask))
+    return measure(lattice, lattice.reduce(mask))

@@ -19,7 +19,7 @@ from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryI
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Piece, Query, Reader
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures
 from napari_bpt_retrieval.engine.search.volumes.examples import FEWEST_OUTLINES, VolumeExample
-from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grower_of, volume_from
+from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grow_volume, grower_of
 from napari_bpt_retrieval.engine.search.volumes.growing import Core, grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim, fit_rim, with_margin
@@ -30,7 +30,7 @@ _TAPERED = 0.8  # of the widest section
 
 
 @dataclass(frozen=True, eq=False)
-class _Painted:
+class _PaintedObject:
     """One painted object, in one stack that shows it."""
 
     voxels: Voxels
@@ -58,7 +58,7 @@ class _Painted:
         """Return the object. The slices that were painted stay as they are."""
         if self.outlines is not None and self.is_finished:
             return with_margin(self.outlines, rim.margin, self.voxels)
-        grown = volume_from(self.voxels, self.z, self.section, rim, holding_seed=True).draw()
+        grown = grow_volume(self.voxels, self.z, self.section, rim, holding_seed=True).draw()
         painted = self.outlines.sections() if self.outlines else {self.z: self.section}
         if rim.margin or len(np.unique(self.section.labels)) > 2:  # some parts may be unpainted
             return Mask.laid_over([grown, Mask.stacked(painted)])
@@ -66,7 +66,7 @@ class _Painted:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class VolumeExamples:
     """What one class's examples say about volumes."""
 
     rim: Rim
@@ -89,10 +89,12 @@ def with_outlines_exact(painted: ClassQuery, reader: Reader, index: Index) -> Cl
     """Keep the flat reader from guessing at the section of an object that was outlined in 3-D."""
     if painted.settings.reading:
         return painted
-    return replace(painted, examples=tuple(_as_meant(e, reader, index) for e in painted.examples))
+    return replace(
+        painted, examples=tuple(_mark_if_outlined(e, reader, index) for e in painted.examples)
+    )
 
 
-def _as_meant(example: Example, reader: Reader, index: Index) -> Example:
+def _mark_if_outlined(example: Example, reader: Reader, index: Index) -> Example:
     if example.exact or not isinstance(example, VolumeExample):
         return example
     key = "as meant", reader
@@ -107,10 +109,12 @@ def _as_meant(example: Example, reader: Reader, index: Index) -> Example:
 
 def read_volumes(
     painted: ClassQuery, query: Query, catalogue: Catalogue, known: Mapping[str, Any] | None
-) -> Reading:
+) -> VolumeExamples:
     """Grow each example to its whole object. `known` is an earlier reading's `to_json`."""
     margin = query.settings.margin or 0
-    shown = [found for each in _sections(query) if (found := _shown(*each, painted, catalogue))]
+    shown = [
+        found for each in _sections(query) if (found := _find_copies(*each, painted, catalogue))
+    ]
     if known and len(known["measures"]) > len(shown):
         measures = [Measures(*each) for each in known["measures"]]
         rim = Rim(known["rim"][0], known["rim"][1], margin)
@@ -130,7 +134,7 @@ def read_volumes(
         for stack, volumes in by_stack.items()
         for volume in volumes
     ]
-    return Reading(rim, measures, marks)
+    return VolumeExamples(rim, measures, marks)
 
 
 def _add_object(objects: list[Mask], volume: Mask) -> None:
@@ -157,9 +161,9 @@ def _sections(query: Query) -> Iterator[tuple[Piece, Mask]]:
         yield piece, Mask(own.box, (own.labels > 0) * label)
 
 
-def _shown(
+def _find_copies(
     piece: Piece, section: Mask, painted: ClassQuery, catalogue: Catalogue
-) -> list[_Painted]:
+) -> list[_PaintedObject]:
     """Return an object in each stack that has its slice: the indexed ones, or else its own."""
     index, image = catalogue.index, piece.image
     viewing = Viewing.of(painted.settings, index.space)
@@ -183,7 +187,7 @@ def _shown(
     )
     example = next(outlined, None)
     return [
-        _Painted(voxels, z, section, _outlines(example, section, voxels, z), exact)
+        _PaintedObject(voxels, z, section, _outlines(example, section, voxels, z), exact)
         for voxels, z in places.items()
     ]
 

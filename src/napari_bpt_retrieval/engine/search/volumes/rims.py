@@ -76,7 +76,7 @@ def fit_rim(examples: Sequence[tuple[Core, Mask]]) -> Rim:
     rims = [Rim(), *itertools.starmap(Rim, itertools.product(_REACHES, _LEVELS))]
     fits = np.zeros(len(rims))
     for core, paint in examples:
-        surroundings, cells = _CoreSurroundings(core, max(_REACHES)), core.lattice.reduced(paint)
+        surroundings, cells = _CoreSurroundings(core, max(_REACHES)), core.lattice.reduce(paint)
         fits += [surroundings.within(rim).iou(cells) for rim in rims]
     fits[0] += _CLEAR_GAIN * len(examples)
     return rims[int(fits.argmax())]

@@ -28,7 +28,7 @@ def depth_of(areas: Doubles | Longs) -> float:
 
 def cut_run(run: SectionRun, usual_depth: float | None) -> list[range]:
     """Return the objects whose gains less their costs are highest. The depth is in slices."""
-    firsts, objects, end = _best_firsts(*run, usual_depth or np.nan), [], len(run.areas)
+    firsts, objects, end = _find_best_starts(*run, usual_depth or np.nan), [], len(run.areas)
     while end > 0:
         objects += [range(firsts[end], end)] if firsts[end] >= 0 else []
         end = int(firsts[end]) if firsts[end] >= 0 else end - 1
@@ -36,7 +36,9 @@ def cut_run(run: SectionRun, usual_depth: float | None) -> list[range]:
 
 
 @kernel
-def _best_firsts(areas: Doubles, heights: Doubles, gains: Doubles, usual_depth: float) -> Longs:
+def _find_best_starts(
+    areas: Doubles, heights: Doubles, gains: Doubles, usual_depth: float
+) -> Longs:
     """For each end, return where the last object starts; -1 if its last section is left out."""
     best, firsts = np.zeros(len(areas) + 1), np.full(len(areas) + 1, -1, np.int64)
     for end in range(1, len(areas) + 1):

@@ -9,7 +9,7 @@ from napari_bpt_retrieval.engine.errors import StaleHitError
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import numbered_objects, slices_within
-from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections, overlapping
+from napari_bpt_retrieval.engine.search.volumes.linking import Section, find_overlaps, link_sections
 from napari_bpt_retrieval.engine.tree.partition import linked_groups
 
 _SAME_OBJECT = 0.5  # IoU of two sections
@@ -35,12 +35,17 @@ def read_segmented_objects(index: Index, stack: Stack) -> list[list[Section]]:
 
 def _join_by_value(sections: Sequence[Section], values: Sequence[set[int]]) -> list[list[Section]]:
     """Where each slice has numbers of its own, the sections are linked by their shapes instead."""
-    pairs = [values[a] & values[b] for iou, a, b in overlapping(sections, 1) if iou > _SAME_OBJECT]
+    pairs = [
+        values[a] & values[b] for iou, a, b in find_overlaps(sections, 1) if iou > _SAME_OBJECT
+    ]
     if sum(map(bool, pairs)) < _CONSISTENT * len(pairs):
         return list(link_sections(sections, None))
     # A value may be used again for an object that lies elsewhere.
     ends = [
-        (a, b) for gap in (1, 2) for _, a, b in overlapping(sections, gap) if values[a] & values[b]
+        (a, b)
+        for gap in (1, 2)
+        for _, a, b in find_overlaps(sections, gap)
+        if values[a] & values[b]
     ]
     groups = linked_groups(np.reshape(ends, (-1, 2)).astype(np.int32), len(sections))
     by_group = defaultdict(list)

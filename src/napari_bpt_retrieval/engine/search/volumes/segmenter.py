@@ -21,12 +21,17 @@ from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 from napari_bpt_retrieval.engine.search.scoring.volume_terms import Measures
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
-from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, Volume, grower_of, volume_of
+from napari_bpt_retrieval.engine.search.volumes.grower import (
+    Viewing,
+    Volume,
+    grower_of,
+    wrap_volume,
+)
 from napari_bpt_retrieval.engine.search.volumes.linking import Section, link_sections
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
-from napari_bpt_retrieval.engine.search.volumes.reading import Reading
+from napari_bpt_retrieval.engine.search.volumes.reading import VolumeExamples
 from napari_bpt_retrieval.engine.search.volumes.rims import with_margin
-from napari_bpt_retrieval.engine.search.volumes.trained import trained_sections
+from napari_bpt_retrieval.engine.search.volumes.trained import predict_sections
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 
 
@@ -53,7 +58,7 @@ class _Outlined:
             if label is not None:
                 whole = Mask(whole.box, (whole.labels > 0) * np.min_scalar_type(label).type(label))
             whole = with_margin(whole, self._margin, self._voxels)
-            self._volumes[sections[0].mask] = volume_of(self._voxels, whole)
+            self._volumes[sections[0].mask] = wrap_volume(self._voxels, whole)
         return self._volumes[sections[0].mask]
 
 
@@ -65,7 +70,7 @@ class VolumeSegmenter:
     scorer: Scorer
     masker: Masker
     placer: Placer
-    reading: Reading
+    reading: VolumeExamples
     checks: Checks
     network: TrainedNetwork | None  # if it has a say
     _outlined: dict[tuple[Stack, bool], _Outlined] = field(default_factory=dict)
@@ -130,7 +135,7 @@ class VolumeSegmenter:
                 self.model.query.name,
             )
             if self.network and not is_segmented:
-                sections = trained_sections(catalogue, self.network, name, voxels, self.checks)
+                sections = predict_sections(catalogue, self.network, name, voxels, self.checks)
                 objects: Iterable[list[Section]] = link_sections(
                     list(sections), self.usual_depth(stack)
                 )

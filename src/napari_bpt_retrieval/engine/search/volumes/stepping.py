@@ -90,11 +90,11 @@ def next_section(
     for row, column in np.ndindex(rows, columns):
         shared[pieces[row, column]] += likely[row, column] and depth[row, column] > 0
     inside = (2 * shared >= max(shared.max(), 2))[pieces.ravel()].reshape(rows, columns)
-    return inside if is_hollow else filled(inside)
+    return inside if is_hollow else fill_holes(inside)
 
 
 @kernel
-def filled(mask: Bools) -> Bools:
+def fill_holes(mask: Bools) -> Bools:
     """Return a mask with its holes filled."""
     pieces = _pieces(~mask)
     is_open = np.zeros(pieces.max() + 1, np.bool_)
@@ -127,7 +127,7 @@ def _pieces(mask: Bools) -> Ints:
 
 
 @kernel
-def summed_up(inside: Bools, contrast: Floats) -> tuple[tuple[int, int, int, int], float]:
+def summarize_section(inside: Bools, contrast: Floats) -> tuple[tuple[int, int, int, int], float]:
     """Return a section's box and its mean contrast."""
     top, left, bottom, right, area, total = inside.shape[0], inside.shape[1], 0, 0, 0, 0.0
     for row, column in np.ndindex(inside.shape):

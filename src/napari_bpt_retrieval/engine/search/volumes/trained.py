@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.unet.stacking import SMOOTHING, find_sections, 
 from napari_bpt_retrieval.engine.unet.trees import FOREGROUND
 
 
-def trained_sections(
+def predict_sections(
     catalogue: Catalogue, network: TrainedNetwork, name: str, voxels: Voxels, checks: Checks
 ) -> Iterator[Section]:
     """Yield a class's checked sections, and then those of the network that repeat none."""

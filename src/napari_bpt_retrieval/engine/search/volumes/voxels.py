@@ -77,7 +77,7 @@ class Lattice:
                 values[slices_within(shared, window)] = block[slices_within(shared, own)]
         return values
 
-    def reduced(self, mask: Mask) -> Mask:
+    def reduce(self, mask: Mask) -> Mask:
         """Return the cells that a section or a volume fills by half, or else the fullest."""
         if self.step == 1:
             return Mask(mask.box, (mask.labels > 0).view(np.uint8))
@@ -88,7 +88,7 @@ class Lattice:
         filled = inside.reshape(*inside.shape[:-2], rows, self.step, columns, -1).sum(axis=(-1, -3))
         return Mask.around((filled >= min(self.step**2 / 2, filled.max())).view(np.uint8), start)
 
-    def enlarged(self, section: Mask) -> Mask:
+    def enlarge(self, section: Mask) -> Mask:
         """Return a section of cells in pixels, with smooth edges."""
         if self.step == 1:
             return section
