@@ -60,7 +60,7 @@ def exported(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("export")
     (root / "photos/day 1").mkdir(parents=True)
     write_turned(root / "photos/day 1/a.jpg", scene(0), request.param)
-    write(root / "photos/empty.png", scene(1))
+    write(root / "photos/empty.png", np.zeros_like(scene(1)))
     masks = masks_to_export()
     marks = [Mark.from_mask("day 1/a.jpg", (), mask) for mask in masks]
     hits, results = marked_hits(root / "photos", marks)
