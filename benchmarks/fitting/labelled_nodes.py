@@ -9,13 +9,14 @@ import numpy as np
 from common.scores import right_hits
 from common.sets import Job
 
-from napari_bpt_retrieval import ClassQuery, Example, Request
+from napari_bpt_retrieval import ClassQuery, Request
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.sifting import take_disjoint
 from napari_bpt_retrieval.engine.search import Catalogue, pipeline
+from napari_bpt_retrieval.frontend import Example
 
 EXAMPLES = 32  # of each set
 RIGHT_ROWS, WRONG_ROWS, POOL, RANKED = 100, 450, 8000, 1500  # nodes, for each example

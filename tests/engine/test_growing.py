@@ -6,13 +6,14 @@ from drawn_stacks import SHAPE, ball, stack
 from helpers import iou
 from scipy import ndimage
 
-from napari_bpt_retrieval import Mask, Stack
+from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.engine.images import open_source
 from napari_bpt_retrieval.engine.search.volumes import stepping
 from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.grower import volume_from
 from napari_bpt_retrieval.engine.search.volumes.rims import Rim
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
+from napari_bpt_retrieval.frontend import Stack
 
 BALL = ball(12, 48, 50, 12)
 

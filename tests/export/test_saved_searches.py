@@ -19,7 +19,6 @@ from napari_bpt_retrieval import (
     Frame,
     IndexSettings,
     Mask,
-    Roi,
     SearchSettings,
     Threshold,
 )
@@ -30,6 +29,7 @@ from napari_bpt_retrieval.engine.search import ClassQuery, Example, Mark, Reques
 from napari_bpt_retrieval.engine.search.checks import Draw, Excerpt
 from napari_bpt_retrieval.engine.search.trained import Model, Seen, TrainedNetwork, Validation
 from napari_bpt_retrieval.engine.unet.network import Inputs, Output, UNet
+from napari_bpt_retrieval.frontend import Roi
 
 SETTINGS = SearchSettings(label_missing_costs={1: 0.4}, required={1}, size_range=(0.5, 2))
 EDITED = (objects(2) == 1).astype(np.uint8) * (np.arange(128) < 100)

@@ -8,11 +8,12 @@ import shapely
 from scipy import ndimage
 from skimage.measure import regionprops
 
-from napari_bpt_retrieval import Mask, Stack
+from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.engine.export.outlines import trace_polygons
 from napari_bpt_retrieval.engine.images import PlaneInfo
 from napari_bpt_retrieval.engine.measuring.naming import parse_groups
 from napari_bpt_retrieval.engine.measuring.shapes import measure_flat, measure_volume
+from napari_bpt_retrieval.frontend import Stack
 
 
 def ellipsoid(radii, spacing):

@@ -7,7 +7,7 @@ from helpers import iou
 from plugin import scenes
 from plugin.scenes import errors, settle
 
-from napari_bpt_retrieval import VolumeExample
+from napari_bpt_retrieval.frontend import VolumeExample
 from napari_bpt_retrieval.images import size_of
 from napari_bpt_retrieval.plugin.model import (
     checking,

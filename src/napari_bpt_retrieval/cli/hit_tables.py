@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_bpt_retrieval import PLAIN_CLASS, Hit, ImageKey
+from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.cli.console import show_table
 from napari_bpt_retrieval.errors import SettingsError
+from napari_bpt_retrieval.frontend import PLAIN_CLASS, ImageKey
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,6 +15,7 @@ from napari_bpt_retrieval.cli import options
 from napari_bpt_retrieval.cli.console import counted, show, show_table, tell, watching
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, Texts, option, switch
 from napari_bpt_retrieval.errors import DamagedIndexError, StoppedError
+from napari_bpt_retrieval.frontend import stored_settings
 
 _FILES_LISTED = 10
 
@@ -55,7 +56,7 @@ def index(
     settings = IndexSettings() if defaults else None
     if changes := options.given(context.params | parsed, IndexSettings):
         with contextlib.suppress(DamagedIndexError) if rebuild else contextlib.nullcontext():
-            settings = settings or Collection.stored_settings(folder, index_dir)
+            settings = settings or stored_settings(folder, index_dir)
         settings = settings or IndexSettings()
         if method not in (None, settings.method):  # whose model this is not
             settings = replace(settings, model=None, mask_model=None)

@@ -8,17 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval import (
-    PLAIN_CLASS,
-    SEARCH_SUFFIX,
-    ClassQuery,
-    Collection,
-    Request,
-    cluster_executor,
-    load_search,
-)
+from napari_bpt_retrieval import ClassQuery, Collection, Request, load_search
 from napari_bpt_retrieval.cli.console import tell, watching
 from napari_bpt_retrieval.errors import QueryError, SettingsError
+from napari_bpt_retrieval.frontend import PLAIN_CLASS, SEARCH_SUFFIX, cluster_executor
 
 
 def option(metavar: str, text: str, *flags: str, **limits: Any) -> Any:

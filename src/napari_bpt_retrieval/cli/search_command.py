@@ -7,17 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval import SEARCH_SUFFIX, Collection, Request, Results, SearchSettings
+from napari_bpt_retrieval import Collection, Request, Results, SearchSettings
 from napari_bpt_retrieval.cli import options, overrides
 from napari_bpt_retrieval.cli.console import counted, tell, watching
 from napari_bpt_retrieval.cli.hit_tables import show_frame, show_hits, show_hits_as_json
 from napari_bpt_retrieval.cli.options import Texts, listed, option, switch
 from napari_bpt_retrieval.errors import QueryError, SettingsError, TooManyHitsError
+from napari_bpt_retrieval.frontend import EXPORT_FORMATS, SEARCH_SUFFIX
 
 _QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
 _USUAL_FORMATS = ("labels", "csv", "sheet")
 _FORMATS_HELP = (
-    f"What --out writes: all, or some of {', '.join(Results.FORMATS)}. "
+    f"What --out writes: all, or some of {', '.join(EXPORT_FORMATS)}. "
     f"Left out, {', '.join(_USUAL_FORMATS)}."
 )
 _KEEP_HELP = "Keep only the objects in this range, such as area_px=50.. or on_border=0."
@@ -120,10 +121,10 @@ def _choose_formats(texts: Texts, out: Path | None) -> list[str]:
     if texts is not None and out is None:
         raise SettingsError("--format needs --out, the folder to export to.")
     formats = listed(texts or _USUAL_FORMATS) or ["nothing"]
-    if unknown := [name for name in formats if name not in (*Results.FORMATS, "all")]:
-        known = ", ".join(Results.FORMATS)
+    if unknown := [name for name in formats if name not in (*EXPORT_FORMATS, "all")]:
+        known = ", ".join(EXPORT_FORMATS)
         raise SettingsError(f"Cannot export {unknown[0]}. Choose from {known}.")
-    return list(Results.FORMATS) if "all" in formats else formats
+    return list(EXPORT_FORMATS) if "all" in formats else formats
 
 
 def _tell_left_out(results: Results, *, thoroughly: bool) -> None:

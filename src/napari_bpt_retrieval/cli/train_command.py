@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from napari_bpt_retrieval import TRAINING_STEPS, set_device
+from napari_bpt_retrieval import set_device
 from napari_bpt_retrieval.cli import options
 from napari_bpt_retrieval.cli.console import show, tell, watching
 from napari_bpt_retrieval.cli.options import option, switch
 from napari_bpt_retrieval.errors import ExportError
+from napari_bpt_retrieval.frontend import TRAINING_STEPS
 
 
 def train(

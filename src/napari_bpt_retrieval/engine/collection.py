@@ -20,10 +20,8 @@ from napari_bpt_retrieval.engine.index import (
     IndexSettings,
     Progress,
     build_index,
-    find_index,
     index_arrays,
     open_index,
-    stored_settings,
 )
 from napari_bpt_retrieval.engine.index.build import index_in_space
 from napari_bpt_retrieval.engine.index.location import default_index_dirs
@@ -190,16 +188,6 @@ class Collection:
     def stored_info(path: StrPath) -> IndexInfo:
         """Return the `info` of the index at `path`, even if it is outdated, and change nothing."""
         return open_index(path, get_method).info()
-
-    @staticmethod
-    def stored_settings(folder: StrPath, index_dir: StrPath | None = None) -> IndexSettings | None:
-        """Return the settings of the index of `folder`, or of the one in `index_dir`, if any."""
-        return stored_settings(folder, index_dir)
-
-    @staticmethod
-    def folder_holding(file: StrPath) -> Path | None:
-        """Return the nearest indexed folder that `file` lies in, if any."""
-        return find_index(file)
 
     def __len__(self) -> int:
         return self.index.image_count

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_bpt_retrieval import SEARCH_SUFFIX, RetrievalError
+from napari_bpt_retrieval import RetrievalError
 from napari_bpt_retrieval.demo import Demo, default_demo_folder, make_coins, make_demo
+from napari_bpt_retrieval.frontend import SEARCH_SUFFIX
 from napari_bpt_retrieval.images import open_source, read_example
 from napari_bpt_retrieval.plugin.layers.roles import query_style, tag
 

@@ -18,8 +18,6 @@ class Results(ReportableHits):
         The collection's method.
     unplaced_marks : tuple of Mark
         Marks whose image is not in this collection, or has changed. They are kept, and saved.
-    FORMATS : tuple of str
-        What `export` can write.
 
     Examples
     --------

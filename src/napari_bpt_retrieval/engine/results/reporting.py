@@ -31,8 +31,6 @@ Which = Literal["found", "listed", "all", "accepted", "checked"]
 class ReportableHits(MarkableHits, CheckableHits):
     """The part of `Results` that gives tables and writes files."""
 
-    FORMATS = export.FORMATS
-
     def _repr_html_(self) -> str:
         return export.sheet_html(self, self.request.classes[0].examples[0])
 
@@ -123,7 +121,7 @@ class ReportableHits(MarkableHits, CheckableHits):
     def export(
         self,
         out_dir: str | os.PathLike[str],
-        formats: Sequence[str] = FORMATS,
+        formats: Sequence[str] = export.FORMATS,
         which: Which = "found",
         overwrite: bool = False,
         *,

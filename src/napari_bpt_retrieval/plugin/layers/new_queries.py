@@ -9,7 +9,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from napari_bpt_retrieval import PLAIN_CLASS
+from napari_bpt_retrieval.frontend import PLAIN_CLASS
 from napari_bpt_retrieval.images import Picture, open_source, upright, window_around, with_siblings
 from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers

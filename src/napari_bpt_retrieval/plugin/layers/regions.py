@@ -7,7 +7,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Shapes
 
-from napari_bpt_retrieval import ImageKey
+from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.layers.preview import PreviewLayers
 from napari_bpt_retrieval.plugin.layers.roles import tag
 from napari_bpt_retrieval.plugin.model import tabulation

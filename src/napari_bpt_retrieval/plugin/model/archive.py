@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from platformdirs import user_data_path
 
-from napari_bpt_retrieval import SEARCH_SUFFIX, ImageKey, save_search
 from napari_bpt_retrieval.errors import ExportError
+from napari_bpt_retrieval.frontend import SEARCH_SUFFIX, ImageKey, save_search
 from napari_bpt_retrieval.plugin.model import checking
 from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState, loaded_examples
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

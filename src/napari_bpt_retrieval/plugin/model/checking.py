@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_bpt_retrieval import TRAINING_STEPS, Check, Frame, Mark, Progress, Results
+from napari_bpt_retrieval import Check, Frame, Mark, Progress, Results
 from napari_bpt_retrieval.errors import QueryError
+from napari_bpt_retrieval.frontend import TRAINING_STEPS
 from napari_bpt_retrieval.plugin.model import review
 from napari_bpt_retrieval.plugin.model.findings import Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

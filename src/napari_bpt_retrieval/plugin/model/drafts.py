@@ -10,16 +10,14 @@ from scipy import ndimage
 
 from napari_bpt_retrieval import (
     Collection,
-    Example,
     IndexSettings,
     Mask,
     Request,
     SearchSettings,
-    Stack,
-    VolumeExample,
     sketch,
     suggest_smallest_object,
 )
+from napari_bpt_retrieval.frontend import Example, Stack, VolumeExample
 from napari_bpt_retrieval.images import Colour, Picture, as_stored, label_colour, upright
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened, query_image
 from napari_bpt_retrieval.plugin.model.pictures import StackPicture

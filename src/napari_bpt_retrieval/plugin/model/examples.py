@@ -4,7 +4,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from napari_bpt_retrieval import MOST_CLASSES, RetrievalError
+from napari_bpt_retrieval import RetrievalError
+from napari_bpt_retrieval.frontend import MOST_CLASSES
 from napari_bpt_retrieval.images import label_colour
 from napari_bpt_retrieval.plugin.model import archive, checking, library
 from napari_bpt_retrieval.plugin.model.drafts import Analysis, Draft, Painting, analyse

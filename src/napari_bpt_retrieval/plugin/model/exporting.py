@@ -6,8 +6,9 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from napari_bpt_retrieval import EXPORT_FORMATS, Progress, RetrievalError
+from napari_bpt_retrieval import Progress, RetrievalError
 from napari_bpt_retrieval.errors import ExportError
+from napari_bpt_retrieval.frontend import EXPORT_FORMATS
 from napari_bpt_retrieval.plugin.model import archive, searching
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import Offer, State

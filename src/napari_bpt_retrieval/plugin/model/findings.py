@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection, Hit, ImageKey, Results, Stack
+from napari_bpt_retrieval import Collection, Hit, Results
+from napari_bpt_retrieval.frontend import ImageKey, Stack
 from napari_bpt_retrieval.images import Window
 from napari_bpt_retrieval.plugin.model.outlining import Figure
 from napari_bpt_retrieval.plugin.model.pictures import Channel

@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from napari_bpt_retrieval import Hit, OverlapRule, RetrievalError, thumbnail
+from napari_bpt_retrieval import Hit, RetrievalError, thumbnail
+from napari_bpt_retrieval.frontend import OverlapRule
 from napari_bpt_retrieval.plugin.model import review, searching
 from napari_bpt_retrieval.plugin.model.findings import Ranked
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from napari_bpt_retrieval import Estimate, ImageFolder, IndexSettings, Suggestion, stored_settings
+from napari_bpt_retrieval import ImageFolder, IndexSettings
 from napari_bpt_retrieval.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.frontend import Estimate, Suggestion, stored_settings
 from napari_bpt_retrieval.plugin.model.scheduler import Ticket
 from napari_bpt_retrieval.plugin.model.words import counted
 

@@ -8,7 +8,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from napari_bpt_retrieval import Collection, IndexSettings, Progress, errors, find_index, warm_up
+from napari_bpt_retrieval import Collection, IndexSettings, Progress, errors, warm_up
+from napari_bpt_retrieval.frontend import find_index
 from napari_bpt_retrieval.installing import missing_for_networks
 from napari_bpt_retrieval.plugin.model import archive, checking
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels

@@ -8,7 +8,8 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection, ImageKey, IndexedImage, Stack, images
+from napari_bpt_retrieval import Collection, images
+from napari_bpt_retrieval.frontend import ImageKey, IndexedImage, Stack
 from napari_bpt_retrieval.images import Picture, Plane, Source, Window, size_of
 
 _KEPT_BACKDROPS, _KEPT_SLICES = 4, 8

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from napari_bpt_retrieval import Collection, Hit, ImageKey, Mask, OverlapRule, Stack
+from napari_bpt_retrieval import Collection, Hit, Mask
+from napari_bpt_retrieval.frontend import ImageKey, OverlapRule, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.model.findings import Preview, Searched, Sides
 from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined

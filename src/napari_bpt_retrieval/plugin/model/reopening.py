@@ -1,6 +1,7 @@
 """Opening a saved search: its examples first, and its corrections once its folder is indexed."""
 
-from napari_bpt_retrieval import Request, SavedSearch, load_search, stored_settings
+from napari_bpt_retrieval import Request, SavedSearch, load_search
+from napari_bpt_retrieval.frontend import stored_settings
 from napari_bpt_retrieval.plugin.model import archive, library, review, searching
 from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, loaded_examples
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from napari_bpt_retrieval import Hit, ImageKey
+from napari_bpt_retrieval import Hit
+from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step, View
 from napari_bpt_retrieval.plugin.model.words import counted

@@ -6,7 +6,8 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-from napari_bpt_retrieval import Hit, ImageKey, Request, Results
+from napari_bpt_retrieval import Hit, Request, Results
+from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.model import checking, library, tuning
 from napari_bpt_retrieval.plugin.model.findings import Count, Distances, Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_bpt_retrieval import Check, Frame, ImageKey, Mark, Mask, Mender
+from napari_bpt_retrieval import Check, Frame, Mark, Mask, Mender
+from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.model.spec import Corrections
 
 #: A frame, or a whole image, which may be a z-stack.

@@ -7,22 +7,18 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from napari_bpt_retrieval import (
-    PLAIN_CLASS,
-    TAUGHT_TERMS,
     Check,
     ClassQuery,
     Collection,
-    Example,
     Filter,
     Hit,
-    ImageKey,
     Mark,
     Request,
-    Roi,
     SearchSettings,
     Threshold,
     TrainedNetwork,
 )
+from napari_bpt_retrieval.frontend import PLAIN_CLASS, TAUGHT_TERMS, Example, ImageKey, Roi
 from napari_bpt_retrieval.images import LABEL_COLOURS, Colour, label_colour
 
 T = TypeVar("T", Mark, Filter, Threshold)

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from napari_bpt_retrieval import (
-    EXPORT_FORMATS,
     Collection,
     Hit,
-    ImageKey,
     IndexSettings,
     Mark,
     Mend,
@@ -21,8 +19,8 @@ from napari_bpt_retrieval import (
     Request,
     Results,
     SavedSearch,
-    Stack,
 )
+from napari_bpt_retrieval.frontend import EXPORT_FORMATS, ImageKey, Stack
 from napari_bpt_retrieval.images import Colour
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, LayerPixels
 from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState

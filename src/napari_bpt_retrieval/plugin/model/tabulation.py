@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy.ndimage import binary_fill_holes
 
-from napari_bpt_retrieval import Filter, ImageKey, Results, Roi, Tables, Threshold
+from napari_bpt_retrieval import Filter, Results, Tables, Threshold
 from napari_bpt_retrieval.errors import QueryError, TooManyHitsError
+from napari_bpt_retrieval.frontend import ImageKey, Roi
 from napari_bpt_retrieval.plugin.model.checking import MOST_PIXELS
 from napari_bpt_retrieval.plugin.model.findings import Counts, Estimates, Objects
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket

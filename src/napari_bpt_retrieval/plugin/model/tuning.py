@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from napari_bpt_retrieval import TAUGHT_TERMS, Method, SearchSettings
+from napari_bpt_retrieval import Method, SearchSettings
 from napari_bpt_retrieval.errors import SettingsError
+from napari_bpt_retrieval.frontend import TAUGHT_TERMS
 from napari_bpt_retrieval.plugin.model.state import State
 
 _STRONGEST = 2.0  # the weight of a taught term whose slider is at its end

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from napari_bpt_retrieval import Frame, ImageKey
+from napari_bpt_retrieval import Frame
+from napari_bpt_retrieval.frontend import ImageKey
 
 
 def counted(count: int, noun: str) -> str:

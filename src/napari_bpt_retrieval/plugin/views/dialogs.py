@@ -7,7 +7,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QDialog, QFileDialog, QInputDialog, QPlainTextEdit, QWidget
 
-from napari_bpt_retrieval import SEARCH_SUFFIX
+from napari_bpt_retrieval.frontend import SEARCH_SUFFIX
 from napari_bpt_retrieval.images import Colour
 from napari_bpt_retrieval.plugin.views.parts import button, stack
 

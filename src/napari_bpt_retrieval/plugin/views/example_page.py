@@ -7,7 +7,8 @@ from textwrap import shorten
 from qtpy.QtCore import QObject
 from qtpy.QtWidgets import QLabel, QLineEdit, QProgressBar, QRadioButton, QSizePolicy, QWidget
 
-from napari_bpt_retrieval import Estimate, SearchSettings, installing
+from napari_bpt_retrieval import SearchSettings, installing
+from napari_bpt_retrieval.frontend import Estimate
 from napari_bpt_retrieval.images import SUFFIXES, label_colour
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import examples, library, review, tuning

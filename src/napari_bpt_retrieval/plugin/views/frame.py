@@ -7,7 +7,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QContextMenuEvent, QMouseEvent
 from qtpy.QtWidgets import QFrame, QPushButton, QSizePolicy, QWidget
 
-from napari_bpt_retrieval import MOST_CLASSES
+from napari_bpt_retrieval.frontend import MOST_CLASSES
 from napari_bpt_retrieval.plugin.layers.workspace import CLASS_KEYS, Workspace
 from napari_bpt_retrieval.plugin.model import archive, examples, mending, review, searching
 from napari_bpt_retrieval.plugin.model.session import Session

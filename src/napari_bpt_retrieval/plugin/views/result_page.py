@@ -5,7 +5,7 @@ from textwrap import shorten
 
 from qtpy.QtWidgets import QTabWidget, QWidget
 
-from napari_bpt_retrieval import EXPORT_FORMATS
+from napari_bpt_retrieval.frontend import EXPORT_FORMATS
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import exporting, review, tabulation
 from napari_bpt_retrieval.plugin.model.session import Session

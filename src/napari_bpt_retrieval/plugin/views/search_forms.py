@@ -11,7 +11,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QAbstractSpinBox, QFormLayout, QLabel, QWidget
 
-from napari_bpt_retrieval import WIDEST_MARGIN, Method, SearchSettings
+from napari_bpt_retrieval import Method, SearchSettings
+from napari_bpt_retrieval.frontend import WIDEST_MARGIN
 from napari_bpt_retrieval.plugin.model import tuning
 from napari_bpt_retrieval.plugin.model.outlining import ACCEPTED, REJECTED
 from napari_bpt_retrieval.plugin.model.session import Session

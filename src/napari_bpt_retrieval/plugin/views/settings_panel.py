@@ -10,15 +10,9 @@ from qtpy.QtCore import QRegularExpression
 from qtpy.QtGui import QRegularExpressionValidator
 from qtpy.QtWidgets import QLabel, QTabWidget
 
-from napari_bpt_retrieval import (
-    DEVICE_NAMES,
-    METHOD_NAMES,
-    IndexSettings,
-    device_setting,
-    get_method,
-    set_device,
-)
+from napari_bpt_retrieval import IndexSettings, get_method, set_device
 from napari_bpt_retrieval.errors import SettingsError
+from napari_bpt_retrieval.frontend import DEVICE_NAMES, METHOD_NAMES, device_setting
 from napari_bpt_retrieval.plugin.model import library, review, tuning
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State, Step
