@@ -83,11 +83,11 @@ def _find_controls(feedback: ClassFeedback, scorer: Scorer) -> list[Controls]:
     return found
 
 
-class Hold:
+class CaseControlFit:
     """Controls, and what a scorer that has not learned from picked marks takes them to be."""
 
     def __init__(self, feedback: ClassFeedback, earlier: Scorer) -> None:
-        self._lesson, self._calibration = feedback, earlier.calibration
+        self._feedback, self._calibration = feedback, earlier.calibration
         self._controls = _find_controls(feedback, earlier)
         self.rows = [row for each in self._controls for row in each.candidates]
         self._picked = [each for each in feedback.training if not each.mark.is_asked]
@@ -124,7 +124,7 @@ class Hold:
         weights *= np.exp(-_RELEASE * np.maximum(votes - _VOTES_OF_A_KIND, 0))
         return Verdicts(chances, weights, slips=0.0)
 
-    def cap(self, later: Scorer) -> Scorer:
+    def limit_flood(self, later: Scorer) -> Scorer:
         """Return a scorer that has learned from the picked marks, with no flood of further hits."""
         order = np.argsort(self._distances, kind="stable")
         marginal = order[~self._is_counted[order]][:_MARGINAL].tolist()
@@ -146,7 +146,7 @@ class Hold:
 
     def memory(self) -> dict[str, Any]:
         """Return the controls as they are kept for a collection that lacks their images."""
-        query, recipe = self._lesson.model.query, self._lesson.model.recipe
+        query, recipe = self._feedback.model.query, self._feedback.model.recipe
         kept = [
             {**each._asdict(), "candidates": tabulate_features(each.candidates, query, recipe)}
             for each in self._controls

@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.descriptors import Descriptor, Exemplar
 from napari_bpt_retrieval.engine.search.checks import Check
 from napari_bpt_retrieval.engine.search.learning.checked_margins import fit_margins
 from napari_bpt_retrieval.engine.search.learning.checks_term import with_checks_term
-from napari_bpt_retrieval.engine.search.learning.controls import Hold
+from napari_bpt_retrieval.engine.search.learning.controls import CaseControlFit
 from napari_bpt_retrieval.engine.search.learning.learner import ClassFeedback, Fit, Learner
 from napari_bpt_retrieval.engine.search.learning.marks_term import RegionFeatures
 from napari_bpt_retrieval.engine.search.learning.regression import (
@@ -147,10 +147,10 @@ class ClassifierLearner(Learner):
         if asked:
             reweighted, scorer = self._train(model, _gather_evidence(asked, offsets), reweights)
         if len(asked) < len(feedback.training):
-            hold = Hold(feedback, self._with_threshold(scorer, len(asked)))
-            evidence = _with_controls(_gather_evidence(feedback.training, offsets), hold, model)
+            controls = CaseControlFit(feedback, self._with_threshold(scorer, len(asked)))
+            evidence = _with_controls(_gather_evidence(feedback.training, offsets), controls, model)
             reweighted, scorer = self._train(model, evidence, reweights)
-            scorer, memory = hold.cap(scorer), hold.memory()
+            scorer, memory = controls.limit_flood(scorer), controls.memory()
         # The suggested cut-off stays where it was without marks, so one set by hand still holds.
         scorer, usual = (
             self._with_threshold(scorer, len(asked)),
@@ -230,19 +230,19 @@ def _gather_evidence(marks: TrainingSet, offsets: Mapping[Any, float]) -> _Evide
     return _Evidence(marks, [each.exemplars for each in marks], verdicts, is_own, is_look_alike)
 
 
-def _with_controls(evidence: _Evidence, hold: Hold, model: CostModel) -> _Evidence:
-    look_alikes, count = hold.look_alikes(_MOST_LOOK_ALIKES), len(hold.rows)
+def _with_controls(evidence: _Evidence, controls: CaseControlFit, model: CostModel) -> _Evidence:
+    look_alikes, count = controls.look_alikes(_MOST_LOOK_ALIKES), len(controls.rows)
     is_look_alike = evidence.is_look_alike | [each.mark in look_alikes for each in evidence.marks]
     evidence = evidence._replace(
-        rows=[*evidence.rows, *hold.rows],
-        is_right=np.append(evidence.is_right, hold.is_likely),
+        rows=[*evidence.rows, *controls.rows],
+        is_right=np.append(evidence.is_right, controls.is_likely),
         is_look_alike=np.pad(is_look_alike, (0, count)),
     )
     votes = np.hstack([each.votes for each in _features(model, evidence)]).max(axis=1, initial=0)
     columns = (
         np.append(own, np.broadcast_to(added, count))
         for own, added in zip(
-            evidence.verdicts, hold.verdicts(votes[len(evidence.marks) :]), strict=True
+            evidence.verdicts, controls.verdicts(votes[len(evidence.marks) :]), strict=True
         )
     )
     return evidence._replace(verdicts=Verdicts(*columns))
