@@ -28,11 +28,12 @@ from common.prompts import RANDOM_PAINTS, ROUGH_PAINTS, careless_box, click_in, 
 from common.sets import FOUR, Job, list_files
 from scipy import ndimage
 
-from napari_bpt_retrieval import QueryImage
+from napari_bpt_retrieval import Collection, QueryImage
 from napari_bpt_retrieval.engine.mask import Mask, numbered_objects
 from napari_bpt_retrieval.engine.search.outlining import ranker, shapes
 from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Prompt, nearest
 from napari_bpt_retrieval.engine.search.query.reading import BENEFIT_OF_DOUBT, PaintedPiece
+from napari_bpt_retrieval.images import open_source
 
 OBJECTS = {"default": 56, "learned": 18}  # of each set
 DRAWN_OBJECTS, PER_IMAGE, LEAST_AREA = 90, 8, 30
@@ -57,11 +58,15 @@ class Case(NamedTuple):
         return self.ious[scores.argmax()]
 
 
-def labelled_scenes(job, cache, method, rng):
-    """Yield the analysed images of a set, each with its objects and their kinds."""
-    collection = job.collection(cache, method)
-    for name in rng.permutation(job.names).tolist():
-        view = collection.query_image(job.images / name).view((0, 0, 1, 1))
+def labelled_scenes(job, method, count, rng):
+    """Yield as many analysed images as hold `count` objects, each with those and their kinds."""
+    names = rng.permutation(job.names).tolist()
+    held = [min(PER_IMAGE, sum(map(len, job.truth.by_kind[name].values()))) for name in names]
+    names = names[: np.searchsorted(np.cumsum(held), count) + 1]
+    sources = {name: open_source(job.images / name) for name in names}
+    collection = Collection.from_arrays(sources, method=method)
+    for name, source in sources.items():
+        view = collection.query_image(source).view((0, 0, 1, 1))
         labels = view.grid.reduce(Mask.around(job.truth.labels[name]))
         kinds = [job.truth.kind.get((name, n)) for n in np.unique(labels[labels > 0]).tolist()]
         things = zip(numbered_objects(labels), kinds, strict=True)
@@ -236,7 +241,7 @@ def gather(args):
     for job in (Job(file, args.data) for file in set_files(args.data)):
         for seed, (method, count) in enumerate(OBJECTS.items()):
             rng = np.random.default_rng(seed)
-            cases = cases_of(labelled_scenes(job, args.cache, method, rng), count, rng)
+            cases = cases_of(labelled_scenes(job, method, count, rng), count, rng)
             sets[job.name, method] = cached(job.name, method, cases)
     return sets
 

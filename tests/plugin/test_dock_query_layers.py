@@ -282,6 +282,19 @@ def test_a_click_on_a_second_object_is_a_further_example(workspace, session, pho
     assert len(session.state.view.selected.regions) == 1
 
 
+def test_a_second_piece_of_a_part_is_no_further_example(workspace, session):
+    picture = np.full((120, 160), 20, np.uint8)
+    picture[40:80, 35:125], picture[40:80, 60:100] = 120, 240
+    workspace.viewer.add_image(picture)
+    pick_disc(workspace, (60, 80))
+    workspace.query.select_region(2)
+    for point in ((60, 47), (60, 112)):
+        click(workspace, point)
+    paint = workspace.query.active.labels.data
+    assert paint[60, [47, 80, 112]].tolist() == [2, 1, 2]
+    assert not session.state.current.settings.pieces_are_examples
+
+
 def test_a_new_query_has_the_default_weights(workspace, session, photos, tmp_path):
     session.do(library.choose, photos)
     workspace.viewer.add_image(scenes.query_photo())

@@ -63,7 +63,7 @@ class SearchDock(QScrollArea):
         self._timer.setInterval(DELIVERY_INTERVAL_MS)
         self._timer.timeout.connect(self._deliver)
         # The window is going: there are no layers left to tidy, and no Qt object may be touched.
-        self.destroyed.connect(partial(_let_go, workspace))
+        self.destroyed.connect(lambda *_: workspace.close(remove_layers=False))
         session.scheduler.woken.connect(self._start_delivery)
         session.changed.connect(self._refresh)
         workspace.layers_changed.connect(self._refresh)
@@ -132,7 +132,3 @@ class SearchDock(QScrollArea):
             self.setFocus()  # or a text box of the new page would take the keys
         if self.session.state.library.installing == "asked":
             install_networks(self.session, self)
-
-
-def _let_go(workspace: Workspace, *_: object) -> None:
-    workspace.close(remove_layers=False)

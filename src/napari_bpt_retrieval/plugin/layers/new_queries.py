@@ -9,7 +9,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from napari_bpt_retrieval.frontend import PLAIN_CLASS
+from napari_bpt_retrieval.frontend import PLAIN_CLASS, Stack
 from napari_bpt_retrieval.images import Picture, open_source, upright, window_around, with_siblings
 from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
@@ -243,14 +243,14 @@ class NewQueries:
 
         def read() -> _Shown:
             if collection is None:
-                whole = with_siblings(path, settings.grouping, settings.axes)
-                source = open_source(whole, settings.axes)
+                files = with_siblings(path, settings.grouping, settings.axes)
+                source = open_source(files, settings.axes)
             else:
                 source = collection.open_source(path)
             middle = source.planes[len(source.planes) // 2]
-            is_huge = max(middle.shape) > _LONGEST_SIDE
-            if not is_huge and (stack := StackPicture.middle_of(source)):
-                return stack
+            stack = max(middle.shape) <= _LONGEST_SIDE and Stack.around(source, middle.plane)
+            if stack and (whole := StackPicture.around(source, stack.plane_at(stack.depth // 2))):
+                return whole
             window = window_around((0, 0, *middle.shape), middle.shape, _LONGEST_SIDE)
             return source.read(middle.plane, window)
 

@@ -149,7 +149,7 @@ class QueryLayers:
         def paint(mask: Picked) -> None:
             if label not in draft.painting.labels:
                 session.do(examples.change, draft.key, picked=draft.picked | {label})
-            elif not _touches(mask, draft.painting.paint == label):
+            elif not _touches(mask, draft.painting.paint > 0):
                 # A click on another object shows the same thing again. It is no further part.
                 session.do(tuning.edit, pieces_are_examples=True)
             brush(mask)

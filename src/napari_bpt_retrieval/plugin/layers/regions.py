@@ -36,8 +36,7 @@ class RegionsLayer:
 
     def show(self, *, wanted: bool = False) -> None:
         state = self._session.state
-        preview = self._session.state.preview
-        matrix = self._preview.matrix
+        preview, matrix = state.preview, self._preview.matrix
         image = preview.image if preview and state.step is Step.RESULT else None
         layer = self._layer if self._layer in self._viewer.layers else None
         if image == self._image and (layer or not wanted):
@@ -54,7 +53,7 @@ class RegionsLayer:
                 name=NAME,
                 ndim=2,
                 features={"name": np.array([], object)},
-                text="{name}",
+                text={"string": "{name}", "color": "yellow"},
                 face_color="transparent",
                 edge_color="yellow",
                 metadata=tag("preview"),

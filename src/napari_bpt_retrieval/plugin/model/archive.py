@@ -133,10 +133,10 @@ def end_search(state: State) -> State:
     state = state.cancel(*(name for name in state.orders if name not in _OUTLAST_A_SEARCH))
     state = state.but(**vars(Work()), spec=Spec(state.spec.classes).unsearched())
     state = state.clear("search", "stale", "unproven", "unplaced", "left out", "export", "mend")
-    state = state.clear("slider")
+    state = state.clear("slider", "training", "undo")
     if last_copy is None or ended.autosave is None:
         return state
-    state = state.order("autosave", last_copy).clear("training", "undo", "reopen")
+    state = state.order("autosave", last_copy).clear("reopen")
     text = f"The last search was saved with {_summary(corrections)}."
     return state.tell("reopen", text, _reopening(ended.autosave)) if corrections else state
 

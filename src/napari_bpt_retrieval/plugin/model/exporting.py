@@ -82,14 +82,8 @@ def begin_when_current(state: State) -> State:
             total = sum(hit.is_checked for hit in chosen)
         if which == "accepted" and not total:
             raise ExportError("There is nothing to export, because no hit is accepted.")
-        (chosen if which == "all" else results).export(
-            folder,
-            state.export_formats,
-            which,
-            folder in state.exported,
-            progress=report,
-            stop=stop,
-        )
+        source, replaces = chosen if which == "all" else results, folder in state.exported
+        source.export(folder, state.export_formats, which, replaces, progress=report, stop=stop)
         return total
 
     def own(state: State) -> State:

@@ -86,12 +86,6 @@ class StackPicture(NamedTuple):
         stack = Stack.around(source, plane)
         return cls(source, stack, plane[stack.z_axis], source.read(plane)) if stack else None
 
-    @classmethod
-    def middle_of(cls, source: Source) -> Self | None:
-        """The middle one of a file's stacks, at its middle slice, if it has any."""
-        stack = Stack.around(source, source.planes[len(source.planes) // 2].plane)
-        return cls.around(source, stack.plane_at(stack.depth // 2)) if stack else None
-
     def values(self) -> Any:
         """(slices, rows, columns, channels), upright and in the file's own units."""
         read, stack, like = self.source.read, self.stack, self.picture.values

@@ -155,7 +155,7 @@ class QueryBar(QWidget):
             title = names.get(label, str(label))[:10].replace("&", "&&")
             title += "!" * (label in settings.required)
             chip.setIcon(parts.swatch(colours.get(label) or state.current.region_colour(label)))
-            chip.setText(f"{title}: {_area(reading.sizes.get(label, 0)) if reading else '…'}")
+            chip.setText(f"{title}: {reading.sizes.get(label, 0):,} px" if reading else title)
             chip.setChecked(label == query.label)
             chip.show()
 
@@ -182,10 +182,6 @@ class QueryBar(QWidget):
         fills = query.active.painting.colours if query.active else {}
         now = fills.get(query.label) or label_colour(query.label)
         dialogs.ask_for_colour(self, now, partial(self._workspace.query.set_fill, query.label))
-
-
-def _area(pixels: int) -> str:
-    return f"{pixels:,} px" if pixels < 100_000 else f"{pixels / 1e6:.2f} Mpx"
 
 
 class CollectionBar(QWidget):

@@ -54,12 +54,10 @@ class SettingsPanel(QTabWidget):
         method = get_method(library.settings)
         weighable = () if collection is None else collection.channels
         self.setTabVisible(TITLES.index("Channels"), len(weighable) > 1)
+        has_stacks = bool(collection is None or collection.index.stacks)
         forms: list[tuple[Callable[..., search_forms.Form], tuple[object, ...]]] = [
             (search_forms.WeightsForm, (method,)),
-            (
-                search_forms.LayoutForm,
-                (method, bool(collection is None or collection.index.stacks)),
-            ),
+            (search_forms.LayoutForm, (method, has_stacks)),
             (search_forms.CutoffForm, ()),
             (search_forms.ChannelsForm, (weighable,)),
             (IndexForm, (library.channels,)),

@@ -26,6 +26,7 @@ class Table(QTableView):
         header.setResizeContentsPrecision(20)
         header.setMaximumSectionSize(_WIDEST_COLUMN)
         header.setStretchLastSection(True)
+        header.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setHorizontalHeader(header)
         self.setModel(self._cells)
         self.setSortingEnabled(True)
@@ -108,8 +109,10 @@ class _Cells(QAbstractTableModel):
         return len(self.titles)
 
     def headerData(self, section: int, orientation: Any, role: int = _Role.DisplayRole) -> Any:
-        is_title = orientation == Qt.Orientation.Horizontal and role == _Role.DisplayRole
-        return self.titles[section] if is_title and section < len(self.titles) else None
+        if orientation != Qt.Orientation.Horizontal or section >= len(self.titles):
+            return None
+        title, tip = self.titles[section], tooltip(self.titles[section])
+        return title if role == _Role.DisplayRole else tip if role == _Role.ToolTipRole else None
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         cell = self.rows[self.order[index.row()]][index.column()]

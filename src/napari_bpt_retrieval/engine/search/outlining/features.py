@@ -173,7 +173,7 @@ def _prompt_features(
     if prompt.point:
         gaps = np.linalg.norm(samples.outline - prompt.point, axis=2).min(axis=1)
         features |= {"click": 1, "depth of the click": gaps * samples.length / areas}
-    if prompt.part.area:
+    if prompt.point and prompt.part.area:
         gap = np.linalg.norm(shapes.pixels_of(prompt.part) - prompt.point, axis=1).min()
         features["far from its part"] = np.log1p(4 * gap / np.sqrt(prompt.part.area))
         features["gain, to that gap"] = np.log((areas - prompt.part.area + 1) / (gap**2 + 1))
