@@ -13,10 +13,20 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # The engine's own use of the public classes.
+              - "!^(of|as_checked|as_question|change_details|with_verdict|with_mask|slice_at|keeps)$"
+              - "!^(analyse|describe|digests|each_network|load_networks|mask_network)$"
+              - "!^(guessed_readings|paint_of|suits|view|view_at|layer_of|repeats|standing)$"
+              - "!^(has_scales_of|scales_of|edited|weights_for|differences|recipe)$"
+              - "!^(coverage|estimate_counts|plan_files)$"
+              - "!^(blind_to|columns_of|is_outdated_by|unet|with_model)$"
             inherited_members: true
-            members_order: __all__
-            merge_init_into_class: true
+            members_order: source
+            heading_level: 3
+            separate_signature: true
+            show_root_full_path: false
             show_bases: false
             show_root_heading: true
             show_source: false

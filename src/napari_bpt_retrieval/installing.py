@@ -12,5 +12,10 @@ __all__ = ["conda_requirements", "install_command", "is_from_conda", "missing_fo
 
 
 def missing_for_networks() -> list[str]:
-    """Return the requirements that the learned method lacks here."""
+    """Return the requirements that the learned method lacks here.
+
+    Examples
+    --------
+    >>> advice = install_command(missing) if (missing := missing_for_networks()) else None
+    """
     return unmet_requirements(NETWORK_LIBRARIES)

@@ -91,7 +91,7 @@ def search(
         if rois is not None:
             results = overrides.with_rois_in(rois, results)
         sums = results.tables(stop=stop).counts_by(*listed(by)) if by else None
-        hits = results.kept(results.found(stop=stop) if found else results)
+        hits = results.apply_filters(results.found(stop=stop) if found else results)
         if accepted and not (hits := [hit for hit in hits if hit.grade > 0]):
             raise QueryError("--accepted needs a saved search with hits accepted in this folder.")
         if save is not None:
@@ -101,7 +101,7 @@ def search(
             is_all = not accepted and (found or top is None)
             which: Any = "found" if is_all else "accepted" if accepted else "listed"
             results.export(out, formats, which, overwrite, **watch)
-            exported = results.kept(results.found()) if is_all else hits
+            exported = results.apply_filters(results.found()) if is_all else hits
             tell(f"Exported {counted(len(exported), 'hit')} to {out}")
         if is_counting or checked:
             with contextlib.suppress(TooManyHitsError):  # the best few are still shown

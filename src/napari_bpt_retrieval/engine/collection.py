@@ -104,11 +104,15 @@ class Collection:
         rebuild
             Discard the existing index, even a damaged one.
         executor, workers
-            Where images are described, and how many at once.
-        progress
-            Called with the state of the work, in the calling thread.
-        stop
-            Once this is set, what is done is kept, and `StoppedError` is raised.
+            Where images are described, such as a Dask executor, and how many at once.
+        progress, stop
+            A function to report to, and an event that ends the work. What is done by then is kept.
+
+        Examples
+        --------
+        >>> settings = IndexSettings(smallest_object=20)
+        >>> Collection.build("photos", "coarse", settings=settings).info().index_dir.name
+        'coarse'
         """
         index = build_index(
             folder,
@@ -176,6 +180,12 @@ class Collection:
             Each array under the name that its hits give as their `path`.
         settings, method, progress, stop
             As for `build`.
+
+        Examples
+        --------
+        >>> square = np.pad(np.full((20, 20), 200, np.uint8), 20)
+        >>> Collection.from_arrays({"square": square}).search(square, square > 0)[0].box
+        (20, 20, 40, 40)
         """
         if isinstance(method, str):
             settings = replace(settings or IndexSettings(), method=method)
@@ -325,6 +335,14 @@ class Collection:
             The settings of all classes, or those of some by name.
         top, per_image, within, executor, stop
             As for `search`.
+
+        Examples
+        --------
+        >>> from imageio.v3 import imread
+        >>> paint = imread("query-labels.png")
+        >>> classes = {"hair": [("query.png", paint == 1)], "face": [("query.png", paint == 2)]}
+        >>> collection.search_classes(classes).class_names
+        ['hair', 'face']
         """
         if not classes:
             raise QueryError("There is no class to search for. Give a name and an example.")

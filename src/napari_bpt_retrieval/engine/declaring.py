@@ -48,5 +48,5 @@ class Settings:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Read what `to_json` wrote."""
+        """Read the `data` that `to_json` gave."""
         return cls(**data)

@@ -4,7 +4,16 @@ import threading
 
 
 class RetrievalError(Exception):
-    """Something that the user can mend."""
+    """Something that the user can mend. The message names the cause and the cure.
+
+    Examples
+    --------
+    >>> try:
+    ...     SearchSettings(rotations=0)
+    ... except RetrievalError as error:
+    ...     print(error)
+    rotations is 0; it should be greater than or equal to 1.
+    """
 
 
 class SettingsError(RetrievalError):
@@ -20,11 +29,17 @@ class QueryError(RetrievalError):
 
 
 class TooFineError(QueryError):
-    """A painted region is finer than the index resolves."""
+    """A painted region is finer than the index resolves.
+
+    Attributes
+    ----------
+    smallest_object
+        A value of that setting, in pixels, that would resolve it.
+    """
 
     def __init__(self, message: str, smallest_object: int = 0) -> None:
         super().__init__(message)
-        self.smallest_object = smallest_object  # a setting that would resolve it
+        self.smallest_object = smallest_object
 
 
 class NoIndexError(RetrievalError):

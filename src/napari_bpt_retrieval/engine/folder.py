@@ -33,11 +33,24 @@ _FURTHER_THREAD = 0.7  # what each thread after the first adds to the speed
 
 
 class Estimate(NamedTuple):
-    """What indexing would take."""
+    """What indexing would take.
 
-    seconds: float  # roughly
+    Attributes
+    ----------
+    seconds, download_bytes
+        A rough time on this computer, and the size of any weights that are not here yet.
+    missing_packages
+        The requirements to install first.
+
+    Examples
+    --------
+    >>> ImageFolder("photos").estimate(IndexSettings()).download_bytes
+    0
+    """
+
+    seconds: float
     download_bytes: int
-    missing_packages: Sequence[str]  # requirements to give to pip first
+    missing_packages: Sequence[str]
 
 
 class Grouping(NamedTuple):
@@ -59,23 +72,37 @@ class ImageFolder:
         Those with which it would be indexed.
     stop
         An event that ends the listing.
+
+    Attributes
+    ----------
+    files
+        Their paths, relative to the folder.
+
+    Examples
+    --------
+    >>> folder = ImageFolder("photos")
+    >>> len(folder.files), folder.grouping().image_count
+    (41, 41)
     """
 
     def __init__(
-        self, path: Path, settings: IndexSettings | None = None, stop: threading.Event | None = None
+        self,
+        path: str | Path,
+        settings: IndexSettings | None = None,
+        stop: threading.Event | None = None,
     ) -> None:
-        if not path.is_dir():
+        if not (path := Path(path)).is_dir():
             raise NoIndexError(f"{path} is not a folder. Choose the folder that holds the images.")
         self.path, self.settings = path, settings or IndexSettings()
         self._listing = list_files(path, self.settings, stop)
         self.files = sorted(self._listing.images)
 
     def open(self, file: str) -> Source:
-        """Open the image that one of `files` is, or is part of."""
+        """Open the image that a `file` of `files` is, or is part of."""
         return open_source(self._whole(file), self.settings.axes)
 
     def grouping(self, stop: threading.Event | None = None) -> Grouping:
-        """Tell which files are one image."""
+        """Tell which files are one image: the `image_count`, their `sets`, and the `copy_count`."""
         listing = replace(self._listing, stop=stop).group()
         sets = [each for _, each in sorted(listing.sets.items()) if each.files[1:]]
         return Grouping(

@@ -13,7 +13,18 @@ from napari_bpt_retrieval.engine.search import Catalogue
 
 @dataclass(frozen=True)
 class IndexedImage:
-    """An image as the collection has indexed it. `Collection.image` gives one."""
+    """An image as the collection has indexed it. `Collection.image` gives one.
+
+    Attributes
+    ----------
+    path, plane
+        As `hit.image` gives them.
+
+    Examples
+    --------
+    >>> collection.image("cat-01.jpg").display(shape=(30, 40)).shape
+    (30, 40, 3)
+    """
 
     _catalogue: Catalogue
     path: str
@@ -40,7 +51,7 @@ class IndexedImage:
         return self._catalogue.index.open_source(self.path)
 
     def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
-        """Read it, or a window of it, reduced to `shape` if that is given.
+        """Read it, or a `window` of it, reduced to `shape` if that is given.
 
         Of a z-stack, this reads the middle slice.
         """
@@ -50,7 +61,7 @@ class IndexedImage:
     def display(
         self, window: Window | None = None, shape: Shape | None = None
     ) -> NDArray[np.uint8]:
-        """Return the same as 8-bit RGB, with the contrast that all the collection's images have."""
+        """Return a `window` and `shape` of it as 8-bit RGB, in the whole collection's contrast."""
         return to_display(self.picture(window, shape), self._catalogue.index.space)
 
     def _item(self) -> Item:

@@ -23,12 +23,29 @@ def unmet_requirements(libraries: Iterable[str]) -> list[str]:
 
 
 def is_from_conda() -> bool:
-    """Whether conda installed this package, and so should install what it lacks."""
+    """Whether conda installed this package, and so should install what it lacks.
+
+    Examples
+    --------
+    >>> install_command(["torch"]).startswith("conda") == is_from_conda()
+    True
+    """
     return _installer() == "conda"
 
 
 def conda_requirements(requirements: Iterable[str]) -> list[str]:
-    """Return pip's requirements under the names that conda-forge has for them."""
+    """Return requirements under the names that conda-forge has for them.
+
+    Parameters
+    ----------
+    requirements
+        As pip takes them.
+
+    Examples
+    --------
+    >>> conda_requirements(["torch>=2.6"])
+    ['pytorch>=2.6']
+    """
     parsed = map(Requirement, requirements)
     return [_CONDA_NAMES.get(each.name, each.name.lower()) + _bounds(each) for each in parsed]
 
@@ -37,6 +54,18 @@ def install_command(requirements: Sequence[str], *, afresh: bool = False) -> str
     """Return a command that installs into this very environment, from any shell and folder.
 
     It uses the program that installed this package, since an environment of uv's has no pip.
+
+    Parameters
+    ----------
+    requirements
+        As pip takes them.
+    afresh
+        Whether to replace what is there, as for a broken library.
+
+    Examples
+    --------
+    >>> "torch>=2.6" in install_command(["torch>=2.6"])
+    True
     """
     words = " ".join(
         [f'"{each}"' for each in (conda_requirements if is_from_conda() else list)(requirements)]

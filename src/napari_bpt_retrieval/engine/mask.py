@@ -37,7 +37,21 @@ def slices_within(box: Box, outer: Box) -> tuple[slice, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """Labels in a box of an image or a volume, and 0 everywhere else."""
+    """Labels in a box of an image or a volume, and 0 everywhere else.
+
+    Attributes
+    ----------
+    box
+        The first index along each axis, and then the end along each.
+    labels
+        An array of the box's shape.
+
+    Examples
+    --------
+    >>> square = Mask.around(np.pad(np.ones((2, 2), np.uint8), 3))
+    >>> square.box, square.area, square.iou(Mask((3, 3, 4, 5), np.ones((1, 2), np.uint8)))
+    ((3, 3, 5, 5), 4, 0.5)
+    """
 
     box: Box
     labels: Labels
@@ -59,7 +73,7 @@ class Mask:
 
     @classmethod
     def laid_over(cls, masks: Sequence["Mask"]) -> Self:
-        """Join masks into one. Where they overlap, a later one's labels win."""
+        """Join `masks` into one. Where they overlap, a later one's labels win."""
         n, boxes = masks[0].labels.ndim, np.array([mask.box for mask in masks])
         box = (*boxes[:, :n].min(axis=0), *boxes[:, n:].max(axis=0))
         dtype = np.result_type(*{mask.labels.dtype for mask in masks})
@@ -70,7 +84,7 @@ class Mask:
 
     @classmethod
     def stacked(cls, sections: Mapping[int, "Mask"]) -> Self:
-        """Make a volume of its sections, which are given by slice."""
+        """Make a volume of its `sections`, which are given by slice."""
         return cls.laid_over(
             [
                 Mask((z, *section.box[:2], z + 1, *section.box[2:]), section.labels[None])
@@ -81,7 +95,7 @@ class Mask:
         )
 
     def section(self, z: int) -> "Mask":
-        """Return what a volume holds in one slice, which may be nothing."""
+        """Return what a volume holds in the slice `z`, which may be nothing."""
         _, top, left, _, bottom, right = self.box
         return Mask.around(self.within((z, top, left, z + 1, bottom, right))[0], (top, left))
 
@@ -106,10 +120,12 @@ class Mask:
 
     @property
     def corner(self) -> tuple[int, ...]:
+        """The first half of `box`."""
         return self.box[: self.labels.ndim]
 
     @cached_property
     def area(self) -> int:
+        """Its pixels, or voxels."""
         return int(np.count_nonzero(self.labels))
 
     @cached_property
@@ -118,7 +134,7 @@ class Mask:
         return tuple((np.argwhere(self.labels).mean(axis=0) + self.corner).tolist())
 
     def within(self, box: Box) -> Labels:
-        """Return the labels of any box."""
+        """Return the labels of any `box`."""
         box, n = tuple(map(int, box)), self.labels.ndim
         labels = np.zeros([box[n + a] - box[a] for a in range(n)], self.labels.dtype)
         if shared := intersection(box, self.box):
@@ -126,19 +142,19 @@ class Mask:
         return labels
 
     def overlap(self, other: "Mask") -> int:
-        """Count the pixels that both hold, whatever their labels."""
+        """Count the pixels that it and the `other` hold, whatever their labels."""
         if (shared := intersection(self.box, other.box)) is None:
             return 0
         mine, theirs = (mask.labels[slices_within(shared, mask.box)] for mask in (self, other))
         return int(np.count_nonzero(np.logical_and(mine, theirs)))
 
     def iou(self, other: "Mask") -> float:
-        """Return the intersection over the union."""
+        """Return its intersection with the `other`, over their union."""
         shared = self.overlap(other)
         return shared / max(self.area + other.area - shared, 1)
 
     def without(self, others: Sequence["Mask"]) -> "Mask":
-        """Return what is left of it beside other masks."""
+        """Return what is left of it beside the masks `others`."""
         if not any(intersection(self.box, other.box) for other in others):
             return self
         labels = self.labels.copy()

@@ -44,7 +44,18 @@ DEFAULT = Method(
 
 
 def get_method(settings: IndexSettings) -> Method:
-    """Return the built-in method that index settings name."""
+    """Return a built-in method, to look at or to make a variant of.
+
+    Parameters
+    ----------
+    settings
+        Their `method`, `model` and `mask_model` say which.
+
+    Examples
+    --------
+    >>> get_method(IndexSettings("classic")).structure_weight
+    0.5
+    """
     recipe = settings.recipe()
     if recipe.name == "learned":
         return replace(

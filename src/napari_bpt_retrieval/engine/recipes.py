@@ -31,6 +31,7 @@ from napari_bpt_retrieval.engine.scanner.table import in_strips
 from napari_bpt_retrieval.engine.tree import WARD, Criterion, Forest, Pixels, TreeRecipe, grow_scene
 
 METHOD_NAMES = ("default", "learned", "classic")
+"""The built-in methods."""
 
 REVISION = 1
 """Raise this when stored arrays change in a way that no constant's value shows."""

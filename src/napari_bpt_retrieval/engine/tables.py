@@ -31,6 +31,12 @@ class Tables:
     """The tables of everything that a search has found. `Results.tables` makes them.
 
     Each is worked out when it is first asked for, whatever `top` and `per_image` are.
+
+    Examples
+    --------
+    >>> tables = results.tables()
+    >>> len(tables.objects()) == int(tables.counts()["count"].sum())
+    True
     """
 
     def __init__(
@@ -53,7 +59,7 @@ class Tables:
         return make_frame(self.object_table.make_rows(self.hits), ["id", "file", "plane", "class"])
 
     def columns(self, class_name: str | None = None) -> list[str]:
-        """Return the measurements that a filter or a threshold can use."""
+        """Return the measurements that a filter or a threshold can use, for `class_name` or any."""
         rows = self.object_table.make_rows(self._found)
         return list_measurements(row for row in rows if class_name in (None, row["class"]))
 
@@ -104,7 +110,7 @@ class Tables:
             return []
 
     def has_more(self, image: ImageKey, name: str, count: int) -> bool:
-        # Whether an image may have more objects of a class than so many, filtered or not.
+        """Whether `image` may have more than `count` objects of the class `name`, unfiltered."""
         if (
             image not in self.coverage.statuses
             or self._get_status(image, name) is not Status.COMPLETE

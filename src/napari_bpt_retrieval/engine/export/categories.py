@@ -7,8 +7,8 @@ from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 Colour = tuple[int, int, int]
+"""Red, green and blue, from 0 to 255."""
 
-# Bright enough to outline anything, and without the green and red of the verdicts.
 LABEL_COLOURS: tuple[Colour, ...] = (
     (0, 229, 255),
     (255, 214, 0),
@@ -19,10 +19,22 @@ LABEL_COLOURS: tuple[Colour, ...] = (
     (190, 120, 255),
     (255, 255, 255),
 )
+"""Bright enough to outline anything, and without the green and red of the verdicts."""
 
 
 def label_colour(label: int) -> Colour:
-    """Return a query label's colour, which is the same in napari, contact sheets and exports."""
+    """Return a query label's colour, which is the same in napari, contact sheets and exports.
+
+    Parameters
+    ----------
+    label
+        From 1 on.
+
+    Examples
+    --------
+    >>> label_colour(1)
+    (0, 229, 255)
+    """
     return LABEL_COLOURS[(label - 1) % len(LABEL_COLOURS)]
 
 

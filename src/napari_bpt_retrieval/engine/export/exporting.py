@@ -34,6 +34,7 @@ from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.tables import Tables
 
 FORMATS = ("labels", "csv", "geojson", "rois", "coco", "sheet")
+"""What `Results.export` can write."""
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

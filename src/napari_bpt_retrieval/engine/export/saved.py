@@ -25,6 +25,7 @@ from napari_bpt_retrieval.engine.search import Check, ImageKey, Mark, Request
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 
 SUFFIX = ".bptsearch"
+"""The ending of a saved search's name."""
 FORMAT_VERSION = 3
 
 # The dock saves at every mark, and packing what has not changed would be most of the work.
@@ -41,6 +42,13 @@ class SavedSearch:
         Its classes, settings, scales, cut-off, marks, checks and trained network.
     folder, index_settings
         The collection that was searched. The folder is None for open layers.
+
+    Examples
+    --------
+    >>> results.save("portraits.bptsearch", overwrite=True)
+    >>> saved = load_search("portraits.bptsearch")
+    >>> collection.run(saved.request_for(collection.index))[0].box == results[0].box
+    True
     """
 
     request: Request
@@ -94,7 +102,19 @@ def save_search(
     *,
     overwrite: bool = False,
 ) -> None:
-    """Write the search to `path`. A failure leaves what was there before."""
+    """Save a request that need not have been run. A failure leaves what was there before.
+
+    Parameters
+    ----------
+    path, overwrite
+        As for `Results.save`.
+    request, folder, index_settings
+        As a `SavedSearch` has them.
+
+    Examples
+    --------
+    >>> save_search("draft.bptsearch", results.request, collection.folder, collection.settings)
+    """
     path, parts = Path(path), dict[str, Packed]()
     if os.path.lexists(path) and not overwrite:
         raise ExportError(f"{path} already exists. Choose another name, or choose to overwrite.")
@@ -124,12 +144,23 @@ def save_search(
 
 
 def load_search(path: str | os.PathLike[str]) -> SavedSearch:
-    """Read a `.bptsearch` file.
+    """Read a saved search.
+
+    Parameters
+    ----------
+    path
+        A `.bptsearch` file, of this release or an earlier one.
 
     Raises
     ------
     RetrievalError
         If it cannot be read, is damaged, has been edited, or is from a later release.
+
+    Examples
+    --------
+    >>> results.save("portraits.bptsearch", overwrite=True)
+    >>> load_search("portraits.bptsearch").request.top
+    20
     """
     try:
         with zipfile.ZipFile(path) as archive:

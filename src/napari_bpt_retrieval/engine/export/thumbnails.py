@@ -34,9 +34,21 @@ _OVERVIEW = 1024  # pixels a side
 def thumbnail(
     hit: Hit, size: int, colours: Mapping[int, Colour] | None = None, source: Source | None = None
 ) -> NDArray[np.uint8]:
-    """Return the hit and its surroundings as (size, size, 3), outlined in its labels' colours.
+    """Return a hit in its surroundings as a square RGB picture, with its regions outlined.
 
-    Give the hits of one file the same `source`, so that it is decoded once.
+    Parameters
+    ----------
+    hit, size
+        What to show, and the picture's side in pixels.
+    colours
+        Red, green and blue by label, in place of the usual ones.
+    source
+        The hit's open image. Give the hits of one file the same, so that it is decoded once.
+
+    Examples
+    --------
+    >>> thumbnail(results[0], 96).shape
+    (96, 96, 3)
     """
     source, hit = source or hit.open_source(), hit.section()
     return draw_thumbnail(source, hit.plane, hit.drawn, hit.space, size, colours or {})

@@ -37,7 +37,18 @@ Run = dict[str, NameParts]  # the files of one channel of a field, by path and i
 
 
 class Suggestion(NamedTuple):
-    """A value for the grouping setting, and a sentence on what it would join."""
+    """A way to join files whose names are ambiguous.
+
+    Attributes
+    ----------
+    pattern, text
+        A value for the setting `grouping`, and a sentence on what it would join.
+
+    Examples
+    --------
+    >>> ImageFolder("photos").suggested_grouping() is None
+    True
+    """
 
     pattern: str
     text: str
@@ -178,7 +189,20 @@ class Grouper:
 
 
 def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | FileSet:
-    """The image that the files beside `path` make with it, or else just `path`."""
+    """Return the image that a file makes with those beside it, or else just its path.
+
+    Parameters
+    ----------
+    path
+        The file.
+    grouping, axes
+        The settings of those names.
+
+    Examples
+    --------
+    >>> with_siblings(collection.folder / "cat-01.jpg", None, None).name
+    'cat-01.jpg'
+    """
     is_dicom = reader_name(path) == "dicom"
     own = None if is_dicom else name_parts(f"{path.parent.name}/{path.name}", grouping)
     if not path.is_file() or not (own or is_dicom):

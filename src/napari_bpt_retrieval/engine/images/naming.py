@@ -88,7 +88,20 @@ def checked_grouping(grouping: str) -> str:
 
 
 def name_parts(path: str, grouping: str | None = None) -> NameParts | None:
-    """The channel and slice in a path with forward slashes; None if it tells neither."""
+    """Return the channel and the slice that a file's name tells; None if it tells neither.
+
+    Parameters
+    ----------
+    path
+        With forward slashes.
+    grouping
+        The setting of that name.
+
+    Examples
+    --------
+    >>> name_parts("plate_B03_s1_w2.tif").channel
+    'w2'
+    """
     if grouping is not None:
         return (
             None

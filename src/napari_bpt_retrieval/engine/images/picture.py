@@ -19,20 +19,38 @@ _AXIS_WORDS = {"P": "series", "I": "page", "Q": "plane", "E": "wavelength", "M":
 
 @dataclass(frozen=True)
 class PlaneInfo:
-    """One 2-D plane of an image, as its header describes it."""
+    """One 2-D plane of an image, as its header describes it.
+
+    Attributes
+    ----------
+    plane, plane_axes
+        Its indices, and a letter for each.
+    shape, orientation
+        Its upright rows and columns, and its EXIF tag, from 1 to 8.
+    colour, channel_names, dtype
+        As a `Picture` has them. Red, green and blue may yet be all alike.
+    pixel_size, z_spacing
+        A pixel's height and width, and the step from one slice to the next, in µm, if known.
+    scene
+        The well and field, the position or the scene, where the file names it.
+    negated_from
+        In a picture whose zero is white, the sum of a stored value and its pixel.
+    is_gap
+        Whether it is a slice that its stack lacks, and so has no pixels.
+    """
 
     plane: Plane
-    plane_axes: str  # one letter for each index of `plane`
-    shape: Shape  # upright
-    colour: bool  # stored as red, green and blue, which may yet be all alike
+    plane_axes: str
+    shape: Shape
+    colour: bool
     channel_names: tuple[str, ...]
     dtype: str
-    pixel_size: tuple[float, float] | None  # height and width in µm
-    orientation: int  # EXIF, 1-8
-    z_spacing: float | None = None  # µm from one slice to the next; None without a Z axis
-    scene: str = ""  # the well and field, the position or the scene, where the file names it
-    negated_from: float | None = None  # of a white-is-zero picture: a stored value plus its pixel
-    is_gap: bool = False  # a slice that its stack lacks, which has no pixels
+    pixel_size: tuple[float, float] | None
+    orientation: int
+    z_spacing: float | None = None
+    scene: str = ""
+    negated_from: float | None = None
+    is_gap: bool = False
 
     @property
     def z_axis(self) -> int | None:
@@ -55,18 +73,35 @@ class PlaneInfo:
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """Upright pixels in the file's own units."""
+    """Upright pixels in the file's own units.
 
-    values: NDArray[Any]  # (rows, columns, channels); float32 if resampled; 0 where not valid
-    valid: NDArray[np.bool_] | None  # False where transparent or not finite; None if all are valid
+    Attributes
+    ----------
+    values
+        (rows, columns, channels). They are float32 if resampled, and 0 where not valid.
+    valid
+        False where a pixel is transparent or not finite. None if all are valid.
+    colour, dtype, channel_names
+        Whether the file stores red, green and blue; its number type; and its channels' names.
+    overview
+        For a window, gives a reduced copy of the whole plane, so that all windows are scaled alike.
+
+    Examples
+    --------
+    >>> open_source("query.png").read(window=(0, 0, 20, 30)).values.shape
+    (20, 30, 3)
+    """
+
+    values: NDArray[Any]
+    valid: NDArray[np.bool_] | None
     colour: bool
-    dtype: str  # the file's
+    dtype: str
     channel_names: tuple[str, ...]
-    # For a window: a reduced copy of its whole plane, so that all its windows are scaled alike.
     overview: "Callable[[], Picture] | None" = field(default=None, repr=False)
 
     @property
     def shape(self) -> Shape:
+        """Its rows and columns."""
         return self.values.shape[0], self.values.shape[1]
 
 

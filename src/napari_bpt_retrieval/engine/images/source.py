@@ -35,6 +35,16 @@ class Source:
     """An open image. Threads may share it, and it holds no file open between reads.
 
     Keep one for all the windows of a file: it remembers what it decoded last.
+
+    Attributes
+    ----------
+    path, planes
+        Its file, if it has one, and a `PlaneInfo` for each plane.
+
+    Examples
+    --------
+    >>> open_source("query.png").info().shape
+    (512, 512)
     """
 
     def __init__(self, rasters: Sequence[Raster], path: Path | None = None) -> None:
@@ -66,6 +76,7 @@ class Source:
         return (len(self.rasters) == 1 and self.rasters[0].home) or ()
 
     def info(self, plane: Plane = ()) -> PlaneInfo:
+        """Return what the header says of a `plane`."""
         if plane not in self._by_plane:
             first, last = self.planes[0].plane, self.planes[-1].plane
             raise ImageError(
@@ -81,7 +92,7 @@ class Source:
         *,
         draft: bool = False,
     ) -> Picture:
-        """Upright pixels of a plane, or of a window of it, area-averaged to `shape` if given.
+        """Return the upright pixels of a `plane`, or of a `window` of it, averaged to any `shape`.
 
         With `draft`, a JPEG is decoded at reduced size, which is quicker and good for looking at.
         """
@@ -139,10 +150,19 @@ class Source:
 
 
 def open_source(image: Any, axes: str | None = None) -> Source:
-    """Open a path, a FileSet, an array (NumPy, dask or zarr), a Picture or a Source.
+    """Open an image. Only its headers are read.
 
-    Only headers are read. `axes` says what the axes are, for an image that has as many; others
-    are read as usual.
+    Parameters
+    ----------
+    image
+        A path, what `with_siblings` gives, an array (NumPy, Dask or Zarr), a Picture or a Source.
+    axes
+        What its axes are, such as "ZCYX", if it has as many. Otherwise it is read as usual.
+
+    Examples
+    --------
+    >>> len(open_source(np.zeros((5, 32, 32)), "ZYX").planes)
+    5
     """
     if isinstance(image, Source):
         return image
@@ -163,7 +183,20 @@ def array_source(
     z_spacing: float | None = None,
     orientation: int = 1,
 ) -> Source:
-    """Open an array, or the levels of a pyramid, with what a file's header would have said."""
+    """Open an array with what a file's header would have said.
+
+    Parameters
+    ----------
+    levels, axes, channel_names
+        The array and any smaller levels of its pyramid, its axes' letters, and its channels' names.
+    pixel_size, z_spacing, orientation
+        As a `PlaneInfo` has them.
+
+    Examples
+    --------
+    >>> array_source([np.zeros((2, 8, 8))], "CYX", channel_names=["a", "b"]).info().channel_names
+    ('a', 'b')
+    """
     setting = checked_axes(axes) if axes else None
     with explain_errors("the array"):
         is_array = isinstance(getattr(levels[0], "dtype", None), np.dtype)

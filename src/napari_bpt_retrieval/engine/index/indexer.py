@@ -33,12 +33,27 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` and `total` count the files or items of the stage that `message` names."""
+    """How far some work has come. A `progress` function is called with it.
+
+    Attributes
+    ----------
+    done, total, message
+        The files, tiles or steps of the stage that `message` names. A notice has a total of 0.
+    committed
+        The images that can be searched by now.
+
+    Examples
+    --------
+    >>> reports = []
+    >>> files = results.export("masks", ["labels"], progress=reports.append)
+    >>> 0 < reports[-1].done <= reports[-1].total
+    True
+    """
 
     done: int
     total: int
     message: str
-    committed: int  # images that a reader can search now
+    committed: int
 
 
 @dataclass

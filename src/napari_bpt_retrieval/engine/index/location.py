@@ -51,7 +51,18 @@ def existing_index_dir(folder: Path) -> Path | None:
 
 
 def find_index(image_path: StrPath) -> Path | None:
-    """The nearest indexed folder that holds `image_path`."""
+    """Return the nearest indexed folder that holds a file, or None.
+
+    Parameters
+    ----------
+    image_path
+        The file.
+
+    Examples
+    --------
+    >>> find_index("photos/cat-01.jpg").name
+    'photos'
+    """
     # Not resolved: a link inside an indexed folder belongs to that folder.
     for folder in Path(os.path.abspath(image_path)).parents:  # noqa: PTH100
         if existing_index_dir(absolute(folder)) is not None:
@@ -60,7 +71,18 @@ def find_index(image_path: StrPath) -> Path | None:
 
 
 def stored_settings(folder: StrPath, index_dir: StrPath | None = None) -> IndexSettings | None:
-    """The settings of the folder's index, or None if it has no index."""
+    """Return the settings of a folder's index, or None if it has no index.
+
+    Parameters
+    ----------
+    folder, index_dir
+        As for `Collection.build`.
+
+    Examples
+    --------
+    >>> stored_settings("photos").method
+    'default'
+    """
     found = existing_index_dir(absolute(folder)) if index_dir is None else absolute(index_dir)
     manifest = read_manifest(found) if found else None
     return manifest.settings if manifest else None

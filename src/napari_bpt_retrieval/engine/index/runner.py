@@ -97,9 +97,22 @@ def open_runner(
 
 @contextlib.contextmanager
 def cluster_executor(address: str) -> Iterator[Executor]:
-    """An executor on the scheduler at `address`.
+    """Connect to a Dask cluster, and yield an `executor` for `Collection.build` or `run`.
 
     Its workers need this package, and must see the images and the index at the same paths.
+
+    Parameters
+    ----------
+    address
+        What `dask scheduler` prints.
+
+    Examples
+    --------
+    >>> from distributed import LocalCluster
+    >>> with LocalCluster(n_workers=1, processes=False, dashboard_address=None) as cluster:
+    ...     with cluster_executor(cluster.scheduler_address) as executor:
+    ...         len(Collection.build("photos", executor=executor))
+    41
     """
     with importing("A scheduler", ["distributed"]):
         import distributed

@@ -98,7 +98,7 @@ class IndexSettings(Settings):
     )
 
     def smallest_in(self, info: PlaneInfo) -> float:
-        """The smallest object to find in a plane, in pixels across."""
+        """Return the smallest object to find in the plane of `info`, in pixels across."""
         as_channels = self.channels is not None
         return smallest_object_for(info, self.smallest_object, as_channels=as_channels)
 

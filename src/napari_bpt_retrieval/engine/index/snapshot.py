@@ -48,23 +48,37 @@ _MANY_FILES, _SECONDS_PER_FILE = 100, 2e-4
 
 @dataclass(frozen=True)
 class IndexInfo:
-    """An index's size, and how it differs from its folder now."""
+    """An index's size, and how it differs from its folder now.
+
+    Attributes
+    ----------
+    folder, index_dir, settings, channels
+        What was indexed, where to, and how.
+    file_count, image_count, item_count, segment_count, size_bytes
+        Its image files, their planes, those planes' tiles, and its own files and their size.
+    stale, unindexed
+        The files that have changed or gone, and those that the next build takes in.
+    skipped, guesses, groups
+        By path: why it was skipped, what was guessed about its axes, and the files of its image.
+    outdated
+        Why it has to be made again, if it has.
+    """
 
     folder: Path | None
     index_dir: Path | None
     settings: IndexSettings
     channels: tuple[str, ...]
     file_count: int
-    image_count: int  # planes
-    item_count: int  # planes, or their tiles
+    image_count: int
+    item_count: int
     segment_count: int
     size_bytes: int
-    stale: tuple[str, ...]  # indexed, but changed, renamed or gone since
-    unindexed: tuple[str, ...]  # new or partly indexed; the next build takes them in
-    skipped: Mapping[str, str]  # path: reason
-    guesses: Mapping[str, str]  # path: what was guessed about its axes, and how to settle it
-    groups: Mapping[str, tuple[str, ...]]  # path: the files of an image that has several
-    outdated: str | None  # why it has to be made again, if it has
+    stale: tuple[str, ...]
+    unindexed: tuple[str, ...]
+    skipped: Mapping[str, str]
+    guesses: Mapping[str, str]
+    groups: Mapping[str, tuple[str, ...]]
+    outdated: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

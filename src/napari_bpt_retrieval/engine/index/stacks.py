@@ -18,19 +18,35 @@ USUAL_SPACING = 2.0  # pixels between slices, where nothing says: that of many c
 
 @dataclass(frozen=True)
 class Stack:
-    """The slices of one file that differ only in z. Each time point is a stack of its own."""
+    """The slices of one file that differ only in z. Each time point is a stack of its own.
+
+    Attributes
+    ----------
+    path, plane, z_axis
+        Its file, its indices other than z, and where z stands among a slice's indices.
+    depth, shape
+        Its slices, and their rows and columns.
+    pixel_size, z_spacing
+        In µm, if its file says.
+
+    Examples
+    --------
+    >>> from napari_bpt_retrieval.images import open_source
+    >>> Stack.around(open_source(np.zeros((5, 32, 32)), "ZYX"), (2,)).depth
+    5
+    """
 
     path: str
-    plane: Plane  # the indices other than z
-    z_axis: int  # where z stands among a slice's indices
+    plane: Plane
+    z_axis: int
     depth: int
     shape: Shape
-    pixel_size: tuple[float, float] | None  # in µm
+    pixel_size: tuple[float, float] | None
     z_spacing: float | None
 
     @classmethod
     def around(cls, source: Source, plane: Plane, path: str = "") -> Self | None:
-        """Return the stack that a plane of an open image is a slice of, if it is one."""
+        """Return the stack that a `plane` of a `source` is a slice of, if any, under `path`."""
         info = source.info(plane)
         if (axis := info.z_axis) is None:
             return None
@@ -41,6 +57,7 @@ class Stack:
 
     @property
     def image(self) -> ImageKey:
+        """Its (path, plane)."""
         return self.path, self.plane
 
     @property
@@ -51,10 +68,12 @@ class Stack:
         return USUAL_SPACING
 
     def plane_at(self, z: int) -> Plane:
+        """Return the plane of the slice `z`."""
         return (*self.plane[: self.z_axis], z, *self.plane[self.z_axis :])
 
     @cached_property
     def slices(self) -> list[ImageKey]:
+        """Each slice's (path, plane)."""
         return [(self.path, self.plane_at(z)) for z in range(self.depth)]
 
 

@@ -42,6 +42,12 @@ class Mend(NamedTuple):
         The keys of the masks that they replace, whose marks no longer hold.
     larger
         How many sizes above the mender's own choice it went. There may be fewer than were asked.
+
+    Examples
+    --------
+    >>> mend = results.mender(("coffee-01.jpg", ()), hits=[]).add((150, 200))
+    >>> results.mended(mend).accepted[0].box == mend.marks[0].box
+    True
     """
 
     marks: tuple[Mark, ...]
@@ -52,8 +58,14 @@ class Mend(NamedTuple):
 class Mender:
     """Answers clicks on one image. `Results.mender` gives one.
 
-    Points are (row, column). They are answered by the outliner that answers an example's click.
-    A new mask never takes pixels from a hit that its class competes with.
+    Points are (row, column), in pixels. A `hit` may also be a `Mark`. Each change is returned as a
+    `Mend`, and a new mask never takes pixels from a hit that its class competes with.
+
+    Examples
+    --------
+    >>> mender = results.mender(("coffee-01.jpg", ()), hits=[])
+    >>> len(mender.add_in_box((100, 120), (200, 260)).marks)
+    1
     """
 
     def __init__(self, search: Search, image: ImageKey, hits: Iterable[Held]) -> None:
@@ -64,17 +76,17 @@ class Mender:
         self._opened = cache(lambda: QueryImage(index.open_source(image[0]), image[1], index))
 
     def among(self, hits: Iterable[Held]) -> Self:
-        """Return a mender for the image as it is with other hits. It keeps the analysis."""
+        """Return a mender for the image as it is with other `hits`. It keeps the analysis."""
         other = copy.copy(self)
         other._hits = list(map(as_mark, hits))
         return other
 
     def in_slice(self, z: int) -> "Mender":
-        """Return the mender of one slice of a z-stack. A flat image is its own slice."""
+        """Return the mender of the slice `z` of a stack. A flat image is its own slice."""
         return self
 
     def prepare(self, point: Sequence[float] = (0, 0)) -> None:
-        """Analyse the image round a point now, so that a click there is answered at once."""
+        """Analyse the image round a `point` now, so that a click there is answered at once."""
         if prompter := self._view(shapes.box_of(self._pixel(point))).outliner.prompter:
             prompter.load()
 
@@ -87,7 +99,7 @@ class Mender:
         off: Iterable[Sequence[float]] = (),
         larger: int = 0,
     ) -> Mend:
-        """Add the object under a point that no hit holds.
+        """Add the object under a `point` that no hit holds.
 
         Parameters
         ----------
@@ -132,6 +144,13 @@ class Mender:
         """Outline the one object that fills a box, in place of any outline that it has.
 
         A hit that held further objects too keeps those.
+
+        Parameters
+        ----------
+        corner, opposite
+            Two points that span the box.
+        class_name, larger
+            As for `add`.
         """
         name, last = self._class_named(class_name), np.subtract(self._image.shape, 1)
         corners = np.sort([self._pixel(np.clip(each, 0, last)) for each in (corner, opposite)], 0)
@@ -161,7 +180,7 @@ class Mender:
         return Mend(tuple(marks), tuple(each.key for each in replaced), larger)
 
     def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
-        """Part a hit that holds two objects, given a point in each.
+        """Part a `hit` that holds two objects, given a point in the `first` and in the `second`.
 
         If another hit holds one of the points, both hits are outlined anew.
         """
@@ -185,7 +204,7 @@ class Mender:
         return Mend(tuple(marks), tuple(dict.fromkeys(each.key for each in (hit, *owners))))
 
     def cut(self, hit: Held, line: Iterable[Sequence[float]]) -> Mend:
-        """Part a hit along a line through points. A volume is cut through all its slices."""
+        """Part a `hit` along a `line` of points. A volume is cut through all its slices."""
         hit, points = as_mark(hit), np.array([each[-2:] for each in line], float)
         parts = dividing.along_line(hit.mask, points) if len(points) > 1 else []
         if not parts:
@@ -193,7 +212,7 @@ class Mender:
         return Mend(tuple(self._mark(part, hit.class_name) for part in parts), (hit.key,))
 
     def join(self, hit: Held, other: Held) -> Mend:
-        """Make one object of two hits. It gets the first one's class."""
+        """Make one object of a `hit` and the `other`. It gets the first one's class."""
         hit, other = as_mark(hit), as_mark(other)
         if hit.key == other.key or hit.image != other.image:
             raise QueryError("Only two different hits in one image can be joined.")
@@ -205,7 +224,7 @@ class Mender:
         return Mend((self._mark(joined, hit.class_name),), (hit.key, other.key))
 
     def add_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
-        """Add the piece under a point beside the hit. `larger` is as for `add`."""
+        """Add the piece under a `point` beside the `hit`. `larger` is as for `add`."""
         hit, pixel = as_mark(hit), self._pixel(point)
         if self._owner(pixel, [hit, *self._rivals(hit.class_name)]):
             raise QueryError(
@@ -223,7 +242,7 @@ class Mender:
         return Mend((self._mark(joined.without(others), hit.class_name),), (hit.key,), larger)
 
     def remove_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
-        """Cut the piece under a point off the hit. `larger` is as for `add`."""
+        """Cut the piece under a `point` off the `hit`. `larger` is as for `add`."""
         hit, pixel = as_mark(hit), self._pixel(point)
         if not shapes.holds(hit.mask, pixel):
             raise QueryError("That point is outside the hit. Click on the piece to cut off.")
@@ -238,7 +257,10 @@ class Mender:
         return Mend((self._mark(left, hit.class_name),), (hit.key,), -smaller)
 
     def set_part(self, hit: Held, point: Sequence[float], label: int, *, larger: int = 0) -> Mend:
-        """Make what lies under a point, in or beside the hit, a piece of one of its parts."""
+        """Give what lies under a `point`, in or beside the `hit`, the `label` of one of its parts.
+
+        `larger` is as for `add`.
+        """
         hit, pixel = as_mark(hit), self._pixel(point)
         name, others = self._class_named(hit.class_name), self._masks(hit.class_name, but=[hit])
         if label not in (known := self._search.classes[name].model.query.labels):

@@ -15,6 +15,7 @@ from napari_bpt_retrieval.engine.libraries import first_line, importing
 Result = TypeVar("Result")
 
 DEVICE_NAMES = ("auto", "cpu", "cuda", "mps")
+"""What `set_device` takes, besides cuda:N."""
 DEVICE_VARIABLE = "BPT_RETRIEVAL_DEVICE"
 """The environment variable that holds the setting, so that worker processes inherit it."""
 
@@ -31,17 +32,33 @@ class Device(NamedTuple):
 
 
 def set_device(name: str) -> None:
-    """Choose where this process runs the networks: auto, cpu, cuda, cuda:N or mps.
+    """Choose where this process runs the networks.
 
     It belongs to the computer and not to an index, so changing it indexes nothing again. A GPU
     that has failed is tried afresh.
+
+    Parameters
+    ----------
+    name
+        One of auto, cpu, cuda, cuda:N and mps.
+
+    Examples
+    --------
+    >>> set_device("cpu")
     """
     os.environ[DEVICE_VARIABLE] = _check_name(name)
     _failures.clear()
 
 
 def device_setting() -> str:
-    """Return what `set_device` or the environment has chosen."""
+    """Return what `set_device` or the environment has chosen.
+
+    Examples
+    --------
+    >>> set_device("cpu")
+    >>> device_setting()
+    'cpu'
+    """
     return os.environ.get(DEVICE_VARIABLE) or "auto"
 
 

@@ -8,7 +8,7 @@ class Results(ReportableHits):
 
     Results never change: a call that teaches or searches again returns new ones. They keep the
     index and the scales that they were made with, so a cut-off means the same while indexing goes
-    on. Wherever a method takes `progress` or `stop`, they are as for `Collection.build`.
+    on.
 
     Attributes
     ----------

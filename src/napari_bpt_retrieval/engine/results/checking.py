@@ -18,16 +18,10 @@ from napari_bpt_retrieval.engine.checking.giving import (
     resolve_frames,
 )
 from napari_bpt_retrieval.engine.checking.methods_text import summarize
-from napari_bpt_retrieval.engine.errors import (
-    QueryError,
-)
+from napari_bpt_retrieval.engine.errors import QueryError
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.results.ranked import Listener, RankedHits
-from napari_bpt_retrieval.engine.search import (
-    Check,
-    Frame,
-    pipeline,
-)
+from napari_bpt_retrieval.engine.search import Check, Frame, pipeline
 from napari_bpt_retrieval.engine.search.checks import Checks
 from napari_bpt_retrieval.engine.search.locating import is_here
 from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
@@ -73,6 +67,12 @@ class CheckableHits(RankedHits):
             A list of `Mask`s with the query's labels serves too, and these may overlap.
         regions
             For a thing of several parts, the same with the query's label in each part.
+
+        Examples
+        --------
+        >>> frame = results.next_frame()
+        >>> len(results.check(frame).checks)
+        1
         """
         catalogue = self._fitted.catalogue
         frames = resolve_frames(frame, catalogue)
@@ -89,7 +89,7 @@ class CheckableHits(RankedHits):
         return self._with_checks(add_checks(self.checks, new, catalogue))
 
     def check_folder(self, folder: str | os.PathLike[str]) -> Self:
-        """Check each image that has a label image in a folder, such as Cellpose's or an export.
+        """Check each image that has a label image in a `folder`, such as Cellpose's or an export.
 
         With several classes, each has a subfolder of its name, unless the folder is an export.
         """
@@ -97,7 +97,7 @@ class CheckableHits(RankedHits):
         return self._with_checks(add_checks(self.checks, new, self._fitted.catalogue))
 
     def uncheck(self, frame: Place) -> Self:
-        """Reopen a frame, one of `checks`, or a whole image."""
+        """Reopen a `frame`, one of `checks`, or a whole image."""
         if isinstance(frame, Check) and frame in self.checks:  # its image need not be here
             places = [frame.frame]
         else:
@@ -160,6 +160,11 @@ class CheckableHits(RankedHits):
         each with its `_low` and `_high`; the `frames` that were drawn and checked; the `checked`
         objects; the `more_frames` that would about halve the interval; and a `message`. With too
         few frames the estimates are NaN, and the message says what to do.
+
+        Examples
+        --------
+        >>> int(results.estimate()["more_frames"][0])  # nothing is checked yet
+        3
         """
         import pandas as pd
 

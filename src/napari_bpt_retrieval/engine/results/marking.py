@@ -5,18 +5,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Self
 
-from napari_bpt_retrieval.engine.errors import (
-    QueryError,
-    SettingsError,
-)
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.mending.stack_mender import StackMender
 from napari_bpt_retrieval.engine.results.ranked import RankedHits, images_of
-from napari_bpt_retrieval.engine.search import (
-    Hit,
-    ImageKey,
-    Mark,
-)
+from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark
 from napari_bpt_retrieval.engine.search.locating import locate_mark
 from napari_bpt_retrieval.engine.search.questions import questions
 
@@ -78,12 +71,12 @@ class MarkableHits(RankedHits):
         return Mender(self._search, image, hits)
 
     def mended(self, mend: Mend, *, stop: threading.Event | None = None) -> Self:
-        """Search again with a mend's masks accepted in place of those that they replace."""
+        """Search again with the masks of a `mend` accepted in place of those that they replace."""
         marks = tuple(mark for mark in self.request.marks if mark.key not in mend.withdrawn)
         return self._run(replace(self.request, marks=(*marks, *mend.marks)), stop)
 
     def located(self, marks: Iterable[Mark]) -> list[Mark]:
-        """Return marks tied to the pixels that they are on, and under their images' present names.
+        """Return `marks` tied to the pixels that they are on, under their images' present names.
 
         Searching does this by itself. Call it for marks of your own that you keep for later.
         """

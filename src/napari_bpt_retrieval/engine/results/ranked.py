@@ -82,7 +82,7 @@ class RankedHits(Sequence[Hit]):
 
     @property
     def proven(self) -> bool:
-        """False if an image reached the limit on steps: then these are the best hits found."""
+        """Whether no layouts are better. False if an image's search reached the limit on steps."""
         return self._ranking.proven
 
     @property
@@ -110,7 +110,7 @@ class RankedHits(Sequence[Hit]):
 
     @property
     def class_settings(self) -> Mapping[str, SearchSettings]:
-        """The same for each class, by name."""
+        """Each class's settings in force, by its name."""
         return {
             each.name: each.settings.over(self._search.classes[each.name].settings)
             for each in self.request.classes
@@ -203,6 +203,11 @@ class RankedHits(Sequence[Hit]):
             Such as `top`, `per_image`, `settings`, `cutoff` or `marks`. `rerun(top=None, cutoff=d)`
             gives every hit up to the distance d. `within` takes hits, or (path, plane) pairs.
             Whatever `settings` changes reaches every class, unless they are given by class name.
+
+        Examples
+        --------
+        >>> len(results.rerun(top=5))
+        5
         """
         if changes.get("within") is not None:
             changes["within"] = images_of(changes["within"], self._fitted.catalogue)
@@ -241,7 +246,7 @@ class RankedHits(Sequence[Hit]):
         )
 
     def stack_of(self, image: ImageKey) -> Stack | None:
-        """Return the z-stack that an image is, or is a slice of, if its hits are volumes."""
+        """Return the z-stack that an `image` is, or is a slice of, if its hits are volumes."""
         return self._search.stacks.of(image)
 
     def _run(

@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from napari_bpt_retrieval.engine import export
-from napari_bpt_retrieval.engine.errors import (
-    ExportError,
-)
+from napari_bpt_retrieval.engine.errors import ExportError
 from napari_bpt_retrieval.engine.measuring.roi_files import read_rois
 from napari_bpt_retrieval.engine.results.checking import CheckableHits
 from napari_bpt_retrieval.engine.results.marking import MarkableHits
 from napari_bpt_retrieval.engine.results.ranked import Listener, images_of
-from napari_bpt_retrieval.engine.search import (
-    Hit,
-    Mark,
-)
+from napari_bpt_retrieval.engine.search import Hit, Mark
 from napari_bpt_retrieval.engine.search.locating import planes_in
 from napari_bpt_retrieval.engine.tables import Tables, make_frame
 
@@ -95,7 +90,7 @@ class ReportableHits(MarkableHits, CheckableHits):
         """Say how many images have no count, why, and what to do; None if all have one."""
         return self.tables().coverage.left_out()
 
-    def kept(self, hits: Iterable[Hit]) -> list[Hit]:
+    def apply_filters(self, hits: Iterable[Hit]) -> list[Hit]:
         """Return those of `hits` that the filters keep. A threshold on no column is refused."""
         table = self.tables().object_table
         return list(table.apply_thresholds(table.apply_filters(hits)))

@@ -23,6 +23,7 @@ from napari_bpt_retrieval.engine.unet.applying import Effort, with_network
 from napari_bpt_retrieval.engine.unet.network import UNet
 
 ImageKey = tuple[str, Plane]
+"""An image's (path, plane), as `hit.image` gives them."""
 
 _KEPT_NETWORKS = 4
 _TILE_BYTES = 32_000  # about what a tile comes to hold once its masks are drawn

@@ -36,6 +36,12 @@ class Frame:
         Its number and its chance, if `Results.next_frame` drew it. Only such frames are a sample.
     digest
         Tells the pixels that it lies on, as a mark's does.
+
+    Examples
+    --------
+    >>> frame = results.next_frame()
+    >>> collection.image(*frame.image).display(frame.box).ndim  # the picture to look at
+    3
     """
 
     path: Path
@@ -46,10 +52,11 @@ class Frame:
 
     @property
     def image(self) -> ImageKey:
+        """Its (path, plane), with the path as text."""
         return Path(self.path).as_posix(), tuple(self.plane)
 
     def holds(self, mask: Mask) -> bool:
-        """Whether a flat object in its image belongs to it."""
+        """Whether the flat `mask` of an object in its image belongs to it."""
         return intersection(self.box, mask.box) is not None and holds(self.box, mask.centroid)
 
 
@@ -70,11 +77,17 @@ class Check:
     Attributes
     ----------
     frame
-        Where it lies. `path`, `plane` and `box` are the frame's.
+        Where it lies.
     objects
         For each class that was searched for, its objects' masks, which carry the query's labels.
     excerpt
-        The pixels, unless the search holds too many of those already.
+        The pixels around it, by which it teaches in other folders. None in very large searches.
+
+    Examples
+    --------
+    >>> (check,) = results.check("cat-01.jpg", []).checks  # that photo has no such thing
+    >>> check.objects
+    {'object': ()}
     """
 
     frame: Frame
@@ -86,14 +99,17 @@ class Check:
 
     @property
     def path(self) -> Path:
+        """Its frame's path."""
         return self.frame.path
 
     @property
     def plane(self) -> Plane:
+        """Its frame's plane."""
         return self.frame.plane
 
     @property
     def box(self) -> Window:
+        """Its frame's box."""
         return self.frame.box
 
     @cached_property
@@ -107,16 +123,16 @@ class Check:
         )
 
     def renamed(self, old: str, new: str) -> "Check":
-        """Return the check with another name for one class."""
+        """Return the check with the class `old` called `new`."""
         return replace(self, objects={new if n == old else n: o for n, o in self.objects.items()})
 
     def covers(self, other: "Check") -> bool:
-        """Whether another check lies wholly in this one."""
+        """Whether the `other` check lies wholly in this one."""
         is_here = (other.frame.image, other.frame.digest) == (self.frame.image, self.frame.digest)
         return is_here and intersection(self.box, other.box) == other.box
 
     def narrow_to(self, other: "Check") -> "Check":
-        """Return a check that it covers, with the objects that this one has there."""
+        """Return the `other` check, which it covers, with the objects that this one has there."""
         kept = {name: tuple(filter(other.frame.holds, own)) for name, own in self.objects.items()}
         return replace(other, objects=kept)
 

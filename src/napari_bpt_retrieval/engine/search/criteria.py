@@ -18,9 +18,15 @@ class Filter:
         A column of the table of objects. True counts as 1, so `Filter("on_border", high=0)` leaves
         out the objects on the border.
     low, high
-        None is no limit.
+        In the column's own unit, such as µm² for `area_um2`. None is no limit.
     class_name
         The class that it is for. None is every class that has the column.
+
+    Examples
+    --------
+    >>> large = results.rerun(filters=[Filter("area_px", low=5000)])
+    >>> bool(large.tables().objects()["area_px"].min() >= 5000)
+    True
     """
 
     column: str
@@ -54,8 +60,16 @@ class Threshold:
     ----------
     column, class_name
         As for a `Filter`.
+    value
+        In the column's own unit. Intensities are as the file stores them.
     name
         Such as the marker's. The tables get a column `NAME_positive`. Left out, it is `column`.
+
+    Examples
+    --------
+    >>> called = results.rerun(thresholds=[Threshold("mean_red", 150, name="red")])
+    >>> "red_positive_share" in called.counts()
+    True
     """
 
     column: str

@@ -32,12 +32,6 @@ class Hit:
 
     Attributes
     ----------
-    path
-        The image's file, relative to the collection's folder.
-    scene
-        The well and field, the position or the scene, where the file names it; else empty.
-    plane
-        Where in its file; () for a single image. For a volume, the indices other than z.
     image
         Its (path, plane), with the path as text.
     stack
@@ -45,9 +39,9 @@ class Hit:
     class_name
         The class that it was found as, or accepted as.
     distance
-        Eq. 6.12: 0 is a perfect match.
+        How unlike the query it is; 0 is a perfect match. It is Eq. 6.12 of Garrido's thesis.
     probability
-        That it is the thing, with a mask worth keeping; 1 for an accepted hit or an example.
+        The chance that it is the thing, with a good mask; 1 for an accepted hit or an example.
     grade
         Above 0 if the user has accepted it, else 0.
     is_example
@@ -56,6 +50,14 @@ class Hit:
         Whether it is one of the objects of a checked frame. Its grade is then 1.
     is_question
         Whether `Results.questions` gave it. A verdict on such a hit is a fair sample.
+
+    Examples
+    --------
+    >>> hit = results[0]
+    >>> hit.mask().shape == hit.image_shape
+    True
+    >>> [region.label for region in hit.regions]
+    [1, 2, 3]
     """
 
     is_checked = is_question = False
@@ -79,18 +81,22 @@ class Hit:
 
     @property
     def scene(self) -> str:
+        """The well and field, the position or the scene, where the file names it; else empty."""
         return self._tile.record.scene
 
     @property
     def image_shape(self) -> Shape:
+        """Its image's rows and columns."""
         return self._tile.record.image_shape
 
     @cached_property
     def path(self) -> Path:
+        """Its image's file, relative to the collection's folder."""
         return Path(self._tile.record.path)
 
     @property
     def plane(self) -> Plane:
+        """Where in its file; () for a single image. For a volume, the indices other than z."""
         return self.image[1]
 
     @property
@@ -198,7 +204,7 @@ class Hit:
         return self._tile.catalogue.index.open_source(self._tile.record.path)
 
     def picture(self, window: Window | None = None, shape: Shape | None = None) -> Picture:
-        """Read its plane, or a window of it, reduced to `shape` if that is given.
+        """Read its plane, or a `window` of it, reduced to `shape` if that is given.
 
         A volume's plane is its middle slice.
         """
@@ -227,7 +233,7 @@ class Hit:
         return self if mask is self.drawn else self._with_values(drawn=mask)
 
     def without(self, others: Sequence[Mask]) -> "Hit":
-        """Return the hit, less the pixels that other masks hold."""
+        """Return the hit, less the pixels that the masks `others` hold."""
         return self.with_mask(self.drawn.without(others))
 
     def as_checked(self) -> "Hit":

@@ -47,6 +47,13 @@ class Mark:
         Whether a rejected mask shows the right thing, but not exactly one whole of it.
     image_shape
         The shape of the array that `from_mask` was given, which its image must have.
+
+    Examples
+    --------
+    >>> mask = np.zeros(results[0].image_shape, np.uint8)
+    >>> mask[20:60, 30:90] = 1
+    >>> Mark.from_mask(*results[0].image, mask, grade=-1).box
+    (20, 30, 60, 90)
     """
 
     path: str
@@ -104,14 +111,17 @@ class Mark:
 
     @property
     def image(self) -> tuple[str, Plane]:
+        """Its (path, plane)."""
         return self.path, self.plane
 
     @property
     def is_volume(self) -> bool:
+        """Whether its mask has three axes."""
         return self.crop.ndim == 3
 
     @cached_property
     def mask(self) -> Mask:
+        """Its `crop` together with its `box`."""
         return Mask(self.box, self.crop)
 
     @cached_property

@@ -18,7 +18,7 @@ class Method(CostRecipe):
 
     Attributes
     ----------
-    name, colour_model, tree, descriptors
+    name, colour_model, tree, descriptors, networks
         What is stored for each image.
     reader
         Turns paint into a query's regions.
@@ -32,6 +32,13 @@ class Method(CostRecipe):
         Decides when two masks are the same object.
     missing_cost, structure_weight
         The defaults of ξ and ω_struct.
+
+    Examples
+    --------
+    >>> from dataclasses import replace
+    >>> strict = replace(collection.method, missing_cost=0.5)
+    >>> Collection.open("photos", strict).method.missing_cost
+    0.5
     """
 
     reader: Reader

@@ -42,11 +42,25 @@ def _squares(mask: Mask) -> Iterator[tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class OverlapRule:
-    """When two masks in one image are the same object."""
+    """When two masks in one image are the same object.
 
-    exclusive: bool = True  # whether the hits of one tile may share no pixel
-    near_copy: float = 0.5  # the IoU from which a mask is a rejected one again
-    # Of the classes that lie inside another. A search fills this in.
+    Attributes
+    ----------
+    exclusive
+        Whether the hits of one tile may share no pixel.
+    near_copy
+        The IoU from which a mask is a rejected one again.
+    parents
+        For each class that lies inside another, that one's name. A search fills this in.
+
+    Examples
+    --------
+    >>> collection.method.overlap.overrules(results[0].mark(-1), results[0].drawn)
+    True
+    """
+
+    exclusive: bool = True
+    near_copy: float = 0.5
     parents: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def layer_of(self, class_name: str | None) -> str | None:
@@ -60,7 +74,7 @@ class OverlapRule:
         return 2 * sum(shared) >= mask.area or any(holds)
 
     def overrules(self, mark: Mark, mask: Mask, class_name: str | None = None) -> bool:
-        """Whether a verdict is about the object that `mask` shows, as one of some class."""
+        """Whether a `mark` is about the object that `mask` shows, as one of `class_name`."""
         if mark.grade > 0 and self.layer_of(mark.class_name) == self.layer_of(class_name):
             return self.repeats(mask, [mark.mask])
         return mask.iou(mark.mask) >= self.near_copy

@@ -17,7 +17,9 @@ from napari_bpt_retrieval.engine.search.trained import TrainedNetwork
 
 MOST_HITS = 200_000
 MOST_CLASSES = 32
-PLAIN_CLASS = "object"  # the class of a search that names none
+"""The most classes that one search can have."""
+PLAIN_CLASS = "object"
+"""The class of a search that names none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,12 @@ class Request:
         ranges. With it, that collection is judged as the first was. Nothing in it is fitted.
     filters, thresholds, rois
         Which objects the tables keep, which they call positive, and the drawn regions to count in.
+
+    Examples
+    --------
+    >>> from dataclasses import replace
+    >>> len(collection.run(replace(results.request, top=3)))
+    3
     """
 
     classes: tuple[ClassQuery, ...]

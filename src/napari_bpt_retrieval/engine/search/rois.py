@@ -17,11 +17,20 @@ class Roi:
     ----------
     path, plane, shape
         The image, as a hit names it, and its rows and columns.
+    name
+        What the tables call it.
     runs
         (n, 2): where each run of its pixels starts and stops in the flattened image, in order.
         So a region of a whole slide takes little memory.
     digest
         Tells the pixels that it was drawn on, as a mark's does.
+
+    Examples
+    --------
+    >>> whole = np.ones(results[0].image_shape, np.uint8)
+    >>> (roi,) = results.with_rois(results[0].path, whole, {1: "all"}).request.rois
+    >>> roi.name, roi.area == whole.size
+    ('all', True)
     """
 
     path: str
@@ -33,6 +42,7 @@ class Roi:
 
     @property
     def image(self) -> tuple[str, Plane]:
+        """Its (path, plane)."""
         return self.path, self.plane
 
     @property
@@ -41,7 +51,7 @@ class Roi:
         return int(np.diff(self.runs).sum())
 
     def holds(self, point: Sequence[float]) -> bool:
-        """Whether the pixel nearest to a (row, column) is in it."""
+        """Whether the pixel nearest to a `point` is in it."""
         place = int(point[0] + 0.5) * self.shape[1] + int(point[1] + 0.5)
         return bool(np.searchsorted(self.runs.ravel(), place, side="right") % 2)
 

@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.recipes import DESCRIPTOR_NAMES, Recipe
 
 MOST_ROTATIONS = 72
 WIDEST_MARGIN = 500
+"""The most pixels that the setting `margin` can be."""
 EVEN_SHARES = 0.5  # the default ω_relpos
 USUAL_RELATION_WEIGHT = 0.4
 
@@ -157,15 +158,15 @@ class SearchSettings(Settings):
     )
 
     def part_name(self, label: int) -> str:
-        """Return what tables call one label."""
+        """Return what tables call one `label`."""
         return self.part_names.get(label, f"region {label}")
 
     def starting_weights(self, method: Recipe) -> dict[str, float]:
-        """Return the descriptors' weights before marks or `label_weights` change them."""
+        """Return the weights of a `method` before marks or `label_weights` change them."""
         return {each.name: self.weights.get(each.name, each.weight) for each in method.descriptors}
 
     def strength_of(self, term: str, label: int) -> float:
-        """Return one label's weight for one of `FEEDBACK_TERMS`."""
+        """Return the weight that a `label` has for a `term` of `FEEDBACK_TERMS`."""
         weights = {**self.weights, **self.label_weights.get(label, {})}
         return 0.0 if term in self.locked else weights.get(term, 1.0)
 
@@ -187,12 +188,12 @@ class SearchSettings(Settings):
         return {name: weight / total for name, weight in weights.items()}
 
     def missing_cost_for(self, label: int, method: CostRecipe) -> float:
-        """Return one label's ξ, whether it is required or not."""
+        """Return the ξ of a `label` under a `method`, whether it is required or not."""
         shared = method.missing_cost if self.missing_cost is None else self.missing_cost
         return self.label_missing_costs.get(label, shared)
 
     def structure_weight_for(self, method: CostRecipe) -> float:
-        """Return ω_struct."""
+        """Return ω_struct under a `method`."""
         return method.structure_weight if self.structure_weight is None else self.structure_weight
 
     def unpinned(self) -> Self:
@@ -211,7 +212,7 @@ class SearchSettings(Settings):
         )
 
     def over(self, learned: Self) -> Self:
-        """Return the settings with the learned weights and margin wherever none has been set."""
+        """Return the settings with the `learned` weights and margin wherever none has been set."""
         by_label = {
             label: {**learned.label_weights.get(label, {}), **self.label_weights.get(label, {})}
             for label in (*learned.label_weights, *self.label_weights)

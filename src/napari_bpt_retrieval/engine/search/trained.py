@@ -56,9 +56,20 @@ class TrainedNetwork:
     classes
         For each class that it finds: its `trust`, from 0 to 1, and the F1 score on held-out frames,
         `f1_without` and `f1_with` it.
+    models
+        The network in use, and then those that each saw only a part of the checks.
+
+    Examples
+    --------
+    >>> truth = np.kron(np.arange(1, 17).reshape(4, 4), np.pad(np.ones((12, 12), int), 6))
+    >>> image = np.random.default_rng(0).poisson(20 + 60 * (truth > 0))
+    >>> squares = Collection.from_arrays({"a": image, "b": image.T}).search(image, truth == 1)
+    >>> checked = squares.check("a", truth).check("b", truth)
+    >>> list(checked.train(steps=50).network.classes)  # leave the steps out for real work
+    ['object']
     """
 
-    models: tuple[Model, ...]  # the one in use, and then those that each saw a part of the checks
+    models: tuple[Model, ...]
     classes: Mapping[str, Validation]  # in the order of the models' outputs
 
     def __repr__(self) -> str:
@@ -93,7 +104,7 @@ class TrainedNetwork:
         return replace(self, models=self.models[place : place + 1])
 
     def renamed(self, old: str, new: str) -> "TrainedNetwork":
-        """Return it with another name for one class."""
+        """Return it with the class `old` called `new`."""
         return replace(self, classes={new if n == old else n: v for n, v in self.classes.items()})
 
     def columns_of(self, name: str) -> dict[int, int]:

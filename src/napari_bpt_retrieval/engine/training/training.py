@@ -24,7 +24,8 @@ from napari_bpt_retrieval.engine.training.validating import validate
 from napari_bpt_retrieval.engine.unet.applying import Effort
 from napari_bpt_retrieval.engine.unet.network import UNet
 
-STEPS = 800  # which take under a minute on two cores, also in float32
+STEPS = 800
+"""The default length of training, which takes under a minute on two cores, also in float32."""
 _FOLD_SHARE = 0.22  # of the steps, for each half of the checks
 _FEWEST_STEPS = 50
 _MOST_SHARE = 0.6  # of the objects: a check with more is halved, so that each fold has some

@@ -27,7 +27,19 @@ _EMPTY = "The query is empty. Paint at least one region, with a label above 0."
 def read_example(
     image: Any, labels: Any, axes: str | None = None
 ) -> tuple[Source, Plane, NDArray[np.integer[Any]]]:
-    """A query's source, its most painted plane, and upright 2-D labels that fit that plane."""
+    """Return a query's source, its most painted plane, and upright flat labels for that plane.
+
+    Parameters
+    ----------
+    image, labels, axes
+        Each an array or a path, and the setting `axes`.
+
+    Examples
+    --------
+    >>> source, plane, labels = read_example("query.png", "query-labels.png")
+    >>> int(labels.max())
+    3
+    """
     source, paint = read_paint(image, labels, axes)
     plane = max(paint, key=lambda plane: paint[plane].area)
     return source, plane, paint[plane].within((0, 0, *source.info(plane).shape))

@@ -90,7 +90,18 @@ def _detail_for(piece: NDArray[np.bool_]) -> int:
 
 
 def suggest_smallest_object(labels: Any) -> int:
-    """Return the `smallest_object` that suits a query: half its narrowest region's width."""
+    """Return the `smallest_object` that suits a query: half its narrowest region's width, in px.
+
+    Parameters
+    ----------
+    labels
+        The query's label image.
+
+    Examples
+    --------
+    >>> suggest_smallest_object(np.pad(np.ones((12, 12), np.uint8), 20))
+    6
+    """
     largest = largest_pieces(Mask.around(np.asarray(labels)))
     return min(_detail_for(piece.labels > 0) for piece in largest.values())
 

@@ -43,6 +43,18 @@ class QueryImage:
     """One plane of an image. It keeps its analysis, so later queries on it are quicker.
 
     `Collection.query_image` makes one that is analysed and read as that collection's method does.
+
+    Attributes
+    ----------
+    source, plane, shape
+        The open image, the plane in it, and that plane's rows and columns.
+
+    Examples
+    --------
+    >>> image = collection.query_image("query.png")
+    >>> picks = image.pick((132, 224))
+    >>> len(collection.search(image, picks.masks[picks.best], top=3))
+    3
     """
 
     def __init__(
@@ -90,7 +102,7 @@ class QueryImage:
         return self._analyse(self._grid_for(box, step))
 
     def readings(self, labels: Labels) -> list[Labels]:
-        """Return what rough paint may mean, likeliest first. The paint itself is among them."""
+        """Return what rough paint may mean, likeliest first. The `labels` are among them."""
         paint = self.paint_of(labels)
         found = list(self._read_paint(self, paint))
         return [labels if mask is paint else mask.within((0, 0, *self.shape)) for mask in found]
@@ -113,7 +125,7 @@ class QueryImage:
         return paint
 
     def pick(self, point: Sequence[float]) -> Picks:
-        """Return the regions under a (row, column)."""
+        """Return the nested `masks` under a `point`, smallest first, and the `best` one's place."""
         row, column = (round(place) for place in point)
         if not (0 <= row < self.shape[0] and 0 <= column < self.shape[1]):
             raise QueryError("That point lies outside the image. Click on the object.")
@@ -162,11 +174,25 @@ class QueryImage:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """An image, and the labels painted on it: full-size and upright."""
+    """An image with paint on it. `Collection.read_examples` makes them from files or arrays.
+
+    Attributes
+    ----------
+    image, labels
+        The opened plane, and the upright labels of its full size.
+    exact
+        Whether the labels are the object itself, whatever the settings say.
+
+    Examples
+    --------
+    >>> (example,) = collection.read_examples("query.png", "query-labels.png")
+    >>> example.labels.shape
+    (512, 512)
+    """
 
     image: QueryImage
     labels: Labels
-    exact: bool = False  # whether the labels are the object itself, whatever the settings say
+    exact: bool = False
     described: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

@@ -33,12 +33,26 @@ _NODES_SHARE = 0.6  # of an exemplar's features; the rest is the paint's own
 
 @dataclass(frozen=True, eq=False)
 class ClassQuery:
-    """One kind of thing to find: its name, its examples and its settings."""
+    """One kind of thing to find.
+
+    Attributes
+    ----------
+    name, examples, settings
+        What tables call it, what `Collection.read_examples` gives, and what the user has set.
+    colour
+        Its red, green and blue in exports, from 0 to 255. Left out, its place decides.
+
+    Examples
+    --------
+    >>> examples = collection.read_examples("query.png", "query-labels.png")
+    >>> collection.run(Request((ClassQuery("portrait", tuple(examples)),))).class_names
+    ['portrait']
+    """
 
     name: str
     examples: tuple[Example, ...]
     settings: SearchSettings = field(default_factory=SearchSettings)
-    colour: tuple[int, int, int] | None = None  # red, green and blue; by its place if None
+    colour: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,30 @@ _SHADING = 0.1
 def sketch(
     labels: Any, colours: Mapping[int, Sequence[float]]
 ) -> tuple[NDArray[np.uint8], SearchSettings]:
-    """Return an image that shows each label in its (red, green, blue), and settings to search it.
+    """Make a query without an example image.
 
     A sketch has no texture or surroundings, and its scale is loose, so those count little.
+
+    Parameters
+    ----------
+    labels
+        A label image of (rows, columns), in which things have about their size in the collection.
+    colours
+        Each label's red, green and blue, from 0 to 255.
+
+    Returns
+    -------
+    image : ndarray
+        Shows each label in its colour.
+    settings : SearchSettings
+        To search it with.
+
+    Examples
+    --------
+    >>> labels = np.pad(np.ones((60, 60), np.uint8), 70)
+    >>> image, settings = sketch(labels, {1: (240, 130, 30)})
+    >>> len(collection.search(image, labels, top=3, settings=settings))
+    3
     """
     labels = np.asarray(labels)
     if labels.ndim != 2:

@@ -158,18 +158,28 @@ class RegionCost:
 
 @dataclass(frozen=True)
 class RegionMatch:
-    """What one query region matched in a hit, and what that adds to the hit's distance."""
+    """What one query region matched in a hit, and what that adds to the hit's distance.
+
+    Attributes
+    ----------
+    label, node
+        The region's label in the query, and the node of the image's tree; None if it is missing.
+    terms
+        What it adds by descriptor, by term of the layout, or as "missing".
+    """
 
     label: int
-    node: int | None  # of the image's tree
-    terms: Mapping[str, float]  # by descriptor, by term of the layout, or "missing"
+    node: int | None
+    terms: Mapping[str, float]
 
     @property
     def missing(self) -> bool:
+        """Whether the hit lacks this region."""
         return self.node is None
 
     @property
     def distance(self) -> float:
+        """The sum of its terms."""
         return sum(self.terms.values())
 
 

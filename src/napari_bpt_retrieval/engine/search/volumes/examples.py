@@ -26,7 +26,22 @@ _STRAY = 1 / 20  # of the largest piece's widest section: a smaller piece is no 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VolumeExample(Example):
-    """Paint in several slices. `image` and `labels` are its widest section, in the slice `z`."""
+    """Paint in several slices of a stack. `image` and `labels` are its widest section.
+
+    Attributes
+    ----------
+    volume
+        All the paint.
+    z
+        The slice of that section.
+
+    Examples
+    --------
+    >>> from napari_bpt_retrieval.images import open_source
+    >>> cube = np.pad(np.ones((4, 20, 20), np.uint8), 4)
+    >>> collection.read_examples(open_source(200 * cube, "ZYX"), cube)[0].volume.box
+    (4, 4, 4, 8, 24, 24)
+    """
 
     volume: Mask
     z: int
@@ -36,7 +51,7 @@ class VolumeExample(Example):
         image: QueryImage,
         read: Callable[[QueryImage, Mask], Iterator[Mask]] = QueryImage.guessed_readings,
     ) -> bool:
-        """Whether its sections are the object's own, and not dabs that only point at it."""
+        """Whether its sections are the object's own, as `read` reads `image`, and not mere dabs."""
         paint = image.paint_of(self.labels)
         if pieces.is_too_fine(paint.labels > 0, image.smallest):
             return False
