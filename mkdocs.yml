@@ -7,6 +7,7 @@ theme:
 plugins:
   - search
   - mkdocstrings:
+      custom_templates: docs/templates
       handlers:
         python:
           paths: [src]
@@ -29,6 +30,7 @@ plugins:
             show_root_full_path: false
             show_bases: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
 
 markdown_extensions:
