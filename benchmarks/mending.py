@@ -8,7 +8,8 @@ add it at an IoU of 0.7. A merged pair is a hit that holds two objects; two clic
 an IoU of 0.7. A click falls at random in the inner half of its object. The image's right hits are
 in place, and its wrong ones are taken as rejected. A missed object is also given by a box,
 each side of which is off by up to a tenth of its size. If one click fails, a second goes where
-the mask is most wrong. The last line is JSON.
+the mask is most wrong. "either" counts the objects that the box or the clicks mend. The last line
+is JSON.
 """
 
 import contextlib
@@ -162,16 +163,19 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", help="left out, all")
     parser.add_argument("--cases", type=int, default=40, help="of each kind, for each job")
     chosen, outcomes = parser.parse_args(), {"add": [], "split": [], "box": []}
+    either = []
     for file in list_files(chosen.data, "jobs", chosen.jobs):
         job = MendingJob(file, chosen.data)
         cases = job.cases(chosen.method, chosen.cache, chosen.cases)
-        line = f"{job.name:10}"
+        line, first = f"{job.name:10}", len(outcomes["add"])
         for (kind, every), own in zip(outcomes.items(), (*cases, boxed(cases[0])), strict=True):
             every += (done := list(mended(own)))
             line += f"  {kind} {sum(each[0] for each in done):3} of {len(done):3}"
             line += f"  two clicks {sum(each[1] for each in done):3}" * (kind == "add")
-        print(line, flush=True)
-    figures = {"method": chosen.method}
+        pairs = zip(outcomes["add"][first:], outcomes["box"][first:], strict=True)
+        either += (own := [clicked[1] or dragged[0] for clicked, dragged in pairs])
+        print(f"{line}  either {sum(own):3}", flush=True)
+    figures = {"method": chosen.method, "either": round(np.mean(either), 3)}
     for kind, every in outcomes.items():
         if every:
             succeeded, in_the_end, seconds = np.array(every).T
