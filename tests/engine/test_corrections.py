@@ -71,7 +71,13 @@ def test_the_order_of_examples_does_not_matter(collection):
 def test_a_slip_of_either_kind_leaves_the_count(results):
     junk = next(hit for hit in results if not is_right(hit))
     assert len(results.found()) == 100
-    assert len(results.refine(rejected=[results[5]]).found()) in range(97, 100)
+    slip = results[5]
+    found = results.refine(rejected=[slip]).found()
+    # A small piece of a rejected mask may come back, as the half of a rejected pair must.
+    pieces = [h for h in found if h.image == slip.image and h.drawn.overlap(slip.drawn)]
+    assert len(pieces) <= 1
+    assert all(2 * each.drawn.area < slip.drawn.area for each in pieces)
+    assert len(found) - len(pieces) in range(97, 100)
     assert len(results.refine(accepted=[junk]).found()) in range(101, 104)
 
 

@@ -49,9 +49,11 @@ def test_marks_turn_the_search_towards_what_is_wanted(results, wanted, other, ra
     assert refined[2].mask()[55, 75]
     before, after = weights(results), weights(refined)
     assert after[raised] / after[lowered] > before[raised] / before[lowered]
-    within = refined.rerun(top=None, cutoff=refined.suggested_cutoff)
     assert refined.suggested_cutoff > max(hit.distance for hit in refined.accepted)
-    assert not of_kind(within, other)
+    assert len(of_kind(refined[:5], wanted)) == 5
+    assert max(hit.probability for hit in of_kind(refined, other)) < 0.5
+    found = results.refine(of_kind(results, wanted)[:3], of_kind(results, other)[:3]).found()
+    assert len(of_kind(found, wanted)) == len(found) == 5
 
 
 def test_accepted_hits_stay_on_top_and_rejected_ones_never_return(results):
