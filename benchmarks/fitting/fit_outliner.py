@@ -7,8 +7,9 @@ indexes of `default` and of `learned`, and so are some drawn shapes. The ranker 
 proposal's IoU with the object. The sets are dealt into three groups, and the lines give the mean
 IoU of the proposal that is chosen by a ranker fitted without a set's group.
 
-The proposals are kept in the cache, and --reuse takes them from there. The present ranker tells
-SAM where to look, so run it twice after a large change.
+Only the images that it uses are indexed, in memory. The proposals are kept in the cache, and
+--reuse takes them from there. The present ranker tells SAM where to look, so run it twice after a
+large change.
 """
 
 import json
