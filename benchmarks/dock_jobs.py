@@ -7,7 +7,7 @@ of 0.5. An action is a click, a drag, a key, or a text with its Enter. Each job 
 JSON. With --pictures, it also saves the window at each step.
 
 nuclei      dsb2018: one click, a page of questions, frames, training, and the export
-blood       bccd: a click for each of three classes, and questions, to one COCO file
+blood       bccd: a click for each of three classes, questions, frames and training, to one COCO file
 leukocytes  a click on the nucleus and one on the cytoplasm, and questions, to a table of ratios
 plate       dsb2018's images as six wells of two sites: one click and questions, to counts by well
 """
@@ -37,9 +37,12 @@ from scipy import ndimage
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.engine.search.outlining.paint import roundness
+from napari_bpt_retrieval.engine.search.outlining.shapes import grown
 from napari_bpt_retrieval.plugin.model import archive
 
 RIGHT, GOOD = 0.5, 0.7  # IoU: of any outline, and of an example
+LOOSE, ROUND = 0.25, 0.8  # IoU: with a platelet's box, and with a disc
+BLOOD_QUESTIONS, BLOOD_FRAMES = 18, 10
 MOST_ACTIONS, LAST_ACTIONS = 60, 10  # the last are for one more frame, Train, Result and Export
 
 
@@ -54,8 +57,9 @@ def deepest(mask):
 
 
 def typical(masks):
-    """Return the object of the median area."""
-    return sorted(masks, key=lambda mask: mask.area)[len(masks) // 2]
+    """Return the object of the median area, among those that lie apart if any do."""
+    apart = [m for m in masks if sum(grown(m, 2).overlap(other) > 0 for other in masks) == 1]
+    return sorted(apart or masks, key=lambda mask: mask.area)[len(apart or masks) // 2]
 
 
 def solid(box):
@@ -174,15 +178,50 @@ def nuclei(user, data, folder, *how):
     return dict(true=true, from_click=from_click, untrained=untrained, exported=exported, **figures)
 
 
+class BloodBoxes:
+    """BCCD's boxes. A platelet's is loose, and many red cells have none."""
+
+    names = ("RBC", "WBC", "Platelets")
+
+    def __init__(self, file):
+        self.boxes = defaultdict(list)
+        for row in pd.read_csv(file).to_dict("records"):  # 1-based, inclusive
+            box = row["ymin"] - 1, row["xmin"] - 1, row["ymax"], row["xmax"]
+            self.boxes[row["image"], row["class"]].append(solid(box))
+
+    def fits(self, mask, box, name):
+        return solid(mask.box).iou(box) >= (LOOSE if name == "Platelets" else RIGHT)
+
+    def key_for(self, image, mask, class_name):
+        """Return the verdict on an outline. A round red cell that fits no box is skipped."""
+        for number, name in enumerate(self.names, 1):
+            if any(self.fits(mask, box, name) for box in self.boxes[image, name]):
+                return str(number)
+        if class_name == "RBC" and roundness(mask.labels > 0) > ROUND:
+            return "j"
+        return "w" if any(mask.overlap(box) for box in self.boxes[image, class_name]) else "r"
+
+    def mend_frame(self, user):
+        sheet = user.session.state.checking.sheet
+        image, corners = sheet.image[0], np.reshape(sheet.window, (2, 2)) - [[0], [1]]
+        for mark in filter(sheet.holds, user.session.state.checking.objects):
+            if self.key_for(image, mark.mask, mark.class_name) in "wr":
+                user.click_preview(deepest(mark.mask), "right")
+        for chip, name in zip(user.dock.tally.chips, self.names, strict=False):
+            for box in filter(sheet.frames[0].holds, self.boxes[image, name]):
+                if not any(
+                    self.fits(m.mask, box, name) for m in user.session.state.checking.objects
+                ):
+                    if not chip.isChecked():
+                        user.press(chip)
+                    user.drag_preview(*np.clip(np.reshape(box.box, (2, 2)), *corners))
+
+
 def blood(user, data, folder, *how):
     copy_set(data / "bccd", folder)
-    boxes, names = defaultdict(list), ["RBC", "WBC", "Platelets"]
-    for row in pd.read_csv(data / "bccd" / "boxes.csv").to_dict("records"):  # 1-based, inclusive
-        box = row["ymin"] - 1, row["xmin"] - 1, row["ymax"], row["xmax"]
-        boxes[row["image"], row["class"]].append(solid(box))
     user.begin(folder, None, *how)
-    files = sorted(path.name for path in folder.glob("[!.]*"))
-    at = 0
+    eye, files = BloodBoxes(data / "bccd" / "boxes.csv"), sorted(os.listdir(data / "bccd/images"))
+    boxes, names, at = eye.boxes, eye.names, 0
     for name in names:
         user.enter(user.dock.example.class_name, name)
         while not boxes[files[at], name]:
@@ -191,15 +230,16 @@ def blood(user, data, folder, *how):
         user.click_example(typical(boxes[files[at], name]), lambda paint: solid(paint.box))
     user.shoot("example")
     user.press(user.dock.example.go_on)
-    for _ in range(27):
+    for _ in range(BLOOD_QUESTIONS):
         hit = user.session.state.view.selected
-        own = solid(hit.box)
-        iou, name = max((own.iou(b), n) for n in names for b in boxes[hit.image[0], n])
-        # Many red cells have no box, so a round hit of that class that fits none is skipped.
-        is_unknown = hit.class_name == "RBC" and roundness(hit.drawn.labels > 0) > 0.8
-        wrong = "j" if is_unknown else "w" if iou > 0.1 else "r"
-        user.key(str(names.index(name) + 1) if iou >= RIGHT else wrong)
-    user.shoot("review")
+        user.key(eye.key_for(hit.image[0], hit.drawn, hit.class_name))
+    user.press(user.dock.steps.check)
+    user.key("h")
+    for _ in range(BLOOD_FRAMES):
+        eye.mend_frame(user)
+        user.shoot("check")
+        user.key("y")
+    user.press(user.dock.check.train)
     user.press(user.dock.steps.result)
     (file,) = user.export().glob("coco*.json")
     coco, found = json.loads(file.read_bytes()), defaultdict(list)
@@ -213,14 +253,18 @@ def blood(user, data, folder, *how):
     for key in {*boxes, *found}:
         true[key[1]] += len(boxes[key])
         counted[key[1]] += len(found[key])
-        matched[key[1]] += sum(any(b.iou(f) >= RIGHT for f in found[key]) for b in boxes[key])
+        matched[key[1]] += sum(any(eye.fits(f, b, key[1]) for f in found[key]) for b in boxes[key])
     return {n: {"boxes": true[n], "matched": matched[n], "exported": counted[n]} for n in names}
 
 
 def leukocytes(user, data, folder, *how):
     user.begin(folder, truth := copy_set(data / "leukocytes", folder), *how)
     parts = {name: iio.imread(data / "leukocytes" / "parts" / name) for name in truth}
-    query, first = user.dock.example.query, parts[min(parts)]
+    query = user.dock.example.query
+    for first in parts.values():  # to a cell whose cytoplasm is more than a rim
+        if np.sum(first == 2) > np.sum(first == 1):
+            break
+        user.press(user.dock.example.next_file)
     for label, name in enumerate(("nucleus", "cytoplasm"), 1):
         if label > 1:
             user.press(query.add_region)
