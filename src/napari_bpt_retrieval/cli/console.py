@@ -11,7 +11,7 @@ from typing import Any
 from napari_bpt_retrieval import Progress
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """One line, in which a file's name cannot steer the terminal."""
     if text.isascii() and text.isprintable():  # a table may have a million cells
         return text
@@ -21,25 +21,25 @@ def printable(text: str) -> str:
 
 
 def show(line: str) -> None:
-    print(printable(line))
+    print(make_printable(line))
 
 
 def tell(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    print(make_printable(line), file=sys.stderr)
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [[make_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[dict[str, Any]]:
+def watch_progress() -> Iterator[dict[str, Any]]:
     """Yield a call's `progress` and `stop`: a bar for each stage, and an event that Ctrl+C sets.
 
     So finished work is kept. A second Ctrl+C does not wait.

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from napari_bpt_retrieval.cli.console import counted, show, tell
+from napari_bpt_retrieval.cli.console import show, tell
 from napari_bpt_retrieval.cli.hit_tables import show_hits
 from napari_bpt_retrieval.cli.index_commands import build
 from napari_bpt_retrieval.cli.options import option, switch
@@ -24,7 +24,9 @@ _PROBE = (
 
 
 def demo(
-    folder: Annotated[Path | None, option("DIR", "For its files; the cache otherwise.")] = None,
+    folder: Annotated[
+        Path | None, option("DIR", "Where its files go. Left out, your cache.")
+    ] = None,
     headless: Annotated[bool, switch("--headless", "Print the hits, and open no window.")] = False,
 ) -> None:
     """Make a small collection of photos, index it, and open napari on a painted query.
@@ -34,7 +36,7 @@ def demo(
     files = make_demo(folder or default_demo_folder())
     tell(f"Indexing {files.folder} (the first run also compiles the search)")
     collection = build(files.folder)
-    obstacle = None if headless else _why_no_window()
+    obstacle = None if headless else _find_obstacle()
     if not (headless or obstacle):
         from napari_bpt_retrieval.plugin.launch import show_demo
 
@@ -44,13 +46,13 @@ def demo(
     if obstacle:
         tell(f"Not opening napari: {obstacle}.")
     results = collection.search(files.image, files.labels, top=_HITS, per_image=1)
-    show(f"Query: hair (1), face (2) and mission patch (3), in {counted(len(collection), 'photo')}")
+    show(f"Query: hair (1), face (2) and mission patch (3), in {len(collection)} photos")
     show_hits(results, results.part_names)
     (sheet,) = results.export(files.image.parent / "demo-hits", ["sheet"], overwrite=True)
     show(f"Contact sheet: {sheet}")
 
 
-def _why_no_window() -> str | None:
+def _find_obstacle() -> str | None:
     displays = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if sys.platform not in ("win32", "darwin") and not displays:
         return "there is no display"

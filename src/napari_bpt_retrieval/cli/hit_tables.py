@@ -60,7 +60,7 @@ def show_hits_as_json(hits: Sequence[Hit], part_names: _PartNames) -> None:
     print(json.dumps(rows, indent=2))
 
 
-def images_in(file: Path) -> frozenset[ImageKey]:
+def read_images(file: Path) -> frozenset[ImageKey]:
     """The images of the hits that `show_hits_as_json` printed."""
     try:
         hits = json.loads(file.read_bytes())

@@ -12,7 +12,7 @@ import typer
 
 from napari_bpt_retrieval import Collection, IndexSettings, set_device
 from napari_bpt_retrieval.cli import options
-from napari_bpt_retrieval.cli.console import counted, show, show_table, tell, watching
+from napari_bpt_retrieval.cli.console import format_count, show, show_table, tell, watch_progress
 from napari_bpt_retrieval.cli.options import AsJson, Folder, IndexDir, Texts, option, switch
 from napari_bpt_retrieval.errors import DamagedIndexError, StoppedError
 from napari_bpt_retrieval.frontend import stored_settings
@@ -38,7 +38,7 @@ def index(
     index_dir: IndexDir = None,
     rebuild: Annotated[bool, switch("--rebuild", "Discard the index, even a damaged one.")] = False,
     workers: Annotated[
-        int | None, option("N", "Images at a time; otherwise one a core, up to four.", min=1)
+        int | None, option("N", "Images at a time. Left out, one for each core, up to 4.", min=1)
     ] = None,
     device: options.DeviceName = None,
     scheduler: options.Address = None,
@@ -51,17 +51,17 @@ def index(
         set_device(device)
     if segmentations and segmentations.is_dir():  # the setting's path would start at the images
         segmentations = segmentations.absolute()
-    chosen = [int(each) if each.isdecimal() else each for each in options.listed(channels)]
+    chosen = [int(each) if each.isdecimal() else each for each in options.split_items(channels)]
     parsed = {"channels": chosen, "segmentations": segmentations, "method": None}
     settings = IndexSettings() if defaults else None
-    if changes := options.given(context.params | parsed, IndexSettings):
+    if changes := options.select_given(context.params | parsed, IndexSettings):
         with contextlib.suppress(DamagedIndexError) if rebuild else contextlib.nullcontext():
             settings = settings or stored_settings(folder, index_dir)
         settings = settings or IndexSettings()
         if method not in (None, settings.method):  # whose model this is not
             settings = replace(settings, model=None, mask_model=None)
         settings = replace(settings, **changes)
-    with options.executor_at(scheduler) as executor:
+    with options.connect(scheduler) as executor:
         collection = build(
             folder,
             index_dir=index_dir,
@@ -71,7 +71,7 @@ def index(
             workers=workers,
             executor=executor,
         )
-    show(f"{counted(len(collection), 'image')} indexed in {collection.index.index_dir}")
+    show(f"{format_count(len(collection), 'image')} indexed in {collection.index.index_dir}")
     _tell_skipped(collection.skipped)
 
 
@@ -115,7 +115,7 @@ def info(folder: Folder, index_dir: IndexDir = None, as_json: AsJson = False) ->
 
 def build(folder: Path, **keywords: Any) -> Collection:
     """`Collection.build`, with a progress bar and Ctrl+C."""
-    with watching() as watch:
+    with watch_progress() as watch:
         try:
             return Collection.build(folder, **watch, **keywords)
         except StoppedError:
@@ -124,7 +124,7 @@ def build(folder: Path, **keywords: Any) -> Collection:
 
 def _tell_skipped(reasons: Mapping[str, str]) -> None:
     if reasons:
-        tell(f"Skipped {counted(len(reasons), 'file')}:")
+        tell(f"Skipped {format_count(len(reasons), 'file')}:")
     for path, reason in list(reasons.items())[:_FILES_LISTED]:
         tell(f"  {path}: {reason}")
     if len(reasons) > _FILES_LISTED:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_bpt_retrieval import ClassQuery, Collection, Request, load_search
-from napari_bpt_retrieval.cli.console import tell, watching
+from napari_bpt_retrieval.cli.console import tell, watch_progress
 from napari_bpt_retrieval.errors import QueryError, SettingsError
 from napari_bpt_retrieval.frontend import PLAIN_CLASS, SEARCH_SUFFIX, cluster_executor
 
@@ -38,7 +38,7 @@ Painted = Annotated[
     ),
 ]
 Checked = Annotated[
-    Path | None, option("FOLDER", "Label images that show all objects of their images.")
+    Path | None, option("FOLDER", "Label images that show all objects, named as the images.")
 ]
 IndexDir = Annotated[Path | None, option("DIR", "Where the index is, if not in FOLDER/.bpt-index.")]
 DeviceName = Annotated[
@@ -48,23 +48,23 @@ Address = Annotated[str | None, option("ADDRESS", "Work on this dask.distributed
 AsJson = Annotated[bool, switch("--json", "Print JSON instead of a table.")]
 
 
-def given(values: Mapping[str, Any], of: Any) -> dict[str, Any]:
+def select_given(values: Mapping[str, Any], of: Any) -> dict[str, Any]:
     """Return the options that were used, among those that are named like fields `of` a class."""
     used = {name: value for name, value in values.items() if value not in (None, (), [])}
     return {field.name: used[field.name] for field in fields(of) if field.name in used}
 
 
-def listed(texts: Sequence[str] | None) -> list[str]:
+def split_items(texts: Sequence[str] | None) -> list[str]:
     """The items of an option that may be repeated, or hold several with commas between."""
     return [item.strip() for text in texts or () for item in text.split(",") if item.strip()]
 
 
-def executor_at(address: str | None) -> contextlib.AbstractContextManager[Any]:
+def connect(address: str | None) -> contextlib.AbstractContextManager[Any]:
     return cluster_executor(address) if address else contextlib.nullcontext()
 
 
 def open_collection(folder: Path, index_dir: Path | None) -> Collection:
-    with watching() as watch:  # in case it needs upgrading
+    with watch_progress() as watch:  # in case it needs upgrading
         collection = Collection.open(index_dir or folder, **watch)
     check_pair(collection.folder, folder, index_dir)
     return collection
@@ -94,6 +94,6 @@ def read_request(collection: Collection, files: list[Path]) -> Request:
     return Request((ClassQuery(PLAIN_CLASS, examples),))
 
 
-def with_suffix(path: Path) -> Path:
+def add_suffix(path: Path) -> Path:
     """The name under which a search is saved."""
     return path if path.suffix == SEARCH_SUFFIX else Path(f"{path}{SEARCH_SUFFIX}")

@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from napari_bpt_retrieval import Filter, Request, Results, SearchSettings, Threshold
-from napari_bpt_retrieval.cli.hit_tables import images_in
-from napari_bpt_retrieval.cli.options import given, listed
+from napari_bpt_retrieval.cli.hit_tables import read_images
+from napari_bpt_retrieval.cli.options import select_given, split_items
 from napari_bpt_retrieval.errors import SettingsError
 
 _ROI_SUFFIXES = (".geojson", ".json", ".tif", ".tiff", ".png")
 
 
-def with_options(request: Request, options: Mapping[str, Any]) -> Request:
+def apply_options(request: Request, options: Mapping[str, Any]) -> Request:
     """Return the request with whatever the options give in place of its own."""
     parents = {request.class_named(name): to for name, to in _pairs("--inside", options["inside"])}
     classes = tuple(
@@ -23,11 +23,11 @@ def with_options(request: Request, options: Mapping[str, Any]) -> Request:
     )
     names = [each.name for each in classes]
     changes = {name: options[name] for name in ("top", "per_image", "cutoff")} | {
-        "within": options["within"] and images_in(Path(options["within"])),
+        "within": options["within"] and read_images(Path(options["within"])),
         "filters": [_parse_filter(text, names) for text in options["keep"] or ()],
         "thresholds": [_parse_threshold(text, names) for text in options["positive"] or ()],
     }
-    request = replace(request, classes=classes, **given(changes, Request))
+    request = replace(request, classes=classes, **select_given(changes, Request))
     return request if request.cutoff is None else replace(request, top=options["top"])
 
 
@@ -50,12 +50,13 @@ def _override(
             **settings.part_names,
             **{_label("--part-name", k): v for k, v in _pairs("--part-name", options["part_name"])},
         },
-        "locked": frozenset(listed(options["lock"])) or None,
-        "required": frozenset(_label("--required", n) for n in listed(options["required"])) or None,
+        "locked": frozenset(split_items(options["lock"])) or None,
+        "required": frozenset(_label("--required", n) for n in split_items(options["required"]))
+        or None,
         "inside": parent,
     }
     parsed |= _merge_weights(settings, options["weight"])
-    return replace(settings, **given({**options, **parsed}, SearchSettings))
+    return replace(settings, **select_given({**options, **parsed}, SearchSettings))
 
 
 def _merge_weights(settings: SearchSettings, texts: Sequence[str] | None) -> dict[str, Any]:
@@ -95,7 +96,7 @@ def _split(option: str, text: str, classes: Sequence[str]) -> tuple[str | None, 
 
 
 def _pairs(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    for item in listed(texts):
+    for item in split_items(texts):
         key, is_pair, value = item.partition("=")
         if not is_pair:
             raise SettingsError(f"{option} {item} has no =. See --help.")
@@ -104,7 +105,7 @@ def _pairs(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, str]
 
 def _numbers(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, float]]:
     """Parse NAME=NUMBER items. A bare number has an empty name."""
-    for item in listed(texts):
+    for item in split_items(texts):
         name, _, number = item.rpartition("=")
         yield name, _number(option, item, number)
 
@@ -122,7 +123,7 @@ def _label(option: str, text: str) -> int:
     return int(text)
 
 
-def with_rois_in(folder: Path, results: Results) -> Results:
+def add_rois(folder: Path, results: Results) -> Results:
     """Give each image the regions in the file that has its name, with or without its suffix."""
     earlier = results
     for path in dict.fromkeys(path for path, _ in results.searched_images):

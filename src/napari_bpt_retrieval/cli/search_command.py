@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_bpt_retrieval import Collection, Request, Results, SearchSettings
+from napari_bpt_retrieval import Collection, Request, Results, SearchSettings, Tables
 from napari_bpt_retrieval.cli import options, overrides
-from napari_bpt_retrieval.cli.console import counted, tell, watching
+from napari_bpt_retrieval.cli.console import format_count, tell, watch_progress
 from napari_bpt_retrieval.cli.hit_tables import show_frame, show_hits, show_hits_as_json
-from napari_bpt_retrieval.cli.options import Texts, listed, option, switch
+from napari_bpt_retrieval.cli.options import Texts, option, split_items, switch
 from napari_bpt_retrieval.errors import QueryError, SettingsError, TooManyHitsError
 from napari_bpt_retrieval.frontend import EXPORT_FORMATS, SEARCH_SUFFIX
 
@@ -32,12 +32,16 @@ def search(
     folder: options.Folder,
     query: options.Painted,
     top: Annotated[
-        int | None, option("N", f"Hits to list; {Request.top} otherwise.", min=1)
+        int | None, option("N", f"How many hits to list. Left out, {Request.top}.", min=1)
     ] = None,
     per_image: Annotated[int | None, option("N", "The most hits in one image.", min=1)] = None,
-    cutoff: Annotated[float | None, option("DISTANCE", "All the hits this near.", min=0)] = None,
-    found: Annotated[bool, switch("--found", "All that count, whatever --top is.")] = False,
-    within: Annotated[Path | None, option("FILE", "Only the images of an earlier --json.")] = None,
+    cutoff: Annotated[
+        float | None, option("DISTANCE", "List every hit up to this distance.", min=0)
+    ] = None,
+    found: Annotated[bool, switch("--found", "List every hit that is counted.")] = False,
+    within: Annotated[
+        Path | None, option("FILE", "Search the images of an earlier --json.")
+    ] = None,
     checked: options.Checked = None,
     weight: Annotated[Texts, _setting("weights", "[LABEL:]NAME=WEIGHT")] = None,
     lock: Annotated[Texts, _setting("locked", "NAME")] = None,
@@ -67,42 +71,51 @@ def search(
         Texts, option("[CLASS:]COLUMN=VALUE", "Call objects positive from this value on.")
     ] = None,
     rois: Annotated[Path | None, option("FOLDER", _ROIS_HELP)] = None,
-    by: Annotated[Texts, option("A,B", "Print sums by folder, well, site, time or file.")] = None,
+    by: Annotated[
+        Texts, option("A,B", "Print sums by folder, well, site, time, file or roi.")
+    ] = None,
     index_dir: options.IndexDir = None,
     as_json: options.AsJson = False,
-    out: Annotated[Path | None, option("DIR", "Export all that is found, or the --top.")] = None,
+    out: Annotated[
+        Path | None, option("DIR", "Export all that is counted, or with --top the listed hits.")
+    ] = None,
     formats: Annotated[Texts, option("A,B", _FORMATS_HELP, "--format")] = None,
-    accepted: Annotated[bool, switch("--accepted", "Only the accepted and checked hits.")] = False,
+    accepted: Annotated[
+        bool, switch("--accepted", "Keep only the accepted and checked hits.")
+    ] = False,
     save: Annotated[Path | None, option("FILE", f"Save the search ({SEARCH_SUFFIX}).")] = None,
-    overwrite: Annotated[bool, switch("--overwrite", "Let --out and --save replace.")] = False,
+    overwrite: Annotated[
+        bool, switch("--overwrite", "Let --out and --save replace files.")
+    ] = False,
 ) -> None:
     """Find what is painted in MASK throughout an indexed folder.
 
-    Each value of MASK above 0 is a region. Options override a saved search's settings.
+    MASK is a label image of IMAGE's size, and one painted pixel is a click. Each value above 0 is
+    one part of the thing. Options override a saved search's settings.
     """
     formats = _choose_formats(formats, out)
     collection = options.open_collection(folder, index_dir)
-    request = overrides.with_options(options.read_request(collection, query), context.params)
+    request = overrides.apply_options(options.read_request(collection, query), context.params)
     is_counting = found or out is not None or request.cutoff is not None
-    with watching() as watch:
+    with watch_progress() as watch:
         results, stop, summary = collection.run(request, **watch), watch["stop"], ""
         if checked is not None:
             results = results.check_folder(checked)
         if rois is not None:
-            results = overrides.with_rois_in(rois, results)
-        sums = results.tables(stop=stop).counts_by(*listed(by)) if by else None
+            results = overrides.add_rois(rois, results)
+        sums = _sum_by(split_items(by), results.tables(stop=stop)) if by else None
         hits = results.apply_filters(results.found(stop=stop) if found else results)
         if accepted and not (hits := [hit for hit in hits if hit.grade > 0]):
             raise QueryError("--accepted needs a saved search with hits accepted in this folder.")
         if save is not None:
-            results.save(save := options.with_suffix(save), overwrite)
+            results.save(save := options.add_suffix(save), overwrite)
             tell(f"Saved the search as {save}")
         if out is not None:
             is_all = not accepted and (found or top is None)
             which: Any = "found" if is_all else "accepted" if accepted else "listed"
             results.export(out, formats, which, overwrite, **watch)
             exported = results.apply_filters(results.found()) if is_all else hits
-            tell(f"Exported {counted(len(exported), 'hit')} to {out}")
+            tell(f"Exported {format_count(len(exported), 'hit')} to {out}")
         if is_counting or checked:
             with contextlib.suppress(TooManyHitsError):  # the best few are still shown
                 summary = results.summary(stop=stop)
@@ -116,11 +129,19 @@ def search(
     _tell_caveats(results, collection)
 
 
+def _sum_by(groups: list[str], tables: Tables) -> Any:
+    if "roi" not in groups:
+        return tables.counts_by(*groups)
+    if groups != ["roi"] or (table := tables.counts_in_rois()).empty:
+        raise SettingsError("--by roi takes no other group, and needs regions from --rois.")
+    return table
+
+
 def _choose_formats(texts: Texts, out: Path | None) -> list[str]:
     """A wrong format is refused now, and not after the search."""
     if texts is not None and out is None:
         raise SettingsError("--format needs --out, the folder to export to.")
-    formats = listed(texts or _USUAL_FORMATS) or ["nothing"]
+    formats = split_items(texts or _USUAL_FORMATS) or ["nothing"]
     if unknown := [name for name in formats if name not in (*EXPORT_FORMATS, "all")]:
         known = ", ".join(EXPORT_FORMATS)
         raise SettingsError(f"Cannot export {unknown[0]}. Choose from {known}.")
@@ -132,8 +153,8 @@ def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
         tell(left_out)
     elif results.passed_over:
         tell(
-            f"{counted(len(results.passed_over), 'file')} changed since indexing and had to be "
-            "left out. `bpt-retrieval index` brings the index up to date."
+            f"{format_count(len(results.passed_over), 'file')} changed since indexing and had to "
+            "be left out. `bpt-retrieval index` brings the index up to date."
         )
 
 
@@ -143,11 +164,14 @@ def _tell_caveats(results: Results, collection: Collection) -> None:
             tell(f'"{name}" was found by {", ".join(used)}. All channels are measured.')
     if unplaced := len(results.unplaced_marks):
         tell(
-            f"{counted(unplaced, 'mark')} of the saved search could not be placed: the images "
+            f"{format_count(unplaced, 'mark')} of the saved search could not be placed: the images "
             "have changed, or are not in this folder. Saving again keeps them."
         )
     if n_absent := len(results.unplaced_checks):
-        tell(f"{counted(n_absent, 'check')} of the saved search could only teach in this folder.")
+        tell(
+            f"{format_count(n_absent, 'check')} of the saved search lie in images that are not "
+            "here. They teach, but settle nothing in this folder."
+        )
     if results.is_network_outdated:
         tell("The checks have changed since the network was trained. `train` brings it up to date.")
     if not results.proven:

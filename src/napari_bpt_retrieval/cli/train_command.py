@@ -7,7 +7,7 @@ from typing import Annotated
 
 from napari_bpt_retrieval import set_device
 from napari_bpt_retrieval.cli import options
-from napari_bpt_retrieval.cli.console import show, tell, watching
+from napari_bpt_retrieval.cli.console import show, tell, watch_progress
 from napari_bpt_retrieval.cli.options import option, switch
 from napari_bpt_retrieval.errors import ExportError
 from napari_bpt_retrieval.frontend import TRAINING_STEPS
@@ -19,8 +19,10 @@ def train(
     save: Annotated[Path, option("FILE", "Where to save the search with its network.")],
     checked: options.Checked = None,
     steps: Annotated[int, option("N", "How long to train.")] = TRAINING_STEPS,
-    seed: Annotated[int, option("N", "Of the random choices.", min=0)] = 0,
-    encoder: Annotated[Path | None, option("DIR", "ResNet-18's files, to download none.")] = None,
+    seed: Annotated[int, option("N", "Sets the random choices.", min=0)] = 0,
+    encoder: Annotated[
+        Path | None, option("DIR", "A folder with ResNet-18's files, in place of their download.")
+    ] = None,
     device: options.DeviceName = None,
     scheduler: options.Address = None,
     index_dir: options.IndexDir = None,
@@ -30,7 +32,7 @@ def train(
 
     Give the saved search that this writes to `search`, for this folder or for another.
     """
-    save = options.with_suffix(save)
+    save = options.add_suffix(save)
     if os.path.lexists(save) and not overwrite:  # said now, and not after the training
         raise ExportError(f"{save} already exists. Choose another name, or give --overwrite.")
     if not save.absolute().parent.is_dir():
@@ -39,7 +41,7 @@ def train(
         set_device(device)
     collection = options.open_collection(folder, index_dir)
     request = replace(options.read_request(collection, query), network=None)
-    with options.executor_at(scheduler) as executor, watching() as watch:
+    with options.connect(scheduler) as executor, watch_progress() as watch:
         results = collection.run(request, executor=executor, **watch)
         if checked is not None:
             results = results.check_folder(checked)

@@ -28,7 +28,7 @@ from napari_bpt_retrieval.engine.index.location import default_index_dirs
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.results import Results
-from napari_bpt_retrieval.engine.results.ranked import images_of
+from napari_bpt_retrieval.engine.results.ranked import resolve_images
 from napari_bpt_retrieval.engine.search import (
     Catalogue,
     ClassQuery,
@@ -357,7 +357,7 @@ class Collection:
             )
             for name, pairs in classes.items()
         )
-        images = None if within is None else images_of(within, self._catalogue)
+        images = None if within is None else resolve_images(within, self._catalogue)
         request = Request(queries, top, per_image, images)
         return self.run(request, executor=executor, stop=stop)
 
@@ -382,7 +382,7 @@ class Collection:
             As for `build`.
         """
         catalogue = self._catalogue
-        if space := _units_of(request, self.index):
+        if space := _find_units(request, self.index):
             key = json.dumps(space.to_json())
             if key not in self._in_other_units:
                 index = index_in_space(self.index, space, progress, stop)
@@ -392,7 +392,7 @@ class Collection:
         return Results.of(search, executor, stop)
 
 
-def _units_of(request: Request, index: Index) -> Space | None:
+def _find_units(request: Request, index: Index) -> Space | None:
     """Return the space in which a request from another folder must see this one, if not its own."""
     first = pipeline.first_folder(request, index)["space"]
     if first == index.space.to_json():

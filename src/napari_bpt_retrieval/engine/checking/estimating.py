@@ -37,7 +37,7 @@ _SAME_POPULATION = 0.02  # frames stay a sample while the images' area changes b
 _COMPARED_PLANES, _EVEN_PRIOR = 24, 3
 
 
-class _Tally(NamedTuple):
+class _FrameCounts(NamedTuple):
     """What a search that knew nothing of a frame has found of one class there."""
 
     gain: float  # the hits that the search in use has for each of its hits
@@ -111,7 +111,7 @@ class Estimator:
     def _is_finished(self, name: str, shapes: Mapping[ImageKey, Shape]) -> bool:
         return all(self._search.checks.share_of(*each, name) >= 1 for each in shapes.items())
 
-    def _cross_validate(self) -> Iterator[tuple[tuple[Check, str], _Tally]]:
+    def _cross_validate(self) -> Iterator[tuple[tuple[Check, str], _FrameCounts]]:
         """Score each frame and class by a search that knows nothing of that frame."""
         search, by_model = self._search, defaultdict(list)
         for check in self._drawn:
@@ -132,7 +132,7 @@ class Estimator:
                     if name in check.objects:
                         gain = (ours[name] + _EVEN_PRIOR) / (theirs[name] + _EVEN_PRIOR)
                         counts = tally(check, name, by_plane[check.frame.image])
-                        yield (check, name), _Tally(gain, *counts)
+                        yield (check, name), _FrameCounts(gain, *counts)
 
     def _sample_images(self) -> frozenset[ImageKey]:
         """Return a random sample of the images, on which two networks' counts are compared."""
@@ -185,7 +185,7 @@ class Estimator:
             )
             assert draw is not None
             # A frame outside a group of images is still a draw, which has shown nothing of it.
-            counts = counts if image in searched else _Tally(counts.gain, 0, 0, 0)
+            counts = counts if image in searched else _FrameCounts(counts.gain, 0, 0, 0)
             columns.append(
                 (draw.chance, draw.usual_chance, section if stacks.of(image) else 1, *counts)
             )

@@ -73,7 +73,8 @@ def describe_methods(search: Search, coverage: Coverage, estimates: Sequence[Cla
 
 def summarize(estimate: ClassEstimate) -> str:
     """Say in one sentence, without its full stop, what was found and how far to trust that."""
-    found = f'Of the class "{estimate.name}", {estimate.found:,} were found'
+    verb = "was" if estimate.found == 1 else "were"
+    found = f'Of the class "{estimate.name}", {estimate.found:,} {verb} found'
     if math.isnan(estimate.total.value):
         state = (
             "has too few random frames for an interval"

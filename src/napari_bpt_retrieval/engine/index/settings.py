@@ -58,7 +58,8 @@ class IndexSettings(Settings):
     method: str = setting(
         "default",
         "Method",
-        "default needs no download, learned adds pretrained models, classic is the papers'.",
+        "default is quick and needs no download. learned gives better masks with pretrained "
+        "networks. classic follows the papers.",
     )
     smallest_object: Size | None = setting(
         None,

@@ -8,7 +8,7 @@ from typing import Self
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.mending import Mend, Mender
 from napari_bpt_retrieval.engine.mending.stack_mender import StackMender
-from napari_bpt_retrieval.engine.results.ranked import RankedHits, images_of
+from napari_bpt_retrieval.engine.results.ranked import RankedHits, resolve_images
 from napari_bpt_retrieval.engine.search import Hit, ImageKey, Mark
 from napari_bpt_retrieval.engine.search.locating import locate_mark
 from napari_bpt_retrieval.engine.search.questions import questions
@@ -64,7 +64,7 @@ class MarkableHits(RankedHits):
         hits
             What it holds. Left out, what is found there.
         """
-        (image,) = images_of([image], self._fitted.catalogue)
+        (image,) = resolve_images([image], self._fitted.catalogue)
         hits = self.rerun(within=[image]).found() if hits is None else hits
         if stack := self.stack_of(image):
             return StackMender(self._search, stack, hits)

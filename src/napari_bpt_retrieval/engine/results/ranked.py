@@ -210,7 +210,7 @@ class RankedHits(Sequence[Hit]):
         5
         """
         if changes.get("within") is not None:
-            changes["within"] = images_of(changes["within"], self._fitted.catalogue)
+            changes["within"] = resolve_images(changes["within"], self._fitted.catalogue)
         if "settings" in changes:
             classes = changes.get("classes", self.request.classes)
             changes["classes"] = self._with_settings(classes, changes.pop("settings"))
@@ -263,7 +263,7 @@ def _rank_as_requested(
     return pipeline.rank(search, request.top, cutoffs, request.within, executor, stop)
 
 
-def images_of(hits: Iterable[Hit | ImageKey], catalogue: Catalogue) -> frozenset[ImageKey]:
+def resolve_images(hits: Iterable[Hit | ImageKey], catalogue: Catalogue) -> frozenset[ImageKey]:
     """Return the images of hits, or of (path, plane) pairs, which must be in the collection."""
     named = {each.image if isinstance(each, Hit) else (each[0], tuple(each[1])) for each in hits}
     return frozenset(image_named(*each, catalogue) for each in named)

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.errors import ExportError
 from napari_bpt_retrieval.engine.measuring.roi_files import read_rois
 from napari_bpt_retrieval.engine.results.checking import CheckableHits
 from napari_bpt_retrieval.engine.results.marking import MarkableHits
-from napari_bpt_retrieval.engine.results.ranked import Listener, images_of
+from napari_bpt_retrieval.engine.results.ranked import Listener, resolve_images
 from napari_bpt_retrieval.engine.search import Hit, Mark
 from napari_bpt_retrieval.engine.search.locating import planes_in
 from napari_bpt_retrieval.engine.tables import Tables, make_frame
@@ -43,7 +43,7 @@ class ReportableHits(MarkableHits, CheckableHits):
         """
         catalogue = self._fitted.catalogue
         keys = (
-            images_of([image], catalogue)
+            resolve_images([image], catalogue)
             if isinstance(image, tuple)
             else planes_in(image, catalogue)
         )

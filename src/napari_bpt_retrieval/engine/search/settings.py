@@ -75,13 +75,15 @@ class SearchSettings(Settings):
         "method's weight.",
     )
     label_weights: Mapping[int, Mapping[str, Amount]] = setting(
-        {}, "Weights by label", "Weights for the regions of one label (ω_ij). Marks keep to these."
+        {},
+        "Weights by label",
+        "Weights for the regions of one label (ω_ij). Marks do not change these.",
     )
     missing_cost: Amount | None = setting(
         None, "Cost if missing", "A part that fits worse than this is reported missing (ξ)."
     )
     label_missing_costs: Mapping[int, Amount] = setting(
-        {}, "Cost if missing, by label", "ξ for the regions of one label."
+        {}, "Cost if missing, by label", "The cost if missing for the regions of one label."
     )
     required: frozenset[int] = setting(
         frozenset(), "Required", "Labels whose regions may not be missing from a hit."
@@ -106,7 +108,7 @@ class SearchSettings(Settings):
         "Where one painted part lies inside the other, find it and grow the other around it.",
     )
     locked: Names = setting(
-        frozenset(), "Locked out", "Descriptors that weigh 0, whatever feedback learns."
+        frozenset(), "Locked out", "Descriptors that weigh 0, whatever marks and checks teach."
     )
     rotations: Annotated[int, Field(ge=1, le=MOST_ROTATIONS)] = setting(
         1, "Rotations", "Try the layout at this many even angles: 1 is upright, 24 is every 15°."
@@ -126,7 +128,9 @@ class SearchSettings(Settings):
         False, "Exact paint", "Search the paint as it is, not the object that it marks."
     )
     reading: Annotated[int, Field(ge=0, le=99)] = setting(
-        0, "Reading", "Which reading of the first example's paint to search; 0 is the likeliest."
+        0,
+        "Reading",
+        "Rough paint may mean several objects. This chooses among them; 0 is the likeliest.",
     )
     margin: Annotated[float, Field(ge=0, le=WIDEST_MARGIN)] | None = setting(
         None, "Margin", "Pixels by which masks are widened. Left out, 0 or what checks teach."
@@ -145,8 +149,8 @@ class SearchSettings(Settings):
     z_spacing: Annotated[Amount | None, AfterValidator(lambda step: step or None)] = setting(
         None,
         "Z spacing",
-        "From one slice of a stack to the next, in µm, in place of what the files say. "
-        "Where no file has a pixel size, in pixels.",
+        "The distance from one slice to the next, in place of what the files say. "
+        "It is in µm, or in pixels where no file has a pixel size.",
     )
     part_names: Annotated[Mapping[int, str], AfterValidator(_check_part_names)] = setting(
         {}, "Part names", "What tables and exports call each label. Left out, region 1 and so on."
