@@ -1,19 +1,24 @@
-"""The Python examples of each page run, in order, beside the demo's files."""
+"""The Python examples of each page run, in order, beside the demo's files, and its links hold."""
 
 import re
+import shlex
 import shutil
 import textwrap
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import typer
 
+from napari_bpt_retrieval import IndexSettings, SearchSettings
+from napari_bpt_retrieval.cli import app, main
 from napari_bpt_retrieval.demo import make_demo
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 
-def examples(page):
+def read_examples(page):
     """The page's blocks, padded so that a traceback gives the page's line numbers."""
     text = page.read_text(encoding="utf-8")
     return [
@@ -22,7 +27,9 @@ def examples(page):
     ]
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if read_examples(page)
+]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +47,43 @@ def test_the_readme_has_an_example():
 def test_examples_run(page, demo_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo_files, tmp_path / "here"))
     namespace = {"__name__": "__main__"}
-    for code in examples(page):
+    for code in read_examples(page):
         if ".train(" in code:
             pytest.importorskip("torch")
         exec(compile(code, page, "exec"), namespace)
+
+
+COMMAND_LINE = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+
+
+def test_the_first_commands_of_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in re.search(r"```sh\n(.*?)```", COMMAND_LINE, re.DOTALL)[1].splitlines():
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(shlex.split(line)[1:])
+    assert (tmp_path / "hits/counts.csv").is_file()
+
+
+def test_the_manual_names_just_the_options_that_there_are():
+    parameters = [p for each in typer.main.get_command(app).commands.values() for p in each.params]
+    options = {flag for each in parameters for flag in each.opts if flag.startswith("--")}
+    named = set(re.findall(r"--(?!no-|help)\w[\w-]*", COMMAND_LINE))
+    settings = {each.name for each in (*fields(IndexSettings), *fields(SearchSettings))}
+    assert named <= options
+    assert {flag[2:].replace("-", "_") for flag in options - named} <= settings
+    as_options = {flag[2:].replace("-", "_") for flag in options}
+    assert settings - as_options <= set(re.findall(r"`(\w+)`", COMMAND_LINE))
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual_hold(name):
+    """MkDocs checks those among its own pages."""
+    links = re.findall(
+        r"\]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / name).read_text(encoding="utf-8")
+    )
+    assert links
+    for file, anchor in links:
+        assert (ROOT / file).is_file()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", (ROOT / file).read_text(encoding="utf-8").lower())
+            assert anchor in {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles}

@@ -182,3 +182,7 @@ def test_the_command_line_gives_the_same_tables(plate, results, tmp_path, capsys
     assert [row["count"] for row in sums] == [6, 12, 3, 6]
     assert sums[0]["droplet_count_positive"] == 2
     assert list(pd.read_csv(tmp_path / "out/roi-counts.csv")["count"]) == [3, 6]
+    with pytest.raises(SystemExit, match="0"):
+        query = ["search", plate.folder, tmp_path / "s.bptsearch", *places[:2]]
+        main([*map(str, query), *options.replace("well", "roi").split()])
+    assert [row["count"] for row in json.loads(capsys.readouterr().out)] == [3, 6]
