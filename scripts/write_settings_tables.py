@@ -7,9 +7,8 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from napari_bpt_retrieval import IndexSettings, SearchSettings, get_method
+from napari_bpt_retrieval.engine.declaring import describe_range
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 LINKS = {
@@ -42,18 +41,7 @@ def describe_default(settings, name):
     return "" if value in (None, {}, frozenset()) else f"`{value}`"
 
 
-def describe_range(schema):
-    """Return the bounds of the numbers that a field's JSON schema allows, at any depth."""
-    if "maximum" in schema:
-        return f"{schema['minimum']} to {schema['maximum']}"
-    if "minimum" in schema:
-        return f"{schema['minimum']} or more"
-    inner = schema.get("additionalProperties") or schema.get("anyOf", [None])[0]
-    return describe_range(inner) if inner else ""
-
-
 def make_table(settings):
-    schemas = TypeAdapter(settings).json_schema()["properties"]
     rows = ["| Setting | Label | Default | Range | Meaning |", "| --- " * 5 + "|"]
     for field in fields(settings):
         name = field.name
@@ -61,7 +49,7 @@ def make_table(settings):
             f"[`{name}`]({LINKS[name]})" if name in LINKS else f"`{name}`",
             field.metadata["label"],
             describe_default(settings, name),
-            describe_range(schemas[name]),
+            describe_range(settings, name).removeprefix("from "),
             re.sub(r"\S*\(\?P\S*\)", r"`\g<0>`", field.metadata["help"]),  # a pattern is code
         ]
         rows.append(f"| {' | '.join(cells)} |")

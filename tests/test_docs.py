@@ -4,14 +4,11 @@ import re
 import shlex
 import shutil
 import textwrap
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
-import typer
 
-from napari_bpt_retrieval import IndexSettings, SearchSettings
-from napari_bpt_retrieval.cli import app, main
+from napari_bpt_retrieval.cli import main
 from napari_bpt_retrieval.demo import make_demo
 
 ROOT = Path(__file__).parents[1]
@@ -53,26 +50,13 @@ def test_examples_run(page, demo_files, tmp_path, monkeypatch):
         exec(compile(code, page, "exec"), namespace)
 
 
-COMMAND_LINE = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
-
-
 def test_the_first_commands_of_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for line in re.search(r"```sh\n(.*?)```", COMMAND_LINE, re.DOTALL)[1].splitlines():
+    page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+    for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
         with pytest.raises(SystemExit, match=r"^0$"):
             main(shlex.split(line)[1:])
     assert (tmp_path / "hits/counts.csv").is_file()
-
-
-def test_the_manual_names_just_the_options_that_there_are():
-    parameters = [p for each in typer.main.get_command(app).commands.values() for p in each.params]
-    options = {flag for each in parameters for flag in each.opts if flag.startswith("--")}
-    named = set(re.findall(r"--(?!no-|help)\w[\w-]*", COMMAND_LINE))
-    settings = {each.name for each in (*fields(IndexSettings), *fields(SearchSettings))}
-    assert named <= options
-    assert {flag[2:].replace("-", "_") for flag in options - named} <= settings
-    as_options = {flag[2:].replace("-", "_") for flag in options}
-    assert settings - as_options <= set(re.findall(r"`(\w+)`", COMMAND_LINE))
 
 
 @pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])

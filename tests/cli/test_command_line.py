@@ -247,7 +247,9 @@ def manual_section(command):
 def test_the_manual_names_exactly_the_options_of_each_command(name):
     options = typer.main.get_command(app).commands[name].params
     flags = {flag for each in options for flag in each.opts if flag.startswith("--")}
-    assert set(re.findall(r"(?<=[` ])--[a-z][a-z-]*", manual_section(name))) == flags
+    named = set(re.findall(r"(?<=[` ])--(?!no-)[a-z][a-z-]*", manual_section(name)))
+    declared = (*fields(IndexSettings), *fields(SearchSettings))  # which have a page of their own
+    assert flags - {f"--{each.name.replace('_', '-')}" for each in declared} <= named <= flags
 
 
 def test_the_manual_names_every_key_of_the_json(run):

@@ -33,7 +33,7 @@ def test_without_a_window_it_prints_hits_and_writes_a_sheet(
 
 def test_with_a_window_it_opens_napari_on_an_indexed_folder(tmp_path_factory, monkeypatch):
     shown = []
-    monkeypatch.setattr(demo_command, "_why_no_window", lambda: None)
+    monkeypatch.setattr(demo_command, "_find_obstacle", lambda: None)
     monkeypatch.setattr("napari_bpt_retrieval.plugin.launch.show_demo", shown.append)
     with pytest.raises(SystemExit, match="0"):
         main(["demo", "--folder", str(tmp_path_factory.getbasetemp() / "demo run twice")])

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from napari_bpt_retrieval.engine.errors import SettingsError
 
@@ -37,6 +37,8 @@ class Settings:
             raise SettingsError(f"There is no setting {name!r}. Choose from {', '.join(names)}.")
         name = names[name] if isinstance(name, int) else name  # if it was given by its position
         demand = fault["msg"].replace("Input", "it").replace("Field required", "it is too short")
+        if fault["type"].endswith("than_equal"):
+            demand = f"it should be {describe_range(cls, name)}"
         raise SettingsError(f"{name} {'has' if inner else 'is'} {fault['input']!r}; {demand}.")
 
     def to_json(self) -> dict[str, Any]:
@@ -50,3 +52,13 @@ class Settings:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Read the `data` that `to_json` gave."""
         return cls(**data)
+
+
+def describe_range(settings: type[Settings], name: str) -> str:
+    """Return the bounds of the numbers that a setting holds, at any depth; empty if it has none."""
+    schema = TypeAdapter(settings).json_schema()["properties"][name]
+    while schema and "minimum" not in schema:
+        schema = schema.get("additionalProperties") or schema.get("anyOf", [{}])[0]
+    if "maximum" in schema:
+        return f"from {schema['minimum']} to {schema['maximum']}"
+    return f"{schema['minimum']} or more" if schema else ""

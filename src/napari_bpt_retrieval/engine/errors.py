@@ -12,7 +12,7 @@ class RetrievalError(Exception):
     ...     SearchSettings(rotations=0)
     ... except RetrievalError as error:
     ...     print(error)
-    rotations is 0; it should be greater than or equal to 1.
+    rotations is 0; it should be from 1 to 72.
     """
 
 
