@@ -31,7 +31,8 @@ BOX = "<object><name>{}</name><bndbox><xmin>3</xmin><ymin>3</ymin><xmax>{}</xmax
 def coco(file_name, *names):
     corners = [2, 2, 13, 2, 13, 13, 2, 13], [24, 20, 35, 20, 35, 31, 24, 31]
     annotations = [
-        {"image_id": 7, "category_id": n, "area": 100 + n, "segmentation": [own]}
+        {"image_id": 7, "category_id": n, "segmentation": [own]}
+        | {"area": 100 - n, "bbox": [*own[:2], 12, 12 + n]}  # which order them in opposite ways
         for n, own in enumerate(corners)
     ]
     categories = [{"id": n, "name": name} for n, name in enumerate(names)]
@@ -61,7 +62,7 @@ CASES = {
             "data/NWPU/imgs/006.jpg": COLOUR,
             "data/NWPU/annotations/annotations.json": coco("006.jpg", "storage tank", "ship"),
         },
-        [("storage_tank", 144), ("other", 144)],
+        [("other", 144), ("storage_tank", 144)],
     ),
     "bacteria": (
         "Pputida_1.png",
@@ -87,7 +88,7 @@ CASES = {
             "train2017/9.jpg": COLOUR,
             "annotations/instances_train2017.json": coco("9.jpg", "cup", "bowl"),
         },
-        [("bowl", 144), ("cup", 144)],
+        [("cup", 144), ("bowl", 144)],
     ),
     "colonies": (
         "25_00.jpg",
@@ -210,7 +211,7 @@ CASES = {
     "nuts": (
         "03.jpg",
         {"data/images/3.jpg": COLOUR, "data/trainval.json": coco("3.jpg", "date", "fig")},
-        [("date", 81), ("fig", 81)],
+        [("fig", 81), ("date", 81)],
     ),
     "pebbles": (
         "1_P.jpg",

@@ -21,6 +21,7 @@ from building.samples import (
 BLOOD_CELL_TYPES = ("neutrophil", "lymphocyte", "monocyte", "eosinophil", "basophil")
 CONSEP_CLASSES = ("other", "inflammatory", "epithelial", "spindle")
 FIBRE_PIXEL = 0.07  # µm
+GLAND_MARGIN = 6  # voxels
 
 
 def bacteria(source, stem):
@@ -163,7 +164,8 @@ def gland3d(source, stem):
         pixels, blurred = file["image"][:], file["multi_instance_target"][:]
     is_core = ndimage.minimum_filter(blurred, 3) == ndimage.maximum_filter(blurred, 3)
     labels = expand_labels(blurred * is_core, 2) * (blurred > 0)
-    (box,) = ndimage.find_objects((labels > 0).astype(int))
+    (tube,) = ndimage.find_objects((labels > 0).astype(int))
+    box = tuple(slice(max(each.start - GLAND_MARGIN, 0), each.stop + GLAND_MARGIN) for each in tube)
     pixels = np.rint(pixels[box]).clip(0, 2**16 - 1).astype(np.uint16)
     return Sample(pixels, labels[box], "cell", voxel=(0.5, 1))
 

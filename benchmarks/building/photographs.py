@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +19,19 @@ MSRC_CLASSES = (
 )
 
 
-def _from_coco(file, image, *, largest_first=False):
-    """Return an image with the polygons that a COCO file has for it."""
+def _measure_box(annotation):
+    return annotation["bbox"][2] * annotation["bbox"][3]
+
+
+def _from_coco(file, image, measure=_measure_box):
+    """Return an image with the polygons that a COCO file has for it, numbered from the largest."""
     coco = json.loads(file.read_text(encoding="utf-8"))
     (number,) = (
         each["id"] for each in coco["images"] if Path(each["file_name"]).name == image.name
     )
     names = {each["id"]: each["name"] for each in coco["categories"]}
     own = [each for each in coco["annotations"] if each["image_id"] == number]
-    if largest_first:  # so that a smaller object hides a larger one
-        own.sort(key=lambda each: -each["area"])
+    own.sort(key=measure, reverse=True)  # so that a smaller object hides a larger one
     pixels = read(image.parent, image.name, "RGB")
     classes = {label: names[each["category_id"]] for label, each in enumerate(own, 1)}
     return Sample(pixels, paint_polygons(own, pixels.shape), classes)
@@ -41,7 +45,9 @@ def aerial(source, stem):
     classes = {label: name if name in AERIAL_CLASSES else "other" for label, name in names.items()}
     [(group, _)] = Counter(name for name in names.values() if name in AERIAL_CLASSES).most_common(1)
     own = np.isin(sample.labels, [label for label, name in classes.items() if name == group])
-    return sample._replace(classes=classes, group=group).cropped(560, np.argwhere(own).mean(axis=0))
+    pixels = np.argwhere(own)
+    middle = (pixels.min(axis=0) + pixels.max(axis=0) + 1) // 2
+    return sample._replace(classes=classes, group=group).cropped(560, middle)
 
 
 def ccp(source, stem):
@@ -54,7 +60,7 @@ def ccp(source, stem):
 
 def coco(source, stem):
     image = source / f"train2017/{stem}.jpg"
-    sample = _from_coco(source / "annotations/instances_train2017.json", image, largest_first=True)
+    sample = _from_coco(source / "annotations/instances_train2017.json", image, itemgetter("area"))
     return sample._replace(pixels=image)
 
 
