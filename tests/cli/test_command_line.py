@@ -13,7 +13,9 @@ import tifffile
 import typer
 from helpers import iou
 from image_files import noise, write
+from imageio.v3 import imread
 from painted_scenes import objects, scene
+from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.cli import app, main
@@ -315,3 +317,13 @@ def test_indexing_on_a_scheduler(run):
         run(f"index photos --index-dir store --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
     assert run(f"{QUERY} --index-dir store").out == run(QUERY).out
+
+
+def test_it_says_when_paint_is_replaced_by_its_object(run):
+    disc = imread("disc.png") > 0
+    depth = ndimage.distance_transform_edt(disc)
+    write(Path("blob.png"), (depth > 0.4 * depth.max()).astype(np.uint8))
+    write(Path("click.png"), (depth == depth.max()).astype(np.uint8))
+    assert "seemed rough" in run("search photos query.png blob.png").err
+    for arguments in ("blob.png --exact-paint", "click.png", "disc.png"):
+        assert "seemed rough" not in run(f"search photos query.png {arguments}").err

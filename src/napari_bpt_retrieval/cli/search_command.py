@@ -16,6 +16,7 @@ from napari_bpt_retrieval.errors import QueryError, SettingsError, TooManyHitsEr
 from napari_bpt_retrieval.frontend import EXPORT_FORMATS, SEARCH_SUFFIX
 
 _QUICKLY_CHECKED = 2000  # images; with more, comparing all with the folder outlasts the search
+_CLICK_SHARE = 0.2  # of its object: smaller paint was never meant as an outline
 _USUAL_FORMATS = ("labels", "csv", "sheet")
 _FORMATS_HELP = (
     f"What --out writes: all, or some of {', '.join(EXPORT_FORMATS)}. "
@@ -159,6 +160,12 @@ def _tell_left_out(results: Results, *, thoroughly: bool) -> None:
 
 
 def _tell_caveats(results: Results, collection: Collection) -> None:
+    for name, (painted, searched) in results.example_areas.items():
+        if searched != painted > _CLICK_SHARE * searched:
+            tell(
+                f'The paint of "{name}" ({painted:,} px) seemed rough, so the object that it marks '
+                f"was searched ({searched:,} px). --exact-paint takes the paint as it is."
+            )
     for name, used in results.searched_channels.items():
         if len(used) < len(collection.channels):
             tell(f'"{name}" was found by {", ".join(used)}. All channels are measured.')

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, overload
 
+import numpy as np
+
 from napari_bpt_retrieval.engine.checking.estimating import Estimator
 from napari_bpt_retrieval.engine.checking.frames import Sampler
 from napari_bpt_retrieval.engine.index import Index, Progress
@@ -161,6 +163,20 @@ class RankedHits(Sequence[Hit]):
     def relations(self) -> Mapping[str, Sequence[tuple[int, str, int]]]:
         """For each class, how its labels lie to each other, such as (1, "inside", 2)."""
         return {n: each.model.query.related_labels for n, each in self._search.classes.items()}
+
+    @property
+    def example_areas(self) -> Mapping[str, tuple[int, int]]:
+        """For each class, the pixels that are painted, and those of the examples as searched.
+
+        They differ where a click or rough paint was replaced by the object that it marks.
+        """
+        areas = {}
+        for each in self.request.classes:
+            parts = self._search.classes[each.name].model.query.parts
+            searched = {piece.paint for part in parts for piece in part.pieces}
+            painted = sum(int(np.count_nonzero(example.labels)) for example in each.examples)
+            areas[each.name] = painted, sum(mask.area for mask in searched)
+        return areas
 
     @property
     def searched_channels(self) -> Mapping[str, Sequence[str]]:
