@@ -20,7 +20,7 @@ import tifffile
 from common.console import argument_parser
 
 from napari_bpt_retrieval import Collection, IndexSettings
-from napari_bpt_retrieval.engine.images import is_image
+from napari_bpt_retrieval.engine.images.files import is_image
 
 COARSE = 200  # px; only the reading is measured, so the trees may be small
 MICROMETRES = {"nm": 1e-3, "µm": 1, "um": 1, "micron": 1, "micrometer": 1, "mm": 1e3}

@@ -16,7 +16,8 @@ from common.scores import ALL_HITS, mask_ap
 from common.sets import FOUR, read_jobs
 from skimage.feature import peak_local_max
 
-from napari_bpt_retrieval.engine.images import bounding_box, slices_of
+from napari_bpt_retrieval.engine.images import slices_of
+from napari_bpt_retrieval.engine.mask import Mask
 
 
 @dataclass
@@ -40,7 +41,7 @@ def pasted(paint, corner, shape):
 
 
 def template_hits(images, query, finds_all):
-    box, hits = slices_of(bounding_box(query.painted)), []
+    box, hits = slices_of(Mask.around(query.painted).box), []
     part, painted = images[query.own][box], query.painted[box]
     templates = [
         (

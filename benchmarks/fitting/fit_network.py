@@ -21,7 +21,7 @@ from fit_scorer import logistic, rounded, write_fitted
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.fitted import FITTED
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.source import nearest_indices
 from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
 from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.learning.network_term import COUNTED_FROM

@@ -2,23 +2,19 @@
 
 from napari_bpt_retrieval.engine.export import LABEL_COLOURS, Colour, label_colour
 from napari_bpt_retrieval.engine.images import (
-    SUFFIXES,
     Picture,
     Plane,
     Source,
     Window,
-    array_source,
-    as_stored,
-    bounding_box,
     fitted_shape,
-    name_parts,
     open_source,
     size_of,
-    turned_shape,
-    upright,
     window_around,
-    with_siblings,
 )
+from napari_bpt_retrieval.engine.images.files import SUFFIXES
+from napari_bpt_retrieval.engine.images.geometry import reorient
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
+from napari_bpt_retrieval.engine.images.naming import name_parts
 from napari_bpt_retrieval.engine.search.query.paint_files import read_example
 
 __all__ = [
@@ -29,17 +25,13 @@ __all__ = [
     "Plane",
     "Source",
     "Window",
-    "array_source",
-    "as_stored",
-    "bounding_box",
     "fitted_shape",
     "label_colour",
     "name_parts",
     "open_source",
     "read_example",
+    "reorient",
     "size_of",
-    "turned_shape",
-    "upright",
     "window_around",
     "with_siblings",
 ]

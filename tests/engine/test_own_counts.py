@@ -79,6 +79,19 @@ def test_a_saved_search_judges_another_folder_in_the_first_ones_units(tmp_path, 
         assert any(step.message == "Indexing" for step in steps) == indexes_again
 
 
+def test_indexes_in_other_units_do_not_pile_up(tmp_path):
+    collection = indexed(tmp_path / "own", IMAGES[:1])
+    kept = []
+    for gain in (2, 4, 2, 8):
+        brighter = indexed(tmp_path / str(gain), [gain * IMAGES[0]])
+        collection.run(brighter.search(gain * IMAGES[0], LABELS[0] == 1).request)
+        kept.append({*collection.index.index_dir.glob("units-*")})
+    assert [*map(len, kept)] == [1, 2, 2, 2]
+    assert kept[0] < kept[-1] != kept[1]  # the one that was used longest ago has gone
+    Collection.build(collection.folder, settings=IndexSettings(smallest_object=12))
+    assert not [*collection.index.index_dir.glob("units-*")]
+
+
 def test_marks_stay_when_a_further_channel_is_copied_in(tmp_path):
     def write(wavelength):
         for number, image in enumerate(IMAGES):

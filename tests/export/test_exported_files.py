@@ -27,8 +27,9 @@ from napari_bpt_retrieval.engine.export import (
     label_colour,
     thumbnail,
 )
-from napari_bpt_retrieval.engine.images import as_stored, is_export
+from napari_bpt_retrieval.engine.images.files import is_export
 from napari_bpt_retrieval.engine.search import Mark
+from napari_bpt_retrieval.images import reorient
 
 # pycocotools' decoder predates NumPy 2.
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -65,7 +66,7 @@ def exported(request, tmp_path_factory):
     marks = [Mark.from_mask("day 1/a.jpg", (), mask) for mask in masks]
     hits, results = hits_of_marks(root / "photos", marks)
     export(results, hits, root / "out")
-    return root, [as_stored(mask, request.param) for mask in masks]
+    return root, [reorient(mask, request.param, back=True) for mask in masks]
 
 
 def regions_of(masks):

@@ -3,8 +3,12 @@
 import pytest
 
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images import name_parts
-from napari_bpt_retrieval.engine.images.naming import CONVENTIONS, DOUBTFUL, checked_grouping
+from napari_bpt_retrieval.engine.images.naming import (
+    CONVENTIONS,
+    DOUBTFUL,
+    check_grouping,
+    name_parts,
+)
 
 FIRST, SECOND = "E94C24BD-45E4-450A-9919-257C714278F7", "607EE13F-AB5E-4E8C-BC4B-52E1118E7723"
 
@@ -153,4 +157,4 @@ def test_a_pattern_takes_the_place_of_the_conventions():
 @pytest.mark.parametrize("grouping", ["(?P<channel>", r"_c\d", "on"])
 def test_a_bad_pattern_is_explained(grouping):
     with pytest.raises(SettingsError, match="grouping"):
-        checked_grouping(grouping)
+        check_grouping(grouping)

@@ -7,7 +7,7 @@ import tifffile
 from image_files import noise, write
 
 from napari_bpt_retrieval.engine.errors import ImageError, SettingsError
-from napari_bpt_retrieval.engine.images import array_source, open_source
+from napari_bpt_retrieval.engine.images import open_source
 
 HYPERSTACK = noise(2, 5, 3, 20, 30, dtype=np.uint16)  # TZCYX
 
@@ -156,7 +156,7 @@ def test_a_bare_array_is_read_by_its_shape(shape, planes, channels, colour):
 
 def test_a_lazy_array_takes_the_metadata_given():
     lazy = dask.array.from_array(HYPERSTACK[:1], chunks=(1, 1, 1, 8, 8))
-    source = array_source([lazy], "TZCYX", channel_names=["a", "b", "c"], pixel_size=(2.0, 3.0))
+    source = open_source(lazy, "TZCYX", channel_names=["a", "b", "c"], pixel_size=(2.0, 3.0))
     info = source.info((0, 4))
     assert (info.channel_names, info.pixel_size) == (("a", "b", "c"), (2.0, 3.0))
     np.testing.assert_array_equal(source.read((0, 4)).values, np.dstack(HYPERSTACK[0, 4]))

@@ -11,7 +11,9 @@ from image_files import disc, noise, write, write_ome_zarr, write_turned
 from PIL import Image, ImageOps
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import as_stored, is_image, open_source, upright
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images.files import is_image
+from napari_bpt_retrieval.images import reorient
 
 RGB = noise(40, 56, 3)
 HOLE = disc((40, 56), (20, 20), 9)
@@ -177,8 +179,8 @@ def test_turning_agrees_with_pillow(tmp_path, orientation):
     with Image.open(write_turned(tmp_path / "a.jpg", RGB, orientation)) as image:
         stored, shown = np.asarray(image), np.asarray(ImageOps.exif_transpose(image))
     np.testing.assert_array_equal(read(tmp_path / "a.jpg").values, shown)
-    np.testing.assert_array_equal(upright(stored, orientation), shown)
-    np.testing.assert_array_equal(as_stored(shown, orientation), stored)
+    np.testing.assert_array_equal(reorient(stored, orientation), shown)
+    np.testing.assert_array_equal(reorient(shown, orientation, back=True), stored)
 
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])

@@ -9,14 +9,15 @@ from image_files import disc, noise
 from skimage.color import rgb2lab
 
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
-from napari_bpt_retrieval.engine.images import Space, array_source, open_source, sample, to_display
+from napari_bpt_retrieval.engine.images import Space, open_source, sample
+from napari_bpt_retrieval.engine.images.display import to_display
 
 RGB = noise(40, 56, 3)
 SPOT = disc((200, 200), (50, 50), 4)
 
 
 def read(pixels, axes=None, names=()):
-    return array_source([pixels], axes, channel_names=names).read()
+    return open_source(pixels, axes, channel_names=names).read()
 
 
 def fit(*pictures, **options):

@@ -10,14 +10,13 @@ import pytest
 import tifffile
 from image_files import noise, write, write_ome_zarr
 
+from napari_bpt_retrieval import IndexSettings
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import open_source
-from napari_bpt_retrieval.engine.images.resampling import AreaAverage
-from napari_bpt_retrieval.engine.images.tiles import (
+from napari_bpt_retrieval.engine.images.geometry import (
     TILE_OVERLAP,
     Tile,
     plan_tiles,
-    smallest_object_for,
 )
 
 LAYOUTS = [
@@ -66,14 +65,13 @@ def test_a_file_replaced_after_opening_is_not_misread(tmp_path):
 
 @pytest.mark.parametrize("shape", [(7, 9), (20, 29), (1, 1), (45, 31)])
 @pytest.mark.parametrize("band", [1, 8, 21])
-def test_averaging_by_bands_is_the_exact_area_mean(shape, band):
+def test_averaging_by_bands_is_the_exact_area_mean(shape, band, monkeypatch):
     pixels = noise(21, 30, 2, dtype=np.uint16)
-    average = AreaAverage((21, 30), shape, 2)
-    for row in range(0, 21, band):
-        average.add(row, pixels[row : row + band], None)
+    monkeypatch.setattr(f"{open_source.__module__}._BAND_VALUES", band * pixels[0].size)
+    average = open_source(pixels, "YXC").read(shape=shape).values
     fine = pixels.repeat(shape[0], axis=0).repeat(shape[1], axis=1)
     expected = fine.reshape(shape[0], 21, shape[1], 30, 2).mean(axis=(1, 3))
-    np.testing.assert_array_equal(average.result()[0], expected.astype(np.float32))
+    np.testing.assert_array_equal(average, expected.astype(np.float32))
 
 
 def test_the_coarsest_sufficient_level_of_a_tiff_pyramid_is_read(tmp_path):
@@ -106,12 +104,12 @@ def test_a_jpeg_draft_looks_like_the_real_thing(tmp_path, shape):
 
 def test_the_default_detail_gives_one_tile():
     photo = replace(open_source(np.zeros((288, 512, 3), np.uint8)).info(), shape=(4000, 6000))
-    assert smallest_object_for(replace(photo, shape=(288, 512)), None) == 10
-    assert smallest_object_for(photo, None) == 60
-    assert smallest_object_for(photo, 12) == 12
-    assert smallest_object_for(photo, None, as_channels=True) == 10
-    assert smallest_object_for(replace(photo, colour=False), None) == 10
-    assert smallest_object_for(replace(photo, pixel_size=(0.5, 0.5)), None) == 10
+    assert IndexSettings().smallest_in(replace(photo, shape=(288, 512))) == 10
+    assert IndexSettings().smallest_in(photo) == 60
+    assert IndexSettings(smallest_object=12).smallest_in(photo) == 12
+    assert IndexSettings(channels="red").smallest_in(photo) == 10
+    assert IndexSettings().smallest_in(replace(photo, colour=False)) == 10
+    assert IndexSettings().smallest_in(replace(photo, pixel_size=(0.5, 0.5))) == 10
     assert plan_tiles((288, 512), 10) == [Tile((0, 0, 288, 512), (288, 512))]
     assert plan_tiles((4000, 6000), 60) == [Tile((0, 0, 4000, 6000), (667, 1000))]
     assert plan_tiles((2, 9000), 90) == [Tile((0, 0, 2, 9000), (1, 1000))]

@@ -8,8 +8,9 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_bpt_retrieval.engine.errors import ImageError, QueryError
-from napari_bpt_retrieval.engine.images import LabelFile, as_stored, open_source
-from napari_bpt_retrieval.images import read_example
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images.label_files import LabelFile
+from napari_bpt_retrieval.images import read_example, reorient
 
 IMAGE = noise(40, 56, 3)
 LABELS = (disc((40, 56), (12, 12), 6) + 2 * disc((40, 56), (28, 40), 8)).astype(np.uint8)
@@ -89,7 +90,7 @@ def test_labels_may_fit_the_upright_or_the_stored_picture(tmp_path, orientation)
     path = write_turned(tmp_path / "a.jpg", IMAGE, orientation)
     info = open_source(path).planes[0]
     tagged = write_turned(tmp_path / "tagged.png", LABELS, orientation)
-    stored = write(tmp_path / "stored.png", as_stored(LABELS, orientation))
+    stored = write(tmp_path / "stored.png", reorient(LABELS, orientation, back=True))
     for labels in (tagged, stored, write(tmp_path / "upright.png", LABELS)):
         np.testing.assert_array_equal(read_example(path, labels)[2], LABELS)
         np.testing.assert_array_equal(

@@ -9,7 +9,7 @@ from painted_scenes import BLUE, GROUND, ORANGE, SHAPE, objects, scene
 from PIL import Image
 
 from napari_bpt_retrieval import Collection, IndexSettings, RetrievalError, SearchSettings
-from napari_bpt_retrieval.engine.images import as_stored
+from napari_bpt_retrieval.images import reorient
 
 DISC = objects(0) == 1
 
@@ -85,7 +85,7 @@ def test_layout_and_masks_are_upright_whatever_the_exif_tag(tmp_path):
     for orientation in range(1, 9):
         write_turned(tmp_path / f"{orientation}.jpg", scene(0), orientation, quality=95)
     collection = build(tmp_path)
-    stored = as_stored(objects(0), 6)
+    stored = reorient(objects(0), 6, back=True)
     for image, labels in [(scene(0), objects(0)), (tmp_path / "6.jpg", stored)]:
         results = collection.search(image, labels, per_image=1)
         assert len(results) == 8

@@ -99,8 +99,9 @@ def test_an_old_metamorph_file_has_a_pixel_size(tmp_path):
 )
 def test_z_spacing(tmp_path, kind, stated, spacing):
     options = {kind: True, "metadata": {"axes": "ZCYX", **stated}, "resolution": (2, 2)}
-    info = open_source(write(tmp_path / "a.tif", STACK, **options)).planes[0]
-    assert (info.z_axis, info.z_spacing) == (0, pytest.approx(spacing))
+    source = open_source(write(tmp_path / "a.tif", STACK, **options))
+    assert (source.planes[0].z_axis, source.planes[0].z_spacing) == (0, pytest.approx(spacing))
+    assert ("set z_spacing" in (source.notice or "")) == (stated == {"unit": "um"})
 
 
 def test_a_time_series_has_no_z(tmp_path):

@@ -25,7 +25,8 @@ from vendor_files import (
 
 from napari_bpt_retrieval import ImageFolder
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import SUFFIXES, is_image, open_source
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images.files import SUFFIXES, is_image
 from napari_bpt_retrieval.engine.images.readers import video
 
 STACKS = noise(2, 3, 2, 20, 30, dtype=np.uint16)  # scene, Z, C, Y, X

@@ -11,7 +11,9 @@ from vendor_files import write_dicom, write_lif, write_olympus, write_ome_set
 
 from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
 from napari_bpt_retrieval.engine.errors import StaleHitError
-from napari_bpt_retrieval.engine.images import FileSet, file_sets, with_siblings
+from napari_bpt_retrieval.engine.images import FileSet
+from napari_bpt_retrieval.engine.images import files as opening
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.readers import ome
 from napari_bpt_retrieval.engine.index import snapshot
 from napari_bpt_retrieval.engine.index.listing import list_files
@@ -95,7 +97,7 @@ def test_a_change_to_any_member_makes_the_image_stale(plate, change):
 def test_an_unchanged_or_renamed_plate_is_not_indexed_again(plate, monkeypatch):
     Collection.build(plate)
     with monkeypatch.context() as patch:
-        patch.setattr(file_sets, "open_file", None)  # not even a header is read
+        patch.setattr(opening, "open_file", None)  # not even a header is read
         assert Collection.build(plate).notices == ()
     for file in plate.glob("A02*"):
         file.rename(plate / file.name.replace("A02", "B07"))

@@ -19,7 +19,7 @@ from index_helpers import (
     save,
 )
 
-from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.images.files import EXPORT_MARK
 from napari_bpt_retrieval.engine.index import build_index, open_index
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs links and pipes")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+from image_files import write_turned
 from index_helpers import build_counting, contents, discs, make_folder, paths, save
 
 from napari_bpt_retrieval.engine import images
@@ -98,6 +99,14 @@ def test_guessed_axes_are_announced_and_remembered(tmp_path):
     assert list(open_index(tmp_path).info().guesses) == ["stack.tif"]
     index = build_index(tmp_path, settings=IndexSettings(axes="CYX"))
     assert (index.image_count, len(index.space.names), index.guesses) == (1, 5, {})
+
+
+@pytest.mark.parametrize(("orientation", "is_doubtful"), [(1, False), (3, True), (6, False)])
+def test_labels_that_fit_a_picture_both_ways_are_announced(tmp_path, orientation, is_doubtful):
+    write_turned(tmp_path / "a.png", discs(0), orientation)
+    save(tmp_path / "a_masks.png", square(12))
+    index = build_index(tmp_path, settings=IndexSettings(segmentations=tmp_path))
+    assert ("taken as upright" in "".join(index.notices)) == is_doubtful
 
 
 @pytest.mark.parametrize(

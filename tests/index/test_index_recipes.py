@@ -94,7 +94,7 @@ def test_other_weights_under_the_same_name_are_noticed(tmp_path):
     ("old", "new", "is_same"),
     [
         ("_DCT_COEFFICIENTS", "_KEPT_COEFFICIENTS", True),
-        ("\nclass ", "\nUNUSED = 7\n\n\nclass ", True),
+        ("\n\n\nclass ", "\n\nUNUSED = 7\n\n\nclass ", True),
         ("_SHOULDER = 0.25", "_SHOULDER = 0.5", False),
     ],
 )

@@ -9,7 +9,8 @@ from skimage.segmentation import clear_border
 from vendor_files import write_czi_frames, write_nd2
 
 from napari_bpt_retrieval import Collection, ImageFolder, IndexSettings, SearchSettings, load_search
-from napari_bpt_retrieval.engine.images import LabelFile, file_sets
+from napari_bpt_retrieval.engine.images import files as opening
+from napari_bpt_retrieval.engine.images.label_files import LabelFile
 
 FIELD, LABELS = disc_field(0, side=136)  # 9 discs, of which 5 lie in overlaps
 SIDE, CORNERS = 80, [(0, 0), (0, 56), (56, 0), (56, 56)]
@@ -74,7 +75,7 @@ def tile_counts(folder, **settings):
 def test_files_that_state_their_positions_are_stitched(tmp_path, save):
     write_scan(tmp_path, save=save)
     (scan,) = ImageFolder(tmp_path).grouping().sets
-    (raster,) = file_sets.open_rasters(scan.under(tmp_path), None)
+    (raster,) = opening.open_rasters(scan.under(tmp_path), None)
     values, valid = raster.pixels(min(raster.planes), (0, 0, *raster.shape()))
     np.testing.assert_array_equal(values[..., -1], FIELD)
     assert valid is None
@@ -84,7 +85,7 @@ def test_the_query_may_be_painted_on_a_tile_or_on_the_mosaic(tmp_path, monkeypat
     write_scan(tmp_path)
     assert "4 files as 4 overlapping tiles" in Collection.build(tmp_path).notices[0]
     with monkeypatch.context() as patch:
-        patch.setattr(file_sets, "open_file", None)  # not even a header is read again
+        patch.setattr(opening, "open_file", None)  # not even a header is read again
         collection = Collection.build(tmp_path)
     for labels in (LABELS == 9, cut(LABELS == 9, 3)):
         results = collection.search(tmp_path / "tile3.ome.tif", labels)

@@ -11,7 +11,7 @@ from plugin import scenes
 from plugin.scenes import DISC_COUNT, QUERY_DISC, errors, is_disc, ranked, settle
 
 from napari_bpt_retrieval import IndexSettings, SearchSettings, get_method
-from napari_bpt_retrieval.images import as_stored
+from napari_bpt_retrieval.images import reorient
 from napari_bpt_retrieval.plugin.model import (
     library,
     review,
@@ -183,9 +183,11 @@ def test_one_open_stack_is_the_collection(workspace, session, stack):
 def test_a_photo_that_napari_shows_unrotated(workspace, session, tmp_path):
     exif = Image.Exif()
     exif[274] = 6
-    Image.fromarray(as_stored(scenes.query_photo(), 6)).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(reorient(scenes.query_photo(), 6, back=True)).save(
+        tmp_path / "turned.png", exif=exif
+    )
     (image,) = workspace.viewer.open(tmp_path / "turned.png", plugin="napari")
-    shown_disc = as_stored(DISC, 6)
+    shown_disc = reorient(DISC, 6, back=True)
     centre = np.argwhere(shown_disc).mean(axis=0)
     example = pick_disc(workspace, centre)
     assert np.array_equal(pixels_of(example), scenes.query_photo())

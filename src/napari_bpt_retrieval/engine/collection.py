@@ -13,7 +13,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
 from napari_bpt_retrieval.engine.images import Plane, Source, Space, open_source
-from napari_bpt_retrieval.engine.images.channels import unknown_channels
+from napari_bpt_retrieval.engine.images.space import find_unknown_channels
 from napari_bpt_retrieval.engine.index import (
     Index,
     IndexInfo,
@@ -267,7 +267,7 @@ class Collection:
         """Tell whether `names` can be its channels, and how many all its images have, or 0."""
         space = self.index.space
         count = space.channel_counts[0] if len(space.channel_counts) == 1 else 0
-        return not unknown_channels(tuple(names), space.layout), count
+        return not find_unknown_channels(tuple(names), space.layout), count
 
     def read_examples(self, image: Any, labels: Any) -> list[Example]:
         """Open `image` and `labels`, as `search` takes them, as the examples of a `ClassQuery`."""

@@ -9,15 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.errors import MissingExtraError, NoIndexError, RetrievalError
-from napari_bpt_retrieval.engine.images import (
-    FileSet,
-    Source,
-    open_source,
-    plan_tiles,
-    size_of,
-    with_siblings,
-)
-from napari_bpt_retrieval.engine.images.grouping import Suggestion, suggest_grouping
+from napari_bpt_retrieval.engine.images import FileSet, Source, open_source, plan_tiles, size_of
+from napari_bpt_retrieval.engine.images.grouping import Suggestion, suggest_grouping, with_siblings
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import list_files
 from napari_bpt_retrieval.engine.index.runner import default_threads

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
-from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Window, to_display
+from napari_bpt_retrieval.engine.images import Picture, Plane, Shape, Source, Window
+from napari_bpt_retrieval.engine.images.display import to_display
 from napari_bpt_retrieval.engine.index import Item
 from napari_bpt_retrieval.engine.search import Catalogue
 
@@ -55,8 +56,7 @@ class IndexedImage:
 
         Of a z-stack, this reads the middle slice.
         """
-        with self.open_source() as source:
-            return source.read(self._item().plane, window, shape, draft=shape is not None)
+        return self.open_source().read(self._item().plane, window, shape, draft=shape is not None)
 
     def display(
         self, window: Window | None = None, shape: Shape | None = None

@@ -24,7 +24,7 @@ from napari_bpt_retrieval.engine.errors import SettingsError
 from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Picture, Space, Window
 from napari_bpt_retrieval.engine.images.display import network_view
-from napari_bpt_retrieval.engine.images.tiles import overlaps_below
+from napari_bpt_retrieval.engine.images.geometry import overlaps_below
 from napari_bpt_retrieval.engine.models import Dinov2, Network, Sam
 from napari_bpt_retrieval.engine.networks import Networks
 from napari_bpt_retrieval.engine.scanner.table import in_strips

@@ -10,7 +10,8 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.checking.giving import collect_given, make_check, resolve_frames
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import LabelFile, is_image
+from napari_bpt_retrieval.engine.images.files import is_image
+from napari_bpt_retrieval.engine.images.label_files import LabelFile
 from napari_bpt_retrieval.engine.index.leftovers import is_by_product
 from napari_bpt_retrieval.engine.index.listing import EXPORT_RECORD, LABEL_NAMES, pair_labels
 from napari_bpt_retrieval.engine.search import Check

@@ -10,14 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
-from napari_bpt_retrieval.engine.images import (
-    WORKING_SMALLEST,
-    LabelFile,
-    Window,
-    size_of,
-    window_around,
-)
-from napari_bpt_retrieval.engine.images.label_files import are_labels, pieces_of
+from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Window, size_of, window_around
+from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, pieces_of
 from napari_bpt_retrieval.engine.mask import Mask, intersection, numbered_objects
 from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Excerpt

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from napari_bpt_retrieval.engine.errors import ExportError
-from napari_bpt_retrieval.engine.images import is_export, is_image
+from napari_bpt_retrieval.engine.images.files import is_export, is_image
 from napari_bpt_retrieval.engine.index.listing import EXPORT_MARKER, EXPORT_RECORD
 from napari_bpt_retrieval.engine.index.records import take_digest
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from napari_bpt_retrieval.engine.export.placing import ImageHits
-from napari_bpt_retrieval.engine.images import EXPORT_MARK, Picture
+from napari_bpt_retrieval.engine.images import Picture
+from napari_bpt_retrieval.engine.images.files import EXPORT_MARK
 
 _STRIP_PIXELS = 2**20
 _QUICK_DEFLATE = 3  # zlib's higher levels take three times as long on labels

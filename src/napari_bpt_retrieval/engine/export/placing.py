@@ -12,14 +12,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from napari_bpt_retrieval.engine.export.outlines import Ring, trace_polygons
-from napari_bpt_retrieval.engine.images import (
-    Plane,
-    PlaneInfo,
-    as_stored,
-    size_of,
-    stored_window,
-    turned_shape,
-)
+from napari_bpt_retrieval.engine.images import Plane, PlaneInfo, size_of
+from napari_bpt_retrieval.engine.images.geometry import reorient, stored_window, turned_shape
 from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.measuring.shapes import split_labels
 from napari_bpt_retrieval.engine.search import Frame, Hit
@@ -108,7 +102,7 @@ def _as_stored(mask: Mask, info: PlaneInfo) -> Mask:
     if info.orientation == 1:
         return mask
     box = stored_window(mask.box, info.shape, info.orientation)
-    return Mask(box, as_stored(mask.labels, info.orientation))
+    return Mask(box, reorient(mask.labels, info.orientation, back=True))
 
 
 class FileNames:

@@ -18,7 +18,8 @@ from napari_bpt_retrieval.engine.export import packing
 from napari_bpt_retrieval.engine.export.packing import Packed
 from napari_bpt_retrieval.engine.export.saved_examples import pack_example, unpack_example
 from napari_bpt_retrieval.engine.export.saved_formats import OTHER_DISTANCES, upgrade
-from napari_bpt_retrieval.engine.images import FileSet, with_siblings
+from napari_bpt_retrieval.engine.images import FileSet
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.records import Stamp, take_digest, take_stamp
 from napari_bpt_retrieval.engine.search import Check, ImageKey, Mark, Request

@@ -12,18 +12,9 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.export.packing import Packed, build, get_fields, pack, unpack
-from napari_bpt_retrieval.engine.images import (
-    Picture,
-    Shape,
-    Source,
-    Window,
-    bounding_box,
-    open_source,
-    slices_of,
-    with_siblings,
-)
+from napari_bpt_retrieval.engine.images import Picture, Shape, Window, open_source, slices_of
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
-from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Example, QueryImage
@@ -39,7 +30,7 @@ _packed = weakref.WeakKeyDictionary[Example, Packed]()
 def pack_example(example: Example) -> Packed:
     if example not in _packed:
         source, plane = example.image.source, example.image.plane
-        info, box = source.info(plane), bounding_box(example.labels)
+        info, box = source.info(plane), Mask.around(example.labels).box
         window = _choose_window(box, info.shape, len(info.channel_names))
         entry = get_fields(replace(source.read(plane, window), overview=None)) | {
             "path": source.path,
@@ -112,7 +103,7 @@ def _open_saved_pixels(entry: dict[str, Any]) -> QueryImage:
     )
     picture = build(Picture, entry | {"values": values, "valid": valid})
     size = entry.get("pixel_size")
-    return QueryImage(Source([replace(picture_raster(picture), pixel_size=size and tuple(size))]))
+    return QueryImage(open_source(picture, pixel_size=size and tuple(size)))
 
 
 def _lay_out(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:

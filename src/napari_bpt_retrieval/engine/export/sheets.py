@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, draw_thumbnail, thumbnail
-from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.images.files import EXPORT_MARK
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.measuring.naming import readable
 from napari_bpt_retrieval.engine.search import Example, Hit

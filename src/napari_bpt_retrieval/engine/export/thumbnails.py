@@ -15,10 +15,10 @@ from napari_bpt_retrieval.engine.images import (
     Space,
     fitted_shape,
     size_of,
-    to_display,
     window_around,
 )
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.display import to_display
+from napari_bpt_retrieval.engine.images.source import nearest_indices
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Hit

@@ -49,9 +49,8 @@ def _tables() -> tuple[NDArray[np.float32], ...]:
 def _interpolate(table: NDArray[np.float32], light: np.float32) -> np.float32:
     position = light * np.float32(_STEPS)
     step = np.uint32(position)
-    return np.float32(
-        table[step] + (position - np.float32(step)) * (table[step + np.uint32(1)] - table[step])
-    )
+    rise = table[step + np.uint32(1)] - table[step]
+    return np.float32(table[step] + (position - np.float32(step)) * rise)
 
 
 @kernel

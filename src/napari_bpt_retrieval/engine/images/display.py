@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Floats
+from napari_bpt_retrieval.engine.images.intensity import sample
 from napari_bpt_retrieval.engine.images.picture import Picture
-from napari_bpt_retrieval.engine.images.samples import sample
 from napari_bpt_retrieval.engine.images.space import Space
 
 _TWO_TINTS = ((1, 0, 1), (0, 1, 0))  # magenta and green, which nearly everybody can tell apart

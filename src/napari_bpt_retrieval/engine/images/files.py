@@ -1,19 +1,28 @@
-"""Which files are images, and which reader takes each."""
+"""Which files are images, and opening one file or the several that make an image."""
 
+import bisect
 import contextlib
 import functools
 import importlib
 import importlib.metadata
+import itertools
 import os
 import re
-from dataclasses import replace
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
-from napari_bpt_retrieval.engine.images.mosaic import stitch
-from napari_bpt_retrieval.engine.images.raster import Raster
+from napari_bpt_retrieval.engine.images.geometry import window_of
+from napari_bpt_retrieval.engine.images.mosaic import OPEN_TILES, paste_tiles, stitch
+from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, Plane, default_channel_names
+from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster, explain_errors
 from napari_bpt_retrieval.engine.libraries import importing, install_command
 
 EXPORT_MARK = "napari-bpt-retrieval export"
@@ -23,6 +32,7 @@ ZARR_MARKERS = frozenset({".zgroup", ".zarray", "zarr.json"})
 """A folder that holds one of these is a Zarr, whatever its name."""
 
 _MARKED_BYTES = 1024
+_NUMBERED = re.compile(r"(?:[cdw]|ch|channel)[ _-]?\d+", re.IGNORECASE)  # such as w1 or ch00
 
 
 class Format(NamedTuple):
@@ -39,7 +49,7 @@ _DICOM = Format("DICOM", ".dcm .dicom .ima", "dicom", "pydicom")
 _BIOIO = Format("this format", "", "bioio_plugins", "bioio")
 _READ = (
     Format("a picture", ".jpg .jpeg .jpe .jfif .png .webp .avif .bmp .gif", "pillow"),
-    Format("JPEG 2000", ".jp2 .j2k .j2c .jpx .jpf", "jpeg2000", "imagecodecs"),
+    Format("JPEG 2000", ".jp2 .j2k .j2c .jpx .jpf", "pillow"),
     Format(
         "TIFF",
         ".tif .tiff .btf .tf2 .tf8 .ptif .ptiff .svs .avs .ndpi .scn .bif .qpi .qptiff .zif "
@@ -86,6 +96,62 @@ SUFFIXES = tuple(_READ_BY_SUFFIX)
 """The endings of the names of the files that we have readers for."""
 
 
+@dataclass(frozen=True)
+class FileSet:
+    """The files of one image, which goes by the path of the first.
+
+    Files that their names join, and a DICOM series, are listed slice by slice, with the channels of
+    a slice together. A mosaic has the files of all its `tiles`. Other files are joined by their own
+    metadata, and some may be missing: the reader of any one puts them together.
+    """
+
+    files: tuple[str, ...]  # relative to `folder`
+    channels: tuple[str, ...] = ()  # as the files' names call them
+    slices: int = 1
+    sidecars: tuple[str, ...] = ()  # that it is also read from, and that other images may share
+    gaps: tuple[int, ...] = ()  # the slices that have no files
+    tiles: tuple["FileSet", ...] = ()
+    corners: tuple[tuple[int, ...], ...] = ()  # each tile's top and left
+    folder: Path = Path()
+    home: str | None = None  # the file by which a user named the image; a flat mask lies on it
+
+    @classmethod
+    def stack(
+        cls, files: Sequence[str], channels: tuple[str, ...], depths: Sequence[float]
+    ) -> Self:
+        """Slices at these depths. Where a few are missing, the others keep their places."""
+        steps = [abs(after - before) for before, after in itertools.pairwise(depths)]
+        usual = statistics.median_low(steps or [1])
+        places = [0, *itertools.accumulate(max(1, round(step / usual)) for step in steps)]
+        gaps = sorted({*range(places[-1])} - {*places}) if places[-1] < 2 * len(steps) else []
+        return cls(tuple(files), channels, len(depths) + len(gaps), gaps=tuple(gaps))
+
+    def __fspath__(self) -> str:
+        is_ours = self.is_by_name or self.tiles
+        return str(self.folder / (self.home if self.home and not is_ours else self.files[0]))
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file that the image is read from."""
+        return [self.folder / file for file in (*self.files, *self.sidecars)]
+
+    @property
+    def is_by_name(self) -> bool:
+        return bool(self.channels) or self.slices > 1
+
+    def under(self, folder: Path, home: str | None = None) -> Self:
+        return replace(self, folder=folder, home=home)
+
+    def summary(self) -> str:
+        """Such as "6 files as 2 channels (w1, w2) and 3 slices"."""
+        parts = [f"{len(self.tiles)} overlapping tiles"] if self.tiles else []
+        if self.channels[1:]:
+            parts.append(f"{len(self.channels)} channels ({', '.join(self.channels)})")
+        if self.slices > 1:
+            parts.append(f"{self.slices} slices")
+        return f"{len(self.files)} files as {' and '.join(parts) or 'their metadata says'}"
+
+
 def is_image(path: str | os.PathLike[str]) -> bool:
     """Whether this looks like an image, even one that cannot be read. It goes by the name."""
     return _format_of(path) is not None
@@ -113,6 +179,23 @@ def is_export(path: str | os.PathLike[str]) -> bool:
     return is_our_format and EXPORT_MARK.encode() in _first_bytes(path, _MARKED_BYTES)
 
 
+def open_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
+    """The images in a file, or in a set of files."""
+    with explain_errors(Path(image).name):
+        if isinstance(image, FileSet) and (image.tiles or image.is_by_name):
+            return [(_mosaic if image.tiles else _join_files)(image, setting)]
+        return open_file(Path(image).expanduser().absolute(), setting)
+
+
+def channel_layout(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
+    """What the files of one image must have in common; None unless it is grey or plain RGB."""
+    one = rasters[0]
+    is_plain = one.colour or (len(one.names) == 1 and not one.alpha)
+    if len(rasters) > 1 or not is_plain or one.decode or not one.acquired.all():
+        return None
+    return one.plane_axes, one.plane_counts, one.shape(), one.orientation, one.negated_from
+
+
 def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Raster]:
     """The images in a file, from its headers. With `raw`, a palette's indices are the values."""
     kind = _ZARR if path.is_dir() and is_zarr(path) else _format_of(path)
@@ -123,7 +206,7 @@ def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Ras
     if isinstance(kind, str):
         plugin = f"save it as OME-TIFF, or run: {install_command(['bioio', kind])}"
         raise MissingExtraError(f"its format is not read; {kind if ' ' in kind else plugin}")
-    rasters = reader(kind.reader).rasters(path, setting, raw)
+    rasters = reader(kind.reader).read_rasters(path, setting, raw)
     rasters = [replace(raster, file_name=path.name) for raster in rasters]
     rasters = rasters if raw else stitch(rasters)
     # The images of a file keep their numbers, unless it has only one.
@@ -168,3 +251,72 @@ def _plugin_suffixes() -> frozenset[str]:
         with contextlib.suppress(Exception):  # a broken plugin must not cost the other formats
             return frozenset(reader(_BIOIO.reader).suffixes())
     return frozenset()
+
+
+def _mosaic(files: FileSet, setting: str | None) -> Raster:
+    @functools.lru_cache(OPEN_TILES)
+    def tile_at(number: int) -> Raster:
+        tile = files.tiles[number]
+        home = files.home if files.home in tile.files else None
+        return open_rasters(tile.under(files.folder, home), setting)[0]
+
+    home = next((n for n, tile in enumerate(files.tiles) if files.home in tile.files), 0)
+    corner, own = files.corners[home], tile_at(home)
+    window: Any = (*corner, *np.add(corner, own.shape()).tolist())
+    return replace(paste_tiles(tile_at, np.array(files.corners)), home=own.home, home_tile=window)
+
+
+def _join_files(files: FileSet, setting: str | None) -> Raster:
+    """The image that files joined by name make. Only a few of them are opened now."""
+    paths, count = files.paths, len(files.channels) or 1
+    present = sorted({*range(files.slices)} - {*files.gaps})
+    layout = channel_layout(open_rasters(paths[0], setting))
+
+    @functools.lru_cache(maxsize=count)  # a member may keep all its decoded pixels
+    def member(number: int) -> Raster:
+        rasters = open_rasters(paths[number], setting)
+        if layout is None or channel_layout(rasters) != layout:
+            raise ImageError(f"{paths[number].name} is not a grey image of the others' size")
+        return rasters[0]
+
+    def read(level: int, index: Plane, key: Key) -> NDArray[Any]:
+        *plane, z, channel = index
+        raster = member(bisect.bisect_left(present, z) * count + channel)
+        block = raster.block(tuple(plane), window_of(key), raster.levels[level])
+        # A tinted channel has its values in its strongest primary.
+        return np.asarray(block[..., :3].max(axis=2).astype(dtype, casting="safe", copy=False))
+
+    members = [member(number) for number in range(count)]
+    first = members[0]
+    # The slices of a DICOM series tell their places, and only some may be rescaled to floats.
+    further = [] if first.depth is None else [member(len(present) // 2), member(len(present) - 1)]
+    extent = abs((further[-1].depth or 0) - (first.depth or 0)) if further else 0
+    dtype = np.result_type(*(each.levels[0].dtype for each in members + further))
+    leading = (*first.plane_counts, files.slices, count)
+    pyramids = [[each.shape(level) for level in range(len(each.levels))] for each in members]
+    is_shared = files.slices == 1 and all(pyramid == pyramids[0] for pyramid in pyramids)
+    levels = [
+        Frames((*leading, *shape), dtype, len(leading), functools.partial(read, level))
+        for level, shape in enumerate(pyramids[0] if is_shared else pyramids[0][:1])
+    ]
+    has_home = files.home and files.slices > 1 and not first.plane_axes
+    return replace(
+        first,
+        levels=levels,
+        colour=False,
+        alpha=False,
+        taken=np.broadcast_to(np.isin(range(files.slices), present), leading[:-1]),
+        scanned=None,
+        z_spacing=extent / (files.slices - 1) if extent and count == 1 else first.z_spacing,
+        axes=first.plane_axes + ("Z" if files.slices > 1 else "Q") + "CYX",
+        channel_names=_channel_names(files, members),
+        pixel_size=next((each.pixel_size for each in members if each.pixel_size), None),
+        home=(present[files.files.index(files.home) // count],) if has_home else None,
+    )
+
+
+def _channel_names(files: FileSet, members: list[Raster]) -> tuple[str, ...]:
+    """A dye in the file's name, or else the name in its metadata, or else its number."""
+    stated = tuple(each.names[0] for each in members)
+    telling = len(set(stated) - {*default_channel_names(1), *COLOUR_NAMES}) == len(members)
+    return stated if telling and all(map(_NUMBERED.fullmatch, files.channels)) else files.channels

@@ -1,9 +1,14 @@
-"""Windows, shapes and EXIF orientation. Everything past the reader is upright."""
+"""Windows, the tiles of a plane, and EXIF orientation. Everything past the reader is upright."""
 
-from typing import Any, TypeVar
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from napari_bpt_retrieval.engine.arrays import Overlaps
 
 Value = TypeVar("Value", bound=np.generic)
 Length = TypeVar("Length", int, float)
@@ -12,6 +17,18 @@ Window = tuple[int, int, int, int]
 """Top, left, bottom and right (exclusive), in upright full-size pixels."""
 
 Shape = tuple[int, int]
+
+WORKING_SMALLEST = 10
+"""The smallest object is this many pixels across at working resolution."""
+
+TILE_OVERLAP = 160
+"""Working pixels that neighbouring tiles share: a target up to this size is whole in one."""
+
+_TILE_SIDE = 1024
+_LONGEST_UNCUT_SIDE = 1100
+# How much coarser each level is than the last. A ninth more pixels is cheap, and what is just too
+# wide for one level is still over 50 px wide in the next.
+_LEAST_COARSENING, MOST_COARSENING = 2, 3
 
 # From stored to upright: transpose, then reverse the rows, then reverse the columns.
 _TRANSPOSED = frozenset({5, 6, 7, 8})
@@ -39,21 +56,8 @@ def slices_of(window: Window) -> tuple[slice, slice]:
     return slice(window[0], window[2]), slice(window[1], window[3])
 
 
-def bounding_box(labels: NDArray[Any]) -> Window:
-    """Return the window around the pixels that are not 0.
-
-    Parameters
-    ----------
-    labels
-        A flat array with at least one such pixel.
-
-    Examples
-    --------
-    >>> bounding_box(np.pad(np.ones((2, 3)), 4))
-    (4, 4, 6, 7)
-    """
-    rows, columns = (np.flatnonzero(labels.any(axis=axis)) for axis in (1, 0))
-    return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
+def window_of(slices: Sequence[slice]) -> Window:
+    return slices[0].start, slices[1].start, slices[0].stop, slices[1].stop
 
 
 def window_around(box: Window, shape: Shape, side: int) -> Window:
@@ -97,51 +101,28 @@ def parse_orientation(tag: object) -> int:
     return int(tag) if isinstance(tag, int) and 1 <= tag <= 8 else 1
 
 
-def upright(array: NDArray[Value], orientation: int) -> NDArray[Value]:
-    """Return a view of a stored array, turned as a viewer of photographs would show it.
+def reorient(array: NDArray[Value], orientation: int, *, back: bool = False) -> NDArray[Value]:
+    """Return a view of a stored array, turned upright as a viewer of photographs would show it.
 
     Parameters
     ----------
     array, orientation
         An array of (rows, columns, ...), and its EXIF tag, from 1 to 8.
+    back
+        Whether to turn an upright array the other way, so that it fits the stored pixels.
 
     Examples
     --------
-    >>> upright(np.zeros((2, 3)), 6).shape
+    >>> reorient(np.zeros((2, 3)), 6).shape
     (3, 2)
     """
-    return _reverse_axes(array.swapaxes(0, int(orientation in _TRANSPOSED)), orientation)
-
-
-def as_stored(array: NDArray[Value], orientation: int) -> NDArray[Value]:
-    """Undo `upright`, for a view that fits the file's pixels as napari shows them.
-
-    Parameters
-    ----------
-    array, orientation
-        As for `upright`.
-
-    Examples
-    --------
-    >>> as_stored(upright(np.zeros((2, 3)), 6), 6).shape
-    (2, 3)
-    """
-    return _reverse_axes(array, orientation).swapaxes(0, int(orientation in _TRANSPOSED))
+    steps = (-1 if orientation in each else 1 for each in (_ROWS_REVERSED, _COLUMNS_REVERSED))
+    flips, axis = tuple(slice(None, None, step) for step in steps), int(orientation in _TRANSPOSED)
+    return array[flips].swapaxes(0, axis) if back else array.swapaxes(0, axis)[flips]
 
 
 def turned_shape(shape: tuple[Length, Length], orientation: int) -> tuple[Length, Length]:
-    """Return the upright shape for a stored one, or the other way round.
-
-    Parameters
-    ----------
-    shape, orientation
-        The rows and columns, and the EXIF tag.
-
-    Examples
-    --------
-    >>> turned_shape((2, 3), 6)
-    (3, 2)
-    """
+    """Return the upright shape for a stored one, or the other way round."""
     return (shape[1], shape[0]) if orientation in _TRANSPOSED else shape
 
 
@@ -155,7 +136,58 @@ def stored_window(window: Window, upright_shape: Shape, orientation: int) -> Win
     return (left, top, right, bottom) if orientation in _TRANSPOSED else (top, left, bottom, right)
 
 
-def _reverse_axes(array: NDArray[Value], orientation: int) -> NDArray[Value]:
-    row_step = -1 if orientation in _ROWS_REVERSED else 1
-    column_step = -1 if orientation in _COLUMNS_REVERSED else 1
-    return array[::row_step, ::column_step]
+class Tile(NamedTuple):
+    """A part of a plane that gets a tree of its own."""
+
+    window: Window
+    working_shape: Shape
+    level: int = 0  # above 0, it is there for what the seams of the level below cut
+
+
+def plan_tiles(shape: Shape, smallest: float) -> list[Tile]:
+    """Cut a plane into overlapping tiles, row by row.
+
+    What is wider than their overlap can be cut by a seam. So coarser levels follow, until one tile
+    holds the whole plane.
+    """
+    return [
+        Tile((top, left, bottom, right), (rows, columns), level)
+        for level, scale in enumerate(_scales(shape, smallest))
+        for top, bottom, rows in _spans(shape[0], scale)
+        for left, right, columns in _spans(shape[1], scale)
+    ]
+
+
+def overlaps_below(shape: Shape, smallest: float, level: int) -> Overlaps | None:
+    """Where the tiles of the next finer level overlap, if there is one."""
+    if level == 0:
+        return None
+    scale = _scales(shape, smallest)[level - 1]
+    rows, columns = (
+        [(after[0], before[1]) for before, after in itertools.pairwise(_spans(length, scale))]
+        for length in shape
+    )
+    return rows, columns
+
+
+def _scales(shape: Shape, smallest: float) -> list[float]:
+    """Each level's working pixels to a full-size pixel."""
+    scales = [min(1.0, WORKING_SMALLEST / smallest)]
+    while (side := round(max(shape) * scales[-1])) > _LONGEST_UNCUT_SIDE:
+        coarsening = min(max(side / _TILE_SIDE, _LEAST_COARSENING), MOST_COARSENING)
+        scales.append(scales[-1] / coarsening)
+    return scales
+
+
+def _spans(length: int, scale: float) -> list[tuple[int, int, int]]:
+    """Each tile's start and stop in full-size pixels, and its length in working pixels."""
+    working = max(1, round(length * scale))
+    if working <= _LONGEST_UNCUT_SIDE:
+        return [(0, length, working)]
+    count = math.ceil((working - TILE_OVERLAP) / (_TILE_SIDE - TILE_OVERLAP))
+    starts = [round(i * (working - TILE_OVERLAP) / count) for i in range(count + 1)]
+    step = length / working
+    return [
+        (round(start * step), round((after + TILE_OVERLAP) * step), after + TILE_OVERLAP - start)
+        for start, after in itertools.pairwise(starts)
+    ]

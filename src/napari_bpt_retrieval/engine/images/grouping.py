@@ -1,4 +1,4 @@
-"""Which files are one image: by their own metadata, or by their names and shapes."""
+"""Which files are one image: by their metadata, their names, or their places on the stage."""
 
 import contextlib
 import functools
@@ -15,25 +15,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError, check_stop
-from napari_bpt_retrieval.engine.images.file_sets import FileSet, channel_layout
-from napari_bpt_retrieval.engine.images.files import is_image, reader, reader_name
+from napari_bpt_retrieval.engine.images import naming
+from napari_bpt_retrieval.engine.images.files import FileSet, channel_layout, reader, reader_name
 from napari_bpt_retrieval.engine.images.geometry import fitted_shape
-from napari_bpt_retrieval.engine.images.naming import (
-    NameParts,
-    guess_pattern,
-    name_parts,
-    natural_order,
-    series_of,
-)
+from napari_bpt_retrieval.engine.images.mosaic import MERGED, OPEN_TILES, find_mosaics, has_extent
+from napari_bpt_retrieval.engine.images.naming import name_parts, natural_order, series_of
+from napari_bpt_retrieval.engine.images.raster import Raster, explain_errors
 from napari_bpt_retrieval.engine.images.source import Source, open_source
-from napari_bpt_retrieval.engine.images.unreadable import explain_errors
 
 _NAMED_AS_IN_A_SET = re.compile(r"\.ome\.\w+$|_MMStack|NDTiffStack|\.oif$", re.IGNORECASE)
 _TRIED_FIELDS = 4  # for a suggestion, since each has its headers read
 _TINT_SIDE = 128  # px; a colour file is reduced to this to see whether it has one hue
 _OFF_HUE, _MOST_OFF_HUE = 0.1, 0.03  # of the brightest value, and of the pixels, as a scale bar is
+_WITH_POSITIONS = {"tiff", "zeiss", "nikon", "leica", "ome_zarr", ""}  # a Zarr may have any name
 
-Run = dict[str, NameParts]  # the files of one channel of a field, by path and in order of z
+Run = dict[str, naming.NameParts]  # the files of one channel of a field, by path and in order of z
 
 
 class Suggestion(NamedTuple):
@@ -217,7 +213,7 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     else:
         fields = defaultdict(list)
         for name in files:
-            if (key := _field_of(name, grouping)) and is_image(root / name):
+            if (key := _field_of(name, grouping)) and reader_name(root / name):
                 fields[key].append(name)
         # The fullest field tells whether a lone file is one channel among several.
         files = [*{*fields[_field_of(file, grouping) or ""], *max(fields.values(), key=len)}]
@@ -234,13 +230,65 @@ def suggest_grouping(folder: Path, paths: Iterable[str], axes: str | None) -> Su
         if (parts := name_parts(path)) and (parts.is_doubtful or not parts.channel):
             fields[parts.field].append(path)
     for files in itertools.islice((own for own in fields.values() if own[1:]), _TRIED_FIELDS):
-        pattern = guess_pattern(posixpath.basename(files[0]))
+        pattern = naming.guess_pattern(posixpath.basename(files[0]))
         now = Grouper(folder, None, axes).group(files)
         for joined in Grouper(folder, pattern, axes).group(files) if pattern else ():
             if joined.is_by_name and not any(set(joined.files) <= set(e.files) for e in now):
                 text = f"Files like {files[0]} are kept apart. To read {joined.summary()}"
                 return Suggestion(pattern, f"{text}, set grouping to {pattern}")
     return None
+
+
+def find_scans(
+    images: Iterable[FileSet], unchanged: Iterable[FileSet], grouper: Grouper
+) -> Iterator[FileSet]:
+    """Yield the mosaics that `images` make. The `unchanged` ones stand unless a tile has come."""
+    earlier = {each.files[0]: each for each in unchanged if each.tiles}
+    nearby = defaultdict[str, dict[str, FileSet]](dict)  # in one folder, or in Pos0, Pos1 and so on
+    for image in images if grouper.grouping != naming.NO_GROUPING else ():
+        if reader_name(f"{grouper.folder}/{(path := image.files[0])}") in _WITH_POSITIONS:
+            nearby[series_of(posixpath.dirname(path))][path] = image
+    for own in nearby.values():
+        is_placed: dict[str, bool] = {}  # one sound file speaks for those that are numbered like it
+        for path in (path for path in own if path not in grouper.unchanged):
+            if series_of(path) not in is_placed and (source := grouper.open(own[path])):
+                first, *others = source.rasters
+                is_placed[series_of(path)] = bool(first.stage_positions) and not others
+        if any(is_placed.values()):
+            yield from _stitch([own[path] for path in sorted(own, key=natural_order)], grouper)
+        else:
+            yield from (earlier[path] for path in own if path in earlier)
+
+
+def find_stitched_copies(
+    scans: list[FileSet], paths: Iterable[str], grouper: Grouper
+) -> Iterator[str]:
+    """Yield those of the paths that another program has stitched from one of the scans' tiles."""
+    names = {scan.files[0]: (scan, _split_words(scan.files[0])) for scan in scans}
+    for path in (p for p in paths if p not in names and MERGED.search(posixpath.basename(p))):
+        words = _split_words(MERGED.sub(" ", posixpath.splitext(path)[0]).removesuffix(".ome"))
+        for scan in (scan for scan, own in names.values() if words <= own):
+            copy, mosaic = grouper.open(FileSet((path,))), grouper.open(scan)
+            if copy and mosaic and has_extent(copy.planes[0].shape, mosaic.planes[0].shape):
+                yield path
+
+
+def _stitch(images: list[FileSet], grouper: Grouper) -> Iterator[FileSet]:
+    @functools.lru_cache(OPEN_TILES)
+    def tile_at(number: int) -> Raster | None:
+        source = grouper.open(images[number])
+        return source.rasters[0] if source and len(source.rasters) == 1 else None
+
+    names = [each.files[0] for each in images]
+    for numbers, corners in find_mosaics(tile_at, names, may_be_unrelated=True):
+        tiles = tuple(images[number] for number in numbers)
+        files = tuple(file for tile in tiles for file in tile.files)
+        sidecars = tuple(dict.fromkeys(file for tile in tiles for file in tile.sidecars))
+        yield FileSet(files, (), 1, sidecars, tiles=tiles, corners=(*map(tuple, corners.tolist()),))
+
+
+def _split_words(path: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", path.casefold()))
 
 
 def _field_of(path: str, grouping: str | None) -> str | None:
@@ -282,7 +330,7 @@ def _file_set(runs: list[Run], *, is_named: bool = True) -> FileSet:
     return FileSet.stack(files, names, [parts.z or 0 for parts in runs[0].values()])
 
 
-def _first(run: Run) -> NameParts:
+def _first(run: Run) -> naming.NameParts:
     return next(iter(run.values()))
 
 

@@ -18,16 +18,14 @@ from scipy import ndimage
 from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import geometry
-from napari_bpt_retrieval.engine.images.file_sets import OPEN_TILES, FileSet
-from napari_bpt_retrieval.engine.images.files import is_export, open_file
+from napari_bpt_retrieval.engine.images.files import FileSet, is_export, open_file
 from napari_bpt_retrieval.engine.images.geometry import Shape, Window, fitted_shape, size_of
-from napari_bpt_retrieval.engine.images.mosaic import connect, parts_in
+from napari_bpt_retrieval.engine.images.mosaic import OPEN_TILES, connect, parts_in
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
-from napari_bpt_retrieval.engine.images.unreadable import explain_errors
+from napari_bpt_retrieval.engine.images.raster import Raster, explain_errors
+from napari_bpt_retrieval.engine.images.source import nearest_indices, read_nearest
+from napari_bpt_retrieval.engine.mask import Mask
 
-_BAND_PIXELS = 2**22
 _FIRST_COLOUR = 2**16  # above every grey
 _LONGEST_MASK_SIDE = 4096  # a longer mask is reduced before it is looked at
 _ONE_HUE = 0.1  # how far the colours of one paint spread, as a share of its brightest channel
@@ -74,12 +72,12 @@ class LabelFile:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
             stored = geometry.stored_window(window or (0, 0, *info.shape), info.shape, turn)
             shape = geometry.turned_shape(shape, turn) if shape else size_of(stored)
-            labels = _label_values(_read_nearest(raster, plane, stored, shape), raster)
+            labels = _label_values(read_nearest(raster, plane, stored, shape), raster)
             if as_pieces and not self._is_export and labels.any():
                 labels = self._objects(labels, raster, plane, stored)
             if not are_labels(labels):
                 raise ImageError("its values are not labels, which are whole numbers from 0")
-        return np.ascontiguousarray(geometry.upright(labels, turn), np.int32)
+        return np.ascontiguousarray(geometry.reorient(labels, turn), np.int32)
 
     def whole(self) -> NDArray[Any]:
         """All of it, with an axis for each of its planes' indices."""
@@ -92,12 +90,8 @@ class LabelFile:
     @property
     def shape(self) -> tuple[int, ...]:
         first, count = self._rasters[0], len(self._rasters)
-        series = [count] if count > 1 else []
-        return (
-            *series,
-            *first.plane_counts,
-            *geometry.turned_shape(first.shape(), first.orientation),
-        )
+        flat = geometry.turned_shape(first.shape(), first.orientation)
+        return (count,) * (count > 1) + first.plane_counts + flat
 
     @property
     def is_grey_stack(self) -> bool:
@@ -113,20 +107,18 @@ class LabelFile:
                     if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
                         labels = binarize(_shades(block, raster))
                     else:
-                        labels = self._restore_labels(_label_values(block, raster))
-                yield geometry.upright(labels, raster.orientation)
+                        labels = self._refuse_lossy(_label_values(block, raster))
+                yield geometry.reorient(labels, raster.orientation)
 
     def _objects(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
         if (white := self._white(raster, plane)) is None:
-            return self._restore_labels(labels)
+            return self._refuse_lossy(labels)
         # Before it is reduced, or the thin lines between objects would close.
         finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
-        pieces = pieces_of(
-            _shades(_read_nearest(raster, plane, window, finest), raster) > white / 2
-        )
+        pieces = pieces_of(_shades(read_nearest(raster, plane, window, finest), raster) > white / 2)
         return pieces[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
-    def _restore_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
+    def _refuse_lossy(self, labels: NDArray[Any]) -> NDArray[Any]:
         if self._name.lower().endswith(_JPEG_SUFFIXES) and len(np.unique(labels)) > 2:
             raise ImageError(
                 "JPEG has changed its labels, and it is no plain black and white mask; "
@@ -230,7 +222,7 @@ def _has_soft_edges(values: NDArray[Any]) -> bool:
     if not (fractions or _DIMMEST_WHITE <= white < np.inf) or values.min() < 0:
         return False
     pixels = values.size
-    values = values[geometry.slices_of(geometry.bounding_box(values))].astype(np.float32)
+    values = values[geometry.slices_of(Mask.around(values).box)].astype(np.float32)
     shades = (values > 0) & (values < white)
     if len(np.unique(values[shades])) < _FEWEST_SHADES:
         return False
@@ -250,7 +242,7 @@ def _has_soft_edges(values: NDArray[Any]) -> bool:
 def _white(raster: Raster, plane: Plane) -> float | None:
     """The value of the objects, if the plane tells them from background but not from each other."""
     shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
-    shades = _shades(block := _read_nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
+    shades = _shades(block := read_nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
     is_mask = ((shades == 0) | (shades == shades.max())).all() or _has_soft_edges(shades)
     return float(shades.max()) if is_mask and _has_one_hue(block, raster) else None
 
@@ -261,19 +253,6 @@ def _as_stack(raster: Raster) -> Raster:
         return raster
     axes = "YX".rjust(len(raster.axes), "Q")
     return Raster(raster.levels, axes, orientation=raster.orientation, file_name=raster.file_name)
-
-
-def _read_nearest(raster: Raster, plane: Plane, window: Window, shape: Shape) -> NDArray[Any]:
-    """The stored values of a window, resized by nearest pixel."""
-    top, left, bottom, right = window
-    rows = top + nearest_indices(bottom - top, shape[0])
-    columns = nearest_indices(right - left, shape[1])
-    band_of_row = (rows - top) // max(1, _BAND_PIXELS // (right - left))
-    bands = []
-    for wanted in np.split(rows, np.flatnonzero(np.diff(band_of_row)) + 1):
-        block = raster.block(plane, (int(wanted[0]), left, int(wanted[-1]) + 1, right))
-        bands.append(block[wanted - wanted[0]][:, columns])
-    return np.concatenate(bands)
 
 
 def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:

@@ -14,12 +14,15 @@ from scipy import ndimage, sparse, spatial
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
-from napari_bpt_retrieval.engine.images.geometry import Shape, size_of, slices_of
-from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS, Raster
+from napari_bpt_retrieval.engine.images.geometry import Shape, size_of, slices_of, window_of
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS, Frames, Key, Raster
 
 MERGED = re.compile(r"merg(?:ed?|ing)|stitch(?:ed)?|fused|mosaic", re.IGNORECASE)
 """In the name of an image that another program has made of tiles."""
+
+OPEN_TILES = 16
+"""How many of a mosaic's files stay open. Each may keep its decoded pixels."""
 
 _SAME_PLACE = 0.4  # of a tile's side: a nearer image is a second look, and no neighbour
 _SAME_EXTENT = 0.1  # how far two ways of stitching differ in size
@@ -98,8 +101,8 @@ def paste_tiles(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
     boxes = np.hstack([corners, corners + first.shape()])
     shape = (*first.plane_counts, *boxes[:, 2:].max(axis=0), len(first.names) + first.alpha)
 
-    def pasted(dtype: Any, read_tile: Callable[[Raster, Index, Any], Any]) -> Frames:
-        def read(plane: Index, key: Key) -> NDArray[Any]:
+    def pasted(dtype: Any, read_tile: Callable[[Raster, Plane, Any], Any]) -> Frames:
+        def read(plane: Plane, key: Key) -> NDArray[Any]:
             pixels = np.zeros((*size_of(window_of(key)), shape[-1]), dtype)
             for number, part, place in parts_in(boxes, key):
                 if (tile := tile_at(number)).acquired[plane][first.planes[plane]].all():
@@ -132,16 +135,14 @@ def connect(pairs: Longs, count: int) -> Longs:
     return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
-def _tile_in(raster: Raster, index: Index) -> Raster:
+def _tile_in(raster: Raster, index: Plane) -> Raster:
     """One of the tiles that lie along a raster's first axes."""
     data, positions = raster.levels[0], np.array(raster.stage_positions)
-    own = [
-        slice(i, i + 1) if n > 1 else slice(None)
-        for i, n in zip(index, positions.shape, strict=False)
-    ]
+    counts = positions.shape[:-1]
+    own = [np.s_[i : i + 1] if n > 1 else np.s_[:] for i, n in zip(index, counts, strict=True)]
     taken = np.broadcast_to(np.transpose(raster.taken), data.shape[::-1]).T[*own]
 
-    def read(_: Index, key: Key) -> Any:
+    def read(_: Plane, key: Key) -> Any:
         return data[tuple(i or part for i, part in itertools.zip_longest(index, key))]
 
     frames = Frames(taken.shape, data.dtype, 0, read)

@@ -58,7 +58,6 @@ which later ones then see as *. Each is sought as a user's pattern is, but witho
 _PATTERNS = {maker: re.compile(text, re.IGNORECASE) for maker, text in CONVENTIONS.items()}
 # Any digit in a pattern may be a 5, so one answer serves a whole folder of numbered photographs.
 _ALL_FIVES = str.maketrans("0123456789", "5" * 10)
-_NUMBERED = re.compile(r"(?:[cdw]|ch|channel)[ _-]?\d+", re.IGNORECASE)
 
 
 class NameParts(NamedTuple):
@@ -71,7 +70,7 @@ class NameParts(NamedTuple):
     is_doubtful: bool = False  # the channel's part may well mean something else
 
 
-def checked_grouping(grouping: str) -> str:
+def check_grouping(grouping: str) -> str:
     """The grouping setting, or a SettingsError."""
     if grouping.strip().lower() == NO_GROUPING:
         return NO_GROUPING
@@ -102,13 +101,10 @@ def name_parts(path: str, grouping: str | None = None) -> NameParts | None:
     >>> name_parts("plate_B03_s1_w2.tif").channel
     'w2'
     """
-    if grouping is not None:
-        return (
-            None
-            if grouping == NO_GROUPING
-            else _apply_pattern(NameParts(path), re.compile(grouping))
-        )
-    return _apply_conventions(path) if _has_parts(path.translate(_ALL_FIVES)) else None
+    if grouping is None:
+        return _apply_conventions(path) if _has_parts(path.translate(_ALL_FIVES)) else None
+    is_off = grouping == NO_GROUPING
+    return None if is_off else _apply_pattern(NameParts(path), re.compile(grouping))
 
 
 def guess_pattern(name: str) -> str:
@@ -120,11 +116,6 @@ def guess_pattern(name: str) -> str:
         else:
             pieces["channel"] = match.start(), rf"_(?P<channel>{match[0]}\d+)"
     return ".*".join(piece for _, piece in sorted(pieces.values()))
-
-
-def is_numbered(channel_name: str) -> bool:
-    """Whether a name, such as w1 or ch00, only counts its channel."""
-    return _NUMBERED.fullmatch(channel_name) is not None
 
 
 def natural_order(text: str) -> list[str | int]:
@@ -149,9 +140,8 @@ def _apply_conventions(path: str) -> NameParts | None:
     parts = NameParts(stem)
     for maker, pattern in _PATTERNS.items():
         known = {"channel": bool(parts.channel), "z": parts.z is not None}
-        if not any(map(known.get, pattern.groupindex)) and (
-            further := _apply_pattern(parts, pattern)
-        ):
+        is_new = not any(map(known.get, pattern.groupindex))
+        if is_new and (further := _apply_pattern(parts, pattern)):
             parts = further._replace(is_doubtful=maker == DOUBTFUL)
     return None if parts.field == stem else parts._replace(field=parts.field + suffix.lower())
 

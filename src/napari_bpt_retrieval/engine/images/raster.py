@@ -1,22 +1,22 @@
-"""One N-dimensional image as it is stored, with what its axes and values mean."""
+"""An N-dimensional image as it is stored: read on demand, with what its axes and values mean."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.errors import ImageError
+from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
+from napari_bpt_retrieval.engine.images import picture
 from napari_bpt_retrieval.engine.images.geometry import Shape, Window, size_of, slices_of
-from napari_bpt_retrieval.engine.images.picture import (
-    COLOUR_NAMES,
-    Plane,
-    default_channel_names,
-    full_scale,
-)
-from napari_bpt_retrieval.engine.images.unreadable import explain_errors
+from napari_bpt_retrieval.engine.images.picture import Plane, full_scale
+from napari_bpt_retrieval.engine.libraries import broken
 
 MAX_PLANE_PIXELS = 2_500_000_000
 """The largest plane, in a format that can be read a window at a time."""
@@ -25,6 +25,10 @@ MAX_DECODED_PIXELS = 150_000_000
 """The most pixels decoded in one piece: a JPEG or a PNG, or one strip or tile of a TIFF."""
 
 _FEWEST_SLICES = 2 / 3  # of a stack's: a channel that has fewer is a flat picture beside it
+
+Key = tuple[Any, ...]  # an integer or a slice for each axis
+Read = Callable[[Plane, Key], NDArray[Any]]
+Decode = Callable[[Plane], NDArray[Any]]
 
 
 class Sliceable(Protocol):
@@ -87,18 +91,17 @@ class Raster:
     def names(self) -> tuple[str, ...]:
         """The channels' names, without alpha."""
         if self.colour:
-            return COLOUR_NAMES
+            return picture.COLOUR_NAMES
         axis = self.channel_axis
         count = 1 if axis is None else self.levels[0].shape[axis] - self.alpha
-        names, defaults = self.channel_names, default_channel_names(count)
+        names, defaults = self.channel_names, picture.default_channel_names(count)
         if len(names) != count or len(set(names)) == 1 < count:  # one name for all tells nothing
             return defaults
         unique: list[str] = []
         for name, default in zip(names, defaults, strict=True):  # cyclic stains repeat DAPI
             spellings = [name or default, *(f"{name} {n + 2}" for n in range(count))]
-            unique.append(
-                next(s for s in spellings if s.casefold() not in map(str.casefold, unique))
-            )
+            taken = {*map(str.casefold, unique)}
+            unique.append(next(each for each in spellings if each.casefold() not in taken))
         return tuple(unique)
 
     @cached_property
@@ -170,18 +173,15 @@ class Raster:
         """Whether a plane is a slice that its stack lacks."""
         return plane in self.planes and not self.acquired[plane][self.planes[plane]].all()
 
-    def block(self, plane: Plane, window: Window, level: int = 0) -> NDArray[Any]:
-        """The stored values in a stored window, as (rows, columns, channels)."""
-        with explain_errors(self.file_name):
-            return self._block_of(self.levels[level], plane, window)
-
-    def _block_of(self, data: Sliceable, plane: Plane, window: Window) -> NDArray[Any]:
+    def block(self, plane: Plane, window: Window, data: Sliceable | None = None) -> NDArray[Any]:
+        """A window of the full size, or of other `data`, as stored: (rows, columns, channels)."""
         kept = dict(zip(map(self.axes.index, "YX"), slices_of(window), strict=True))
         if self.channel_axis is not None:
             kept[self.channel_axis] = slice(None)
         indices = dict(zip(self.plane_positions, plane, strict=False))  # see `flat_planes`
         key = tuple(kept.get(i, indices.get(i, 0)) for i in range(len(self.axes)))
-        block = np.asarray(data[key])
+        with explain_errors(self.file_name):
+            block = np.asarray((self.levels[0] if data is None else data)[key])
         block = block.transpose([sorted(kept).index(position) for position in kept])
         return np.atleast_3d(block).astype(block.dtype.newbyteorder("="), copy=False)
 
@@ -192,14 +192,14 @@ class Raster:
         channels, shape = self.channels_of(plane), size_of(window)
         if self.is_gap(plane):
             return np.zeros((*shape, len(channels)), self.dtype), np.zeros(shape, bool)
-        values = self.block(plane, window, level)
+        values = self.block(plane, window, self.levels[level])
         valid: Any = np.True_
-        if self.alpha:
-            values, valid = values[..., :-1], _is_opaque(values[..., -1])
+        if self.alpha:  # half of a pixel must show; a drop shadow is no part of its object
+            valid, values = values[..., -1] >= full_scale(values.dtype) / 2, values[..., :-1]
         if len(channels) < len(self.names):
             values = values[..., channels]
         if self.scanned is not None:
-            valid &= self._block_of(self.scanned, plane, window)[..., channels].all(axis=2)
+            valid &= self.block(plane, window, self.scanned)[..., channels].all(axis=2)
         if self.no_data is not None:
             with np.errstate(over="ignore"):  # the value may lie beyond the file's type
                 blank = np.equal(values, self.no_data)
@@ -217,11 +217,6 @@ class Raster:
         return (values, None) if valid.all() else (np.where(valid[..., None], values, 0), valid)
 
 
-def _is_opaque(alpha: NDArray[Any]) -> NDArray[np.bool_]:
-    """Where at least half of a pixel shows; a drop shadow is no part of its object."""
-    return alpha > full_scale(alpha.dtype) // 2 if alpha.dtype.kind in "iu" else alpha >= 0.5
-
-
 def check_size(
     shape: Shape, limit: int = MAX_DECODED_PIXELS, cure: str = "save it as a tiled TIFF"
 ) -> None:
@@ -231,3 +226,89 @@ def check_size(
             f"at {shape[1]} x {shape[0]} pixels it is too large (the limit is "
             f"{limit // 1_000_000} megapixels); {cure}"
         )
+
+
+class Frames:
+    """An array of frames, for a library that reads a part of one frame. It holds no file open.
+
+    `read` takes a frame's index along the `leading` axes, and a key into that frame. It is not
+    called once one of the `files` has changed, since a header's offsets would point at anything.
+    """
+
+    def __init__(self, shape: Any, dtype: Any, leading: int, read: Read, *files: Path) -> None:
+        self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
+        self._leading, self._read, self._check = leading, read, watch(*files)
+
+    def __getitem__(self, key: Key) -> NDArray[Any]:
+        self._check()
+        chosen = [range(self.shape[axis])[key[axis]] for axis in range(self._leading)]
+        indices = itertools.product(*(np.ravel(each).tolist() for each in chosen))
+        parts = [self._read(index, key[self._leading :]) for index in indices]
+        return np.stack(parts).reshape(sum(map(np.shape, chosen), ()) + parts[0].shape)
+
+
+def cache_frames(
+    shape: Any, dtype: Any, leading: int, decode: Decode, *files: Path, kept: int = 1
+) -> Frames:
+    """Frames that are decoded whole. The last are `kept`, for further windows of the same."""
+
+    @functools.lru_cache(kept)
+    def decoded(index: Plane) -> NDArray[Any]:
+        frame = np.asarray(decode(index), dtype)
+        if frame.shape != tuple(shape[leading:]):
+            raise ImageError("a frame is not of the size that its header states")
+        return frame
+
+    return Frames(shape, dtype, leading, lambda index, key: decoded(index)[key], *files)
+
+
+def map_file(path: Path, offset: int, shape: Any, dtype: Any, order: Any = "C") -> Frames:
+    """An uncompressed array in a file. Each read maps it afresh, so no page stays resident."""
+    mapped = functools.partial(np.memmap, path, dtype, "r", offset, shape, order)
+    return Frames(shape, dtype, 0, lambda _, key: np.asarray(mapped()[key]))
+
+
+def watch(*files: Path) -> Callable[[], None]:
+    """Return a function that raises an error once one of the files has changed."""
+    versions = [*map(version_of, files)]
+
+    def check() -> None:
+        if [*map(version_of, files)] != versions:
+            raise ImageError("it has changed since it was opened")
+
+    return check
+
+
+def version_of(file: Path) -> tuple[int, int]:
+    return (status := file.stat()).st_size, status.st_mtime_ns
+
+
+class UnreadableError(ImageError):
+    """The error of one named file."""
+
+    def __str__(self) -> str:
+        name, reason = self.args
+        stop = "" if " install " in str(reason) else "."  # a full stop would spoil a command
+        return f"Cannot read {name}: {reason}{stop}"
+
+
+@contextlib.contextmanager
+def explain_errors(name: str) -> Iterator[None]:
+    """Turn whatever a decoder raises into an ImageError that names the image."""
+    try:
+        yield
+    except UnreadableError:
+        raise  # it names one of the image's files already
+    except FileNotFoundError as error:
+        raise UnreadableError(name, "there is no such file. Check the path") from error
+    except (ImageError, MissingExtraError, PermissionError) as error:
+        reason = getattr(error, "strerror", error)
+        raise UnreadableError(name, reason) from error
+    except Exception as error:  # decoders raise almost anything on a damaged file
+        if isinstance(error, ImportError) or "'imagecodecs" in str(error):
+            # Codecs are loaded on demand, and tifffile reports a lost one as a ValueError.
+            library = (getattr(error, "name", None) or "imagecodecs").partition(".")[0]
+            cause = broken("its compression", [library], error)
+            raise UnreadableError(name, cause) from cause
+        detail = " ".join(str(error).split()) or type(error).__name__
+        raise UnreadableError(name, f"it is damaged, cut off or not an image ({detail})") from error

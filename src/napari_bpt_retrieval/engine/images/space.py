@@ -2,44 +2,36 @@
 
 import json
 import math
+import re
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images.channels import (
-    FURTHER_CHANNELS,
-    is_named,
-    locate_channels,
-    match_channels,
-    merge_layouts,
-    unknown_channels,
-)
+from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.images import intensity
 from napari_bpt_retrieval.engine.images.colour import to_lab, to_yuv
-from napari_bpt_retrieval.engine.images.intensity import (
-    IntensityRange,
-    fit_range,
-    fit_ranges,
-    range_at,
-)
-from napari_bpt_retrieval.engine.images.picture import Picture, PlaneInfo, full_scale
-from napari_bpt_retrieval.engine.images.samples import (
-    Levels,
-    Sample,
-    collapse_grey,
-    sample,
-    value_type,
+from napari_bpt_retrieval.engine.images.intensity import IntensityRange, Levels, Sample, range_at
+from napari_bpt_retrieval.engine.images.picture import (
+    COLOUR_NAMES,
+    Picture,
+    PlaneInfo,
+    default_channel_names,
+    full_scale,
 )
 
 _COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
 _RGB = "rgb"  # the key of the one range that red, green and blue share
 _WHITES = (1.0, 255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 _SAME_UNITS = 1.2  # ranges within this ratio give much the same features
-_EIGHT_BITS = IntensityRange.plain(0.0, 255.0)
+_EIGHT_BITS = IntensityRange(0.0, 255.0, 255.0)
+_FURTHER_CHANNELS = 8  # beyond those of a collection's fullest image, since all images pay for each
+_NUMBERED = re.compile(r"channel (\d+)")
 
 
 @dataclass(frozen=True)
@@ -73,13 +65,13 @@ class Space:
         """The space that holds all of `samples`, whatever their order."""
         samples = list(samples)
         layouts = (s.channel_names for s in samples if channels or not s.colour)
-        layout = merge_layouts(layouts, limited=not channels)
-        sides = [_side(s.pixel_size) for s in samples if s.pixel_size]
+        layout = _merge_layouts(layouts, limited=not channels)
+        sides = [math.sqrt(math.prod(s.pixel_size)) for s in samples if s.pixel_size]
         space = cls(
             colour_model=colour_model,
             colour=not channels and any(s.colour for s in samples),
             layout=layout,
-            chosen=locate_channels(layout, channels) if channels else None,
+            chosen=_locate_channels(layout, channels) if channels else None,
             channel_counts=tuple(sorted({len(s.channel_names) for s in samples})),
             per_image=per_image,
             ranges={},
@@ -91,8 +83,8 @@ class Space:
                 levels.setdefault((each.dtype, key), []).append(own)
         ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
         for (dtype, key), images in levels.items():
-            fitted = (_colour_range(images, dtype),) if key == _RGB else fit_ranges(images)
-            ranges.setdefault(dtype, {})[key] = fitted
+            fitted = [_colour_range(images, dtype)] if key == _RGB else intensity.fit_ranges(images)
+            ranges.setdefault(dtype, {})[key] = tuple(fitted)
         if space.colour:  # so that a grey photograph is like its colour twin
             ranges.setdefault("uint8", {}).update({_RGB: (_EIGHT_BITS,), "0": (_EIGHT_BITS,)})
         ordered = {dtype: dict(sorted(ranges[dtype].items())) for dtype in sorted(ranges)}
@@ -118,9 +110,9 @@ class Space:
         return tuple(i for i, place in enumerate(self._places) if place in self.empty)
 
     def pixel_scale(self, pixel_size: tuple[float, float] | None) -> float:
-        """The side of a pixel, in the collection's usual ones. One of unknown size is usual."""
+        """The side of a square pixel of the same area, in usual ones. An unknown size is usual."""
         usual = self.usual_pixel_side
-        return _side(pixel_size) / usual if pixel_size and usual else 1.0
+        return math.sqrt(math.prod(pixel_size)) / usual if pixel_size and usual else 1.0
 
     def features(self, picture: Picture) -> NDArray[np.float32]:
         """The picture's features, as (len(names), rows, columns)."""
@@ -135,15 +127,12 @@ class Space:
 
     def as_read(self, picture: Picture) -> Picture:
         """The picture with `colour` saying whether this collection takes it as colour."""
-        picture = collapse_grey(picture)
-        known = self.ranges.get(value_type(picture), {})
+        picture = intensity.collapse_grey(picture)
+        known = self.ranges.get(intensity.value_type(picture), {})
         # A bare array of three fluorescence channels looks just like a colour image.
-        among_channels = len(self.layout) >= 3 and (
-            not self.colour or (_RGB not in known and "2" in known)
-        )
-        if picture.colour and (self.chosen is not None or among_channels):
-            return replace(picture, colour=False)
-        return picture
+        is_channels = not self.colour or (_RGB not in known and "2" in known)
+        is_channels = self.chosen is not None or (is_channels and len(self.layout) >= 3)
+        return replace(picture, colour=False) if picture.colour and is_channels else picture
 
     def scaled(self, picture: Picture) -> NDArray[np.float32]:
         """Red, green and blue, or the indexed channels, of `as_read(picture)`, in 0..1."""
@@ -176,15 +165,14 @@ class Space:
         """This space, with ranges moved to a query that has another offset or exposure."""
         self.check_query(picture)
         picture = self.as_read(picture)
-        dtype = value_type(picture)
+        dtype = intensity.value_type(picture)
         known = dict(self.ranges.get(dtype, {}))
         if picture.colour and dtype == "uint8":
             return self
-        own_levels = self._own_levels(replace(sample(picture), colour=picture.colour))
+        own_levels = self._own_levels(replace(intensity.sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
-            if key in known and not _holds(known[key], own):
-                moved = _colour_range([own], dtype) if key == _RGB else _move_range(known[key], own)
-                known[key] = (moved,)
+            if key in known and not (usual := range_at(known[key], own.background)).holds(own):
+                known[key] = (_colour_range([own], dtype) if key == _RGB else usual.adapt_to(own),)
         shown = {key for key, own in own_levels.items() if not own.is_noise}
         empty = tuple(place for place in self.empty if str(place) not in shown)
         ranges = {**self.ranges, dtype: known} if known else self.ranges
@@ -204,11 +192,8 @@ class Space:
             for key, kinds in known.items():
                 theirs = other.ranges.get(dtype, {}).get(keys.get(key, ""))
                 if theirs and keys[key] not in map(str, other.empty):
-                    widths = {
-                        e: range_at(theirs, max(e.low, e.least_background)).width for e in kinds
-                    }
-                    ranges[dtype][key] = tuple(each.as_wide_as(widths[each]) for each in kinds)
-                    ratios += [(widths[each] or 1) / (each.width or 1) for each in kinds]
+                    ranges[dtype][key] = tuple(each.match_width(theirs) for each in kinds)
+                    ratios += [(e.match_width(theirs).width or 1) / (e.width or 1) for e in kinds]
         empty = tuple(place for place in self.empty if sources[place] in (None, *other.empty))
         if max(*ratios, 1 / min(ratios)) <= _SAME_UNITS and empty == self.empty:
             return self
@@ -219,7 +204,7 @@ class Space:
         picture = self.as_read(picture)
         count = len(picture.channel_names)
         lacks_all = len(self.lacking(picture.channel_names)) == len(self._places)
-        if lacks_all and is_named(picture.channel_names):
+        if lacks_all and _is_named(picture.channel_names):
             raise QueryError(
                 f"The query image has the channels {', '.join(picture.channel_names)}, but the "
                 f"collection has {', '.join(self.names)}. Paint on an image of the collection, "
@@ -230,21 +215,19 @@ class Space:
             counts = " or ".join(map(str, self.channel_counts))
             raise QueryError(
                 f"The query image has {count} channel(s), but the collection's have {counts}. "
-                "Give the query the same channels, or index those that it has with the channels "
-                "setting."
+                "Give the query the same channels, or set channels to those that it has."
             )
 
     def misfit(self, sample: Sample) -> str | None:
         """Why this space cannot hold an image, if it cannot."""
-        has_room = (
-            not self.chosen and len(self.layout) < max(self.channel_counts) + FURTHER_CHANNELS
-        )
+        room = max(self.channel_counts) + _FURTHER_CHANNELS
+        has_room = not self.chosen and len(self.layout) < room
         if sample.colour and self.chosen is None:
             if not self.colour:
                 return "it is the first in colour"
         elif len(sample.channel_names) > len(self.layout):
             return f"it has {len(sample.channel_names)} channels, more than any before it"
-        elif has_room and (unknown := unknown_channels(sample.channel_names, self.layout)):
+        elif has_room and (unknown := find_unknown_channels(sample.channel_names, self.layout)):
             return f"it is the first with the channel {unknown[0]}"
         if sample.pixel_size and self.usual_pixel_side is None:
             return "it is the first that states its pixel size"
@@ -273,14 +256,7 @@ class Space:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        def read(kinds: Any) -> tuple[IntensityRange, ...]:
-            if not isinstance(kinds[0], list):  # format 1 has one range, without a ceiling
-                return (IntensityRange.plain(*map(float, kinds)),)
-            return tuple(IntensityRange(*each) for each in kinds)
-
-        ranges = {t: {key: read(own[key]) for key in own} for t, own in data["ranges"].items()}
-        fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in data.items()}
-        return replace(cls(**fields), ranges=ranges)
+        return TypeAdapter(cls).validate_python(data)
 
     @property
     def _places(self) -> Sequence[int]:
@@ -292,7 +268,7 @@ class Space:
 
     def _sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
         """For each indexed place in `layout`, which of an image's channels fills it, if any."""
-        sources = match_channels(channel_names, self.layout, self._places)
+        sources = _match_channels(channel_names, self.layout, self._places)
         return dict(zip(self._places, sources, strict=True))
 
     def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
@@ -319,18 +295,17 @@ class Space:
 
     def _range_for(self, picture: Picture, key: str, source: int | None = None) -> IntensityRange:
         """The range of the picture's channel `source`, or without one, of its colour."""
-        dtype = value_type(picture)
+        dtype = intensity.value_type(picture)
         known = self.ranges.get(dtype, {}).get(key, ())
         if len(known) == 1:
             return known[0]
         own = _plane_levels(picture, source)
         if known or self.per_image:
-            return range_at(known, own.background) if known else fit_range([own])
+            return range_at(known, own.background) if known else intensity.fit_range([own])
         # A query of another type than the collection: most likely a converted copy.
-        fitting = [
-            range_at(k, own.background) for k in self._convert_ranges(dtype, key) if _holds(k, own)
-        ]
-        fallback = _colour_range([own], dtype) if key == _RGB else fit_range([own])
+        converted = (range_at(kinds, own.background) for kinds in self._convert_ranges(dtype, key))
+        fitting = [each for each in converted if each.holds(own)]
+        fallback = _colour_range([own], dtype) if key == _RGB else intensity.fit_range([own])
         return min(fitting, key=lambda limits: limits.width, default=fallback)
 
     def _convert_ranges(self, dtype: str, key: str) -> Iterator[Sequence[IntensityRange]]:
@@ -338,14 +313,10 @@ class Space:
         twin = {_RGB: "0", "0": _RGB}.get(key, key)
         for stored, known in self.ranges.items():
             if kinds := known.get(key, known.get(twin)):
-                yield [each.times(full_scale(dtype) / full_scale(stored)) for each in kinds]
+                factor = full_scale(dtype) / full_scale(stored)
+                yield [IntensityRange(*np.multiply(each[:4], factor).tolist()) for each in kinds]
                 if np.can_cast(stored, dtype):
                     yield kinds
-
-
-def _side(pixel_size: tuple[float, float]) -> float:
-    """The side of a square pixel of the same area."""
-    return math.sqrt(pixel_size[0] * pixel_size[1])
 
 
 def _plane_levels(picture: Picture, source: int | None) -> Levels:
@@ -353,24 +324,13 @@ def _plane_levels(picture: Picture, source: int | None) -> Levels:
     plane = picture.overview() if picture.overview else picture
     if source is not None:
         plane = replace(plane, values=plane.values[..., source : source + 1], colour=False)
-    levels = sample(plane).levels or [Levels(0.0, 1.0, 0.0)]
+    levels = intensity.sample(plane).levels or [Levels(0.0, 1.0, 0.0)]
     return _pool_levels(levels) if source is None else levels[0]
 
 
 def _pool_levels(levels: Sequence[Levels]) -> Levels:
     low, high = min(each.low for each in levels), max(each.high for each in levels)
     return Levels(low, high, background=low)
-
-
-def _holds(kinds: Sequence[IntensityRange], levels: Levels) -> bool:
-    return range_at(kinds, levels.background).holds(levels)
-
-
-def _move_range(kinds: Sequence[IntensityRange], query: Levels) -> IntensityRange:
-    known, own = range_at(kinds, query.background), fit_range([query])
-    if known.holds(replace(query, high=own.high)):  # only a speck lies outside
-        return known._replace(ceiling=max(known.ceiling, own.ceiling))
-    return known.moved_to(own)
 
 
 def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
@@ -382,5 +342,79 @@ def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
     white = next((white for white in _WHITES if -0.1 * white < low and high < 1.1 * white), None)
     # A narrow band far from black is an offset, not a grey picture.
     if white is None or high - low < min(low, white) / 4:
-        return IntensityRange.plain(low, high)
-    return IntensityRange.plain(0.0, white)
+        return IntensityRange(low, high, high)
+    return IntensityRange(0.0, white, white)
+
+
+def _merge_layouts(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tuple[str, ...]:
+    """The names of a collection's channels: those of its fullest images, then any others.
+
+    If `limited`, the rarest names past `_FURTHER_CHANNELS` are left out.
+    """
+    counts = Counter(layouts)
+    ordered = sorted(
+        counts, key=lambda names: (_is_named(names), len(names), counts[names], names), reverse=True
+    )
+    fullest = max((max(_numbers(names)) + 1 for names in counts), default=1)
+    spellings: dict[str, str] = {}
+    for names in ordered:
+        if _is_named(names) or names == COLOUR_NAMES:
+            for name in names:
+                spellings.setdefault(name.casefold(), name)
+    named = tuple(spellings.values())[: fullest + _FURTHER_CHANNELS if limited else None]
+    return named + default_channel_names(fullest)[len(named) :]
+
+
+def _locate_channels(layout: Sequence[str], channels: Sequence[int | str]) -> tuple[int, ...]:
+    """The places in `layout` of the channels that the user chose, by number or by name."""
+    known: dict[int | str, int] = {i: i for i in range(len(layout))}
+    known.update(_index_names(layout).items())
+    positions = [known.get(c.casefold() if isinstance(c, str) else c) for c in channels]
+    if None in positions:
+        offered = ", ".join(f"{i} ({name})" for i, name in enumerate(layout))
+        raise SettingsError(
+            f"No image has the channel {channels[positions.index(None)]!r}. "
+            f"Set channels to some of: {offered}."
+        )
+    return tuple(dict.fromkeys(position for position in positions if position is not None))
+
+
+def _match_channels(
+    names: Sequence[str], layout: Sequence[str], chosen: Sequence[int]
+) -> list[int | None]:
+    """For each chosen place in `layout`, the picture's channel that fills it, if any does.
+
+    Channels match by name, in any letter case. Where either side has no names, they match in order.
+    """
+    own = _index_names(names)
+    by_name = _is_named(names) and _is_named(layout)
+    if by_name or (tuple(names) == COLOUR_NAMES and own.keys() <= _index_names(layout).keys()):
+        return [own.get(layout[place].casefold()) for place in chosen]
+    numbers = _numbers(names)
+    if len(names) == len(chosen) < len(layout) and tuple(names) in _bare(len(names)):
+        return list(range(len(chosen)))  # it holds just the chosen ones
+    return [numbers.index(place) if place in numbers else None for place in chosen]
+
+
+def find_unknown_channels(names: Sequence[str], layout: Sequence[str]) -> list[str]:
+    """The named channels that `layout` has no place for."""
+    known = _index_names(layout)
+    return [name for name in names if name.casefold() not in known] if _is_named(names) else []
+
+
+def _is_named(names: Sequence[str]) -> bool:
+    """Whether the names are the file's own. Any bare array of three channels looks like colour."""
+    return tuple(names) not in _bare(len(names)) and not all(map(_NUMBERED.fullmatch, names))
+
+
+def _bare(count: int) -> tuple[tuple[str, ...], ...]:
+    return default_channel_names(count), COLOUR_NAMES
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    """The places of unnamed channels. A plane that lacks some has the names of the others."""
+    return [int(m[1]) if (m := _NUMBERED.fullmatch(name)) else i for i, name in enumerate(names)]
+
+
+def _index_names(names: Sequence[str]) -> dict[str, int]:
+    return {name.casefold(): place for place, name in enumerate(names)}

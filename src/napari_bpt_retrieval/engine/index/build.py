@@ -84,6 +84,8 @@ def build_index(
             directory.sweep(previous)
             for notice in _resume(writer, previous, root, place):
                 indexer.announce(notice)
+        if writer.space is None:  # nothing was kept, so what was made of it is of no use either
+            location.remove_derived_dirs(place)
         # An earlier format may have kept files apart that are one image now.
         regroup = previous is not None and previous.version < FORMAT_VERSION
         changes = find_changes(files, indexed_files(writer.segments), writer.sets, regroup=regroup)
@@ -129,9 +131,8 @@ def index_in_space(
     options["recipe_for"] = lambda _: index.recipe
     if index.folder is None or index.index_dir is None:
         return index_arrays(index.arrays, index.settings, **options)
-    place = location.derived_dir(
-        index.folder, index.index_dir, "units-", json.dumps(space.to_json())
-    )
+    basis = json.dumps(space.to_json())
+    place = location.make_derived_dir(index.folder, index.index_dir, "units", basis)
     return build_index(index.folder, place, index.settings, **options)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from napari_bpt_retrieval.engine.errors import ImageError, IndexWriteError
 from napari_bpt_retrieval.engine.images import Space
-from napari_bpt_retrieval.engine.images.samples import Sample
+from napari_bpt_retrieval.engine.images.intensity import Sample
 from napari_bpt_retrieval.engine.index import tasks
 from napari_bpt_retrieval.engine.index.manifest import Skip
 from napari_bpt_retrieval.engine.index.runner import Runner

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Self
 
 from napari_bpt_retrieval.engine.errors import SettingsError, check_stop
-from napari_bpt_retrieval.engine.images import FileSet, is_export, is_image, name_parts
+from napari_bpt_retrieval.engine.images import FileSet
 from napari_bpt_retrieval.engine.images.files import (
     ZARR_MARKERS,
+    is_export,
+    is_image,
     is_zarr,
     list_zarr_images,
     reader_name,
 )
-from napari_bpt_retrieval.engine.images.grouping import Grouper
-from napari_bpt_retrieval.engine.images.scans import find_scans, find_stitched_copies
+from napari_bpt_retrieval.engine.images.grouping import Grouper, find_scans, find_stitched_copies
+from napari_bpt_retrieval.engine.images.naming import name_parts
 from napari_bpt_retrieval.engine.index.leftovers import (
     RENDERING,
     field_key,

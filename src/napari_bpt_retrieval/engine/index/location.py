@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import platformdirs
@@ -13,8 +13,13 @@ from napari_bpt_retrieval.engine.index.manifest import MANIFEST_NAME, read_manif
 from napari_bpt_retrieval.engine.index.records import INDEX_DIR_NAME
 from napari_bpt_retrieval.engine.index.segment import Segment
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
+from napari_bpt_retrieval.engine.index.sharing import delete_unless_held
+from napari_bpt_retrieval.engine.index.store import cannot_write
 
 StrPath = str | os.PathLike[str]
+
+# An index in other units is as large as the first. One training fills three folders, two small.
+_MOST_DERIVED = {"units": 2, "network": 9}
 
 
 def absolute(path: StrPath) -> Path:
@@ -30,10 +35,32 @@ def default_index_dirs(folder: Path) -> tuple[Path, Path]:
     return (cached, inside) if is_zarr(folder) else (inside, cached)
 
 
-def derived_dir(folder: Path, index_dir: Path, prefix: str, basis: str) -> Path:
-    """The place for what is made of an index and `basis`: inside it, or in the cache if need be."""
+def make_derived_dir(folder: Path, index_dir: Path, kind: str, basis: str) -> Path:
+    """Make the place for what is made of an index and `basis`: inside it, or else in the cache.
+
+    Others of its kind that were used long ago make room for it.
+    """
     parent = index_dir if os.access(index_dir, os.W_OK) else _cached_index_dir(folder)
-    return parent / (prefix + hashlib.sha256(basis.encode()).hexdigest()[:16])
+    place = parent / f"{kind}-{hashlib.sha256(basis.encode()).hexdigest()[:16]}"
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+        os.utime(place)
+    except OSError as error:
+        raise cannot_write(parent, error) from error
+    remove_derived_dirs(parent, {kind: _MOST_DERIVED[kind]})
+    return place
+
+
+def remove_derived_dirs(index_dir: Path, kept: Mapping[str, int] | None = None) -> None:
+    """Remove all of them, or of some kinds all but so many that were used last."""
+    for kind, count in (kept or dict.fromkeys(_MOST_DERIVED, 0)).items():
+        with contextlib.suppress(OSError):  # what is in use goes another time
+            places = index_dir.glob(f"{kind}-" + "[0-9a-f]" * 16)
+            for place in sorted(places, key=os.path.getmtime, reverse=True)[count:]:
+                remove_derived_dirs(place)  # an index in other units may have networks' too
+                for file in place.iterdir():
+                    delete_unless_held(file)
+                place.rmdir()
 
 
 def _cached_index_dir(folder: Path) -> Path:

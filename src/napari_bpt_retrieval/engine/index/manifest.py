@@ -2,10 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from pydantic import ConfigDict, TypeAdapter
 
 from napari_bpt_retrieval.engine.errors import NewerFormatError
 from napari_bpt_retrieval.engine.images import FileSet, Space
@@ -17,6 +19,8 @@ from napari_bpt_retrieval.engine.recipes import from_format_2
 
 FORMAT_VERSION = 3
 MANIFEST_NAME = "bpt-index.json"
+
+_SETS = TypeAdapter(list[FileSet], config=ConfigDict(defer_build=True))
 
 
 class Skip(NamedTuple):
@@ -43,6 +47,7 @@ class Manifest:
     version: int = FORMAT_VERSION  # that it was read from
 
     def to_bytes(self) -> bytes:
+        sets = [self.sets[path] for path in sorted(self.sets)]
         content = {
             "folders": [stored_path(folder) for folder in self.folders],
             "settings": _with_paths(self.settings.to_json(), stored_path),
@@ -52,7 +57,7 @@ class Manifest:
             "guesses": {stored_path(path): self.guesses[path] for path in sorted(self.guesses)},
             "digests": dict(self.digests),
             "upgrading": self.upgrading,
-            "sets": [self.sets[path].to_json(stored_path) for path in sorted(self.sets)],
+            "sets": _respell(_SETS.dump_python(sets, exclude_defaults=True), stored_path),
         }
         head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
         return json.dumps(head | content).encode()
@@ -71,12 +76,12 @@ def read_manifest(index_dir: Path) -> Manifest | None:
             )
         if content.pop("checksum") != _checksum(content):
             raise ValueError("the checksum does not match")
-        sets = [FileSet.from_json(each, local_path) for each in content.get("sets", ())]
+        sets = _SETS.validate_python(_respell(content.get("sets", []), local_path))
         digests = content.get("digests", {})
         return Manifest(
             folders=tuple(map(local_path, content["folders"])),
             settings=IndexSettings.from_json(_with_paths(content["settings"], local_path)),
-            space=Space.from_json(content["space"]),
+            space=Space.from_json(content["space"] | ({} if version > 1 else {"ranges": {}})),
             segments=tuple(map(_entry_from_json, content["segments"])),
             skipped={
                 local_path(path): Skip(reason, tuple(stamps), lasting and version == FORMAT_VERSION)
@@ -98,6 +103,15 @@ def read_manifest(index_dir: Path) -> Manifest | None:
 
 def _checksum(content: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(content).encode())
+
+
+def _respell(value: Any, spell: Callable[[str], str]) -> Any:
+    """Respell every text in some JSON, where each is a file's name or a part of one."""
+    if isinstance(value, dict):
+        return {key: _respell(each, spell) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_respell(each, spell) for each in value]
+    return spell(value) if isinstance(value, str) else value
 
 
 def _with_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from napari_bpt_retrieval.engine.declaring import CHECKED, Settings, setting
 from napari_bpt_retrieval.engine.errors import SettingsError
-from napari_bpt_retrieval.engine.images.axes import checked_axes
-from napari_bpt_retrieval.engine.images.naming import checked_grouping
+from napari_bpt_retrieval.engine.images.geometry import WORKING_SMALLEST
+from napari_bpt_retrieval.engine.images.metadata import check_axes
+from napari_bpt_retrieval.engine.images.naming import check_grouping
 from napari_bpt_retrieval.engine.images.picture import PlaneInfo
-from napari_bpt_retrieval.engine.images.tiles import smallest_object_for
 from napari_bpt_retrieval.engine.recipes import Recipe, builtin_recipe
 
 MODEL_SETTINGS = ("model", "mask_model")
@@ -70,7 +70,7 @@ class IndexSettings(Settings):
     channels: Channels | None = setting(
         None, "Channels", "The channels to index, by name or by number from 0. Left out, all."
     )
-    axes: Annotated[str, AfterValidator(checked_axes)] | None = setting(
+    axes: Annotated[str, AfterValidator(check_axes)] | None = setting(
         None, "Axes", "The order of the axes in files that do not state it, such as ZCYX."
     )
     per_image_scaling: bool = setting(
@@ -86,7 +86,7 @@ class IndexSettings(Settings):
     model: Place | None = setting(
         None, "Model", "The learned method's DINOv2 model: a name on the model hub, or a folder."
     )
-    grouping: Annotated[str, AfterValidator(checked_grouping)] | None = setting(
+    grouping: Annotated[str, AfterValidator(check_grouping)] | None = setting(
         None,
         "Group files",
         "Left out, grey files whose names differ only in a channel or a slice are one image. "
@@ -99,9 +99,14 @@ class IndexSettings(Settings):
     )
 
     def smallest_in(self, info: PlaneInfo) -> float:
-        """Return the smallest object to find in the plane of `info`, in pixels across."""
-        as_channels = self.channels is not None
-        return smallest_object_for(info, self.smallest_object, as_channels=as_channels)
+        """Return the smallest object to find in the plane of `info`, in pixels across.
+
+        By default it is 10, so that fields of any size are counted alike. A photograph shows the
+        same things however many pixels it has, so there it is at least 1% of the longer side.
+        """
+        is_photograph = info.colour and info.pixel_size is None and self.channels is None
+        usual = max(WORKING_SMALLEST, is_photograph * max(info.shape) / 100)
+        return float(self.smallest_object or usual)
 
     def recipe(self) -> Recipe:
         """Return the built-in recipe that the settings name."""

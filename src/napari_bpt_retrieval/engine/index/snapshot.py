@@ -21,6 +21,7 @@ from napari_bpt_retrieval.engine.errors import (
     SettingsError,
 )
 from napari_bpt_retrieval.engine.images import FileSet, Plane, Shape, Source, Space, Window
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.label_files import LabelFile, TileLabels, open_labels
 from napari_bpt_retrieval.engine.index import location
 from napari_bpt_retrieval.engine.index.changes import find_changes, find_misread, indexed_files
@@ -196,7 +197,7 @@ class Index:
             file = place.relative_to(self.folder).as_posix()
             if file in self._first_files:
                 return self.sets[self.image_path(file)].under(self.folder, file)
-        siblings = images.with_siblings(path, self.settings.grouping, self.settings.axes)
+        siblings = with_siblings(path, self.settings.grouping, self.settings.axes)
         # Against images of one channel, one channel's file is the whole query.
         has_channels = isinstance(siblings, FileSet) and siblings.channels
         is_grey = len(self.space.layout) == 1 or self.space.colour

@@ -22,15 +22,20 @@ from napari_bpt_retrieval.engine.errors import (
     check_stop,
 )
 from napari_bpt_retrieval.engine.images import Picture, PlaneInfo, Source, Space
+from napari_bpt_retrieval.engine.images.files import is_export
+from napari_bpt_retrieval.engine.images.geometry import Tile, turned_shape
+from napari_bpt_retrieval.engine.images.intensity import Sample
 from napari_bpt_retrieval.engine.images.label_files import LabelFile, TileLabels, open_labels
-from napari_bpt_retrieval.engine.images.samples import Sample
-from napari_bpt_retrieval.engine.images.tiles import Tile
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Listed, Row
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.recipes import Place, Recipe
 
 PixelFormat = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
 
+_TAKEN_AS_UPRIGHT = (
+    "a tag turns the picture, and labels without one are taken as upright; if they were drawn on "
+    "the stored pixels, as napari, ImageJ and Cellpose show them, give them the same EXIF tag"
+)
 _LARGE_TILE = 12_000_000  # values; several threads with such tiles would pass 1 GB
 _HASHED_BANDS = 16  # so that a picture is never copied whole
 
@@ -62,7 +67,7 @@ class SharedImage:
     @cached_property
     def source(self) -> Source:
         image = self.given.locate(self.folder, self.path) if self.folder else self.given
-        if self.folder and images.is_export(image):
+        if self.folder and is_export(image):
             raise ImageError("This is an export of search results, not an image to search.")
         return images.open_source(image, self.settings.axes)
 
@@ -121,7 +126,10 @@ class Failure(NamedTuple):
 def survey(image: SharedImage, _: Sequence[int]) -> tuple[list[PixelFormat], str | None]:
     """Return each item's pixel format, and what had to be guessed about the axes."""
     formats = [(info.colour, info.dtype, info.channel_names) for info, _ in image.tiles]
-    return formats, image.source.notice
+    turn, shape = image.source.planes[0].orientation, image.source.planes[0].shape
+    fits_both_ways = turn != 1 and turned_shape(shape, turn) == shape
+    is_doubtful = fits_both_ways and image.folder and image.given.segmentation
+    return formats, _TAKEN_AS_UPRIGHT if is_doubtful else image.source.notice
 
 
 def take_samples(image: SharedImage, numbers: Sequence[int]) -> list[Sample]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from enum import StrEnum
 from functools import cache
 
-from napari_bpt_retrieval.engine.images import is_export
+from napari_bpt_retrieval.engine.images.files import is_export
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.index.leftovers import RENDERING, find_leftovers
 from napari_bpt_retrieval.engine.search import ImageKey

@@ -11,8 +11,9 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import LabelFile, PlaneInfo, Shape, turned_shape, upright
-from napari_bpt_retrieval.engine.images.label_files import are_labels
+from napari_bpt_retrieval.engine.images import PlaneInfo, Shape
+from napari_bpt_retrieval.engine.images.geometry import reorient, turned_shape
+from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels
 from napari_bpt_retrieval.engine.search import Catalogue, ImageKey
 from napari_bpt_retrieval.engine.search.rois import Roi, decode_runs, encode_runs
 
@@ -61,7 +62,7 @@ def _read_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
                 runs = _rasterize(rings, stored)
                 if info.orientation != 1:  # as in an export, outlines fit the stored pixels
                     runs = encode_runs(
-                        upright(decode_runs(_merge_runs([runs]), stored), info.orientation)
+                        reorient(decode_runs(_merge_runs([runs]), stored), info.orientation)
                     )
                 by_name[str(name)].append(runs)
     except OSError as error:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Labels
 from napari_bpt_retrieval.engine.images import slices_of
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.source import nearest_indices
 from napari_bpt_retrieval.engine.mask import Box, Mask, holds, numbered_objects
 from napari_bpt_retrieval.engine.search.outlining import shapes
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.images import Shape, Window, size_of
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.source import nearest_indices
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.tree.filters import smooth
 

@@ -2,16 +2,20 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Source, Window, size_of
+from napari_bpt_retrieval.engine.images import (
+    WORKING_SMALLEST,
+    Source,
+    Window,
+    open_source,
+    size_of,
+)
 from napari_bpt_retrieval.engine.images.picture import Plane
-from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.mask import Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.search import Catalogue, Check
 from napari_bpt_retrieval.engine.search.grid import Grid
@@ -70,7 +74,7 @@ def open_checks(checks: Sequence[Check], catalogue: Catalogue) -> Iterator[Check
             picture = space.as_read(excerpt.picture)
             if not picture.colour and space.lacking(picture.channel_names):
                 continue
-            source = Source([replace(picture_raster(picture), pixel_size=excerpt.pixel_size)])
+            source = open_source(picture, pixel_size=excerpt.pixel_size)
             scale = space.pixel_scale(excerpt.pixel_size)
             yield CheckSource(check, source, (), excerpt.window, excerpt.smallest, scale, None)
 

@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.images import (
     plan_tiles,
     size_of,
 )
-from napari_bpt_retrieval.engine.images.tiles import TILE_OVERLAP
+from napari_bpt_retrieval.engine.images.geometry import TILE_OVERLAP
 from napari_bpt_retrieval.engine.index import Index, Item, Progress, Segment
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.runner import open_runner

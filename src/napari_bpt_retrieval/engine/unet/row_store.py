@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import shutil
 from collections.abc import Container, Sequence
 from pathlib import Path
 
@@ -11,16 +9,13 @@ from napari_bpt_retrieval.engine.errors import DamagedIndexError
 from napari_bpt_retrieval.engine.fitted import FITTED
 from napari_bpt_retrieval.engine.index import Index, Item, Segment
 from napari_bpt_retrieval.engine.index.columns import Columns
-from napari_bpt_retrieval.engine.index.location import derived_dir
+from napari_bpt_retrieval.engine.index.location import make_derived_dir
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
-from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore, cannot_write
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore
 from napari_bpt_retrieval.engine.unet.network import UNet
 
 ItemKey = tuple[str, str, str, int]
-
-_PREFIX = "network-"
-_MOST_KEPT = 9  # folders; one training fills three, of which two are small
 
 
 def key_of(item: Item) -> ItemKey:
@@ -66,15 +61,4 @@ def _folder_for(index: Index, unet: UNet) -> Path | None:
         return None
     basis = unet.digest, FITTED["network"], index.digests, index.settings.to_json()
     text = json.dumps([*basis, index.space.to_json()], sort_keys=True)
-    folder = derived_dir(index.folder, index.index_dir, _PREFIX, text)
-    parent = folder.parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        os.utime(folder)
-    except OSError as error:
-        raise cannot_write(parent, error) from error
-    with contextlib.suppress(OSError):
-        kept = sorted(parent.glob(_PREFIX + "[0-9a-f]" * 16), key=lambda each: each.stat().st_mtime)
-        for unused in kept[:-_MOST_KEPT]:
-            shutil.rmtree(unused)
-    return folder
+    return make_derived_dir(index.folder, index.index_dir, "network", text)

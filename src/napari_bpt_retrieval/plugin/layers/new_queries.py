@@ -10,7 +10,7 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 
 from napari_bpt_retrieval.frontend import PLAIN_CLASS, Stack
-from napari_bpt_retrieval.images import Picture, open_source, upright, window_around, with_siblings
+from napari_bpt_retrieval.images import Picture, open_source, reorient, window_around, with_siblings
 from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import Group, ImageLayers
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
@@ -328,7 +328,7 @@ class NewQueries:
             return
 
         def swap(picture: Picture) -> None:
-            paint = upright(draft.painting.paint, opened.orientation)
+            paint = reorient(draft.painting.paint, opened.orientation)
             if painted.labels in self._viewer.layers:
                 self._viewer.layers.remove(painted.labels)
             self._layers.sync()

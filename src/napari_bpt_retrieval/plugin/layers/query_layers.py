@@ -9,11 +9,11 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels
 from scipy import ndimage
 
+from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.images import (
     Colour,
-    as_stored,
-    bounding_box,
     fitted_shape,
+    reorient,
     size_of,
     window_around,
 )
@@ -144,7 +144,8 @@ class QueryLayers:
             nonlocal above_best
             masks, best = choices()
             above_best = min(max(above_best, -best), len(masks) - 1 - best)
-            return as_stored(masks[best + above_best], canvas.open(collection).orientation)
+            orientation = canvas.open(collection).orientation
+            return reorient(masks[best + above_best], orientation, back=True)
 
         def paint(mask: Picked) -> None:
             if label not in draft.painting.labels:
@@ -245,7 +246,8 @@ class Outlines:
         if reading is None or self._shown[layer] == (look := (reading, colours, matrix.tobytes())):
             return
         self._shown[layer], layer.visible = look, False  # so that napari draws once, at the end
-        box, shape, labels = bounding_box(reading.shown), reading.shown.shape, sorted(reading.sizes)
+        box, shape = Mask.around(reading.shown).box, reading.shown.shape
+        labels = sorted(reading.sizes)
         window = window_around(box, shape, max(size_of(box)) + 8)
         small = np.zeros(fitted_shape(size_of(window), _OUTLINE_SIDE), reading.shown.dtype)
         stamp(small, window, reading.shown, (0, 0, shape[0], shape[1]))

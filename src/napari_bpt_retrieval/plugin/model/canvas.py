@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval import Collection, QueryImage, images
+from napari_bpt_retrieval import Collection, QueryImage
 from napari_bpt_retrieval.errors import ImageError, QueryError
-from napari_bpt_retrieval.images import Picture, Plane, Source, as_stored, open_source
+from napari_bpt_retrieval.images import Picture, Plane, Source, open_source, reorient
 
 #: Indices along a layer's slider axes.
 Position = tuple[int, ...]
@@ -86,7 +86,7 @@ class LayerPixels:
         except ImageError:
             return None
         info, raster = source.planes[0], source.rasters[0]
-        fits = images.turned_shape(info.shape, info.orientation) == self.shape[-2:]
+        fits = raster.shape() == self.shape[-2:]
         sliders = self.shape[:-2]
         if len(raster.axes) == data.ndim:
             sliders = _without_channels(sliders, raster.axes)
@@ -109,9 +109,10 @@ class LayerPixels:
                 last = len(sliders) - 1 - sliders[::-1].index(channels)
                 axes = f"{axes[:last]}C{axes[last + 1 :]}"
             all_axes = axes + "S" * self.rgb
-        source = images.array_source(
-            levels,
+        source = open_source(
+            levels[0],
             all_axes,
+            levels=levels[1:],
             channel_names=self.names,
             pixel_size=self.pixel_size,
             z_spacing=self.z_spacing,
@@ -140,9 +141,10 @@ class Opened:
     def pick(self, point: tuple[int, int]) -> tuple[Sequence[NDArray[np.bool_]], int]:
         """The upright regions under a point of the image as it is shown, and which is best."""
         self.check_fit()
+        shape = self.image.shape
         row, column = (
-            int(as_stored(np.broadcast_to(indices, self.image.shape), self.orientation)[point])
-            for indices in np.indices(self.image.shape, sparse=True)
+            int(reorient(np.broadcast_to(indices, shape), self.orientation, back=True)[point])
+            for indices in np.indices(shape, sparse=True)
         )
         picks = self.image.pick((row, column))
         return picks.masks, picks.best

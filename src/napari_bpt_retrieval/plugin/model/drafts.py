@@ -18,7 +18,7 @@ from napari_bpt_retrieval import (
     suggest_smallest_object,
 )
 from napari_bpt_retrieval.frontend import Example, Stack, VolumeExample
-from napari_bpt_retrieval.images import Colour, Picture, as_stored, label_colour, upright
+from napari_bpt_retrieval.images import Colour, Picture, label_colour, reorient
 from napari_bpt_retrieval.plugin.model.canvas import Canvas, Opened, query_image
 from napari_bpt_retrieval.plugin.model.pictures import StackPicture
 from napari_bpt_retrieval.plugin.model.spec import ObjectClass
@@ -194,7 +194,7 @@ def analyse(painting: Painting, collection: Collection | None) -> Analysis:
         opened.image.view((0, 0, 1, 1))  # so that the first click is answered at once
         return Analysis(opened)
     opened.check_fit()
-    paint = upright(painting.paint, opened.orientation)
+    paint = reorient(painting.paint, opened.orientation)
     readings = [_reading(opened, labels, paint) for labels in opened.image.readings(paint)]
     if volume := _volume_example(painting, opened, paint):
         exact = [replace(each, example=volume) for each in readings if each.is_exact]
@@ -220,7 +220,7 @@ def _reading(opened: Opened, labels: Paint, paint: Paint) -> Meaning:
     is_exact = np.array_equal(labels, paint)
     return Meaning(
         example=Example(opened.image, labels, exact=True),
-        shown=as_stored(labels, opened.orientation),
+        shown=reorient(labels, opened.orientation, back=True),
         is_exact=is_exact,
         sizes=dict(zip(values.tolist(), counts.tolist(), strict=True)),
         has_pieces=any(ndimage.label(painted == value, np.ones((3, 3)))[1] > 1 for value in values),

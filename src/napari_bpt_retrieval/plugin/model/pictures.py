@@ -39,8 +39,7 @@ def backdrop(
     """A window of an image, or of all the slices of a stack, in the file's own values."""
     planes = stack.slices if stack else [key]
     middle = collection.image(*planes[len(planes) // 2])
-    with middle.open_source() as source:
-        info = source.info(middle.plane)
+    info = middle.open_source().info(middle.plane)
 
     def pixels(image: IndexedImage, *view: Any) -> NDArray[Any]:
         return image.display(*view) if info.colour else image.picture(*view).values

@@ -6,13 +6,8 @@ import bioio
 import bioio.plugins
 import numpy as np
 
+from napari_bpt_retrieval.engine.images.metadata import Metadata, is_extra
 from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import (
-    Metadata,
-    is_extra,
-    micrometres,
-    pixel_size,
-)
 
 
 def suffixes() -> list[str]:
@@ -20,7 +15,7 @@ def suffixes() -> list[str]:
     return list(bioio.plugins.get_plugins(use_cache=True))
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     # BioImage itself would drop every axis but T, C and Z without a word.
     reader = bioio.BioImage(path).reader
     scenes = [scene for scene in reader.scenes if not is_extra(scene)] or reader.scenes
@@ -29,8 +24,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         reader.set_scene(scene)
         depth, height, width = reader.physical_pixel_sizes
         names = [str(name) for name in reader.channel_names or ()]
-        size, title = pixel_size(height, width, "µm"), scene if len(scenes) > 1 else ""
-        metadata = Metadata(size, micrometres(depth, "µm"), names, title)
+        title = scene if len(scenes) > 1 else ""
+        metadata = Metadata.of("µm", height, width, depth, channel_names=names, scene=title)
         # A plugin's chunk may be a view of a mapped file, which it closes once the chunk is read.
         pixels = reader.dask_data.map_blocks(np.copy, dtype=reader.dask_data.dtype)
         found.append(metadata.raster([pixels], reader.dims.order, setting))

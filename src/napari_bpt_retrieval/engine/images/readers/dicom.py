@@ -15,20 +15,20 @@ from numpy.typing import NDArray
 from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
-from pydicom.pixels.utils import pixel_array
+from pydicom.pixels.utils import pixel_array, pixel_dtype
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
-from napari_bpt_retrieval.engine.images.file_sets import FileSet
-from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
-from napari_bpt_retrieval.engine.images.raster import Raster, check_size
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.files import FileSet
+from napari_bpt_retrieval.engine.images.metadata import Metadata
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Raster, cache_frames, check_size
 from napari_bpt_retrieval.engine.libraries import install_command
 
 _KNOWN_SLICES = 2**16  # to open one slice, the headers of its whole folder are read
 _PLACE_DIGITS = 3  # of a position in mm, and of a direction; scanners differ in the rest
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     header = pydicom.dcmread(path, stop_before_pixels=True)
     _check(header)
     kind, padding = header.PhotometricInterpretation, header.get("PixelPaddingValue")
@@ -41,7 +41,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     rescaled_ends = np.array([_rescale(ends, header, frame) for frame in range(count)])
     is_rescaled = "MONO" in kind and not raw and (rescaled_ends != ends).any()
 
-    def decode(index: Index) -> Any:
+    def decode(index: Plane) -> Any:
         number = int(frames[index])
         if syntax == pydicom.uid.JPEGExtended12Bit:  # of which pydicom's decoders read only 8 bits
             packed = get_frame(pydicom.dcmread(path).PixelData, number, number_of_frames=count)
@@ -53,9 +53,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         return apply_color_lut(frame, header) if in_palette else frame
 
     samples = [3] if in_palette or header.SamplesPerPixel == 3 else []
-    dtype = (
-        "f4" if is_rescaled else decode((0,) * frames.ndim).dtype if in_palette else _dtype(header)
-    )
+    dtype = "f4" if is_rescaled else pixel_dtype(header, "PixelRepresentation" not in header)
+    dtype = decode((0,) * frames.ndim).dtype if in_palette else dtype
     shape = [*frames.shape, header.Rows, header.Columns, *samples]
     data = cache_frames(shape, dtype, frames.ndim, decode, path)
     raster = metadata.raster([data], axes + "YX" + "S" * len(samples), setting)
@@ -83,9 +82,8 @@ def find_series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[FileSet]:
 def _slice_in(path: Path, modified: int) -> tuple[object, int, float | None]:
     """What a file shares with the other slices of its stack, and its number and depth."""
     header = pydicom.dcmread(path, stop_before_pixels=True)
-    is_slice = (
-        int(header.get("NumberOfFrames") or 1) == 1 and "MONO" in header.PhotometricInterpretation
-    )
+    is_slice = int(header.get("NumberOfFrames") or 1) == 1
+    is_slice &= "MONO" in header.PhotometricInterpretation
     turn = np.round(header.get("ImageOrientationPatient") or (), _PLACE_DIGITS)
     kind = (header.SeriesInstanceUID, header.Rows, header.Columns, *turn) if is_slice else path
     return kind, int(header.get("InstanceNumber") or 0), _depth(header, 0)
@@ -144,12 +142,6 @@ def _check(header: Any) -> None:
         raise MissingExtraError(f"its compression, {syntax.name}, needs GDCM. Run: {command}")
 
 
-def _dtype(header: Any) -> np.dtype[Any]:
-    if "PixelRepresentation" not in header:  # only floating-point images go without
-        return np.dtype(f"f{header.BitsAllocated // 8}")
-    return np.dtype(f"{'ui'[header.PixelRepresentation]}{max(1, header.BitsAllocated // 8)}")
-
-
 def _arrange_frames(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]:
     """The frames' numbers along the axes that they make, those axes, and the scale."""
     measures = _group(header, 0, "PixelMeasuresSequence")
@@ -163,5 +155,5 @@ def _arrange_frames(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]
         step = np.median(np.diff([depths[frame] for frame in stacks[0]]))
     elif "FrameTime" in header or "FrameTimeVector" in header:
         axes = "T"
-    metadata = Metadata(pixel_size(height, width, "mm"), micrometres(step, "mm"))
-    return frames.squeeze(), axes[len(axes) - frames.squeeze().ndim :], metadata
+    frames = frames.squeeze()
+    return frames, axes[len(axes) - frames.ndim :], Metadata.of("mm", height, width, step)

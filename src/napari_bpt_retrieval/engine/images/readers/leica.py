@@ -7,16 +7,16 @@ from typing import Any
 import liffile
 import numpy as np
 
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, map_file
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata, to_microns
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster, map_file
 
 _LETTERS = "QXYZTEANQEM"  # by DimID; 5 and 9 are the emission and the excitation wavelength
 _MERGED = ("_Merg", " Merg", "/Merg")  # how LAS X goes on with the name of a scan that it stitched
 _BLUE = "3"  # a ChannelTag
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with liffile.LifFile(path) as file:
         # Sections in x and z come last. The rest are lifetime histograms and line scans.
         found = [
@@ -47,17 +47,15 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     letters = "".join(axis for axis, _ in axes).replace("Y", "Z")  # a stack of x-z sections
     is_blue_first = samples > 1 and channels[0].get("ChannelTag") == _BLUE
 
-    def read(index: Index, key: Key) -> Any:
+    def read(index: Plane, key: Key) -> Any:
         stored = map_file(path, block.offset + offsets[index], (rows, _stride(down)), "u1")
         band = stored[key[0], : columns * _stride(across)].view(dtype).reshape(-1, *frame)
         return (band[..., ::-1] if is_blue_first else band)[:, *key[1:]]
 
-    metadata = Metadata(
-        pixel_size(_step(down), _step(across), "µm"),
-        next((_step(each) for axis, each in outer if axis in "ZY"), None),
-        _channel_names(image, channels),
-        image.path,
-        _stage_positions(image.tilescan, letters, offsets.shape),
+    depth = next((_step(each) for axis, each in outer if axis in "ZY"), None)
+    metadata = Metadata.of("µm", _step(down), _step(across), depth, scene=image.path)._replace(
+        channel_names=_channel_names(image, channels),
+        stage_positions=_stage_positions(image.tilescan, letters, offsets.shape),
     )
     frames = Frames((*offsets.shape, rows, *frame), dtype, len(axes), read, path)
     raster = metadata.raster([frames], letters + "YXS"[: 1 + len(frame)], setting)
@@ -65,7 +63,7 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     return replace(raster, taken=offsets + rows * _stride(down) <= block.size)
 
 
-def _stage_positions(scan: Any, axes: str, counts: Index) -> Any:
+def _stage_positions(scan: Any, axes: str, counts: tuple[int, ...]) -> Any:
     shape = [count if axis == "M" else 1 for axis, count in zip(axes, counts, strict=True)]
     if scan is None or len(scan) != np.prod(shape):
         return ()
@@ -104,4 +102,4 @@ def _stride(described: Any) -> int:
 
 def _step(dimension: Any) -> float | None:
     length = float(dimension.get("Length"))
-    return micrometres(length / (_count(dimension) - 1), dimension.get("Unit"))
+    return to_microns(length / (_count(dimension) - 1), dimension.get("Unit"))

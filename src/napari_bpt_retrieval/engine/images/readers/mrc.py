@@ -7,14 +7,13 @@ import mrcfile
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import map_file
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata
+from napari_bpt_retrieval.engine.images.raster import Raster, map_file
 
 _IMOD_STAMP, _STAMP_WORD = 1146047817, 38
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     # Much acquisition software leaves the map's ID and the machine stamp unset.
     with mrcfile.mmap(path, permissive=True) as file:
         if file.data is None:
@@ -30,8 +29,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     # The header says which of the cell's axes runs along the columns, rows and sections.
     width, height, depth = [sides[a - 1] for a in order] if sorted(order) == [1, 2, 3] else sides
     axes = ("TZYX" if is_volume else "IYX")[-len(data.shape) :]
-    metadata = Metadata(pixel_size(height, width, "Å"), micrometres(depth, "Å"))
-    return [metadata.raster([data], axes, setting)]
+    return [Metadata.of("Å", height, width, depth).raster([data], axes, setting)]
 
 
 def _has_unsigned_bytes(header: Any) -> bool:

@@ -14,12 +14,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
-from napari_bpt_retrieval.engine.images.raster import Raster, check_size
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Raster, cache_frames, check_size
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     image: Any = nibabel.load(path, mmap=False)
     stored, shape = image.dataobj, image.shape[::-1]
     if not 2 <= len(shape) <= 5:
@@ -29,7 +29,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     is_packed = path.suffix.lower() == ".gz"
     pixels = functools.cache(lambda: _decompress(path, stored) if is_packed else stored)
 
-    def decode(index: Index) -> NDArray[Any]:
+    def decode(index: Plane) -> NDArray[Any]:
         frame: NDArray[Any] = pixels()[(slice(None), slice(None), *index[::-1])].T
         return structured_to_unstructured(frame) if samples else frame
 
@@ -40,8 +40,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     axes = "CTZYX"[-len(shape) :] + "S" * len(samples)
     width, height, depth = (*image.header.get_zooms(), 0)[:3]
     unit = image.header.get_xyzt_units()[0]
-    metadata = Metadata(pixel_size(height, width, unit), micrometres(depth, unit))
-    return [metadata.raster([data], axes, setting)]
+    return [Metadata.of(unit, height, width, depth).raster([data], axes, setting)]
 
 
 def _decompress(path: Path, stored: Any) -> Any:

@@ -10,13 +10,13 @@ from typing import Any
 import nd2
 import numpy as np
 
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
-    def read(numbers: Any, index: Index, key: Key) -> Any:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+    def read(numbers: Any, index: Plane, key: Key) -> Any:
         with file:  # the library maps it, so only the window is loaded
             frame = file.read_frame(int(numbers[index]))
             window = np.array((frame[..., ::-1] if is_blue_first else frame)[key])
@@ -44,13 +44,9 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
 def _metadata(file: nd2.ND2File) -> Metadata:
     channels = getattr(file.metadata, "channels", None) or []
     # The library gives 1 µm for what was never calibrated.
-    across, down, deep = channels[0].volume.axesCalibrated if channels else (False,) * 3
-    voxel = file.voxel_size()
-    return Metadata(
-        pixel_size(voxel.y, voxel.x, "µm") if across and down else None,
-        micrometres(voxel.z, "µm") if deep else None,
-        [each.channel.name for each in channels],
-    )
+    is_known = channels[0].volume.axesCalibrated if channels else (False,) * 3
+    width, height, depth = np.multiply(file.voxel_size(), is_known)
+    return Metadata.of("µm", height, width, depth, channel_names=[c.channel.name for c in channels])
 
 
 def _points(file: Any) -> dict[int, dict[str, Any]]:

@@ -9,12 +9,12 @@ import oiffile
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata, to_microns
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Raster, cache_frames
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with oiffile.OifFile(path) as file:
         if not file.series:
             raise ImageError("it holds no image")
@@ -24,7 +24,7 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         metadata = _metadata(file.mainfile)
     taken = np.reshape([index in names for index in np.ndindex(*planes.shape)], planes.shape)
 
-    def decode(index: Index) -> NDArray[Any]:
+    def decode(index: Plane) -> NDArray[Any]:
         with oiffile.OifFile(path) as file:
             return file.asarray(names[index]) if index in names else np.zeros_like(first)
 
@@ -37,17 +37,14 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
 def _metadata(settings: Any) -> Metadata:
     reference = settings.get("Reference Image Parameter", {})
     height, width = (
-        micrometres(reference.get(f"{side}ConvertValue"), reference.get(f"{side}Unit"))
+        to_microns(reference.get(f"{side}ConvertValue"), reference.get(f"{side}Unit"))
         for side in ("Height", "Width")
     )
     z = settings.get("Axis 3 Parameters Common", {})
     channels: list[Any] = []
     while (channel := settings.get(f"Channel {len(channels) + 1} Parameters")) is not None:
         channels.append(channel)
-    dyes = [str(channel.get("DyeName", "")) for channel in channels]
-    names = [
-        str(channel.get("CH Name", "")) if dye in ("", "None", "(null)") else dye
-        for channel, dye in zip(channels, dyes, strict=True)
-    ]
-    depth = micrometres(z.get("Interval"), z.get("PixUnit", "nm"))
-    return Metadata(pixel_size(height, width, "µm"), depth, names)
+    dyes = [(str(each.get("DyeName", "")), str(each.get("CH Name", ""))) for each in channels]
+    names = [name if dye in ("", "None", "(null)") else dye for dye, name in dyes]
+    depth = to_microns(z.get("Interval"), z.get("PixUnit", "nm"))
+    return Metadata.of("µm", height, width, depth, channel_names=names)

@@ -11,15 +11,9 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import version_of
-from napari_bpt_retrieval.engine.images.readers.metadata import (
-    Metadata,
-    is_extra,
-    is_placeholder,
-    micrometres,
-    pixel_size,
-    well_and_field,
-)
+from napari_bpt_retrieval.engine.images.files import FileSet
+from napari_bpt_retrieval.engine.images.metadata import PLACEHOLDER, Metadata, is_extra, to_microns
+from napari_bpt_retrieval.engine.images.raster import version_of
 
 
 class OmeSet(NamedTuple):
@@ -83,7 +77,7 @@ def read_ome_set(path: Path, xml: str | None) -> OmeSet | None:
     """The set of a TIFF with this description; None if it has no OME metadata that can be read."""
     try:
         root = ElementTree.fromstring(xml or "")
-        holders = [path.with_name(name) for name in find_metadata_holders(xml)]
+        holders = [path.with_name(name) for name in _find_holders(xml)]
         document = _read_holder(holders[0], version_of(holders[0])) if holders else _Document(root)
     except (ElementTree.ParseError, OSError, ValueError):
         return None
@@ -106,7 +100,13 @@ def read_ome_set(path: Path, xml: str | None) -> OmeSet | None:
     return OmeSet(xml, [document.images[number] for number in numbers], beside)
 
 
-def find_metadata_holders(xml: str | None) -> tuple[str, ...]:
+def find_ome_files(path: Path, xml: str) -> FileSet:
+    """Return the files, by name, that a TIFF's description joins it with."""
+    files = ome.files if (ome := read_ome_set(path, xml)) else (path.name,)
+    return FileSet(files, sidecars=_find_holders(xml))
+
+
+def _find_holders(xml: str | None) -> tuple[str, ...]:
     """The name of the file that a TIFF's description points to for its metadata, if it does."""
     if xml is None or "BinaryOnly" not in xml:
         return ()
@@ -145,33 +145,29 @@ def _adapt_for_tifffile(image: Element, name: str, own: str, missing: set[str]) 
 def _metadata(image: Element, scene: str) -> Metadata:
     name, pixels = image.get("Name", ""), next(image.iterfind("{*}Pixels"), Element("Pixels"))
     depth, height, width = (
-        micrometres(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
+        to_microns(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
         for axis in "ZYX"
     )
-    names = [_channel_name(channel) for channel in pixels.iterfind("{*}Channel")]
-    size = pixel_size(height or width, width, "µm")
-    return Metadata(size, depth, names if any(names) else (), scene, _stage_position(image), name)
+    channels = [(each.get("Name"), each.get("Fluor", "")) for each in pixels.iterfind("{*}Channel")]
+    names = [own if own and not PLACEHOLDER.search(own) else dye for own, dye in channels]
+    scale = Metadata.of("µm", height or width, width, depth)[:2]
+    return Metadata(*scale, names if any(names) else (), scene, _stage_position(image), name)
 
 
 def _stage_position(image: Element) -> tuple[float, ...]:
     for tag, prefix in (("{*}Pixels/{*}Plane", "Position"), ("{*}StageLabel", "")):
         stated = next((each.attrib for each in image.iterfind(tag)), {})
         if {f"{prefix}Y", f"{prefix}X"} <= stated.keys():
-            unit = micrometres(1, stated.get(f"{prefix}XUnit")) or 1  # else the stage's own
+            unit = to_microns(1, stated.get(f"{prefix}XUnit")) or 1  # else the stage's own
             return float(stated[f"{prefix}Y"]) * unit, float(stated[f"{prefix}X"]) * unit
     return ()
-
-
-def _channel_name(channel: Element) -> str:
-    name = channel.get("Name", "")
-    return ("" if is_placeholder(name) else name) or channel.get("Fluor", "")
 
 
 def _scenes(root: Element, images: list[Element]) -> list[str]:
     """Each image's well and field, or else the position or name that tells it from the others."""
     fields = {
-        reference.get("ID"): well_and_field(
-            _row_letters(int(well.get("Row", 0))), str(int(well.get("Column", 0)) + 1), str(field)
+        reference.get("ID"): name_field(
+            _spell_row(int(well.get("Row", 0))), str(int(well.get("Column", 0)) + 1), str(field)
         )
         for well in root.iterfind("{*}Plate/{*}Well")
         for field, reference in enumerate(well.iterfind("{*}WellSample/{*}ImageRef"))
@@ -188,6 +184,10 @@ def _scenes(root: Element, images: list[Element]) -> list[str]:
     return scenes
 
 
-def _row_letters(row: int) -> str:
+def name_field(row: str, column: str, field: str) -> str:
+    return f"{row}{column.zfill(2)} field {field}"
+
+
+def _spell_row(row: int) -> str:
     """A to Z, then AA and on, as a 1536-well plate has them."""
-    return (_row_letters(row // 26 - 1) if row >= 26 else "") + chr(ord("A") + row % 26)
+    return (_spell_row(row // 26 - 1) if row >= 26 else "") + chr(ord("A") + row % 26)

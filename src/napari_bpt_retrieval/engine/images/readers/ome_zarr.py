@@ -11,21 +11,13 @@ from xml.etree import ElementTree
 import zarr
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import guess_raster
 from napari_bpt_retrieval.engine.images.files import is_zarr
+from napari_bpt_retrieval.engine.images.metadata import Metadata, guess_raster, is_extra, to_microns
 from napari_bpt_retrieval.engine.images.raster import Raster, check_size
-from napari_bpt_retrieval.engine.images.readers.metadata import (
-    Metadata,
-    is_extra,
-    merge_metadata,
-    micrometres,
-    pixel_size,
-    well_and_field,
-)
-from napari_bpt_retrieval.engine.images.readers.ome import read_ome_images
+from napari_bpt_retrieval.engine.images.readers.ome import name_field, read_ome_images
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
         found = [guess_raster([root], setting)]
@@ -63,7 +55,7 @@ def _images(root: Any, path: Path) -> list[tuple[Any, Metadata]]:
         name = _attributes(group)["multiscales"][0].get("name") or group.path
         image, place = converted.get(group.path, Metadata(name=str(name))), path / group.path
         if is_zarr(place.parent) and "well" in _attributes(zarr.open(place.parent, mode="r")):
-            image = image._replace(scene=well_and_field(*place.parts[-3:]))
+            image = image._replace(scene=name_field(*place.parts[-3:]))
         images.append((group, image))
     return [each for each in images if not is_extra(each[1].name)] or images
 
@@ -92,14 +84,14 @@ def _raster(path: Path, group: Any, setting: str | None, image: Metadata, is_nam
     levels = [level for level in levels if all(level.shape[i] == levels[0].shape[i] for i in outer)]
     steps, starts = {}, {}
     for number, (letter, axis) in enumerate(zip(axes, described, strict=True)):
-        unit = micrometres(1, axis.get("unit")) or 0
+        unit = to_microns(1, axis.get("unit")) or 0
         scale, start = _placement(pyramid, number - len(axes))
-        steps[letter], starts[letter] = micrometres(scale, axis.get("unit")), unit * start
+        steps[letter], starts[letter] = to_microns(scale, axis.get("unit")), unit * start
     names = [each.get("label", "") for each in attributes.get("omero", {}).get("channels", ())]
-    own = Metadata(pixel_size(steps["Y"], steps["X"], "µm"), steps.get("Z"), names)
+    own = Metadata.of("µm", steps["Y"], steps["X"], steps.get("Z"), channel_names=names)
     # Without a translation it lies at 0, unless bioformats2raw's account says otherwise.
     rest = Metadata(scene=image.name * is_named, stage_positions=(starts["Y"], starts["X"]))
-    raster = merge_metadata([own, image, rest]).raster(levels, axes, setting)
+    raster = Metadata.merge([own, image, rest]).raster(levels, axes, setting)
     return replace(raster, taken=_times_written(path, levels[0]) if axes[0] == "T" else True)
 
 
@@ -118,9 +110,8 @@ def _placement(pyramid: dict[str, Any], axis: int) -> tuple[float, float]:
 def _times_written(root: Path, array: Any) -> Any:
     """A run that was stopped early has no chunks for its last time points."""
     chunks = [*(root / array.path).iterdir(), *(root / array.path).glob("c/*")]
-    last = max(
-        (int(m[0]) for each in chunks if (m := re.search(r"\d+", each.name))), default=math.inf
-    )
+    times = [int(match[0]) for each in chunks if (match := re.search(r"\d+", each.name))]
+    last = max(times, default=math.inf)
     return [t < (last + 1) * (array.shards or array.chunks)[0] for t in range(array.shape[0])]
 
 

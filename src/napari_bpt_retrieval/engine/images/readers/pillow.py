@@ -1,4 +1,4 @@
-"""JPEG, PNG, WebP, AVIF, BMP and GIF files, which decode whole."""
+"""JPEG, PNG, WebP, AVIF, BMP, GIF and JPEG 2000 files, which decode whole."""
 
 import contextlib
 import io
@@ -8,31 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import (
-    AvifImagePlugin,
-    BmpImagePlugin,
-    ExifTags,
-    GifImagePlugin,
-    Image,
-    ImageFile,
-    JpegImagePlugin,
-    PngImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, cache_frames
 from napari_bpt_retrieval.engine.images.geometry import parse_orientation
-from napari_bpt_retrieval.engine.images.raster import Raster, check_size
+from napari_bpt_retrieval.engine.images.metadata import guess_raster, make_raster
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Frames, Raster, cache_frames, check_size
 
-_FORMATS: tuple[type[ImageFile.ImageFile], ...] = (
-    JpegImagePlugin.JpegImageFile,
-    PngImagePlugin.PngImageFile,
-    GifImagePlugin.GifImageFile,
-    BmpImagePlugin.BmpImageFile,
-    WebPImagePlugin.WebPImageFile,
-    AvifImagePlugin.AvifImageFile,
-)
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "AVIF", "JPEG2000")
 _JPEG_REDUCTIONS = (2, 4, 8)
 _DEEP_AVIF = re.compile(rb"av1C\x81.[\x40-\x7f\xc0-\xff]", re.DOTALL)  # its flag of 10 or 12 bits
 _TWELVE_BITS = 0x20
@@ -40,19 +24,23 @@ _TWELVE_BITS = 0x20
 
 def _open_header(file: IO[bytes]) -> ImageFile.ImageFile:
     """Like `Image.open`, whose own size limit can only be set for the whole process."""
+    Image.init()
     prefix = file.read(16)
-    for kind in _FORMATS:
-        accepts = Image.OPEN[str(kind.format)][1]
+    file.seek(0)
+    for name in _FORMATS:
+        opener, accepts = Image.OPEN[name]
         if accepts is not None and accepts(prefix):
-            file.seek(0)
-            return kind(file)
-    raise ImageError("it is not a JPEG, PNG, WebP, AVIF, BMP or GIF image")
+            # Pillow's opener would take a photograph's preview or depth map for a second frame.
+            return JpegImagePlugin.JpegImageFile(file) if name == "JPEG" else opener(file, "")
+    raise ImageError("it is not a JPEG, PNG, WebP, AVIF, BMP, GIF or JPEG 2000 image")
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with path.open("rb") as file:
         header = _open_header(file)
         check_size((header.height, header.width))
+        if header.format == "JPEG2000":
+            return [_decode_jpeg2000(path, setting)]
         frames = _frames(path, header, raw)
         reductions = _JPEG_REDUCTIONS if header.format == "JPEG" else ()
         drafts = [_frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
@@ -71,6 +59,15 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return [raster]
 
 
+def _decode_jpeg2000(path: Path, setting: str | None) -> Raster:
+    """Decoded as it is opened, since Pillow neither tells nor keeps its depth."""
+    import imagecodecs
+
+    pixels = np.asarray(imagecodecs.jpeg2k_decode(path.read_bytes(), planar=False))
+    is_colour = pixels.shape[2:] == (3,)
+    return make_raster([pixels], "YXS", setting) if is_colour else guess_raster([pixels], setting)
+
+
 def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int = 1) -> Frames:
     """A file as (frames, rows, columns, samples)."""
     count = getattr(header, "n_frames", 1)
@@ -85,7 +82,7 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
     frame = (*(-(-length // reduction) for length in (header.height, header.width)), len(mode))
     animation = None
 
-    def decode(index: Index) -> Any:
+    def decode(index: Plane) -> Any:
         nonlocal animation
         if is_deep and count == 1:
             import imagecodecs  # Pillow cuts deep colour to 8 bits
@@ -104,8 +101,6 @@ def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int =
         if reduction > 1:
             image.draft(None, (image.width // reduction, image.height // reduction))
         as_it_is = is_deep or image.mode == mode or (raw and image.mode == "P")
-        return np.atleast_3d(np.asarray(image if as_it_is else image.convert(mode)))[
-            ..., : len(mode)
-        ]
+        return np.atleast_3d(image if as_it_is else image.convert(mode))[..., : len(mode)]
 
     return cache_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)

@@ -1,9 +1,9 @@
-"""Which images a TIFF holds, and what its tags say about their axes and values."""
+"""The images in a TIFF, of which only the strips or tiles under a window are decoded."""
 
 import contextlib
 import functools
+import itertools
 import math
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,31 +15,32 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.axes import explain_colour_guess, guess_axes, make_raster
-from napari_bpt_retrieval.engine.images.file_sets import FileSet
+from napari_bpt_retrieval.engine.images import metadata
+from napari_bpt_retrieval.engine.images.files import FileSet
 from napari_bpt_retrieval.engine.images.geometry import parse_orientation
-from napari_bpt_retrieval.engine.images.picture import full_scale
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, is_extra
-from napari_bpt_retrieval.engine.images.readers.ome import (
-    OmeSet,
-    find_metadata_holders,
-    read_ome_set,
+from napari_bpt_retrieval.engine.images.metadata import Metadata, explain_guess, make_raster
+from napari_bpt_retrieval.engine.images.picture import Plane, full_scale
+from napari_bpt_retrieval.engine.images.raster import (
+    Frames,
+    Key,
+    Raster,
+    cache_frames,
+    check_size,
+    map_file,
+    watch,
 )
-from napari_bpt_retrieval.engine.images.readers.tiff_metadata import (
-    NDTIFF_INDEX,
-    read_tiff_metadata,
-)
-from napari_bpt_retrieval.engine.images.readers.tiff_pixels import open_series
+from napari_bpt_retrieval.engine.images.readers import tiff_metadata
+from napari_bpt_retrieval.engine.images.readers.ome import OmeSet, find_ome_files, read_ome_set
 
 _PLAIN_FLAGS = frozenset({"shaped", "uniform", "multipage", "bigtiff", "geotiff", "gdal"})
 _FEWEST_RAMP_STEPS = 128  # half of an 8-bit table, since a display range may flatten the rest
 _LONGEST_PREVIEW = 320  # px
 _LEAST_REDUCTION = 4
 _ASPECT_TOLERANCE = 0.1  # previews are rounded to whole pixels, or padded to a fixed size
+_CACHE_BYTES = 128 * 2**20  # holds the strips under one row of tiles
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with _open_tiff(path) as (file, ome):
         pyramids = _pyramids(file)
         if not pyramids:
@@ -51,8 +52,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         found = []
         for number in _drop_previews(full_sized, [image.name for image in images]):
             series = full_sized[number]
-            metadata = read_tiff_metadata(series, images[number])
-            raster = metadata.applied_to(_raster(pyramids[number], setting, raw))
+            stated = tiff_metadata.read_metadata(series, images[number])
+            raster = stated.apply_to(_raster(pyramids[number], setting, raw))
             found.append(_locate_frames(raster, series))
     return found
 
@@ -61,14 +62,11 @@ def read_file_set(path: Path) -> FileSet | None:
     """The files, by name, that this one's metadata joins it with; None for a plain TIFF."""
     with tifffile.TiffFile(path, is_mmstack=False) as file:
         if file.is_ndtiff:
-            entries = tifffile.read_ndtiff_index(path.with_name(NDTIFF_INDEX))
+            entries = tifffile.read_ndtiff_index(path.with_name(tiff_metadata.NDTIFF_INDEX))
             files = dict.fromkeys(Path(entry[1]).name for entry in entries)
-            return FileSet(tuple(files), sidecars=(NDTIFF_INDEX,))
+            return FileSet(tuple(files), sidecars=(tiff_metadata.NDTIFF_INDEX,))
         xml = file.ome_metadata
-    if xml is None:
-        return None
-    ome = read_ome_set(path, xml)
-    return FileSet(ome.files if ome else (path.name,), sidecars=find_metadata_holders(xml))
+    return None if xml is None else find_ome_files(path, xml)
 
 
 @contextlib.contextmanager
@@ -92,9 +90,8 @@ def _is_cut_off(file: tifffile.TiffFile) -> bool:
     handle, layout = file.filehandle, file.tiff
     handle.seek(file.pages.next_page_offset or 0)
     pointer = handle.read(layout.offsetsize)
-    return len(pointer) < layout.offsetsize or bool(
-        struct.unpack(layout.offsetformat, pointer)[0] >= handle.size
-    )
+    offset = int.from_bytes(pointer, "big" if layout.byteorder == ">" else "little")
+    return len(pointer) < layout.offsetsize or offset >= handle.size
 
 
 def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
@@ -116,7 +113,7 @@ def _drop_previews(series: Sequence[Any], names: Sequence[str]) -> list[int]:
     """The numbers of the tifffile series that are images to search. There is always one."""
     largest = max((each.keyframe for each in series), key=lambda p: p.imagelength * p.imagewidth)
     tests: list[Callable[[int], bool]] = [
-        lambda number: not is_extra(names[number] or ""),
+        lambda number: not metadata.is_extra(names[number] or ""),
         lambda number: not series[number].keyframe.is_reduced,
         lambda number: not _is_unmarked_preview(series[number], largest),
         # tifffile's name for the scan in a slide format, beside its maps and photographs.
@@ -136,23 +133,22 @@ def _is_unmarked_preview(series: Any, largest: Any) -> bool:
         return False
     rows, columns = series.keyframe.imagelength, series.keyframe.imagewidth
     aspect = largest.imagelength / largest.imagewidth
-    is_small = (
-        max(rows, columns) <= _LONGEST_PREVIEW and rows * _LEAST_REDUCTION <= largest.imagelength
-    )
+    is_small = max(rows, columns) <= _LONGEST_PREVIEW
+    is_small &= rows * _LEAST_REDUCTION <= largest.imagelength
     return is_small and math.isclose(rows / columns, aspect, rel_tol=_ASPECT_TOLERANCE)
 
 
 def _raster(levels: list[Any], setting: str | None, raw: bool) -> Raster:
     series, page = levels[0], levels[0].keyframe
     guessed = series.kind == "shaped" and series.axes.endswith("QYX") and not raw
-    axes = guess_axes(series.shape).replace("S", "C") if guessed else series.axes
+    axes = metadata.guess_axes(series.shape).replace("S", "C") if guessed else series.axes
     raster = make_raster(levels, axes, setting, guessed=guessed)
     colour, alpha, notice = _samples(series)
-    notice = explain_colour_guess(axes) if guessed and axes[-1] == "C" else notice
+    notice = explain_guess(axes) if guessed and axes[-1] == "C" else notice
     if raster.axes == axes and not (notice and setting == axes):  # the setting has had no say
         raster = replace(raster, colour=colour, alpha=alpha, notice=notice or raster.notice)
     by_window = all(raster.axes.index(axis) == series.axes.index(axis) for axis in "YX")
-    data = [open_series(level, by_window=by_window) for level in levels]
+    data = [_open_series(level, by_window=by_window) for level in levels]
     orientation = parse_orientation(page.tags.valueof("Orientation"))
     raster = replace(raster, levels=data, no_data=_no_data(page), orientation=orientation)
     return raster if raw else _add_decoding(raster, series)
@@ -172,11 +168,8 @@ def _samples(series: Any) -> tuple[bool, bool, str | None]:
     if series.kind == "shaped" and (deep or planar):
         # tifffile tags any axis of length 3 or 4 as colours unless it is told otherwise.
         colour = deep + planar + alpha == 1
-        return (
-            colour,
-            False,
-            explain_colour_guess(series.axes if colour else series.axes.replace("S", "C")),
-        )
+        axes = series.axes if colour else series.axes.replace("S", "C")
+        return colour, False, explain_guess(axes)
     return True, alpha, None
 
 
@@ -194,11 +187,9 @@ def _locate_frames(raster: Raster, series: Any) -> Raster:
         return raster
     pages, shape = list(series.pages), series.shape[: -series.keyframe.ndim]
     raster = replace(raster, taken=np.reshape([page is not None for page in pages], shape))
-    is_own = np.reshape(
-        [page is not None and page.parent is series.parent for page in pages], shape
-    )
+    is_own = [page is not None and page.parent is series.parent for page in pages]
     places = [position for position in raster.plane_positions if position < len(shape)]
-    frames = np.argwhere(is_own)
+    frames = np.argwhere(np.reshape(is_own, shape))
     if raster.flat_planes and len(frames) == 1:  # it may be the file of a flat channel
         plane = tuple(frames[0, [*places, raster.axes.index("C")]].tolist())
         if plane in raster.flat_planes:
@@ -213,8 +204,8 @@ def _add_decoding(raster: Raster, series: Any) -> Raster:
     measured = bool(series.parent.flags - _PLAIN_FLAGS)
     if page.photometric == PHOTOMETRIC.PALETTE and not (measured or _is_ramp(page.colormap)):
         table = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
-        decode = functools.partial(_from_palette, table)
-        return replace(raster, colour=True, decode=decode, decoded_dtype="uint8")
+        raster = replace(raster, decode=lambda indices: table.take(indices[..., 0], axis=0))
+        return replace(raster, colour=True, decoded_dtype="uint8")
     if page.photometric == PHOTOMETRIC.SEPARATED and len(raster.names) == 4:
         return replace(raster, colour=True, decode=_from_inks)
     # tifffile tags any mask as white-is-zero; a fax or a scanned page means it.
@@ -233,11 +224,86 @@ def _is_ramp(colormap: NDArray[Any]) -> bool:
     return bool(one_way and steps.any(axis=0).sum() >= _FEWEST_RAMP_STEPS)
 
 
-def _from_palette(table: NDArray[np.uint8], indices: NDArray[Any]) -> NDArray[np.uint8]:
-    return table.take(indices[..., 0], axis=0)
-
-
 def _from_inks(inks: NDArray[Any]) -> NDArray[Any]:
     white = full_scale(inks.dtype)
     light = (white - inks[..., :3]) * (white - inks[..., 3:]) / white
     return np.asarray(light if inks.dtype.kind == "f" else light.round(), inks.dtype)
+
+
+def _open_series(series: Any, *, by_window: bool) -> Frames:
+    """A tifffile series as an array that reads on demand and holds no file open in between."""
+    page = series.keyframe
+    if not series.is_multifile and series.dataoffset is not None:
+        handle = page.parent.filehandle
+        if series.dataoffset + series.nbytes > handle.size:
+            raise ImageError("it is cut off")
+        dtype = series.dtype.newbyteorder(page.parent.byteorder)
+        return map_file(Path(handle.path), series.dataoffset, series.shape, dtype)
+    pages = series.pages if series.is_multifile else [page]
+    paths = {each.parent.filehandle.path for each in pages if each is not None}
+    checks = {path: watch(Path(path)) for path in paths}
+
+    def open_file_of(page: Any) -> contextlib.closing[Any]:
+        checks[page.parent.filehandle.path]()
+        page.parent.filehandle.open()
+        return contextlib.closing(page.parent.filehandle)
+
+    def read_whole(index: Plane) -> NDArray[Any]:
+        with open_file_of(page):
+            return np.asarray(series.asarray(maxworkers=1))
+
+    def read_window(index: Plane, key: Key) -> NDArray[Any]:
+        with open_file_of(page):  # tifffile may have yet to read the page's tags
+            stored = get_page(int(np.ravel_multi_index((0, *index), (1, *outer))))
+        with open_file_of(page if stored is None else stored):
+            return _paste_segments(page, key, functools.partial(decode, stored))
+
+    if not (by_window and page.imagedepth == 1 and series.shape[-page.ndim :] == page.shape):
+        check_size((series.size // series.shape[-1], series.shape[-1]))  # its pages are no planes
+        return cache_frames(series.shape, series.dtype, 0, read_whole)
+    check_size(_segment_shape(page))
+    get_page = functools.cache(series.__getitem__)  # the same object, as the key of its segments
+    outer, n_kept = series.shape[: -page.ndim], _CACHE_BYTES // math.prod(page.chunks)
+    decode = functools.lru_cache(max(1, n_kept // series.dtype.itemsize))(_decode_segment)
+    return Frames(series.shape, series.dtype, len(outer), read_window)
+
+
+def _paste_segments(page: Any, key: Key, decode: Callable[[int], Any]) -> NDArray[Any]:
+    within: dict[str, Any] = dict(zip(page.axes, key, strict=True))
+    separate, _, length, width, interleaved = page.shaped
+    rows, columns = range(length)[within["Y"]], range(width)[within["X"]]
+    window = np.full((separate, len(rows), len(columns), interleaved), page.nodata, page.dtype)
+    height, breadth = _segment_shape(page)
+    down, across = math.ceil(length / height), math.ceil(width / breadth)
+    for sample, (i, to_rows, from_rows), (j, to_columns, from_columns) in itertools.product(
+        range(separate), _cross_segments(rows, height), _cross_segments(columns, breadth)
+    ):
+        if (segment := decode((sample * down + i) * across + j)) is not None:
+            window[sample, to_rows, to_columns] = segment[0, from_rows, from_columns]
+    lengths = {"Y": len(rows), "X": len(columns), "S": page.samplesperpixel}
+    rest = tuple(slice(None) if axis in "YX" else within[axis] for axis in page.axes)
+    return window.reshape([lengths[axis] for axis in page.axes])[rest]
+
+
+def _decode_segment(page: Any, number: int) -> Any:
+    """One strip or tile; None where a sparse file has none, or an OME file has no such page."""
+    if page is None:
+        return None
+    handle, size = page.parent.filehandle, page.databytecounts[number]
+    handle.seek(page.dataoffsets[number])
+    if len(data := handle.read(size)) < size:
+        raise ImageError("it is cut off")
+    tables = {"jpegtables": page.jpegtables, "jpegheader": page.keyframe.jpegheader}
+    return page.keyframe.decode(data or None, number, **tables)[0]
+
+
+def _segment_shape(page: Any) -> tuple[int, int]:
+    rows = page.tilelength or min(page.rowsperstrip, page.imagelength)
+    return rows, page.tilewidth or page.imagewidth
+
+
+def _cross_segments(wanted: range, length: int) -> Iterator[tuple[Any, ...]]:
+    """Yield each segment's number, and what it shares: as a part of the window, and of itself."""
+    for number in range(wanted.start // length, math.ceil(wanted.stop / length)):
+        start, stop = max(wanted.start, number * length), min(wanted.stop, (number + 1) * length)
+        yield number, *(slice(start - at, stop - at) for at in (wanted.start, number * length))

@@ -10,20 +10,16 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from napari_bpt_retrieval.engine.images.readers.metadata import (
-    Metadata,
-    merge_metadata,
-    micrometres,
-    pixel_size,
-)
+from napari_bpt_retrieval.engine.images.metadata import Metadata, to_microns
 
 NDTIFF_INDEX = "NDTiff.index"
 
 _COARSEST_TAGGED_PIXEL = 20.0  # µm; a coarser resolution tag is for screens and printers
+_UNSAID_SPACING = "no z spacing is stated, which ImageJ takes for 1 µm; if not, set z_spacing"
 _POSITION_KEYS = "{Y}PositionUm", "{Y}Position_um_Intended"  # Micro-Manager's, Pycro-Manager's
 
 
-def read_tiff_metadata(series: Any, ome: Metadata) -> Metadata:
+def read_metadata(series: Any, ome: Metadata) -> Metadata:
     """OME's word comes first, as in Bio-Formats, then ImageJ's, a maker's, and the plain tags."""
     file = series.parent
     accounts = [ome]
@@ -33,14 +29,13 @@ def read_tiff_metadata(series: Any, ome: Metadata) -> Metadata:
         with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, SyntaxError):
             if getattr(file, flag) or getattr(series.keyframe, flag, False):
                 accounts.append(read(series))
-    return merge_metadata([*accounts, _digital_micrograph(series), _resolution_tags(series)])
+    return Metadata.merge([*accounts, _digital_micrograph(series), _resolution_tags(series)])
 
 
 def _tagged_size(page: Any, unit: object) -> tuple[float, float] | None:
     across, down = page.resolution
-    if "XResolution" not in page.tags or not (across > 0 and down > 0):
-        return None
-    return pixel_size(1 / down, 1 / across, unit)
+    is_stated = "XResolution" in page.tags and across > 0 and down > 0
+    return Metadata.of(unit, 1 / down, 1 / across).pixel_size if is_stated else None
 
 
 def _resolution_tags(series: Any) -> Metadata:
@@ -61,12 +56,13 @@ def _imagej(series: Any) -> Metadata:
     if in_centimetres and (unit == "um" or _resolution_tags(series).pixel_size):
         size = _tagged_size(page, "cm")
     # ImageJ leaves a spacing of 1 unsaid. In a unit other than µm, that is only its default.
-    unsaid = 1 if size and micrometres(1, unit) == 1 else None
-    depth = micrometres(stated.get("spacing", unsaid), stated.get("zunit", unit))
+    unsaid = 1 if size and to_microns(1, unit) == 1 else None
+    depth = to_microns(stated.get("spacing", unsaid), stated.get("zunit", unit))
     labels = stated.get("Labels")
     count = series.shape[series.axes.index("C")] if "C" in series.axes else 0
     names = [str(each).partition("\n")[0] for each in labels] if isinstance(labels, list) else []
-    return Metadata(size, depth, names[:count])
+    is_guess = unsaid and "spacing" not in stated and "Z" in series.axes
+    return Metadata(size, depth, names[:count], notice=_UNSAID_SPACING if is_guess else None)
 
 
 def _micromanager(series: Any) -> Metadata:
@@ -77,16 +73,15 @@ def _micromanager(series: Any) -> Metadata:
     names = summary.get("ChNames", ()) if "C" in series.axes else []
     positions = _stage_position(own, *_POSITION_KEYS)
     if series.kind == "ndtiff":
-        entries = [
-            *tifffile.read_ndtiff_index(Path(series.parent.filehandle.dirname, NDTIFF_INDEX))
-        ]
+        index = Path(series.parent.filehandle.dirname, NDTIFF_INDEX)
+        entries = [*tifffile.read_ndtiff_index(index)]
         channels = dict.fromkeys(entry[0].get("channel") for entry in entries)
         names = [name for name in channels if isinstance(name, str)] or names
         positions = _ndtiff_positions(series, entries)
     elif "C" not in series.axes and own.get("Channel"):
         names = [own["Channel"]]
-    depth = micrometres(summary.get("z-step_um"), "µm")
-    return Metadata(pixel_size(side, side, "µm"), depth, names, "", positions)
+    depth = summary.get("z-step_um")
+    return Metadata.of("µm", side, side, depth, channel_names=names, stage_positions=positions)
 
 
 def _stage_position(stated: Any, *keys: str) -> list[float]:
@@ -115,23 +110,23 @@ def _metaseries(series: Any) -> Metadata:
     unit = plane.get("spatial-calibration-state") and plane.get("spatial-calibration-units")
     names = [str(light)] if (light := plane.get("_IllumSetting_")) else []
     position = _stage_position(plane, "stage-position-{y}")
-    return Metadata(pixel_size(height, width, unit), None, names, "", position)
+    return Metadata.of(unit, height, width, channel_names=names, stage_positions=position)
 
 
 def _stk(series: Any) -> Metadata:
     with np.errstate(all="ignore"):  # tifffile divides by denominators that may be 0
         stated = series.parent.stk_metadata
     unit = stated.get("SpatialCalibration") and stated.get("CalibrationUnits")
-    size = pixel_size(stated.get("YCalibration"), stated.get("XCalibration"), unit)
+    size = Metadata.of(unit, stated.get("YCalibration"), stated.get("XCalibration")).pixel_size
     light = re.search(r"^Illumination: *(\S.*?)\s*$", series.keyframe.description, re.M)
-    depth = micrometres(stated.get("ZDistance", [0])[0], "µm")
+    depth = to_microns(stated.get("ZDistance", [0])[0], "µm")
     position = np.ravel(stated.get("StagePosition", ()))[1::-1].tolist()
     return Metadata(size, depth, [light[1]] if light else (), "", position)
 
 
 def _svs(series: Any) -> Metadata:
     side = tifffile.tifffile.svs_description_metadata(series.keyframe.description).get("MPP")
-    return Metadata(pixel_size(side, side, "µm"))
+    return Metadata.of("µm", side, side)
 
 
 def _qpi(series: Any) -> Metadata:
@@ -145,26 +140,24 @@ def _lsm(series: Any) -> Metadata:
     # Its tiles, or else its positions, are its first axis.
     places = stated.get({"M": "TilePositions", "P": "Positions"}.get(series.axes[0]), ())
     places = np.reshape(places, (-1, 3))[: series.shape[0]]
-    return Metadata(
-        pixel_size(stated["VoxelSizeY"], stated["VoxelSizeX"], "m"),
-        micrometres(stated["VoxelSizeZ"], "m"),
-        (stated.get("ChannelColors") or {}).get("ColorNames", ()),
+    return Metadata.of("m", *(stated[f"VoxelSize{axis}"] for axis in "YXZ"))._replace(
+        channel_names=(stated.get("ChannelColors") or {}).get("ColorNames", ()),
         stage_positions=(1e6 * places[:, 1::-1]).tolist() if len(places) == series.shape[0] else (),
     )
 
 
 def _fluoview(series: Any) -> Metadata:
     dimensions = series.parent.fluoview_metadata["Dimensions"]
-    steps = {name.upper(): micrometres(step, unit) for name, _, _, step, unit in dimensions}
-    return Metadata(pixel_size(steps["Y"], steps["X"], "µm"), steps.get("Z"))
+    steps = {name.upper(): to_microns(step, unit) for name, _, _, step, unit in dimensions}
+    return Metadata.of("µm", steps["Y"], steps["X"], steps.get("Z"))
 
 
 def _fei(series: Any) -> Metadata:
     stated = series.parent.fei_metadata
     if "IRBeam" in stated:  # the navigation camera states only its field's width
         side = stated["IRBeam"]["HFW"] / series.keyframe.imagewidth
-        return Metadata(pixel_size(side, side, "m"))
-    return Metadata(pixel_size(stated["Scan"]["PixelHeight"], stated["Scan"]["PixelWidth"], "m"))
+        return Metadata.of("m", side, side)
+    return Metadata.of("m", stated["Scan"]["PixelHeight"], stated["Scan"]["PixelWidth"])
 
 
 def _sem(series: Any) -> Metadata:
@@ -174,18 +167,18 @@ def _sem(series: Any) -> Metadata:
     else:  # its "Pixel Size" is that of an image 1,024 px wide, whatever this one's width
         _, width, unit = stated["ap_width"]
         side = width / series.keyframe.imagewidth
-    return Metadata(pixel_size(side, side, unit))
+    return Metadata.of(unit, side, side)
 
 
 def _sis(series: Any) -> Metadata:
     stated = series.keyframe.tags.valueof("OlympusSIS")
-    return Metadata(pixel_size(stated["pixelsizey"], stated["pixelsizex"], "m"))
+    return Metadata.of("m", stated["pixelsizey"], stated["pixelsizex"])
 
 
 def _digital_micrograph(series: Any) -> Metadata:
     """Gatan's private tags, for which tifffile has no names."""
     unit, width, height = map(series.keyframe.tags.valueof, (65003, 65009, 65010))
-    return Metadata(pixel_size(height, width, unit))
+    return Metadata.of(unit, height, width)
 
 
 # Named after tifffile's flags. ImageJ leads, since its files have the scale that their user set.

@@ -11,9 +11,9 @@ import av
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images.frames import Index, cache_frames
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata
+from napari_bpt_retrieval.engine.images.metadata import make_raster
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Raster, cache_frames
 
 MAX_FRAMES = 20_000
 """Each frame is indexed as an image, so a stray film would take hours."""
@@ -21,21 +21,22 @@ MAX_FRAMES = 20_000
 # FFmpeg goes by a file's content, and would follow a playlist to other files and hosts.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts"
 _FURTHEST_STEP = 32  # frames; decoding up to one that is further ahead takes longer than seeking
+_MIRRORINGS = (False, False), (True, False), (True, True), (False, True)  # of x and y, as in EXIF
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     film = _Film(path)
     first = film.frame(0)
     is_grey = first.format.name.startswith("gray")
     is_deep = first.format.components[0].bits > 8
     layout = [["rgb24", "rgb48le"], ["gray", "gray16le"]][is_grey][is_deep]
 
-    def decode(index: Index) -> Any:
+    def decode(index: Plane) -> Any:
         return film.frame(index[0]).to_ndarray(format=layout)
 
     shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
     data = cache_frames(shape, np.uint16 if is_deep else np.uint8, 1, decode, path)
-    raster = Metadata().raster([data], "TYX" if is_grey else "TYXS", setting)
+    raster = make_raster([data], "TYX" if is_grey else "TYXS", setting)
     return [replace(raster, orientation=_orientation(first))]
 
 
@@ -45,9 +46,7 @@ def _orientation(frame: Any) -> int:
         return 1
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
     first, across, down = (1, a, d) if abs(a) >= abs(b) else (5, c, b)
-    return first + [(False, False), (True, False), (True, True), (False, True)].index(
-        (across < 0, down < 0)
-    )
+    return first + _MIRRORINGS.index((across < 0, down < 0))
 
 
 class _Reopened(io.RawIOBase):

@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pylibCZIrw import czi
 
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, window_of
-from napari_bpt_retrieval.engine.images.geometry import size_of
+from napari_bpt_retrieval.engine.images.geometry import size_of, window_of
+from napari_bpt_retrieval.engine.images.metadata import Metadata
 from napari_bpt_retrieval.engine.images.mosaic import parts_in
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster
 
 _PIXEL_TYPES = {number: name for name, number in czi.CziReader.PIXEL_TYPES.items()}
 _DTYPES = {0: "u1", 1: "u2", 2: "f4", 3: "u1", 4: "u2", 8: "f4"}  # by pixel type
 _DIMENSIONS = "BVIRHTZC"  # block, view, illumination, rotation and phase are rare
 _DIRECTORY_POINTER, _SEGMENT_HEADER = 84, 32  # bytes
+_Indices = dict[str, list[int]]  # those that the file has along each axis
 
 
 class _Subblock(NamedTuple):
@@ -30,7 +31,7 @@ class _Subblock(NamedTuple):
     pixel_type: int
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with czi.open_czi(str(path)) as file:
         root = ElementTree.fromstring(file.raw_metadata)
     tiles, scenes = list(_tiles(path)), defaultdict(list)
@@ -63,11 +64,7 @@ def _tiles(path: Path) -> Iterator[_Subblock]:
 
 
 def _scene(
-    path: Path,
-    tiles: list[_Subblock],
-    indices: dict[str, list[int]],
-    metadata: Metadata,
-    setting: str | None,
+    path: Path, tiles: list[_Subblock], indices: _Indices, metadata: Metadata, setting: str | None
 ) -> Raster:
     """One scene, which has a depth of its own. A grey channel among colour ones is colour."""
     by_frame = defaultdict(list)
@@ -83,14 +80,14 @@ def _scene(
     types = {tile.pixel_type for tile in tiles}
     samples = [3] * any(_PIXEL_TYPES[each].startswith("Bgr") for each in types)
 
-    def covered(index: Index, key: Key) -> NDArray[Any]:
+    def covered(index: Plane, key: Key) -> NDArray[Any]:
         mask = np.zeros((*size_of(window_of(key)), *samples), bool)
         own = np.reshape([tile.box for tile in by_frame[index]], (-1, 4)) - np.tile(corner, 2)
         for _, _, place in parts_in(own, key):
             mask[place] = True
         return mask
 
-    def read(index: Index, key: Key) -> NDArray[Any]:
+    def read(index: Plane, key: Key) -> NDArray[Any]:
         top, left, bottom, right = (window_of(key) + np.tile(corner, 2)).tolist()
         pixels = np.zeros((bottom - top, right - left, 3 if samples else 1), dtype)
         for tile in by_frame[index][:1]:
@@ -111,9 +108,8 @@ def _scene(
 def _metadata(
     root: ElementTree.Element, scene: int | None, among_several: bool, channels: list[int]
 ) -> Metadata:
-    depth, height, width = (
-        root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "ZYX"
-    )
+    distance = "Metadata/Scaling/Items/Distance[@Id='{}']/Value"
+    depth, height, width = (root.findtext(distance.format(axis)) for axis in "ZYX")
     dimensions = "Metadata/Information/Image/Dimensions"
     stated, shown = (
         [each.get("Name", "") for each in root.iterfind(f"{holder}/Channels/Channel")]
@@ -127,4 +123,4 @@ def _metadata(
         title = [well.get("Name", "") for well in described.iterfind("Shape")]
         title += [described.get("Name", "")] if among_several or any(title) else []
     scene_name = " ".join(dict.fromkeys(filter(None, title)))
-    return Metadata(pixel_size(height, width, "m"), micrometres(depth, "m"), names, scene_name)
+    return Metadata.of("m", height, width, depth, channel_names=names, scene=scene_name)

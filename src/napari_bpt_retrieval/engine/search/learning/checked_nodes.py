@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,8 +10,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Labels, Longs
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images import Source, size_of
-from napari_bpt_retrieval.engine.images.source import picture_raster
+from napari_bpt_retrieval.engine.images import open_source, size_of
 from napari_bpt_retrieval.engine.mask import Box, Mask, intersection, slices_within
 from napari_bpt_retrieval.engine.scanner.overlaps import best_overlaps
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
@@ -108,7 +106,7 @@ def label_checked_leaves(
 
 def _image_of(excerpt: Excerpt, catalogue: Catalogue) -> QueryImage:
     if excerpt not in _opened or not _opened[excerpt].suits(catalogue.index):
-        raster = replace(picture_raster(excerpt.picture), pixel_size=excerpt.pixel_size)
-        image = _opened[excerpt] = QueryImage(Source([raster]), (), catalogue.index)
+        source = open_source(excerpt.picture, pixel_size=excerpt.pixel_size)
+        image = _opened[excerpt] = QueryImage(source, (), catalogue.index)
         image.smallest = catalogue.index.settings.smallest_object or excerpt.smallest
     return _opened[excerpt]

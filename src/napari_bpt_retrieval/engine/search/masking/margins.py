@@ -3,7 +3,8 @@
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools, Labels
-from napari_bpt_retrieval.engine.images import bounding_box, slices_of
+from napari_bpt_retrieval.engine.images import slices_of
+from napari_bpt_retrieval.engine.mask import Mask
 
 
 def widen(labels: Labels, width: float, others: Bools) -> Labels:
@@ -19,7 +20,7 @@ def narrow(labels: Labels, width: float) -> Labels:
     """Undo `widen`. A mask that is too thin for that stays as it is."""
     from scipy import ndimage
 
-    box = slices_of(np.maximum(np.add(bounding_box(labels), [-1, -1, 1, 1]), 0).tolist())
+    box = slices_of(np.maximum(np.add(Mask.around(labels).box, [-1, -1, 1, 1]), 0).tolist())
     inner = np.zeros_like(labels)
     inner[box] = labels[box] * (ndimage.distance_transform_edt(labels[box]) > width)
     return inner if np.array_equal(np.unique(inner[box]), np.unique(labels[box])) else labels

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError
-from napari_bpt_retrieval.engine.images.geometry import size_of, upright
+from napari_bpt_retrieval.engine.images.geometry import reorient, size_of
 from napari_bpt_retrieval.engine.images.label_files import (
     LabelFile,
     are_labels,
@@ -67,7 +67,7 @@ def read_paint(
         if raster.home_tile and flat.shape == size_of(raster.home_tile):  # of the file named
             own = Mask.around(flat, raster.home_tile[:2])
         elif orientation := orientation_to_fit(flat.shape, info):
-            own = Mask.around(upright(flat, orientation))
+            own = Mask.around(reorient(flat, orientation))
         else:
             raise _misfit(shape, info)
         own = Mask(own.box, _whole_numbers(own.labels))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Ints, Labels
 from napari_bpt_retrieval.engine.errors import QueryError, TooFineError
-from napari_bpt_retrieval.engine.images import bounding_box, size_of, slices_of
+from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.index.settings import FINEST_OBJECT
 from napari_bpt_retrieval.engine.mask import Mask
 
@@ -52,7 +52,7 @@ def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]
     from scipy import ndimage
 
     regions, owners = np.zeros(labels.shape, np.int32), list[int]()
-    box = slices_of(bounding_box(labels))
+    box = slices_of(Mask.around(labels).box)
     for value in label_values(labels[box]):
         mask = labels[box] == value
         pieces, areas = connected_pieces(mask)
@@ -108,7 +108,7 @@ def suggest_smallest_object(labels: Any) -> int:
 
 def is_too_fine(piece: NDArray[np.bool_], smallest: float) -> bool:
     """Whether an index that finds objects `smallest` pixels across cannot hold this one."""
-    longer_side = max(size_of(bounding_box(piece)))
+    longer_side = max(Mask.around(piece.view(np.uint8)).labels.shape)
     return bool(piece.sum() < smallest**2 / 3 or longer_side < 0.8 * smallest)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Labels
-from napari_bpt_retrieval.engine.images import bounding_box, slices_of
+from napari_bpt_retrieval.engine.images import slices_of
+from napari_bpt_retrieval.engine.mask import Mask
 
 _LEAST_CORE = 0.08  # of the whole; a speck says too little of the thing to find it by
 _IN_HULL = 0.6  # of a core, which may touch the whole's edge and leave only a crescent around it
@@ -29,7 +30,7 @@ def read_relations(masks: Sequence[Bools]) -> Relations:
     """Return the relations that painted regions clearly show."""
     from scipy import ndimage
 
-    box = slices_of(bounding_box(np.logical_or.reduce(masks)))
+    box = slices_of(Mask.around(np.logical_or.reduce(masks)).box)
     gaps = [ndimage.distance_transform_edt(~np.pad(mask[box], 1)) for mask in masks]
     relations = {}
     for pair in itertools.combinations(range(len(masks)), 2):

@@ -7,7 +7,7 @@ magnification, and in the coarser tiles that hold what a seam cuts.
 import math
 
 from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, size_of
-from napari_bpt_retrieval.engine.images.tiles import MOST_COARSENING, TILE_OVERLAP
+from napari_bpt_retrieval.engine.images.geometry import MOST_COARSENING, TILE_OVERLAP
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow

@@ -1,12 +1,14 @@
-"""What the axes of an array mean, by its file's word, the axes setting, or its shape.
+"""An image's scale, channel names and axes: by its file's word, the axes setting, or its shape.
 
 Y and X are rows and columns, C is channels, and S is red, green and blue with an optional alpha
 (or grey and alpha). Every other letter counts planes; Q and I mean that nothing says of what.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,9 +20,74 @@ _UNKNOWN_AXIS = re.compile("[QI]")
 _MOST_TRAILING_CHANNELS = 16
 _MOST_SAMPLES = 4
 _ALPHA_PROBES = 64  # a side
+_MICROMETRES = {
+    **dict.fromkeys(["pm", "picometer"], 1e-6),
+    **dict.fromkeys(["å", "angstrom", "\\u00c5", "\\u212b"], 1e-4),
+    **dict.fromkeys(["nm", "nanometer"], 1e-3),
+    **dict.fromkeys(["um", "µm", "μm", "\\u00b5m", "\\u03bcm", "micron", "micrometer"], 1.0),
+    **dict.fromkeys(["mm", "millimeter"], 1e3),
+    **dict.fromkeys(["cm", "centimeter"], 1e4),
+    **dict.fromkeys(["m", "meter"], 1e6),
+    **dict.fromkeys(["in", "inch", "inche"], 25400.0),
+}
+# Names that would only keep files from matching. bioio and Micro-Manager make them up, and Fiji
+# labels a slice with its place ("c:1/2 z:3/9 - cells.czi") or with the file that it came from.
+PLACEHOLDER = re.compile(
+    r"^Channel:\d|^Default$|^[czt]:\d+/\d+|\.(tiff?|png|jpe?g|czi|nd2|lif)\b", re.IGNORECASE
+)
+# Bio-Formats writes "macro image", or "slide.vsi - macro image", or "slide.qptiff [label]".
+_EXTRA = re.compile(r"(.* - |.*\[)?(label|macro|thumbnail|overview|preview)( image)?\]?", re.I)
 
 
-def checked_axes(axes: str) -> str:
+class Metadata(NamedTuple):
+    """Lengths are in µm. What the file does not state is None or empty."""
+
+    pixel_size: tuple[float, float] | None = None
+    z_spacing: float | None = None
+    channel_names: Sequence[str] = ()
+    scene: str = ""
+    stage_positions: Sequence[Any] = ()  # see `Raster`
+    name: str = ""  # which may show it to be a preview
+    notice: str | None = None  # of what had to be guessed
+
+    @classmethod
+    def of(cls, unit: object, height: Any, width: Any, depth: Any = None, **facts: Any) -> Self:
+        """From a voxel's sides in a file's own unit. A figure that is no length is left out."""
+        down, across, deep = (to_microns(side, unit) for side in (height, width, depth))
+        return cls((down, across) if down and across else None, deep, **facts)
+
+    @classmethod
+    def merge(cls, accounts: Sequence[Self]) -> Self:
+        """Take each fact from the first account that states it."""
+        by_fact = zip(*accounts, strict=True)
+        return cls._make(next(filter(None, facts), facts[0]) for facts in by_fact)
+
+    def raster(self, levels: Sequence[Sliceable], axes: str, setting: str | None) -> Raster:
+        """An array whose file states its axes, which the axes setting may yet correct."""
+        return self.apply_to(make_raster(levels, axes, setting))
+
+    def apply_to(self, raster: Raster) -> Raster:
+        names = () if any(map(PLACEHOLDER.search, self.channel_names)) else self.channel_names
+        facts = self._replace(channel_names=names, notice=raster.notice or self.notice)._asdict()
+        return replace(raster, **{fact: facts[fact] for fact in facts.keys() - {"name"}})
+
+
+def is_extra(name: str) -> bool:
+    """Whether a series of this name is a preview, or a slide's label or macro photograph."""
+    return _EXTRA.fullmatch(name.strip()) is not None
+
+
+def to_microns(length: Any, unit: object) -> float | None:
+    """A file's figure in µm, or None if it is absent, zero, or no length."""
+    singular = str(unit).strip().lower().replace("metre", "meter").removesuffix("s")
+    try:
+        size = abs(float(length)) * _MICROMETRES.get(singular, 0.0)
+    except (TypeError, ValueError):
+        return None
+    return size if 0 < size < math.inf else None
+
+
+def check_axes(axes: str) -> str:
     """The axes setting in capitals, or a SettingsError."""
     letters = axes.upper()
     counts = [letters.count(axis) for axis in "YXCS"]
@@ -43,7 +110,7 @@ def guess_raster(levels: Sequence[Sliceable], setting: str | None) -> Raster:
         axes = axes[:-1] + ("S" if _ends_in_alpha(levels[-1]) else "C")
     raster = make_raster(levels, axes)
     is_plain = axes[-1] == "X" or shape[-1] == 1 or (raster.colour and raster.dtype == "uint8")
-    return raster if is_plain else replace(raster, notice=explain_colour_guess(axes))
+    return raster if is_plain else replace(raster, notice=explain_guess(axes))
 
 
 def make_raster(
@@ -53,10 +120,8 @@ def make_raster(
     shape = levels[0].shape
     if setting is not None and _setting_applies(setting, axes, shape, guessed=guessed):
         axes = setting
-    samples, notice = (
-        shape[axes.index("S")] if "S" in axes else 0,
-        _explain_plane_guess(axes, shape),
-    )
+    samples = shape[axes.index("S")] if "S" in axes else 0
+    notice = _explain_plane_guess(axes, shape)
     return Raster(levels, axes, colour=samples >= 3, alpha=samples in (2, 4), notice=notice)
 
 
@@ -85,19 +150,17 @@ def _setting_applies(setting: str, axes: str, shape: Sequence[int], *, guessed: 
 
 def _explain_plane_guess(axes: str, shape: Sequence[int]) -> str | None:
     """A sentence on an axis that could as well be channels as planes, if there is one."""
-    unknown = [match.start() for match in _UNKNOWN_AXIS.finditer(axes) if shape[match.start()] > 1]
-    if "C" in axes or "S" in axes or not unknown:
+    place = next((n for n, axis in enumerate(axes) if axis in "QI" and shape[n] > 1), None)
+    if "C" in axes or "S" in axes or place is None:
         return None
-    before, after = (
-        _UNKNOWN_AXIS.sub("T", s) for s in (axes[: unknown[0]], axes[unknown[0] + 1 :])
-    )
+    before, after = (_UNKNOWN_AXIS.sub("T", s) for s in (axes[:place], axes[place + 1 :]))
     return (
-        f"nothing says whether its axis of length {shape[unknown[0]]} holds planes or channels; "
+        f"nothing says whether its axis of length {shape[place]} holds planes or channels; "
         f"set axes to {before}Z{after} or {before}C{after}"
     )
 
 
-def explain_colour_guess(axes: str) -> str:
+def explain_guess(axes: str) -> str:
     """A sentence on an axis that was taken for colours (S) or for channels (C)."""
     axes = _UNKNOWN_AXIS.sub("T", axes)
     return (
