@@ -44,7 +44,7 @@ def list_members(kind):
 
 
 def list_unexplained(names, doc, *, in_prose=False):
-    headings = re.findall(r"(?m)^(\w+(?:, \w+)*)(?: : .*)?\n    \S", doc.replace("**", ""))
+    headings = re.findall(r"(?m)^(\w+(?:, \w+)*)(?: : .*)?\n    \S", doc.replace("*", ""))
     told = {*TOLD_ONCE, *", ".join(headings).split(", ")}
     told |= set(re.findall(r"`(\w+)`", doc)) if in_prose else set()
     return [name for name in names if name not in told and not name.startswith("_")]
