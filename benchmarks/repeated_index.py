@@ -14,9 +14,9 @@ from pathlib import Path
 from common.console import argument_parser
 
 from napari_bpt_retrieval.engine.index import Index, open_index
-from napari_bpt_retrieval.engine.index.location import INDEX_DIR_NAME, routes_to
+from napari_bpt_retrieval.engine.index.location import INDEX_DIR_NAME, make_routes
 from napari_bpt_retrieval.engine.index.manifest import Manifest
-from napari_bpt_retrieval.engine.index.store import DirectoryStore, new_name
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, make_name
 
 
 def repeat_index(index: Index, out_dir: Path, times: int) -> Index:
@@ -29,9 +29,9 @@ def repeat_index(index: Index, out_dir: Path, times: int) -> Index:
         for segment in index.segments:
             records = {place: segment.record(place) for place in segment.live_indices()}
             renamed = {i: each._replace(path=f"{copy}/{each.path}") for i, each in records.items()}
-            entries.append(replace(segment.entry, name=new_name(), records=renamed))
+            entries.append(replace(segment.entry, name=make_name(), records=renamed))
             shutil.copy(index.index_dir / segment.name, index_dir / entries[-1].name)
-    routes = routes_to(out_dir, index_dir)
+    routes = make_routes(out_dir, index_dir)
     manifest = Manifest(
         routes, index.settings, index.space, tuple(entries), {}, {}, digests=index.digests
     )

@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.measure import regionprops
 
 from napari_bpt_retrieval import Mask
-from napari_bpt_retrieval.engine.export.outlines import trace_polygons
+from napari_bpt_retrieval.engine.export.placing import trace_polygons
 from napari_bpt_retrieval.engine.images import PlaneInfo
 from napari_bpt_retrieval.engine.measuring.naming import parse_groups
 from napari_bpt_retrieval.engine.measuring.shapes import measure_flat, measure_volume

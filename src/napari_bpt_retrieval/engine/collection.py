@@ -24,7 +24,7 @@ from napari_bpt_retrieval.engine.index import (
     open_index,
 )
 from napari_bpt_retrieval.engine.index.build import index_in_space
-from napari_bpt_retrieval.engine.index.location import default_index_dirs
+from napari_bpt_retrieval.engine.index.location import list_index_dirs
 from napari_bpt_retrieval.engine.indexed_image import IndexedImage
 from napari_bpt_retrieval.engine.methods import get_method
 from napari_bpt_retrieval.engine.results import Results
@@ -155,7 +155,7 @@ class Collection:
         index = open_index(path, _method_for(method))
         if upgrade and index.folder and (index.upgrading or index.mismatch(weights=False)):
             # A default place is left to the build, which knows where to go if it is read-only.
-            place = None if index.index_dir in default_index_dirs(index.folder) else index.index_dir
+            place = None if index.index_dir in list_index_dirs(index.folder) else index.index_dir
             return cls.build(
                 index.folder, place, method, settings=index.settings, progress=progress, stop=stop
             )

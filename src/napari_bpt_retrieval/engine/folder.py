@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.images import FileSet, Source, open_source, pla
 from napari_bpt_retrieval.engine.images.grouping import Suggestion, suggest_grouping, with_siblings
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import list_files
-from napari_bpt_retrieval.engine.index.runner import default_threads
+from napari_bpt_retrieval.engine.index.runner import count_threads
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
 from napari_bpt_retrieval.engine.networks import zoom_for
 
@@ -92,15 +92,14 @@ class ImageFolder:
 
     def open(self, file: str) -> Source:
         """Open the image that a `file` of `files` is, or is part of."""
-        return open_source(self._whole(file), self.settings.axes)
+        return open_source(self._join_siblings(file), self.settings.axes)
 
     def grouping(self, stop: threading.Event | None = None) -> Grouping:
         """Tell which files are one image: the `image_count`, their `sets`, and the `copy_count`."""
         listing = replace(self._listing, stop=stop).group()
         sets = [each for _, each in sorted(listing.sets.items()) if each.files[1:]]
-        return Grouping(
-            len(listing.images), sets, len(listing.skipped) - len(self._listing.skipped)
-        )
+        copy_count = len(listing.skipped) - len(self._listing.skipped)
+        return Grouping(len(listing.images), sets, copy_count)
 
     def suggested_grouping(self) -> Suggestion | None:
         """Tell which pattern would join files that are kept apart for their ambiguous names."""
@@ -111,10 +110,10 @@ class ImageFolder:
     def estimate(self, settings: IndexSettings) -> Estimate:
         """Tell from a few of the files what indexing with `settings` would take."""
         sample = self.files[:: max(1, len(self.files) // _SAMPLED_FILES)]
-        pixels = sum(self._pixels(file, settings) for file in sample)
+        pixels = sum(self._count_pixels(file, settings) for file in sample)
         megapixels = pixels * len(self.files) / max(len(sample), 1) / 1e6
         networks = settings.recipe().each_network()
-        speed = 1 + _FURTHER_THREAD * (default_threads() - 1)
+        speed = 1 + _FURTHER_THREAD * (count_threads() - 1)
         if not networks:
             return Estimate(megapixels * _TREE_SECONDS / speed, 0, ())
         missing = unmet_requirements(NETWORK_LIBRARIES)
@@ -123,13 +122,13 @@ class ImageFolder:
             download = sum(each.download_bytes for each in networks if not each.is_at_hand())
         return Estimate(_LOADING_SECONDS + megapixels * _NETWORK_SECONDS / speed, download, missing)
 
-    def _whole(self, file: str) -> Path | FileSet:
+    def _join_siblings(self, file: str) -> Path | FileSet:
         return with_siblings(self.path / file, self.settings.grouping, self.settings.axes)
 
-    def _pixels(self, file: str, settings: IndexSettings) -> float:
+    def _count_pixels(self, file: str, settings: IndexSettings) -> float:
         """Return one file's share of its image's working pixels, as enlarged for any networks."""
         with contextlib.suppress(RetrievalError):  # such a file is skipped
-            whole = self._whole(file)
+            whole = self._join_siblings(file)
             planes = open_source(whole, self.settings.axes).planes
             smallest, pixels = settings.smallest_in(planes[0]), 0.0
             for tile in plan_tiles(planes[0].shape, smallest):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _COUNT_COLUMNS = ("file", "plane", "count", "status", "class", "accepted", "scene", "checked")
 _WHOLE_NUMBERS = ("count", "accepted", "filtered_out", "site", "time", "parent_id")
+_INTERVAL = ("estimate", "low", "high")
 _UM2_IN_MM2 = 1e6
 
 
@@ -111,12 +112,9 @@ class Tables:
 
     def has_more(self, image: ImageKey, name: str, count: int) -> bool:
         """Whether `image` may have more than `count` objects of the class `name`, unfiltered."""
-        if (
-            image not in self.coverage.statuses
-            or self._get_status(image, name) is not Status.COMPLETE
-        ):
-            return True
-        return len((self._by_place or {}).get((image, name), ())) > count
+        found = (self._by_place or {}).get((image, name), ())
+        is_counted = image in self.coverage.statuses and self._is_complete(image, name)
+        return len(found) > count or not is_counted
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -139,12 +137,10 @@ class Tables:
 
     @cached_property
     def _groups(self) -> dict[ImageKey, Row]:
-        covered, index = self.coverage, self.search.catalogue.index
+        is_current, index = self.coverage.is_current, self.search.catalogue.index
         return {
-            image: find_groups(
-                image, self._get_scene(image), index if covered.is_current(image) else None
-            )
-            for image in covered.statuses
+            image: find_groups(image, self._get_scene(image), index if is_current(image) else None)
+            for image in self.coverage.statuses
         }
 
     @cached_property
@@ -157,9 +153,11 @@ class Tables:
 
     def _get_status(self, image: ImageKey, name: str) -> Status:
         status = self.coverage.statuses[image][name]
-        return (
-            Status.TOO_MANY_HITS if status is Status.COMPLETE and self._by_place is None else status
-        )
+        is_too_many = status is Status.COMPLETE and self._by_place is None
+        return Status.TOO_MANY_HITS if is_too_many else status
+
+    def _is_complete(self, image: ImageKey, name: str) -> bool:
+        return self._get_status(image, name) is Status.COMPLETE
 
     def _tally(self, images: Sequence[ImageKey], name: str, roi: Roi | None = None) -> Row:
         """Count one class in some images, or in a drawn region of one."""
@@ -173,7 +171,7 @@ class Tables:
             calls = [own for hit in kept if (own := self._positives[hit][title]) is not None]
             row[title] = sum(calls) if calls or not kept else None
             row[f"{title}_share"] = sum(calls) / len(calls) if calls else None
-        is_complete = all(self._get_status(image, name) is Status.COMPLETE for image in images)
+        is_complete = all(self._is_complete(image, name) for image in images)
         return row if is_complete else dict.fromkeys(row)
 
     def _count_by_image(self) -> list[Row]:
@@ -182,10 +180,8 @@ class Tables:
             dict.fromkeys(_COUNT_COLUMNS)
             | name_image(image)
             | {"status": self._get_status(image, name).value, "class": name}
-            | {
-                "scene": self._get_scene(image),
-                "checked": self.coverage.describe_checks(image, name),
-            }
+            | {"scene": self._get_scene(image)}
+            | {"checked": self.coverage.describe_checks(image, name)}
             | {group: own[group] for group in groups}
             | self._tally([image], name)
             for image, own in self._groups.items()
@@ -201,17 +197,15 @@ class Tables:
             images = members[values]
             estimates = {each.name: each for each in self.estimate_counts(frozenset(images))}
             for name in self.search.classes:
-                uncounted = sum(self._get_status(i, name) is not Status.COMPLETE for i in images)
+                uncounted = sum(not self._is_complete(image, name) for image in images)
                 row = dict(zip(groups, values, strict=True))
                 row |= {"class": name, "images": len(images), "uncounted": uncounted}
-                row |= self._tally(images, name) | dict.fromkeys(
-                    ("estimate", "low", "high", "frames")
-                )
+                row |= self._tally(images, name) | dict.fromkeys((*_INTERVAL, "frames"))
                 if not uncounted and (known := estimates.get(name)):
                     row["frames"] = known.frames
                     # The frames say how many objects there are, but not how many a filter keeps.
                     if not (math.isnan(known.total.value) or self._is_filtered(name)):
-                        row |= zip(("estimate", "low", "high"), known.total, strict=True)
+                        row |= zip(_INTERVAL, known.total, strict=True)
                 rows.append(row)
         return rows
 

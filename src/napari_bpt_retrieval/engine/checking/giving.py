@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import QueryError, StaleHitError
 from napari_bpt_retrieval.engine.images import WORKING_SMALLEST, Window, size_of, window_around
-from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, pieces_of
+from napari_bpt_retrieval.engine.images.label_files import LabelFile, are_labels, label_pieces
 from napari_bpt_retrieval.engine.mask import Mask, intersection, numbered_objects
 from napari_bpt_retrieval.engine.search import Catalogue, Check, Frame, Hit, ImageKey
 from napari_bpt_retrieval.engine.search.checks import Excerpt
@@ -195,7 +195,7 @@ def _read_plane(
     if not are_labels(values):
         raise QueryError(f"The labels for {path} must be whole numbers, with 0 for the background.")
     is_binary = values.dtype == bool or (values.dtype == np.uint8 and not (values % 255).any())
-    return pieces_of(values > 0) if is_binary and is_objects else values.astype(np.int32)
+    return label_pieces(values > 0) if is_binary and is_objects else values.astype(np.int32)
 
 
 def _label_parts(mask: Mask, regions: NDArray[Any] | None, labels: Sequence[int]) -> Mask:

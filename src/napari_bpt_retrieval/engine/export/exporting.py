@@ -14,9 +14,13 @@ from typing import Any
 
 from napari_bpt_retrieval.engine.checking.methods_text import describe_methods
 from napari_bpt_retrieval.engine.errors import SettingsError, StoppedError
-from napari_bpt_retrieval.engine.export.annotations import write_geojson, write_rois
+from napari_bpt_retrieval.engine.export.annotations import (
+    CocoImage,
+    write_coco,
+    write_geojson,
+    write_rois,
+)
 from napari_bpt_retrieval.engine.export.categories import Categories
-from napari_bpt_retrieval.engine.export.coco import CocoImage, write_coco
 from napari_bpt_retrieval.engine.export.destination import Destination
 from napari_bpt_retrieval.engine.export.label_tiffs import write_labels, write_picture
 from napari_bpt_retrieval.engine.export.placing import (
@@ -89,10 +93,7 @@ class _Plan:
         if format == "sheet":
             yield from plan_sheets(self._hits, self._search.request.classes[0].examples[0])
         if format == "coco":
-            yield (
-                "coco.json",
-                lambda path: write_coco(path, self._list_for_coco(), self._categories),
-            )
+            yield "coco.json", lambda to: write_coco(to, self._list_for_coco(), self._categories)
         for frame, image in self._frames if format in ("labels", "coco") else ():
             yield f"frames/{image.name}.tif", partial(self._write_frame, frame)
             if format == "labels":
@@ -109,18 +110,18 @@ class _Plan:
                     yield f"regions/{image.name}.tif", partial(write_labels, image=image, ids=False)
 
     def _list_tables(self) -> _Files:
-        objects, search = self._tables.object_table, self._search
+        objects = self._tables.object_table
         tables: dict[str, Callable[[], Sequence[Row]]]
         tables = {"hits.csv": partial(objects.make_rows, self._hits)}
         if self._has_parts:
             tables["regions.csv"] = partial(objects.make_part_rows, self._hits)
         for name, make_rows in (tables | self._tables.plan_files()).items():
             yield name, partial(_write_csv, make_rows)
-        describe = partial(describe_methods, search, self._tables.coverage)
-        yield (
-            "methods.txt",
-            lambda path: path.write_text(describe(self._tables.estimate_counts()), "utf-8"),
-        )
+        yield "methods.txt", self._write_methods
+
+    def _write_methods(self, path: Path) -> None:
+        coverage, estimates = self._tables.coverage, self._tables.estimate_counts()
+        path.write_text(describe_methods(self._search, coverage, estimates), "utf-8")
 
     @cached_property
     def _images(self) -> list[tuple[str, ImageHits]]:
@@ -165,17 +166,12 @@ class _Plan:
         ]
         exported = Counter((hit.image, hit.class_name) for hit in self._hits)
         for image in self._checked if self._only_checked else coverage.items:
-            unfinished = [
-                name
-                for name in self._search.classes
-                if not self._only_checked
-                and self._tables.has_more(image, name, exported[image, name])
-            ]
+            names = () if self._only_checked else self._search.classes
+            unfinished = [n for n in names if self._tables.has_more(image, n, exported[image, n])]
+            shape = coverage.items[image].image_shape
             for key in self._search.stacks.planes(image):
                 if key in by_plane or not unfinished:
-                    images.append(
-                        CocoImage(key, coverage.items[image].image_shape, by_plane[key], unfinished)
-                    )
+                    images.append(CocoImage(key, shape, by_plane[key], unfinished))
         return images
 
 

@@ -55,9 +55,8 @@ def unpack(packed: Packed) -> Any:
         if len(entry) == 1:
             match entry:
                 case {"$array": [str(dtype), start, *shape]}:
-                    return (
-                        np.frombuffer(arrays, dtype, math.prod(shape), start).reshape(shape).copy()
-                    )
+                    values = np.frombuffer(arrays, dtype, math.prod(shape), start)
+                    return values.reshape(shape).copy()
                 case {"$home": str(rest)}:
                     return home + rest
                 case {"$path": str(path)}:

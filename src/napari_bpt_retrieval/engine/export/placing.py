@@ -11,17 +11,25 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from napari_bpt_retrieval.engine.export.outlines import Ring, trace_polygons
+import numpy as np
+from scipy import ndimage
+
+from napari_bpt_retrieval.engine.arrays import Bools, Ints, Longs
 from napari_bpt_retrieval.engine.images import Plane, PlaneInfo, size_of
 from napari_bpt_retrieval.engine.images.geometry import reorient, stored_window, turned_shape
+from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Mask, intersection
 from napari_bpt_retrieval.engine.measuring.shapes import split_labels
 from napari_bpt_retrieval.engine.search import Frame, Hit
 
 _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
+_ACROSS_SIDES = ndimage.generate_binary_structure(2, 1)
+
+Ring = Longs
+"""Corners as (x, y), where the first pixel spans (0, 0) to (1, 1). The last joins the first."""
 
 
-class Section(NamedTuple):
+class HitSection(NamedTuple):
     """A flat hit, or what a volume has in one slice."""
 
     id: int  # from 1, in the order given; a volume's sections share it
@@ -40,7 +48,7 @@ class ImageHits(NamedTuple):
 
     name: str  # of its exported files, without a suffix
     info: PlaneInfo  # of its last plane; with the shape as stored, and without the series
-    sections: Sequence[Section]  # likewise
+    sections: Sequence[HitSection]  # likewise
 
     @property
     def plane_counts(self) -> tuple[int, ...]:
@@ -54,16 +62,16 @@ class ImageHits(NamedTuple):
         return z, t
 
 
-def group_sections(hits: Sequence[Hit]) -> defaultdict[str, list[Section]]:
+def group_sections(hits: Sequence[Hit]) -> defaultdict[str, list[HitSection]]:
     """Return the hits' upright sections, by file."""
-    by_file = defaultdict[str, list[Section]](list)
+    by_file = defaultdict[str, list[HitSection]](list)
     for number, hit in enumerate(hits, 1):
-        by_file[hit.image[0]] += (Section(number, hit, s.plane, s.drawn) for s in hit.sections())
+        by_file[hit.image[0]] += (HitSection(number, hit, s.plane, s.drawn) for s in hit.sections())
     return by_file
 
 
 def place_in_file(
-    path: str, planes: Sequence[PlaneInfo], sections: Sequence[Section], names: "FileNames"
+    path: str, planes: Sequence[PlaneInfo], sections: Sequence[HitSection], names: "FileNames"
 ) -> Iterator[ImageHits]:
     """Yield each series of a file, or the file itself if it has just one."""
     skip, by_series = int(planes[0].plane_axes.startswith("P")), defaultdict(list)
@@ -81,16 +89,16 @@ def place_in_file(
             z_spacing=stack.z_spacing if stack else last.z_spacing,  # the user may have given it
         )
         kept = slice(skip, len(last.plane))  # a flat channel's hits lie in its slice
-        own = [Section(n, hit, plane[kept], _as_stored(mask, last)) for n, hit, plane, mask in own]
+        own = [s._replace(plane=s.plane[kept], mask=_turn_back(s.mask, last)) for s in own]
         yield ImageHits(names.take(path, f"-series{series[0]}" if skip else ""), info, own)
 
 
 def place_in_frame(
-    frame: Frame, info: PlaneInfo, sections: Iterable[Section], names: "FileNames"
+    frame: Frame, info: PlaneInfo, sections: Iterable[HitSection], names: "FileNames"
 ) -> ImageHits:
     """Return a frame as an upright image of its own, with what its file's sections have in it."""
     near = (s for s in sections if s.plane == frame.plane and intersection(s.mask.box, frame.box))
-    cut = (Section(n, hit, (), Mask.around(mask.within(frame.box))) for n, hit, _, mask in near)
+    cut = (s._replace(plane=(), mask=Mask.around(s.mask.within(frame.box))) for s in near)
     return ImageHits(
         names.take(frame.image[0], "".join(f"-{n}" for n in (*frame.plane, *frame.box[:2]))),
         replace(info, plane=(), plane_axes="", shape=size_of(frame.box), orientation=1),
@@ -98,11 +106,49 @@ def place_in_frame(
     )
 
 
-def _as_stored(mask: Mask, info: PlaneInfo) -> Mask:
+def _turn_back(mask: Mask, info: PlaneInfo) -> Mask:
     if info.orientation == 1:
         return mask
     box = stored_window(mask.box, info.shape, info.orientation)
     return Mask(box, reorient(mask.labels, info.orientation, back=True))
+
+
+def trace_polygons(mask: Bools, top: int, left: int) -> list[list[Ring]]:
+    """Return each piece's outer ring and then its holes, along pixel edges. None touches itself."""
+    pieces = np.zeros((mask.shape[0] + 2, mask.shape[1] + 2), np.int32)
+    pieces[1:-1, 1:-1], count = ndimage.label(mask, _ACROSS_SIDES)
+    polygons: list[list[Ring]] = [[] for _ in range(count)]
+    for piece, ring in _trace_rings(pieces, top - 1, left - 1):
+        polygons[piece - 1].append(ring)
+    return polygons
+
+
+@kernel
+def _trace_rings(pieces: Ints, top: int, left: int) -> list[tuple[int, Ring]]:
+    """Walk round each piece and hole, with the piece on the right. `pieces` has a border of 0."""
+    rings, is_traced = [], np.zeros(pieces.shape, np.bool_)  # of each pixel's upper edge
+    for row in range(1, len(pieces)):
+        for column in range(pieces.shape[1]):
+            piece = pieces[row, column]
+            if not piece or pieces[row - 1, column] == piece or is_traced[row, column]:
+                continue
+            corners, y, x, down, across = [(left + column, top + row)], row, column, 0, 1
+            while True:
+                is_traced[y, x] |= across == 1
+                y, x = y + down, x + across
+                if y == row and x == column:
+                    break
+                # Of the two pixels ahead, the left one goes first. That joins a piece's diagonal
+                # neighbours, and so keeps each hole a ring of its own.
+                if pieces[y + (down - across - 1) // 2, x + (across + down - 1) // 2] == piece:
+                    down, across = -across, down
+                elif pieces[y + (down + across - 1) // 2, x + (across - down - 1) // 2] != piece:
+                    down, across = across, -down
+                else:
+                    continue
+                corners.append((left + x, top + y))
+            rings.append((piece, np.array(corners)))
+    return rings
 
 
 class FileNames:

@@ -134,7 +134,7 @@ def save_search(
         ],
         "checks": [add_part("check", _pack_once(check)) for check in request.checks],
         "network": request.network and add_part("network", _pack_once(request.network)),
-        "marks": [_with_digest(mark, folder, index_settings) for mark in request.marks],
+        "marks": [_add_digest(mark, folder, index_settings) for mark in request.marks],
         "within": request.within
         and [(packing.tag_path(p), at) for p, at in sorted(request.within)],
     }
@@ -215,7 +215,7 @@ def _pack_once(part: Check | TrainedNetwork) -> Packed:
     return _packed[part]
 
 
-def _with_digest(mark: Mark, folder: Path | None, settings: IndexSettings) -> Mark:
+def _add_digest(mark: Mark, folder: Path | None, settings: IndexSettings) -> Mark:
     """Tie a mark that no search has seen yet to the pixels that its file has now."""
     if mark.digest is None and folder is not None:
         file = with_siblings(folder / mark.path, settings.grouping, settings.axes)

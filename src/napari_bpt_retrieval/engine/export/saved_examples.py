@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.export.packing import Packed, build, get_fields, pack, unpack
-from napari_bpt_retrieval.engine.images import Picture, Shape, Window, open_source, slices_of
+from napari_bpt_retrieval.engine.images import (
+    Picture,
+    Shape,
+    Window,
+    open_source,
+    size_of,
+    slices_of,
+)
 from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
 from napari_bpt_retrieval.engine.index import IndexSettings
@@ -69,14 +76,8 @@ def unpack_example(packed: Packed, settings: IndexSettings) -> Example:
 def _choose_window(box: Window, shape: Shape, channels: int) -> Window:
     if shape[0] * shape[1] * channels <= _MOST_VALUES_KEPT_WHOLE:
         return (0, 0, *shape)
-    top, left, bottom, right = box
-    margin = max(_LEAST_MARGIN, (bottom - top) // 2, (right - left) // 2)
-    return (
-        max(0, top - margin),
-        max(0, left - margin),
-        min(shape[0], bottom + margin),
-        min(shape[1], right + margin),
-    )
+    margin = max(_LEAST_MARGIN, max(size_of(box)) // 2)
+    return tuple(np.clip(np.add(box, [-margin, -margin, margin, margin]), 0, shape * 2).tolist())
 
 
 def _open_unchanged_file(entry: dict[str, Any], settings: IndexSettings) -> QueryImage | None:

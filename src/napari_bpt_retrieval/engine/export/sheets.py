@@ -98,7 +98,7 @@ def _draw_letter(letter: str, ink: str, points: int) -> NDArray[np.uint8]:
     return np.asarray(picture)
 
 
-def sheet_html(hits: Sequence[Hit], example: Example) -> str:
+def render_html(hits: Sequence[Hit], example: Example) -> str:
     """Return the first hits as a self-contained piece of HTML."""
     shown = list(hits)[:_HITS_IN_A_NOTEBOOK]
     try:

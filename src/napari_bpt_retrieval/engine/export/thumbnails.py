@@ -63,10 +63,8 @@ def draw_thumbnail(
     colours: Mapping[int, Colour],
 ) -> NDArray[np.uint8]:
     """Return the same for any flat mask."""
-    side, shape = (
-        max(_LEAST_WINDOW, round(_CONTEXT * max(mask.labels.shape))),
-        source.info(plane).shape,
-    )
+    side = max(_LEAST_WINDOW, round(_CONTEXT * max(mask.labels.shape)))
+    shape = source.info(plane).shape
     extent = size_of(window := window_around(mask.box, shape, side))
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)

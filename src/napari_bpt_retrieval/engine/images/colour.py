@@ -30,13 +30,13 @@ def to_lab(rgb: NDArray[Any]) -> NDArray[np.float32]:
     else:
         codes = np.rint(rgb * _CODES).astype(np.uint16, order="C")
     lab = np.empty((3, *rgb.shape[:2]), np.float32)
-    linear, root, grey = _tables()
+    linear, root, grey = _make_tables()
     _fill_lab(codes.reshape(-1, 3), linear, root, grey, lab.reshape(3, -1))
     return lab
 
 
 @functools.cache
-def _tables() -> tuple[NDArray[np.float32], ...]:
+def _make_tables() -> tuple[NDArray[np.float32], ...]:
     code = np.arange(_CODES + 1) / _CODES
     linear = np.where(code <= 0.04045, code / 12.92, ((code + 0.055) / 1.055) ** 2.4)
     light = np.arange(_STEPS + 2) / _STEPS

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.engine.images.geometry import window_of
 from napari_bpt_retrieval.engine.images.mosaic import OPEN_TILES, paste_tiles, stitch
-from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, Plane, default_channel_names
+from napari_bpt_retrieval.engine.images.picture import COLOUR_NAMES, Plane, name_channels
 from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster, explain_errors
 from napari_bpt_retrieval.engine.libraries import importing, install_command
 
@@ -154,12 +154,12 @@ class FileSet:
 
 def is_image(path: str | os.PathLike[str]) -> bool:
     """Whether this looks like an image, even one that cannot be read. It goes by the name."""
-    return _format_of(path) is not None
+    return _find_format(path) is not None
 
 
-def reader_name(path: str | os.PathLike[str]) -> str:
+def name_reader(path: str | os.PathLike[str]) -> str:
     """Which module of `readers` takes a file, such as "tiff"; empty if none does."""
-    return kind.reader if isinstance(kind := _format_of(path), Format) else ""
+    return kind.reader if isinstance(kind := _find_format(path), Format) else ""
 
 
 def reader(name: str) -> ModuleType:
@@ -176,14 +176,14 @@ def is_zarr(folder: Path) -> bool:
 def is_export(path: str | os.PathLike[str]) -> bool:
     """Whether this is a label image or a contact sheet of ours, wherever it was moved."""
     is_our_format = os.fspath(path).lower().endswith((".tif", ".png"))
-    return is_our_format and EXPORT_MARK.encode() in _first_bytes(path, _MARKED_BYTES)
+    return is_our_format and EXPORT_MARK.encode() in _read_head(path, _MARKED_BYTES)
 
 
 def open_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
     """The images in a file, or in a set of files."""
     with explain_errors(Path(image).name):
         if isinstance(image, FileSet) and (image.tiles or image.is_by_name):
-            return [(_mosaic if image.tiles else _join_files)(image, setting)]
+            return [(_open_mosaic if image.tiles else _join_files)(image, setting)]
         return open_file(Path(image).expanduser().absolute(), setting)
 
 
@@ -198,7 +198,7 @@ def channel_layout(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
 
 def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Raster]:
     """The images in a file, from its headers. With `raw`, a palette's indices are the values."""
-    kind = _ZARR if path.is_dir() and is_zarr(path) else _format_of(path)
+    kind = _ZARR if path.is_dir() and is_zarr(path) else _find_format(path)
     if path.stat().st_size == 0 and path.is_file():
         raise ImageError("it is empty")
     if kind is None:
@@ -222,20 +222,20 @@ def list_zarr_images(folder: Path) -> list[str]:
     return ["."]
 
 
-def _format_of(path: str | os.PathLike[str]) -> Format | str | None:
+def _find_format(path: str | os.PathLike[str]) -> Format | str | None:
     """A format that is read, or what to do about an image in another."""
     parts = os.path.basename(path).lower().split(".")[1:]  # noqa: PTH119 (a Path is slow)
     if not parts or parts[-1].isdecimal():
         # Scanners name their files IM0001, or by a long number with dots.
-        return _DICOM if _first_bytes(path, 132)[128:] == b"DICM" else None
+        return _DICOM if _read_head(path, 132)[128:] == b"DICM" else None
     suffixes = "." + ".".join(parts[-2:]), "." + parts[-1]
     known = next(filter(None, map(_READ_BY_SUFFIX.get, suffixes)), None)
     if known is None and not _SELDOM_IMAGES.fullmatch(suffixes[1]):
-        known = None if _plugin_suffixes().isdisjoint(suffixes) else _BIOIO
+        known = None if _ask_plugins().isdisjoint(suffixes) else _BIOIO
     return known or next(filter(None, map(_CURES.get, suffixes)), None)
 
 
-def _first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
+def _read_head(path: str | os.PathLike[str], count: int) -> bytes:
     """Empty for a pipe, and for a file that cannot be read: reading it as an image tells why."""
     with contextlib.suppress(OSError):
         if Path(path).is_file():
@@ -245,7 +245,7 @@ def _first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
 
 
 @functools.cache
-def _plugin_suffixes() -> frozenset[str]:
+def _ask_plugins() -> frozenset[str]:
     # bioio takes seconds to import, so first see whether it has any plugin.
     if importlib.metadata.entry_points(group="bioio.readers"):
         with contextlib.suppress(Exception):  # a broken plugin must not cost the other formats
@@ -253,7 +253,7 @@ def _plugin_suffixes() -> frozenset[str]:
     return frozenset()
 
 
-def _mosaic(files: FileSet, setting: str | None) -> Raster:
+def _open_mosaic(files: FileSet, setting: str | None) -> Raster:
     @functools.lru_cache(OPEN_TILES)
     def tile_at(number: int) -> Raster:
         tile = files.tiles[number]
@@ -309,14 +309,14 @@ def _join_files(files: FileSet, setting: str | None) -> Raster:
         scanned=None,
         z_spacing=extent / (files.slices - 1) if extent and count == 1 else first.z_spacing,
         axes=first.plane_axes + ("Z" if files.slices > 1 else "Q") + "CYX",
-        channel_names=_channel_names(files, members),
+        channel_names=_choose_names(files, members),
         pixel_size=next((each.pixel_size for each in members if each.pixel_size), None),
         home=(present[files.files.index(files.home) // count],) if has_home else None,
     )
 
 
-def _channel_names(files: FileSet, members: list[Raster]) -> tuple[str, ...]:
+def _choose_names(files: FileSet, members: list[Raster]) -> tuple[str, ...]:
     """A dye in the file's name, or else the name in its metadata, or else its number."""
     stated = tuple(each.names[0] for each in members)
-    telling = len(set(stated) - {*default_channel_names(1), *COLOUR_NAMES}) == len(members)
+    telling = len(set(stated) - {*name_channels(1), *COLOUR_NAMES}) == len(members)
     return stated if telling and all(map(_NUMBERED.fullmatch, files.channels)) else files.channels

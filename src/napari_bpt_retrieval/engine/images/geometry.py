@@ -152,9 +152,9 @@ def plan_tiles(shape: Shape, smallest: float) -> list[Tile]:
     """
     return [
         Tile((top, left, bottom, right), (rows, columns), level)
-        for level, scale in enumerate(_scales(shape, smallest))
-        for top, bottom, rows in _spans(shape[0], scale)
-        for left, right, columns in _spans(shape[1], scale)
+        for level, scale in enumerate(_plan_scales(shape, smallest))
+        for top, bottom, rows in _plan_spans(shape[0], scale)
+        for left, right, columns in _plan_spans(shape[1], scale)
     ]
 
 
@@ -162,15 +162,15 @@ def overlaps_below(shape: Shape, smallest: float, level: int) -> Overlaps | None
     """Where the tiles of the next finer level overlap, if there is one."""
     if level == 0:
         return None
-    scale = _scales(shape, smallest)[level - 1]
+    scale = _plan_scales(shape, smallest)[level - 1]
     rows, columns = (
-        [(after[0], before[1]) for before, after in itertools.pairwise(_spans(length, scale))]
+        [(after[0], before[1]) for before, after in itertools.pairwise(_plan_spans(length, scale))]
         for length in shape
     )
     return rows, columns
 
 
-def _scales(shape: Shape, smallest: float) -> list[float]:
+def _plan_scales(shape: Shape, smallest: float) -> list[float]:
     """Each level's working pixels to a full-size pixel."""
     scales = [min(1.0, WORKING_SMALLEST / smallest)]
     while (side := round(max(shape) * scales[-1])) > _LONGEST_UNCUT_SIDE:
@@ -179,7 +179,7 @@ def _scales(shape: Shape, smallest: float) -> list[float]:
     return scales
 
 
-def _spans(length: int, scale: float) -> list[tuple[int, int, int]]:
+def _plan_spans(length: int, scale: float) -> list[tuple[int, int, int]]:
     """Each tile's start and stop in full-size pixels, and its length in working pixels."""
     working = max(1, round(length * scale))
     if working <= _LONGEST_UNCUT_SIDE:

@@ -16,10 +16,10 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError, check_stop
 from napari_bpt_retrieval.engine.images import naming
-from napari_bpt_retrieval.engine.images.files import FileSet, channel_layout, reader, reader_name
+from napari_bpt_retrieval.engine.images.files import FileSet, channel_layout, name_reader, reader
 from napari_bpt_retrieval.engine.images.geometry import fitted_shape
 from napari_bpt_retrieval.engine.images.mosaic import MERGED, OPEN_TILES, find_mosaics, has_extent
-from napari_bpt_retrieval.engine.images.naming import name_parts, natural_order, series_of
+from napari_bpt_retrieval.engine.images.naming import mask_numbers, name_parts, split_numbers
 from napari_bpt_retrieval.engine.images.raster import Raster, explain_errors
 from napari_bpt_retrieval.engine.images.source import Source, open_source
 
@@ -66,7 +66,7 @@ class Grouper:
     def group(self, paths: Iterable[str], single_slices: Collection[str] = ()) -> list[FileSet]:
         """Group `paths`. Any of `single_slices` joins other channels, but no other slices."""
         paths = sorted(paths)
-        readers = {path: reader_name(f"{self.folder}/{path}") for path in paths}
+        readers = {path: name_reader(f"{self.folder}/{path}") for path in paths}
         slices = [p for p in paths if readers[p] == "dicom" and p not in single_slices]
         linked = [p for p in paths if readers[p] == "tiff" or p.lower().endswith(".oif")]
         stated = [*self._join_by_metadata(linked), *self._join_dicom_series(slices)]
@@ -85,7 +85,7 @@ class Grouper:
     def _join_by_names(self, paths: list[str], single_slices: Collection[str]) -> list[FileSet]:
         """A file that lacks its partners is an image too, and keeps the name of its channel."""
         images, partnered = list[list[Run]](), set[str]()
-        for runs in _fields(paths, self.grouping, single_slices):
+        for runs in _split_fields(paths, self.grouping, single_slices):
             if _first(runs[0]).is_doubtful and runs[1:] and not self._state_their_channels(runs):
                 images += [image for run in runs for image in self._images([run])]
                 continue
@@ -94,7 +94,7 @@ class Grouper:
             partnered |= channels if len(channels) > 1 else set()
         sets = []
         for runs in images:
-            joined = _file_set(runs, is_named=_first(runs[0]).channel in partnered)
+            joined = _make_set(runs, is_named=_first(runs[0]).channel in partnered)
             is_known = len(joined.files) > 1 or self.unchanged.get(joined.files[0]) == joined
             if joined.is_by_name and (is_known or self._layout(runs[0])):
                 sets.append(joined)
@@ -102,7 +102,7 @@ class Grouper:
 
     def _images(self, runs: list[Run]) -> list[list[Run]]:
         """The images of a field. Channels of the same slices and shape make one."""
-        whole = _file_set(runs, is_named=len(runs) > 1)
+        whole = _make_set(runs, is_named=len(runs) > 1)
         if len(whole.files) == 1 or self.unchanged.get(whole.files[0]) == whole:
             return [runs]
         alike, layouts = defaultdict(list), list(map(self._layout, runs))
@@ -114,7 +114,7 @@ class Grouper:
 
     def _layout(self, run: Run) -> tuple[Any, ...] | None:
         """What the files have in common, if each is one channel. It is empty if none is sound."""
-        layouts, kind = set(), (series_of(next(iter(run))), _first(run).channel)
+        layouts, kind = set(), (mask_numbers(next(iter(run))), _first(run).channel)
         for number, source in enumerate(self._sources(() if kind in self._refused else run)):
             if number == 0 and source.planes[0].colour and not _has_one_hue(source):
                 self._refused.add(kind)
@@ -128,7 +128,7 @@ class Grouper:
 
     def _state_their_channels(self, runs: list[Run]) -> bool:
         """Whether each run's metadata names another channel."""
-        kind = series_of(next(iter(runs[0]))), ""
+        kind = mask_numbers(next(iter(runs[0]))), ""
         firsts = [] if kind in self._refused else [next(iter(run)) for run in runs]
         names = {source.planes[0].channel_names for source in self._sources(firsts)}
         if len(names) < len(runs):
@@ -146,7 +146,7 @@ class Grouper:
         for path in sorted(suspects, key=lambda path: suspects[path] is not None):
             if path in taken:
                 continue
-            stated, series = suspects[path], series_of(path)
+            stated, series = suspects[path], mask_numbers(path)
             if stated is None and (series not in plain or _NAMED_AS_IN_A_SET.search(path)):
                 stated = self._read_file_set(path)
             if stated is None:
@@ -199,7 +199,7 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     >>> with_siblings(collection.folder / "cat-01.jpg", None, None).name
     'cat-01.jpg'
     """
-    is_dicom = reader_name(path) == "dicom"
+    is_dicom = name_reader(path) == "dicom"
     own = None if is_dicom else name_parts(f"{path.parent.name}/{path.name}", grouping)
     if not path.is_file() or not (own or is_dicom):
         return path
@@ -209,14 +209,14 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     files = [each.relative_to(root).as_posix() for each in root.glob(names)]
     file = path.relative_to(root).as_posix()
     if own is None:
-        files = [each for each in files if reader_name(root / each) == "dicom"]
+        files = [each for each in files if name_reader(root / each) == "dicom"]
     else:
         fields = defaultdict(list)
         for name in files:
-            if (key := _field_of(name, grouping)) and reader_name(root / name):
+            if (key := _name_field(name, grouping)) and name_reader(root / name):
                 fields[key].append(name)
         # The fullest field tells whether a lone file is one channel among several.
-        files = [*{*fields[_field_of(file, grouping) or ""], *max(fields.values(), key=len)}]
+        files = [*{*fields[_name_field(file, grouping) or ""], *max(fields.values(), key=len)}]
     for each in Grouper(root, grouping, axes).group(files):
         if each.is_by_name and file in each.files:
             return each.under(root, file)
@@ -246,16 +246,16 @@ def find_scans(
     earlier = {each.files[0]: each for each in unchanged if each.tiles}
     nearby = defaultdict[str, dict[str, FileSet]](dict)  # in one folder, or in Pos0, Pos1 and so on
     for image in images if grouper.grouping != naming.NO_GROUPING else ():
-        if reader_name(f"{grouper.folder}/{(path := image.files[0])}") in _WITH_POSITIONS:
-            nearby[series_of(posixpath.dirname(path))][path] = image
+        if name_reader(f"{grouper.folder}/{(path := image.files[0])}") in _WITH_POSITIONS:
+            nearby[mask_numbers(posixpath.dirname(path))][path] = image
     for own in nearby.values():
         is_placed: dict[str, bool] = {}  # one sound file speaks for those that are numbered like it
         for path in (path for path in own if path not in grouper.unchanged):
-            if series_of(path) not in is_placed and (source := grouper.open(own[path])):
+            if mask_numbers(path) not in is_placed and (source := grouper.open(own[path])):
                 first, *others = source.rasters
-                is_placed[series_of(path)] = bool(first.stage_positions) and not others
+                is_placed[mask_numbers(path)] = bool(first.stage_positions) and not others
         if any(is_placed.values()):
-            yield from _stitch([own[path] for path in sorted(own, key=natural_order)], grouper)
+            yield from _stitch([own[path] for path in sorted(own, key=split_numbers)], grouper)
         else:
             yield from (earlier[path] for path in own if path in earlier)
 
@@ -291,23 +291,23 @@ def _split_words(path: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", path.casefold()))
 
 
-def _field_of(path: str, grouping: str | None) -> str | None:
+def _name_field(path: str, grouping: str | None) -> str | None:
     """What a field's files share, be they slices or flat."""
     parts = name_parts(path, grouping)
     return parts and re.sub(r"[ _-]?[zZ]\*", "", parts.field)
 
 
-def _fields(
+def _split_fields(
     paths: list[str], grouping: str | None, single_slices: Collection[str]
 ) -> Iterator[list[Run]]:
     """Each field's channels, in order. Slices that make no stack are fields of their own."""
     fields: defaultdict[object, defaultdict[object, Run]] = defaultdict(lambda: defaultdict(dict))
     for path in paths:
         if parts := name_parts(path, grouping):
-            fields[_field_of(path, grouping)][parts.channel, parts.field][path] = parts
+            fields[_name_field(path, grouping)][parts.channel, parts.field][path] = parts
     for runs in fields.values():
         by_slice: defaultdict[int | None, list[Run]] = defaultdict(list)
-        for run in sorted(runs.values(), key=lambda run: natural_order(_first(run).channel)):
+        for run in sorted(runs.values(), key=lambda run: split_numbers(_first(run).channel)):
             numbers = sorted({parts.z or 0 for parts in run.values()})
             if len(numbers) < len(run):  # two files claim one place
                 continue
@@ -324,7 +324,7 @@ def _fields(
         yield from by_slice.values()
 
 
-def _file_set(runs: list[Run], *, is_named: bool = True) -> FileSet:
+def _make_set(runs: list[Run], *, is_named: bool = True) -> FileSet:
     files = tuple(filter(None, itertools.chain(*itertools.zip_longest(*runs))))
     names = tuple(_first(run).channel_name for run in runs) if is_named else ()
     return FileSet.stack(files, names, [parts.z or 0 for parts in runs[0].values()])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_bpt_retrieval.engine.images.picture import Picture, default_channel_names, full_scale
+from napari_bpt_retrieval.engine.images.picture import Picture, full_scale, name_channels
 
 _BULK_SHARE = 0.02
 _BULK_PIXELS = 4096
@@ -141,7 +141,7 @@ def sample(picture: Picture, pixel_size: tuple[float, float] | None = None) -> S
     if picture.valid is None or picture.valid.any():
         channels = np.moveaxis(picture.values, 2, 0)
         white = np.inf if value_type(picture) == "float64" else full_scale(picture.dtype)
-        levels = tuple(_levels(channel, picture.valid, white) for channel in channels)
+        levels = tuple(_measure_levels(channel, picture.valid, white) for channel in channels)
     return Sample(picture.colour, value_type(picture), picture.channel_names, levels, pixel_size)
 
 
@@ -157,11 +157,11 @@ def collapse_grey(picture: Picture) -> Picture:
     for part in (values[::16, ::16], values):  # real colour shows in the first, at no cost
         if not all(np.array_equal(part[..., 0], part[..., other]) for other in (1, 2)):
             return picture
-    names = default_channel_names(1)
+    names = name_channels(1)
     return Picture(values[..., :1], picture.valid, False, picture.dtype, names, picture.overview)
 
 
-def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float) -> Levels:
+def _measure_levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float) -> Levels:
     """Percentiles alone would flatten sparse objects, so what a 3 x 3 patch reaches counts too."""
     channel = np.ascontiguousarray(channel)
     valid = _find_scanned(channel) if valid is None else valid
@@ -171,24 +171,24 @@ def _levels(channel: NDArray[Any], valid: NDArray[np.bool_] | None, white: float
     tail = int(bulk.size * _BULK_SHARE)
     low, high = float(bulk[tail]), float(bulk[-1 - tail])
     background, median = float(bulk[bulk.size // 3]), float(bulk[bulk.size // 2])
-    whole = None if valid is None else _over_patches(np.minimum, valid)
+    whole = None if valid is None else _filter_patches(np.minimum, valid)
     if min(channel.shape) < 3 or (whole is not None and not whole.any()):
         return Levels(*_widen_range(values, low, high), background)
 
     # For each block, the most that a whole patch reaches, and the least that one stays under.
-    reached = _over_blocks(np.maximum, _over_patches(np.minimum, channel), whole, -np.inf)
-    under = _over_blocks(np.minimum, _over_patches(np.maximum, channel), whole, np.inf)
+    reached = _reduce_blocks(np.maximum, _filter_patches(np.minimum, channel), whole, -np.inf)
+    under = _reduce_blocks(np.minimum, _filter_patches(np.maximum, channel), whole, np.inf)
     low, high = _widen_range(values, min(low, float(under.min())), max(high, float(reached.max())))
-    clearance = _CLEAR_OF_NOISE * _noise(values, stride)
+    clearance = _CLEAR_OF_NOISE * _estimate_noise(values, stride)
     has_contrast = reached - ndimage.minimum_filter(under, _SURROUNDING_BLOCKS) > clearance
 
-    brightest = _over_blocks(np.maximum, channel[1:-1, 1:-1], whole, -np.inf)
+    brightest = _reduce_blocks(np.maximum, channel[1:-1, 1:-1], whole, -np.inf)
     tops = np.minimum(np.minimum(brightest, reached + _FENCE * (reached - low)), high)
     is_object = has_contrast & (reached > median + clearance)
     saturated = reached >= min(high, _NEARLY_WHITE * white)
     peaks = [
         Peak(float(tops.flat[at]), bool(is_object.flat[at]), bool(saturated.flat[at]))
-        for at in _highest_peaks(reached)
+        for at in _find_peaks(reached)
     ]
     empty = not has_contrast.any()
     is_noise = empty and _is_noise(np.clip(channel, low, high), valid)
@@ -203,8 +203,8 @@ def _find_scanned(channel: NDArray[Any]) -> NDArray[np.bool_] | None:
     n_steps = np.count_nonzero((scanned[1:] != scanned[:-1]).any(axis=1))
     reaches_edge = scanned[[0, -1]].any() or scanned[:, [0, -1]].any()
     # A drawn shape on black has no noise, and is no tile.
-    is_mosaic = n_steps <= len(channel) // _SMALLEST_TILE and reaches_edge
-    return scanned if is_mosaic and scanned.sum() > 1 and _noise(channel[scanned], 1) > 0 else None
+    is_mosaic = n_steps <= len(channel) // _SMALLEST_TILE and reaches_edge and scanned.sum() > 1
+    return scanned if is_mosaic and _estimate_noise(channel[scanned], 1) > 0 else None
 
 
 def _is_noise(channel: NDArray[Any], valid: NDArray[np.bool_] | None) -> bool:
@@ -229,13 +229,13 @@ def _widen_range(values: NDArray[Any], low: float, high: float) -> tuple[float, 
     return lowest, highest
 
 
-def _noise(values: NDArray[Any], stride: int) -> float:
+def _estimate_noise(values: NDArray[Any], stride: int) -> float:
     """About the noise's standard deviation: the median step from a pixel to the next."""
     steps = np.subtract(values[1::stride], values[:-1:stride], dtype=np.float64)
     return float(np.median(np.abs(steps)))
 
 
-def _highest_peaks(blocks: NDArray[np.float64]) -> NDArray[np.intp]:
+def _find_peaks(blocks: NDArray[np.float64]) -> NDArray[np.intp]:
     """The flat indices of the highest local maxima. A plateau is one."""
     is_peak = (blocks == ndimage.maximum_filter(blocks, 3)) & np.isfinite(blocks)
     plateaus = ndimage.label(is_peak, np.ones((3, 3)))[0]
@@ -244,12 +244,12 @@ def _highest_peaks(blocks: NDArray[np.float64]) -> NDArray[np.intp]:
     return places[np.argsort(-blocks.flat[places], kind="stable")[:_KEPT_PEAKS]]
 
 
-def _over_patches(extreme: np.ufunc, image: NDArray[Any]) -> NDArray[Any]:
+def _filter_patches(extreme: np.ufunc, image: NDArray[Any]) -> NDArray[Any]:
     rows = extreme(extreme(image[:-2], image[1:-1]), image[2:])
     return np.asarray(extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
 
 
-def _over_blocks(
+def _reduce_blocks(
     extreme: np.ufunc, image: NDArray[Any], counted: NDArray[np.bool_] | None, neutral: float
 ) -> NDArray[np.float64]:
     if counted is not None:
@@ -286,7 +286,7 @@ def fit_ranges(images: Sequence[Levels]) -> tuple[IntensityRange, ...]:
 def fit_range(images: Sequence[Levels]) -> IntensityRange:
     """The range from the lowest value to the highest that is not of a speck or a scale bar."""
     low, ceiling = min(image.low for image in images), max(image.high for image in images)
-    high, limit = ceiling, _brightest_ordinary_peak(images, low)
+    high, limit = ceiling, _find_peak_below_specks(images, low)
     if limit is not None:
         clean = [image.high for image in images if not image.peaks or image.peaks[0].top <= limit]
         high = max([limit, *clean])
@@ -330,7 +330,7 @@ def _is_other_kind(image: Levels, darker: IntensityRange) -> bool:
     return rise > _OTHER_KIND * darker.width and signal < _STAINED * rise
 
 
-def _brightest_ordinary_peak(images: Sequence[Levels], low: float) -> float | None:
+def _find_peak_below_specks(images: Sequence[Levels], low: float) -> float | None:
     """The top of the brightest peak under a few far brighter ones, if there are such."""
     peaks = [(peak, number) for number, image in enumerate(images) for peak in image.peaks]
     peaks.sort(key=lambda each: each[0], reverse=True)

@@ -20,7 +20,7 @@ from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import geometry
 from napari_bpt_retrieval.engine.images.files import FileSet, is_export, open_file
 from napari_bpt_retrieval.engine.images.geometry import Shape, Window, fitted_shape, size_of
-from napari_bpt_retrieval.engine.images.mosaic import OPEN_TILES, connect, parts_in
+from napari_bpt_retrieval.engine.images.mosaic import OPEN_TILES, clip_boxes, connect
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.raster import Raster, explain_errors
 from napari_bpt_retrieval.engine.images.source import nearest_indices, read_nearest
@@ -44,7 +44,7 @@ class LabelFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path).expanduser()
         self._name, self._lock = path.name, threading.Lock()
-        self._white = functools.cache(_white)
+        self._find_white = functools.cache(_find_white)
         self._is_export = is_export(path)  # then one value is one object, in however many pieces
         with explain_errors(self._name):
             self._rasters = [_as_stack(each) for each in open_file(path, None, raw=True)]
@@ -67,12 +67,12 @@ class LabelFile:
             raster, plane = self._matching(info.plane)
             turn = raster.orientation
             if turn == 1 or geometry.turned_shape(raster.shape(), turn) != info.shape:
-                turn = orientation_to_fit(raster.shape(), info)
+                turn = find_orientation(raster.shape(), info)
             if not turn:
                 raise ImageError(f"it has shape {raster.shape()}, but its image has {info.shape}")
             stored = geometry.stored_window(window or (0, 0, *info.shape), info.shape, turn)
             shape = geometry.turned_shape(shape, turn) if shape else size_of(stored)
-            labels = _label_values(read_nearest(raster, plane, stored, shape), raster)
+            labels = _pack_colours(read_nearest(raster, plane, stored, shape), raster)
             if as_pieces and not self._is_export and labels.any():
                 labels = self._objects(labels, raster, plane, stored)
             if not are_labels(labels):
@@ -107,16 +107,16 @@ class LabelFile:
                     if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
                         labels = binarize(_shades(block, raster))
                     else:
-                        labels = self._refuse_lossy(_label_values(block, raster))
+                        labels = self._refuse_lossy(_pack_colours(block, raster))
                 yield geometry.reorient(labels, raster.orientation)
 
     def _objects(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
-        if (white := self._white(raster, plane)) is None:
+        if (white := self._find_white(raster, plane)) is None:
             return self._refuse_lossy(labels)
         # Before it is reduced, or the thin lines between objects would close.
         finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
-        pieces = pieces_of(_shades(read_nearest(raster, plane, window, finest), raster) > white / 2)
-        return pieces[np.ix_(*map(nearest_indices, finest, labels.shape))]
+        is_white = _shades(read_nearest(raster, plane, window, finest), raster) > white / 2
+        return label_pieces(is_white)[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
     def _refuse_lossy(self, labels: NDArray[Any]) -> NDArray[Any]:
         if self._name.lower().endswith(_JPEG_SUFFIXES) and len(np.unique(labels)) > 2:
@@ -160,7 +160,7 @@ class TileLabels:
         labels, pairs = np.zeros(shape or size_of(window), np.int64), [np.zeros((0, 2), np.int64)]
         rows, columns = map(np.add, window, map(nearest_indices, size_of(window), labels.shape))
         covered, boxes = np.zeros(labels.shape, bool), np.hstack([corners, corners + tile.shape])
-        for number, part, _ in parts_in(boxes, geometry.slices_of(window)):
+        for number, part, _ in clip_boxes(boxes, geometry.slices_of(window)):
             down = slice(*np.searchsorted(rows, part[::2]))
             across = slice(*np.searchsorted(columns, part[1::2]))
             for file in files.tiles[number].files:
@@ -190,7 +190,7 @@ def are_labels(values: NDArray[Any]) -> bool:
     return whole and values.min(initial=0) >= 0 and float(values.max(initial=0)) < 2**31
 
 
-def orientation_to_fit(shape: tuple[int, ...], info: PlaneInfo) -> int:
+def find_orientation(shape: tuple[int, ...], info: PlaneInfo) -> int:
     """The orientation that turns labels of `shape` onto the upright plane, or 0 if none does."""
     if shape == info.shape:
         return 1
@@ -202,7 +202,7 @@ def binarize(values: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(values > values.max() / 2, np.uint8) if _has_soft_edges(values) else values
 
 
-def pieces_of(mask: NDArray[Any]) -> NDArray[np.int32]:
+def label_pieces(mask: NDArray[Any]) -> NDArray[np.int32]:
     """A label for each piece. Pixels join at corners too, as in ImageJ's Analyze Particles."""
     return np.asarray(ndimage.label(mask, np.ones((3, 3)))[0], np.int32)
 
@@ -239,7 +239,7 @@ def _has_soft_edges(values: NDArray[Any]) -> bool:
     )
 
 
-def _white(raster: Raster, plane: Plane) -> float | None:
+def _find_white(raster: Raster, plane: Plane) -> float | None:
     """The value of the objects, if the plane tells them from background but not from each other."""
     shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
     shades = _shades(block := read_nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
@@ -255,29 +255,29 @@ def _as_stack(raster: Raster) -> Raster:
     return Raster(raster.levels, axes, orientation=raster.orientation, file_name=raster.file_name)
 
 
-def _label_values(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+def _pack_colours(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     """One number a pixel: its value, or its colour's. Transparent pixels are background."""
     if not raster.colour:
         return _shades(block, raster)
-    block = _visible(block, raster)
+    block = _hide_clear(block, raster)
     red, green, blue = np.moveaxis(block.astype(np.int32), 2, 0)
     packed = _FIRST_COLOUR + (red << 16 | green << 8 | blue)
     return np.asarray(np.where((red == green) & (green == blue), red, packed))
 
 
-def _visible(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+def _hide_clear(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     return np.where(block[..., -1:] > 0, block[..., :-1], 0) if raster.alpha else block
 
 
 def _shades(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
-    return np.asarray(_visible(block, raster).max(axis=2))
+    return np.asarray(_hide_clear(block, raster).max(axis=2))
 
 
 def _has_one_hue(block: NDArray[Any], raster: Raster) -> bool:
     shades = _shades(block, raster)
     if not raster.colour or not (painted := shades > shades.max() / 2).any():
         return True
-    hues = _visible(block, raster)[painted] / shades[painted, None]
+    hues = _hide_clear(block, raster)[painted] / shades[painted, None]
     spread = hues.std(axis=0).max()
     # Flat colours are exact: there, the smallest difference is another label.
     return bool(spread == 0 or (spread < _ONE_HUE and _has_soft_edges(shades)))

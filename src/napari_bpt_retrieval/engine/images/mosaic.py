@@ -37,7 +37,7 @@ def stitch(rasters: Sequence[Raster], *, is_scan: bool = False) -> list[Raster]:
     found, names = list(rasters), [f"{each.scene} {n}" for n, each in enumerate(rasters)]
     for number, raster in enumerate(rasters):
         if counts := np.shape(raster.stage_positions)[:-1]:
-            tiles = [_tile_in(raster, index) for index in np.ndindex(*counts)]
+            tiles = [_cut_tile(raster, index) for index in np.ndindex(*counts)]
             if len(joined := stitch(tiles, is_scan="M" in raster.axes)) > len(tiles):
                 found[number] = replace(raster, taken=False)
                 found += [each for each in joined if each.planes]
@@ -104,7 +104,7 @@ def paste_tiles(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
     def pasted(dtype: Any, read_tile: Callable[[Raster, Plane, Any], Any]) -> Frames:
         def read(plane: Plane, key: Key) -> NDArray[Any]:
             pixels = np.zeros((*size_of(window_of(key)), shape[-1]), dtype)
-            for number, part, place in parts_in(boxes, key):
+            for number, part, place in clip_boxes(boxes, key):
                 if (tile := tile_at(number)).acquired[plane][first.planes[plane]].all():
                     pixels[place] = read_tile(tile, plane, part - np.tile(corners[number], 2))
             return pixels[..., key[2]]
@@ -121,7 +121,7 @@ def paste_tiles(tile_at: Callable[[int], Raster], corners: Longs) -> Raster:
     )
 
 
-def parts_in(boxes: Longs, key: Key) -> Iterator[tuple[int, Any, tuple[slice, slice]]]:
+def clip_boxes(boxes: Longs, key: Key) -> Iterator[tuple[int, Any, tuple[slice, slice]]]:
     """Each box that reaches into a window: its number, that part, and the part's place there."""
     start, stop = np.tile(np.reshape(window_of(key), (2, 2)), 2)
     parts = np.clip(boxes, start, stop)
@@ -135,7 +135,7 @@ def connect(pairs: Longs, count: int) -> Longs:
     return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
-def _tile_in(raster: Raster, index: Plane) -> Raster:
+def _cut_tile(raster: Raster, index: Plane) -> Raster:
     """One of the tiles that lie along a raster's first axes."""
     data, positions = raster.levels[0], np.array(raster.stage_positions)
     counts = positions.shape[:-1]

@@ -118,12 +118,12 @@ def guess_pattern(name: str) -> str:
     return ".*".join(piece for _, piece in sorted(pieces.values()))
 
 
-def natural_order(text: str) -> list[str | int]:
+def split_numbers(text: str) -> list[str | int]:
     """A sort key that puts ch2 before ch10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def series_of(path: str) -> str:
+def mask_numbers(path: str) -> str:
     """What the paths of a run's files share: all but their wells and numbers."""
     return re.sub(r"[A-Z]?\d+", "#", path)
 

@@ -105,7 +105,7 @@ class Picture:
         return self.values.shape[0], self.values.shape[1]
 
 
-def default_channel_names(count: int) -> tuple[str, ...]:
+def name_channels(count: int) -> tuple[str, ...]:
     """Names for channels that the file leaves unnamed."""
     return ("grey",) if count == 1 else tuple(f"channel {i}" for i in range(count))
 

@@ -94,7 +94,7 @@ class Raster:
             return picture.COLOUR_NAMES
         axis = self.channel_axis
         count = 1 if axis is None else self.levels[0].shape[axis] - self.alpha
-        names, defaults = self.channel_names, picture.default_channel_names(count)
+        names, defaults = self.channel_names, picture.name_channels(count)
         if len(names) != count or len(set(names)) == 1 < count:  # one name for all tells nothing
             return defaults
         unique: list[str] = []
@@ -264,22 +264,22 @@ def cache_frames(
 
 def map_file(path: Path, offset: int, shape: Any, dtype: Any, order: Any = "C") -> Frames:
     """An uncompressed array in a file. Each read maps it afresh, so no page stays resident."""
-    mapped = functools.partial(np.memmap, path, dtype, "r", offset, shape, order)
+    mapped = functools.partial(np.memmap, str(path), dtype, "r", offset, shape, order)
     return Frames(shape, dtype, 0, lambda _, key: np.asarray(mapped()[key]))
 
 
 def watch(*files: Path) -> Callable[[], None]:
     """Return a function that raises an error once one of the files has changed."""
-    versions = [*map(version_of, files)]
+    versions = [*map(stat_file, files)]
 
     def check() -> None:
-        if [*map(version_of, files)] != versions:
+        if [*map(stat_file, files)] != versions:
             raise ImageError("it has changed since it was opened")
 
     return check
 
 
-def version_of(file: Path) -> tuple[int, int]:
+def stat_file(file: Path) -> tuple[int, int]:
     return (status := file.stat()).st_size, status.st_mtime_ns
 
 

@@ -21,8 +21,8 @@ from napari_bpt_retrieval.engine.images.picture import (
     COLOUR_NAMES,
     Picture,
     PlaneInfo,
-    default_channel_names,
     full_scale,
+    name_channels,
 )
 
 _COLOUR_FEATURES = {"lab": ("lightness", "a", "b"), "yuv": ("Y", "U", "V")}
@@ -83,7 +83,7 @@ class Space:
                 levels.setdefault((each.dtype, key), []).append(own)
         ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
         for (dtype, key), images in levels.items():
-            fitted = [_colour_range(images, dtype)] if key == _RGB else intensity.fit_ranges(images)
+            fitted = [_fit_colour(images, dtype)] if key == _RGB else intensity.fit_ranges(images)
             ranges.setdefault(dtype, {})[key] = tuple(fitted)
         if space.colour:  # so that a grey photograph is like its colour twin
             ranges.setdefault("uint8", {}).update({_RGB: (_EIGHT_BITS,), "0": (_EIGHT_BITS,)})
@@ -172,7 +172,7 @@ class Space:
         own_levels = self._own_levels(replace(intensity.sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
             if key in known and not (usual := range_at(known[key], own.background)).holds(own):
-                known[key] = (_colour_range([own], dtype) if key == _RGB else usual.adapt_to(own),)
+                known[key] = (_fit_colour([own], dtype) if key == _RGB else usual.adapt_to(own),)
         shown = {key for key, own in own_levels.items() if not own.is_noise}
         empty = tuple(place for place in self.empty if str(place) not in shown)
         ranges = {**self.ranges, dtype: known} if known else self.ranges
@@ -299,13 +299,13 @@ class Space:
         known = self.ranges.get(dtype, {}).get(key, ())
         if len(known) == 1:
             return known[0]
-        own = _plane_levels(picture, source)
+        own = _sample_plane(picture, source)
         if known or self.per_image:
             return range_at(known, own.background) if known else intensity.fit_range([own])
         # A query of another type than the collection: most likely a converted copy.
         converted = (range_at(kinds, own.background) for kinds in self._convert_ranges(dtype, key))
         fitting = [each for each in converted if each.holds(own)]
-        fallback = _colour_range([own], dtype) if key == _RGB else intensity.fit_range([own])
+        fallback = _fit_colour([own], dtype) if key == _RGB else intensity.fit_range([own])
         return min(fitting, key=lambda limits: limits.width, default=fallback)
 
     def _convert_ranges(self, dtype: str, key: str) -> Iterator[Sequence[IntensityRange]]:
@@ -319,7 +319,7 @@ class Space:
                     yield kinds
 
 
-def _plane_levels(picture: Picture, source: int | None) -> Levels:
+def _sample_plane(picture: Picture, source: int | None) -> Levels:
     """The levels of a channel, or of all, in the whole plane, so that its windows agree."""
     plane = picture.overview() if picture.overview else picture
     if source is not None:
@@ -333,7 +333,7 @@ def _pool_levels(levels: Sequence[Levels]) -> Levels:
     return Levels(low, high, background=low)
 
 
-def _colour_range(images: Sequence[Levels], dtype: str) -> IntensityRange:
+def _fit_colour(images: Sequence[Levels], dtype: str) -> IntensityRange:
     """From black to the white of the camera's bit depth, since stretching changes hues."""
     if dtype == "uint8":
         return _EIGHT_BITS
@@ -355,14 +355,14 @@ def _merge_layouts(layouts: Iterable[tuple[str, ...]], *, limited: bool) -> tupl
     ordered = sorted(
         counts, key=lambda names: (_is_named(names), len(names), counts[names], names), reverse=True
     )
-    fullest = max((max(_numbers(names)) + 1 for names in counts), default=1)
+    fullest = max((max(_parse_places(names)) + 1 for names in counts), default=1)
     spellings: dict[str, str] = {}
     for names in ordered:
         if _is_named(names) or names == COLOUR_NAMES:
             for name in names:
                 spellings.setdefault(name.casefold(), name)
     named = tuple(spellings.values())[: fullest + _FURTHER_CHANNELS if limited else None]
-    return named + default_channel_names(fullest)[len(named) :]
+    return named + name_channels(fullest)[len(named) :]
 
 
 def _locate_channels(layout: Sequence[str], channels: Sequence[int | str]) -> tuple[int, ...]:
@@ -390,7 +390,7 @@ def _match_channels(
     by_name = _is_named(names) and _is_named(layout)
     if by_name or (tuple(names) == COLOUR_NAMES and own.keys() <= _index_names(layout).keys()):
         return [own.get(layout[place].casefold()) for place in chosen]
-    numbers = _numbers(names)
+    numbers = _parse_places(names)
     if len(names) == len(chosen) < len(layout) and tuple(names) in _bare(len(names)):
         return list(range(len(chosen)))  # it holds just the chosen ones
     return [numbers.index(place) if place in numbers else None for place in chosen]
@@ -408,10 +408,10 @@ def _is_named(names: Sequence[str]) -> bool:
 
 
 def _bare(count: int) -> tuple[tuple[str, ...], ...]:
-    return default_channel_names(count), COLOUR_NAMES
+    return name_channels(count), COLOUR_NAMES
 
 
-def _numbers(names: Sequence[str]) -> list[int]:
+def _parse_places(names: Sequence[str]) -> list[int]:
     """The places of unnamed channels. A plane that lacks some has the names of the others."""
     return [int(m[1]) if (m := _NUMBERED.fullmatch(name)) else i for i, name in enumerate(names)]
 

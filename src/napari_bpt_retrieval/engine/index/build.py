@@ -23,7 +23,7 @@ from napari_bpt_retrieval.engine.index.changes import (
     Changes,
     find_changes,
     find_misread,
-    indexed_files,
+    list_indexed_files,
 )
 from napari_bpt_retrieval.engine.index.indexer import Indexer, Progress
 from napari_bpt_retrieval.engine.index.listing import list_files
@@ -59,26 +59,26 @@ def build_index(
     root = absolute(folder)
     if not root.is_dir():
         raise NoIndexError(f"{root} is not a folder. Give the folder that holds the images.")
-    existing = location.existing_index_dir(root) if index_dir is None else absolute(index_dir)
+    existing = location.find_index_dir(root) if index_dir is None else absolute(index_dir)
     previous = _read_previous(existing, rebuild) if existing else None
     stored = previous.settings if previous else None
-    settings = _settle(settings, stored, method, root)
+    settings = _settle_settings(settings, stored, method, root)
     recipe = recipe_for(settings)  # refuses an unknown one before anything is written
     files = list_files(root, settings, stop)
     if not files.images:
-        raise _no_images(str(root), files.skipped)
+        raise _explain_emptiness(str(root), files.skipped)
     if existing and settings == stored and not rebuild and not os.access(existing, os.W_OK):
         index = open_index(existing, recipe_for)
         info = index.info()
         outdated = info.stale or info.unindexed or index.upgrading or index.mismatch(weights=True)
         if index.folder == root and not outdated:
             return index
-    defaults = sorted(location.default_index_dirs(root), key=lambda place: place != existing)
+    defaults = sorted(location.list_index_dirs(root), key=lambda place: place != existing)
     places = defaults if index_dir is None else [absolute(index_dir)]
     with open_runner(executor, workers, stop) as runner, store.lock_first_writable(places) as place:
         previous = _read_previous(place, rebuild)  # again, now that no other build can change it
         directory = store.DirectoryStore(place, previous)
-        writer = Writer(directory, settings, recipe, location.routes_to(root, place))
+        writer = Writer(directory, settings, recipe, location.make_routes(root, place))
         indexer = Indexer(root, {}, writer, runner, progress, space)
         if previous and not rebuild:
             directory.sweep(previous)
@@ -88,7 +88,8 @@ def build_index(
             location.remove_derived_dirs(place)
         # An earlier format may have kept files apart that are one image now.
         regroup = previous is not None and previous.version < FORMAT_VERSION
-        changes = find_changes(files, indexed_files(writer.segments), writer.sets, regroup=regroup)
+        indexed = list_indexed_files(writer.segments)
+        changes = find_changes(files, indexed, writer.sets, regroup=regroup)
         unfinished, indexer.images = _catch_up(writer, changes), changes.listing.images
         for notice in changes.listing.explain_groups(unfinished):
             indexer.announce(notice)
@@ -117,7 +118,7 @@ def index_arrays(
     with open_runner(None, workers, stop) as runner:
         indexer = Indexer(None, images, writer, runner, progress, space)
         indexer.run(dict.fromkeys(images, ()))
-    return replace(_take_snapshot(indexer, None), arrays=dict(images))
+    return _take_snapshot(indexer, None)
 
 
 def index_in_space(
@@ -136,7 +137,7 @@ def index_in_space(
     return build_index(index.folder, place, index.settings, **options)
 
 
-def _settle(
+def _settle_settings(
     given: IndexSettings | None, stored: IndexSettings | None, method: str | None, root: Path
 ) -> IndexSettings:
     """The settings to build with, spelled so that equal meanings compare equal."""
@@ -168,7 +169,7 @@ def _read_previous(index_dir: Path, rebuild: bool) -> Manifest | None:
 
 def _resume(writer: Writer, previous: Manifest, folder: Path, index_dir: Path) -> Iterator[str]:
     """Give the writer what can be kept of the last commit, and yield notices of what cannot."""
-    opened = (_open_if_sound(index_dir, entry) for entry in previous.segments)
+    opened = (_open_if_sound(index_dir, entry) for entry in previous.entries)
     segments = [segment for segment in opened if segment is not None]
     # If the folder that was indexed is no longer there, it has moved, and `folder` is it.
     owner = location.follow_routes(previous.folders, index_dir, segments)
@@ -188,7 +189,7 @@ def _resume(writer: Writer, previous: Manifest, folder: Path, index_dir: Path) -
             writer.amend(misread, {})
             writer.upgrading = True
             yield f"Indexing {len(misread):,} file(s) again, whose readers have changed."
-        if len(segments) < len(previous.segments):
+        if len(segments) < len(previous.entries):
             yield "Part of the index was damaged or missing; its images are indexed again."
 
 
@@ -224,13 +225,19 @@ def _take_snapshot(indexer: Indexer, index_dir: Path | None) -> Index:
     writer, folder = indexer.writer, indexer.folder
     if writer.space is None or not writer.segments:
         reasons = {path: skip.reason for path, skip in writer.skipped.items()}
-        raise _no_images(str(folder or "The collection"), reasons)
-    manifest = writer.make_manifest(writer.space)
-    index = Index.of(manifest, writer.segments, writer.recipe, folder, index_dir)
-    return replace(index, notices=tuple(indexer.notices))
+        raise _explain_emptiness(str(folder or "The collection"), reasons)
+    return Index(
+        **vars(writer.make_manifest(writer.space)),
+        folder=folder,
+        index_dir=index_dir,
+        segments=tuple(writer.segments),
+        recipe=writer.recipe,
+        notices=tuple(indexer.notices),
+        arrays={} if folder else dict(indexer.images),
+    )
 
 
-def _no_images(where: str, skipped: Mapping[str, str]) -> NoIndexError:
+def _explain_emptiness(where: str, skipped: Mapping[str, str]) -> NoIndexError:
     if not skipped:
         return NoIndexError(
             f"{where} holds no images. Give a folder with JPEG, PNG, TIFF or other image files."

@@ -10,8 +10,8 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images import FileSet, open_source
-from napari_bpt_retrieval.engine.images.files import reader_name
-from napari_bpt_retrieval.engine.images.naming import series_of
+from napari_bpt_retrieval.engine.images.files import name_reader
+from napari_bpt_retrieval.engine.images.naming import mask_numbers
 from napari_bpt_retrieval.engine.index.listing import Listing
 from napari_bpt_retrieval.engine.index.manifest import Manifest
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item
@@ -44,7 +44,7 @@ class Changes:
     outdated: set[str]  # indexed paths whose content is nowhere in the folder
 
 
-def indexed_files(segments: Iterable[Segment]) -> dict[str, IndexedFile]:
+def list_indexed_files(segments: Iterable[Segment]) -> dict[str, IndexedFile]:
     files: dict[str, IndexedFile] = {}
     for segment in segments:
         numbers = segment.numbers.tolist()
@@ -106,7 +106,7 @@ def find_misread(folder: Path, manifest: Manifest, segments: Sequence[Segment]) 
         for index in np.flatnonzero(segment.first_tiles).tolist():
             if not _READ_AS_EVER.search(segment.record(index).path):
                 planes[segment.record(index).path].append(segment.item(index))
-    kinds = {path: (series_of(path), len(items)) for path, items in planes.items()}
+    kinds = {path: (mask_numbers(path), len(items)) for path, items in planes.items()}
     examples = {kind: path for path, kind in kinds.items()}
     differs = {kind: _differs(folder, manifest, planes[path]) for kind, path in examples.items()}
     return {path for path, kind in kinds.items() if differs[kind]}
@@ -118,7 +118,7 @@ def _differs(folder: Path, manifest: Manifest, items: list[Item]) -> bool:
     try:
         source = open_source(files.under(folder), manifest.settings.axes)
         shapes = {info.plane: info.shape for info in source.all_planes}
-        is_dicom = reader_name(folder / item.path) == "dicom"  # which may be part of a stack
+        is_dicom = name_reader(folder / item.path) == "dicom"  # which may be part of a stack
         if is_dicom or shapes != {e.plane: e.image_shape for e in items}:
             return True
         picture = source.read(item.plane, item.window, item.working_shape)

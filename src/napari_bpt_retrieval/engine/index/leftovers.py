@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from napari_bpt_retrieval.engine.images import FileSet
 from napari_bpt_retrieval.engine.images.grouping import Grouper
-from napari_bpt_retrieval.engine.images.naming import UNIQUE_SUFFIX, name_parts, series_of
+from napari_bpt_retrieval.engine.images.naming import UNIQUE_SUFFIX, mask_numbers, name_parts
 
 RENDERING = "This is an overlay or a copy of other files, which are searched in its place."
 _THUMBNAIL = "This is a thumbnail of another image."
@@ -71,30 +71,30 @@ _RAW = re.compile(rf"_(?:ORG|RAW){_NAME_ENDS}")  # as ZEN and LAS X mark the unt
 def is_by_product(path: str) -> bool:
     """Whether a file's name shows it to be a tool's output that is no label image."""
     reasons = [reason for pattern, reason in _UNMISTAKABLE if pattern.search(path)]
-    reasons += [why for pattern, why in _AFTER_AN_IMAGE if pattern.fullmatch(image_key(path))]
+    reasons += [why for pattern, why in _AFTER_AN_IMAGE if pattern.fullmatch(make_stem(path))]
     return bool(reasons) and _SEGMENTATION not in reasons
 
 
-def image_key(path: str) -> str:
+def make_stem(path: str) -> str:
     """A path without its suffix or its letter case."""
     return posixpath.splitext(path)[0].casefold().removesuffix(".ome")
 
 
-def field_key(path: str, grouping: str | None) -> str:
+def make_field_stem(path: str, grouping: str | None) -> str:
     """The key of a file's whole field: a01 for A01_w1.tif. Masks are often named so."""
     parts = name_parts(path, grouping)
     if parts is None or (parts.is_doubtful and not parts.channel.startswith("c")):  # a day, a week
-        return image_key(path)
-    return image_key(re.sub(r"[ _-]?[zZ]?\*", "", parts.field))
+        return make_stem(path)
+    return make_stem(re.sub(r"[ _-]?[zZ]?\*", "", parts.field))
 
 
 def find_leftovers(paths: Collection[str], grouping: str | None) -> dict[str, str]:
     """Those of a folder's image files that are nothing to search, with the reasons."""
-    keys = {path: image_key(path) for path in paths}
+    keys = {path: make_stem(path) for path in paths}
     suspects = {path: key for path, key in keys.items() if _SUSPECT.search(key)}
     if not suspects:
         return {}
-    known = {*keys.values(), *(field_key(path, grouping) for path in paths)}
+    known = {*keys.values(), *(make_field_stem(path, grouping) for path in paths)}
     # Each image's name, under its folder and under that folder's parent.
     nearby = {
         (place, name)
@@ -122,7 +122,7 @@ def find_renderings(images: Mapping[str, FileSet], grouper: Grouper) -> Iterator
         return
     namesakes = defaultdict(list)
     for path in sorted(images):
-        key = field_key(_MADE.sub("", _RAW.sub("", path)), grouper.grouping)
+        key = make_field_stem(_MADE.sub("", _RAW.sub("", path)), grouper.grouping)
         namesakes[re.sub(r"[ _-]+", "_", key).strip("_")].append(path)
 
     def rank(path: str) -> tuple[bool, bool, bool]:
@@ -142,7 +142,7 @@ def find_renderings(images: Mapping[str, FileSet], grouper: Grouper) -> Iterator
     for paths in (paths for paths in namesakes.values() if paths[1:]):
         source = max(paths, key=rank)
         for path in (path for path in paths if rank(path) < rank(source)):
-            if (series := series_of(path)) not in verdicts:
+            if (series := mask_numbers(path)) not in verdicts:
                 verdicts[series] = shows(path, source)
             if verdicts[series]:
                 yield path
@@ -162,7 +162,7 @@ def _explain_by_name(key: str, known: set[str]) -> str | None:
 
 def _is_known(stem: str, known: set[str]) -> bool:
     """Some tools keep the image's own suffix: a.tif_mask.png."""
-    return stem in known or ("." in posixpath.basename(stem) and image_key(stem) in known)
+    return stem in known or ("." in posixpath.basename(stem) and make_stem(stem) in known)
 
 
 def _explain_by_folder(key: str, nearby: set[tuple[str, str]]) -> str | None:

@@ -20,16 +20,16 @@ from napari_bpt_retrieval.engine.images.files import (
     is_image,
     is_zarr,
     list_zarr_images,
-    reader_name,
+    name_reader,
 )
 from napari_bpt_retrieval.engine.images.grouping import Grouper, find_scans, find_stitched_copies
 from napari_bpt_retrieval.engine.images.naming import name_parts
 from napari_bpt_retrieval.engine.index.leftovers import (
     RENDERING,
-    field_key,
     find_leftovers,
     find_renderings,
-    image_key,
+    make_field_stem,
+    make_stem,
 )
 from napari_bpt_retrieval.engine.index.location import absolute
 from napari_bpt_retrieval.engine.index.records import Listed, Stamp, sum_stamps, take_stamp
@@ -148,7 +148,7 @@ class Listing:
                 runs[parts.field, parts.channel].append(path)
         slices = {path for run in runs.values() if len({*map(labels.get, run)}) > 1 for path in run}
         # Names tell nothing of a DICOM series, but one label stack is named after just one file.
-        dicom = {p for p in self.images if labels and reader_name(self.folder / p) == "dicom"}
+        dicom = {p for p in self.images if labels and name_reader(self.folder / p) == "dicom"}
         segmented = dicom.intersection(labels)
         return slices | segmented if 2 * len(segmented) > len(dicom) else slices
 
@@ -164,7 +164,9 @@ def list_files(
             raise SettingsError(f"The segmentations folder {label_folder} does not exist.")
     listing, labels = Listing(folder, settings, stop, *_walk(folder, label_folder, stop)), {}
     if label_folder == folder:
-        labels = {path: listing.images.pop(path) for path in [*listing.images] if _suffix(path)}
+        labels = {
+            path: listing.images.pop(path) for path in [*listing.images] if _find_suffix(path)
+        }
     elif label_folder:
         labels, _ = _walk(label_folder, folder, stop)
     listing.skip(find_leftovers(listing.images, settings.grouping))
@@ -252,8 +254,8 @@ def _is_image_entry(entry: os.DirEntry[str]) -> bool:
     return entry.name.lower().endswith(".zarr") if stat.S_ISDIR(mode) else stat.S_ISREG(mode)
 
 
-def _suffix(path: str) -> str:
-    key = image_key(path)
+def _find_suffix(path: str) -> str:
+    key = make_stem(path)
     return next((suffix for suffix in SEGMENTATION_SUFFIXES if key.endswith(suffix)), "")
 
 
@@ -267,15 +269,16 @@ def pair_labels(
     """
     pairs: dict[str, str] = {}
     by_path = {
-        image_key(path).removesuffix(_suffix(path)).removesuffix(".ome"): path for path in labels
+        make_stem(path).removesuffix(_find_suffix(path)).removesuffix(".ome"): path
+        for path in labels
     }
-    by_path |= {image_key(path): path for path in labels}
-    label_names = _by_name(by_path)
+    by_path |= {make_stem(path): path for path in labels}
+    label_names = _group_by_name(by_path)
     # An export names labels a.png.tif where a.png and a.jpg are both there.
     pairs |= {path: by_path[path.casefold()] for path in images if path.casefold() in by_path}
-    for key_of in (image_key, partial(field_key, grouping=grouping)):
+    for key_of in (make_stem, partial(make_field_stem, grouping=grouping)):
         keys = {path: key_of(path) for path in images}
-        image_names = _by_name(set(keys.values()))
+        image_names = _group_by_name(set(keys.values()))
         for path, key in keys.items():
             name = posixpath.basename(key)
             if key not in by_path and len(label_names[name]) == len(image_names[name]) == 1:
@@ -285,7 +288,7 @@ def pair_labels(
     return pairs
 
 
-def _by_name(keys: Iterable[str]) -> defaultdict[str, list[str]]:
+def _group_by_name(keys: Iterable[str]) -> defaultdict[str, list[str]]:
     grouped = defaultdict(list)
     for key in keys:
         grouped[posixpath.basename(key)].append(key)

@@ -14,7 +14,7 @@ from napari_bpt_retrieval.engine.index.records import INDEX_DIR_NAME
 from napari_bpt_retrieval.engine.index.segment import Segment
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.index.sharing import delete_unless_held
-from napari_bpt_retrieval.engine.index.store import cannot_write
+from napari_bpt_retrieval.engine.index.store import explain_failure
 
 StrPath = str | os.PathLike[str]
 
@@ -26,12 +26,12 @@ def absolute(path: StrPath) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises)
 
 
-def default_index_dirs(folder: Path) -> tuple[Path, Path]:
+def list_index_dirs(folder: Path) -> tuple[Path, Path]:
     """Inside the folder, and for a read-only folder in the user's cache.
 
     For a Zarr the cache comes first, since other programs stumble over a stranger in one.
     """
-    inside, cached = folder / INDEX_DIR_NAME, _cached_index_dir(folder)
+    inside, cached = folder / INDEX_DIR_NAME, _locate_in_cache(folder)
     return (cached, inside) if is_zarr(folder) else (inside, cached)
 
 
@@ -40,13 +40,13 @@ def make_derived_dir(folder: Path, index_dir: Path, kind: str, basis: str) -> Pa
 
     Others of its kind that were used long ago make room for it.
     """
-    parent = index_dir if os.access(index_dir, os.W_OK) else _cached_index_dir(folder)
+    parent = index_dir if os.access(index_dir, os.W_OK) else _locate_in_cache(folder)
     place = parent / f"{kind}-{hashlib.sha256(basis.encode()).hexdigest()[:16]}"
     try:
         place.mkdir(parents=True, exist_ok=True)
         os.utime(place)
     except OSError as error:
-        raise cannot_write(parent, error) from error
+        raise explain_failure(parent, error) from error
     remove_derived_dirs(parent, {kind: _MOST_DERIVED[kind]})
     return place
 
@@ -63,15 +63,15 @@ def remove_derived_dirs(index_dir: Path, kept: Mapping[str, int] | None = None) 
                 place.rmdir()
 
 
-def _cached_index_dir(folder: Path) -> Path:
+def _locate_in_cache(folder: Path) -> Path:
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     return platformdirs.user_cache_path("napari-bpt-retrieval", appauthor=False) / "indexes" / key
 
 
-def existing_index_dir(folder: Path) -> Path | None:
+def find_index_dir(folder: Path) -> Path | None:
     """The most recently written of a folder's default indexes."""
     written = {}
-    for index_dir in default_index_dirs(folder):
+    for index_dir in list_index_dirs(folder):
         with contextlib.suppress(OSError):
             written[index_dir] = (index_dir / MANIFEST_NAME).stat().st_mtime_ns
     return max(written, key=written.__getitem__, default=None)
@@ -92,7 +92,7 @@ def find_index(image_path: StrPath) -> Path | None:
     """
     # Not resolved: a link inside an indexed folder belongs to that folder.
     for folder in Path(os.path.abspath(image_path)).parents:  # noqa: PTH100
-        if existing_index_dir(absolute(folder)) is not None:
+        if find_index_dir(absolute(folder)) is not None:
             return folder
     return None
 
@@ -110,12 +110,12 @@ def stored_settings(folder: StrPath, index_dir: StrPath | None = None) -> IndexS
     >>> stored_settings("photos").method
     'default'
     """
-    found = existing_index_dir(absolute(folder)) if index_dir is None else absolute(index_dir)
+    found = find_index_dir(absolute(folder)) if index_dir is None else absolute(index_dir)
     manifest = read_manifest(found) if found else None
     return manifest.settings if manifest else None
 
 
-def routes_to(folder: Path, index_dir: Path) -> tuple[str, ...]:
+def make_routes(folder: Path, index_dir: Path) -> tuple[str, ...]:
     """How a manifest names its folder, so that the two can move together or apart."""
     if index_dir == folder / INDEX_DIR_NAME:
         return ("..",)

@@ -31,15 +31,15 @@ class Skip(NamedTuple):
     lasting: bool = False  # whether it is pointless to try again while those are the same
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Manifest:
     """One commit of an index."""
 
     folders: tuple[str, ...]  # where the images are: from the index, and from the root
     settings: IndexSettings
     space: Space
-    segments: tuple[SegmentEntry, ...]
-    skipped: Mapping[str, Skip]
+    entries: tuple[SegmentEntry, ...]
+    skips: Mapping[str, Skip]
     guesses: Mapping[str, str]  # by path: what had to be guessed about the axes
     digests: Mapping[str, str]  # of what made it; see `Recipe.digests`. Format 1 has none
     upgrading: bool = False  # whether it is part of the way through being indexed again
@@ -50,16 +50,16 @@ class Manifest:
         sets = [self.sets[path] for path in sorted(self.sets)]
         content = {
             "folders": [stored_path(folder) for folder in self.folders],
-            "settings": _with_paths(self.settings.to_json(), stored_path),
+            "settings": _respell_paths(self.settings.to_json(), stored_path),
             "space": self.space.to_json(),
-            "segments": [_entry_to_json(entry) for entry in self.segments],
-            "skipped": {stored_path(path): self.skipped[path] for path in sorted(self.skipped)},
+            "segments": [_dump_entry(entry) for entry in self.entries],
+            "skipped": {stored_path(path): self.skips[path] for path in sorted(self.skips)},
             "guesses": {stored_path(path): self.guesses[path] for path in sorted(self.guesses)},
             "digests": dict(self.digests),
             "upgrading": self.upgrading,
             "sets": _respell(_SETS.dump_python(sets, exclude_defaults=True), stored_path),
         }
-        head = {"format_version": FORMAT_VERSION, "checksum": _checksum(content)}
+        head = {"format_version": FORMAT_VERSION, "checksum": _take_checksum(content)}
         return json.dumps(head | content).encode()
 
 
@@ -74,16 +74,16 @@ def read_manifest(index_dir: Path) -> Manifest | None:
                 f"The index in {index_dir} has format {version}, and this release reads format "
                 f"{FORMAT_VERSION}. Upgrade napari-bpt-retrieval, or choose another index_dir."
             )
-        if content.pop("checksum") != _checksum(content):
+        if content.pop("checksum") != _take_checksum(content):
             raise ValueError("the checksum does not match")
         sets = _SETS.validate_python(_respell(content.get("sets", []), local_path))
         digests = content.get("digests", {})
         return Manifest(
             folders=tuple(map(local_path, content["folders"])),
-            settings=IndexSettings.from_json(_with_paths(content["settings"], local_path)),
+            settings=IndexSettings.from_json(_respell_paths(content["settings"], local_path)),
             space=Space.from_json(content["space"] | ({} if version > 1 else {"ranges": {}})),
-            segments=tuple(map(_entry_from_json, content["segments"])),
-            skipped={
+            entries=tuple(map(_load_entry, content["segments"])),
+            skips={
                 local_path(path): Skip(reason, tuple(stamps), lasting and version == FORMAT_VERSION)
                 for path, (reason, stamps, lasting) in content["skipped"].items()
             },
@@ -101,7 +101,7 @@ def read_manifest(index_dir: Path) -> Manifest | None:
         raise damaged(file, "is damaged or cut off") from error
 
 
-def _checksum(content: Mapping[str, Any]) -> int:
+def _take_checksum(content: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(content).encode())
 
 
@@ -114,17 +114,17 @@ def _respell(value: Any, spell: Callable[[str], str]) -> Any:
     return spell(value) if isinstance(value, str) else value
 
 
-def _with_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:
+def _respell_paths(settings: dict[str, Any], respell: Any) -> dict[str, Any]:
     names = ("segmentations", *MODEL_SETTINGS)
     paths = {name: respell(settings[name]) for name in names if settings.get(name)}
     return settings | paths
 
 
-def _entry_to_json(entry: SegmentEntry) -> dict[str, Any]:
+def _dump_entry(entry: SegmentEntry) -> dict[str, Any]:
     records = {str(index): entry.records[index].to_json() for index in sorted(entry.records)}
     return vars(entry) | {"removed": sorted(entry.removed), "records": records}
 
 
-def _entry_from_json(data: Mapping[str, Any]) -> SegmentEntry:
+def _load_entry(data: Mapping[str, Any]) -> SegmentEntry:
     records = {int(index): FileRecord.from_json(each) for index, each in data["records"].items()}
     return SegmentEntry(**{**data, "removed": frozenset(data["removed"]), "records": records})

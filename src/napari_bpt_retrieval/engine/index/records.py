@@ -165,7 +165,7 @@ def take_digest(image: Path | FileSet, stop: threading.Event | None = None) -> s
     return digest.hexdigest()[:32]
 
 
-def digests_with_fewer_channels(image: FileSet) -> set[str]:
+def list_earlier_digests(image: FileSet) -> set[str]:
     """The digests that a set of files had before up to three of its channels' files arrived."""
     count, found = len(image.channels), set()
     parts = [take_digest(path) for path in image.paths] if count > 1 else []

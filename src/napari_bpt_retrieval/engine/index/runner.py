@@ -90,7 +90,7 @@ def open_runner(
     if executor is not None:
         yield Runner(executor, workers or FOREIGN_WORKERS, stop, in_process=False)
         return
-    threads = workers or default_threads()
+    threads = workers or count_threads()
     with ThreadPoolExecutor(threads, thread_name_prefix="bpt-index") as pool:
         yield Runner(pool if threads > 1 else None, threads, stop)
 
@@ -128,7 +128,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
         yield executor
 
 
-def default_threads() -> int:
+def count_threads() -> int:
     """How many images are described at once, unless the caller says."""
     # The affinity honours a batch system's allocation.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -2,31 +2,29 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import images
-from napari_bpt_retrieval.engine.arrays import Longs
 from napari_bpt_retrieval.engine.errors import (
     DamagedIndexError,
     NoIndexError,
     OutdatedIndexError,
     SettingsError,
 )
-from napari_bpt_retrieval.engine.images import FileSet, Plane, Shape, Source, Space, Window
+from napari_bpt_retrieval.engine.images import FileSet, Plane, Shape, Source, Window
 from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.label_files import LabelFile, TileLabels, open_labels
 from napari_bpt_retrieval.engine.index import location
-from napari_bpt_retrieval.engine.index.changes import find_changes, find_misread, indexed_files
+from napari_bpt_retrieval.engine.index.changes import find_changes, find_misread, list_indexed_files
 from napari_bpt_retrieval.engine.index.listing import Listing, list_files
-from napari_bpt_retrieval.engine.index.manifest import Manifest, Skip, read_manifest
+from napari_bpt_retrieval.engine.index.manifest import Manifest, read_manifest
 from napari_bpt_retrieval.engine.index.records import (
     Fingerprint,
     Item,
@@ -41,6 +39,7 @@ from napari_bpt_retrieval.engine.index.stacks import Stacks
 from napari_bpt_retrieval.engine.index.store import open_segment
 from napari_bpt_retrieval.engine.recipes import Recipe, mismatch
 
+_KEPT_PLANES = 1024
 _KEPT_SOURCES = 2  # few, since each may hold a decoded image
 # Each hit asks whether its image has changed. Where that means a `stat` of hundreds of slices or
 # chunks, the answer stands for about twenty times as long as it took.
@@ -82,52 +81,18 @@ class IndexInfo:
     outdated: str | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Index:
-    """An immutable snapshot of an index.
-
-    It keeps working after a later build has merged or deleted its segment files.
-    """
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Index(Manifest):
+    """A commit whose segments are open. It keeps working after a later build has deleted them."""
 
     folder: Path | None
     index_dir: Path | None
-    settings: IndexSettings
-    space: Space
     segments: tuple[Segment, ...]
-    skips: Mapping[str, Skip]
-    guesses: Mapping[str, str]
     recipe: Recipe  # the one in use; `mismatch` tells whether it made the index
-    digests: Mapping[str, str]
-    upgrading: bool = False
     notices: tuple[str, ...] = ()  # from the build that returned this snapshot
-    sets: Mapping[str, FileSet] = field(default_factory=dict)  # the images of several files
     arrays: Mapping[str, Any] = field(default_factory=dict)  # the images, if there is no folder
     _file_digests: dict[tuple[Path | FileSet, Stamp], str] = field(default_factory=dict)
     _stamps: dict[Path | FileSet, tuple[Stamp, float]] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
-        manifest: Manifest,
-        segments: Iterable[Segment],
-        recipe: Recipe,
-        folder: Path | None,
-        index_dir: Path | None,
-    ) -> Self:
-        """Return the snapshot of a commit whose segments are open."""
-        return cls(
-            folder,
-            index_dir,
-            manifest.settings,
-            manifest.space,
-            tuple(segments),
-            manifest.skipped,
-            manifest.guesses,
-            recipe,
-            manifest.digests,
-            manifest.upgrading,
-            sets=manifest.sets,
-        )
 
     def __repr__(self) -> str:
         return f"<Index of {self.image_count} images in {self.folder or 'memory'}>"
@@ -261,24 +226,22 @@ class Index:
         """The tiles of one plane, in reading order."""
         return [(self.segments[number], item) for number, item in self.places_of(path, plane)]
 
-    def places_of(self, path: str, plane: Plane) -> list[tuple[int, int]]:
-        """The same, with each segment given by its number."""
-        (keys, numbers), key = self._segments_by_path, np.uint32(path_key(path))
-        holders = numbers[np.searchsorted(keys, key) : np.searchsorted(keys, key, side="right")]
-        found = [
-            (number, index)
-            for number in holders.tolist()
-            for index in self.segments[number].indices_at(path, tuple(plane))
-        ]
-        return sorted(found, key=lambda pair: self.segments[pair[0]].numbers[pair[1], 0])
-
     @cached_property
-    def _segments_by_path(self) -> tuple[NDArray[np.uint32], Longs]:
-        """The sorted keys of all paths, and for each the number of a segment that has it."""
-        by_segment = [np.unique(segment.path_keys) for segment in self.segments]
+    def places_of(self) -> Callable[[str, Plane], list[tuple[int, int]]]:
+        """The same, with each segment given by its number. Each mark on a large image asks."""
+        segments, by_segment = self.segments, [np.unique(s.path_keys) for s in self.segments]
         keys = np.concatenate([np.zeros(0, np.uint32), *by_segment])
         order = np.argsort(keys)
-        return keys[order], np.repeat(np.arange(len(by_segment)), [*map(len, by_segment)])[order]
+        keys, owners = keys[order], np.repeat(range(len(segments)), [*map(len, by_segment)])[order]
+
+        @lru_cache(_KEPT_PLANES)
+        def find_places(path: str, plane: Plane) -> list[tuple[int, int]]:
+            key = np.uint32(path_key(path))
+            holders = owners[np.searchsorted(keys, key) : np.searchsorted(keys, key, side="right")]
+            found = [(n, i) for n in holders.tolist() for i in segments[n].indices_at(path, plane)]
+            return sorted(found, key=lambda pair: segments[pair[0]].numbers[pair[1], 0])
+
+        return lambda path, plane: find_places(path, tuple(plane))
 
     def items_showing(
         self, content_key: int, window: Window, working_shape: Shape, image_shape: Shape
@@ -300,7 +263,7 @@ class Index:
 
     def info(self) -> IndexInfo:
         """Count the index, and compare it with the folder."""
-        files = indexed_files(self.segments)
+        files = list_indexed_files(self.segments)
         changes = find_changes(self._list_files(), files if self.folder else {}, self.sets)
         renamed = {path for path, record in changes.updated.items() if record.path != path}
         stale, listed = changes.outdated | renamed, changes.listing.images
@@ -334,21 +297,23 @@ class Index:
 def open_index(path: location.StrPath, recipe_for: RecipeFor = IndexSettings.recipe) -> Index:
     """Open an indexed folder, or its `index_dir`. Readers take no lock."""
     place = location.absolute(path)
-    index_dir = location.existing_index_dir(place) or place
+    index_dir = location.find_index_dir(place) or place
     manifest = read_manifest(index_dir)
     while manifest is not None:
         try:
-            segments = tuple(open_segment(index_dir, entry) for entry in manifest.segments)
+            segments = tuple(open_segment(index_dir, entry) for entry in manifest.entries)
             break
         except DamagedIndexError:
             # A writer may have merged a segment away since the manifest was read.
             previous, manifest = manifest, read_manifest(index_dir)
-            if manifest is not None and manifest.segments == previous.segments:
+            if manifest is not None and manifest.entries == previous.entries:
                 raise
     if manifest is None or not segments:
         raise NoIndexError(
             f"{place} has no index. Make one with `bpt-retrieval index FOLDER` or Collection.build."
         )
     folder = location.follow_routes(manifest.folders, index_dir, segments)
-    index = Index.of(manifest, segments, recipe_for(manifest.settings), folder, index_dir)
-    return replace(index, upgrading=True) if find_misread(folder, manifest, segments) else index
+    if find_misread(folder, manifest, segments):
+        manifest = replace(manifest, upgrading=True)
+    stored, recipe = vars(manifest), recipe_for(manifest.settings)
+    return Index(**stored, folder=folder, index_dir=index_dir, segments=segments, recipe=recipe)

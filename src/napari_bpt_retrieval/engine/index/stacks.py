@@ -50,8 +50,8 @@ class Stack:
         info = source.info(plane)
         if (axis := info.z_axis) is None:
             return None
-        others = _without(plane, axis)
-        depth = sum(_without(each.plane, axis) == others for each in source.planes)
+        others = _drop_axis(plane, axis)
+        depth = sum(_drop_axis(each.plane, axis) == others for each in source.planes)
         stack = cls(path, others, axis, depth, info.shape, info.pixel_size, info.z_spacing)
         return stack if depth > 1 else None
 
@@ -86,7 +86,7 @@ class Stacks:
             n_planes += segment.image_count
             for index in np.flatnonzero(segment.first_tiles & (segment.z_axes >= 0)).tolist():
                 axis, plane = int(segment.z_axes[index]), segment.plane(index)
-                key = segment.record(index).path, _without(plane, axis), axis
+                key = segment.record(index).path, _drop_axis(plane, axis), axis
                 slices[key].append((plane[axis], segment, index))
         self._stacks: dict[ImageKey, Stack] = {}
         self.further_slices = 0  # the indexed ones beyond each stack's first
@@ -118,5 +118,5 @@ class Stacks:
         return stack.slices if stack and stack.image == image else [image]
 
 
-def _without(plane: Plane, axis: int) -> Plane:
+def _drop_axis(plane: Plane, axis: int) -> Plane:
     return plane[:axis] + plane[axis + 1 :]

@@ -7,7 +7,6 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,7 +26,7 @@ LOCK_NAME = "bpt-index.lock"
 _OUR_FILES = re.compile(r"bpt-[0-9a-f]{32}\.(arrow|tmp)")
 
 
-def new_name(extension: str = "arrow") -> str:
+def make_name(extension: str = "arrow") -> str:
     return f"bpt-{uuid.uuid4().hex}.{extension}"
 
 
@@ -38,7 +37,7 @@ class MemoryStore:
         sink = io.BytesIO()
         write_segment(sink, rows)
         buffer = pa.py_buffer(sink.getvalue())
-        return Segment(Columns(buffer), SegmentEntry(new_name(), len(rows), buffer.size))
+        return Segment(Columns(buffer), SegmentEntry(make_name(), len(rows), buffer.size))
 
     def publish(self, manifest: Manifest) -> None:
         """There are no other readers to tell."""
@@ -49,7 +48,7 @@ class DirectoryStore:
 
     def __init__(self, index_dir: Path, manifest: Manifest | None) -> None:
         self.index_dir = index_dir
-        self._published = manifest and replace(manifest, version=FORMAT_VERSION)
+        self._published = manifest and vars(manifest) | {"version": FORMAT_VERSION}
 
     def add(self, rows: Sequence[Row]) -> Segment:
         with self._create("arrow", lambda sink: write_segment(sink, rows)) as file:
@@ -59,15 +58,15 @@ class DirectoryStore:
 
     def publish(self, manifest: Manifest) -> None:
         """Swap the manifest in, then delete the files that it no longer names."""
-        if manifest != self._published:
+        if vars(manifest) != self._published:
             with self._create("tmp", lambda sink: sink.write(manifest.to_bytes())) as file:
                 _replace(file, self.index_dir / MANIFEST_NAME)
             _sync_directory(self.index_dir)
-            self._published = manifest
+            self._published = vars(manifest)
         self.sweep(manifest)
 
     def sweep(self, manifest: Manifest) -> None:
-        named = {entry.name for entry in manifest.segments}
+        named = {entry.name for entry in manifest.entries}
         for file in self.index_dir.iterdir():
             if file.name not in named and _OUR_FILES.fullmatch(file.name):
                 delete_unless_held(file)
@@ -75,7 +74,7 @@ class DirectoryStore:
     @contextlib.contextmanager
     def _create(self, extension: str, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
         """Write and sync a new file. It is removed if that fails, or what follows does."""
-        file = self.index_dir / new_name(extension)
+        file = self.index_dir / make_name(extension)
         try:
             with file.open("xb") as sink:
                 write(sink)
@@ -84,7 +83,7 @@ class DirectoryStore:
             yield file
         except OSError as error:
             delete_unless_held(file)
-            raise cannot_write(self.index_dir, error) from error
+            raise explain_failure(self.index_dir, error) from error
 
 
 def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
@@ -95,7 +94,7 @@ def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
     return Segment(columns, entry)
 
 
-def cannot_write(index_dir: Path, error: OSError) -> IndexWriteError:
+def explain_failure(index_dir: Path, error: OSError) -> IndexWriteError:
     return IndexWriteError(
         f"The index in {index_dir} cannot be written: {error.strerror or error}. Mend that and "
         "index again, which resumes, or give another index_dir (--index-dir)."
@@ -115,7 +114,7 @@ def lock_first_writable(index_dirs: Sequence[Path]) -> Iterator[Path]:
         with lock:
             yield index_dir
         return
-    raise cannot_write(index_dirs[0], errors[0]) from errors[0]
+    raise explain_failure(index_dirs[0], errors[0]) from errors[0]
 
 
 def _lock(index_dir: Path) -> contextlib.AbstractContextManager[object]:

@@ -212,9 +212,7 @@ def _attempt(task: Callable[..., Any], job: ImageJob) -> Any:
         raise
     except RetrievalError as error:
         cause = error.__cause__
-        may_pass = isinstance(cause, MemoryError | MissingExtraError) or getattr(
-            cause, "errno", None
-        )
+        may_pass = isinstance(cause, MemoryError | MissingExtraError) or getattr(cause, "errno", 0)
         return Failure(str(error), is_lasting=isinstance(error, ImageError) and not may_pass)
     except OSError as error:
         return Failure(f"The file cannot be read: {error.strerror or error}.")

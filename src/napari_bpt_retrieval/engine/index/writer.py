@@ -50,7 +50,7 @@ class Writer:
     def carry_on(self, manifest: Manifest, segments: list[Segment]) -> None:
         """Take over from an earlier commit, of which these segments are sound."""
         self.space, self.sets, self.upgrading = manifest.space, manifest.sets, manifest.upgrading
-        self.skipped, self.guesses = dict(manifest.skipped), dict(manifest.guesses)
+        self.skipped, self.guesses = dict(manifest.skips), dict(manifest.guesses)
         self.segments, self._inherited = segments, {segment.name for segment in segments}
         self.committed = sum(segment.image_count for segment in segments)
 
@@ -71,10 +71,8 @@ class Writer:
         for place, segment in enumerate(self.segments if removed or updated else ()):
             paths = {index: segment.record(index).path for index in segment.live_indices()}
             gone = segment.entry.removed | {i for i, path in paths.items() if path in removed}
-            records = {i: updated[path] for i, path in paths.items() if path in updated}
-            entry = replace(
-                segment.entry, removed=gone, records={**segment.entry.records, **records}
-            )
+            new = {i: updated[path] for i, path in paths.items() if path in updated}
+            entry = replace(segment.entry, removed=gone, records={**segment.entry.records, **new})
             self.segments[place] = Segment(segment.columns, entry)
 
     def skip(self, path: str, skip: Skip) -> None:
@@ -163,13 +161,13 @@ def _group_segments(segments: list[Segment]) -> list[list[Segment]]:
     """A segment's worth in each group, so that merging needs little memory or spare disk."""
     groups: list[list[Segment]] = []
     for segment in segments:
-        if not groups or _is_full(*_live_size([*groups[-1], segment])):
+        if not groups or _is_full(*_measure_live([*groups[-1], segment])):
             groups.append([])
         groups[-1].append(segment)
     return groups
 
 
-def _live_size(segments: list[Segment]) -> tuple[float, float]:
+def _measure_live(segments: list[Segment]) -> tuple[float, float]:
     """Items and bytes."""
     return (
         sum(int(segment.live.sum()) for segment in segments),
@@ -182,7 +180,7 @@ def _is_full(items: float, size: float) -> bool:
 
 
 def _is_small(segment: Segment) -> bool:
-    items, size = _live_size([segment])
+    items, size = _measure_live([segment])
     return not _is_full(2 * items, 2 * size)
 
 

@@ -52,11 +52,8 @@ class Coverage:
     """
 
     def __init__(self, search: Search) -> None:
-        self._stacks, self._checks, index = (
-            search.stacks,
-            search.checks,
-            search.catalogue.plain.index,
-        )
+        self._stacks, self._checks = search.stacks, search.checks
+        index = search.catalogue.plain.index
         firsts = (s.item(n) for s in index.segments for n in s.first_tiles.nonzero()[0].tolist())
         # A stack's missing slice lacks every channel, so another slice speaks for the stack.
         fullest_last = sorted(firsts, key=lambda item: -len(item.lacking))
@@ -121,9 +118,7 @@ def _find_faulty_files(index: Index, indexed: Collection[str]) -> dict[str, Stat
     tried = [path for path in index.skips if path not in no_images]
     tried = [path for path in tried if index.skips[path].reason != RENDERING]
     if (folder := index.folder) is not None:
-        tried = [
-            path for path in tried if (folder / path).exists() and not is_export(folder / path)
-        ]
+        tried = [p for p in tried if (folder / p).exists() and not is_export(folder / p)]
     info = index.info()
     return (
         dict.fromkeys(tried, Status.SKIPPED)

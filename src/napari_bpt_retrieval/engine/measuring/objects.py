@@ -1,5 +1,6 @@
 """The table of objects: a row for each, with its parts, its parent and its children."""
 
+import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +22,8 @@ from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.nesting import ancestors
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
 from napari_bpt_retrieval.engine.search.rois import Roi
+
+_NO_MEASUREMENT = re.compile("id|parent_id|site|time|distance_.*|.*_positive", re.DOTALL)
 
 
 class _Judged(NamedTuple):
@@ -71,9 +74,7 @@ class ObjectTable:
         judged, twins = self._judge(hits)
         ids, rows = {twin: number for number, twin in enumerate(twins, 1)}, []
         for number, (hit, twin) in enumerate(zip(hits, twins, strict=True), 1):
-            rows.append(
-                {**self._identify(number, hit), **judged.rows[twin], **_sum_terms(hit.regions)}
-            )
+            rows.append(self._identify(number, hit) | judged.rows[twin] | _sum_terms(hit.regions))
             if twin in judged.parents:
                 rows[-1]["parent_id"] = ids.get(judged.parents[twin])
         return rows
@@ -158,17 +159,8 @@ class ObjectTable:
 
 def list_measurements(rows: Iterable[Row]) -> list[str]:
     """Return the measurements that some row has a number for."""
-    return list(
-        dict.fromkeys(
-            column
-            for row in rows
-            for column, value in row.items()
-            if isinstance(value, Real)
-            and column not in ("id", "parent_id", "site", "time")
-            and not column.startswith("distance_")
-            and not column.endswith("_positive")
-        )
-    )
+    numeric = dict.fromkeys(c for row in rows for c in row if isinstance(row[c], Real))
+    return [column for column in numeric if not _NO_MEASUREMENT.fullmatch(column)]
 
 
 def _concerns(criterion: Filter | Threshold, hit: Hit, row: Row) -> bool:

@@ -61,9 +61,8 @@ def _read_geojson(file: Path, info: PlaneInfo) -> dict[str, list[Longs]]:
             for rings in {"Polygon": [pieces], "MultiPolygon": pieces}[geometry["type"]]:
                 runs = _rasterize(rings, stored)
                 if info.orientation != 1:  # as in an export, outlines fit the stored pixels
-                    runs = encode_runs(
-                        reorient(decode_runs(_merge_runs([runs]), stored), info.orientation)
-                    )
+                    drawn = decode_runs(_merge_runs([runs]), stored)
+                    runs = encode_runs(reorient(drawn, info.orientation))
                 by_name[str(name)].append(runs)
     except OSError as error:
         raise QueryError(f"Cannot open {file}: {error.strerror or error}.") from error

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools, Labels, Longs
 from napari_bpt_retrieval.engine.images import PlaneInfo
@@ -62,10 +63,8 @@ def measure_volume(mask: Mask, stack: Stack) -> Row:
     volume = surface = sphericity = None
     if stack.z_spacing:  # without a pixel size it is in pixels, which still gives a shape
         spacing = (stack.z_spacing, *(stack.pixel_size or (1.0, 1.0)))
-        volume, surface = (
-            math.prod(spacing) * mask.area,
-            _measure_boundary(mask.labels > 0, spacing),
-        )
+        volume = math.prod(spacing) * mask.area
+        surface = _measure_boundary(mask.labels > 0, spacing)
         sphericity = min((36 * math.pi * volume**2) ** (1 / 3) / surface, 1.0)
     return {
         **dict(zip(("front", "top", "left", "back", "bottom", "right"), mask.box, strict=True)),
@@ -83,13 +82,10 @@ def _measure_boundary(mask: Bools, spacing: tuple[float, ...]) -> float:
 
     Unlike a mesh, it does not take the steps between slices for surface.
     """
-    from scipy.ndimage import gaussian_filter
-
     widths = max(spacing) / np.array(spacing)  # in real space, one step of the coarsest axis
     padded = np.pad(mask, [(math.ceil(2 * width),) * 2 for width in widths])
-    slopes = np.gradient(
-        gaussian_filter(padded.astype(np.float32), widths, mode="constant"), *spacing
-    )
+    smooth = ndimage.gaussian_filter(padded.astype(np.float32), widths, mode="constant")
+    slopes = np.gradient(smooth, *spacing)
     total = 0.0
     for axis, step in enumerate(spacing):
         before = np.nonzero(np.diff(padded, axis=axis))

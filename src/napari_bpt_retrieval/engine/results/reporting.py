@@ -27,7 +27,7 @@ class ReportableHits(MarkableHits, CheckableHits):
     """The part of `Results` that gives tables and writes files."""
 
     def _repr_html_(self) -> str:
-        return export.sheet_html(self, self.request.classes[0].examples[0])
+        return export.render_html(self, self.request.classes[0].examples[0])
 
     def with_rois(self, image: Any, drawn: Any, names: Mapping[int, str] | None = None) -> Self:
         """Give an image regions to count in, in place of any that it has.

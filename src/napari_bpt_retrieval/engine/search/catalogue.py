@@ -12,8 +12,8 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Longs
 from napari_bpt_retrieval.engine.cache import Cache
 from napari_bpt_retrieval.engine.images import Plane, Shape, fitted_shape
 from napari_bpt_retrieval.engine.index import Index, Item
-from napari_bpt_retrieval.engine.index.changes import indexed_files
-from napari_bpt_retrieval.engine.index.records import digests_with_fewer_channels
+from napari_bpt_retrieval.engine.index.changes import list_indexed_files
+from napari_bpt_retrieval.engine.index.records import list_earlier_digests
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
@@ -90,12 +90,12 @@ class Catalogue:
 
     def _earlier_digests(self, path: str) -> set[str]:
         """Return the digests that an image of several files had with fewer channels."""
-        return digests_with_fewer_channels(self.index.stored_image(path))
+        return list_earlier_digests(self.index.stored_image(path))
 
     @cached_property
     def paths_by_digest(self) -> dict[str, str]:
         """The indexed files by their contents; of equal ones, the first by name."""
-        files = sorted(indexed_files(self.index.segments).items(), reverse=True)
+        files = sorted(list_indexed_files(self.index.segments).items(), reverse=True)
         return {file.record.image.digest: path for path, file in files if file.record.image.digest}
 
 

@@ -34,7 +34,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     kind, padding = header.PhotometricInterpretation, header.get("PixelPaddingValue")
     in_palette = kind == "PALETTE COLOR" and not raw
     syntax, count = header.file_meta.TransferSyntaxUID, int(header.get("NumberOfFrames") or 1)
-    depths = [_depth(header, frame) for frame in range(count)]
+    depths = [_find_depth(header, frame) for frame in range(count)]
     frames, axes, metadata = _arrange_frames(header, depths)
     bits, is_signed = header.get("BitsStored", 1), header.get("PixelRepresentation", 0)
     ends = np.array([0, 2**bits - 1]) - is_signed * 2 ** (bits - 1)
@@ -70,26 +70,26 @@ def find_series_stacks(folder: Path, paths: Iterable[str]) -> Iterator[FileSet]:
     series = defaultdict(list)
     for path in paths:
         with contextlib.suppress(Exception):  # reading it as an image will report why
-            kind, number, depth = _slice_in(folder / path, (folder / path).stat().st_mtime_ns)
+            kind, number, depth = _read_slice(folder / path, (folder / path).stat().st_mtime_ns)
             series[kind].append((number, path, depth))
     for own in map(sorted, series.values()):
         _, files, depths = zip(*own, strict=True)
-        for stack in (stack for stack in _stacks(depths) if len(stack) > 1):
+        for stack in (stack for stack in _sort_stacks(depths) if len(stack) > 1):
             yield FileSet.stack([files[n] for n in stack], (), [depths[n] for n in stack])
 
 
 @functools.lru_cache(_KNOWN_SLICES)
-def _slice_in(path: Path, modified: int) -> tuple[object, int, float | None]:
+def _read_slice(path: Path, modified: int) -> tuple[object, int, float | None]:
     """What a file shares with the other slices of its stack, and its number and depth."""
     header = pydicom.dcmread(path, stop_before_pixels=True)
     is_slice = int(header.get("NumberOfFrames") or 1) == 1
     is_slice &= "MONO" in header.PhotometricInterpretation
     turn = np.round(header.get("ImageOrientationPatient") or (), _PLACE_DIGITS)
     kind = (header.SeriesInstanceUID, header.Rows, header.Columns, *turn) if is_slice else path
-    return kind, int(header.get("InstanceNumber") or 0), _depth(header, 0)
+    return kind, int(header.get("InstanceNumber") or 0), _find_depth(header, 0)
 
 
-def _stacks(depths: Sequence[Any]) -> list[list[int]]:
+def _sort_stacks(depths: Sequence[Any]) -> list[list[int]]:
     """The frames' numbers in order of depth. The nth frame at a depth is in the nth stack."""
     if None in depths:
         return []
@@ -101,10 +101,10 @@ def _stacks(depths: Sequence[Any]) -> list[list[int]]:
     return list(stacks.values())
 
 
-def _depth(header: Any, frame: int) -> float | None:
+def _find_depth(header: Any, frame: int) -> float | None:
     """Where a frame lies along its normal, in mm."""
-    position = _group(header, frame, "PlanePositionSequence").get("ImagePositionPatient")
-    turn = _group(header, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
+    position = _find_group(header, frame, "PlanePositionSequence").get("ImagePositionPatient")
+    turn = _find_group(header, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
     normal = np.cross(turn[:3], turn[3:]) if turn else (0, 0, 1)
     depth = np.dot(position, normal) if position else header.get("SliceLocation")
     return None if depth is None else round(float(depth), _PLACE_DIGITS)
@@ -112,14 +112,14 @@ def _depth(header: Any, frame: int) -> float | None:
 
 def _rescale(stored: NDArray[Any], header: Any, frame: int) -> Any:
     """Stored values in the modality's own units, such as Hounsfield's."""
-    stated = _group(header, frame, "PixelValueTransformationSequence")
+    stated = _find_group(header, frame, "PixelValueTransformationSequence")
     if stated.get("ModalityLUTSequence"):
         return apply_modality_lut(stored, stated)
     slope, intercept = stated.get("RescaleSlope") or 1, stated.get("RescaleIntercept") or 0
     return stored * float(slope) + float(intercept)
 
 
-def _group(header: Any, frame: int, name: str) -> Any:
+def _find_group(header: Any, frame: int, name: str) -> Any:
     """An enhanced file states a fact for each frame or for all, and any other in its header."""
     own = header.get("PerFrameFunctionalGroupsSequence") or []
     groups = [*own[frame : frame + 1], *header.get("SharedFunctionalGroupsSequence", ())]
@@ -144,10 +144,10 @@ def _check(header: Any) -> None:
 
 def _arrange_frames(header: Any, depths: list[Any]) -> tuple[Any, str, Metadata]:
     """The frames' numbers along the axes that they make, those axes, and the scale."""
-    measures = _group(header, 0, "PixelMeasuresSequence")
+    measures = _find_group(header, 0, "PixelMeasuresSequence")
     height, width = measures.get("PixelSpacing") or header.get("ImagerPixelSpacing") or (0, 0)
     step = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
-    frames, stacks = np.arange(len(depths)), _stacks(depths)
+    frames, stacks = np.arange(len(depths)), _sort_stacks(depths)
     # Frames whose own places make no stack are pages, whatever their thickness.
     axes = "Z" if step and not (stacks and header.get("PerFrameFunctionalGroupsSequence")) else "I"
     if len({*map(len, stacks)}) == 1 and len(stacks[0]) > 1:

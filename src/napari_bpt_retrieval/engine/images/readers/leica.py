@@ -20,10 +20,10 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with liffile.LifFile(path) as file:
         # Sections in x and z come last. The rest are lifetime histograms and line scans.
         found = [
-            _raster(image, path, setting)
+            _make_raster(image, path, setting)
             for plane in (["Y", "X"], ["Z", "X"])
             for image in file.images
-            if not image.is_flim and [axis for axis, _ in _dimensions(image)[-2:]] == plane
+            if not image.is_flim and [axis for axis, _ in _list_axes(image)[-2:]] == plane
         ]
     for number, scan in enumerate(found):
         merged = tuple(scan.scene + ending for ending in _MERGED)
@@ -32,8 +32,8 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return found
 
 
-def _raster(image: Any, path: Path, setting: str | None) -> Raster:
-    *outer, (_, down), (_, across) = _dimensions(image)
+def _make_raster(image: Any, path: Path, setting: str | None) -> Raster:
+    *outer, (_, down), (_, across) = _list_axes(image)
     described = image.xml_element.findall("Data/Image/ImageDescription//ChannelDescription")
     channels, block, dtype = sorted(described, key=_stride), image.memory_block, image.dtype
     rows, columns, samples = _count(down), _count(across), _stride(across) // dtype.itemsize
@@ -54,8 +54,8 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
 
     depth = next((_step(each) for axis, each in outer if axis in "ZY"), None)
     metadata = Metadata.of("µm", _step(down), _step(across), depth, scene=image.path)._replace(
-        channel_names=_channel_names(image, channels),
-        stage_positions=_stage_positions(image.tilescan, letters, offsets.shape),
+        channel_names=_read_names(image, channels),
+        stage_positions=_read_positions(image.tilescan, letters, offsets.shape),
     )
     frames = Frames((*offsets.shape, rows, *frame), dtype, len(axes), read, path)
     raster = metadata.raster([frames], letters + "YXS"[: 1 + len(frame)], setting)
@@ -63,7 +63,7 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     return replace(raster, taken=offsets + rows * _stride(down) <= block.size)
 
 
-def _stage_positions(scan: Any, axes: str, counts: tuple[int, ...]) -> Any:
+def _read_positions(scan: Any, axes: str, counts: tuple[int, ...]) -> Any:
     shape = [count if axis == "M" else 1 for axis, count in zip(axes, counts, strict=True)]
     if scan is None or len(scan) != np.prod(shape):
         return ()
@@ -72,7 +72,7 @@ def _stage_positions(scan: Any, axes: str, counts: tuple[int, ...]) -> Any:
     return (places.reshape(*shape, 2) if "M" in axes else places[0]).tolist()
 
 
-def _channel_names(image: Any, channels: list[Any]) -> list[str]:
+def _read_names(image: Any, channels: list[Any]) -> list[str]:
     """The dyes, or else the colours by which LAS X tells several channels apart."""
     path = "Data/Image/Attachment/ATLConfocalSettingDefinition//MultiBand"
     for names in (
@@ -85,7 +85,7 @@ def _channel_names(image: Any, channels: list[Any]) -> list[str]:
     return []
 
 
-def _dimensions(image: Any) -> list[tuple[str, Any]]:
+def _list_axes(image: Any) -> list[tuple[str, Any]]:
     """The axes that have several indices, from the outermost, each with its description."""
     described = image.xml_element.findall("Data/Image/ImageDescription//DimensionDescription")
     long = sorted((each for each in described if _count(each) > 1), key=_stride, reverse=True)

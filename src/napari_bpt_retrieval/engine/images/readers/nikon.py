@@ -30,7 +30,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         sizes = {axis: n for axis, n in file.sizes.items() if axis != "P"}
         order = np.arange(math.prod(loops.values())).reshape([*loops.values()])
         by_position = np.moveaxis(order, [*loops].index("P"), 0) if "P" in loops else [order]
-        metadata, points, found = _metadata(file), _points(file), []
+        metadata, points, found = _read_metadata(file), _read_points(file), []
         for position, numbers in enumerate(by_position):
             read_own = functools.partial(read, numbers)
             data = Frames([*sizes.values()], file.dtype, numbers.ndim, read_own, path)
@@ -41,7 +41,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return found
 
 
-def _metadata(file: nd2.ND2File) -> Metadata:
+def _read_metadata(file: nd2.ND2File) -> Metadata:
     channels = getattr(file.metadata, "channels", None) or []
     # The library gives 1 µm for what was never calibrated.
     is_known = channels[0].volume.axesCalibrated if channels else (False,) * 3
@@ -49,7 +49,7 @@ def _metadata(file: nd2.ND2File) -> Metadata:
     return Metadata.of("µm", height, width, depth, channel_names=[c.channel.name for c in channels])
 
 
-def _points(file: Any) -> dict[int, dict[str, Any]]:
+def _read_points(file: Any) -> dict[int, dict[str, Any]]:
     """The name and place of each position, or the place of a file's only one."""
     points = {
         number: {"scene": point.name or "", "stage_positions": point.stagePositionUm[1::-1]}

@@ -21,7 +21,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         planes = file.series[0]  # any others are reference images
         names = dict(zip(map(tuple, planes.indices), planes, strict=True))
         first = file.asarray(planes[0])  # one plane, since a region of interest alters the size
-        metadata = _metadata(file.mainfile)
+        metadata = _read_metadata(file.mainfile)
     taken = np.reshape([index in names for index in np.ndindex(*planes.shape)], planes.shape)
 
     def decode(index: Plane) -> NDArray[Any]:
@@ -34,7 +34,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return [replace(metadata.raster([data], axes, setting), taken=taken)]
 
 
-def _metadata(settings: Any) -> Metadata:
+def _read_metadata(settings: Any) -> Metadata:
     reference = settings.get("Reference Image Parameter", {})
     height, width = (
         to_microns(reference.get(f"{side}ConvertValue"), reference.get(f"{side}Unit"))

@@ -13,7 +13,7 @@ import tifffile
 from napari_bpt_retrieval.engine.errors import ImageError
 from napari_bpt_retrieval.engine.images.files import FileSet
 from napari_bpt_retrieval.engine.images.metadata import PLACEHOLDER, Metadata, is_extra, to_microns
-from napari_bpt_retrieval.engine.images.raster import version_of
+from napari_bpt_retrieval.engine.images.raster import stat_file
 
 
 class OmeSet(NamedTuple):
@@ -37,7 +37,7 @@ class OmeSet(NamedTuple):
 def read_ome_images(root: Element) -> list[Metadata]:
     """The images of a document, in its order."""
     images = root.findall("{*}Image")
-    return [*map(_metadata, images, _scenes(root, images))]
+    return [*map(_read_image, images, _name_scenes(root, images))]
 
 
 class _Document:
@@ -50,7 +50,7 @@ class _Document:
         links = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
         self.uuids = {link.get("FileName", ""): link.text for link in links}
         planes = (image.iterfind("{*}Pixels/{*}TiffData") for image in self.elements)
-        self.files_of = [[*dict.fromkeys(map(_file_of, each))] or [""] for each in planes]
+        self.files_of = [[*dict.fromkeys(map(_name_file, each))] or [""] for each in planes]
         self.images_in: dict[str, list[int]] = {}
         for number, files in enumerate(self.files_of):
             for name in files:
@@ -78,7 +78,7 @@ def read_ome_set(path: Path, xml: str | None) -> OmeSet | None:
     try:
         root = ElementTree.fromstring(xml or "")
         holders = [path.with_name(name) for name in _find_holders(xml)]
-        document = _read_holder(holders[0], version_of(holders[0])) if holders else _Document(root)
+        document = _read_holder(holders[0], stat_file(holders[0])) if holders else _Document(root)
     except (ElementTree.ParseError, OSError, ValueError):
         return None
     own = document.find_own_name(root.get("UUID"), path.name)
@@ -123,7 +123,7 @@ def _read_holder(path: Path, version: object) -> _Document:
         return _Document(ElementTree.fromstring(file.ome_metadata or ""))
 
 
-def _file_of(planes: Element) -> str:
+def _name_file(planes: Element) -> str:
     link = planes.find("{*}UUID")
     return "" if link is None else link.get("FileName", "")
 
@@ -133,7 +133,7 @@ def _adapt_for_tifffile(image: Element, name: str, own: str, missing: set[str]) 
     image = copy.deepcopy(image)
     image.set("Name", name)
     for pixels in image.iterfind("{*}Pixels"):
-        pixels[:] = [child for child in pixels if _file_of(child) not in missing]
+        pixels[:] = [child for child in pixels if _name_file(child) not in missing]
         for child in pixels:
             for link in child.findall("{*}UUID"):
                 link.text = link.get("FileName", own)
@@ -142,7 +142,7 @@ def _adapt_for_tifffile(image: Element, name: str, own: str, missing: set[str]) 
     return image
 
 
-def _metadata(image: Element, scene: str) -> Metadata:
+def _read_image(image: Element, scene: str) -> Metadata:
     name, pixels = image.get("Name", ""), next(image.iterfind("{*}Pixels"), Element("Pixels"))
     depth, height, width = (
         to_microns(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
@@ -151,10 +151,10 @@ def _metadata(image: Element, scene: str) -> Metadata:
     channels = [(each.get("Name"), each.get("Fluor", "")) for each in pixels.iterfind("{*}Channel")]
     names = [own if own and not PLACEHOLDER.search(own) else dye for own, dye in channels]
     scale = Metadata.of("µm", height or width, width, depth)[:2]
-    return Metadata(*scale, names if any(names) else (), scene, _stage_position(image), name)
+    return Metadata(*scale, names if any(names) else (), scene, _read_position(image), name)
 
 
-def _stage_position(image: Element) -> tuple[float, ...]:
+def _read_position(image: Element) -> tuple[float, ...]:
     for tag, prefix in (("{*}Pixels/{*}Plane", "Position"), ("{*}StageLabel", "")):
         stated = next((each.attrib for each in image.iterfind(tag)), {})
         if {f"{prefix}Y", f"{prefix}X"} <= stated.keys():
@@ -163,7 +163,7 @@ def _stage_position(image: Element) -> tuple[float, ...]:
     return ()
 
 
-def _scenes(root: Element, images: list[Element]) -> list[str]:
+def _name_scenes(root: Element, images: list[Element]) -> list[str]:
     """Each image's well and field, or else the position or name that tells it from the others."""
     fields = {
         reference.get("ID"): name_field(

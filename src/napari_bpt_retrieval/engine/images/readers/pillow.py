@@ -41,9 +41,9 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         check_size((header.height, header.width))
         if header.format == "JPEG2000":
             return [_decode_jpeg2000(path, setting)]
-        frames = _frames(path, header, raw)
+        frames = _map_frames(path, header, raw)
         reductions = _JPEG_REDUCTIONS if header.format == "JPEG" else ()
-        drafts = [_frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
+        drafts = [_map_frames(path, header, raw, by) for by in reductions if by <= min(header.size)]
         orientation = None
         with contextlib.suppress(SyntaxError, struct.error):  # viewers ignore a broken tag too
             # The PNG class's own getexif decodes the pixels.
@@ -68,7 +68,7 @@ def _decode_jpeg2000(path: Path, setting: str | None) -> Raster:
     return make_raster([pixels], "YXS", setting) if is_colour else guess_raster([pixels], setting)
 
 
-def _frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int = 1) -> Frames:
+def _map_frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: int = 1) -> Frames:
     """A file as (frames, rows, columns, samples)."""
     count = getattr(header, "n_frames", 1)
     stored_mode = str(header.tile[0].args) if header.format == "PNG" else header.mode

@@ -42,7 +42,7 @@ _CACHE_BYTES = 128 * 2**20  # holds the strips under one row of tiles
 
 def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with _open_tiff(path) as (file, ome):
-        pyramids = _pyramids(file)
+        pyramids = _list_pyramids(file)
         if not pyramids:
             raise ImageError("it holds no image")
         if _is_cut_off(file):
@@ -53,7 +53,7 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
         for number in _drop_previews(full_sized, [image.name for image in images]):
             series = full_sized[number]
             stated = tiff_metadata.read_metadata(series, images[number])
-            raster = stated.apply_to(_raster(pyramids[number], setting, raw))
+            raster = stated.apply_to(_wrap(pyramids[number], setting, raw))
             found.append(_locate_frames(raster, series))
     return found
 
@@ -94,7 +94,7 @@ def _is_cut_off(file: tifffile.TiffFile) -> bool:
     return len(pointer) < layout.offsetsize or offset >= handle.size
 
 
-def _pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
+def _list_pyramids(file: tifffile.TiffFile) -> list[list[Any]]:
     """Each image in the file, with its reduced copies."""
     pyramids: list[list[Any]] = []
     for series in file.series:
@@ -138,23 +138,23 @@ def _is_unmarked_preview(series: Any, largest: Any) -> bool:
     return is_small and math.isclose(rows / columns, aspect, rel_tol=_ASPECT_TOLERANCE)
 
 
-def _raster(levels: list[Any], setting: str | None, raw: bool) -> Raster:
+def _wrap(levels: list[Any], setting: str | None, raw: bool) -> Raster:
     series, page = levels[0], levels[0].keyframe
     guessed = series.kind == "shaped" and series.axes.endswith("QYX") and not raw
     axes = metadata.guess_axes(series.shape).replace("S", "C") if guessed else series.axes
     raster = make_raster(levels, axes, setting, guessed=guessed)
-    colour, alpha, notice = _samples(series)
+    colour, alpha, notice = _judge_samples(series)
     notice = explain_guess(axes) if guessed and axes[-1] == "C" else notice
     if raster.axes == axes and not (notice and setting == axes):  # the setting has had no say
         raster = replace(raster, colour=colour, alpha=alpha, notice=notice or raster.notice)
     by_window = all(raster.axes.index(axis) == series.axes.index(axis) for axis in "YX")
     data = [_open_series(level, by_window=by_window) for level in levels]
     orientation = parse_orientation(page.tags.valueof("Orientation"))
-    raster = replace(raster, levels=data, no_data=_no_data(page), orientation=orientation)
+    raster = replace(raster, levels=data, no_data=_read_no_data(page), orientation=orientation)
     return raster if raw else _add_decoding(raster, series)
 
 
-def _samples(series: Any) -> tuple[bool, bool, str | None]:
+def _judge_samples(series: Any) -> tuple[bool, bool, str | None]:
     """Whether a pixel's samples are colours, whether the last is alpha, and any doubt."""
     page = series.keyframe
     alpha = len(page.extrasamples) == 1 and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED
@@ -173,7 +173,7 @@ def _samples(series: Any) -> tuple[bool, bool, str | None]:
     return True, alpha, None
 
 
-def _no_data(page: Any) -> float | None:
+def _read_no_data(page: Any) -> float | None:
     """GDAL's tag. tifffile's own `nodata` is 0 where there is none."""
     try:
         return float(page.tags.valueof("GDAL_NODATA", "").replace(",", "."))
@@ -201,13 +201,14 @@ def _locate_frames(raster: Raster, series: Any) -> Raster:
 def _add_decoding(raster: Raster, series: Any) -> Raster:
     page = series.keyframe
     # Where a tag tells of an instrument or of ImageJ, a lookup table only shows measurements.
-    measured = bool(series.parent.flags - _PLAIN_FLAGS)
+    has_table = page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE)
+    measured = has_table and bool(series.parent.flags - _PLAIN_FLAGS)  # which are slow to gather
     if page.photometric == PHOTOMETRIC.PALETTE and not (measured or _is_ramp(page.colormap)):
         table = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
         raster = replace(raster, decode=lambda indices: table.take(indices[..., 0], axis=0))
         return replace(raster, colour=True, decoded_dtype="uint8")
     if page.photometric == PHOTOMETRIC.SEPARATED and len(raster.names) == 4:
-        return replace(raster, colour=True, decode=_from_inks)
+        return replace(raster, colour=True, decode=_mix_inks)
     # tifffile tags any mask as white-is-zero; a fax or a scanned page means it.
     is_scan = series.dtype.kind == "b" and series.kind != "shaped"
     if page.photometric == PHOTOMETRIC.MINISWHITE and is_scan:
@@ -224,7 +225,7 @@ def _is_ramp(colormap: NDArray[Any]) -> bool:
     return bool(one_way and steps.any(axis=0).sum() >= _FEWEST_RAMP_STEPS)
 
 
-def _from_inks(inks: NDArray[Any]) -> NDArray[Any]:
+def _mix_inks(inks: NDArray[Any]) -> NDArray[Any]:
     white = full_scale(inks.dtype)
     light = (white - inks[..., :3]) * (white - inks[..., 3:]) / white
     return np.asarray(light if inks.dtype.kind == "f" else light.round(), inks.dtype)

@@ -37,10 +37,10 @@ def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     shape = [len(film.times), first.height, first.width, *([] if is_grey else [3])]
     data = cache_frames(shape, np.uint16 if is_deep else np.uint8, 1, decode, path)
     raster = make_raster([data], "TYX" if is_grey else "TYXS", setting)
-    return [replace(raster, orientation=_orientation(first))]
+    return [replace(raster, orientation=_read_orientation(first))]
 
 
-def _orientation(frame: Any) -> int:
+def _read_orientation(frame: Any) -> int:
     """The display matrix, which takes (x, y) to (a x + c y, b x + d y), as an EXIF orientation."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return 1

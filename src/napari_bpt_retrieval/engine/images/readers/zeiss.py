@@ -14,7 +14,7 @@ from pylibCZIrw import czi
 
 from napari_bpt_retrieval.engine.images.geometry import size_of, window_of
 from napari_bpt_retrieval.engine.images.metadata import Metadata
-from napari_bpt_retrieval.engine.images.mosaic import parts_in
+from napari_bpt_retrieval.engine.images.mosaic import clip_boxes
 from napari_bpt_retrieval.engine.images.picture import Plane
 from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster
 
@@ -34,17 +34,15 @@ class _Subblock(NamedTuple):
 def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with czi.open_czi(str(path)) as file:
         root = ElementTree.fromstring(file.raw_metadata)
-    tiles, scenes = list(_tiles(path)), defaultdict(list)
+    tiles, scenes = list(_list_tiles(path)), defaultdict(list)
     for tile in tiles:
         scenes[tile.place.get("S")].append(tile)
     indices = {axis: sorted({tile.place.get(axis, 0) for tile in tiles}) for axis in _DIMENSIONS}
-    return [
-        _scene(path, own, indices, _metadata(root, number, len(scenes) > 1, indices["C"]), setting)
-        for number, own in sorted(scenes.items())
-    ]
+    stated = {n: _read_scene(root, n, len(scenes) > 1, indices["C"]) for n in scenes}
+    return [_open_scene(path, scenes[n], indices, stated[n], setting) for n in sorted(scenes)]
 
 
-def _tiles(path: Path) -> Iterator[_Subblock]:
+def _list_tiles(path: Path) -> Iterator[_Subblock]:
     """The file's directory, less its pyramid. The library lists it only from version 6.1 on,
     which has no wheel for Intel Macs."""
     with path.open("rb") as file:
@@ -63,7 +61,7 @@ def _tiles(path: Path) -> Iterator[_Subblock]:
                 yield _Subblock(place, (top, left, top + rows, left + columns), pixel_type)
 
 
-def _scene(
+def _open_scene(
     path: Path, tiles: list[_Subblock], indices: _Indices, metadata: Metadata, setting: str | None
 ) -> Raster:
     """One scene, which has a depth of its own. A grey channel among colour ones is colour."""
@@ -83,7 +81,7 @@ def _scene(
     def covered(index: Plane, key: Key) -> NDArray[Any]:
         mask = np.zeros((*size_of(window_of(key)), *samples), bool)
         own = np.reshape([tile.box for tile in by_frame[index]], (-1, 4)) - np.tile(corner, 2)
-        for _, _, place in parts_in(own, key):
+        for _, _, place in clip_boxes(own, key):
             mask[place] = True
         return mask
 
@@ -105,7 +103,7 @@ def _scene(
     return replace(raster, stage_positions=(corner * (raster.pixel_size or 0)).tolist())
 
 
-def _metadata(
+def _read_scene(
     root: ElementTree.Element, scene: int | None, among_several: bool, channels: list[int]
 ) -> Metadata:
     distance = "Metadata/Scaling/Items/Distance[@Id='{}']/Value"

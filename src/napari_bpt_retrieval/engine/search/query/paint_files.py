@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.images.label_files import (
     LabelFile,
     are_labels,
     binarize,
-    orientation_to_fit,
+    find_orientation,
 )
 from napari_bpt_retrieval.engine.images.picture import Plane, PlaneInfo
 from napari_bpt_retrieval.engine.images.source import Source, open_source
@@ -66,7 +66,7 @@ def read_paint(
         info = source.info(plane)
         if raster.home_tile and flat.shape == size_of(raster.home_tile):  # of the file named
             own = Mask.around(flat, raster.home_tile[:2])
-        elif orientation := orientation_to_fit(flat.shape, info):
+        elif orientation := find_orientation(flat.shape, info):
             own = Mask.around(reorient(flat, orientation))
         else:
             raise _misfit(shape, info)
