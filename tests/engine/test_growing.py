@@ -85,12 +85,14 @@ def test_a_large_object_at_the_edge_of_the_stack_reaches_that_edge():
     assert found[6, -1, 250] and found[6, 270, -1]
 
 
-def test_a_cell_ends_at_its_bright_wall():
-    cells = np.zeros(SHAPE, bool)
+@pytest.mark.parametrize("width", [0, 1, 2])
+def test_a_cell_ends_at_its_bright_wall_however_much_of_that_is_outlined(width):
+    cells, outlined = np.zeros((2, *SHAPE), bool)
+    outlined[5, 30 - width : 60 + width, 30 - width : 60 + width] = True
     cells[2:9, 30:60, 30:60] = True
     walls = np.zeros(SHAPE, bool)
     walls[1::8] = walls[:, 28:30] = walls[:, 60:62] = walls[..., 28:30] = walls[..., 60:62] = True
-    assert iou(grown(stack((walls, 900)), cells, 5), cells) > 0.75
+    assert iou(grown(stack((walls, 900)), outlined, 5), cells) > 0.75
 
 
 @pytest.mark.parametrize("seed", range(4))

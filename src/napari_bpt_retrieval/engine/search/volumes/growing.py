@@ -31,6 +31,9 @@ _SOLID = 0.8  # of its area with the holes filled: a seed with less is a ring, a
 # Beyond these multiples of the seed's area and contrast, it has leaked or met something else. Paint
 # may be on an object's very tip, but of a search's many seeds there is always one further in.
 _WIDEST, _WIDEST_FROM_PAINT, _BRIGHTEST = 5, 15, 2.5
+# A cell that is outlined with some of its stained wall hardly differs from what is around it. So its
+# inside is followed, if that is so many times as clear without this share of the thickness.
+_CLEARER, _WALL = 1.5, 0.35
 _CERTAIN = 1e3  # the gain of a section that has been followed, so that none is left out
 
 
@@ -40,6 +43,7 @@ class Core(NamedTuple):
     lattice: Lattice
     contrast: Contrast
     mask: Mask
+    wall: float  # what the seed had beyond it, if only its inside was followed
 
 
 class _FollowedSection(NamedTuple):
@@ -58,15 +62,28 @@ def grow(
     lattice = Lattice.suiting(voxels, seed)
     cells = lattice.reduce(seed)
     widest = cells.area * (_WIDEST_FROM_PAINT if holding_seed else _WIDEST)
-    follower = _Follower(lattice, z, cells, widest)
+    inner = _strip_wall(lattice, z, cells)
+    follower = _Follower(lattice, z, inner, widest)
     sections = follower.sections(depth)
+    wall = 0.0 if inner is cells else _radius(cells) - _radius(sections[z].mask)
     peak = max(sections, key=lambda at: sections[at].strength)
     if peak != z and sections[peak].strength > _OFF_CENTRE * sections[z].strength:
         central = _Follower(lattice, peak, sections[peak].mask, widest)
         if z in (again := central.sections(depth)) or not holding_seed:
             follower, sections = central, again
     mask = Mask.stacked({at: section.mask for at, section in sections.items()})
-    return Core(lattice, follower.contrast, mask)
+    return Core(lattice, follower.contrast, mask, max(wall, 0))
+
+
+def _strip_wall(lattice: Lattice, z: int, seed: Mask) -> Mask:
+    depth = depth_in(np.pad(seed.labels > 0, 1))[1:-1, 1:-1]
+    inner = Mask.around((depth > _WALL * depth.max()).view(np.uint8), seed.corner)
+    with_wall, without = (Contrast.of(lattice, z, each).clarity for each in (seed, inner))
+    return inner if without > _CLEARER * with_wall else seed
+
+
+def _radius(section: Mask) -> float:
+    return float(np.sqrt(section.area / np.pi))
 
 
 class _Follower:

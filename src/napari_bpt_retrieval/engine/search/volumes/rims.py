@@ -31,12 +31,14 @@ class _CoreSurroundings:
     """The voxels around a core: how far out each is, and how it stands out."""
 
     def __init__(self, core: Core, farthest: float) -> None:
+        farthest = max(farthest, core.wall)
         lattice, (front, top, left, back, bottom, right) = core.lattice, core.mask.box
         # Blur spreads farther along z, so there a rim reaches up to twice as far.
         spacing = max(lattice.spacing / 2, min(lattice.spacing, 1.0))
         window = lattice.around((top, left, bottom, right), int(2 * farthest) + 1)
         slices = int(2 * farthest / spacing)
         front, back = max(front - slices, 0), min(back + slices, lattice.depth)
+        self._wall = core.wall
         self._lattice, self._corner = lattice, (front, *window[:2])
         self._inside = core.mask.within((*self._corner, back, *window[2:])) > 0
 
@@ -54,9 +56,8 @@ class _CoreSurroundings:
 
     def within(self, rim: Rim) -> Mask:
         spacing = self._lattice.spacing
-        near = self._inside | (
-            (self._away <= rim.reach) & (self._contrast > rim.level) & self._is_free
-        )
+        is_rim = (self._away <= rim.reach) & (self._contrast > rim.level)
+        near = self._inside | ((is_rim | (self._away <= self._wall)) & self._is_free)
         rounding = _ROUNDING / spacing, _ROUNDING, _ROUNDING
         inside = self._inside | (ndimage.gaussian_filter(np.float32(near), rounding) > 0.5)
         if rim.margin:
@@ -68,7 +69,7 @@ class _CoreSurroundings:
 def with_rim(core: Core, rim: Rim) -> Mask:
     """Return a core and its rim, in cells. A rim goes no more than halfway to another object."""
     farthest = rim.reach + rim.margin / core.lattice.step
-    return _CoreSurroundings(core, farthest).within(rim) if farthest else core.mask
+    return _CoreSurroundings(core, farthest).within(rim) if farthest or core.wall else core.mask
 
 
 def fit_rim(examples: Sequence[tuple[Core, Mask]]) -> Rim:
