@@ -38,6 +38,7 @@ def test_counts_come_from_everything_found(folder, tmp_path):
     results.export(tmp_path / "out", ["csv"], which="accepted", marks=[results[0].mark()])
     written = pd.read_csv(tmp_path / "out/counts.csv")
     assert list(written) == list(results.counts())
+    assert "\nobject,9,,,," in (tmp_path / "out/estimate.csv").read_text()  # nothing is checked
     assert written[["count", "accepted"]].to_numpy().tolist() == [[0, 0], [9, 1]]
     assert results.counts(marks=[results[0].mark(-1)])["count"].tolist() == [0, 8]
 

@@ -311,7 +311,7 @@ def test_a_czi_may_name_its_channels_only_where_it_says_how_to_show_them():
     root = ElementTree.fromstring(
         f"<a><Metadata><DisplaySetting>{shown}</DisplaySetting></Metadata></a>"
     )
-    assert zeiss._metadata(root, None, False, [0, 1]).channel_names == ["DAPI", "GFP"]
+    assert zeiss._read_scene(root, None, False, [0, 1]).channel_names == ["DAPI", "GFP"]
 
 
 @pytest.mark.parametrize(("columns", "padding"), [(127, 3), (126, 2), (128, 0)])

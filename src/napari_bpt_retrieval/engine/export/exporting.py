@@ -180,21 +180,18 @@ def _write_csv(make_rows: Callable[[], Sequence[Row]], path: Path) -> None:
     rows, text = make_rows(), io.StringIO()
     columns = list(dict.fromkeys(itertools.chain(*rows))) or ["file", "plane"]
     writer = csv.writer(text)
-    writer.writerow(_defuse(column, "") for column in columns)
-    writer.writerows(
-        [_defuse(own, key) if isinstance(own := row.get(key), str) else own for key in columns]
-        for row in rows
-    )
+    writer.writerow(_format_cell(column, "") for column in columns)
+    writer.writerows([_format_cell(row.get(key), key) for key in columns] for row in rows)
     content = text.getvalue()
     # Without a byte order mark, Excel reads other scripts in the system's code page.
     path.write_bytes(content.encode("ascii" if content.isascii() else "utf-8-sig"))
 
 
-def _defuse(text: str, column: str) -> str:
+def _format_cell(value: Any, column: str) -> Any:
     """Keep a spreadsheet from running a name. With "./", it still names the same file."""
-    if text.startswith(_FORMULA_STARTS) or text[:1].isspace():
-        return ("./" if column == "file" else "'") + text
-    return text
+    if isinstance(value, str) and (value.startswith(_FORMULA_STARTS) or value[:1].isspace()):
+        return ("./" if column == "file" else "'") + value
+    return None if value != value else value  # NaN is left empty, like any other missing value
 
 
 def _describe_search(search: Search, further_marks: int, n_hits: int) -> Row:

@@ -212,7 +212,8 @@ def _attempt(task: Callable[..., Any], job: ImageJob) -> Any:
         raise
     except RetrievalError as error:
         cause = error.__cause__
-        may_pass = isinstance(cause, MemoryError | MissingExtraError) or getattr(cause, "errno", 0)
+        may_pass = isinstance(cause, MemoryError | MissingExtraError)
+        may_pass |= bool(getattr(cause, "errno", None))
         return Failure(str(error), is_lasting=isinstance(error, ImageError) and not may_pass)
     except OSError as error:
         return Failure(f"The file cannot be read: {error.strerror or error}.")

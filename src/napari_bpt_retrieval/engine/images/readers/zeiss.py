@@ -34,7 +34,7 @@ class _Subblock(NamedTuple):
 def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with czi.open_czi(str(path)) as file:
         root = ElementTree.fromstring(file.raw_metadata)
-    tiles, scenes = list(_list_tiles(path)), defaultdict(list)
+    tiles, scenes = list(_list_tiles(path)), defaultdict[Any, list[_Subblock]](list)
     for tile in tiles:
         scenes[tile.place.get("S")].append(tile)
     indices = {axis: sorted({tile.place.get(axis, 0) for tile in tiles}) for axis in _DIMENSIONS}
