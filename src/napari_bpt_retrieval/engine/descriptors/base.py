@@ -223,7 +223,7 @@ class Descriptor(Measure[Probe]):
         """Return what to compare nodes with, moved by accepted marks if it can be."""
 
 
-class FusedDescriptor(Descriptor[Probe]):
+class FusedMeasure(Measure[Probe]):
     """One whose distances a scan works out together with the others of this kind."""
 
     @abstractmethod
@@ -234,5 +234,6 @@ class FusedDescriptor(Descriptor[Probe]):
         return self.fused(probe, 1.0).of(table, nodes)
 
     def distances_to(self, probe: Probe, exemplars: Sequence[Exemplar]) -> Doubles:
-        features = features_of(exemplars, self.feature_names)
-        return np.zeros(len(exemplars)) + self.fused(probe, 1.0).of_features(features)
+        fused = self.fused(probe, 1.0)
+        features = features_of(exemplars, fused.column_names)
+        return np.zeros(len(exemplars)) + fused.of_features(features)

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Longs
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching, moved
+from napari_bpt_retrieval.engine.descriptors.base import (
+    Descriptor,
+    Exemplar,
+    FusedMeasure,
+    Matching,
+    moved,
+)
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace, spread_of
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, LinearTerm
@@ -22,7 +28,7 @@ _FADED = 0.25  # of a part's usual weight: under that, it fades out of this desc
 
 
 @dataclass(frozen=True)
-class Distinctness(FusedDescriptor[LinearTerm]):
+class Distinctness(FusedMeasure[LinearTerm], Descriptor[LinearTerm]):
     """How far a node falls short of the query, on the way from the ordinary to the query."""
 
     name, label = "distinctness", "Distinctness"

@@ -8,12 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching, moved
+from napari_bpt_retrieval.engine.descriptors.base import (
+    Descriptor,
+    Exemplar,
+    FusedMeasure,
+    Matching,
+    moved,
+)
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, WeightedL2
 from napari_bpt_retrieval.engine.tree import Forest, Scene
 
 
-class VectorDescriptor(FusedDescriptor[WeightedL2]):
+class VectorDescriptor(FusedMeasure[WeightedL2], Descriptor[WeightedL2]):
     """A descriptor that only has to give each node of a scene a few numbers."""
 
     step: ClassVar[float]  # what 1 in a stored byte stands for

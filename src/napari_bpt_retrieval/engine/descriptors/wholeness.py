@@ -8,7 +8,12 @@ import numpy as np
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Longs
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, FusedDescriptor, Matching
+from napari_bpt_retrieval.engine.descriptors.base import (
+    Descriptor,
+    Exemplar,
+    FusedMeasure,
+    Matching,
+)
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace, spread_of
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, WeightedL2
@@ -19,7 +24,7 @@ STEP = 1 / 40
 
 
 @dataclass(frozen=True)
-class Wholeness(FusedDescriptor[WeightedL2]):
+class Wholeness(FusedMeasure[WeightedL2], Descriptor[WeightedL2]):
     """A weighted sum of a node's cues, less that of the most whole-looking nodes."""
 
     name, label = "wholeness", "Whole objects"

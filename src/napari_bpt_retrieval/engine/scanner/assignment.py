@@ -28,7 +28,7 @@ TIE = 1e-12  # relative; sums of the same costs in another order differ by less
 _CONTACTS_PER_STEP = 64
 
 
-class Options(NamedTuple):
+class _Options(NamedTuple):
     """What each region may be. All but the reference's end in MISSING."""
 
     reference: int  # its region
@@ -39,9 +39,9 @@ class Options(NamedTuple):
 
 
 @kernel
-def price_options(
+def _price_options(
     pattern: Pattern, image: ImageNodes, partners: Partners, own: int, pose: int
-) -> Options:
+) -> _Options:
     """Price a reference's partners by Eq. 6.10. One that costs ξ or more is no option."""
     k, geometry, reference = len(partners.counts), image.geometry, partners.nodes[own, 0]
     scale = geometry[reference, 2] / pattern.sizes[own]
@@ -72,24 +72,25 @@ def price_options(
             count + (region != own),
         )
         least[region] = costs[region, : counts[region]].min()
-    return Options(own, nodes, costs, counts, least)
+    return _Options(own, nodes, costs, counts, least)
 
 
 @kernel
 def assign(
-    pattern: Pattern, image: ImageNodes, options: Options, earlier: Longs, limit: float,
-    steps: Longs,
-) -> tuple[float, Longs]:  # fmt: skip
-    """Return the cheapest target that repeats none of the `earlier`, if it is under `limit`.
+    pattern: Pattern, image: ImageNodes, partners: Partners, own: int, pose: int, earlier: Longs,
+    limit: float, steps: Longs, winner: Longs,
+) -> float:  # fmt: skip
+    """Write the cheapest target that repeats none of the `earlier`, and return its cost.
 
-    Otherwise the cost that is returned is `limit`.
+    If there is none under `limit`, that is returned, and `winner` stays as it is.
     """
-    k = len(options.counts)
+    k, options = len(winner), _price_options(pattern, image, partners, own, pose)
     if options.least.sum() * (1 + TIE) >= limit:
-        return limit, options.counts
-    total, winner = _greedy(pattern, image, options, steps)
-    if total * (1 + TIE) < limit and not _repeats(image, winner, earlier):
+        return limit
+    total, greedy = _greedy(pattern, image, options, steps)
+    if total * (1 + TIE) < limit and not _repeats(image, greedy, earlier):
         limit = total
+        _copy(greedy, winner)
     # The reference's region is decided first, and the others in turn.
     chosen, cursors, spent = np.full(k, MISSING), np.zeros(k, np.int64), np.zeros(k)
     rest, depth = np.zeros(k), 0
@@ -114,13 +115,20 @@ def assign(
             depth += 1
             cursors[depth], spent[depth] = 0, cost
         elif not _repeats(image, chosen, earlier):
-            limit, winner = cost, chosen.copy()
-    return limit, winner
+            limit = cost
+            _copy(chosen, winner)
+    return limit
+
+
+@inner_kernel
+def _copy(nodes: Longs, out: Longs) -> None:
+    for region, node in enumerate(nodes):  # an assignment to a slice takes seconds to compile
+        out[region] = node
 
 
 @kernel
 def _greedy(
-    pattern: Pattern, image: ImageNodes, options: Options, steps: Longs
+    pattern: Pattern, image: ImageNodes, options: _Options, steps: Longs
 ) -> tuple[float, Longs]:
     # Take the cheapest pair of an undecided region and a free node, again and again.
     own, spans, cores = options.reference, image.spans, image.cores

@@ -23,6 +23,7 @@ from napari_bpt_retrieval.engine.scanner.lanes import (
     larger,
     load,
     root,
+    smaller,
     squares,
     store,
 )
@@ -32,7 +33,9 @@ from napari_bpt_retrieval.engine.scanner.table import RegionTable
 Shorts = NDArray[np.int16]
 
 _LARGEST_SHORT, _LARGEST_SUM = 30_000, 2e9  # with room for rounding
-_BATCH, _AHEAD = 96, 3  # strips: that stay in the cache together, and that are fetched early
+_BATCH = 192  # strips that stay in the cache together
+_PAIRS_AHEAD = 32  # are asked for early, which about covers the memory's delay
+_FLAT_FROM = 4.97  # where the fraction that stands for tanh reaches 1
 _PAIR_BYTES = 2 * LANES
 
 # What the kernel knows of one column in one term. A linear term has a row for each of its columns.
@@ -47,6 +50,7 @@ _PART = np.dtype(
         ("level", np.float32),  # of a linear term, or else the radius
         ("least_discount", np.float32),
         ("floor", np.float32),
+        ("height", np.float32),  # of a step, or 0
     ]
 )
 _AS_STORED = np.array([[[0, 0], [0, 0], [1, 0]]], np.int16)  # pairs that read a discount
@@ -75,6 +79,7 @@ class LinearTerm(NamedTuple):
 
     directions: Mapping[str, Doubles]
     level: float
+    is_step: bool = False  # then it is (1 + tanh) / 2 of that, and else nothing below 0
 
     @classmethod
     def joined(cls, terms: Sequence["LinearTerm"]) -> "LinearTerm":
@@ -84,6 +89,10 @@ class LinearTerm(NamedTuple):
 
     def dots(self, features: Mapping[str, Doubles]) -> Doubles:
         return np.asarray(sum(features[name] @ each for name, each in self.directions.items()))
+
+    def of_features(self, features: Mapping[str, Doubles]) -> Doubles:
+        short = self.level - self.dots(features)
+        return np.asarray((1 + np.tanh(short)) / 2 if self.is_step else np.maximum(short, 0))
 
 
 class _Program(NamedTuple):
@@ -108,6 +117,13 @@ class FusedDistance:
         l2_terms = {name: term for each in distances for name, term in each.l2_terms.items()}
         return cls(l2_terms, [term for each in distances for term in each.linear_terms])
 
+    @property
+    def column_names(self) -> set[str]:
+        """The stored features that it reads."""
+        discounts = (term.discount.name for term, _ in self.l2_terms.values() if term.discount)
+        linear = (name for term, _ in self.linear_terms for name in term.directions)
+        return {*self.l2_terms, *discounts, *linear}
+
     def add(self, table: RegionTable, ceilings: Floats, totals: Floats) -> None:
         """Add to the nodes' totals; one that passes its item's ceiling may get only that far.
 
@@ -127,10 +143,7 @@ class FusedDistance:
 
     def of_features(self, features: Mapping[str, Doubles]) -> Doubles:
         """Return the same as `of`, but for its rounding, from rows of features by column."""
-        totals = sum(
-            factor * np.maximum(term.level - term.dots(features), 0)
-            for term, factor in self.linear_terms
-        )
+        totals = sum(factor * term.of_features(features) for term, factor in self.linear_terms)
         for name, (term, factor) in self.l2_terms.items():
             found = np.sqrt(np.square(features[name] - term.centre) @ term.weights)
             found = np.maximum(found - term.radius, 0)
@@ -170,11 +183,12 @@ class FusedDistance:
             least, floor = l2.discount[1:] if l2.discount else (0, 0)
             discounted |= {len(parts): l2.discount.name} if l2.discount else {}
             rows = [gains, np.rint(gains * l2.centre), 0 * gains]
-            add(name, rows, 0, unit * factor, l2.radius * factor, least, floor * factor)
+            add(name, rows, 0, unit * factor, l2.radius * factor, least, floor * factor, 0)
         for linear, factor in self.linear_terms:
+            gain, height = (1, factor) if linear.is_step else (factor, 0)
             for name, direction in linear.directions.items():
                 steps, unit = _whole_steps(direction)
-                fields = len(linear.directions), unit * factor, linear.level * factor, 0, 0
+                fields = len(linear.directions), unit * gain, linear.level * gain, 0, 0, height
                 add(name, [0 * steps, 0 * steps, steps], *fields)
         every_pair = np.ascontiguousarray(np.concatenate(pairs))
         return _Program(columns, discounted, np.array(parts, _PART), every_pair)
@@ -189,11 +203,11 @@ def add_in_turn(
     An item's `room` is its ceiling. After each distance, it shrinks by the item's least total, but
     by no more than that distance's cap. Where none is left, the further totals are ∞.
     """
-    parts = [each._parts_in(table) for each in distances]
-    pairs = [each._program.pairs for each in distances]
-    starts = np.cumsum([(0, 0), *zip(map(len, parts), map(len, pairs), strict=True)], axis=0)
-    programs = np.concatenate([each.view(np.uint8) for each in parts]).view(_PART), np.vstack(pairs)
-    _add_in_turn(*programs, starts, table.node_starts, table.strip_starts, room, caps, totals)
+    parts = np.concatenate([each._parts_in(table).view(np.uint8) for each in distances])
+    pairs = np.concatenate([each._program.pairs for each in distances])
+    lengths = [(len(each._program.parts), len(each._program.pairs)) for each in distances]
+    program = parts.view(_PART), pairs, np.array([(0, 0), *lengths]).cumsum(axis=0)
+    _add_in_turn(*program, table.node_starts, table.strip_starts, room, caps, totals)
 
 
 def _whole_gains(l2: WeightedL2) -> tuple[Doubles, float]:
@@ -221,8 +235,9 @@ def _add_in_turn(
     strips, slots = np.empty(most, np.int64), np.empty(most, np.int64)
     ceilings, sums = np.empty(most, np.float32), np.empty(most * LANES, np.float32)
     while end < len(room):
-        first = end
-        while end < len(room) and strip_starts[end] - strip_starts[first] < _BATCH:
+        first, count = end, 0
+        while end < len(room) and count < _BATCH:
+            count += strip_starts[end + 1] - strip_starts[end] if room[end] >= 0 else 0
             end += 1
         for turn in range(len(totals)):
             count, own = 0, totals[turn]
@@ -255,12 +270,13 @@ def _add_terms(
 ) -> None:  # fmt: skip
     # Slot n has the strip strips[n], and 64 of `sums`. It is live until all pass its ceiling.
     n_live, row = len(live), 0
-    while row < len(parts):
+    while row < len(parts) and n_live:
         n_linear, n_before, n_live = parts[row]["n_linear"], n_live, 0
+        ahead = 1 + _PAIRS_AHEAD // parts[row]["n_pairs"]
         for turn in range(n_before):
-            slot, later = live[turn], strips[live[min(turn + _AHEAD, n_before - 1)]]
+            slot, later = live[turn], strips[live[min(turn + ahead, n_before - 1)]]
             if n_linear:
-                found = _shortfalls(parts[row : row + n_linear], pairs, strips[slot], later)
+                found = _shortfalls(parts, row, pairs, strips[slot], later)
             else:
                 found = _l2_distances(parts[row], pairs, strips[slot], later)
             found += load(sums, slot * LANES)
@@ -286,11 +302,19 @@ def _l2_distances(part: np.void, pairs: Shorts, strip: int, later: int) -> Lanes
 
 
 @inner_kernel
-def _shortfalls(parts: NDArray[np.void], pairs: Shorts, strip: int, later: int) -> Lanes:
-    shortfalls = broadcast(parts[0]["level"])
-    for row in range(len(parts)):
+def _shortfalls(
+    parts: NDArray[np.void], first: int, pairs: Shorts, strip: int, later: int
+) -> Lanes:
+    shortfalls = broadcast(parts[first]["level"])
+    for row in range(first, first + parts[first]["n_linear"]):
         address, count = parts[row]["address"], parts[row]["n_pairs"]
         here, ahead = address + strip * count * _PAIR_BYTES, address + later * count * _PAIR_BYTES
         found = dots(here, pairs, parts[row]["first_pair"], count, ahead)
         shortfalls = shortfalls - found * parts[row]["gain"]
-    return larger(shortfalls, 0)
+    if not parts[first]["height"]:
+        return larger(shortfalls, 0)
+    # Lambert's continued fraction gives tanh to within 0.0001.
+    x = smaller(larger(shortfalls, -_FLAT_FROM), _FLAT_FROM)
+    xx = x * x
+    odd, even = ((xx + 378) * xx + 17325) * xx + 135135, ((xx * 28 + 3150) * xx + 62370) * xx
+    return larger(x * odd / (even + 135135) + 1, 0) * (parts[first]["height"] / 2)

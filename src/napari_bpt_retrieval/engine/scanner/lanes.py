@@ -1,7 +1,7 @@
 """Arithmetic on 64 floats at once, for kernels.
 
 numba vectorises only some loops, and keeps their partial sums in memory. These values are LLVM
-vectors, which stay in registers on any processor. They take +, - and *, also with a number.
+vectors, which stay in registers on any processor. They take +, -, * and /, also with a number.
 Each function's body is what it does, and runs when compilation is turned off.
 """
 
@@ -246,6 +246,7 @@ for _function, _build in [
     (operator.iadd, _arithmetic("fadd")),
     (operator.sub, _arithmetic("fsub")),
     (operator.mul, _arithmetic("fmul")),
+    (operator.truediv, _arithmetic("fdiv")),
     (larger, _choice(">")),
     (smaller, _choice("<")),
 ]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
-from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign, price_options
+from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign
 from napari_bpt_retrieval.engine.scanner.candidates import (
     Candidates,
     ImageNodes,
@@ -21,6 +21,7 @@ from napari_bpt_retrieval.engine.scanner.candidates import (
     gather,
     is_free,
     make_room,
+    may_hold_target,
 )
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, first_lane
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout, Pattern
@@ -155,63 +156,63 @@ def _match_one_region(
 
 @kernel
 def _match_images(
-    images: _Images, costs: Floats, limits: Longs, threshold: float, image: int, enough: int,
+    images: _Images, costs: Floats, limits: Longs, threshold: float, start: int, enough: int,
     totals: Doubles, targets: Longs, pattern: Pattern, contacts: Longs, most_steps: int,
     room: tuple[Candidates, Partners],
 ) -> tuple[int, int, bool]:  # fmt: skip
     k, (candidates, partners) = len(costs), room
-    bounds, roomy = np.empty(candidates.nodes.shape, np.float32), with_room(threshold, k)
-    count, used, proven = 0, 0, True
-    while image < len(limits) and count < enough and used < _STEPS_PER_CALL:
+    roomy, count, used, proven = with_room(threshold, k), 0, 0, True
+    for image in range(start, len(limits)):
+        if count >= enough or used >= _STEPS_PER_CALL:
+            return image, count, proven
         first, end = images.starts[image], images.starts[image + 1]
-        for region in range(k if limits[image] else 0):
-            least = least_of(costs[region, first:end])
-            candidates.least[region] = min(least, pattern.missing_costs[region])
-        spare = roomy - candidates.least.sum() if limits[image] else 0.0
-        if spare > 0:
-            nodes = ImageNodes(
-                images.geometry[first:end], images.spans[first:end], images.cores[first:end],
-                images.axes[images.strip_starts[image] :], contacts, images.shapes[image],
-            )  # fmt: skip
-            for region in range(k):
-                ceiling = candidates.least[region] + spare
-                gather(candidates, region, costs[region, first:end], nodes.geometry, ceiling)
-            screen_references(pattern, candidates, nodes.shape, roomy, bounds)
-            own, steps = slice(count, count + limits[image]), np.array([most_steps, 0])
-            added = _match_image(
-                pattern, nodes, candidates, partners, bounds, threshold, totals[own], targets[own],
-                steps,
-            )  # fmt: skip
-            targets[count : count + added, _IMAGE] = image
-            count, proven = count + added, proven and not steps[1]
-            used += most_steps - steps[0] + candidates.counts.sum() // _LOOKS_PER_STEP
-        image += 1
-    return image, count, proven
+        if not (
+            limits[image]
+            and may_hold_target(pattern, costs, first, end, roomy, candidates.least)
+            and gather(pattern, costs, first, images.geometry[first:end], roomy, candidates)
+        ):
+            continue
+        nodes = ImageNodes(
+            images.geometry[first:end], images.spans[first:end], images.cores[first:end],
+            images.axes[images.strip_starts[image] :], contacts, images.shapes[image],
+        )  # fmt: skip
+        screen_references(pattern, candidates, nodes.shape, roomy)
+        own, steps = slice(count, count + limits[image]), np.array([most_steps, 0])
+        added = _match_image(
+            pattern, nodes, candidates, partners, threshold, totals[own], targets[own], steps
+        )
+        targets[count : count + added, _IMAGE] = image
+        count, proven = count + added, proven and not steps[1]
+        used += most_steps - steps[0] + candidates.counts.sum() // _LOOKS_PER_STEP
+    return len(limits), count, proven
 
 
 @kernel
 def _match_image(
     pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
-    screened: Floats, threshold: float, totals: Doubles, targets: Longs, steps: Longs,
+    threshold: float, totals: Doubles, targets: Longs, steps: Longs,
 ) -> int:  # fmt: skip
     # Each target is the cheapest that the earlier ones allow, so a bound on a reference's targets
     # holds for all later ones. steps[0] is what is left of the steps, and steps[1] is set if none.
-    k, fewest_steps = len(screened), min(steps[0], _STEPS_PER_TARGET)
-    references = _references_under(candidates, screened, with_room(threshold, k))
+    k, fewest_steps = len(candidates.least), min(steps[0], _STEPS_PER_TARGET)
+    references, nodes = (
+        _references_under(candidates, with_room(threshold, k)),
+        np.empty(k, np.int64),
+    )
     bounds, steps_per_look = np.zeros(len(references)), 1 + candidates.counts.sum() // LANES // 4
     for count in range(len(totals)):
         best, steps[0] = threshold, max(steps[0], fewest_steps)
         earlier = targets[count if pattern.disjoint else 0 : count, _NODES:]
         for place in range(len(references)):
             own, slot = references[place, 0], references[place, 1]
-            if bounds[place] >= best or screened[own, slot] >= with_room(best, k):
+            if bounds[place] >= best or candidates.bounds[own, slot] >= with_room(best, k):
                 continue
             if steps[0] <= (0 if best < threshold else -_STEPS_PER_TARGET):
                 break
             limit = min(_LOOK_AHEAD * best, threshold) if count else best
             steps[0] -= steps_per_look
-            limit, pose, nodes = _best_pose(
-                pattern, image, candidates, partners, (own, slot), earlier, limit, steps
+            limit, pose = _best_pose(
+                pattern, image, candidates, partners, (own, slot), earlier, limit, steps, nodes
             )
             if limit < best:
                 best, targets[count, _REFERENCE], targets[count, _POSE] = limit, own, pose
@@ -223,14 +224,14 @@ def _match_image(
             return count
         totals[count] = best
         if pattern.disjoint and count + 1 < len(totals):
-            _withdraw(pattern, image, candidates, screened, targets[count, _NODES:])
+            _withdraw(pattern, image, candidates, targets[count, _NODES:])
     return len(totals)
 
 
 @kernel
-def _references_under(candidates: Candidates, bounds: Floats, limit: float) -> Longs:
+def _references_under(candidates: Candidates, limit: float) -> Longs:
     # Rows of a region and a slot, the best in appearance first.
-    found, count = np.empty((candidates.counts.sum(), 2), np.int64), 0
+    found, count, bounds = np.empty((candidates.counts.sum(), 2), np.int64), 0, candidates.bounds
     costs, slots = np.empty(len(found), np.float32), np.empty(bounds.shape[1], np.int64)
     for region in range(len(bounds)):
         for slot in slots[: list_below(bounds[region, : candidates.counts[region]], limit, slots)]:
@@ -240,35 +241,34 @@ def _references_under(candidates: Candidates, bounds: Floats, limit: float) -> L
     return found[np.argsort(costs[:count], kind="mergesort")]
 
 
-@kernel
+@inner_kernel
 def _best_pose(
     pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
-    reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs,
-) -> tuple[float, int, Longs]:  # fmt: skip
-    # The cost, pose and nodes of a reference's cheapest target, if that is under `limit`.
-    best_pose, best_nodes, own = 0, partners.counts, reference[0]
+    reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs, nodes: Longs,
+) -> tuple[float, int]:  # fmt: skip
+    # The cost and pose of a reference's cheapest target, and its `nodes`, if it is under `limit`.
+    best_pose = 0
     for first in range(0, pattern.n_poses, LANES):
         roomy = with_room(limit, len(partners.counts))
         bits = screen_poses(pattern, image, candidates, reference, first, roomy, partners)
         while bits and first + first_lane(bits) < pattern.n_poses:
             pose, bits = first + first_lane(bits), bits & (bits - 1)
             steps[0] -= 1 + partners.counts.sum() // _LOOKS_PER_STEP
-            options = price_options(pattern, image, partners, own, pose)
-            cost, nodes = assign(pattern, image, options, earlier, limit, steps)
+            cost = assign(
+                pattern, image, partners, reference[0], pose, earlier, limit, steps, nodes
+            )
             if cost < limit:
-                limit, best_pose, best_nodes = cost, pose, nodes
-    return limit, best_pose, best_nodes
+                limit, best_pose = cost, pose
+    return limit, best_pose
 
 
 @inner_kernel
-def _withdraw(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, bounds: Floats, target: Longs
-) -> None:
+def _withdraw(pattern: Pattern, image: ImageNodes, candidates: Candidates, target: Longs) -> None:
     # Make the candidates that meet a target cost ∞, as partners and as references.
     spans, cores = image.spans, image.cores
     for region in range(len(target)):
         costs = candidates.values[region, COST, : candidates.counts[region]]
         for slot in range(len(costs)):
             if not is_free(spans, cores, candidates.nodes[region, slot], target):
-                costs[slot] = bounds[region, slot] = np.inf
+                costs[slot] = candidates.bounds[region, slot] = np.inf
         candidates.least[region] = min(least_of(costs), pattern.missing_costs[region])

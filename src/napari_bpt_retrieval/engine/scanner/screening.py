@@ -53,20 +53,18 @@ def with_room(limit: float, n_regions: int) -> float:
 
 @kernel
 def screen_references(
-    pattern: Pattern, candidates: Candidates, shape: Doubles, limit: float, bounds: Floats
+    pattern: Pattern, candidates: Candidates, shape: Doubles, limit: float
 ) -> None:
-    """Write a bound on the targets of each candidate as the reference. It may stop at `limit`.
+    """Raise the candidates' bounds by where their partners lie. It may stop at `limit`.
 
     Most references leave little to spare, and few partners are nearly as cheap as their region's
     least. So each round looks at partners to a greater depth, for the references that it may end.
     """
-    k, spare = len(bounds), limit - candidates.least.sum()
+    k, spare, bounds = len(candidates.least), limit - candidates.least.sum(), candidates.bounds
     block, slots = np.ones((N_ROWS, LANES), np.float32), np.empty(bounds.shape[1], np.int64)
     for own in range(k):
         costs, count = candidates.values[own, COST], candidates.counts[own]
         others, own_bounds = candidates.least.sum() - candidates.least[own], bounds[own]
-        for first in range(0, count, LANES):
-            store(own_bounds, first, load(costs, first) + others)
         depth = _FIRST_DEPTH * spare / max(k - 1, 1)
         while k > 1 and depth < limit:
             depth = limit if 2 * depth > spare else depth
@@ -79,8 +77,8 @@ def screen_references(
                 chosen = slots[first : min(first + LANES, n_slots)]
                 _fill_block(candidates.values[own], chosen, block)
                 _bound_block(pattern, candidates, own, block, shape, depth, limit)
-                for lane in range(len(chosen)):
-                    own_bounds[chosen[lane]] = block[COST, lane]
+                for lane, slot in enumerate(chosen):
+                    own_bounds[slot] = max(own_bounds[slot], block[COST, lane])
             depth *= _DEEPER
 
 

@@ -18,14 +18,15 @@ from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
 
-def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats) -> Floats:
-    """Return 0 for nodes of `kind` in items whose ceiling is not negative, and else ∞.
+def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats, n_rows: int = 1) -> Floats:
+    """Return rows with 0 for nodes of `kind` in items whose ceiling is not negative, and else ∞.
 
-    The array has room past the last node, as `FusedDistance.add` needs.
+    They have room past the last node, as `FusedDistance.add` needs.
     """
-    excluded = np.empty(table.n_nodes + LANES, np.float32)
-    excluded[-LANES:] = 0
-    _exclude(table.kinds, table.node_starts, ceilings, kind, excluded)
+    excluded = np.empty((n_rows, table.n_nodes + LANES), np.float32)
+    excluded[:, -LANES:] = 0
+    for row in excluded:
+        _exclude(table.kinds, table.node_starts, ceilings, kind, row)
     return excluded
 
 

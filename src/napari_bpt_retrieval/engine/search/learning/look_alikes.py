@@ -4,22 +4,20 @@ Each rejected mark draws a line across the way from the right things to itself, 
 all that lies beyond. A mark among the right things, as a slip is, votes against next to nothing.
 """
 
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
-from napari_bpt_retrieval.engine.descriptors.base import Exemplar, Measure, features_of
+from napari_bpt_retrieval.engine.arrays import Doubles, Longs
+from napari_bpt_retrieval.engine.descriptors.base import FusedMeasure
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace
-from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, LinearTerm
 from napari_bpt_retrieval.engine.search.settings import FEEDBACK_TERMS, MARKS_TERM
 
 # Chosen in benchmarks/finish.py --habits. A line lies half way, and at least this many of the right
 # things' standard deviations from their middle.
 _CLEARANCE = 3.5
 _LEAST_SPREAD = 0.025  # of the right things, as a share of a descriptor's usual distance
-_BATCH = 8192  # nodes
 
 
 class Lines(NamedTuple):
@@ -29,7 +27,7 @@ class Lines(NamedTuple):
     directions: Doubles  # (features, lines), in standard deviations of the right things
     places: Doubles  # along each direction
     descriptors: Longs  # each line's, by number
-    heights: Doubles
+    names: list[str]  # of those descriptors
 
     @classmethod
     def between(cls, space: FeatureSpace, right: Doubles, rejected: Doubles) -> Self:
@@ -47,36 +45,31 @@ class Lines(NamedTuple):
         directions = directions.T / spreads
         places = middle @ directions + np.maximum(lengths / 2 / spreads, _CLEARANCE)
         numbers = np.repeat(np.arange(len(kept)), len(rejected))
-        return cls(space, directions, places, numbers, np.ones(len(numbers)))
+        return cls(space, directions, places, numbers, [list(space.units)[n] for n in kept])
 
     def votes(self, points: Doubles) -> Doubles:
-        """Return (points, descriptors): the sums of the steps' heights at placed points."""
-        steps = self.heights * (1 + np.tanh(points @ self.directions - self.places)) / 2
+        """Return (points, descriptors): how many of their lines placed points lie beyond."""
+        steps = (1 + np.tanh(points @ self.directions - self.places)) / 2
         return np.asarray(steps @ (self.descriptors[:, None] == np.unique(self.descriptors)))
 
-    def times(self, factors: Doubles) -> "Lines":
-        """Return the lines with each descriptor's heights multiplied, and without those at 0."""
-        heights = self.heights * factors[self.descriptors]
-        kept = heights > 0
-        own = self.directions[:, kept], self.places[kept], self.descriptors[kept], heights[kept]
-        return Lines(self.space, *own)
+    def as_distance(self, heights: Doubles) -> FusedDistance:
+        """Return the votes over stored features, each times its descriptor's height."""
+        steps = []
+        for direction, place, number in zip(
+            self.directions.T, self.places, self.descriptors, strict=True
+        ):
+            if heights[number] > 0:
+                back, name = self.space.shortfall(-direction, 0 * direction), self.names[number]
+                step = LinearTerm({name: back.directions[name]}, back.level - place, is_step=True)
+                steps.append((step, float(heights[number])))
+        return FusedDistance(linear_terms=steps)
 
 
-class LookAlikes(Measure[Lines]):
+class LookAlikes(FusedMeasure[FusedDistance]):
     """The votes against a node."""
 
     name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
 
-    def distances(self, probe: Lines, table: RegionTable, nodes: Longs) -> Floats:
-        found = [
-            _total(probe, {name: table.features(name, batch) for name in probe.space.units})
-            for batch in np.split(nodes, range(_BATCH, len(nodes), _BATCH))
-        ]
-        return np.concatenate(found, dtype=np.float32)
-
-    def distances_to(self, probe: Lines, exemplars: Sequence[Exemplar]) -> Doubles:
-        return _total(probe, features_of(exemplars, probe.space.units))
-
-
-def _total(lines: Lines, features: Mapping[str, Doubles]) -> Doubles:
-    return np.asarray(lines.votes(lines.space.place(features)).sum(axis=1), np.float64)
+    def fused(self, probe: FusedDistance, factor: float) -> FusedDistance:
+        steps = [(step, height * factor) for step, height in probe.linear_terms]
+        return probe if factor == 1 else FusedDistance(linear_terms=steps)

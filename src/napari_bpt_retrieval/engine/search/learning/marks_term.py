@@ -74,7 +74,7 @@ class RegionFeatures:
         added = tuple(Term(descriptor, probe, factor) for descriptor, probe in _join_terms(terms))
         shared = cost.shared
         if self._lines and sizes.any():
-            shared += (Term(LookAlikes(), self._lines.times(sizes * self._height), factor),)
+            shared += (Term(LookAlikes(), self._lines.as_distance(sizes * self._height), factor),)
         return RegionCost(cost.label, tuple(each + added for each in cost.examples), shared), best
 
     @cached_property
@@ -150,11 +150,6 @@ class RegionFeatures:
 
 class _OverStrips(Distinctness):
     name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
-
-    def distances_to(self, probe: LinearTerm, exemplars: Sequence[Exemplar]) -> Doubles:
-        """It reads whichever features the score has used."""
-        features = features_of(exemplars, list(probe.directions))
-        return np.zeros(len(exemplars)) + self.fused(probe, 1.0).of_features(features)
 
 
 class _OverEmbeddings(Learned):

@@ -137,12 +137,10 @@ class _NodeCosts:
         # What each item's further regions may cost together.
         room = np.where(limits > 0, len(scorer.regions) * threshold * (1 + _SLACK), -1)
         distances = [each.fused_bound for each in scorer.regions if each.fused_bound]
-        if len(distances) == len(scorer.regions) > 1:  # then the index is read only once
-            totals = np.tile(
-                sifting.excluded_nodes(table, scorer.kind, _roomy(room)), (len(distances), 1)
-            )
-            add_in_turn(distances, table, _roomy(room), self._missing_costs, totals)
-            self._bounds = totals
+        if len(distances) == len(scorer.regions):  # then the index is read only once
+            roomy = _roomy(room)
+            self._bounds = sifting.excluded_nodes(table, scorer.kind, roomy, len(distances))
+            add_in_turn(distances, table, roomy, self._missing_costs, self._bounds)
         else:
             rows = list[Floats]()
             for region, missing_cost in zip(scorer.regions, self._missing_costs, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.descriptors import Exemplar
-from napari_bpt_retrieval.engine.descriptors.base import FusedDescriptor, Measure
+from napari_bpt_retrieval.engine.descriptors.base import FusedMeasure, Measure
 from napari_bpt_retrieval.engine.scanner import sifting
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, NOWHERE, Layout
@@ -58,14 +58,14 @@ class RegionCost:
 
     label: int
     examples: tuple[tuple[Term, ...], ...]
-    # Terms of no one example. They take long, so `bounds` leaves them out.
+    # Terms of no one example. Those that are not fused take long, so `bounds` leaves them out.
     shared: tuple[Term, ...] = ()
     corrections: tuple[Correction, ...] = ()
 
     @cached_property
     def is_expensive(self) -> bool:
         """Whether `bounds` can lie under the costs."""
-        return bool(self.shared or self.corrections) or any(
+        return bool(self._fused_shared[1] or self.corrections) or any(
             term.descriptor.is_expensive for term in self.examples[0]
         )
 
@@ -73,7 +73,8 @@ class RegionCost:
     def fused_bound(self) -> FusedDistance | None:
         """The one distance that gives its `bounds`, if there is such."""
         (fused, others), *further = self._fused
-        return None if others or further or self.corrections else fused
+        is_one = not (others or further or self.corrections)
+        return FusedDistance.joined([fused, self._fused_shared[0]]) if is_one else None
 
     def bounds(self, table: RegionTable, kind: int, ceilings: Floats) -> Floats:
         """Return each node's cost, or a lower bound if it is expensive or over its item's ceiling.
@@ -86,22 +87,26 @@ class RegionCost:
             raised = np.where(ceilings >= 0, ceilings + np.float32(last.allowance), ceilings)
             return last.least(table, self._before_last.bounds(table, kind, raised))
         for fused, others in self._fused:
-            totals = sifting.excluded_nodes(table, kind, ceilings)
+            (totals,) = sifting.excluded_nodes(table, kind, ceilings)
             for descriptor, probe, factor in others:
                 descriptor.add_bounds(probe, table, items, factor, totals[: table.n_nodes])
             fused.add(table, ceilings, totals)  # last, since it can stop at a ceiling
-            totals = totals[: table.n_nodes]
             least = totals if least is None else np.minimum(least, totals, out=least)
         assert least is not None
-        return least
+        if self._fused_shared[0].column_names:
+            self._fused_shared[0].add(table, ceilings, least)
+        return least[: table.n_nodes]
 
     def costs(self, table: RegionTable, nodes: Longs) -> Floats:
         least = np.full(len(nodes), np.inf, np.float32)
         for fused, others in self._fused if len(nodes) else ():
             totals = fused.of(table, nodes, sum(term.costs(table, nodes) for term in others))
             np.minimum(least, totals, out=least)
-        for term in self.shared if len(nodes) else ():
-            least += term.costs(table, nodes)
+        if len(nodes) and self.shared:
+            fused, others = self._fused_shared
+            least = fused.of(table, nodes, least)
+            for term in others:
+                least += term.costs(table, nodes)
         for correction in self.corrections:
             least = correction.correct(table, nodes, least)
         return least
@@ -144,16 +149,18 @@ class RegionCost:
 
     @cached_property
     def _fused(self) -> list[tuple[FusedDistance, list[Term]]]:
-        """For each example, the sum of its fused terms, and the other terms."""
-        return [
-            (
-                FusedDistance.joined(
-                    [d.fused(*rest) for d, *rest in terms if isinstance(d, FusedDescriptor)]
-                ),
-                [term for term in terms if not isinstance(term.descriptor, FusedDescriptor)],
-            )
-            for terms in self.examples
-        ]
+        return [_fuse(terms) for terms in self.examples]
+
+    @cached_property
+    def _fused_shared(self) -> tuple[FusedDistance, list[Term]]:
+        return _fuse(self.shared)
+
+
+def _fuse(terms: Sequence[Term]) -> tuple[FusedDistance, list[Term]]:
+    """Return the sum of the fused terms, and the other terms."""
+    fused = [d.fused(*rest) for d, *rest in terms if isinstance(d, FusedMeasure)]
+    others = [term for term in terms if not isinstance(term.descriptor, FusedMeasure)]
+    return FusedDistance.joined(fused), others
 
 
 @dataclass(frozen=True)
