@@ -92,6 +92,17 @@ def test_a_gauge_is_within_its_rounding_of_plain_arithmetic(tables, seed):
     assert not spare.any()
 
 
+def test_a_step_in_lanes_is_a_hyperbolic_tangent(tables):
+    table, direction = tables["default"], np.random.default_rng(0).normal(0, 0.03, 18)
+    nodes = np.arange(table.n_nodes)
+    dots = table.features("colour", nodes) @ direction
+    step = LinearTerm({"colour": direction}, np.median(dots), is_step=True)
+    fused, wanted = FusedDistance(linear_terms=[(step, 2.0)]), 1 + np.tanh(step.level - dots)
+    assert np.ptp(wanted) > 1.9
+    assert fused.of(table, nodes) == pytest.approx(wanted, abs=0.002)
+    assert fused.of_features({"colour": table.features("colour", nodes)}) == pytest.approx(wanted)
+
+
 def test_distinctness_is_the_linear_discriminant_of_the_parts_in_use(tables):
     table, distinctness = tables["default"], Distinctness(1, (Colour(1), Texture(1)))
     nodes = np.arange(table.n_nodes)

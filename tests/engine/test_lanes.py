@@ -8,7 +8,7 @@ from napari_bpt_retrieval.engine.scanner.lanes import LANES
 
 def every_operation(values, address, pairs, out):
     squares, dots = lanes.squares(address, pairs, 1, 3, 0), lanes.dots(address, pairs, 1, 3, 0)
-    total = lanes.broadcast(2) - lanes.load(values, 3) * dots * (1 / 7)
+    total = lanes.broadcast(2) - lanes.load(values, 3) * dots / 7
     total += lanes.root(squares) + lanes.smaller(1 - dots, 5) + lanes.larger(dots, 0)
     total += lanes.nibble_dots(address, pairs, 0, 3, 0) * (1 / 9)
     lanes.store(out, 1, total)

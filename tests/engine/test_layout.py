@@ -66,10 +66,10 @@ def with_relations(layout, table, seed):
 
 
 def neighbours(maps):
-    """Return `RegionTable.contacts`, with a row for each two pixels side by side."""
+    """Return `RegionTable.contacts`, with a column for each two pixels side by side."""
     sides = (maps[:, 1:], maps[:, :-1]), (maps[:, :, 1:], maps[:, :, :-1])
-    rows = np.hstack([np.vstack(each).reshape(2 * len(maps), -1) for each in sides]).T
-    return np.ascontiguousarray(np.column_stack([rows, np.ones(len(rows), np.int64)]))
+    rows = np.hstack([np.vstack(each).reshape(2 * len(maps), -1) for each in sides])
+    return np.ascontiguousarray(np.vstack([rows, np.ones(rows.shape[1])]), np.int32)
 
 
 def relations_cost(layout, table, rows, maps):

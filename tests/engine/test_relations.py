@@ -63,4 +63,4 @@ def test_the_contacts_of_two_trees_are_read_from_their_leaf_maps():
     arrays = {schema.TREE_LEAVES: np.array([2, 2]), schema.LEAF_MAP: packed_maps(maps, 1)}
     table = RegionTable(JoinedArrays([arrays]), np.array([(6, 12)]))
     wanted = [[0, 3, 0, 2, 2], [1, 2, 0, 2, 1], [1, 3, 0, 3, 1], [1, 3, 1, 2, 2]]
-    assert sorted(table.contacts(0).tolist()) == wanted
+    assert sorted(table.contacts(0).T.tolist()) == wanted

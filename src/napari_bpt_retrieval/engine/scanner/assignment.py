@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.scanner.layout import (
 )
 
 TIE = 1e-12  # relative; sums of the same costs in another order differ by less
-_CONTACTS_PER_STEP = 64
+_CONTACTS_PER_STEP = 1024  # of their numbers
 
 
 class _Options(NamedTuple):
@@ -158,7 +158,7 @@ def _relation_cost(
         if chosen[other] != MISSING and high - low < 1:
             share = shared_outline(image.contacts, image.spans[node], image.spans[chosen[other]])
             cost += 0.0 if low <= share <= high else pattern.pair_cost
-            steps[0] -= len(image.contacts) // _CONTACTS_PER_STEP
+            steps[0] -= image.contacts.size // _CONTACTS_PER_STEP
     return cost
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Labels, Longs
+from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Ints, Labels
 from napari_bpt_retrieval.engine.kernels import inner_kernel
 from napari_bpt_retrieval.engine.scanner.lanes import LANES
 
@@ -62,7 +62,7 @@ class Layout:
         """What one broken relation adds to the sum over the regions."""
         return 0.0 if self.relations is None else 2 * self.relation_weight / (len(self.regions) - 1)
 
-    def broken_relations(self, spans: Labels, present: Bools, contacts: Longs) -> Doubles:
+    def broken_relations(self, spans: Labels, present: Bools, contacts: Ints) -> Doubles:
         """Return the share of its relations that each region breaks, matched to these leaves."""
         assert self.relations is not None
         broken = np.zeros(len(spans))
@@ -151,19 +151,21 @@ def length_of(vector: complex) -> float:
 
 
 @inner_kernel
-def shared_outline(contacts: Longs, one: Labels, other: Labels) -> float:
+def shared_outline(contacts: Ints, one: Labels, other: Labels) -> float:
     """Return the share of the shorter outline of two spans of leaves that lies between them."""
-    n_trees, shared, own_outline, other_outline = contacts.shape[1] // 2, 0, 0, 0
-    for row in range(len(contacts)):
-        own_here = own_there = other_here = other_there = False
-        for tree in range(n_trees):
-            here, there = contacts[row, tree], contacts[row, n_trees + tree]
-            own_here |= (one[0] <= here) & (here < one[1])
-            own_there |= (one[0] <= there) & (there < one[1])
-            other_here |= (other[0] <= here) & (here < other[1])
-            other_there |= (other[0] <= there) & (there < other[1])
-        length = contacts[row, -1]
-        own_outline += length * (own_here != own_there)
-        other_outline += length * (other_here != other_there)
-        shared += length * (own_here == other_there != own_there == other_here)
-    return shared / max(min(own_outline, other_outline), 1)
+    # Each span has leaves in one tree alone. Trying every two trees spares the loop its branches.
+    n_trees, lengths, shared, own_outline, other_outline = len(contacts) // 2, contacts[-1], 0, 0, 0
+    start, stop, other_start, other_stop = one[0], one[1], other[0], other[1]
+    for pair in range(n_trees**2):
+        here, there = contacts[pair // n_trees], contacts[n_trees + pair // n_trees]
+        near, far = contacts[pair % n_trees], contacts[n_trees + pair % n_trees]
+        for at in range(len(lengths)):
+            own_here = (start <= here[at]) & (here[at] < stop)
+            own_there = (start <= there[at]) & (there[at] < stop)
+            other_here = (other_start <= near[at]) & (near[at] < other_stop)
+            other_there = (other_start <= far[at]) & (far[at] < other_stop)
+            is_own, is_other = own_here ^ own_there, other_here ^ other_there
+            own_outline += lengths[at] if is_own else 0
+            other_outline += lengths[at] if is_other else 0
+            shared += lengths[at] if is_own & is_other & (own_here ^ other_here) else 0
+    return shared / max(min(own_outline, other_outline) / n_trees, 1)

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import schema
-from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints, Longs
 from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign
 from napari_bpt_retrieval.engine.scanner.candidates import (
+    BOUND,
     Candidates,
     ImageNodes,
     Partners,
@@ -28,6 +29,7 @@ from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout, Pa
 from napari_bpt_retrieval.engine.scanner.screening import (
     screen_poses,
     screen_references,
+    price_turns,
     with_room,
 )
 from napari_bpt_retrieval.engine.scanner.sifting import least_of, list_below, take_disjoint
@@ -44,7 +46,7 @@ _LOOK_AHEAD = 1.2  # looking this far past the best spares the next targets a re
 
 # The columns of a row of targets; its nodes come last.
 _IMAGE, _REFERENCE, _POSE, _NODES = range(4)
-_NO_CONTACTS = np.zeros((0, 3), np.int64)
+_NO_CONTACTS = np.zeros((0, 0), np.int32)
 _NO_AXES = np.frombuffer(b"", np.int8).reshape(0, 3, LANES, 2)  # read-only, as stored ones are
 
 
@@ -83,7 +85,7 @@ class Matcher:
 
     @cached_property
     def _room(self) -> tuple[Candidates, Partners]:
-        return make_room(len(self._pattern.sizes), np.diff(self._images.starts).max())
+        return make_room(self._pattern, np.diff(self._images.starts).max())
 
     def match(
         self, costs: Floats, limits: Longs, threshold: float, first: int = 0, enough: int = 1024
@@ -112,7 +114,7 @@ class Matcher:
 
     def _match(
         self, costs: Floats, limits: Longs, threshold: float, first: int, enough: int,
-        contacts: Longs,
+        contacts: Ints,
     ) -> Matches:  # fmt: skip
         pattern, room, k = self._pattern, enough + int(limits.max()), len(costs)
         totals, targets = np.empty(room), np.zeros((room, _NODES + k), np.int64)
@@ -157,7 +159,7 @@ def _match_one_region(
 @kernel
 def _match_images(
     images: _Images, costs: Floats, limits: Longs, threshold: float, start: int, enough: int,
-    totals: Doubles, targets: Longs, pattern: Pattern, contacts: Longs, most_steps: int,
+    totals: Doubles, targets: Longs, pattern: Pattern, contacts: Ints, most_steps: int,
     room: tuple[Candidates, Partners],
 ) -> tuple[int, int, bool]:  # fmt: skip
     k, (candidates, partners) = len(costs), room
@@ -176,6 +178,8 @@ def _match_images(
             images.geometry[first:end], images.spans[first:end], images.cores[first:end],
             images.axes[images.strip_starts[image] :], contacts, images.shapes[image],
         )  # fmt: skip
+        if pattern.turn_weight:
+            price_turns(pattern, candidates, nodes.axes, roomy)
         screen_references(pattern, candidates, nodes.shape, roomy)
         own, steps = slice(count, count + limits[image]), np.array([most_steps, 0])
         added = _match_image(
@@ -195,17 +199,15 @@ def _match_image(
     # Each target is the cheapest that the earlier ones allow, so a bound on a reference's targets
     # holds for all later ones. steps[0] is what is left of the steps, and steps[1] is set if none.
     k, fewest_steps = len(candidates.least), min(steps[0], _STEPS_PER_TARGET)
-    references, nodes = (
-        _references_under(candidates, with_room(threshold, k)),
-        np.empty(k, np.int64),
-    )
+    references = _references_under(candidates, with_room(threshold, k))
+    nodes = np.empty(k, np.int64)
     bounds, steps_per_look = np.zeros(len(references)), 1 + candidates.counts.sum() // LANES // 4
     for count in range(len(totals)):
         best, steps[0] = threshold, max(steps[0], fewest_steps)
         earlier = targets[count if pattern.disjoint else 0 : count, _NODES:]
         for place in range(len(references)):
             own, slot = references[place, 0], references[place, 1]
-            if bounds[place] >= best or candidates.bounds[own, slot] >= with_room(best, k):
+            if bounds[place] >= best or candidates.values[own, BOUND, slot] >= with_room(best, k):
                 continue
             if steps[0] <= (0 if best < threshold else -_STEPS_PER_TARGET):
                 break
@@ -231,10 +233,11 @@ def _match_image(
 @kernel
 def _references_under(candidates: Candidates, limit: float) -> Longs:
     # Rows of a region and a slot, the best in appearance first.
-    found, count, bounds = np.empty((candidates.counts.sum(), 2), np.int64), 0, candidates.bounds
-    costs, slots = np.empty(len(found), np.float32), np.empty(bounds.shape[1], np.int64)
-    for region in range(len(bounds)):
-        for slot in slots[: list_below(bounds[region, : candidates.counts[region]], limit, slots)]:
+    found, count = np.empty((candidates.counts.sum(), 2), np.int64), 0
+    costs, slots = np.empty(len(found), np.float32), np.empty_like(candidates.nodes[0])
+    for region in range(len(candidates.counts)):
+        bounds = candidates.values[region, BOUND, : candidates.counts[region]]
+        for slot in slots[: list_below(bounds, limit, slots)]:
             found[count, 0], found[count, 1] = region, slot
             costs[count] = candidates.values[region, COST, slot]
             count += 1
@@ -247,7 +250,7 @@ def _best_pose(
     reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs, nodes: Longs,
 ) -> tuple[float, int]:  # fmt: skip
     # The cost and pose of a reference's cheapest target, and its `nodes`, if it is under `limit`.
-    best_pose = 0
+    best_pose, own = 0, reference[0]
     for first in range(0, pattern.n_poses, LANES):
         roomy = with_room(limit, len(partners.counts))
         bits = screen_poses(pattern, image, candidates, reference, first, roomy, partners)
@@ -255,7 +258,7 @@ def _best_pose(
             pose, bits = first + first_lane(bits), bits & (bits - 1)
             steps[0] -= 1 + partners.counts.sum() // _LOOKS_PER_STEP
             cost = assign(
-                pattern, image, partners, reference[0], pose, earlier, limit, steps, nodes
+                pattern, image, partners, own, pose, earlier, limit, steps, nodes
             )
             if cost < limit:
                 limit, best_pose = cost, pose
@@ -270,5 +273,5 @@ def _withdraw(pattern: Pattern, image: ImageNodes, candidates: Candidates, targe
         costs = candidates.values[region, COST, : candidates.counts[region]]
         for slot in range(len(costs)):
             if not is_free(spans, cores, candidates.nodes[region, slot], target):
-                costs[slot] = candidates.bounds[region, slot] = np.inf
+                costs[slot] = candidates.values[region, BOUND, slot] = np.inf
         candidates.least[region] = min(least_of(costs), pattern.missing_costs[region])

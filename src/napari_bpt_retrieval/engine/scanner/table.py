@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine import schema
-from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Longs
+from napari_bpt_retrieval.engine.arrays import Arrays, Doubles, Floats, Ints, Longs
 from napari_bpt_retrieval.engine.errors import DamagedIndexError
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, side_by_side
@@ -192,10 +192,10 @@ class RegionTable:
         pixels = pa.decompress(pa.py_buffer(packed), 2 * n_trees * shape[0] * shape[1], "zstd")
         return np.frombuffer(pixels, "<u2").reshape(n_trees, *shape)
 
-    def contacts(self, item: int) -> Longs:
-        """Return rows of each tree's leaf, each tree's leaf beside it, and how far they touch."""
+    def contacts(self, item: int) -> Ints:
+        """Return columns of each tree's leaf, each tree's leaf beside it, and how far they touch."""
         if len(self.tree_starts(item)) == 2:
-            return self.of_item(schema.LEAF_EDGES, item)[:, :3].astype(np.int64)
+            return np.ascontiguousarray(self.of_item(schema.LEAF_EDGES, item)[:, :3].T, np.int32)
         assert self._working_shapes is not None
         maps = self.leaf_maps(item, self._working_shapes[item])
         maps = maps[:, ::_CONTACT_STRIDE, ::_CONTACT_STRIDE]
@@ -204,7 +204,7 @@ class RegionTable:
         pairs = steps[:, np.lexsort(steps)].astype(np.int64) - 1
         firsts = np.flatnonzero(np.diff(pairs, prepend=-2).any(axis=0))
         lengths = np.diff(firsts, append=pairs.shape[1])
-        return np.ascontiguousarray(np.vstack([pairs[:, firsts], lengths]).T)
+        return np.ascontiguousarray(np.vstack([pairs[:, firsts], lengths]), np.int32)
 
     def tree_starts(self, item: int) -> list[int]:
         """The first leaf of each of an item's trees, and the end of the last."""

@@ -72,7 +72,7 @@ def scan_segment(
     table, shapes = table or RegionTable(scope.segment), scope.segment.working_image_shapes
     costs = _NodeCosts(scorer, table, scope.limits, scope.banned, threshold, stop)
     matcher, count = Matcher(scorer.layout, table, shapes), np.count_nonzero(scope.limits)
-    if threshold == np.inf and costs.expensive and count >= wanted:
+    if threshold == np.inf and count >= wanted:
         # An item's best target can only be cheaper than that of its most promising nodes.
         firsts = np.minimum(scope.limits, 1)
         threshold = _best_targets(matcher, costs.promising(), firsts, wanted, np.inf, stop).reach
@@ -153,7 +153,9 @@ class _NodeCosts:
             self._bounds[place, nodes] = np.inf
 
     def promising(self) -> Floats:
-        """Return the costs of the nodes near each item's lowest bound, and ∞ for the others."""
+        """Return the costs of the nodes near each item's lowest bound, and perhaps ∞ for others."""
+        if not self.expensive:
+            return self._bounds
         costs = np.full_like(self._bounds, np.inf)
         reach = _PROMISING if len(costs) > 1 else 1
         for place, bounds in enumerate(self._bounds):
