@@ -237,6 +237,16 @@ def test_screening_loses_nothing_with_more_candidates_or_poses_than_a_vector_hol
             assert run(layout, table, 1, threshold).costs == pytest.approx([wanted], abs=1e-9)
 
 
+@pytest.mark.parametrize(("n_regions", "rotations"), [(3, 12), (3, 70), (6, 1)])
+def test_bounds_by_scale_and_pose_lose_nothing_under_a_tight_threshold(n_regions, rotations):
+    for seed in range(8):
+        layout, table = random_case(seed, n_regions, n_leaves=60)
+        regions = np.column_stack([np.full(n_regions, 0.9), layout.regions[:, 1:]])
+        layout = Layout(regions, poses_for(rotations, False), 0.1, 0.2, extent=30, turn_weight=2)
+        wanted = run(layout, table, 2).costs
+        assert run(layout, table, 2, 1.0001 * wanted[1]).costs == pytest.approx(wanted, abs=1e-9)
+
+
 def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():
     gaps = []
     for seed in range(40):

@@ -27,9 +27,9 @@ from napari_bpt_retrieval.engine.scanner.candidates import (
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, first_lane
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout, Pattern
 from napari_bpt_retrieval.engine.scanner.screening import (
+    price_turns,
     screen_poses,
     screen_references,
-    price_turns,
     with_room,
 )
 from napari_bpt_retrieval.engine.scanner.sifting import least_of, list_below, take_disjoint
@@ -257,9 +257,7 @@ def _best_pose(
         while bits and first + first_lane(bits) < pattern.n_poses:
             pose, bits = first + first_lane(bits), bits & (bits - 1)
             steps[0] -= 1 + partners.counts.sum() // _LOOKS_PER_STEP
-            cost = assign(
-                pattern, image, partners, own, pose, earlier, limit, steps, nodes
-            )
+            cost = assign(pattern, image, partners, own, pose, earlier, limit, steps, nodes)
             if cost < limit:
                 limit, best_pose = cost, pose
     return limit, best_pose

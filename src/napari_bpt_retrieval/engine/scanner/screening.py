@@ -135,7 +135,8 @@ def _bound_block(
     pattern: Pattern, candidates: Candidates, own: int, block: Floats, steps: NDArray[np.uint64],
     shape: Doubles, depth: float, limit: float,
 ) -> None:  # fmt: skip
-    # Raise the bounds of 64 references, by no more than `depth` for each region. The block has their rows, and one to spare.
+    # Raise the bounds of 64 references, by no more than `depth` for each region. The block has
+    # their rows, and one to spare.
     size_weight, totals = np.float32(pattern.size_weight), load(block[BOUND], 0)
     scales = load(block[SIZE], 0) * (1 / pattern.sizes[own])
     inverse_scales = load(block[INVERSE_SIZE], 0) * pattern.sizes[own]

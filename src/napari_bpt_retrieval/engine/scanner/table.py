@@ -193,7 +193,7 @@ class RegionTable:
         return np.frombuffer(pixels, "<u2").reshape(n_trees, *shape)
 
     def contacts(self, item: int) -> Ints:
-        """Return columns of each tree's leaf, each tree's leaf beside it, and how far they touch."""
+        """Return columns of each tree's leaf, each tree's leaf by it, and how far they touch."""
         if len(self.tree_starts(item)) == 2:
             return np.ascontiguousarray(self.of_item(schema.LEAF_EDGES, item)[:, :3].T, np.int32)
         assert self._working_shapes is not None
