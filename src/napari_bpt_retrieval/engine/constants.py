@@ -44,7 +44,7 @@ def _globals_read(
             scopes = [function.__globals__]
             scopes += [vars(m) for m in map(scopes[0].get, names) if _is_our_module(m)]
             for scope, name in ((s, name) for s in scopes for name in names & s.keys()):
-                read.append((scope, name))
+                read += [(scope, name)] if _text(scope[name]) else []
                 if isinstance(scope[name], type):
                     holders.add(scope[name])
                 elif (called := _function(scope[name])) and called not in functions:

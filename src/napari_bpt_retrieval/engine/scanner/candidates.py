@@ -34,7 +34,7 @@ _SIZE_SHIFT, _SCALE_SHIFT = 20, 19
 _FIRST_SIZE = int(np.float32(1).view(np.int32)) >> _SIZE_SHIFT  # so sizes reach to 256 pixels
 _FIRST_SCALE = int(np.float32(1 / 4).view(np.int32)) >> _SCALE_SHIFT  # and scales to 4
 _EDGES = ((_FIRST_SCALE + np.arange(1, LANES, dtype=np.int32)) << _SCALE_SHIFT).view(np.float32)
-_LOW_SCALES, _INVERSE_HIGH_SCALES = np.pad(_EDGES, (1, 0)), np.pad(1 / _EDGES, (0, 1))
+_LOW_SCALES, _INVERSE_HIGH_SCALES = np.pad(_EDGES, (1, 0)), np.pad(np.reciprocal(_EDGES), (0, 1))
 _SCALE_DEPTH = 2.0  # of a region's even share of what is to spare: dearer nodes change few bounds
 
 
@@ -139,8 +139,8 @@ def _take(
         count += costs[node] + as_partner[scale_step(geometry[node, 2] * unit)] < limit
     for node in cheap[:count]:
         starts[_step(geometry[node, 2], _SIZE_SHIFT, _FIRST_SIZE) + np.uint64(1)] += 1
-    for step in range(LANES):
-        starts[step + 1] += starts[step]
+    for place in range(LANES):
+        starts[place + 1] += starts[place]
     for node in cheap[:count]:
         size = geometry[node, 2]
         step = _step(size, _SIZE_SHIFT, _FIRST_SIZE)
@@ -150,7 +150,7 @@ def _take(
         values[SIZE, slot] = size
         values[BOUND, slot] = costs[node] + as_reference[scale_step(size * unit)]
     for first in range(0, count, LANES):
-        store(values[INVERSE_SIZE], first, 1 / load(values[SIZE], first))
+        store(values[INVERSE_SIZE], first, broadcast(1) / load(values[SIZE], first))
     store(values[COST], count, broadcast(np.inf))
     store(values[BOUND], count, broadcast(np.inf))
     candidates.counts[region] = count

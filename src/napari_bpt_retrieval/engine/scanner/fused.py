@@ -317,4 +317,5 @@ def _shortfalls(
     x = smaller(larger(shortfalls, -_FLAT_FROM), _FLAT_FROM)
     xx = x * x
     odd, even = ((xx + 378) * xx + 17325) * xx + 135135, ((xx * 28 + 3150) * xx + 62370) * xx
-    return larger(x * odd / (even + 135135) + 1, 0) * (parts[first]["height"] / 2)
+    half = parts[first]["height"] / 2
+    return larger(x * odd / (even + 135135) * half + half, 0)

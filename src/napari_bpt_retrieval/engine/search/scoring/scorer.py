@@ -81,7 +81,8 @@ class RegionCost:
 
         Nodes that are not of `kind`, and items with a negative ceiling, cost ∞.
         """
-        least, items = None, np.flatnonzero(ceilings >= 0)
+        least: Floats | None = None
+        items = np.flatnonzero(ceilings >= 0)
         if self.corrections:
             last = self.corrections[-1]
             raised = np.where(ceilings >= 0, ceilings + np.float32(last.allowance), ceilings)
