@@ -29,6 +29,7 @@ find_python() {
 }
 
 activate() {
+    unset PYTHONDONTWRITEBYTECODE # or each process would compile its libraries again
     export VIRTUAL_ENV=$1
     export PATH="$1/bin:$1/Scripts:$PATH"
 }

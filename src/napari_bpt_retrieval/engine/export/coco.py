@@ -14,7 +14,7 @@ import numpy as np
 from napari_bpt_retrieval.engine.arrays import Bools
 from napari_bpt_retrieval.engine.export.categories import Categories
 from napari_bpt_retrieval.engine.export.outlines import trace_polygons
-from napari_bpt_retrieval.engine.export.placing import Section
+from napari_bpt_retrieval.engine.export.placing import ExportedSection
 from napari_bpt_retrieval.engine.images import Shape
 from napari_bpt_retrieval.engine.measuring.naming import readable
 from napari_bpt_retrieval.engine.measuring.shapes import split_labels
@@ -26,7 +26,7 @@ _LARGEST_ID = 2**31 - 1  # some readers keep IDs in 32 bits
 class CocoImage(NamedTuple):
     key: ImageKey
     shape: Shape
-    sections: Sequence[Section]
+    sections: Sequence[ExportedSection]
     unfinished: Sequence[str] = ()  # the classes that may have more objects in it
 
 

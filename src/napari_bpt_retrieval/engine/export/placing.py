@@ -21,7 +21,7 @@ from napari_bpt_retrieval.engine.search import Frame, Hit
 _UNFIT_FOR_FILE_NAMES = re.compile(r'[<>:"\\|?*\x00-\x1f]|^\.+$')
 
 
-class Section(NamedTuple):
+class ExportedSection(NamedTuple):
     """A flat hit, or what a volume has in one slice."""
 
     id: int  # from 1, in the order given; a volume's sections share it
@@ -40,7 +40,7 @@ class ImageHits(NamedTuple):
 
     name: str  # of its exported files, without a suffix
     info: PlaneInfo  # of its last plane; with the shape as stored, and without the series
-    sections: Sequence[Section]  # likewise
+    sections: Sequence[ExportedSection]  # likewise
 
     @property
     def plane_counts(self) -> tuple[int, ...]:
@@ -54,16 +54,18 @@ class ImageHits(NamedTuple):
         return z, t
 
 
-def group_sections(hits: Sequence[Hit]) -> defaultdict[str, list[Section]]:
+def group_sections(hits: Sequence[Hit]) -> defaultdict[str, list[ExportedSection]]:
     """Return the hits' upright sections, by file."""
-    by_file = defaultdict[str, list[Section]](list)
+    by_file = defaultdict[str, list[ExportedSection]](list)
     for number, hit in enumerate(hits, 1):
-        by_file[hit.image[0]] += (Section(number, hit, s.plane, s.drawn) for s in hit.sections())
+        by_file[hit.image[0]] += (
+            ExportedSection(number, hit, s.plane, s.drawn) for s in hit.sections()
+        )
     return by_file
 
 
 def place_in_file(
-    path: str, planes: Sequence[PlaneInfo], sections: Sequence[Section], names: "FileNames"
+    path: str, planes: Sequence[PlaneInfo], sections: Sequence[ExportedSection], names: "FileNames"
 ) -> Iterator[ImageHits]:
     """Yield each series of a file, or the file itself if it has just one."""
     skip, by_series = int(planes[0].plane_axes.startswith("P")), defaultdict(list)
@@ -81,16 +83,21 @@ def place_in_file(
             z_spacing=stack.z_spacing if stack else last.z_spacing,  # the user may have given it
         )
         kept = slice(skip, len(last.plane))  # a flat channel's hits lie in its slice
-        own = [Section(n, hit, plane[kept], _as_stored(mask, last)) for n, hit, plane, mask in own]
+        own = [
+            ExportedSection(n, hit, plane[kept], _as_stored(mask, last))
+            for n, hit, plane, mask in own
+        ]
         yield ImageHits(names.take(path, f"-series{series[0]}" if skip else ""), info, own)
 
 
 def place_in_frame(
-    frame: Frame, info: PlaneInfo, sections: Iterable[Section], names: "FileNames"
+    frame: Frame, info: PlaneInfo, sections: Iterable[ExportedSection], names: "FileNames"
 ) -> ImageHits:
     """Return a frame as an upright image of its own, with what its file's sections have in it."""
     near = (s for s in sections if s.plane == frame.plane and intersection(s.mask.box, frame.box))
-    cut = (Section(n, hit, (), Mask.around(mask.within(frame.box))) for n, hit, _, mask in near)
+    cut = (
+        ExportedSection(n, hit, (), Mask.around(mask.within(frame.box))) for n, hit, _, mask in near
+    )
     return ImageHits(
         names.take(frame.image[0], "".join(f"-{n}" for n in (*frame.plane, *frame.box[:2]))),
         replace(info, plane=(), plane_axes="", shape=size_of(frame.box), orientation=1),

@@ -35,7 +35,7 @@ class Measurements(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Region:
+class _RegionPixels:
     """A hit or a part of one, whose intensities are gathered plane by plane."""
 
     row: Row
@@ -52,7 +52,7 @@ class _Region:
             row[f"sum_{name}"] = total
 
 
-_Sections = list[tuple[_Region, Mask]]
+_Sections = list[tuple[_RegionPixels, Mask]]
 _Blocks = defaultdict[tuple[Plane, int, int], _Sections]
 
 # Moving a threshold must not read every file again.
@@ -96,10 +96,10 @@ def _measure_shapes(hit: Hit, source: Source, blocks: _Blocks) -> Measurements:
     def measure_region(mask: Mask) -> Row:
         if hit.stack:
             mask = Mask.around(mask.labels, mask.corner)
-            region = _Region(measure_volume(mask, hit.stack))
+            region = _RegionPixels(measure_volume(mask, hit.stack))
             sections = [(hit.stack.plane_at(z), each) for z, each in mask.sections().items()]
         else:
-            region = _Region(measure_flat(mask, source.info(hit.plane)))
+            region = _RegionPixels(measure_flat(mask, source.info(hit.plane)))
             sections = [(hit.plane, mask)]
         for plane, each in sections:
             blocks[plane, each.box[0] // _BLOCK, each.box[1] // _BLOCK].append((region, each))

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Longs
+from napari_bpt_retrieval.engine.descriptors.structure import MOST_LEAVES
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue, ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.request import MOST_HITS
 from napari_bpt_retrieval.engine.search.retrieval.scan import scan
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import Scope
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer, Target
 
-_MOST_TARGETS_PER_TILE = 40_000
+_MOST_TARGETS_PER_TILE = MOST_LEAVES  # hits that share no leaf cannot be more
 _SPARE = 1.3  # candidates scanned for each hit wanted, since some repeat a better one
 _DEEPER = 3  # times as many, whenever that was too few
 _SPARE_BY_MARK = 3  # a mark overrules a few candidates besides the nodes that it excludes

@@ -31,7 +31,7 @@ _SOLID = 0.8  # of its area with the holes filled: a seed with less is a ring, a
 # Beyond these multiples of the seed's area and contrast, it has leaked or met something else. Paint
 # may be on an object's very tip, but of a search's many seeds there is always one further in.
 _WIDEST, _WIDEST_FROM_PAINT, _BRIGHTEST = 5, 15, 2.5
-# A cell that is outlined with some of its stained wall hardly differs from what is around it. So its
+# A cell that is outlined with some of its stained wall hardly differs from its surroundings. So its
 # inside is followed, if that is so many times as clear without this share of the thickness.
 _CLEARER, _WALL = 1.5, 0.35
 _CERTAIN = 1e3  # the gain of a section that has been followed, so that none is left out
