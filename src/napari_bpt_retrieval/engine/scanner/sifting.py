@@ -18,14 +18,15 @@ from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 
 
-def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats) -> Floats:
-    """Return 0 for nodes of `kind` in items whose ceiling is not negative, and else ∞.
+def excluded_nodes(table: RegionTable, kind: int, ceilings: Floats, n_rows: int = 1) -> Floats:
+    """Return rows with 0 for nodes of `kind` in items whose ceiling is not negative, and else ∞.
 
-    The array has room past the last node, as `FusedDistance.add` needs.
+    They have room past the last node, as `FusedDistance.add` needs.
     """
-    excluded = np.empty(table.n_nodes + LANES, np.float32)
-    excluded[-LANES:] = 0
-    _exclude(table.kinds, table.node_starts, ceilings, kind, excluded)
+    excluded = np.empty((n_rows, table.n_nodes + LANES), np.float32)
+    excluded[:, -LANES:] = 0
+    for row in excluded:
+        _exclude(table.kinds, table.node_starts, ceilings, kind, row)
     return excluded
 
 
@@ -61,20 +62,14 @@ def least_by_item(costs: Floats, starts: Longs) -> Doubles:
 
 
 @inner_kernel
-def list_lanes(bits: int, first: int, places: Longs, count: int) -> int:
-    """Add the places of some lanes, which start at `first`, to `count` others; return the sum."""
-    while bits:
-        places[np.uint64(count)] = first + first_lane(bits)
-        count, bits = count + 1, bits & (bits - 1)
-    return count
-
-
-@inner_kernel
 def list_below(costs: Floats, ceiling: float, places: Longs) -> int:
     """Write the places of the costs under a ceiling, and return their number."""
     count, rest = 0, len(costs) - len(costs) % LANES
     for first in range(0, rest, LANES):
-        count = list_lanes(below(load(costs, first), ceiling), first, places, count)
+        bits = below(load(costs, first), ceiling)
+        while bits:
+            places[np.uint64(count)] = first + first_lane(bits)
+            count, bits = count + 1, bits & (bits - 1)
     for place in range(rest, len(costs)):
         places[count] = place
         count += costs[place] < np.float32(ceiling)
