@@ -13,7 +13,9 @@ import tifffile
 import typer
 from helpers import iou
 from image_files import noise, write
+from imageio.v3 import imread
 from painted_scenes import objects, scene
+from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 from napari_bpt_retrieval.cli import app, main
@@ -247,7 +249,9 @@ def manual_section(command):
 def test_the_manual_names_exactly_the_options_of_each_command(name):
     options = typer.main.get_command(app).commands[name].params
     flags = {flag for each in options for flag in each.opts if flag.startswith("--")}
-    assert set(re.findall(r"(?<=[` ])--[a-z][a-z-]*", manual_section(name))) == flags
+    named = set(re.findall(r"(?<=[` ])--(?!no-)[a-z][a-z-]*", manual_section(name)))
+    declared = (*fields(IndexSettings), *fields(SearchSettings))  # which have a page of their own
+    assert flags - {f"--{each.name.replace('_', '-')}" for each in declared} <= named <= flags
 
 
 def test_the_manual_names_every_key_of_the_json(run):
@@ -313,3 +317,13 @@ def test_indexing_on_a_scheduler(run):
         run(f"index photos --index-dir store --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
     assert run(f"{QUERY} --index-dir store").out == run(QUERY).out
+
+
+def test_it_says_when_paint_is_replaced_by_its_object(run):
+    disc = imread("disc.png") > 0
+    depth = ndimage.distance_transform_edt(disc)
+    write(Path("blob.png"), (depth > 0.4 * depth.max()).astype(np.uint8))
+    write(Path("click.png"), (depth == depth.max()).astype(np.uint8))
+    assert "seemed rough" in run("search photos query.png blob.png").err
+    for arguments in ("blob.png --exact-paint", "click.png", "disc.png"):
+        assert "seemed rough" not in run(f"search photos query.png {arguments}").err

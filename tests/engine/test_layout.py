@@ -66,10 +66,10 @@ def with_relations(layout, table, seed):
 
 
 def neighbours(maps):
-    """Return `RegionTable.contacts`, with a row for each two pixels side by side."""
+    """Return `RegionTable.contacts`, with a column for each two pixels side by side."""
     sides = (maps[:, 1:], maps[:, :-1]), (maps[:, :, 1:], maps[:, :, :-1])
-    rows = np.hstack([np.vstack(each).reshape(2 * len(maps), -1) for each in sides]).T
-    return np.ascontiguousarray(np.column_stack([rows, np.ones(len(rows), np.int64)]))
+    rows = np.hstack([np.vstack(each).reshape(2 * len(maps), -1) for each in sides])
+    return np.ascontiguousarray(np.vstack([rows, np.ones(rows.shape[1])]), np.int32)
 
 
 def relations_cost(layout, table, rows, maps):
@@ -235,6 +235,16 @@ def test_screening_loses_nothing_with_more_candidates_or_poses_than_a_vector_hol
         wanted = cheapest_pair(layout, table)
         for threshold in (np.inf, 2 * wanted, 1.0001 * wanted):
             assert run(layout, table, 1, threshold).costs == pytest.approx([wanted], abs=1e-9)
+
+
+@pytest.mark.parametrize(("n_regions", "rotations"), [(3, 12), (3, 70), (6, 1)])
+def test_bounds_by_scale_and_pose_lose_nothing_under_a_tight_threshold(n_regions, rotations):
+    for seed in range(8):
+        layout, table = random_case(seed, n_regions, n_leaves=60)
+        regions = np.column_stack([np.full(n_regions, 0.9), layout.regions[:, 1:]])
+        layout = Layout(regions, poses_for(rotations, False), 0.1, 0.2, extent=30, turn_weight=2)
+        wanted = run(layout, table, 2).costs
+        assert run(layout, table, 2, 1.0001 * wanted[1]).costs == pytest.approx(wanted, abs=1e-9)
 
 
 def test_the_greedy_search_is_never_cheaper_and_sometimes_dearer():

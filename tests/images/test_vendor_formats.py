@@ -25,7 +25,8 @@ from vendor_files import (
 
 from napari_bpt_retrieval import ImageFolder
 from napari_bpt_retrieval.engine.errors import ImageError
-from napari_bpt_retrieval.engine.images import SUFFIXES, is_image, open_source
+from napari_bpt_retrieval.engine.images import open_source
+from napari_bpt_retrieval.engine.images.files import SUFFIXES, is_image
 from napari_bpt_retrieval.engine.images.readers import video
 
 STACKS = noise(2, 3, 2, 20, 30, dtype=np.uint16)  # scene, Z, C, Y, X
@@ -310,7 +311,7 @@ def test_a_czi_may_name_its_channels_only_where_it_says_how_to_show_them():
     root = ElementTree.fromstring(
         f"<a><Metadata><DisplaySetting>{shown}</DisplaySetting></Metadata></a>"
     )
-    assert zeiss._metadata(root, None, False, [0, 1]).channel_names == ["DAPI", "GFP"]
+    assert zeiss._read_scene(root, None, False, [0, 1]).channel_names == ["DAPI", "GFP"]
 
 
 @pytest.mark.parametrize(("columns", "padding"), [(127, 3), (126, 2), (128, 0)])

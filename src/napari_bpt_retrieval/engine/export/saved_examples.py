@@ -15,15 +15,13 @@ from napari_bpt_retrieval.engine.export.packing import Packed, build, get_fields
 from napari_bpt_retrieval.engine.images import (
     Picture,
     Shape,
-    Source,
     Window,
-    bounding_box,
     open_source,
+    size_of,
     slices_of,
-    with_siblings,
 )
+from napari_bpt_retrieval.engine.images.grouping import with_siblings
 from napari_bpt_retrieval.engine.images.raster import MAX_PLANE_PIXELS
-from napari_bpt_retrieval.engine.images.source import picture_raster
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Example, QueryImage
@@ -39,7 +37,7 @@ _packed = weakref.WeakKeyDictionary[Example, Packed]()
 def pack_example(example: Example) -> Packed:
     if example not in _packed:
         source, plane = example.image.source, example.image.plane
-        info, box = source.info(plane), bounding_box(example.labels)
+        info, box = source.info(plane), Mask.around(example.labels).box
         window = _choose_window(box, info.shape, len(info.channel_names))
         entry = get_fields(replace(source.read(plane, window), overview=None)) | {
             "path": source.path,
@@ -78,14 +76,8 @@ def unpack_example(packed: Packed, settings: IndexSettings) -> Example:
 def _choose_window(box: Window, shape: Shape, channels: int) -> Window:
     if shape[0] * shape[1] * channels <= _MOST_VALUES_KEPT_WHOLE:
         return (0, 0, *shape)
-    top, left, bottom, right = box
-    margin = max(_LEAST_MARGIN, (bottom - top) // 2, (right - left) // 2)
-    return (
-        max(0, top - margin),
-        max(0, left - margin),
-        min(shape[0], bottom + margin),
-        min(shape[1], right + margin),
-    )
+    margin = max(_LEAST_MARGIN, max(size_of(box)) // 2)
+    return tuple(np.clip(np.add(box, [-margin, -margin, margin, margin]), 0, shape * 2).tolist())
 
 
 def _open_unchanged_file(entry: dict[str, Any], settings: IndexSettings) -> QueryImage | None:
@@ -112,7 +104,7 @@ def _open_saved_pixels(entry: dict[str, Any]) -> QueryImage:
     )
     picture = build(Picture, entry | {"values": values, "valid": valid})
     size = entry.get("pixel_size")
-    return QueryImage(Source([replace(picture_raster(picture), pixel_size=size and tuple(size))]))
+    return QueryImage(open_source(picture, pixel_size=size and tuple(size)))
 
 
 def _lay_out(part: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_bpt_retrieval.engine.errors import RetrievalError
 from napari_bpt_retrieval.engine.export.thumbnails import BACKGROUND, draw_thumbnail, thumbnail
-from napari_bpt_retrieval.engine.images import EXPORT_MARK
+from napari_bpt_retrieval.engine.images.files import EXPORT_MARK
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.measuring.naming import readable
 from napari_bpt_retrieval.engine.search import Example, Hit
@@ -98,7 +98,7 @@ def _draw_letter(letter: str, ink: str, points: int) -> NDArray[np.uint8]:
     return np.asarray(picture)
 
 
-def sheet_html(hits: Sequence[Hit], example: Example) -> str:
+def render_html(hits: Sequence[Hit], example: Example) -> str:
     """Return the first hits as a self-contained piece of HTML."""
     shown = list(hits)[:_HITS_IN_A_NOTEBOOK]
     try:

@@ -15,10 +15,10 @@ from napari_bpt_retrieval.engine.images import (
     Space,
     fitted_shape,
     size_of,
-    to_display,
     window_around,
 )
-from napari_bpt_retrieval.engine.images.resampling import nearest_indices
+from napari_bpt_retrieval.engine.images.display import to_display
+from napari_bpt_retrieval.engine.images.source import nearest_indices
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Hit
@@ -63,10 +63,8 @@ def draw_thumbnail(
     colours: Mapping[int, Colour],
 ) -> NDArray[np.uint8]:
     """Return the same for any flat mask."""
-    side, shape = (
-        max(_LEAST_WINDOW, round(_CONTEXT * max(mask.labels.shape))),
-        source.info(plane).shape,
-    )
+    side = max(_LEAST_WINDOW, round(_CONTEXT * max(mask.labels.shape)))
+    shape = source.info(plane).shape
     extent = size_of(window := window_around(mask.box, shape, side))
     picture = source.read(plane, window, fitted_shape(extent, size), draft=True)
     rgb = to_display(picture, space)

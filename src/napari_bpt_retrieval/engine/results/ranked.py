@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, overload
 
+import numpy as np
+
 from napari_bpt_retrieval.engine.checking.estimating import Estimator
 from napari_bpt_retrieval.engine.checking.frames import Sampler
 from napari_bpt_retrieval.engine.index import Index, Progress
@@ -163,6 +165,20 @@ class RankedHits(Sequence[Hit]):
         return {n: each.model.query.related_labels for n, each in self._search.classes.items()}
 
     @property
+    def example_areas(self) -> Mapping[str, tuple[int, int]]:
+        """For each class, the pixels that are painted, and those of the examples as searched.
+
+        They differ where a click or rough paint was replaced by the object that it marks.
+        """
+        areas = {}
+        for each in self.request.classes:
+            parts = self._search.classes[each.name].model.query.parts
+            searched = {piece.paint for part in parts for piece in part.pieces}
+            painted = sum(int(np.count_nonzero(example.labels)) for example in each.examples)
+            areas[each.name] = painted, sum(mask.area for mask in searched)
+        return areas
+
+    @property
     def searched_channels(self) -> Mapping[str, Sequence[str]]:
         """For each class, the channels that it is found by. All are measured."""
         return self._search.channels
@@ -210,7 +226,7 @@ class RankedHits(Sequence[Hit]):
         5
         """
         if changes.get("within") is not None:
-            changes["within"] = images_of(changes["within"], self._fitted.catalogue)
+            changes["within"] = resolve_images(changes["within"], self._fitted.catalogue)
         if "settings" in changes:
             classes = changes.get("classes", self.request.classes)
             changes["classes"] = self._with_settings(classes, changes.pop("settings"))
@@ -263,7 +279,7 @@ def _rank_as_requested(
     return pipeline.rank(search, request.top, cutoffs, request.within, executor, stop)
 
 
-def images_of(hits: Iterable[Hit | ImageKey], catalogue: Catalogue) -> frozenset[ImageKey]:
+def resolve_images(hits: Iterable[Hit | ImageKey], catalogue: Catalogue) -> frozenset[ImageKey]:
     """Return the images of hits, or of (path, plane) pairs, which must be in the collection."""
     named = {each.image if isinstance(each, Hit) else (each[0], tuple(each[1])) for each in hits}
     return frozenset(image_named(*each, catalogue) for each in named)

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.errors import ExportError
 from napari_bpt_retrieval.engine.measuring.roi_files import read_rois
 from napari_bpt_retrieval.engine.results.checking import CheckableHits
 from napari_bpt_retrieval.engine.results.marking import MarkableHits
-from napari_bpt_retrieval.engine.results.ranked import Listener, images_of
+from napari_bpt_retrieval.engine.results.ranked import Listener, resolve_images
 from napari_bpt_retrieval.engine.search import Hit, Mark
 from napari_bpt_retrieval.engine.search.locating import planes_in
 from napari_bpt_retrieval.engine.tables import Tables, make_frame
@@ -27,7 +27,7 @@ class ReportableHits(MarkableHits, CheckableHits):
     """The part of `Results` that gives tables and writes files."""
 
     def _repr_html_(self) -> str:
-        return export.sheet_html(self, self.request.classes[0].examples[0])
+        return export.render_html(self, self.request.classes[0].examples[0])
 
     def with_rois(self, image: Any, drawn: Any, names: Mapping[int, str] | None = None) -> Self:
         """Give an image regions to count in, in place of any that it has.
@@ -43,7 +43,7 @@ class ReportableHits(MarkableHits, CheckableHits):
         """
         catalogue = self._fitted.catalogue
         keys = (
-            images_of([image], catalogue)
+            resolve_images([image], catalogue)
             if isinstance(image, tuple)
             else planes_in(image, catalogue)
         )

@@ -7,23 +7,23 @@ from typing import Any
 import liffile
 import numpy as np
 
-from napari_bpt_retrieval.engine.images.frames import Frames, Index, Key, map_file
-from napari_bpt_retrieval.engine.images.raster import Raster
-from napari_bpt_retrieval.engine.images.readers.metadata import Metadata, micrometres, pixel_size
+from napari_bpt_retrieval.engine.images.metadata import Metadata, to_microns
+from napari_bpt_retrieval.engine.images.picture import Plane
+from napari_bpt_retrieval.engine.images.raster import Frames, Key, Raster, map_file
 
 _LETTERS = "QXYZTEANQEM"  # by DimID; 5 and 9 are the emission and the excitation wavelength
 _MERGED = ("_Merg", " Merg", "/Merg")  # how LAS X goes on with the name of a scan that it stitched
 _BLUE = "3"  # a ChannelTag
 
 
-def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
+def read_rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     with liffile.LifFile(path) as file:
         # Sections in x and z come last. The rest are lifetime histograms and line scans.
         found = [
-            _raster(image, path, setting)
+            _make_raster(image, path, setting)
             for plane in (["Y", "X"], ["Z", "X"])
             for image in file.images
-            if not image.is_flim and [axis for axis, _ in _dimensions(image)[-2:]] == plane
+            if not image.is_flim and [axis for axis, _ in _list_axes(image)[-2:]] == plane
         ]
     for number, scan in enumerate(found):
         merged = tuple(scan.scene + ending for ending in _MERGED)
@@ -32,8 +32,8 @@ def rasters(path: Path, setting: str | None, raw: bool) -> list[Raster]:
     return found
 
 
-def _raster(image: Any, path: Path, setting: str | None) -> Raster:
-    *outer, (_, down), (_, across) = _dimensions(image)
+def _make_raster(image: Any, path: Path, setting: str | None) -> Raster:
+    *outer, (_, down), (_, across) = _list_axes(image)
     described = image.xml_element.findall("Data/Image/ImageDescription//ChannelDescription")
     channels, block, dtype = sorted(described, key=_stride), image.memory_block, image.dtype
     rows, columns, samples = _count(down), _count(across), _stride(across) // dtype.itemsize
@@ -47,17 +47,15 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     letters = "".join(axis for axis, _ in axes).replace("Y", "Z")  # a stack of x-z sections
     is_blue_first = samples > 1 and channels[0].get("ChannelTag") == _BLUE
 
-    def read(index: Index, key: Key) -> Any:
+    def read(index: Plane, key: Key) -> Any:
         stored = map_file(path, block.offset + offsets[index], (rows, _stride(down)), "u1")
         band = stored[key[0], : columns * _stride(across)].view(dtype).reshape(-1, *frame)
         return (band[..., ::-1] if is_blue_first else band)[:, *key[1:]]
 
-    metadata = Metadata(
-        pixel_size(_step(down), _step(across), "µm"),
-        next((_step(each) for axis, each in outer if axis in "ZY"), None),
-        _channel_names(image, channels),
-        image.path,
-        _stage_positions(image.tilescan, letters, offsets.shape),
+    depth = next((_step(each) for axis, each in outer if axis in "ZY"), None)
+    metadata = Metadata.of("µm", _step(down), _step(across), depth, scene=image.path)._replace(
+        channel_names=_read_names(image, channels),
+        stage_positions=_read_positions(image.tilescan, letters, offsets.shape),
     )
     frames = Frames((*offsets.shape, rows, *frame), dtype, len(axes), read, path)
     raster = metadata.raster([frames], letters + "YXS"[: 1 + len(frame)], setting)
@@ -65,7 +63,7 @@ def _raster(image: Any, path: Path, setting: str | None) -> Raster:
     return replace(raster, taken=offsets + rows * _stride(down) <= block.size)
 
 
-def _stage_positions(scan: Any, axes: str, counts: Index) -> Any:
+def _read_positions(scan: Any, axes: str, counts: tuple[int, ...]) -> Any:
     shape = [count if axis == "M" else 1 for axis, count in zip(axes, counts, strict=True)]
     if scan is None or len(scan) != np.prod(shape):
         return ()
@@ -74,7 +72,7 @@ def _stage_positions(scan: Any, axes: str, counts: Index) -> Any:
     return (places.reshape(*shape, 2) if "M" in axes else places[0]).tolist()
 
 
-def _channel_names(image: Any, channels: list[Any]) -> list[str]:
+def _read_names(image: Any, channels: list[Any]) -> list[str]:
     """The dyes, or else the colours by which LAS X tells several channels apart."""
     path = "Data/Image/Attachment/ATLConfocalSettingDefinition//MultiBand"
     for names in (
@@ -87,7 +85,7 @@ def _channel_names(image: Any, channels: list[Any]) -> list[str]:
     return []
 
 
-def _dimensions(image: Any) -> list[tuple[str, Any]]:
+def _list_axes(image: Any) -> list[tuple[str, Any]]:
     """The axes that have several indices, from the outermost, each with its description."""
     described = image.xml_element.findall("Data/Image/ImageDescription//DimensionDescription")
     long = sorted((each for each in described if _count(each) > 1), key=_stride, reverse=True)
@@ -104,4 +102,4 @@ def _stride(described: Any) -> int:
 
 def _step(dimension: Any) -> float | None:
     length = float(dimension.get("Length"))
-    return micrometres(length / (_count(dimension) - 1), dimension.get("Unit"))
+    return to_microns(length / (_count(dimension) - 1), dimension.get("Unit"))
