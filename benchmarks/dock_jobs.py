@@ -7,7 +7,7 @@ of 0.5. An action is a click, a drag, a key, or a text with its Enter. Each job 
 JSON. With --pictures, it also saves the window at each step.
 
 nuclei      dsb2018: one click, a page of questions, frames, training, and the export
-blood       bccd: a click for each of three classes, questions, frames and training, to one COCO file
+blood       bccd: a click for each of three classes, questions and frames, to one COCO file
 leukocytes  a click on the nucleus and one on the cytoplasm, and questions, to a table of ratios
 plate       dsb2018's images as six wells of two sites: one click and questions, to counts by well
 """
@@ -209,9 +209,8 @@ class BloodBoxes:
                 user.click_preview(deepest(mark.mask), "right")
         for chip, name in zip(user.dock.tally.chips, self.names, strict=False):
             for box in filter(sheet.frames[0].holds, self.boxes[image, name]):
-                if not any(
-                    self.fits(m.mask, box, name) for m in user.session.state.checking.objects
-                ):
+                objects = user.session.state.checking.objects
+                if not any(self.fits(each.mask, box, name) for each in objects):
                     if not chip.isChecked():
                         user.press(chip)
                     user.drag_preview(*np.clip(np.reshape(box.box, (2, 2)), *corners))
@@ -219,8 +218,8 @@ class BloodBoxes:
 
 def blood(user, data, folder, *how):
     copy_set(data / "bccd", folder)
+    eye, files = BloodBoxes(data / "bccd" / "boxes.csv"), sorted(f.name for f in folder.iterdir())
     user.begin(folder, None, *how)
-    eye, files = BloodBoxes(data / "bccd" / "boxes.csv"), sorted(os.listdir(data / "bccd/images"))
     boxes, names, at = eye.boxes, eye.names, 0
     for name in names:
         user.enter(user.dock.example.class_name, name)
@@ -239,7 +238,6 @@ def blood(user, data, folder, *how):
         eye.mend_frame(user)
         user.shoot("check")
         user.key("y")
-    user.press(user.dock.check.train)
     user.press(user.dock.steps.result)
     (file,) = user.export().glob("coco*.json")
     coco, found = json.loads(file.read_bytes()), defaultdict(list)

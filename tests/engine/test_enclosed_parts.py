@@ -138,3 +138,15 @@ def test_seams_between_touching_parts_are_closed_but_a_parts_own_hole_is_not():
     assert not closed(parts)[85, 80]
     assert is_tiled(labelled(box((40, 80), 21, 20), box((80, 80), 20, 20)))
     assert not is_tiled(labelled(disc((60, 30), 12), disc((60, 100), 25)))
+
+
+def test_a_core_has_no_pinholes_unless_its_example_has():
+    plain = cell(50, (0, -22, 19), (0, 22, 19))
+    specks = disc((60, 58), 5) | disc((60, 102), 5)
+    speckled = np.where(specks, 2, plain)
+    collection = Collection.from_arrays({"speckled": photo(speckled, 0)})
+    exact = SearchSettings(exact_paint=True)
+    (hit,) = collection.search(photo(plain, 1), plain, top=1, settings=exact)
+    assert (hit.mask()[specks] == 1).all()
+    (hit,) = collection.search(photo(speckled, 1), speckled, top=1, settings=exact)
+    assert np.mean(hit.mask()[specks] == 2) > 0.5

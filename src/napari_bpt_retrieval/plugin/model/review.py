@@ -20,7 +20,7 @@ def go_to(state: State, step: Step, image: ImageKey | None = None) -> State:
         return state
     if view.step is Step.EXAMPLE and ("pick" in state.orders or not state.query.is_settled):
         state = state.but(is_search_wanted=state.query.is_painted or "pick" in state.orders)
-    state = state.clear("reopen", "rebuilt", "saved", "pick", "classes", "undo").but(
+    state = state.clear("reopen", "rebuilt", "saved", "pick", "classes", "undo", "export").but(
         view=View(step, view.image, view.z, skipped=view.skipped, basis=view.basis),
         ranking=state.ranking._replace(outcome=None),
         preview=None if step is Step.EXAMPLE else state.preview,

@@ -22,6 +22,7 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
+from napari_bpt_retrieval.engine.search.outlining.shapes import Topology, filled
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 
@@ -80,7 +81,8 @@ class Wrapper:
         self, core: MaskModel, outer: MaskModel, model: CostModel, checked: Sequence[CheckedLeaves]
     ) -> None:
         self._core, self._outer, self._wholes = core, outer, model.wholes
-        cache = model.catalogue.cache
+        examples = [Mask.around(each.label_mask.view(np.uint8)) for each in core.region.pieces]
+        self._core_topology, cache = Topology.of(examples), model.catalogue.cache
         self._leaves = cache.memoize(self._leaves_of, lambda found: 2 * found.looks.nbytes)
         self._rings = RingFinder(core, outer, cache)
         self._checked: list[Doubles] = []  # typical looks of checked outer parts, and of the ground
@@ -118,6 +120,8 @@ class Wrapper:
             )
             whole = self._grow(tile, maps[0], core, thickness, scale)
             core, whole = self._divide(tile, maps[0], core, whole, outline, thickness)
+        if not self._core_topology.has_holes:
+            core = filled(Mask(box, core.view(np.uint8)), _SPECK * core.sum()).labels > 0
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
         return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
 
