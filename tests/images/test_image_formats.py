@@ -162,6 +162,15 @@ def test_an_animation_is_a_time_series(tmp_path, name):
         np.testing.assert_array_equal(source.read((t,)).values, frames[t])
 
 
+@pytest.mark.parametrize("samples", [(), (3,)])
+def test_an_animated_png_keeps_its_16_bits(tmp_path, samples):
+    frames = noise(3, 10, 20, *samples, dtype=np.uint16)
+    (tmp_path / "a.png").write_bytes(imagecodecs.apng_encode(frames))
+    source = open_source(tmp_path / "a.png")
+    for t in (2, 0, 1):
+        np.testing.assert_array_equal(source.read((t,)).values, np.atleast_3d(frames[t]))
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif"])
 def test_exif_orientation_is_applied(tmp_path, name, orientation):

@@ -131,9 +131,12 @@ def renumbered(labels):
 
 
 def count_segmented(folder, image=FIELD, labels=LABELS == 1):
+    """The collection, and the sizes of its objects, or else the reason why it has no count."""
     collection = Collection.build(folder, settings=IndexSettings(segmentations=folder))
     results = collection.search(image, labels, settings=SearchSettings(objects_only=True))
-    return collection, sorted((hit.mask() > 0).sum() for hit in results.found())
+    (status,) = results.counts()["status"]
+    sizes = sorted((hit.mask() > 0).sum() for hit in results.found())
+    return collection, sizes if status == "complete" else status
 
 
 @pytest.mark.parametrize(
@@ -150,8 +153,10 @@ def test_an_object_that_several_tiles_have_segmented_counts_once(tmp_path, segme
     assert Collection.open(tmp_path).info().stale == ()
     (tmp_path / "tile3_masks.tif").unlink()
     assert not collection.index.is_current(collection.index.segments[0].item(0))
-    collection, areas = count_segmented(tmp_path)
-    assert (len(areas), "have no label image" in collection.notices[-1]) == (8, True)
+    assert count_segmented(tmp_path)[1] == "no segmentation"
+    for number in (0, 1):  # the one that is left is not taken to cover the mosaic
+        (tmp_path / f"tile{number}_masks.tif").unlink()
+    assert count_segmented(tmp_path)[1] == "no segmentation"
 
 
 def test_one_segmentation_may_cover_the_whole_mosaic(tmp_path):

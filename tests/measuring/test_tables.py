@@ -84,6 +84,17 @@ def test_nesting_can_be_turned_off_and_must_name_a_class(plate):
         search(plate, inside="nucleus")
 
 
+def test_a_filter_in_microns_gives_no_count_where_a_file_has_no_pixel_size(tmp_path):
+    write_field(tmp_path / "a.ome.tif", 0, cell=sum(CELLS))
+    tifffile.imwrite(tmp_path / "b.tif", tifffile.imread(tmp_path / "a.ome.tif").squeeze())
+    results = Collection.build(tmp_path).search(tmp_path / "a.ome.tif", CELLS[0])
+    in_microns = results.rerun(filters=[Filter("area_um2", low=100)])
+    assert in_microns.counts()["status"].tolist() == ["complete", "no scale"]
+    assert in_microns.counts()["count"].tolist() == [4, pd.NA]
+    assert "Filter in pixels" in in_microns.left_out()
+    assert results.rerun(filters=[Filter("area_px", low=400)]).counts()["count"].tolist() == [4, 4]
+
+
 def test_filters_and_thresholds_reach_the_sums_and_survive_saving(plate, results, tmp_path):
     results.rerun(
         filters=[Filter("centre_row", low=90, class_name="cell")],

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate, Estimator
 from napari_bpt_retrieval.engine.errors import SettingsError, TooManyHitsError
-from napari_bpt_retrieval.engine.measuring.coverage import Coverage, Status
+from napari_bpt_retrieval.engine.measuring.coverage import Coverage, Status, list_filters
 from napari_bpt_retrieval.engine.measuring.naming import GROUPS, find_groups, name_image, readable
 from napari_bpt_retrieval.engine.measuring.objects import ObjectTable, list_measurements
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 from napari_bpt_retrieval.engine.search.fitted_search import Search
-from napari_bpt_retrieval.engine.search.nesting import ancestors
 from napari_bpt_retrieval.engine.search.rois import Roi
 
 if TYPE_CHECKING:
@@ -204,14 +203,10 @@ class Tables:
                 if not uncounted and (known := estimates.get(name)):
                     row["frames"] = known.frames
                     # The frames say how many objects there are, but not how many a filter keeps.
-                    if not (math.isnan(known.total.value) or self._is_filtered(name)):
+                    if not (math.isnan(known.total.value) or list_filters(self.search, name)):
                         row |= zip(_INTERVAL, known.total, strict=True)
                 rows.append(row)
         return rows
-
-    def _is_filtered(self, name: str) -> bool:
-        names = (None, name, *ancestors(name, self.search.parents))
-        return any(each.class_name in names for each in self.search.request.filters)
 
     def _count_by_roi(self) -> list[Row]:
         rows, groups = list[Row](), self.groups

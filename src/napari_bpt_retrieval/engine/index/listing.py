@@ -122,10 +122,6 @@ class Listing:
                 f"{len(gapped):,} stack(s) lack a slice's file, such as {gapped[0]}. That slice "
                 "has no pixels, and objects are followed across it."
             )
-        for path in new:
-            labels = self.images[path].segmentation
-            if isinstance(labels, FileSet) and 1 < len(labels.files) < len(labels.tiles):
-                yield f"Some tiles of {path} have no label image, and so no segmented objects."
 
     def _find_segmented(self, image: FileSet) -> Listed | None:
         members = (self.images[file] for file in image.files if file in self.images)

@@ -184,6 +184,13 @@ class Index(Manifest):
         """Open the labels that an item was indexed with, if it has any and they are unchanged."""
         return open_labels(files) if (files := self._find_segmentation(item)) else None
 
+    def is_segmented(self, item: Item) -> bool:
+        """Whether all of an item's image has labels. Some of a mosaic's tiles may have none."""
+        files = self._find_segmentation(item) if item.record.segmentation.digest else None
+        if not isinstance(files, FileSet) or all(tile.files for tile in files.tiles):
+            return files is not None
+        return LabelFile(files.files[0]).shape[-2:] == item.image_shape  # one covers them all
+
     def _find_segmentation(self, item: Item) -> Path | FileSet | None:
         files = self._segmentations.get(item.path)
         return files if files and self._is_unchanged(files, item.record.segmentation) else None

@@ -1,5 +1,6 @@
 """Which images a search has covered. A count is complete, or it is not given."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from enum import StrEnum
@@ -9,9 +10,10 @@ from napari_bpt_retrieval.engine.images.files import is_export
 from napari_bpt_retrieval.engine.index import Index, Item
 from napari_bpt_retrieval.engine.index.leftovers import RENDERING, find_leftovers
 from napari_bpt_retrieval.engine.search import ImageKey
+from napari_bpt_retrieval.engine.search.criteria import Filter
 from napari_bpt_retrieval.engine.search.fitted_search import Search
+from napari_bpt_retrieval.engine.search.nesting import ancestors
 from napari_bpt_retrieval.engine.search.query.pieces import is_too_fine, largest_pieces
-from napari_bpt_retrieval.engine.search.query.reader import Query
 
 CHECKED, PARTLY_CHECKED, UNCHECKED = "checked", "partly checked", "unchecked"
 
@@ -27,6 +29,7 @@ class Status(StrEnum):
     TOO_COARSE = "too coarse"
     MISSING_CHANNEL = "missing channel"
     NO_SEGMENTATION = "no segmentation"
+    NO_SCALE = "no scale"
     TOO_MANY_HITS = "too many hits"
 
 
@@ -42,7 +45,9 @@ _CURES = {
         "Give that channel the weight 0 to count without it.",
     ),
     Status.NO_SEGMENTATION: ("without a segmentation", "Add the label images, and index again."),
+    Status.NO_SCALE: ("without the scale that a filter in µm needs", "Filter in pixels."),
 }
+_IN_MICRONS = re.compile(r".*_um[23]?")
 
 
 class Coverage:
@@ -63,7 +68,7 @@ class Coverage:
         self.paths = {*indexed, *faults, *index.skips}  # whether the search kept to some or not
         images = {*self.items, *((path, ()) for path in faults.keys() - indexed)}
         within = search.images(search.request.within)
-        needs = {name: _Needs(each.model.query, index) for name, each in search.classes.items()}
+        needs = {name: _Needs(search, name) for name in search.classes}
         self.statuses = {
             image: {
                 name: faults.get(image[0]) or need.judge(self.items[image])
@@ -112,6 +117,12 @@ class Coverage:
         )
 
 
+def list_filters(search: Search, name: str) -> list[Filter]:
+    """Return the filters that can leave out a class's objects, or their parents and so them."""
+    names = (None, name, *ancestors(name, search.parents))
+    return [each for each in search.request.filters if each.class_name in names]
+
+
 def _find_faulty_files(index: Index, indexed: Collection[str]) -> dict[str, Status]:
     """Return the files that cannot be counted, whatever the query."""
     no_images = find_leftovers({*indexed, *index.skips}, index.settings.grouping)
@@ -129,15 +140,17 @@ def _find_faulty_files(index: Index, indexed: Collection[str]) -> dict[str, Stat
 
 
 class _Needs:
-    """What an indexed image must have for one query to find everything in it."""
+    """What an indexed image must have for all the objects of one class to be counted in it."""
 
-    def __init__(self, query: Query, index: Index) -> None:
+    def __init__(self, search: Search, name: str) -> None:
+        query, index = search.classes[name].model.query, search.catalogue.plain.index
         piece, settings = query.regions[0].pieces[0], query.settings
         weights = [settings.channel_weights.get(name, 1.0) for name in index.space.names]
         self._channels = {place for place, weight in enumerate(weights) if weight > 0}
         if index.settings.channels is None:  # else the user has asked for all of them
             self._channels -= set(piece.view.lacking)
-        self._objects_only, self._space = settings.objects_only, index.space
+        self._settings, self._index, self._stacks = settings, index, search.stacks
+        self._has_microns = any(_IN_MICRONS.fullmatch(f.column) for f in list_filters(search, name))
         self._pixel_scale = piece.view.scene.pixels.pixel_scale
         regions = [each.labels > 0 for each in largest_pieces(piece.paint).values()]
         self._is_too_fine = cache(lambda size: any(is_too_fine(each, size) for each in regions))
@@ -145,7 +158,12 @@ class _Needs:
     def judge(self, item: Item) -> Status:
         if self._channels.intersection(item.lacking):
             return Status.MISSING_CHANNEL
-        if self._objects_only:  # a segmented object is searched however small it is
-            return Status.COMPLETE if item.record.segmentation.digest else Status.NO_SEGMENTATION
-        smallest = item.smallest * self._space.pixel_scale(item.pixel_size) / self._pixel_scale
+        is_volume = self._stacks.of((item.path, item.plane)) is not None
+        has_depth = not is_volume or item.z_spacing or self._settings.z_spacing
+        if self._has_microns and not (item.pixel_size and has_depth):
+            return Status.NO_SCALE
+        if self._settings.objects_only:  # a segmented object is searched however small it is
+            return Status.COMPLETE if self._index.is_segmented(item) else Status.NO_SEGMENTATION
+        scale = self._index.space.pixel_scale(item.pixel_size)
+        smallest = item.smallest * scale / self._pixel_scale
         return Status.TOO_COARSE if self._is_too_fine(smallest) else Status.COMPLETE

@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import struct
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,10 +85,11 @@ def _map_frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: i
 
     def decode(index: Plane) -> Any:
         nonlocal animation
-        if is_deep and count == 1:
+        if is_deep:
             import imagecodecs  # Pillow cuts deep colour to 8 bits
 
-            decoder = imagecodecs.avif_decode if deep_avif else imagecodecs.png_decode
+            decoder: Any = imagecodecs.avif_decode if deep_avif else imagecodecs.png_decode
+            decoder = partial(imagecodecs.apng_decode, index=index[0]) if count > 1 else decoder
             pixels = np.atleast_3d(decoder(path.read_bytes()))
             if deep_avif and has_alpha:  # opaque is 4,095 at 12 bits, and 1,023 at 10
                 pixels[..., -1] <<= 4 if deep_avif[0][-1] & _TWELVE_BITS else 6
@@ -100,7 +102,7 @@ def _map_frames(path: Path, header: ImageFile.ImageFile, raw: bool, reduction: i
             (animation := image).seek(index[0])
         if reduction > 1:
             image.draft(None, (image.width // reduction, image.height // reduction))
-        as_it_is = is_deep or image.mode == mode or (raw and image.mode == "P")
+        as_it_is = image.mode == mode or (raw and image.mode == "P")
         return np.atleast_3d(image if as_it_is else image.convert(mode))[..., : len(mode)]
 
     return cache_frames((count, *frame), np.uint16 if is_deep else np.uint8, 1, decode)
