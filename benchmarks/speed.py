@@ -209,7 +209,7 @@ def time_sam():
 def time_trained_job(work, peer):
     """Index, train on one checked field, and find. The network is used whatever it has earned."""
     fields, labels = make_fields(work / "job", N_TRAINED)
-    with mock.patch.object(runner, "_usable_cores", lambda: 1):
+    with mock.patch.object(runner, "MOST_THREADS", 1):
         start = time.perf_counter()
         collection = Collection.build(work / "job", rebuild=True)
         results = collection.search(fields[0], labels == labels.max(), top=1)

@@ -6,6 +6,8 @@ import numpy as np
 from skimage.draw import disk
 
 from napari_bpt_retrieval import Collection, Mark, thumbnail
+from napari_bpt_retrieval.engine.search import questions
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Retriever
 
 
 def field(seed, count, gain=1.0):
@@ -28,6 +30,20 @@ def test_questions_spread_over_the_images_although_one_holds_most_objects():
         asked = results.questions(9)
         assert max(Counter(hit.path for hit in asked).values()) <= 4
         results = results.refine(marks=[h.mark(1 if h.probability > 0.5 else -1) for h in asked])
+
+
+def test_a_sample_with_too_few_likely_hits_is_widened_only_as_far_as_needed(monkeypatch):
+    fields = {f"field-{n}": field(n, 6) for n in range(48)}
+    image, labels = fields["field-1"]
+    collection = Collection.from_arrays({name: each[0][:40] for name, each in fields.items()})
+    results, samples, ranked = collection.search(image[:40], labels[:40] == 1), [], Retriever.ranked
+    monkeypatch.setattr(questions, "_SAMPLE", 3)
+    monkeypatch.setattr(questions, "_ENOUGH", 30)
+    monkeypatch.setattr(
+        Retriever, "ranked", lambda *given: samples.append(given[3].one_file_in) or ranked(*given)
+    )
+    assert len(results.questions(5)) == 5
+    assert samples[0] == 16 > samples[-1] > 1
 
 
 def test_the_thumbnails_of_one_image_share_their_contrast():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -24,6 +24,11 @@ def _main_axes(rows: Doubles) -> Doubles:
         return np.asarray(np.linalg.eigh(rows @ rows.T)[1].T[-_MOST_AXES:] @ rows, np.float64)
     variances, axes = np.linalg.eigh(rows.T @ rows)
     return np.asarray((axes * np.sqrt(np.maximum(variances, 0))).T[-_MOST_AXES:], np.float64)
+
+
+@lru_cache(maxsize=8)  # a fit makes the same space for each fold of its marks
+def _recall_main_axes(rows: bytes, shape: tuple[int, ...]) -> Doubles:
+    return _main_axes(np.frombuffer(rows).reshape(shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +73,8 @@ class FeatureSpace:
     @cached_property
     def _covariance(self) -> tuple[Doubles, Doubles, float]:
         """Its axes, the variance along each, and the penalty."""
-        axes = _main_axes(self.spread[1:] * self.gains)
+        rows = self.spread[1:] * self.gains
+        axes = _recall_main_axes(rows.tobytes(), rows.shape)
         variances = np.square(axes).sum(axis=1)
         count = np.count_nonzero(np.broadcast_to(self.gains, self.spread.shape[1]))
         return axes, variances, max(float(variances.sum()) / count, self.least_variance)

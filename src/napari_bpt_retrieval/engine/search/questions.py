@@ -18,6 +18,7 @@ from napari_bpt_retrieval.engine.search.volumes.joining import AnyCandidate
 _POOL = 800  # candidates to choose from
 _VOLUMES, _LIKELY_VOLUMES = 200, 50  # the same where each has to be grown, and how many may count
 _SAMPLE, _ENOUGH = 1200, 60  # images, and the likely candidates that they must hold
+_SAMPLE_MARGIN = 1.5  # a sample that held too few is widened to hold about this many times enough
 _FEWER_IMAGES = 6  # times, whenever the pool ends before the cut-off
 _FEW_ANSWERS = 8  # until then the probabilities are only a guess
 _FIRST_DEPTH = 200  # the rank that the first questions reach, at least
@@ -87,8 +88,10 @@ def _pool(
             pool.append(candidate)
             if len(pool) == size or (2 * len(pool) > least and candidate.cost > 1.2 * far_enough):
                 break
-        if bounds.one_file_in > 1 and sum(each.cost <= far_enough for each in pool) < _ENOUGH:
-            bounds = bounds._replace(one_file_in=1)
+        n_likely = sum(each.cost <= far_enough for each in pool)
+        if bounds.one_file_in > 1 and n_likely < _ENOUGH:
+            one_in = int(bounds.one_file_in * n_likely / (_SAMPLE_MARGIN * _ENOUGH))
+            bounds = bounds._replace(one_file_in=max(one_in, 1))
             continue
         if len(pool) < size or pool[-1].cost > far_enough:
             return pool

@@ -10,13 +10,13 @@ from concurrent.futures import Executor, Future, wait
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.errors import check_stop
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import (
     Found,
     Scan,
     Scope,
-    cheapest,
     scan_segment,
 )
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
@@ -35,7 +35,9 @@ def scan(
 ) -> Scan:
     """Find the `wanted` cheapest targets that cost no more than `threshold`."""
     sizes = [int(np.count_nonzero(scope.limits)) for scope in scopes]
-    reaches, found = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf), list[Found]()
+    reaches = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf)
+    found: dict[int, list[Found]] = {}  # by segment, with some that have since become too dear
+    costs, owners = np.zeros(0), np.zeros(0, np.int64)  # of those under the threshold
     proven, seen, width = True, 0, 1
     for _ in range(2):
         numbers = [number for number, reach in reaches.items() if reach < threshold]
@@ -44,7 +46,7 @@ def scan(
             wave, numbers = numbers[:width], numbers[width:]
             seen += sum(sizes[number] for number in wave)
             likely = _likely_count(wanted, seen / sum(sizes))
-            guess, asked = cheapest(found, likely, threshold)[1], min(likely + 2, wanted)
+            guess, asked = _nth_cost(costs, likely, threshold), min(likely + 2, wanted)
             jobs = [(scorer, scopes[number], number, asked, guess) for number in wave]
             if executor is None:
                 scans = [scan_segment(*job, tables[job[2]], stop) for job in jobs]
@@ -52,11 +54,20 @@ def scan(
                 scans = _results([executor.submit(scan_segment, *job) for job in jobs], stop)
                 width = min(4 * width, _WIDEST_WAVE)
             for number, part in zip(wave, scans, strict=True):
-                if reaches[number] > -np.inf:
-                    found = [each for each in found if each.segment != number]
-                found, threshold = cheapest(found + part.found, wanted, threshold)
+                kept = (owners != number) & (costs <= threshold)
+                costs = np.append(costs[kept], [each.cost for each in part.found])
+                owners = np.append(owners[kept], np.full(len(part.found), number))
+                found[number], threshold = part.found, _nth_cost(costs, wanted, threshold)
                 reaches[number], proven = part.reach, proven and part.proven
-    return Scan(found, proven, threshold)
+    cheapest = [each for own in found.values() for each in own if each.cost <= threshold]
+    return Scan(cheapest, proven, threshold)
+
+
+def _nth_cost(costs: Doubles, count: int, most: float) -> float:
+    """Return the cost that `count` targets keep to, or `most` if that is lower."""
+    if len(costs) < count:
+        return most
+    return min(most, float(np.partition(costs, count - 1)[count - 1]))
 
 
 def _likely_count(wanted: int, share: float) -> int:

@@ -52,13 +52,6 @@ class Scan(NamedTuple):
     reach: float  # no target that costs this or less is left out
 
 
-def cheapest(found: list[Found], wanted: int, threshold: float) -> tuple[list[Found], float]:
-    """Keep the `wanted` cheapest and any that tie, and return the threshold that they set."""
-    if len(found) >= wanted:
-        threshold = min(threshold, sorted(each.cost for each in found)[wanted - 1])
-    return [each for each in found if each.cost <= threshold], threshold
-
-
 def scan_segment(
     scorer: Scorer,
     scope: Scope,
@@ -115,7 +108,9 @@ def _best_targets(
         fields = batch.images.tolist(), map(tuple, batch.nodes.tolist())
         targets = map(Target, *fields, batch.references.tolist(), batch.poses.tolist())
         found += map(Found, batch.costs.tolist(), itertools.repeat(number), targets)
-        found, threshold = cheapest(found, wanted, threshold)
+        if len(found) >= wanted:
+            threshold = min(threshold, sorted(each.cost for each in found)[wanted - 1])
+        found = [each for each in found if each.cost <= threshold]
     return Scan(found, proven, threshold)
 
 
