@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings, load_search
 from napari_bpt_retrieval.cli import app
+from napari_bpt_retrieval.engine.training.validating import TRUSTS, choose_trust
 from napari_bpt_retrieval.errors import MissingExtraError, QueryError, SettingsError, StoppedError
 
 pytest.importorskip("torch")
@@ -200,6 +201,13 @@ def test_a_network_that_does_not_help_changes_nothing(collection):
     trained = checked.train(steps=50)
     assert trained.network.classes["object"].trust == 0 and "not used" in trained.network.summary()
     assert summary(trained) == summary(checked)
+
+
+@pytest.mark.parametrize(("count", "is_trusted"), [(3, False), (30, True)])
+def test_one_lucky_object_earns_no_trust(count, is_trusted):
+    tallies = np.full((len(TRUSTS), 2, 3), float(count))  # the true, the found and the right
+    tallies[0, :, 2] *= 2 / 3
+    assert bool(choose_trust(tallies, is_in_stacks=False).trust) == is_trusted
 
 
 def test_it_says_what_is_missing(collection, checked, monkeypatch, caplog):

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from napari_bpt_retrieval.engine.errors import QueryError, SettingsError
+from napari_bpt_retrieval.engine.export.saved import SavedSearch
 from napari_bpt_retrieval.engine.images import Plane, Source, Space, open_source
 from napari_bpt_retrieval.engine.images.space import find_unknown_channels
 from napari_bpt_retrieval.engine.index import (
@@ -363,13 +364,13 @@ class Collection:
 
     def run(
         self,
-        request: Request,
+        request: Request | SavedSearch,
         *,
         executor: Executor | None = None,
         progress: Callable[[Progress], None] | None = None,
         stop: threading.Event | None = None,
     ) -> Results:
-        """Run a request, such as a saved search's.
+        """Run a request or a saved search.
 
         One that was made on another folder judges these images in that folder's intensity ranges.
         If those differ much from this collection's own, the images are indexed in them first, once.
@@ -377,11 +378,13 @@ class Collection:
         Parameters
         ----------
         request
-            Such as `results.request`, or what `SavedSearch.request_for` returns.
+            Such as `results.request`, or what `load_search` returns.
         executor, progress, stop
             As for `build`.
         """
         catalogue = self._catalogue
+        if isinstance(request, SavedSearch):
+            request = request.request_for(self.index)
         if space := _find_units(request, self.index):
             key = json.dumps(space.to_json())
             if key not in self._in_other_units:

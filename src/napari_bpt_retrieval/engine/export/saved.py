@@ -48,7 +48,7 @@ class SavedSearch:
     --------
     >>> results.save("portraits.bptsearch", overwrite=True)
     >>> saved = load_search("portraits.bptsearch")
-    >>> collection.run(saved.request_for(collection.index))[0].box == results[0].box
+    >>> collection.run(saved)[0].box == results[0].box
     True
     """
 

@@ -24,6 +24,9 @@ from napari_bpt_retrieval.engine.unet.applying import Effort
 TRUSTS = 0.0, 0.3, 0.5, 0.7, MOST_TRUST
 _IOUS, _WEIGHTS = (RIGHT_IOU, 0.75), (0.75, 0.25)  # finding counts most, and then outlining well
 _LEAST_GAIN = 0.6  # in standard errors: a smaller gain in F1 may be chance, and earns no trust
+# A gain must also be worth this many objects, since a few of them have no standard error to speak
+# of, and their frames show too little of the background that a network might take for more.
+_FEWEST_GAINED = 2
 _MOST_FRAMES = 12  # of each fold; more would take long, and tell little more
 
 
@@ -51,7 +54,7 @@ def validate(
                     own_tallies[place] += [
                         tally(check, name, hits[check.frame.image], n) for n in _IOUS
                     ]
-    chosen = (_choose_trust(each, is_in_stacks=bool(search.stacks)) for each in tallies)
+    chosen = (choose_trust(each, is_in_stacks=bool(search.stacks)) for each in tallies)
     return TrainedNetwork(tuple(models), dict(zip(names, chosen, strict=True)))
 
 
@@ -66,13 +69,14 @@ def _as_validated(painted: ClassQuery) -> ClassQuery:
     return replace(painted, settings=settings)
 
 
-def _choose_trust(tallies: Doubles, *, is_in_stacks: bool) -> Validation:
+def choose_trust(tallies: Doubles, *, is_in_stacks: bool) -> Validation:
     """Choose by (trusts, IoUs, 3) counts of the true, the found and the right objects."""
     true, found, right = np.moveaxis(tallies, 2, 0)
     f1_scores = 2 * right / np.maximum(true + found, 1)
     scores = f1_scores @ _WEIGHTS
-    margin = _LEAST_GAIN * np.sqrt(scores[0] * (1 - scores[0]) / max(true[0, 0], 1))
+    count = max(true[0, 0], 1)
+    margin = _LEAST_GAIN * np.sqrt(scores[0] * (1 - scores[0]) / count)
     # In a stack the network wins a tie, since its sections give better volumes than growing does.
-    scores[0] += -margin if is_in_stacks else margin
+    scores[0] += -margin if is_in_stacks else max(margin, _FEWEST_GAINED / count)
     best = int(scores.argmax())
     return Validation(TRUSTS[best], float(f1_scores[0, 0]), float(f1_scores[best, 0]))
