@@ -7,7 +7,7 @@ from skimage.draw import disk
 
 from napari_bpt_retrieval import Collection, Mark, thumbnail
 from napari_bpt_retrieval.engine.search import questions
-from napari_bpt_retrieval.engine.search.retrieval.retriever import Retriever
+from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidates
 
 
 def field(seed, count, gain=1.0):
@@ -36,11 +36,12 @@ def test_a_sample_with_too_few_likely_hits_is_widened_only_as_far_as_needed(monk
     fields = {f"field-{n}": field(n, 6) for n in range(48)}
     image, labels = fields["field-1"]
     collection = Collection.from_arrays({name: each[0][:40] for name, each in fields.items()})
-    results, samples, ranked = collection.search(image[:40], labels[:40] == 1), [], Retriever.ranked
+    results = collection.search(image[:40], labels[:40] == 1)
+    samples, start = [], Candidates.__init__
     monkeypatch.setattr(questions, "_SAMPLE", 3)
     monkeypatch.setattr(questions, "_ENOUGH", 30)
     monkeypatch.setattr(
-        Retriever, "ranked", lambda *given: samples.append(given[3].one_file_in) or ranked(*given)
+        Candidates, "__init__", lambda *given: samples.append(given[3].one_file_in) or start(*given)
     )
     assert len(results.questions(5)) == 5
     assert samples[0] == 16 > samples[-1] > 1
