@@ -25,9 +25,7 @@ from napari_bpt_retrieval.engine.scanner.layout import COLUMN, COST, ROW, SIZE, 
 from napari_bpt_retrieval.engine.scanner.sifting import least_of, list_below
 from napari_bpt_retrieval.engine.schema import AXES_STEP
 
-# Candidates have these rows after COST, ROW, COLUMN and SIZE. BOUND is no more than a target costs
-# that has the candidate as its reference. The rows from TURNS on are for `price_turns`.
-INVERSE_SIZE, BOUND, TURNS, N_ROWS = 4, 5, 6, 13
+INVERSE_SIZE, N_ROWS = 4, 5  # candidates have this row after COST, ROW, COLUMN and SIZE
 
 # Steps are read off a float's bits: its exponent, and three or four more.
 _SIZE_SHIFT, _SCALE_SHIFT = 20, 19
@@ -56,8 +54,7 @@ class Candidates(NamedTuple):
     values: Floats  # (k, N_ROWS, slots), with a vector of infinite costs after the last
     counts: Longs  # (k,)
     least: Doubles  # (k,): no more than any of a region's candidates costs, or its being missing
-    by_scale: Floats  # (k, LANES): the same with their size errors, for each `scale_step`
-    by_pose: Floats  # (k, poses): the same with their turns, if those count
+    bounds: Floats  # (k, slots): no more than a target costs that has this reference
 
 
 class Partners(NamedTuple):
@@ -68,14 +65,13 @@ class Partners(NamedTuple):
     counts: Longs  # (k,)
 
 
-def make_room(pattern: Pattern, most_nodes: int) -> tuple[Candidates, Partners]:
+def make_room(n_regions: int, most_nodes: int) -> tuple[Candidates, Partners]:
     """Return the arrays that kernels fill for each image."""
-    k, n_poses = len(pattern.sizes), pattern.offsets.shape[-1]
-    nodes, counts = np.empty((2, k, most_nodes + LANES), np.int64), np.zeros((2, k), np.int64)
-    values = np.ones((k, N_ROWS, most_nodes + LANES), np.float32)
-    by_scale, by_pose = np.zeros((k, LANES), np.float32), np.zeros((k, n_poses), np.float32)
-    candidates = Candidates(nodes[0], values, counts[0], np.zeros(k), by_scale, by_pose)
-    return candidates, Partners(nodes[1], np.empty_like(nodes[1], np.float32), counts[1])
+    nodes = np.empty((2, n_regions, most_nodes + LANES), np.int64)
+    values = np.ones((n_regions, N_ROWS, most_nodes + LANES), np.float32)
+    counts, (costs, bounds) = np.zeros((2, n_regions), np.int64), np.empty_like(nodes, np.float32)
+    candidates = Candidates(nodes[0], values, counts[0], np.zeros(n_regions), bounds)
+    return candidates, Partners(nodes[1], costs, counts[1])
 
 
 @inner_kernel
@@ -96,7 +92,7 @@ def gather(
     """Take the nodes from `first` on that may be in a target under `limit`, if there are any."""
     k, end, least = len(costs), first + len(geometry), candidates.least
     depth = (limit - least.sum()) * min(_SCALE_DEPTH / max(k - 1, 1), 1)
-    by_scale, total = candidates.by_scale, broadcast(0)
+    by_scale, total = np.empty((k + 2, LANES), np.float32), broadcast(0)
     for region in range(k):
         own, ceiling = costs[region, first:end], least[region] + depth
         cheap = candidates.nodes[region, : list_below(own, ceiling, candidates.nodes[region])]
@@ -112,7 +108,7 @@ def gather(
     if lowest(total) >= limit:
         return False
     # By a node's own scale, what the others cost if it is the reference, and if it is a partner.
-    as_reference, as_partner = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    as_reference, as_partner = by_scale[k], by_scale[k + 1]
     for region in range(k):
         store(as_reference, 0, total - load(by_scale[region], 0))
         lanes = broadcast(np.inf)
@@ -132,13 +128,15 @@ def _take(
     as_reference: Floats, as_partner: Floats, limit: float,
 ) -> None:  # fmt: skip
     # They are put roughly in order of size, so that a vector of them has few partners.
-    nodes, values, count = candidates.nodes[region], candidates.values[region], 0
+    nodes, values = candidates.nodes[region], candidates.values[region]
+    bounds, count = candidates.bounds[region], 0
     cheap, starts = np.empty(len(costs), np.uint32), np.zeros(LANES + 1, np.uint32)
     for place in range(list_below(costs, limit - lowest(load(as_partner, 0)), nodes)):
         node = cheap[np.uint64(count)] = np.uint32(nodes[place])
-        count += costs[node] + as_partner[scale_step(geometry[node, 2] * unit)] < limit
-    for node in cheap[:count]:
-        starts[_step(geometry[node, 2], _SIZE_SHIFT, _FIRST_SIZE) + np.uint64(1)] += 1
+        size = geometry[node, 2]
+        is_kept = costs[node] + as_partner[_step(size * unit, _SCALE_SHIFT, _FIRST_SCALE)] < limit
+        starts[_step(size, _SIZE_SHIFT, _FIRST_SIZE) + np.uint64(1)] += is_kept
+        count += is_kept
     for place in range(LANES):
         starts[place + 1] += starts[place]
     for node in cheap[:count]:
@@ -147,12 +145,12 @@ def _take(
         slot = starts[step]
         starts[step], nodes[slot], values[COST, slot] = slot + 1, node, costs[node]
         values[ROW, slot], values[COLUMN, slot] = geometry[node, 0], geometry[node, 1]
-        values[SIZE, slot] = size
-        values[BOUND, slot] = costs[node] + as_reference[scale_step(size * unit)]
+        others = as_reference[_step(size * unit, _SCALE_SHIFT, _FIRST_SCALE)]
+        values[SIZE, slot], bounds[slot] = size, costs[node] + others
     for first in range(0, count, LANES):
         store(values[INVERSE_SIZE], first, broadcast(1) / load(values[SIZE], first))
     store(values[COST], count, broadcast(np.inf))
-    store(values[BOUND], count, broadcast(np.inf))
+    store(bounds, count, broadcast(np.inf))
     candidates.counts[region] = count
 
 
@@ -161,12 +159,6 @@ def _scale_errors(low: float, inverse_of_high: float) -> Lanes:
     # The least size error between a range of scales and each of the 64.
     too_low, too_high = load(_LOW_SCALES, 0) * inverse_of_high, load(_INVERSE_HIGH_SCALES, 0) * low
     return larger(larger(too_low, too_high) - 1, 0)
-
-
-@inner_kernel
-def scale_step(scale: float) -> np.uint64:
-    """Return which of the 64 ranges holds a scale."""
-    return _step(scale, _SCALE_SHIFT, _FIRST_SCALE)
 
 
 @inner_kernel

@@ -15,7 +15,6 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints, Longs
 from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign
 from napari_bpt_retrieval.engine.scanner.candidates import (
-    BOUND,
     Candidates,
     ImageNodes,
     Partners,
@@ -27,7 +26,6 @@ from napari_bpt_retrieval.engine.scanner.candidates import (
 from napari_bpt_retrieval.engine.scanner.lanes import LANES, first_lane
 from napari_bpt_retrieval.engine.scanner.layout import COST, MISSING, Layout, Pattern
 from napari_bpt_retrieval.engine.scanner.screening import (
-    price_turns,
     screen_poses,
     screen_references,
     with_room,
@@ -85,7 +83,7 @@ class Matcher:
 
     @cached_property
     def _room(self) -> tuple[Candidates, Partners]:
-        return make_room(self._pattern, np.diff(self._images.starts).max())
+        return make_room(len(self._pattern.sizes), np.diff(self._images.starts).max())
 
     def match(
         self, costs: Floats, limits: Longs, threshold: float, first: int = 0, enough: int = 1024
@@ -178,8 +176,6 @@ def _match_images(
             images.geometry[first:end], images.spans[first:end], images.cores[first:end],
             images.axes[images.strip_starts[image] :], contacts, images.shapes[image],
         )  # fmt: skip
-        if pattern.turn_weight:
-            price_turns(pattern, candidates, nodes.axes, roomy)
         screen_references(pattern, candidates, nodes.shape, roomy)
         own, steps = slice(count, count + limits[image]), np.array([most_steps, 0])
         added = _match_image(
@@ -207,7 +203,7 @@ def _match_image(
         earlier = targets[count if pattern.disjoint else 0 : count, _NODES:]
         for place in range(len(references)):
             own, slot = references[place, 0], references[place, 1]
-            if bounds[place] >= best or candidates.values[own, BOUND, slot] >= with_room(best, k):
+            if bounds[place] >= best or candidates.bounds[own, slot] >= with_room(best, k):
                 continue
             if steps[0] <= (0 if best < threshold else -_STEPS_PER_TARGET):
                 break
@@ -233,11 +229,10 @@ def _match_image(
 @kernel
 def _references_under(candidates: Candidates, limit: float) -> Longs:
     # Rows of a region and a slot, the best in appearance first.
-    found, count = np.empty((candidates.counts.sum(), 2), np.int64), 0
-    costs, slots = np.empty(len(found), np.float32), np.empty_like(candidates.nodes[0])
-    for region in range(len(candidates.counts)):
-        bounds = candidates.values[region, BOUND, : candidates.counts[region]]
-        for slot in slots[: list_below(bounds, limit, slots)]:
+    found, count, bounds = np.empty((candidates.counts.sum(), 2), np.int64), 0, candidates.bounds
+    costs, slots = np.empty(len(found), np.float32), np.empty(bounds.shape[1], np.int64)
+    for region in range(len(bounds)):
+        for slot in slots[: list_below(bounds[region, : candidates.counts[region]], limit, slots)]:
             found[count, 0], found[count, 1] = region, slot
             costs[count] = candidates.values[region, COST, slot]
             count += 1
@@ -250,14 +245,16 @@ def _best_pose(
     reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs, nodes: Longs,
 ) -> tuple[float, int]:  # fmt: skip
     # The cost and pose of a reference's cheapest target, and its `nodes`, if it is under `limit`.
-    best_pose, own = 0, reference[0]
+    best_pose = 0
     for first in range(0, pattern.n_poses, LANES):
         roomy = with_room(limit, len(partners.counts))
         bits = screen_poses(pattern, image, candidates, reference, first, roomy, partners)
         while bits and first + first_lane(bits) < pattern.n_poses:
             pose, bits = first + first_lane(bits), bits & (bits - 1)
             steps[0] -= 1 + partners.counts.sum() // _LOOKS_PER_STEP
-            cost = assign(pattern, image, partners, own, pose, earlier, limit, steps, nodes)
+            cost = assign(
+                pattern, image, partners, reference[0], pose, earlier, limit, steps, nodes
+            )
             if cost < limit:
                 limit, best_pose = cost, pose
     return limit, best_pose
@@ -271,5 +268,5 @@ def _withdraw(pattern: Pattern, image: ImageNodes, candidates: Candidates, targe
         costs = candidates.values[region, COST, : candidates.counts[region]]
         for slot in range(len(costs)):
             if not is_free(spans, cores, candidates.nodes[region, slot], target):
-                costs[slot] = candidates.values[region, BOUND, slot] = np.inf
+                costs[slot] = candidates.bounds[region, slot] = np.inf
         candidates.least[region] = min(least_of(costs), pattern.missing_costs[region])

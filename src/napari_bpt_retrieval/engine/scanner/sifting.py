@@ -62,14 +62,20 @@ def least_by_item(costs: Floats, starts: Longs) -> Doubles:
 
 
 @inner_kernel
+def list_lanes(bits: int, first: int, places: Longs, count: int) -> int:
+    """Add the places of some lanes, which start at `first`, to `count` others; return the sum."""
+    while bits:
+        places[np.uint64(count)] = first + first_lane(bits)
+        count, bits = count + 1, bits & (bits - 1)
+    return count
+
+
+@inner_kernel
 def list_below(costs: Floats, ceiling: float, places: Longs) -> int:
     """Write the places of the costs under a ceiling, and return their number."""
     count, rest = 0, len(costs) - len(costs) % LANES
     for first in range(0, rest, LANES):
-        bits = below(load(costs, first), ceiling)
-        while bits:
-            places[np.uint64(count)] = first + first_lane(bits)
-            count, bits = count + 1, bits & (bits - 1)
+        count = list_lanes(below(load(costs, first), ceiling), first, places, count)
     for place in range(rest, len(costs)):
         places[count] = place
         count += costs[place] < np.float32(ceiling)
