@@ -23,6 +23,7 @@ from drawn_stacks import (
     write_stacks,
 )
 from helpers import iou
+from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, IndexSettings, Mark, SearchSettings, load_search
 from napari_bpt_retrieval.errors import QueryError
@@ -329,3 +330,21 @@ def test_a_label_stack_keeps_its_axes_and_spacing_for_imagej(results, tmp_path, 
         assert (stated["slices"], stated["unit"]) == (SHAPE[0], "um")
         assert stated["spacing"] == (given or SPACING)
         assert file.pages[0].get_resolution() == pytest.approx((1 / PIXEL, 1 / PIXEL))
+
+
+def test_checked_slices_teach_where_a_blurred_edge_ends():
+    balls = [(12, row, column, 11) for row in (24, 70) for column in (20, 56, 92)]
+    truth = sum(number * ball(*each) for number, each in enumerate(balls, 1))
+    blurred = ndimage.gaussian_filter(900.0 * (truth > 0), (0.75, 1.5, 1.5))
+    values = np.random.default_rng(0).poisson(100 + blurred).astype(np.uint16)
+    collection = Collection.from_arrays({"checked": values, "other": values[:, ::-1]}, ZYX)
+    results = collection.search(values, click(*balls[0]))
+
+    def excess(results):
+        volumes = [hit.crop().sum() for hit in in_file(results.found(), "other")]
+        assert len(volumes) == len(balls)
+        return np.mean(volumes) / ball(*balls[0]).sum() - 1
+
+    checked = results.check(("checked", (12,)), truth[12])
+    assert abs(excess(checked)) < 0.15 < excess(results)
+    assert excess(checked.uncheck(checked.checks[0])) == excess(results)

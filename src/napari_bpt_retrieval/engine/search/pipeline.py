@@ -84,12 +84,14 @@ def fit(
         catalogue = catalogue.with_network(network.unet, planes, effort)
     earlier = earlier if earlier and earlier.catalogue is catalogue else None
 
+    checks = tuple(locate_check(check, catalogue) for check in request.checks)
+    all_checks, here = Checks(checks).all, Checks(c for c in checks if is_here(c.frame, catalogue))
     examples = [mark for query in queries.values() for mark in example_marks(query, catalogue)]
     readings: dict[str, VolumeExamples] = {}
     for each in painted if stacks else ():
         query, earlier_reading = queries[each.name], known[each.name].get(_VOLUMES)
         each = replace(each, settings=query.settings)
-        readings[each.name] = read_volumes(each, query, catalogue, earlier_reading)
+        readings[each.name] = read_volumes(each, query, catalogue, all_checks, earlier_reading)
         examples = readings[each.name].in_place_of(examples, each.name, stacks)
     examples.sort(key=lambda mark: mark.key)
 
@@ -101,8 +103,6 @@ def fit(
     if stacks:
         marks = with_measures(marks, next(iter(queries.values())), catalogue, placer)
     standing = overlap.standing(marks)
-    checks = tuple(locate_check(check, catalogue) for check in request.checks)
-    all_checks, here = Checks(checks).all, Checks(c for c in checks if is_here(c.frame, catalogue))
     feedback = {
         name: ClassFeedback(
             _cost_model(query, known, catalogue, method),

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from napari_bpt_retrieval.engine.arrays import Floats
+from napari_bpt_retrieval.engine.arrays import Doubles, Floats
 from napari_bpt_retrieval.engine.cache import Cache
 from napari_bpt_retrieval.engine.images import Source, Space
 from napari_bpt_retrieval.engine.index import Index
@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.search.settings import SearchSettings
 from napari_bpt_retrieval.engine.search.volumes.blocks import Blocks
 from napari_bpt_retrieval.engine.search.volumes.growing import grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure, measure_mask
-from napari_bpt_retrieval.engine.search.volumes.rims import Rim, with_rim
+from napari_bpt_retrieval.engine.search.volumes.rims import Rim, score_rims, with_rim
 from napari_bpt_retrieval.engine.search.volumes.segmented import read_segmented_objects
 from napari_bpt_retrieval.engine.search.volumes.voxels import Lattice, Voxels
 
@@ -147,6 +147,7 @@ class Grower:
         )
         self._block = cache.memoize(self._read_block)
         self._volume = cache.memoize(self._grow)
+        self.score_rims = cache.memoize(_score_rims)
         self.voxels = cache.memoize(self._indexed_voxels)
         self.segmented_objects = cache.memoize(
             partial(read_segmented_objects, index),
@@ -202,6 +203,10 @@ class Grower:
         holding_seed: bool,
     ) -> Volume:
         return grow_volume(voxels, z, seed.mask(), rim, depth, holding_seed=holding_seed)
+
+
+def _score_rims(voxels: Voxels, z: int, section: Mask) -> Doubles:
+    return score_rims(grow(voxels, z, section, holding_seed=True), section, z)
 
 
 def grower_of(catalogue: Catalogue) -> Grower:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.index import Index
 from napari_bpt_retrieval.engine.index.stacks import Stack, Stacks
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import Catalogue
+from napari_bpt_retrieval.engine.search.checks import Check
+from napari_bpt_retrieval.engine.search.locating import is_here
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.query.query_image import Example, QueryImage
 from napari_bpt_retrieval.engine.search.query.reader import ClassQuery, Piece, Query, Reader
@@ -22,10 +25,11 @@ from napari_bpt_retrieval.engine.search.volumes.examples import FEWEST_OUTLINES,
 from napari_bpt_retrieval.engine.search.volumes.grower import Viewing, grow_volume, grower_of
 from napari_bpt_retrieval.engine.search.volumes.growing import Core, grow
 from napari_bpt_retrieval.engine.search.volumes.measuring import measure_mask
-from napari_bpt_retrieval.engine.search.volumes.rims import Rim, fit_rim, with_margin
+from napari_bpt_retrieval.engine.search.volumes.rims import Rim, choose_rim, score_rims, with_margin
 from napari_bpt_retrieval.engine.search.volumes.voxels import Voxels
 
 _MUCH_DEEPER = 2.5  # times the paint's depth
+_MOST_SECTIONS = 16  # of the checks, that show how wide a rim is
 _TAPERED = 0.8  # of the widest section
 
 
@@ -108,21 +112,31 @@ def _mark_if_outlined(example: Example, reader: Reader, index: Index) -> Example
 
 
 def read_volumes(
-    painted: ClassQuery, query: Query, catalogue: Catalogue, known: Mapping[str, Any] | None
+    painted: ClassQuery,
+    query: Query,
+    catalogue: Catalogue,
+    checks: Sequence[Check],
+    known: Mapping[str, Any] | None,
 ) -> VolumeExamples:
     """Grow each example to its whole object. `known` is an earlier reading's `to_json`."""
-    margin = query.settings.margin or 0
-    shown = [
-        found for each in _sections(query) if (found := _find_copies(*each, painted, catalogue))
-    ]
-    if known and len(known["measures"]) > len(shown):
-        measures = [Measures(*each) for each in known["measures"]]
-        rim = Rim(known["rim"][0], known["rim"][1], margin)
+    copies = (_find_copies(*each, painted, catalogue) for each in _sections(query))
+    shown, scores = list(filter(None, copies)), []
+    firsts = [copies[0] for copies in shown]
+    here = [each for each in checks if is_here(each.frame, catalogue)]
+    # A margin is part of what was checked, and would be added twice.
+    if len(query.regions) == 1 and not query.settings.margin:
+        scores = _score_rims_on_checks(here, query, catalogue)
+    lacks_examples = known is not None and len(known["measures"]) > len(shown)
+    if known and not scores and (lacks_examples or len(here) < len(checks)):
+        rim = Rim(*known["rim"])
     else:
-        firsts = [copies[0] for copies in shown]
         outlined = [each for each in firsts if each.is_finished and len(query.regions) == 1]
-        rim = fit_rim([(each.core, each.outlines) for each in outlined if each.outlines])
-        rim = rim._replace(margin=margin)
+        scores += [score_rims(each.core, each.outlines) for each in outlined if each.outlines]
+        rim = choose_rim(scores)
+    rim = rim._replace(margin=query.settings.margin or 0)
+    if known and lacks_examples:
+        measures = [Measures(*each) for each in known["measures"]]
+    else:
         measures = [measure_mask(each.voxels, each.whole(rim)) for each in firsts]
 
     by_stack: defaultdict[Stack, list[Mask]] = defaultdict(list)
@@ -135,6 +149,24 @@ def read_volumes(
         for volume in volumes
     ]
     return VolumeExamples(rim, measures, marks)
+
+
+def _score_rims_on_checks(
+    checks: Sequence[Check], query: Query, catalogue: Catalogue
+) -> list[Doubles]:
+    """The largest sections are taken, since those of an object's tip show little of its edge."""
+    viewing, grower = Viewing.of(query.settings, catalogue.index.space), grower_of(catalogue)
+    sections = [
+        (stack, check.plane[stack.z_axis], mask)
+        for check in checks
+        if (stack := catalogue.index.stacks.of(check.frame.image))
+        for mask in check.objects.get(query.name, ())
+    ]
+    sections.sort(key=lambda each: (-each[2].area, each[2].box))
+    return [
+        grower.score_rims(grower.voxels(stack, viewing), z, mask)
+        for stack, z, mask in sections[:_MOST_SECTIONS]
+    ]
 
 
 def _add_object(objects: list[Mask], volume: Mask) -> None:

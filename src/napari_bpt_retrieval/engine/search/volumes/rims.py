@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.volumes.growing import Core
 from napari_bpt_retrieval.engine.search.volumes.stepping import EDGE, distance_to
@@ -16,7 +17,7 @@ _NOISE_SMOOTHING = 2.0  # cells, over the object's clarity: a clean edge stays s
 _ROUNDING = 1.0  # cells by which a rim's outside is smoothed
 _OTHER_OBJECT = 1.5  # cells from the core, beyond which what stands out belongs to another
 _REACHES, _LEVELS = (0.0, 1.6, 2.3), (0.3, 0.02, -np.inf)
-_CLEAR_GAIN = 0.12  # the IoU by which another rim must beat the usual one on the examples
+_CLEAR_GAIN = 0.12  # the IoU by which another rim must beat the usual one on a lone example
 
 
 class Rim(NamedTuple):
@@ -25,6 +26,9 @@ class Rim(NamedTuple):
     reach: float = 1.6  # in cells
     level: float = 0.02  # the least contrast
     margin: float = 0.0  # the `margin` setting: pixels that are added beyond, whatever they show
+
+
+_RIMS = Rim(), *itertools.starmap(Rim, itertools.product(_REACHES, _LEVELS))
 
 
 class _CoreSurroundings:
@@ -72,15 +76,18 @@ def with_rim(core: Core, rim: Rim) -> Mask:
     return _CoreSurroundings(core, farthest).within(rim) if farthest or core.wall else core.mask
 
 
-def fit_rim(examples: Sequence[tuple[Core, Mask]]) -> Rim:
-    """Return the rim that best turns the cores of painted objects into their paint."""
-    rims = [Rim(), *itertools.starmap(Rim, itertools.product(_REACHES, _LEVELS))]
-    fits = np.zeros(len(rims))
-    for core, paint in examples:
-        surroundings, cells = _CoreSurroundings(core, max(_REACHES)), core.lattice.reduce(paint)
-        fits += [surroundings.within(rim).iou(cells) for rim in rims]
-    fits[0] += _CLEAR_GAIN * len(examples)
-    return rims[int(fits.argmax())]
+def score_rims(core: Core, paint: Mask, z: int | None = None) -> Doubles:
+    """Return each rim's IoU with an object's paint: a volume, or its section in the slice `z`."""
+    surroundings, cells = _CoreSurroundings(core, max(_REACHES)), core.lattice.reduce(paint)
+    grown = map(surroundings.within, _RIMS)
+    return np.array([(each if z is None else each.section(z)).iou(cells) for each in grown])
+
+
+def choose_rim(scores: Sequence[Doubles]) -> Rim:
+    """Return the rim that best turns cores into what the user has outlined."""
+    totals = np.sum([np.zeros(len(_RIMS)), *scores], axis=0)
+    totals[0] += _CLEAR_GAIN * np.sqrt(len(scores))
+    return _RIMS[int(totals.argmax())]
 
 
 def with_margin(volume: Mask, margin: float, voxels: Voxels) -> Mask:
