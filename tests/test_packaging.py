@@ -62,6 +62,7 @@ def test_the_source_imports_just_what_is_declared():
     distributions = {"PIL": "pillow", "skimage": "scikit-image", "sklearn": "scikit-learn"}
     requirements = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    declared -= {"xsdata"}  # it is only bounded, for bioio's sake
     assert {
         distributions.get(package, package.replace("_", "-")) for package in packages
     } == declared

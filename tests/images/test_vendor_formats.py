@@ -278,6 +278,15 @@ def test_a_bioio_plugin_brings_its_format(tmp_path):
     np.testing.assert_array_equal(source.read((2,)).values[..., 0], STACKS[0, 2, 0])
 
 
+def test_a_broken_bioio_is_named_and_not_asked_for(tmp_path, monkeypatch):
+    (tmp_path / "a.dm3").write_bytes(b"no plugin here reads this")
+    reader = importlib.import_module("napari_bpt_retrieval.engine.images.readers.bioio_plugins")
+    monkeypatch.delitem(sys.modules, reader.__name__)
+    monkeypatch.setitem(sys.modules, "bioio.plugins", None)
+    with pytest.raises(ImageError, match="needs bioio, which cannot be loaded"):
+        open_source(tmp_path / "a.dm3")
+
+
 def test_every_suffix_that_tifffile_reads_is_read(tmp_path):
     assert ".ndpi" in SUFFIXES  # which has longer offsets than tifffile writes
     for extension in set(tifffile.TIFF.FILE_EXTENSIONS) - {"ndpi"}:

@@ -204,6 +204,8 @@ def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Ras
     if kind is None:
         raise ImageError(f"its name does not end in one of {', '.join(SUFFIXES)}")
     if isinstance(kind, str):
+        if "bioio" in kind and importlib.metadata.entry_points(group="bioio.readers"):
+            reader(_BIOIO.reader).suffixes()  # which names the cause, if that is a broken library
         plugin = f"save it as OME-TIFF, or run: {install_command(['bioio', kind])}"
         raise MissingExtraError(f"its format is not read; {kind if ' ' in kind else plugin}")
     rasters = reader(kind.reader).read_rasters(path, setting, raw)

@@ -47,7 +47,7 @@ class ImageNodes(NamedTuple):
     shape: Doubles  # of the whole image, in working pixels
 
 
-class Candidates(NamedTuple):
+class CandidateNodes(NamedTuple):
     """Some nodes for each query region. A candidate's slot is its place in its region's rows."""
 
     nodes: Longs  # (k, slots)
@@ -65,12 +65,12 @@ class Partners(NamedTuple):
     counts: Longs  # (k,)
 
 
-def make_room(n_regions: int, most_nodes: int) -> tuple[Candidates, Partners]:
+def make_room(n_regions: int, most_nodes: int) -> tuple[CandidateNodes, Partners]:
     """Return the arrays that kernels fill for each image."""
     nodes = np.empty((2, n_regions, most_nodes + LANES), np.int64)
     values = np.ones((n_regions, N_ROWS, most_nodes + LANES), np.float32)
     counts, (costs, bounds) = np.zeros((2, n_regions), np.int64), np.empty_like(nodes, np.float32)
-    candidates = Candidates(nodes[0], values, counts[0], np.zeros(n_regions), bounds)
+    candidates = CandidateNodes(nodes[0], values, counts[0], np.zeros(n_regions), bounds)
     return candidates, Partners(nodes[1], costs, counts[1])
 
 
@@ -87,7 +87,7 @@ def may_hold_target(
 @kernel
 def gather(
     pattern: Pattern, costs: Floats, first: int, geometry: Floats, limit: float,
-    candidates: Candidates,
+    candidates: CandidateNodes,
 ) -> bool:  # fmt: skip
     """Take the nodes from `first` on that may be in a target under `limit`, if there are any."""
     k, end, least = len(costs), first + len(geometry), candidates.least
@@ -124,7 +124,7 @@ def gather(
 
 @kernel
 def _take(
-    candidates: Candidates, region: int, costs: Floats, geometry: Floats, unit: np.float32,
+    candidates: CandidateNodes, region: int, costs: Floats, geometry: Floats, unit: np.float32,
     as_reference: Floats, as_partner: Floats, limit: float,
 ) -> None:  # fmt: skip
     # They are put roughly in order of size, so that a vector of them has few partners.

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.arrays import Doubles, Floats, Ints, Longs
 from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.assignment import TIE, assign
 from napari_bpt_retrieval.engine.scanner.candidates import (
-    Candidates,
+    CandidateNodes,
     ImageNodes,
     Partners,
     gather,
@@ -82,7 +82,7 @@ class Matcher:
         self._images = _Images(table.node_starts, table.strip_starts, *nodes, shapes)
 
     @cached_property
-    def _room(self) -> tuple[Candidates, Partners]:
+    def _room(self) -> tuple[CandidateNodes, Partners]:
         return make_room(len(self._pattern.sizes), np.diff(self._images.starts).max())
 
     def match(
@@ -158,7 +158,7 @@ def _match_one_region(
 def _match_images(
     images: _Images, costs: Floats, limits: Longs, threshold: float, start: int, enough: int,
     totals: Doubles, targets: Longs, pattern: Pattern, contacts: Ints, most_steps: int,
-    room: tuple[Candidates, Partners],
+    room: tuple[CandidateNodes, Partners],
 ) -> tuple[int, int, bool]:  # fmt: skip
     k, (candidates, partners) = len(costs), room
     roomy, count, used, proven = with_room(threshold, k), 0, 0, True
@@ -189,7 +189,7 @@ def _match_images(
 
 @kernel
 def _match_image(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
+    pattern: Pattern, image: ImageNodes, candidates: CandidateNodes, partners: Partners,
     threshold: float, totals: Doubles, targets: Longs, steps: Longs,
 ) -> int:  # fmt: skip
     # Each target is the cheapest that the earlier ones allow, so a bound on a reference's targets
@@ -227,7 +227,7 @@ def _match_image(
 
 
 @kernel
-def _references_under(candidates: Candidates, limit: float) -> Longs:
+def _references_under(candidates: CandidateNodes, limit: float) -> Longs:
     # Rows of a region and a slot, the best in appearance first.
     found, count, bounds = np.empty((candidates.counts.sum(), 2), np.int64), 0, candidates.bounds
     costs, slots = np.empty(len(found), np.float32), np.empty(bounds.shape[1], np.int64)
@@ -241,7 +241,7 @@ def _references_under(candidates: Candidates, limit: float) -> Longs:
 
 @inner_kernel
 def _best_pose(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, partners: Partners,
+    pattern: Pattern, image: ImageNodes, candidates: CandidateNodes, partners: Partners,
     reference: tuple[int, int], earlier: Longs, limit: float, steps: Longs, nodes: Longs,
 ) -> tuple[float, int]:  # fmt: skip
     # The cost and pose of a reference's cheapest target, and its `nodes`, if it is under `limit`.
@@ -261,7 +261,9 @@ def _best_pose(
 
 
 @inner_kernel
-def _withdraw(pattern: Pattern, image: ImageNodes, candidates: Candidates, target: Longs) -> None:
+def _withdraw(
+    pattern: Pattern, image: ImageNodes, candidates: CandidateNodes, target: Longs
+) -> None:
     # Make the candidates that meet a target cost ∞, as partners and as references.
     spans, cores = image.spans, image.cores
     for region in range(len(target)):

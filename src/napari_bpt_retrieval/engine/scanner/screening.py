@@ -11,7 +11,7 @@ from napari_bpt_retrieval.engine.kernels import inner_kernel, kernel
 from napari_bpt_retrieval.engine.scanner.candidates import (
     INVERSE_SIZE,
     N_ROWS,
-    Candidates,
+    CandidateNodes,
     ImageNodes,
     Partners,
     axis_of,
@@ -53,7 +53,7 @@ def with_room(limit: float, n_regions: int) -> float:
 
 @kernel
 def screen_references(
-    pattern: Pattern, candidates: Candidates, shape: Doubles, limit: float
+    pattern: Pattern, candidates: CandidateNodes, shape: Doubles, limit: float
 ) -> None:
     """Raise the candidates' bounds by where their partners lie. It may stop at `limit`.
 
@@ -93,7 +93,7 @@ def _fill_block(values: Floats, slots: Longs, block: Floats) -> None:
 
 @inner_kernel
 def _bound_block(
-    pattern: Pattern, candidates: Candidates, own: int, block: Floats, shape: Doubles, depth: float,
+    pattern: Pattern, candidates: CandidateNodes, own: int, block: Floats, shape: Doubles, depth: float,
     limit: float,
 ) -> None:  # fmt: skip
     # Replace the costs of 64 references by bounds, to which no region adds more than `depth`.
@@ -141,7 +141,7 @@ def _bound_block(
 
 @inner_kernel
 def screen_poses(
-    pattern: Pattern, image: ImageNodes, candidates: Candidates, reference: tuple[int, int],
+    pattern: Pattern, image: ImageNodes, candidates: CandidateNodes, reference: tuple[int, int],
     first_pose: int, limit: float, partners: Partners,
 ) -> int:  # fmt: skip
     """Return a bit for each of 64 poses in which a reference may have a target under `limit`.
