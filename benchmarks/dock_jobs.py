@@ -56,6 +56,13 @@ def deepest(mask):
     return tuple(np.add(np.unravel_index(depth.argmax(), depth.shape), mask.corner).tolist())
 
 
+def farthest_apart(mask):
+    """Return the two ends of a stroke along an object."""
+    pixels = np.argwhere(mask.labels) + mask.corner
+    first = pixels[np.hypot(*(pixels - mask.centroid).T).argmax()]
+    return first, pixels[np.hypot(*(pixels - first).T).argmax()]
+
+
 def typical(masks):
     """Return the object of the median area, among those that lie apart if any do."""
     apart = [m for m in masks if sum(grown(m, 2).overlap(other) > 0 for other in masks) == 1]
@@ -113,21 +120,30 @@ class Counting(User):
             self.key("y")
 
     def mend_frame(self):
-        """Drag a box round each object that has no right outline, and remove what is left over."""
+        """Box each object that lacks a right outline, remove what is left, and paint the rest."""
         sheet = self.session.state.checking.sheet
-        things = self.truth[sheet.image[0]]
-        for thing in filter(sheet.frames[0].holds, things):
-            if all(thing.iou(each.mask) < RIGHT for each in self.session.state.checking.objects):
-                corners = np.reshape(sheet.window, (2, 2)) - [[0], [1]]
-                self.drag_preview(*np.clip(careless_box(thing, self.rng), *corners))
+        things, corners = self.truth[sheet.image[0]], np.reshape(sheet.window, (2, 2)) - [[0], [1]]
+
+        def is_missed(thing):
+            own = self.session.state.checking.objects
+            return sheet.frames[0].holds(thing) and all(thing.iou(e.mask) < RIGHT for e in own)
+
+        for thing in filter(is_missed, things):
+            self.drag_preview(*np.clip(careless_box(thing, self.rng), *corners))
         for mark in filter(sheet.holds, self.session.state.checking.objects):
             if all(mark.mask.iou(thing) < RIGHT for thing in things):
                 self.click_preview(deepest(mark.mask), "right")
+        for thing in list(filter(is_missed, things)):
+            if self.session.state.checking.selected:  # or the brush would add to that
+                self.press(self.dock.tally.chips[0])
+            self.key("p")
+            self.drag_preview(*farthest_apart(thing))
+            self.key("h")
 
     def export(self):
         """Return the folder that it is written to."""
-        self.press(self.dock.result.export)
         self.shoot("result")
+        self.press(self.dock.result.export)
         return self.session.state.export_folder
 
     def shoot(self, step):

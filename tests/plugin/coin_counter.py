@@ -1,8 +1,7 @@
-"""A user who follows the tutorial, and knows where every coin lies."""
+"""A user who counts the sample of coins, and knows where every coin lies."""
 
 from pathlib import Path
 
-import numpy as np
 from helpers import iou
 from plugin.scenes import disc
 from plugin.user import User
@@ -38,20 +37,3 @@ class CoinCounter(User):
             hit = self.session.state.view.selected
             coin = coin_under(hit.path, hit.mask())
             self.key("r" if not coin else "a" if coin.metal == hit.class_name else key_of(coin))
-
-    def mend_frame(self):
-        """Remove what is no coin from the frame on show, and add and correct the coins."""
-        own = self.session.state.checking
-        sheet, tray = own.sheet, own.sheet.image[0]
-        whole = (0, 0, *self.session.state.outcome.collection.image(tray).shape)
-        for mark in filter(sheet.holds, own.objects):
-            if not coin_under(tray, mark.mask.within(whole)):
-                places = np.argwhere(mark.crop) + mark.box[:2]
-                self.click_preview(places[len(places) // 2], "right")
-        top, left, bottom, right = sheet.frames[0].box
-        for coin in coins_in(tray):
-            if top <= coin[1] < bottom and left <= coin[2] < right:
-                mark = sheet.object_at(coin[1:3])
-                if mark is None or mark.class_name != coin.metal:
-                    self.click_preview(coin[1:3])
-                    self.key(key_of(coin))

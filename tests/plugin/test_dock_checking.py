@@ -112,6 +112,14 @@ def test_a_box_a_line_and_the_brush_share_one_undo_that_stays_in_its_image(
     assert np.array_equal(layer.data, following)
 
 
+def test_a_tools_key_takes_it_up_again_after_the_brush(layer, workspace, session):
+    press(workspace, "H", "P", "H")
+    assert (session.state.checking.tool, layer.mode) == (Tool.BOX, "pan_zoom")
+    assert not layer.mouse_pan  # so a drag draws the box
+    press(workspace, "H")
+    assert session.state.checking.tool is Tool.ADD
+
+
 def test_undoing_a_check_returns_to_it_with_its_edits(layer, workspace, session):
     workspace.click(layer.data_to_world(ONE), "right")
     press(workspace, "Y", "U")

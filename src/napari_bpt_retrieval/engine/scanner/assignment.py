@@ -28,7 +28,7 @@ TIE = 1e-12  # relative; sums of the same costs in another order differ by less
 _CONTACTS_PER_STEP = 1024  # of their numbers
 
 
-class _Options(NamedTuple):
+class _RegionOptions(NamedTuple):
     """What each region may be. All but the reference's end in MISSING."""
 
     reference: int  # its region
@@ -41,7 +41,7 @@ class _Options(NamedTuple):
 @kernel
 def _price_options(
     pattern: Pattern, image: ImageNodes, partners: Partners, own: int, pose: int
-) -> _Options:
+) -> _RegionOptions:
     """Price a reference's partners by Eq. 6.10. One that costs ξ or more is no option."""
     k, geometry, reference = len(partners.counts), image.geometry, partners.nodes[own, 0]
     scale = geometry[reference, 2] / pattern.sizes[own]
@@ -72,7 +72,7 @@ def _price_options(
             count + (region != own),
         )
         least[region] = costs[region, : counts[region]].min()
-    return _Options(own, nodes, costs, counts, least)
+    return _RegionOptions(own, nodes, costs, counts, least)
 
 
 @kernel
@@ -128,7 +128,7 @@ def _copy(nodes: Longs, out: Longs) -> None:
 
 @kernel
 def _greedy(
-    pattern: Pattern, image: ImageNodes, options: _Options, steps: Longs
+    pattern: Pattern, image: ImageNodes, options: _RegionOptions, steps: Longs
 ) -> tuple[float, Longs]:
     # Take the cheapest pair of an undecided region and a free node, again and again.
     own, spans, cores = options.reference, image.spans, image.cores

@@ -93,8 +93,8 @@ def _fill_block(values: Floats, slots: Longs, block: Floats) -> None:
 
 @inner_kernel
 def _bound_block(
-    pattern: Pattern, candidates: CandidateNodes, own: int, block: Floats, shape: Doubles, depth: float,
-    limit: float,
+    pattern: Pattern, candidates: CandidateNodes, own: int, block: Floats, shape: Doubles,
+    depth: float, limit: float,
 ) -> None:  # fmt: skip
     # Replace the costs of 64 references by bounds, to which no region adds more than `depth`.
     least, size_weight = candidates.least, np.float32(pattern.size_weight)

@@ -104,6 +104,9 @@ class Workspace:
 
     def choose_tool(self, tool: Tool) -> None:
         if self.session.state.step is Step.CHECK:
+            layer = self.sheet.layer
+            if layer and layer.mode != "pan_zoom":  # napari's tool has replaced the dock's
+                self.session.do(mending.choose, Tool.ADD)
             self.sheet.set_brush(False)
             self.session.do(mending.choose, tool)
 
