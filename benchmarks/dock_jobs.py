@@ -7,7 +7,7 @@ of 0.5. An action is a click, a drag, a key, or a text with its Enter. Each job 
 JSON. With --pictures, it also saves the window at each step.
 
 nuclei      dsb2018: one click, a page of questions, frames, training, and the export
-blood       bccd: a click for each of three classes, questions and frames, to one COCO file
+blood       bccd: a click for each of three classes, questions, frames and training, to one COCO file
 leukocytes  a click on the nucleus and one on the cytoplasm, and questions, to a table of ratios
 plate       dsb2018's images as six wells of two sites: one click and questions, to counts by well
 """
@@ -254,6 +254,7 @@ def blood(user, data, folder, *how):
         eye.mend_frame(user)
         user.shoot("check")
         user.key("y")
+    user.press(user.dock.check.train)
     user.press(user.dock.steps.result)
     (file,) = user.export().glob("coco*.json")
     coco, found = json.loads(file.read_bytes()), defaultdict(list)
