@@ -7,7 +7,7 @@ of 0.5. An action is a click, a drag, a key, or a text with its Enter. Each job 
 JSON. With --pictures, it also saves the window at each step.
 
 nuclei      dsb2018: one click, a page of questions, frames, training, and the export
-blood       bccd: a click for each of three classes, questions, frames and training, to one COCO file
+blood       bccd: a click for each of three classes, questions, frames and training, to COCO
 leukocytes  a click on the nucleus and one on the cytoplasm, and questions, to a table of ratios
 plate       dsb2018's images as six wells of two sites: one click and questions, to counts by well
 """
@@ -37,7 +37,7 @@ from scipy import ndimage
 
 from napari_bpt_retrieval import Mask
 from napari_bpt_retrieval.engine.search.outlining.paint import roundness
-from napari_bpt_retrieval.engine.search.outlining.shapes import grown
+from napari_bpt_retrieval.engine.search.outlining.shapes import grow
 from napari_bpt_retrieval.plugin.model import archive
 
 RIGHT, GOOD = 0.5, 0.7  # IoU: of any outline, and of an example
@@ -65,7 +65,7 @@ def farthest_apart(mask):
 
 def typical(masks):
     """Return the object of the median area, among those that lie apart if any do."""
-    apart = [m for m in masks if sum(grown(m, 2).overlap(other) > 0 for other in masks) == 1]
+    apart = [m for m in masks if sum(grow(m, 2).overlap(other) > 0 for other in masks) == 1]
     return sorted(apart or masks, key=lambda mask: mask.area)[len(apart or masks) // 2]
 
 

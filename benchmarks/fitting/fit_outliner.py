@@ -129,7 +129,7 @@ def pointed_cases(view, thing, kinds, rng):
     first, options = case("click", click := replace(known, point=click_in(free, rng)))
     yield first
 
-    beside = [m for m in others if m.overlap(shapes.grown(thing, 2)) and 4 * m.area > thing.area]
+    beside = [m for m in others if m.overlap(shapes.grow(thing, 2)) and 4 * m.area > thing.area]
     if beside and rng.random() < 0.25:
         whole = Mask.laid_over([thing, beside[0]])
         yield case("split", Prompt(click.point, off=(click_in(beside[0], rng),), whole=whole))[0]

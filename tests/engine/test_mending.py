@@ -152,7 +152,7 @@ def test_a_click_that_means_nothing_is_explained(results, operation, told):
 
 def test_a_ring_keeps_its_hole_and_a_disc_loses_its_specks():
     ring, speckled = disc(DIM) & ~disc(DIM, 11), disc(DIM) & ~disc(DIM, 2)
-    areas = [shapes.filled(Mask.around(each.view(np.uint8))).area for each in (ring, speckled)]
+    areas = [shapes.fill_holes(Mask.around(each.view(np.uint8))).area for each in (ring, speckled)]
     assert areas == [ring.sum(), disc(DIM).sum()]
 
 
@@ -274,7 +274,7 @@ def test_tidying_leaves_one_piece_and_no_pinhole_of_any_mask():
     rng = np.random.default_rng(0)
     for _ in range(500):
         mask = Mask.around((rng.random((5, 6)) < 0.85).view(np.uint8))
-        expected = shapes.largest_piece(shapes.filled(mask))
+        expected = shapes.largest_piece(shapes.fill_holes(mask))
         tidied = shapes.Topology().tidy(mask)
         assert tidied.iou(expected) == 1 == ndimage.label(tidied.labels)[1]
 

@@ -99,7 +99,7 @@ def marks(session):
 
 
 def add_marks(state, new):
-    return state.correct(state.corrections.changed(new), "marking")
+    return state.correct(state.corrections.change(new), "marking")
 
 
 def examples(session):

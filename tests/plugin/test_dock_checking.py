@@ -61,14 +61,14 @@ def test_a_finished_image_keeps_its_count_whatever_the_cutoff_becomes(layer, wor
     session.do(mending.approve)
     session.do(mending.approve)  # before the next image has shown
     settle(session)
-    assert list(map(words.title_of, checking.finished(session.state))) == ["b.png"]
+    assert list(map(words.title_of, checking.list_finished(session.state))) == ["b.png"]
     assert session.state.checking.sheet.image == ("c.png", ())
     for cutoff in (0, 5):
         session.do(State.with_spec, cutoff=cutoff)
         settle(session)
         assert counted_in(session, B) == 2
     assert counted_in(session, ("c.png", ())) > 1
-    session.do(checking.withdraw, next(iter(checking.finished(session.state))))
+    session.do(checking.withdraw, next(iter(checking.list_finished(session.state))))
     settle(session)
     assert counted_in(session, B) > 2
 
@@ -132,7 +132,7 @@ def test_undoing_a_check_returns_to_it_with_its_edits(layer, workspace, session)
 
 def test_edits_to_a_finished_image_stand_without_finishing_it_again(layer, workspace, session):
     press(workspace, "Y")
-    session.do(checking.open_place, next(iter(checking.finished(session.state))))
+    session.do(checking.open_place, next(iter(checking.list_finished(session.state))))
     settle(session)
     workspace.click(layer.data_to_world((90, 130)))
     settle(session)
@@ -153,7 +153,7 @@ def test_a_crash_loses_neither_checks_nor_unfinished_edits_nor_the_place(
     settle(after.session)
     sheet = after.session.state.checking.sheet
     assert (sheet.image, len(after.session.state.checking.objects)) == (("c.png", ()), 2)
-    assert list(map(words.title_of, checking.finished(after.session.state))) == ["b.png"]
+    assert list(map(words.title_of, checking.list_finished(after.session.state))) == ["b.png"]
 
 
 def test_a_renamed_class_and_a_deleted_layer_lose_no_edit(layer, workspace, session):

@@ -107,7 +107,7 @@ def test_two_volumes_are_joined_by_clicks_in_different_slices(workspace, session
     joined, apart = sorted(session.state.count.found, key=lambda hit: -hit.drawn.area)
     assert joined.is_checked and iou(joined.mask(), ball(*UPPER) | ball(*LOWER)) > 0.65
     assert iou(apart.mask(), ball(*APART)) > 0.65
-    assert len(checking.finished(session.state)) == 1
+    assert len(checking.list_finished(session.state)) == 1
 
 
 @pytest.mark.parametrize("step", [Step.RANKING, Step.RESULT])

@@ -102,7 +102,7 @@ def _measure(exemplars: Iterable[Exemplar], name: str) -> None:
                 each.known_features[column] = row
 
 
-def moved(example: Exemplar, marks: Sequence[Exemplar], name: str) -> Doubles:
+def move_query(example: Exemplar, marks: Sequence[Exemplar], name: str) -> Doubles:
     """Return the mean features of the example and the accepted marks, weighted by grade."""
     own = example.typical_features(name)
     if not marks:
@@ -227,13 +227,13 @@ class FusedMeasure(Measure[Probe]):
     """One whose distances a scan works out together with the others of this kind."""
 
     @abstractmethod
-    def fused(self, probe: Probe, factor: float) -> FusedDistance:
+    def fuse(self, probe: Probe, factor: float) -> FusedDistance:
         """Return what measures `factor` times its distances."""
 
     def distances(self, probe: Probe, table: RegionTable, nodes: Longs) -> Floats:
-        return self.fused(probe, 1.0).of(table, nodes)
+        return self.fuse(probe, 1.0).of(table, nodes)
 
     def distances_to(self, probe: Probe, exemplars: Sequence[Exemplar]) -> Doubles:
-        fused = self.fused(probe, 1.0)
+        fused = self.fuse(probe, 1.0)
         features = features_of(exemplars, fused.column_names)
         return np.zeros(len(exemplars)) + fused.of_features(features)

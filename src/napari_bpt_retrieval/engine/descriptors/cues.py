@@ -112,7 +112,7 @@ def _mask_cues(forest: Forest) -> Doubles:
     iou = with_colour / (area + colour.area - with_colour)
     likest, likeness = (iou * is_mask[:, None]).argmax(axis=0), (iou * is_mask[:, None]).max(axis=0)
     borrowed, neither = scores[likest] * likeness[:, None] ** 2, np.zeros((len(likest), 2))
-    return forest.joined(
+    return forest.join(
         np.column_stack([neither, likeness, borrowed, *nesting(with_colour, colour.area)]),
         np.column_stack(
             [is_mask, ~is_mask, iou.max(axis=1), scores, *nesting(with_masks, area[:, 0])]

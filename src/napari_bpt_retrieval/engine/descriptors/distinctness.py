@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.descriptors.base import (
     Exemplar,
     FusedMeasure,
     Matching,
-    moved,
+    move_query,
 )
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace, spread_of
 from napari_bpt_retrieval.engine.descriptors.vector import VectorDescriptor
@@ -62,14 +62,14 @@ class Distinctness(FusedMeasure[LinearTerm], Descriptor[LinearTerm]):
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> LinearTerm:
         for space in self.feature_spaces(matching):
-            centre = space.place({name: moved(example, marks, name) for name in space.units})
+            centre = space.place({name: move_query(example, marks, name) for name in space.units})
             direction = space.whiten(space.whiten(centre))
             mahalanobis = np.sqrt(max(float(direction @ centre), 1e-12))
             gain = min(mahalanobis, _MOST_MAHALANOBIS) / _USUAL_MAHALANOBIS / mahalanobis**2
             return space.shortfall(gain * direction, centre)
         return LinearTerm({}, 0.0)
 
-    def fused(self, probe: LinearTerm, factor: float) -> FusedDistance:
+    def fuse(self, probe: LinearTerm, factor: float) -> FusedDistance:
         return FusedDistance(linear_terms=[(probe, factor)])
 
 

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.descriptors.base import (
     Exemplar,
     Matching,
     features_of,
-    moved,
+    move_query,
 )
 from napari_bpt_retrieval.engine.descriptors.feature_space import FeatureSpace, spread_of
 from napari_bpt_retrieval.engine.kernels import kernel
@@ -86,7 +86,7 @@ class Learned(Descriptor[Sequence[Shortfall]]):
     def probe(
         self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching
     ) -> list[Shortfall]:
-        inside, contrast = (moved(example, marks, name) for name in self.feature_names)
+        inside, contrast = (move_query(example, marks, name) for name in self.feature_names)
         likeness = LinearTerm({INSIDE: inside / max(float(inside @ inside), _LEAST_APARTNESS)}, 1)
         angle = LinearTerm(
             {CONTRAST: contrast / max(float(np.linalg.norm(contrast)), _LEAST_APARTNESS)}, 1

@@ -79,7 +79,7 @@ def _cores(forest: Forest) -> Ints:
         return np.column_stack([(running < running[:, -1:] * end).sum(axis=1) for end in _CORE])
 
     in_masks = middle(forest.scene.tree.sums(forest.shared_pixels)) + forest.scene.tree.n_leaves
-    return forest.joined(in_masks, middle(forest.masks.tree.sums(forest.shared_pixels.T)))
+    return forest.join(in_masks, middle(forest.masks.tree.sums(forest.shared_pixels.T)))
 
 
 def _leaf_maps(forest: Forest) -> NDArray[np.uint8]:

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.engine.descriptors.base import (
     Exemplar,
     FusedMeasure,
     Matching,
-    moved,
+    move_query,
 )
 from napari_bpt_retrieval.engine.scanner.fused import FusedDistance, WeightedL2
 from napari_bpt_retrieval.engine.tree import Forest, Scene
@@ -43,11 +43,11 @@ class VectorDescriptor(FusedMeasure[WeightedL2], Descriptor[WeightedL2]):
         return {self.name: in_bytes(forest.per_node(self.features) / self.step)}
 
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
-        centre = moved(example, marks, self.name)
+        centre = move_query(example, marks, self.name)
         weights = np.resize(self.feature_weights(matching), len(centre)) * self.step**2
         return WeightedL2(centre, weights)
 
-    def fused(self, probe: WeightedL2, factor: float) -> FusedDistance:
+    def fuse(self, probe: WeightedL2, factor: float) -> FusedDistance:
         return FusedDistance({self.name: (probe, factor)})
 
 

@@ -61,5 +61,5 @@ class Wholeness(FusedMeasure[WeightedL2], Descriptor[WeightedL2]):
     def probe(self, example: Exemplar, marks: Sequence[Exemplar], matching: Matching) -> WeightedL2:
         return WeightedL2(np.zeros(2), np.full(2, STEP**2))
 
-    def fused(self, probe: WeightedL2, factor: float) -> FusedDistance:
+    def fuse(self, probe: WeightedL2, factor: float) -> FusedDistance:
         return FusedDistance({self.name: (probe, factor)})

@@ -20,7 +20,7 @@ def to_display(picture: Picture, space: Space | None = None) -> NDArray[np.uint8
     if space is None:
         space = Space.fit([sample(picture)])
     picture = space.as_read(picture)
-    shown = space.scaled(picture)
+    shown = space.rescale(picture)
     if not picture.colour:
         shown = np.minimum(_tint_channels(shown, is_grey=len(picture.channel_names) == 1), 1)
     rgb = np.rint(shown * 255).astype(np.uint8)
@@ -35,7 +35,7 @@ def network_view(picture: Picture, space: Space) -> Floats:
     A photograph stays as it is, since the networks were trained on photographs.
     """
     picture = space.as_read(picture)
-    shown = space.scaled(picture)
+    shown = space.rescale(picture)
     valid = np.ones(picture.shape, bool) if picture.valid is None else picture.valid
     if not valid.any():
         return np.zeros((*picture.shape, 3), np.float32)

@@ -123,7 +123,7 @@ class IntensityRange(NamedTuple):
         high = self.low + range_at(others, max(self.low, self.least_background)).width
         return self._replace(high=high, ceiling=max(self.ceiling, high))
 
-    def scaled(self, values: NDArray[Any]) -> NDArray[np.float32]:
+    def rescale(self, values: NDArray[Any]) -> NDArray[np.float32]:
         exact: Any = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         width = self.width or 1
         scaled = np.subtract(values, exact(self.low), dtype=exact)

@@ -134,11 +134,11 @@ class Space:
         is_channels = self.chosen is not None or (is_channels and len(self.layout) >= 3)
         return replace(picture, colour=False) if picture.colour and is_channels else picture
 
-    def scaled(self, picture: Picture) -> NDArray[np.float32]:
+    def rescale(self, picture: Picture) -> NDArray[np.float32]:
         """Red, green and blue, or the indexed channels, of `as_read(picture)`, in 0..1."""
         if picture.colour:
             limits = self._range_for(picture, _RGB)
-            return limits._replace(ceiling=limits.high).scaled(picture.values)
+            return limits._replace(ceiling=limits.high).rescale(picture.values)
         channels = self._scaled_channels(picture)
         return np.moveaxis(np.minimum(channels, 1, out=channels), 0, 2)
 
@@ -273,16 +273,16 @@ class Space:
 
     def _from_rgb(self, picture: Picture) -> NDArray[np.float32]:
         if self.colour_model == "yuv":
-            return to_yuv(self.scaled(picture))
+            return to_yuv(self.rescale(picture))
         plain = picture.values.dtype == np.uint8 and not self.per_image
-        return to_lab(picture.values if plain else self.scaled(picture))
+        return to_lab(picture.values if plain else self.rescale(picture))
 
     def _scaled_channels(self, picture: Picture) -> NDArray[np.float32]:
         scaled = np.zeros((len(self._places), *picture.shape), np.float32)
         for i, (place, source) in enumerate(self._sources(picture.channel_names).items()):
             if source is not None and place not in self.empty:
                 limits = self._range_for(picture, str(place), source)
-                scaled[i] = limits.scaled(picture.values[..., source])
+                scaled[i] = limits.rescale(picture.values[..., source])
         return scaled
 
     def _own_levels(self, sample: Sample) -> dict[str, Levels]:

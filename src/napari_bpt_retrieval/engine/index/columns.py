@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.index.sharing import hold
 Column = tuple[NDArray[Any], NDArray[np.int64]]  # values, and each row's offset into them
 
 
-def damaged(file: object, cause: str) -> DamagedIndexError:
+def damage_error(file: object, cause: str) -> DamagedIndexError:
     return DamagedIndexError(
         f"The index file {file} {cause}. Your images are unharmed: rebuild the index, "
         "with `bpt-retrieval index FOLDER --rebuild` or Collection.build(..., rebuild=True)."
@@ -63,7 +63,7 @@ class Columns:
             self._batch.validate()
             self.names: list[str] = self._batch.schema.names
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise damaged(file, "is damaged or cut off") from error
+            raise damage_error(file, "is damaged or cut off") from error
 
     @classmethod
     def open(cls, file: Path) -> Self:
@@ -73,9 +73,9 @@ class Columns:
                 hold(mapped.fileno())
                 return cls(mapped.read_buffer(), file)
         except FileNotFoundError as error:
-            raise damaged(file, "is missing") from error
+            raise damage_error(file, "is missing") from error
         except OSError as error:
-            raise damaged(file, f"cannot be read ({error.strerror})") from error
+            raise damage_error(file, f"cannot be read ({error.strerror})") from error
 
     def __len__(self) -> int:
         return int(self._batch.num_rows)
@@ -85,7 +85,7 @@ class Columns:
             try:
                 self._verified[name] = self._read(name)
             except (pa.ArrowException, AttributeError, KeyError, TypeError, ValueError) as error:
-                raise damaged(self.file, f"is damaged in its column {name!r}") from error
+                raise damage_error(self.file, f"is damaged in its column {name!r}") from error
         return self._verified[name]
 
     def _read(self, name: str) -> Column:

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from napari_bpt_retrieval.engine.errors import NewerFormatError
 from napari_bpt_retrieval.engine.images import FileSet, Space
-from napari_bpt_retrieval.engine.index.columns import damaged
+from napari_bpt_retrieval.engine.index.columns import damage_error
 from napari_bpt_retrieval.engine.index.records import FileRecord, local_path, stored_path
 from napari_bpt_retrieval.engine.index.segment import SegmentEntry
 from napari_bpt_retrieval.engine.index.settings import MODEL_SETTINGS, IndexSettings
@@ -96,9 +96,9 @@ def read_manifest(index_dir: Path) -> Manifest | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise damaged(file, f"cannot be read ({error.strerror})") from error
+        raise damage_error(file, f"cannot be read ({error.strerror})") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise damaged(file, "is damaged or cut off") from error
+        raise damage_error(file, "is damaged or cut off") from error
 
 
 def _take_checksum(content: Mapping[str, Any]) -> int:

@@ -14,7 +14,7 @@ import filelock
 import pyarrow as pa
 
 from napari_bpt_retrieval.engine.errors import IndexWriteError
-from napari_bpt_retrieval.engine.index.columns import Columns, damaged
+from napari_bpt_retrieval.engine.index.columns import Columns, damage_error
 from napari_bpt_retrieval.engine.index.manifest import FORMAT_VERSION, MANIFEST_NAME, Manifest
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.segment import Segment, SegmentEntry, write_segment
@@ -90,7 +90,7 @@ def open_segment(index_dir: Path, entry: SegmentEntry) -> Segment:
     file = index_dir / entry.name
     columns = Columns.open(file)
     if columns.buffer.size != entry.size or len(columns) != entry.length:
-        raise damaged(file, "is damaged or cut off")
+        raise damage_error(file, "is damaged or cut off")
     return Segment(columns, entry)
 
 

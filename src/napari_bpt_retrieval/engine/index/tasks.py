@@ -151,7 +151,7 @@ def run_batch(task: Callable[..., Any], jobs: Sequence[ImageJob]) -> list[Any]:
 def content_key(picture: Picture, space: Space) -> int:
     """A hash of what is searched in a picture, whatever its file, value type or other channels."""
     digest = hashlib.sha256()
-    for band in np.array_split(space.scaled(space.as_read(picture)), _HASHED_BANDS):
+    for band in np.array_split(space.rescale(space.as_read(picture)), _HASHED_BANDS):
         digest.update((band * np.float32(65535) + np.float32(0.5)).astype("<u2", order="C").data)
     return int.from_bytes(digest.digest()[:8], "little")
 

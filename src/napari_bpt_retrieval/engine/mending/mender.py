@@ -125,7 +125,7 @@ class Mender:
         for mark in self._search.request.marks:  # what is rejected there may be a pair
             is_here = mark.image == self._key and not mark.is_volume
             if mark.grade < 0 and is_here and shapes.holds(mark.mask, pixel):
-                area = _HALF_OF_PAIR * view.reduced([mark.mask]).area
+                area = _HALF_OF_PAIR * view.reduce([mark.mask]).area
                 most = min(most, area) if area > least * _USUAL else most
         known = self._prompt(view, name, others, pixel)
         prompt = replace(known, point=own, off=away, areas=(0 if away else least, most))
@@ -189,12 +189,12 @@ class Mender:
         both = Mask.laid_over([each.mask for each in (*owners, hit)])
         others = self._masks(hit.class_name, but=[hit, *owners])
         view = self._view(shapes.around(both.box, *map(shapes.box_of, pixels)))
-        points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduced([both])
+        points, whole = (view.point(pixels[0]), view.point(pixels[1])), view.reduce([both])
         if points[0] == points[1] or not any(shapes.holds(whole, each) for each in points):
             raise QueryError("Click once inside each of the two objects that the hit holds.")
         known = self._prompt(view, hit.class_name, others, pixels[0])
         found = view.outliner.split(replace(known, point=points[0], off=points[1:], whole=whole))
-        parts = [view.enlarged(part).without(others) for part in found]
+        parts = [view.enlarge(part).without(others) for part in found]
         if not (parts and all(part.area for part in parts)):
             raise QueryError("That does not part the hit. Click near the middle of each object.")
         marks = [
@@ -220,7 +220,7 @@ class Mender:
             joined = Mask.laid_over([other.mask, hit.mask])
         else:
             others = self._masks(hit.class_name, but=[hit, other])
-            joined = shapes.joined(hit.mask, other.mask).without(others)
+            joined = shapes.join(hit.mask, other.mask).without(others)
         return Mend((self._mark(joined, hit.class_name),), (hit.key, other.key))
 
     def add_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
@@ -232,13 +232,13 @@ class Mender:
             )
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         others = self._masks(hit.class_name, but=[hit])
-        own, part = view.point(pixel), view.reduced([hit.mask])
+        own, part = view.point(pixel), view.reduce([hit.mask])
         prompt = replace(self._prompt(view, hit.class_name, others, pixel), point=own, part=part)
         whole, larger = view.outliner.choose(prompt, larger)
         piece = view.drawn(shapes.piece_at(whole.without([part]), own), others)
-        joined = shapes.joined(hit.mask, shapes.labelled_like(piece, hit.mask))
+        joined = shapes.join(hit.mask, shapes.labelled_like(piece, hit.mask))
         if not prompt.topology.has_holes:  # the piece may close round a gap
-            joined = shapes.labelled_like(shapes.filled(joined), joined)
+            joined = shapes.labelled_like(shapes.fill_holes(joined), joined)
         return Mend((self._mark(joined.without(others), hit.class_name),), (hit.key,), larger)
 
     def remove_piece(self, hit: Held, point: Sequence[float], *, larger: int = 0) -> Mend:
@@ -247,7 +247,7 @@ class Mender:
         if not shapes.holds(hit.mask, pixel):
             raise QueryError("That point is outside the hit. Click on the piece to cut off.")
         view = self._view(hit.box)
-        own, whole = view.point(pixel), view.reduced([hit.mask])
+        own, whole = view.point(pixel), view.reduce([hit.mask])
         kept = shapes.middle(whole.without([shapes.rectangle(shapes.box_of(own))]), away_from=own)
         areas = (1 - _LARGEST_CUT) * whole.area, np.inf
         prompt = Prompt(kept, off=(own,), whole=whole, areas=areas)
@@ -267,14 +267,14 @@ class Mender:
             raise QueryError(f"There is no part {label}. Choose from {', '.join(map(str, known))}.")
         view = self._view(shapes.around(hit.box, shapes.box_of(pixel)))
         areas = self._usual_areas(name, label, view)
-        prompt = Prompt(view.point(pixel), taken=view.reduced(others), areas=areas)
+        prompt = Prompt(view.point(pixel), taken=view.reduce(others), areas=areas)
         found, larger = view.outliner.choose(prompt, larger)
         piece = view.drawn(found, others)
         # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
         parts = [shapes.only(hit.mask, each) for each in known if each != label]
         piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
         changed = Mask.laid_over(
-            [hit.mask, shapes.labelled(piece, label)] if piece.area else [hit.mask]
+            [hit.mask, shapes.relabel(piece, label)] if piece.area else [hit.mask]
         )
         return Mend((self._mark(changed, name),), (hit.key,), larger)
 
@@ -309,10 +309,10 @@ class Mender:
         has_holes = Topology.of(self._examples(self._class_named(name))).has_holes
         own = {hit.mask for hit in self._hits if hit.class_name == self._class_named(name)}
         known = [mask for mask in others if mask in own and view.holds(mask)]
-        reduced = (view.reduced([mask]) for mask in nearest(known, near))
+        reduced = (view.reduce([mask]) for mask in nearest(known, near))
         alike = [mask for mask in reduced if mask.area]
         topology = Topology(has_holes=has_holes)
-        return Prompt(taken=view.reduced(others), alike=alike, topology=topology)
+        return Prompt(taken=view.reduce(others), alike=alike, topology=topology)
 
     def _usual_areas(
         self, name: str, label: int | None, view: "_OutlinedWindow"
@@ -325,16 +325,16 @@ class Mender:
 
     def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_OutlinedWindow") -> Mask:
         labels = self._search.classes[name].model.query.labels
-        if label or len(labels) == 1 or not (small := view.reduced([whole])).area:
-            return shapes.labelled(whole, label or labels[0])
+        if label or len(labels) == 1 or not (small := view.reduce([whole])).area:
+            return shapes.relabel(whole, label or labels[0])
         alike = [
-            Mask.laid_over([shapes.labelled(view.reduced([shapes.only(m, n)]), n) for n in labels])
+            Mask.laid_over([shapes.relabel(view.reduce([shapes.only(m, n)]), n) for n in labels])
             for m in self._alike(name)
             if view.holds(m) and np.isin(labels, m.labels).all()
         ]
         colours = view.outliner.pixels.balanced
         divided = dividing.into_parts(small, self._examples(name)[0], alike, colours)
-        return shapes.labelled_like(whole, view.enlarged(divided))
+        return shapes.labelled_like(whole, view.enlarge(divided))
 
     def _pixel(self, point: Iterable[float]) -> Point:
         row, column = (round(place) for place in point)
@@ -371,7 +371,7 @@ class _OutlinedWindow(NamedTuple):
         rows, columns = self.grid.cells(np.array([pixel]))
         return int(rows[0]), int(columns[0])
 
-    def reduced(self, masks: Iterable[Mask]) -> Mask:
+    def reduce(self, masks: Iterable[Mask]) -> Mask:
         """Return the union of masks."""
         union = np.zeros(size_of(self.grid.window), np.uint8)
         for mask in masks:
@@ -384,11 +384,11 @@ class _OutlinedWindow(NamedTuple):
 
     def drawn(self, mask: Mask, others: Sequence[Mask]) -> Mask:
         """Return an outline at full size, less other masks. Something has to be left of it."""
-        if not (mask := self.enlarged(mask).without(others)).area:
+        if not (mask := self.enlarge(mask).without(others)).area:
             raise QueryError("Nothing can be outlined there. Paint the mask instead.")
         return mask
 
-    def enlarged(self, mask: Mask) -> Mask:
+    def enlarge(self, mask: Mask) -> Mask:
         valid = self.outliner.pixels.valid
         labels = mask.labels if valid is None else mask.labels * valid[slices_of(mask.box)]
         return self.grid.enlarge(labels, *mask.corner)

@@ -48,7 +48,7 @@ class StackMender(Mender):
         larger: int = 0,
     ) -> Mend:
         mender, away = self._in_slice(point), [each[-2:] for each in off]
-        return self._grown(mender.add(point[1:], class_name, label=label, off=away, larger=larger))
+        return self._grow(mender.add(point[1:], class_name, label=label, off=away, larger=larger))
 
     def add_in_box(
         self,
@@ -61,7 +61,7 @@ class StackMender(Mender):
         z = self._voxel((*corner[:-2], 0, 0))[0]
         flat = self.in_slice(z).add_in_box(corner[1:], opposite[1:], class_name, larger=larger)
         replaced = [hit for hit in self._hits if self._section(hit, z).key in flat.withdrawn]
-        return self._grown(flat, replaced)
+        return self._grow(flat, replaced)
 
     def split(self, hit: Held, first: Sequence[float], second: Sequence[float]) -> Mend:
         hit = as_mark(hit)
@@ -109,7 +109,7 @@ class StackMender(Mender):
         flat = self._in_slice(point).set_part(section, point[1:], label, larger=larger)
         return self._with_section(as_mark(hit), point, flat)
 
-    def _grown(self, flat: Mend, replaced: Sequence[Mark] = ()) -> Mend:
+    def _grow(self, flat: Mend, replaced: Sequence[Mark] = ()) -> Mend:
         """Grow a new section to its object. A volume that this is only a small part of stays."""
         (whole,) = self._search.match_hit_axes(flat.marks[:1])
         mask = whole.mask.without(self._masks(whole.class_name, but=replaced))

@@ -110,4 +110,4 @@ class MarkableHits(RankedHits):
         )
         standing = {mark.key for mark in search.overlap.standing(placed)}
         placed = [mark for mark in placed if mark.key in standing]
-        return search.selection(self.request.within).reviewed(self, placed, keep_rejected)
+        return search.selection(self.request.within).apply_verdicts(self, placed, keep_rejected)

@@ -82,7 +82,7 @@ class LinearTerm(NamedTuple):
     is_step: bool = False  # then it is (1 + tanh) / 2 of that, and else nothing below 0
 
     @classmethod
-    def joined(cls, terms: Sequence["LinearTerm"]) -> "LinearTerm":
+    def add_up(cls, terms: Sequence["LinearTerm"]) -> "LinearTerm":
         """Add up terms over different features."""
         directions = {name: each for term in terms for name, each in term.directions.items()}
         return cls(directions, sum(term.level for term in terms))
@@ -112,7 +112,7 @@ class FusedDistance:
     linear_terms: Sequence[tuple[LinearTerm, float]] = ()
 
     @classmethod
-    def joined(cls, distances: Sequence[Self]) -> Self:
+    def add_up(cls, distances: Sequence[Self]) -> Self:
         """Add up distances. No two may have a WeightedL2 over the same features."""
         l2_terms = {name: term for each in distances for name, term in each.l2_terms.items()}
         return cls(l2_terms, [term for each in distances for term in each.linear_terms])

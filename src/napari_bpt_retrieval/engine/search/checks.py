@@ -122,7 +122,7 @@ class Check:
             for mask in masks
         )
 
-    def renamed(self, old: str, new: str) -> "Check":
+    def rename_class(self, old: str, new: str) -> "Check":
         """Return the check with the class `old` called `new`."""
         return replace(self, objects={new if n == old else n: o for n, o in self.objects.items()})
 

@@ -181,7 +181,7 @@ class Selection:
         self._counts[hit.image] += 1
         return unchecked
 
-    def reviewed(
+    def apply_verdicts(
         self, hits: Iterable[Hit], marks: Iterable[Mark], keep_rejected: bool
     ) -> list[Hit]:
         """Apply verdicts to a list of hits, without a new search.

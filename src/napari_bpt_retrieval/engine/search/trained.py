@@ -103,7 +103,7 @@ class TrainedNetwork:
         """Return it with only one of its models."""
         return replace(self, models=self.models[place : place + 1])
 
-    def renamed(self, old: str, new: str) -> "TrainedNetwork":
+    def rename_class(self, old: str, new: str) -> "TrainedNetwork":
         """Return it with the class `old` called `new`."""
         return replace(self, classes={new if n == old else n: v for n, v in self.classes.items()})
 

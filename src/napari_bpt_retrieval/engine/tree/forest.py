@@ -56,9 +56,9 @@ class Forest:
     def per_node(self, measure: Callable[[Scene], NDArray[Any]]) -> NDArray[Any]:
         """Return a row for each node, given a function that has one for each node of a scene."""
         rows = [measure(scene) for scene in self.scenes]
-        return self.joined(rows[0], *(each[self.scenes[1].first_wanted :] for each in rows[1:]))
+        return self.join(rows[0], *(each[self.scenes[1].first_wanted :] for each in rows[1:]))
 
-    def joined(self, colour: NDArray[Any], masks: NDArray[Any] | None = None) -> NDArray[Any]:
+    def join(self, colour: NDArray[Any], masks: NDArray[Any] | None = None) -> NDArray[Any]:
         """Put the rows of the two trees' nodes in the forest's order."""
         if masks is None:
             return colour
@@ -69,7 +69,7 @@ class Forest:
     def spans(self) -> Ints:
         """Each node's first leaf, and the end of its leaves."""
         shifted = self.masks.tree.spans + self.scene.tree.n_leaves if self.masks else None
-        return self.joined(self.scene.tree.spans, shifted)
+        return self.join(self.scene.tree.spans, shifted)
 
     @lazy
     def leaf_areas(self) -> Doubles:

@@ -154,13 +154,13 @@ def _cores(spans: Ints, colour_leaves: Ints, areas: Doubles) -> Longs:
 def _pack(trees: Sequence[_Described], counts: Ints) -> Arrays:
     """Number the nodes as an index does: every tree's leaves first, and then the others."""
 
-    def joined(like: NDArray[Any], parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    def join(like: NDArray[Any], parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         if like.dtype == np.int8:  # strips have an even width
             parts = [np.pad(p, ((0, 0), (0, like.shape[1] - p.shape[1]))) for p in parts]
         return np.concatenate(parts).astype(like.dtype)
 
     arrays = {
-        name: joined(
+        name: join(
             like,
             [each.nodes[name][: each.n_leaves] for each in trees]
             + [each.nodes[name][each.n_leaves :] for each in trees],
@@ -168,11 +168,11 @@ def _pack(trees: Sequence[_Described], counts: Ints) -> Arrays:
         for name, like in trees[0].nodes.items()
     }
     for name, like in trees[0].leaves.items():
-        arrays[name] = joined(like, [each.leaves[name] for each in trees])
+        arrays[name] = join(like, [each.leaves[name] for each in trees])
     if embeddings.CODES in arrays:
         areas = arrays[schema.LEAF_EXTENT][:, 0].astype(np.float64)
         spans, rings = arrays[schema.NODE_SPAN], arrays[embeddings.RINGS]
         arrays |= embeddings.stored(arrays[embeddings.CODES], areas, spans, rings)
-    arrays[schema.TREE_LEAVES] = joined(counts, [counts, np.array([t.n_leaves for t in trees[1:]])])
+    arrays[schema.TREE_LEAVES] = join(counts, [counts, np.array([t.n_leaves for t in trees[1:]])])
     arrays[schema.LEAF_MAP] = structure.packed_maps(np.concatenate([t.leaf_maps for t in trees]), 1)
     return in_strips(arrays)

@@ -177,13 +177,13 @@ class QueryLayers:
             elif role_of(layer) == "query" and layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
         for draft in query.drafts:
-            painted, own = self._painted[draft.key], state.spec.named(draft.class_name)
+            painted, own = self._painted[draft.key], state.spec.find_class(draft.class_name)
             if (old := before.query.draft(draft.key)) is None:
                 painted.labels.visible = True
             elif painted.is_ours and not painted.is_sketch:
                 if own.name != old.class_name:
                     painted.labels.name = f"{own.name} on {painted.image.name}"
-                if own.colour != before.spec.named(old.class_name).colour:
+                if own.colour != before.spec.find_class(old.class_name).colour:
                     painted.labels.colormap = query_style(own.colour)["colormap"]
             reading = draft.reading(query.exact)
             # An example that is not in hand needs no outline if it is searched just as painted.

@@ -30,7 +30,7 @@ def with_edits(state: State) -> Corrections:
     return sheet.applied_to(state.corrections, objects) if sheet else state.corrections
 
 
-def finished(state: State) -> dict[Place, list[Check]]:
+def list_finished(state: State) -> dict[Place, list[Check]]:
     """What is checked, random frames first. A stack that is checked whole is one place."""
     by_place: dict[Place, list[Check]] = {}
     for check in sorted(state.corrections.checks, key=lambda c: c.frame.draw or (math.inf,)):
@@ -67,7 +67,7 @@ def finish(state: State) -> State:
     if sheet is None or state.preview is None or state.preview.sheet is not sheet:
         return state  # nothing is finished unseen
     if not isinstance(state.checking.place, Frame):
-        whole = (p for p, own in finished(state).items() if not own[0].frame.draw)
+        whole = (p for p, own in list_finished(state).items() if not own[0].frame.draw)
         done = {each.image if isinstance(each, Frame) else each for each in whole}
         at = state.images.index(sheet.image) if sheet.image in state.images else -1
         later = [*state.images[at + 1 :], *state.images[: max(at, 0)]]
@@ -78,7 +78,7 @@ def finish(state: State) -> State:
 def withdraw(state: State, place: Place) -> State:
     """Take a check away, so that the search decides there again."""
     state = put_down(state)
-    gone = finished(state).get(place, [])
+    gone = list_finished(state).get(place, [])
     kept = tuple(check for check in state.corrections.checks if check not in gone)
     return state.correct(replace(state.corrections, checks=kept), f"unchecking {title_of(place)}")
 
@@ -175,7 +175,7 @@ def plan_record(state: State) -> Job | None:
         here = [m for m in state.corrections.marks.values() if sheet.lies_under(m)]
         mends = [mark.key for mark in here if not mark.is_asked and sheet.holds(mark)]
         # A check holds sections. These marks say which of them are one object.
-        corrections = state.corrections.changed(own.objects * sheet.is_volume, mends)
+        corrections = state.corrections.change(own.objects * sheet.is_volume, mends)
         view, following = state.view, state.checking
         before = state.with_checking(place=sheet.place)  # which is where Undo leads
         before = review.move(before.but(view=View(Step.CHECK)), None, sheet.image)
@@ -226,7 +226,7 @@ def train(state: State, steps: int = TRAINING_STEPS) -> State:
         if (network := trained.network) is None:
             return state
         for old, new in state.renames:
-            network = network.renamed(old, new)
+            network = network.rename_class(old, new)
         return state.with_spec(network=network).tell("training", network.summary())
 
     state = state.but(training="Preparing to train…", renames=()).clear("training")

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.plugin.model.state import Checking, State, View
 def select_class(state: State, name: str) -> State:
     label, active = state.query.label, state.query.active
     if active and active.class_name != name:
-        label = min(state.query.colours_of(state.spec.named(name)), default=1)
+        label = min(state.query.colours_of(state.spec.find_class(name)), default=1)
     return state.with_query(class_name=name, label=label).with_checking(selected=None)
 
 
@@ -45,7 +45,7 @@ def rename_class(state: State, old: str, name: str) -> State:
     state = checking.put_down(state).clear("classes")
     history = (
         each._replace(
-            corrections=each.corrections.renamed(old, new),
+            corrections=each.corrections.rename_class(old, new),
             view=View(each.view.step, each.view.image),
             checking=Checking(each.checking.place),
         )
@@ -55,7 +55,7 @@ def rename_class(state: State, old: str, name: str) -> State:
     current = new if state.current.name == old else state.current.name
     state = state.with_query(drafts=tuple(drafts), class_name=current)
     return state.with_view(selected=None, page=(), next_page=()).but(
-        spec=state.spec.renamed(old, new),
+        spec=state.spec.rename_class(old, new),
         history=tuple(history),
         renames=(*state.renames, (old, new)),
         ranking=Ranked(),
@@ -67,7 +67,7 @@ def remove_class(state: State, name: str) -> State:
     state = checking.put_down(state)
     marks = state.corrections.marks.values()
     own = [mark.key for mark in marks if mark.grade > 0 and mark.class_name == name]
-    state = state.correct(state.corrections.changed(remove=own), "removing a class's marks")
+    state = state.correct(state.corrections.change(remove=own), "removing a class's marks")
     state = state.with_spec(classes=tuple(c for c in state.spec.classes if c.name != name))
     state = state.with_query(drafts=tuple(d for d in state.query.drafts if d.class_name != name))
     return state if state.spec.searched else archive.end_search(state)
@@ -124,7 +124,7 @@ def plan_analysis(state: State) -> Job | None:
     def take(state: State, analysis: Analysis) -> State:
         own = next(each for each in state.query.drafts if each.key is draft.key)
         settings = analysis.sketch_settings
-        if settings and settings != state.spec.named(own.class_name).defaults:
+        if settings and settings != state.spec.find_class(own.class_name).defaults:
             state = state.with_class(own.class_name, settings=settings, defaults=settings)
         return _check_detail(change(state, draft.key, analysis=analysis))
 

@@ -55,7 +55,9 @@ def stamp(target: NDArray[Any], window: Box, values: NDArray[Any], box: Box) -> 
     np.copyto(target[tuple(inside)], drawn, where=drawn != 0, casting="unsafe")
 
 
-def labelled(figures: Sequence[Figure], window: Box, shape: tuple[int, ...]) -> NDArray[np.uint16]:
+def draw_labels(
+    figures: Sequence[Figure], window: Box, shape: tuple[int, ...]
+) -> NDArray[np.uint16]:
     """Give each region of each figure a value of its own, in their order."""
     labels, value = np.zeros(shape, np.uint16), 0
     for figure in figures:
@@ -68,13 +70,13 @@ def labelled(figures: Sequence[Figure], window: Box, shape: tuple[int, ...]) -> 
     return labels
 
 
-def outlined(
+def draw_outlines(
     figures: Sequence[Figure],
     labels: NDArray[np.uint16],
     trace: Sequence[Sequence[float]] = (),
     frame: Sequence[Sequence[float]] = (),
 ) -> NDArray[np.uint8]:
-    """Return RGBA outlines of what `labelled` has drawn, with all outside the `frame` dimmed.
+    """Return RGBA outlines of what `draw_labels` has drawn, with all outside the `frame` dimmed.
 
     The points of the mouse's `trace` and the frame's two corners are in fractions of the picture.
     """

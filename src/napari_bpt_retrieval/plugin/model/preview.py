@@ -14,7 +14,7 @@ from napari_bpt_retrieval import Collection, Hit, Mask
 from napari_bpt_retrieval.frontend import ImageKey, OverlapRule, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.model.findings import Preview, Searched, Sides
-from napari_bpt_retrieval.plugin.model.outlining import Figure, labelled, outlined
+from napari_bpt_retrieval.plugin.model.outlining import Figure, draw_labels, draw_outlines
 from napari_bpt_retrieval.plugin.model.pictures import backdrop, z_scale
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.sheet import Point
@@ -57,14 +57,16 @@ def plan_preview(state: State) -> Job | None:
             shape = fitted_shape(size_of(window), LONGEST_WHOLE_SIDE)
         figures = _figures(state, hits, is_whole)
         flat = [cut for each in figures if (cut := _cut(each, 0, view.z))]
-        labels = labelled(flat, window, shape)
+        labels = draw_labels(flat, window, shape)
         box = () if sheet is None or sheet.is_whole else np.reshape(sheet.frames[0].box, (2, 2))
         trace = [(np.add(each[-2:], 0.5) - window[:2]) / size_of(window) for each in own.trace]
-        outlines = outlined(flat, labels, trace, [(c - window[:2]) / size_of(window) for c in box])
+        outlines = draw_outlines(
+            flat, labels, trace, [(c - window[:2]) / size_of(window) for c in box]
+        )
         if stack and is_turned and not sheet:
             shape = fitted_shape(shape, math.isqrt(_MOST_VOXELS // stack.depth))
             whole = (0, *window[:2], stack.depth, *window[2:])
-            labels = labelled(figures, whole, (stack.depth, *shape))
+            labels = draw_labels(figures, whole, (stack.depth, *shape))
         channels = backdrop(collection, image, stack, window, shape)
         picture = image, stack, view.z, window, channels
         drawn = hits, source, figures, labels, outlines
@@ -134,7 +136,7 @@ def _hits_in(state: State, outcome: Searched, image: ImageKey, ticket: Ticket) -
 
 def _figures(state: State, hits: Sequence[Hit], is_whole: bool) -> list[Figure]:
     def figure(mask: Mask, class_name: str | None, grade: float, *looks: bool) -> Figure:
-        palette, own = state.palette(class_name), state.spec.named(class_name).colour
+        palette, own = state.palette(class_name), state.spec.find_class(class_name).colour
         labels = sorted(set(np.unique(mask.labels).tolist()) - {0})
         return Figure(mask, {label: palette.get(label, own) for label in labels}, grade, *looks)
 
@@ -214,8 +216,8 @@ def _side_view(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int
     shape = fitted_shape((size_of(preview.side_windows[axis])[axis], end - start), LONGEST_SIDE)
     volumes = (each for each in preview.figures if each.mask.labels.ndim == 3)
     figures = [own for each in volumes if (own := _cut(each, axis + 1, point[axis]))]
-    labels = labelled(figures, (slices.start, start, slices.stop, end), shape)
-    lines = Image.fromarray(outlined(figures, labels))
+    labels = draw_labels(figures, (slices.start, start, slices.stop, end), shape)
+    lines = Image.fromarray(draw_outlines(figures, labels))
     picture = Image.fromarray(cut).resize(lines.size, Image.Resampling.BILINEAR)
     rgb = np.array(Image.composite(lines.convert("RGB"), picture, lines))
     at = (slices.index(preview.z) + 0.5) / len(slices), (point[1 - axis] - start) / (end - start)

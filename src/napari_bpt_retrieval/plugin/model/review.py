@@ -8,7 +8,7 @@ from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step, View
-from napari_bpt_retrieval.plugin.model.words import counted
+from napari_bpt_retrieval.plugin.model.words import format_count
 
 #: How many ranked hits are loaded at a time, and how near their end the selection may come.
 PAGE, LOOK_AHEAD = 24, 4
@@ -102,14 +102,14 @@ def judge(
     # Waiting for more hits, a further key press must not overturn the last verdict.
     if not (state.step.is_review and hits) or state.view.awaits_more:
         return state
-    which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else counted(len(hits), "hit")
+    which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else format_count(len(hits), "hit")
     if not grade:
-        return state.correct(corrections.changed((), [h.key for h in hits]), f"unmarking {which}")
+        return state.correct(corrections.change((), [h.key for h in hits]), f"unmarking {which}")
     known = (corrections.marks.get(hit.key) or hit.mark() for hit in hits)  # a mended one is drawn
     verdict: dict[str, Any] = {"grade": grade, "is_outline_wrong": outline_wrong}
     marks = [replace(mark, class_name=class_name or mark.class_name, **verdict) for mark in known]
     what = f"{'accepting' if grade > 0 else 'rejecting'} {which}"
-    return advance(state.correct(corrections.changed(marks), what))
+    return advance(state.correct(corrections.change(marks), what))
 
 
 def accept_rest(state: State) -> State:

@@ -185,7 +185,7 @@ class Sheet:
         # An accepted mask takes the place of the hit on the same object, with no word against it.
         gone = [old for old in removed if not any(old.mask.overlap(new.mask) for new in added)]
         rejected = [replace(old, grade=-1.0, is_drawn=False) for old in gone]
-        return corrections.changed([*rejected, *added], [old.key for old in removed])
+        return corrections.change([*rejected, *added], [old.key for old in removed])
 
     def _rewritten(self, check: Check, z: int, marks: Sequence[Mark]) -> Check:
         objects = {}

@@ -87,15 +87,15 @@ class Corrections:
         mark = self.marks.get(hit.key)
         return (mark and mark.class_name) or hit.class_name
 
-    def changed(self, add: Iterable[Mark] = (), remove: Iterable[Hashable] = ()) -> "Corrections":
+    def change(self, add: Iterable[Mark] = (), remove: Iterable[Hashable] = ()) -> "Corrections":
         new = {mark.key: mark for mark in add}
         gone = {*remove, *new}  # a new mark goes last, since a later verdict replaces an earlier
         kept = {key: mark for key, mark in self.marks.items() if key not in gone}
         return replace(self, marks=kept | new)
 
-    def renamed(self, old: str, new: str) -> "Corrections":
+    def rename_class(self, old: str, new: str) -> "Corrections":
         marks = dict(zip(self.marks, _rename(self.marks.values(), old, new), strict=True))
-        return Corrections(marks, tuple(check.renamed(old, new) for check in self.checks))
+        return Corrections(marks, tuple(check.rename_class(old, new) for check in self.checks))
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Spec:
         """What ranks the hits anew. Verdicts, the cut-off and the tables' limits do not."""
         return self.searched, self.within, self.network, self.corrections.checks
 
-    def named(self, name: str | None) -> ObjectClass:
+    def find_class(self, name: str | None) -> ObjectClass:
         """The class of a hit or a mark; the first one, if a rename has overtaken it."""
         return next((each for each in self.classes if each.name == name), self.classes[0])
 
@@ -129,7 +129,7 @@ class Spec:
         """The spec as it is before a search takes up the paint."""
         return replace(self, classes=tuple(replace(each, examples=()) for each in self.classes))
 
-    def renamed(self, old: str, new: str) -> "Spec":
+    def rename_class(self, old: str, new: str) -> "Spec":
         def follow(each: ObjectClass) -> ObjectClass:
             if each.settings.inside == old:
                 each = replace(each, settings=replace(each.settings, inside=new))
@@ -138,15 +138,15 @@ class Spec:
         return replace(
             self,
             classes=tuple(map(follow, self.classes)),
-            corrections=self.corrections.renamed(old, new),
-            network=self.network and self.network.renamed(old, new),
+            corrections=self.corrections.rename_class(old, new),
+            network=self.network and self.network.rename_class(old, new),
             filters=_rename(self.filters, old, new),
             thresholds=_rename(self.thresholds, old, new),
         )
 
     def following(self, request: Request) -> "Spec":
         """These classes, with all else that a saved search holds."""
-        corrections = Corrections(checks=request.checks).changed(request.marks)
+        corrections = Corrections(checks=request.checks).change(request.marks)
         rest = request.cutoff, request.within, request.network, request.filters
         return Spec(self.classes, corrections, *rest, request.thresholds, request.rois)
 

@@ -337,7 +337,7 @@ class State(Work):
     @property
     def current(self) -> ObjectClass:
         """The class that takes new examples and changes to the settings."""
-        return self.spec.named(self.query.class_name)
+        return self.spec.find_class(self.query.class_name)
 
     @property
     def new_class(self) -> str:
@@ -355,7 +355,7 @@ class State(Work):
         return palettes
 
     def palette(self, class_name: str | None) -> Mapping[int, Colour]:
-        return self.palettes[self.spec.named(class_name).name]
+        return self.palettes[self.spec.find_class(class_name).name]
 
     @property
     def rows(self) -> Sequence[Hit]:

@@ -10,7 +10,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import exporting, review, tabulation
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.model.words import counted, with_interval
+from napari_bpt_retrieval.plugin.model.words import format_count, with_interval
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
@@ -140,7 +140,7 @@ class ObjectsTab(QWidget):
         counts = -math.inf if low is None else low, math.inf if high is None else high
         values = measured.get(self._column, [])
         least, most = min(values, default=0.0), max(values, default=0.0)
-        series = Series(spec.named(state.new_class).colour, values, counts)
+        series = Series(spec.find_class(state.new_class).colour, values, counts)
         span = least, most if most > least else least + 1
         self.histogram.show_values([series], span, (as_text(least), as_text(most)))
         told = [f"positive: {each.column} ≥ {each.value:g}" for each in spec.thresholds]
@@ -178,7 +178,7 @@ def _summary(state: State) -> str:
     if (own := tabulation.estimate_of(state)) is None:
         return "Estimating the count's error…" * bool(state.pending & {"search", "estimates"})
     if not with_interval(own):
-        frames = counted(own["more_frames"] or 1, "more random frame")
+        frames = format_count(own["more_frames"] or 1, "more random frame")
         return f"This count's error is not known. For an error bar, finish {frames} under Check."
     precision, recall = (with_interval(own, each) or "unknown" for each in _SHARES)
     return (

@@ -28,7 +28,7 @@ _LOCK_TIP = "Untick to lock this out: it weighs 0, whatever the marks teach."
 
 _Put = Callable[[State, Any], State] | None
 _sizes = attrgetter("current.settings.size_range")
-describe = partial(parts.described, SearchSettings)
+describe = partial(parts.describe_setting, SearchSettings)
 
 
 class Form(QWidget):
@@ -238,7 +238,7 @@ class CutoffForm(Form):
             super().refresh(state)
         self.automatic.setChecked(state.spec.cutoff is None)
         series = [
-            Series(state.spec.named(name).colour, values, (-math.inf, _cutoff_of(state, name)))
+            Series(state.spec.find_class(name).colour, values, (-math.inf, _cutoff_of(state, name)))
             for name, values in state.distances.by_class.items()
         ]
         end = _HEADROOM * max((max(*e.values, e.counts[1]) for e in series), default=0) or 1

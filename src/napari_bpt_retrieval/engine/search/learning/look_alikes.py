@@ -70,6 +70,6 @@ class LookAlikes(FusedMeasure[FusedDistance]):
 
     name, label = MARKS_TERM, FEEDBACK_TERMS[MARKS_TERM]
 
-    def fused(self, probe: FusedDistance, factor: float) -> FusedDistance:
+    def fuse(self, probe: FusedDistance, factor: float) -> FusedDistance:
         steps = [(step, height * factor) for step, height in probe.linear_terms]
         return probe if factor == 1 else FusedDistance(linear_terms=steps)

@@ -162,7 +162,7 @@ def _join_terms(terms: Sequence[LinearTerm]) -> list[tuple[Measure[Any], Any]]:
     plain = [term for term in terms if not any(term is each for each in embedded)]
     found: list[tuple[Measure[Any], Any]] = []
     if plain:
-        found.append((_OverStrips(0), LinearTerm.joined(plain)))
+        found.append((_OverStrips(0), LinearTerm.add_up(plain)))
     if embedded:
-        found.append((_OverEmbeddings(0), [Shortfall(LinearTerm.joined(embedded))]))
+        found.append((_OverEmbeddings(0), [Shortfall(LinearTerm.add_up(embedded))]))
     return found

@@ -10,11 +10,11 @@ _SEAM = 2  # half the widest gap that is closed, in working pixels
 
 def is_tiled(labels: Labels) -> bool:
     """Whether parts touch, and leave no hole between them."""
-    whole = np.pad(closed(labels, fills_holes=False) > 0, 1)
+    whole = np.pad(close_seams(labels, fills_holes=False) > 0, 1)
     return bool(ndimage.label(whole)[1] == 1 and ndimage.label(~whole)[1] == 1)
 
 
-def closed(labels: Labels, *, fills_holes: bool = True) -> Labels:
+def close_seams(labels: Labels, *, fills_holes: bool = True) -> Labels:
     """Give each seam and each hole between two parts to the nearest part."""
     padded = np.pad(labels, _SEAM)
     inside = padded > 0

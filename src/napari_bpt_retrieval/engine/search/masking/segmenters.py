@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.masking.margins import widen
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.refinement import Refiner
-from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
+from napari_bpt_retrieval.engine.search.masking.seams import close_seams, is_tiled
 from napari_bpt_retrieval.engine.search.masking.wrapping import CheckedLeaves, Wrapper
 from napari_bpt_retrieval.engine.search.outlining.shapes import Topology
 from napari_bpt_retrieval.engine.search.retrieval.retriever import Candidate
@@ -206,7 +206,7 @@ class Masker:
             found = lookup.take(leaf_map, mode="clip")
             labels = np.where(found > 0, found, labels)
         if self._is_tiled and core is not None:
-            labels = closed(labels) * (maps[0] > 0)
+            labels = close_seams(labels) * (maps[0] > 0)
         if self._wrapper and core is not None and labels.any():
             found = Mask.around(labels, (top, left))
             whole = self._wrapper.wrap(tile, found, core, self._network_columns)

@@ -22,7 +22,7 @@ from napari_bpt_retrieval.engine.search.catalogue import IndexedTile
 from napari_bpt_retrieval.engine.search.leaf_labelling import LeafGraph, log_density, typical_rows
 from napari_bpt_retrieval.engine.search.masking.mask_model import MaskModel
 from napari_bpt_retrieval.engine.search.masking.rings import RingFinder
-from napari_bpt_retrieval.engine.search.outlining.shapes import Topology, filled
+from napari_bpt_retrieval.engine.search.outlining.shapes import Topology, fill_holes
 from napari_bpt_retrieval.engine.search.scoring.cost_model import CostModel
 from napari_bpt_retrieval.engine.unet.odds import LEAST_ODDS
 
@@ -121,7 +121,7 @@ class Wrapper:
             whole = self._grow(tile, maps[0], core, thickness, scale)
             core, whole = self._divide(tile, maps[0], core, whole, outline, thickness)
         if not self._core_topology.has_holes:
-            core = filled(Mask(box, core.view(np.uint8)), _SPECK * core.sum()).labels > 0
+            core = fill_holes(Mask(box, core.view(np.uint8)), _SPECK * core.sum()).labels > 0
         drawn = np.where(core, *labels) * (ndimage.binary_fill_holes(whole) & (maps[0] > 0))
         return Mask.around(drawn.astype(np.min_scalar_type(max(labels))), (top, left))
 

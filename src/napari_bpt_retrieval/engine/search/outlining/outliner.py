@@ -73,7 +73,7 @@ class Outliner:
     def options(self, prompt: Prompt) -> Options | None:
         """Gather and describe the proposals, if there are any."""
         found = [Outline(prompt.paint, "as painted")] if prompt.paint else []
-        found += self._cleaned(self._proposals(prompt), prompt)
+        found += self._clean_all(self._proposals(prompt), prompt)
         if not found:
             return None
         options = self._describe(found, prompt)
@@ -81,7 +81,7 @@ class Outliner:
         if prompt.paint or not (self.prompter and self.prompter.load()):
             return options
         guess = options.masks[options.order[0]]
-        found += self._cleaned(self.prompter.proposals(prompt, guess), prompt)
+        found += self._clean_all(self.prompter.proposals(prompt, guess), prompt)
         return self._describe(found, prompt)
 
     def outline(self, options: Options, place: int) -> Mask:
@@ -168,7 +168,7 @@ class Outliner:
             else:
                 yield from (patch := GuidePatch(self.pixels, guide, prompt)).proposals()
 
-    def _cleaned(self, proposals: Iterable[Outline], prompt: Prompt) -> list[Outline]:
+    def _clean_all(self, proposals: Iterable[Outline], prompt: Prompt) -> list[Outline]:
         found = (each._replace(mask=self._clean(each.mask, prompt)) for each in proposals)
         return [each for each in found if each.mask.area]
 
@@ -176,7 +176,7 @@ class Outliner:
         """Make a mask obey the prompt: one piece under its point, on pixels that are free."""
         if prompt.box:
             slack = round(_BOX_SLACK * np.mean(size_of(prompt.box)))
-            mask = shapes.cropped(mask, shapes.around(prompt.box, pad=slack))
+            mask = shapes.crop(mask, shapes.around(prompt.box, pad=slack))
         mask = prompt.topology._replace(has_pieces=True).tidy(mask).without([prompt.taken])
         if self.pixels.valid is not None:
             mask = Mask.around(mask.labels * self.pixels.valid[slices_of(mask.box)], mask.corner)

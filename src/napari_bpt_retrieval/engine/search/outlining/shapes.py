@@ -49,7 +49,7 @@ def piece_at(mask: Mask, point: Point) -> Mask:
     return Mask.around((pieces == own).view(np.uint8), mask.corner)
 
 
-def labelled(mask: Mask, label: int) -> Mask:
+def relabel(mask: Mask, label: int) -> Mask:
     return Mask(mask.box, (mask.labels > 0).astype(np.min_scalar_type(label)) * label)
 
 
@@ -63,7 +63,7 @@ def labelled_like(mask: Mask, model: Mask) -> Mask:
     return Mask.around(labels[tuple(nearest)] * (mask.within(box) > 0), box[:2])
 
 
-def joined(mask: Mask, other: Mask) -> Mask:
+def join(mask: Mask, other: Mask) -> Mask:
     """Return both masks as one, with no crack left between them."""
     box = around(mask.box, other.box, pad=_SEAM + 1)
     one, two = mask.within(box), other.within(box)
@@ -80,7 +80,7 @@ def box_of(point: Point) -> Box:
     return (*point, point[0] + 1, point[1] + 1)
 
 
-def filled(mask: Mask, largest_hole: float = np.inf) -> Mask:
+def fill_holes(mask: Mask, largest_hole: float = np.inf) -> Mask:
     """Return a mask of one label without its holes, unless they are much of it, as in a ring."""
     outside = np.ones(np.add(mask.labels.shape, 2), bool)
     outside[1:-1, 1:-1] = mask.labels == 0
@@ -119,7 +119,7 @@ class Topology(NamedTuple):
         """Return a mask of one label without the pieces and holes that it should not have."""
         if all(self) or _is_solid(mask.labels > 0):
             return mask
-        mask = mask if self.has_holes or not largest_hole else filled(mask, largest_hole)
+        mask = mask if self.has_holes or not largest_hole else fill_holes(mask, largest_hole)
         return mask if self.has_pieces else largest_piece(mask)
 
 
@@ -183,7 +183,7 @@ def divide_shared(one: Mask, other: Mask) -> tuple[Mask, Mask]:
     )
 
 
-def grown(mask: Mask, steps: int) -> Mask:
+def grow(mask: Mask, steps: int) -> Mask:
     box = around(mask.box, pad=steps)
     return Mask(box, ndimage.binary_dilation(mask.within(box), iterations=steps).view(np.uint8))
 
@@ -191,8 +191,8 @@ def grown(mask: Mask, steps: int) -> Mask:
 def piece_beyond(mask: Mask, other: Mask, point: Point) -> Mask:
     """Return the piece under a point of a mask less another, without a thin rim round that."""
     rest = piece_at(mask.without([other]), point)
-    core = piece_at(rest.without([grown(other, _SEAM)]), point)
-    return common(rest, grown(core, 2 * _SEAM)) if core.area else rest
+    core = piece_at(rest.without([grow(other, _SEAM)]), point)
+    return common(rest, grow(core, 2 * _SEAM)) if core.area else rest
 
 
 def only(mask: Mask, label: int) -> Mask:
@@ -246,5 +246,5 @@ def ellipse(middle: ArrayLike, spread: Doubles, shape: Sequence[int]) -> Mask:
     return polygon(rim.T + middle, shape)
 
 
-def cropped(mask: Mask, box: Box) -> Mask:
+def crop(mask: Mask, box: Box) -> Mask:
     return Mask.around(mask.within(box), box[:2])

@@ -333,7 +333,7 @@ def _describe(image: QueryImage, view: AnalysedWindow, paint: Mask) -> Iterator[
     regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
-    table = view.described(regions, len(owners))
+    table = view.describe_regions(regions, len(owners))
     for number, label in enumerate(owners, 1):
         exemplar = Exemplar(table, table.n_nodes - len(owners) + number - 1)
         yield Piece(label, exemplar, view, regions == number, labels == label, paint, image)

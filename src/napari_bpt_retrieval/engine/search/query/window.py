@@ -71,7 +71,7 @@ class AnalysedWindow:
         start, stop = self.table.spans[node]
         return np.asarray(((self.leaf_maps > start) & (self.leaf_maps <= stop)).any(axis=0))
 
-    def described(self, regions: Ints, count: int) -> RegionTable:
+    def describe_regions(self, regions: Ints, count: int) -> RegionTable:
         """Return a table whose last nodes are the painted regions 1 to `count`."""
         scene, codes = painted_scene(self.scene, regions, count), None
         if self.recipe.networks:

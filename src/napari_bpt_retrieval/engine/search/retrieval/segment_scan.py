@@ -64,6 +64,8 @@ def scan_segment(
     """Find the `wanted` cheapest targets of segment `number` that cost `threshold` at most."""
     table, shapes = table or RegionTable(scope.segment), scope.segment.working_image_shapes
     costs = _NodeCosts(scorer, table, scope.limits, scope.banned, threshold, stop)
+    if not costs.may_be_under(threshold):  # then its trees need not be read from the disk
+        return Scan([], True, threshold)
     matcher, count = Matcher(scorer.layout, table, shapes), np.count_nonzero(scope.limits)
     if threshold == np.inf and count >= wanted:
         # An item's best target can only be cheaper than that of its most promising nodes.
@@ -146,6 +148,11 @@ class _NodeCosts:
             self._bounds = np.stack(rows) if rows[1:] else rows[0][None]
         for place, nodes in banned.items():
             self._bounds[place, nodes] = np.inf
+
+    def may_be_under(self, threshold: float) -> bool:
+        """Whether any node is cheap enough to be the reference of a target under a threshold."""
+        least = self._bounds[:, : self._table.n_nodes].min(initial=np.inf)
+        return bool(least <= _roomy(np.array(len(self._bounds) * threshold)))
 
     def promising(self) -> Floats:
         """Return the costs of the nodes near each item's lowest bound, and perhaps ∞ for others."""

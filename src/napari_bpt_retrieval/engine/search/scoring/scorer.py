@@ -74,7 +74,7 @@ class RegionCost:
         """The one distance that gives its `bounds`, if there is such."""
         (fused, others), *further = self._fused
         is_one = not (others or further or self.corrections)
-        return FusedDistance.joined([fused, self._fused_shared[0]]) if is_one else None
+        return FusedDistance.add_up([fused, self._fused_shared[0]]) if is_one else None
 
     def bounds(self, table: RegionTable, kind: int, ceilings: Floats) -> Floats:
         """Return each node's cost, or a lower bound if it is expensive or over its item's ceiling.
@@ -159,9 +159,9 @@ class RegionCost:
 
 def _fuse(terms: Sequence[Term]) -> tuple[FusedDistance, list[Term]]:
     """Return the sum of the fused terms, and the other terms."""
-    fused = [d.fused(*rest) for d, *rest in terms if isinstance(d, FusedMeasure)]
+    fused = [d.fuse(*rest) for d, *rest in terms if isinstance(d, FusedMeasure)]
     others = [term for term in terms if not isinstance(term.descriptor, FusedMeasure)]
-    return FusedDistance.joined(fused), others
+    return FusedDistance.add_up(fused), others
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,7 @@ class Scorer:
     def times(self, factor: float) -> "Scorer":
         """Return a scorer whose distances are all multiplied, and whose probabilities are not."""
 
-        def scaled(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        def rescale(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(term._replace(factor=term.factor * factor) for term in terms)
 
         places, curve = self.layout.regions.copy(), self.calibration
@@ -236,7 +236,7 @@ class Scorer:
             relation_weight=self.layout.relation_weight * factor,
         )
         regions = tuple(
-            RegionCost(each.label, tuple(map(scaled, each.examples)), scaled(each.shared))
+            RegionCost(each.label, tuple(map(rescale, each.examples)), rescale(each.shared))
             for each in self.regions
         )
         curve = curve._replace(midpoint=curve.midpoint * factor, steepness=curve.steepness / factor)
