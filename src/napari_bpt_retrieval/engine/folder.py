@@ -51,7 +51,7 @@ class Grouping(NamedTuple):
 
     image_count: int
     sets: Sequence[FileSet]  # the images of several files
-    copy_count: int  # of the overlays and copies, which are left out
+    incomplete: int  # images that are left out, as overlays or copies of the others
 
 
 class ImageFolder:
@@ -95,11 +95,11 @@ class ImageFolder:
         return open_source(self._join_siblings(file), self.settings.axes)
 
     def grouping(self, stop: threading.Event | None = None) -> Grouping:
-        """Tell which files are one image: the `image_count`, their `sets`, and the `copy_count`."""
+        """Tell the `image_count`, which `sets` of files are one, and how many are `incomplete`."""
         listing = replace(self._listing, stop=stop).group()
         sets = [each for _, each in sorted(listing.sets.items()) if each.files[1:]]
-        copy_count = len(listing.skipped) - len(self._listing.skipped)
-        return Grouping(len(listing.images), sets, copy_count)
+        left_out = len(listing.skipped) - len(self._listing.skipped)
+        return Grouping(len(listing.images), sets, left_out)
 
     def suggested_grouping(self) -> Suggestion | None:
         """Tell which pattern would join files that are kept apart for their ambiguous names."""
