@@ -95,6 +95,14 @@ def test_a_cell_ends_at_its_bright_wall_however_much_of_that_is_outlined(width):
     assert iou(grown(stack((walls, 900)), outlined, 5), cells) > 0.75
 
 
+@pytest.mark.parametrize("lumen", [12, 14])
+def test_a_cyst_that_is_outlined_with_its_wall_is_followed_to_both_ends(lumen):
+    cyst = ball(12, 48, 50, 18)
+    found = grown(stack((cyst & ~ball(12, 48, 50, lumen), 900)), cyst, 12)
+    assert found[cyst].all()
+    assert np.array_equal(found.any(axis=(1, 2)), cyst.any(axis=(1, 2)))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_kernels_agree_with_scipy(seed):
     noise = np.random.default_rng(seed).normal(size=(23, 31)).astype(np.float32)

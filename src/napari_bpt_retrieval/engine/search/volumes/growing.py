@@ -34,6 +34,7 @@ _WIDEST, _WIDEST_FROM_PAINT, _BRIGHTEST = 5, 15, 2.5
 # A cell that is outlined with some of its stained wall hardly differs from its surroundings. So its
 # inside is followed, if that is so many times as clear without this share of the thickness.
 _CLEARER, _WALL = 1.5, 0.35
+_CLEAR = 1.0  # a seed whose step exceeds its spread, as a cyst's does, is followed as it is
 _CERTAIN = 1e3  # the gain of a section that has been followed, so that none is left out
 
 
@@ -79,7 +80,7 @@ def _strip_wall(lattice: Lattice, z: int, seed: Mask) -> Mask:
     depth = depth_in(np.pad(seed.labels > 0, 1))[1:-1, 1:-1]
     inner = Mask.around((depth > _WALL * depth.max()).view(np.uint8), seed.corner)
     with_wall, without = (Contrast.of(lattice, z, each).clarity for each in (seed, inner))
-    return inner if without > _CLEARER * with_wall else seed
+    return inner if with_wall < _CLEAR and without > _CLEARER * with_wall else seed
 
 
 def _radius(section: Mask) -> float:
