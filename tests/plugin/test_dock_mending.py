@@ -14,7 +14,7 @@ from napari_bpt_retrieval.plugin.model import (
     mending,
     review,
 )
-from napari_bpt_retrieval.plugin.model.outlining import Figure, draw_labels, draw_outlines
+from napari_bpt_retrieval.plugin.model.outlining import Figure, outline, rasterise
 from napari_bpt_retrieval.plugin.model.state import State, Step, Tool
 
 ONE, OTHER = (scenes.disc(*each) for each in scenes.DISCS["b.png"])
@@ -107,7 +107,7 @@ def test_touching_objects_differ_in_colour_and_have_a_dark_rim():
         Mask((10, left, 30, left + 20), np.ones((20, 20), np.uint8)) for left in (10, 30, 70)
     ]
     figures = [Figure(each, {1: (0, 229, 255)}) for each in squares]
-    rgba = draw_outlines(figures, draw_labels(figures, (0, 0, 64, 128), (64, 128)))
+    rgba = outline(figures, rasterise(figures, (0, 0, 64, 128), (64, 128)))
     zoom = len(rgba) // 64
     first, second, apart = (tuple(rgba[10 * zoom, column * zoom]) for column in (20, 40, 80))
     assert first == apart == (0, 229, 255, 255)

@@ -104,9 +104,8 @@ class Workspace:
 
     def choose_tool(self, tool: Tool) -> None:
         if self.session.state.step is Step.CHECK:
-            layer = self.sheet.layer
-            if layer and layer.mode != "pan_zoom":  # napari's tool has replaced the dock's
-                self.session.do(mending.choose, Tool.ADD)
+            if (layer := self.sheet.layer) and layer.mode != "pan_zoom":
+                self.session.do(mending.choose, Tool.ADD)  # napari's tool has replaced the dock's
             self.sheet.set_brush(False)
             self.session.do(mending.choose, tool)
 

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState, 
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections, ObjectClass, Spec
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step, Work
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 _PLACE = ".json"  # the suffix of the note beside a copy
 _OUTLAST_A_SEARCH = ("compile", "index", "grouping", "autosave", "save", "export")
@@ -201,7 +201,7 @@ def _reopening(path: Path) -> Offer:
 
 def _summary(corrections: Corrections) -> str:
     counts = {"mark": len(corrections.marks), "check": len(corrections.checks)}
-    return " and ".join(format_count(count, noun) for noun, count in counts.items() if count)
+    return " and ".join(quantify(count, noun) for noun, count in counts.items() if count)
 
 
 def _writer(state: State, path: Path, overwrite: bool) -> Callable[[Ticket], None]:

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.frontend import EXPORT_FORMATS
 from napari_bpt_retrieval.plugin.model import archive, searching
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import Offer, State
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 _CHOICES = "export.json"
 _PROGRESS_STEPS = 50  # each one redraws the dock
@@ -92,7 +92,7 @@ def begin_when_current(state: State) -> State:
 
     def tell(state: State, total: int) -> State:
         state = own(state) if state.export_folder == folder else state
-        return state.tell("export", f"Exported {format_count(total, 'object')} to {folder}.")
+        return state.tell("export", f"Exported {quantify(total, 'object')} to {folder}.")
 
     def offer_to_replace(state: State, error: RetrievalError) -> State:
         if not (isinstance(error, ExportError) and folder.is_dir()) or folder in state.exported:

@@ -9,7 +9,7 @@ from napari_bpt_retrieval import ImageFolder, IndexSettings
 from napari_bpt_retrieval.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.frontend import Estimate, Suggestion, stored_settings
 from napari_bpt_retrieval.plugin.model.scheduler import Ticket
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 BEST, QUICK = "learned", "default"
 #: The best masks are chosen beforehand if they take no more than this many seconds.
@@ -64,15 +64,13 @@ def describe_grouping(
         return ""
     files = ImageFolder(folder, settings, ticket.stop)
     image_count, sets, incomplete = files.grouping(ticket.stop)
-    lines = [f"{format_count(len(files.files), 'file')} as {format_count(image_count, 'image')}."]
+    lines = [f"{quantify(len(files.files), 'file')} as {quantify(image_count, 'image')}."]
     if sets:
         names = [Path(file).name for file in sets[0].files]
         more = ", …" * (len(names) > _FILES_NAMED)
         lines.append(f"The first has {sets[0].summary()}: {', '.join(names[:_FILES_NAMED])}{more}")
     if incomplete:
-        lines.append(
-            f"{format_count(incomplete, 'image')} would be left out as overlays or copies."
-        )
+        lines.append(f"{quantify(incomplete, 'image')} would be left out as overlays or copies.")
     if suggestion := files.suggested_grouping():
         lines.append(suggestion.text)
     return "\n".join(lines)

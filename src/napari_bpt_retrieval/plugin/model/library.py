@@ -17,7 +17,7 @@ from napari_bpt_retrieval.plugin.model.findings import Findings
 from napari_bpt_retrieval.plugin.model.glance import Glance, describe_grouping, glance_at
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import Offer, State, View
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 _PROGRESS_INTERVAL = 0.25  # seconds; each step of the progress bar redraws napari's whole window
 _PROGRESS_STEP = 0.02  # of a stage: so long a step shows however soon it comes
@@ -104,7 +104,7 @@ def build(state: State, *, rebuild: bool = False) -> State:
 
 
 def stop(state: State) -> State:
-    text = f"Indexing stopped; {format_count(state.library.image_count, 'image')} can be searched."
+    text = f"Indexing stopped; {quantify(state.library.image_count, 'image')} can be searched."
     return _note_interruption(state.cancel("index")).tell("index", text, Offer("Resume", _resume))
 
 

@@ -55,9 +55,7 @@ def stamp(target: NDArray[Any], window: Box, values: NDArray[Any], box: Box) -> 
     np.copyto(target[tuple(inside)], drawn, where=drawn != 0, casting="unsafe")
 
 
-def draw_labels(
-    figures: Sequence[Figure], window: Box, shape: tuple[int, ...]
-) -> NDArray[np.uint16]:
+def rasterise(figures: Sequence[Figure], window: Box, shape: tuple[int, ...]) -> NDArray[np.uint16]:
     """Give each region of each figure a value of its own, in their order."""
     labels, value = np.zeros(shape, np.uint16), 0
     for figure in figures:
@@ -70,13 +68,13 @@ def draw_labels(
     return labels
 
 
-def draw_outlines(
+def outline(
     figures: Sequence[Figure],
     labels: NDArray[np.uint16],
     trace: Sequence[Sequence[float]] = (),
     frame: Sequence[Sequence[float]] = (),
 ) -> NDArray[np.uint8]:
-    """Return RGBA outlines of what `draw_labels` has drawn, with all outside the `frame` dimmed.
+    """Return RGBA outlines of what `rasterise` has drawn, with all outside the `frame` dimmed.
 
     The points of the mouse's `trace` and the frame's two corners are in fractions of the picture.
     """

@@ -14,7 +14,7 @@ from napari_bpt_retrieval import Collection, Hit, Mask
 from napari_bpt_retrieval.frontend import ImageKey, OverlapRule, Stack
 from napari_bpt_retrieval.images import Window, fitted_shape, size_of, window_around
 from napari_bpt_retrieval.plugin.model.findings import Preview, Searched, Sides
-from napari_bpt_retrieval.plugin.model.outlining import Figure, draw_labels, draw_outlines
+from napari_bpt_retrieval.plugin.model.outlining import Figure, outline, rasterise
 from napari_bpt_retrieval.plugin.model.pictures import backdrop, z_scale
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.sheet import Point
@@ -57,16 +57,14 @@ def plan_preview(state: State) -> Job | None:
             shape = fitted_shape(size_of(window), LONGEST_WHOLE_SIDE)
         figures = _figures(state, hits, is_whole)
         flat = [cut for each in figures if (cut := _cut(each, 0, view.z))]
-        labels = draw_labels(flat, window, shape)
+        labels = rasterise(flat, window, shape)
         box = () if sheet is None or sheet.is_whole else np.reshape(sheet.frames[0].box, (2, 2))
         trace = [(np.add(each[-2:], 0.5) - window[:2]) / size_of(window) for each in own.trace]
-        outlines = draw_outlines(
-            flat, labels, trace, [(c - window[:2]) / size_of(window) for c in box]
-        )
+        outlines = outline(flat, labels, trace, [(c - window[:2]) / size_of(window) for c in box])
         if stack and is_turned and not sheet:
             shape = fitted_shape(shape, math.isqrt(_MOST_VOXELS // stack.depth))
             whole = (0, *window[:2], stack.depth, *window[2:])
-            labels = draw_labels(figures, whole, (stack.depth, *shape))
+            labels = rasterise(figures, whole, (stack.depth, *shape))
         channels = backdrop(collection, image, stack, window, shape)
         picture = image, stack, view.z, window, channels
         drawn = hits, source, figures, labels, outlines
@@ -216,8 +214,8 @@ def _side_view(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int
     shape = fitted_shape((size_of(preview.side_windows[axis])[axis], end - start), LONGEST_SIDE)
     volumes = (each for each in preview.figures if each.mask.labels.ndim == 3)
     figures = [own for each in volumes if (own := _cut(each, axis + 1, point[axis]))]
-    labels = draw_labels(figures, (slices.start, start, slices.stop, end), shape)
-    lines = Image.fromarray(draw_outlines(figures, labels))
+    labels = rasterise(figures, (slices.start, start, slices.stop, end), shape)
+    lines = Image.fromarray(outline(figures, labels))
     picture = Image.fromarray(cut).resize(lines.size, Image.Resampling.BILINEAR)
     rgb = np.array(Image.composite(lines.convert("RGB"), picture, lines))
     at = (slices.index(preview.z) + 0.5) / len(slices), (point[1 - axis] - start) / (end - start)

@@ -8,7 +8,7 @@ from napari_bpt_retrieval import Hit
 from napari_bpt_retrieval.frontend import ImageKey
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step, View
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 #: How many ranked hits are loaded at a time, and how near their end the selection may come.
 PAGE, LOOK_AHEAD = 24, 4
@@ -102,7 +102,7 @@ def judge(
     # Waiting for more hits, a further key press must not overturn the last verdict.
     if not (state.step.is_review and hits) or state.view.awaits_more:
         return state
-    which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else format_count(len(hits), "hit")
+    which = f"a hit in {hits[0].image[0]}" if len(hits) == 1 else quantify(len(hits), "hit")
     if not grade:
         return state.correct(corrections.change((), [h.key for h in hits]), f"unmarking {which}")
     known = (corrections.marks.get(hit.key) or hit.mark() for hit in hits)  # a mended one is drawn

@@ -13,7 +13,7 @@ from napari_bpt_retrieval.plugin.model.findings import Count, Distances, Searche
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 
 #: The histogram shows as many hits beyond the cut-off as within it, but between these numbers.
 _FEWEST_BEYOND, _MOST_BEYOND = 40, 2000
@@ -188,7 +188,7 @@ def _take_outcome(state: State, outcome: Searched) -> State:
     if earlier is None or earlier.basis != outcome.basis:
         state = state.clear("stale", "unplaced", "unproven")
         if results.unplaced_marks:
-            marks = format_count(len(results.unplaced_marks), "mark")
+            marks = quantify(len(results.unplaced_marks), "mark")
             text = f"The images of {marks} have changed or are not here, so these only teach."
             state = state.tell("unplaced", text)
     return state.but(outcome=outcome, measured=results.request).clear("search")

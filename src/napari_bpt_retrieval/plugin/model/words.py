@@ -8,7 +8,7 @@ from napari_bpt_retrieval import Frame
 from napari_bpt_retrieval.frontend import ImageKey
 
 
-def format_count(count: int, noun: str) -> str:
+def quantify(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

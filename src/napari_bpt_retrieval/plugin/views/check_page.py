@@ -6,7 +6,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import TOOL_KEYS, Workspace
 from napari_bpt_retrieval.plugin.model import checking, review, tabulation
 from napari_bpt_retrieval.plugin.model.sheet import Place
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.model.words import format_count, title_of, with_interval
+from napari_bpt_retrieval.plugin.model.words import quantify, title_of, with_interval
 from napari_bpt_retrieval.plugin.views import parts
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 from napari_bpt_retrieval.plugin.views.table import Table
@@ -49,17 +49,14 @@ class CheckPage(QWidget):
         stack(self, self.guide, where, *tools, *ends, self.finished, last, stretch=self.finished)
 
     def refresh(self, state: State) -> None:
-        own, sheet, finished = (
-            state.checking,
-            state.checking.open_sheet,
-            checking.list_finished(state),
-        )
+        own, sheet = state.checking, state.checking.open_sheet
+        finished = checking.list_finished(state)
         self._places, place = list(finished), _finished_place(state)
         rows = [(title_of(p), sum(len(c.marks) for c in checks)) for p, checks in finished.items()]
         self.finished.show_rows(["finished", "objects"], rows)
         self.finished.show_current(self._places.index(place) if place else None)
         self.guide.setText(_next_step(state))
-        count = format_count(sum(map(sheet.holds, own.objects)), "object") if sheet else ""
+        count = quantify(sum(map(sheet.holds, own.objects)), "object") if sheet else ""
         self.place.say(f"{count} in {title_of(sheet.place)}" if sheet else "")
         self.whole_image.setChecked(sheet.is_whole if sheet else isinstance(own.place, tuple))
         self.random_frame.setChecked(not self.whole_image.isChecked())
@@ -115,6 +112,6 @@ def _estimate(state: State) -> str:
     if (own := tabulation.estimate_of(state)) is None:
         return "Estimating…" * bool(state.pending & {"search", "estimates"})
     if not with_interval(own):
-        return f"An error bar needs {format_count(own['more_frames'] or 1, 'more random frame')}."
-    more = f" {format_count(own['more_frames'], 'more frame')} would halve that range."
+        return f"An error bar needs {quantify(own['more_frames'] or 1, 'more random frame')}."
+    more = f" {quantify(own['more_frames'], 'more frame')} would halve that range."
     return f"Truly there: {with_interval(own)}." + more * bool(own["more_frames"])

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.plugin.model import examples, library, review, tuning
 from napari_bpt_retrieval.plugin.model.glance import BEST, QUICK
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State, Step
-from napari_bpt_retrieval.plugin.model.words import duration, format_count
+from napari_bpt_retrieval.plugin.model.words import duration, quantify
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 
@@ -110,7 +110,7 @@ class QueryBar(QWidget):
         self.layer.setPlaceholderText("No query")
         self.reading = button("", workspace.keys["N"], "The next reading of rough paint (N)")
         self.exact = parts.switch("Exact", session.doing(examples.set_exact), "")
-        self.exact.setToolTip(parts.describe_setting(SearchSettings, "exact_paint")["tooltip"])
+        self.exact.setToolTip(parts.describe(SearchSettings, "exact_paint")["tooltip"])
         self.fill = button("Colour…", self._ask_for_fill, "The colour of the selected blob")
         tip, self._labels = "Paint this region, and set its weights.", list[int]()
         self.chips = [parts.toggle("", partial(self._on_chip, n), tip) for n in range(MOST_CHIPS)]
@@ -119,9 +119,7 @@ class QueryBar(QWidget):
         self.part_name = parts.text_box(self._name_part, "What the tables call the selected part")
         self.hint, self._chip_grid = Line(), parts.grid(self.chips, _CHIPS_A_ROW)
         self.pieces = Choice(lambda on: session.do(tuning.edit, pieces_are_examples=on), "")
-        self.pieces.setToolTip(
-            parts.describe_setting(SearchSettings, "pieces_are_examples")["tooltip"]
-        )
+        self.pieces.setToolTip(parts.describe(SearchSettings, "pieces_are_examples")["tooltip"])
         begin = row(self.new, self.other_ways, self.add_region, self.add_example, stretch=self.new)
         read = row(self.layer, self.reading, self.exact, self.fill, stretch=self.layer)
         stack(self, begin, read, self._chip_grid, self.part_name, self.hint, self.pieces)
@@ -305,13 +303,11 @@ def _summary(state: State) -> str:
     if state.is_indexing:
         return "Looking at the images…"
     if own.is_ready:
-        return f"{format_count(own.image_count, 'image')} indexed, {own.settings.method} method"
+        return f"{quantify(own.image_count, 'image')} indexed, {own.settings.method} method"
     if own.folder is None:
-        return f"{format_count(len(own.layers), 'open image')} to search"
+        return f"{quantify(len(own.layers), 'open image')} to search"
     return (
-        f"{format_count(len(own.glance.files), 'file')}, not indexed"
-        if own.glance
-        else "Not indexed"
+        f"{quantify(len(own.glance.files), 'file')}, not indexed" if own.glance else "Not indexed"
     )
 
 

@@ -12,7 +12,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import CLASS_KEYS, Workspace
 from napari_bpt_retrieval.plugin.model import archive, examples, mending, review, searching
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import Notice, State, Step
-from napari_bpt_retrieval.plugin.model.words import format_count
+from napari_bpt_retrieval.plugin.model.words import quantify
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.parts import Line, Paragraph, button, row, stack, toggle
 from napari_bpt_retrieval.plugin.views.settings_panel import SettingsPanel
@@ -113,7 +113,7 @@ class Tally(QWidget):
         is_busy = state.is_search_wanted or "search" in state.pending
         text = "Searching…" if is_busy or "count" in state.pending else "Nothing is counted yet"
         if count:
-            text = f"{len(count.found):,} found in {format_count(count.found.image_count, 'image')}"
+            text = f"{len(count.found):,} found in {quantify(count.found.image_count, 'image')}"
             text += " so far" * state.is_indexing + " …" * (not state.is_counted)
         self.text.say(text)
         self.stop.setVisible(is_busy and not (outcome and outcome.spec.basis == state.spec.basis))

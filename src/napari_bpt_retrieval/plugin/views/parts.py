@@ -20,7 +20,7 @@ def tooltip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>".replace("\n", "<br>")
 
 
-def describe_setting(settings: Any, name: str) -> dict[str, Any]:
+def describe(settings: Any, name: str) -> dict[str, Any]:
     """magicgui's arguments for a field of one of the engine's settings classes."""
     metadata = next(field.metadata for field in fields(settings) if field.name == name)
     return {"label": metadata["label"], "tooltip": tooltip(metadata["help"])}

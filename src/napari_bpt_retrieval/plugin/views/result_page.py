@@ -10,7 +10,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import exporting, review, tabulation
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.model.words import format_count, with_interval
+from napari_bpt_retrieval.plugin.model.words import quantify, with_interval
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
@@ -178,7 +178,7 @@ def _summary(state: State) -> str:
     if (own := tabulation.estimate_of(state)) is None:
         return "Estimating the count's error…" * bool(state.pending & {"search", "estimates"})
     if not with_interval(own):
-        frames = format_count(own["more_frames"] or 1, "more random frame")
+        frames = quantify(own["more_frames"] or 1, "more random frame")
         return f"This count's error is not known. For an error bar, finish {frames} under Check."
     precision, recall = (with_interval(own, each) or "unknown" for each in _SHARES)
     return (

@@ -28,7 +28,7 @@ _LOCK_TIP = "Untick to lock this out: it weighs 0, whatever the marks teach."
 
 _Put = Callable[[State, Any], State] | None
 _sizes = attrgetter("current.settings.size_range")
-describe = partial(parts.describe_setting, SearchSettings)
+describe = partial(parts.describe, SearchSettings)
 
 
 class Form(QWidget):

@@ -19,7 +19,7 @@ from napari_bpt_retrieval.plugin.model.state import State, Step
 from napari_bpt_retrieval.plugin.views import parts, search_forms
 
 TITLES = ("Weights", "Layout", "Cut-off", "Channels", "Index")
-describe = partial(parts.describe_setting, IndexSettings)
+describe = partial(parts.describe, IndexSettings)
 _TEXTS = "smallest_object", "axes", "model", "mask_model", "grouping"
 
 
