@@ -10,7 +10,7 @@ from helpers import iou
 from scipy import ndimage
 
 from napari_bpt_retrieval import Collection, SearchSettings, load_search
-from napari_bpt_retrieval.engine.search.masking.seams import closed, is_tiled
+from napari_bpt_retrieval.engine.search.masking.seams import close_seams, is_tiled
 from napari_bpt_retrieval.engine.search.query.relations import core_and_outer
 
 PINK = (230, 170, 190)
@@ -134,8 +134,8 @@ def test_rings_that_touch_stay_apart():
 
 def test_seams_between_touching_parts_are_closed_but_a_parts_own_hole_is_not():
     parts = labelled(box((40, 80), 19, 20), box((80, 80), 20, 20) & ~disc((85, 80), 6))
-    assert closed(parts)[59:61, 70].all()
-    assert not closed(parts)[85, 80]
+    assert close_seams(parts)[59:61, 70].all()
+    assert not close_seams(parts)[85, 80]
     assert is_tiled(labelled(box((40, 80), 21, 20), box((80, 80), 20, 20)))
     assert not is_tiled(labelled(disc((60, 30), 12), disc((60, 100), 25)))
 
