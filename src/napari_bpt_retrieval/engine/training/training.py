@@ -25,7 +25,7 @@ from napari_bpt_retrieval.engine.unet.applying import Effort
 from napari_bpt_retrieval.engine.unet.network import UNet
 
 STEPS = 800
-"""The default length of training, which takes under a minute on two cores, also in float32."""
+"""The default length of training, which is as long as a user will wait: a minute or two."""
 _FOLD_SHARE = 0.22  # of the steps, for each half of the checks
 _FEWEST_STEPS = 50
 _MOST_SHARE = 0.6  # of the objects: a check with more is halved, so that each fold has some
