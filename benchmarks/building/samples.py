@@ -10,7 +10,6 @@ import imageio.v3 as iio
 import numpy as np
 import tifffile
 from PIL import Image, ImageDraw
-from skimage.segmentation import relabel_sequential
 
 JPEG_QUALITY = 92
 
@@ -72,7 +71,7 @@ def read_binary(folder, pattern):
 
 
 def renumbered(labels):
-    return relabel_sequential(labels.astype(np.int32))[0]
+    return np.searchsorted(np.union1d([0], labels), labels).astype(np.int32)
 
 
 def merge_masks(folder, pattern):
