@@ -207,7 +207,18 @@ def test_a_network_that_does_not_help_changes_nothing(collection):
 def test_one_lucky_object_earns_no_trust(count, is_trusted):
     tallies = np.full((len(TRUSTS), 2, 3), float(count))  # the true, the found and the right
     tallies[0, :, 2] *= 2 / 3
-    assert bool(choose_trust(tallies, is_in_stacks=False).trust) == is_trusted
+    assert bool(choose_trust(tallies, lambda _: 1, is_in_stacks=False).trust) == is_trusted
+
+
+@pytest.mark.parametrize(
+    ("growths", "expected"),
+    [((1.2, 1.3, 1.4, 1.5), 0.9), ((1.2, 3, 3, 3), 0.3), ((4, 6, 8, 10), 0)],
+)
+def test_hits_that_the_frames_do_not_explain_cost_trust(growths, expected):
+    found = np.array([70, 86, 90, 94, 98])  # and all of them right, of 100
+    tallies = np.stack([np.full(5, 100), found, found], axis=1)[:, None].repeat(2, axis=1)
+    growth_at = dict(zip(TRUSTS[1:], growths, strict=True))
+    assert choose_trust(tallies, growth_at.get, is_in_stacks=False).trust == expected
 
 
 def test_it_says_what_is_missing(collection, checked, monkeypatch, caplog):

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_bpt_retrieval.engine.checking.frames import count_pixels, list_planes
-from napari_bpt_retrieval.engine.checking.held_out import find_in, group_by_plane, hold_out, tally
+from napari_bpt_retrieval.engine.checking.held_out import (
+    COMPARED_PLANES,
+    compare_counts,
+    count_unchecked,
+    find_in,
+    group_by_plane,
+    hold_out,
+    shuffle_planes,
+    tally,
+)
 from napari_bpt_retrieval.engine.checking.intervals import (
     FEWEST_FRAMES,
     FrameSample,
@@ -32,9 +41,6 @@ _FOLDS = 5
 # are found is off by about this share.
 _DEPTH_ERROR = 0.12
 _SAME_POPULATION = 0.02  # frames stay a sample while the images' area changes by no more than this
-# The network in use has seen the frames, so weaker ones stand in for it. Their counts are brought
-# to its level by a comparison on so many planes, with so many imagined hits on either side.
-_COMPARED_PLANES, _EVEN_PRIOR = 24, 3
 
 
 class _FrameCounts(NamedTuple):
@@ -112,7 +118,11 @@ class Estimator:
         return all(self._search.checks.share_of(*each, name) >= 1 for each in shapes.items())
 
     def _cross_validate(self) -> Iterator[tuple[tuple[Check, str], _FrameCounts]]:
-        """Score each frame and class by a search that knows nothing of that frame."""
+        """Score each frame and class by a search that knows nothing of that frame.
+
+        The network in use has seen the frames, so weaker ones stand in for it. Their counts are
+        brought to its level by a comparison on a sample of the images.
+        """
         search, by_model = self._search, defaultdict(list)
         for check in self._drawn:
             by_model[search.network.blind_to(check) if search.network else 0].append(check)
@@ -120,33 +130,28 @@ class Estimator:
             network = search.request.network
             network = None if network is None or place is None else network.with_model(place)
             compared = self._sample_images() if place != 0 else frozenset()
-            ours = self._count_unchecked(hit for image in compared for hit in self._by_image[image])
+            ours = count_unchecked(search, (h for image in compared for h in self._by_image[image]))
             count = min(math.ceil(_FOLDS * len(own) / len(self._drawn)), len(own))
             for fold in (own[first::count] for first in range(count)):
                 images = frozenset(search.stacks.whole(check.frame.image) for check in fold)
                 request = replace(hold_out(search, fold), network=network)
                 hits = find_in(search, request, images | compared, self._effort)
-                theirs = self._count_unchecked(hit for hit in hits if hit.image in compared)
+                theirs = count_unchecked(search, (hit for hit in hits if hit.image in compared))
                 by_plane = group_by_plane(hit for hit in hits if hit.image in images)
                 for check, name in itertools.product(fold, search.classes):
                     if name in check.objects:
-                        gain = (ours[name] + _EVEN_PRIOR) / (theirs[name] + _EVEN_PRIOR)
+                        gain = compare_counts(ours[name], theirs[name])
                         counts = tally(check, name, by_plane[check.frame.image])
                         yield (check, name), _FrameCounts(gain, *counts)
 
     def _sample_images(self) -> frozenset[ImageKey]:
         """Return a random sample of the images, on which two networks' counts are compared."""
-        stacks, planes, chosen, size = self._search.stacks, list(self._shapes), set[ImageKey](), 0
-        for place in np.random.default_rng(0).permutation(len(planes)).tolist():
-            if size < _COMPARED_PLANES and (image := stacks.whole(planes[place])) not in chosen:
+        stacks, chosen, size = self._search.stacks, set[ImageKey](), 0
+        for plane in shuffle_planes(self._search):
+            if size < COMPARED_PLANES and (image := stacks.whole(plane)) not in chosen:
                 chosen.add(image)
                 size += len(stacks.planes(image))
         return frozenset(chosen)
-
-    def _count_unchecked(self, hits: Iterable[Hit]) -> Counter[str]:
-        """Count each class's sections outside all checked frames."""
-        sections, checks = (each for hit in hits for each in hit.sections()), self._search.checks
-        return Counter(s.class_name for s in sections if not checks.settle(s.image, s.drawn))
 
     def _estimate_class(
         self, name: str, found: Sequence[Hit], shapes: Mapping[ImageKey, Shape]

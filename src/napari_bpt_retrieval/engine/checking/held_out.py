@@ -1,17 +1,20 @@
 """What a search finds in checked frames when it knows nothing of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from napari_bpt_retrieval.engine.checking.frames import list_planes
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search import Check, Hit, ImageKey, Mark, Request, pipeline
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.unet.applying import Effort
 
 RIGHT_IOU = 0.5
+COMPARED_PLANES = 24  # on which the counts of two variants of a search are compared
+_EVEN_PRIOR = 3  # imagined hits on either side of such a comparison
 
 
 def hold_out(search: Search, held: Sequence[Check]) -> Request:
@@ -29,6 +32,23 @@ def find_in(
     """Return what a variant of a search counts in some images. A network runs on those alone."""
     fitted = pipeline.fit(search.catalogue, search.method, request, effort, search, images)
     return pipeline.rank(fitted, None, fitted.cutoffs, images, effort.executor, effort.stop).hits
+
+
+def shuffle_planes(search: Search) -> list[ImageKey]:
+    """Return the searched planes in a random order, which is always the same."""
+    planes = list(list_planes(search, search.request.within))
+    return [planes[place] for place in np.random.default_rng(0).permutation(len(planes)).tolist()]
+
+
+def count_unchecked(search: Search, hits: Iterable[Hit]) -> Counter[str]:
+    """Count each class's sections outside all checked frames."""
+    sections = (each for hit in hits for each in hit.sections())
+    return Counter(s.class_name for s in sections if not search.checks.settle(s.image, s.drawn))
+
+
+def compare_counts(ours: float, theirs: float) -> float:
+    """Return the ratio of two counts, which a few hits leave near 1."""
+    return (ours + _EVEN_PRIOR) / (theirs + _EVEN_PRIOR)
 
 
 def group_by_plane(hits: Iterable[Hit]) -> defaultdict[ImageKey, list[Hit]]:

@@ -85,8 +85,8 @@ class TrainedNetwork:
             f'For the class "{name}", the network takes the F1 score on frames that it has not '
             f"seen from {own.f1_without:.2f} to {own.f1_with:.2f}."
             if own.trust
-            else f'For the class "{name}", the network does not help on frames that it has not '
-            "seen, so it is not used. More checked frames may change that."
+            else f'For the class "{name}", the network does not clearly help beyond the frames '
+            "that it has seen, so it is not used. More checked frames may change that."
             for name, own in self.classes.items()
         )
 
