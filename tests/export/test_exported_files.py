@@ -25,6 +25,7 @@ from napari_bpt_retrieval.engine.errors import ExportError, StaleHitError, Stopp
 from napari_bpt_retrieval.engine.export import (
     export_hits,
     label_colour,
+    sheets,
     thumbnail,
 )
 from napari_bpt_retrieval.engine.images.files import is_export
@@ -340,6 +341,19 @@ def test_sheets_show_the_query_and_every_hit(results, tmp_path):
     outlined = (sheet == label_colour(1)).all(axis=2)
     assert ndimage.label(outlined, np.ones((3, 3)))[1] == 5
     assert results._repr_html_().count("<img") == 5
+
+
+def test_pages_that_are_drawn_in_batches_are_the_same_and_are_known_as_exports(
+    results, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sheets, "_HITS_PER_SHEET", 1)
+    together = export(results, results, tmp_path / "together", formats=["sheet"])
+    monkeypatch.setattr(sheets, "_SHEETS_AT_ONCE", 3)
+    batched = export(results, results, tmp_path / "batched", formats=["sheet"])
+    pages = [page.read_bytes() for page in batched]
+    assert len(set(pages)) == len(results) == 4
+    assert pages == [page.read_bytes() for page in together]
+    assert all(map(is_export, batched))
 
 
 def test_the_dataframe_explains_each_distance(results):

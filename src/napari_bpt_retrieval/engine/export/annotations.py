@@ -54,9 +54,11 @@ def write_geojson(path: Path, image: ImageHits, categories: Categories) -> None:
                 "classification": {"name": category.name, "color": category.colour},
                 "measurements": {"id": section.id, "label": label, **scores},
             }
-            features.append({"type": "Feature", "geometry": geometry, "properties": properties})
-    collection = {"type": "FeatureCollection", "features": features}
-    path.write_text(json.dumps(collection, check_circular=False), "ascii")
+            # As text at once, or Python's garbage collector would sweep every corner's list.
+            feature = {"type": "Feature", "geometry": geometry, "properties": properties}
+            features.append(json.dumps(feature, check_circular=False))
+    text = f'{{"type": "FeatureCollection", "features": [{", ".join(features)}]}}'
+    path.write_text(text, "ascii")
 
 
 def write_rois(path: Path, image: ImageHits, categories: Categories) -> None:

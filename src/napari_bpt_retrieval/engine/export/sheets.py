@@ -5,7 +5,6 @@ import html
 import io
 import itertools
 import math
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -24,7 +23,9 @@ from napari_bpt_retrieval.engine.search import Example, Hit
 from napari_bpt_retrieval.engine.search.request import PLAIN_CLASS
 
 _HITS_PER_SHEET = 100
-_SHEETS_AT_ONCE = 30  # their thumbnails are drawn together, so that a file is seldom decoded twice
+# Their thumbnails, 230 MB, are drawn together, so that a file is seldom decoded twice.
+_SHEETS_AT_ONCE = 100
+_PNG_HEADER = 33  # bytes, after which other chunks may come
 _MANY_HITS = 300  # more get small thumbnails
 _SIZE, _SMALL_SIZE, _GAP, _LINE = 176, 88, 10, 16
 _MOST_COLUMNS = 10
@@ -44,26 +45,32 @@ class _Cell(NamedTuple):
 def plan_sheets(
     hits: Sequence[Hit], example: Example
 ) -> Iterator[tuple[str, Callable[[Path], None]]]:
-    """Yield the name of each sheet of an export, and what writes it."""
+    """Yield the name of each sheet of an export, and what writes it. Call those in order."""
     size = _SMALL_SIZE if len(hits) > _MANY_HITS else _SIZE
-    at_once = _SHEETS_AT_ONCE * _HITS_PER_SHEET
-
-    @lru_cache(1)
-    def make_cells_from(start: int) -> list[_Cell]:
-        return _make_cells(hits[start : start + at_once], example, start + 1, size)
+    at_once, cells = _SHEETS_AT_ONCE * _HITS_PER_SHEET, list[_Cell]()
 
     def write(start: int, path: Path) -> None:
-        query, *cells = make_cells_from(start - start % at_once)
-        text = PngImagePlugin.PngInfo()
-        text.add_text("Software", EXPORT_MARK)
-        sheet = _lay_out([query, *cells[start % at_once :][:_HITS_PER_SHEET]], size)
-        sheet.save(path, pnginfo=text, compress_type=zlib.Z_RLE)  # noise has no longer repeats
+        if start % at_once == 0:
+            cells[:] = _make_cells(hits[start : start + at_once], example, start + 1, size)
+        _write_png(path, _lay_out(cells[: 1 + _HITS_PER_SHEET], size))
+        del cells[1 : 1 + _HITS_PER_SHEET]  # the query stays
 
     for page, start in enumerate(range(0, len(hits), _HITS_PER_SHEET), start=1):
         yield f"contact-sheet{f'-{page}' * (page > 1)}.png", partial(write, start)
 
 
-def _lay_out(cells: Sequence[_Cell], size: int) -> Image.Image:
+def _write_png(path: Path, rgb: NDArray[np.uint8]) -> None:
+    """Pillow tries every filter on each row, which takes nearly twice as long."""
+    import imagecodecs
+
+    encoded = imagecodecs.png_encode(rgb, level=1, filter=imagecodecs.PNG.FILTER.UP)
+    with path.open("wb") as file:
+        file.write(encoded[:_PNG_HEADER])
+        PngImagePlugin.putchunk(file, b"tEXt", f"Software\0{EXPORT_MARK}".encode())
+        file.write(encoded[_PNG_HEADER:])
+
+
+def _lay_out(cells: Sequence[_Cell], size: int) -> NDArray[np.uint8]:
     columns = min(len(cells), _MOST_COLUMNS, math.ceil(math.sqrt(2 * len(cells))))
     width, height = size + _GAP, size + 2 * _LINE + _GAP + 4
     rows, points = math.ceil(len(cells) / columns), 13 if size == _SIZE else 10
@@ -75,7 +82,7 @@ def _lay_out(cells: Sequence[_Cell], size: int) -> Image.Image:
         name = _typeset(cell.name, _FAINT_INK, points, size, keeps_end=True)  # it says the most
         for top, line in (size + 3, title), (size + 3 + _LINE, name):
             place[top : top + _LINE, : line.shape[1]] = line
-    return Image.fromarray(sheet)
+    return sheet
 
 
 def _typeset(text: str, ink: str, points: int, room: int, *, keeps_end: bool) -> NDArray[np.uint8]:

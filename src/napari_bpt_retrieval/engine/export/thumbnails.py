@@ -77,11 +77,13 @@ def draw_thumbnail(
             rgb = to_display(replace(picture, overview=lambda: whole), own)
     rows, columns = (max(1, round(length * size / max(extent))) for length in extent)
     shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BICUBIC))
-    values, around = np.unique(mask.labels[mask.labels > 0]), mask.within(window)
-    labels = around[nearest_indices(extent[0], rows)][:, nearest_indices(extent[1], columns)]
+    values = np.unique(mask.labels[mask.labels > 0])
+    places = np.searchsorted(values, mask.within(window), "right").astype(np.int32)
+    places = places[nearest_indices(extent[0], rows)].take(nearest_indices(extent[1], columns), 1)
     inks = [BACKGROUND, *(colours.get(each) or label_colour(each) for each in values.tolist())]
-    places = np.searchsorted(values, labels, "right").astype(np.int32, order="C")
     _paint_outlines(shown, places, np.array(inks, np.uint8), 1 + size // 120)
+    if rows == columns:
+        return shown
     square = np.full((size, size, 3), BACKGROUND, np.uint8)
     row, column = (size - rows) // 2, (size - columns) // 2
     square[row : row + rows, column : column + columns] = shown
@@ -98,12 +100,16 @@ def _paint_outlines(
 ) -> None:
     """Colour each label's edge by its row of `inks`. A dark rim outside shows on any ground."""
     rows, columns = labels.shape
+    padded = np.zeros((rows + 2, columns + 2), labels.dtype)
+    padded[1:-1, 1:-1] = labels
     for y, x in np.ndindex(rows, columns):
-        label, is_edge = labels[y, x], False
-        reach = width if label else 1
-        for down in range(-reach, reach + 1):
-            for across in range(abs(down) - reach, reach - abs(down) + 1):
-                is_within = 0 <= y + down < rows and 0 <= x + across < columns
-                is_edge |= (labels[y + down, x + across] if is_within else 0) != label
-        for channel in range(3 * is_edge):
-            rgb[y, x, channel] = inks[label, channel] if label else rgb[y, x, channel] // 3
+        label, above, below = labels[y, x], padded[y, x + 1], padded[y + 2, x + 1]
+        if label == above == below == padded[y + 1, x] == padded[y + 1, x + 2]:
+            continue
+        for channel in range(0 if label else 3):
+            rgb[y, x, channel] //= 3
+        for row in range(max(0, y - width + 1), min(rows, y + width)):
+            reach = width - abs(row - y)
+            for column in range(max(0, x - reach + 1), min(columns, x + reach)):
+                for channel in range(3 if labels[row, column] else 0):
+                    rgb[row, column, channel] = inks[labels[row, column], channel]
