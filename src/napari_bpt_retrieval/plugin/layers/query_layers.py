@@ -216,7 +216,8 @@ class Outlines:
         self._layers = [layer for layer in self._layers if layer in self._viewer.layers]
         while len(self._layers) > max(1, len(examples)):
             self._viewer.layers.remove(self._layers.pop())
-        while len(self._layers) < len(examples):
+        # Adding a layer is slow, so it waits for the reading. The paint then shows first.
+        while len(self._layers) < len(examples) and any(e[1] for e in examples):
             self._layers.append(self._add(examples[len(self._layers)][0]))
         self._shown = {layer: self._shown.get(layer) for layer in self._layers}
         for layer, example in zip(self._layers, examples, strict=False):

@@ -26,6 +26,7 @@ class SheetLayer:
         self._read = session.doing(checking.read)
         self._watched: Labels | None = None
         self._aim: object = None
+        self._is_undrawn = False
 
     @property
     def layer(self) -> Labels | None:
@@ -48,8 +49,9 @@ class SheetLayer:
 
     def paint(self, sheet: Sheet, where: Pixels, values: Any) -> None:
         if layer := self._showing(sheet):
+            # It is drawn together with its outlines, which saves a redraw of the canvas.
             layer.data_setitem(where, values, refresh=False)
-            layer.refresh()
+            self._is_undrawn = True
 
     def undo(self, sheet: Sheet) -> None:
         if layer := self._showing(sheet):
@@ -62,6 +64,9 @@ class SheetLayer:
             regions.mouse_pan = not (layer and own.tool.drags)
         if regions and regions.editable != bool(layer):
             regions.editable = bool(layer)
+        if regions and self._is_undrawn and "preview" not in state.pending:
+            self._is_undrawn = False
+            regions.refresh()
         if layer is None or own.sheet is None:
             return
         own.sheet.pen = self

@@ -172,7 +172,8 @@ def plan_survey(state: State) -> Job | None:
         return state.tell("left out", left_out, offer)
 
     key = outcome.version, outcome.spec.within, outcome.spec.searched, is_needed, is_indexing
-    return Job(lambda _: (results.searched_images, results.left_out()), take, key, ("preview",))
+    after = ("preview",) if is_needed else ("preview", "count")
+    return Job(lambda _: (results.searched_images, results.left_out()), take, key, after)
 
 
 def _take_outcome(state: State, outcome: Searched) -> State:

@@ -154,8 +154,11 @@ class Spec:
         """The request for the engine, with what an earlier one has `measured` in the images."""
         names, earlier = [each.name for each in self.searched], measured.marks if measured else ()
         features = {mark.key: mark.features for mark in earlier}
+        # A mark that stays is handed on as it is, since a copy would have to hash its mask again.
+        unchanged = {_verdict(mark): mark for mark in earlier}
         marks = tuple(
-            replace(mark, features=features.get(mark.key, mark.features))
+            unchanged.get(_verdict(mark))
+            or replace(mark, features=features.get(mark.key, mark.features))
             for mark in self.corrections.marks.values()
             if mark.grade < 0 or mark.class_name in names
         )
@@ -163,7 +166,7 @@ class Spec:
             tuple(each.for_engine(collection) for each in self.searched),
             within=self.within,
             cutoff=self.cutoff,
-            marks=earlier if list(map(_verdict, marks)) == list(map(_verdict, earlier)) else marks,
+            marks=marks,
             checks=self.corrections.checks,
             scales=measured.scales if measured else None,
             network=self.network,
