@@ -21,6 +21,7 @@ from napari_bpt_retrieval.plugin.model import (
     mending,
     review,
     searching,
+    tabulation,
     tuning,
     words,
 )
@@ -245,6 +246,43 @@ def test_the_count_the_table_the_export_and_the_saved_search_agree(searched, pho
     collection = Collection.open(photos)
     again = collection.run(load_search(tmp_path / "discs.bptsearch").request_for(collection.index))
     assert keys(again.found()) == keys(searched.state.count.found)
+
+
+def test_a_total_that_lacks_an_image_is_not_called_that_of_all(searched, photos):
+    count_discs(searched)
+    go_to(searched, Step.RESULT)
+    assert searched.state.counts.rows[0] == ["All images", DISC_COUNT]
+    (photos / "a.png").unlink()
+    searched.do(State.but, group="folder")
+    settle(searched)
+    assert searched.state.counts.rows == [["Rows with a count", 2], ["sub", 2], ["", "incomplete"]]
+
+
+def test_a_limit_changes_the_rows_of_objects_and_a_verdict_their_histogram_too(searched):
+    count_discs(searched)
+    searched.do(State.watch, "objects", True)
+    go_to(searched, Step.RESULT)
+    areas = searched.state.objects.values["object"]["area_px"]
+    searched.do(tabulation.set_limit, "area_px", "low", max(areas))
+    settle(searched)
+    (largest,) = searched.state.objects.hits
+    assert searched.state.objects.values["object"]["area_px"] == areas
+    assert searched.state.objects.find_row(largest) == 0
+    searched.do(scenes.add_marks, [largest.mark(-1)])
+    settle(searched)
+    assert max(searched.state.objects.values["object"]["area_px"]) < max(areas)
+    assert searched.state.objects.find_row(largest) is None
+
+
+@pytest.mark.parametrize("which", ["accepted", "all"])
+def test_the_export_tells_how_many_objects_the_filters_have_kept(searched, tmp_path, which):
+    discs = sorted(searched.state.rows[:3], key=lambda hit: hit.drawn.area)
+    searched.do(scenes.add_marks, [hit.mark() for hit in discs])
+    for end, hit in zip(("low", "high"), discs[1:], strict=True):
+        searched.do(tabulation.set_limit, "area_px", end, hit.drawn.area)
+    settle(searched)
+    rows = exported(searched, tmp_path / "out", which)
+    assert f"Exported {len(rows)} objects" in searched.state.notices["export"].text
 
 
 def test_a_stopped_search_is_not_exported(searched, tmp_path):

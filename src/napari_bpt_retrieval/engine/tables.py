@@ -12,7 +12,7 @@ from napari_bpt_retrieval.engine.checking.estimating import ClassEstimate, Estim
 from napari_bpt_retrieval.engine.errors import SettingsError, TooManyHitsError
 from napari_bpt_retrieval.engine.measuring.coverage import Coverage, Status, list_filters
 from napari_bpt_retrieval.engine.measuring.naming import GROUPS, find_groups, name_image, readable
-from napari_bpt_retrieval.engine.measuring.objects import ObjectTable, list_measurements
+from napari_bpt_retrieval.engine.measuring.objects import ObjectTable
 from napari_bpt_retrieval.engine.measuring.shapes import Row
 from napari_bpt_retrieval.engine.search import Hit, ImageKey
 from napari_bpt_retrieval.engine.search.fitted_search import Search
@@ -60,8 +60,7 @@ class Tables:
 
     def columns(self, class_name: str | None = None) -> list[str]:
         """Return the measurements that a filter or a threshold can use, for `class_name` or any."""
-        rows = self.object_table.make_rows(self._found)
-        return list_measurements(row for row in rows if class_name in (None, row["class"]))
+        return self.object_table.list_columns(class_name)
 
     def counts(self) -> "pd.DataFrame":
         """Return a row for each image and class, as in `counts.csv`."""

@@ -5,6 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
+from itertools import chain
 from numbers import Real
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from napari_bpt_retrieval.engine.search.nesting import ancestors
 from napari_bpt_retrieval.engine.search.overlap import Neighbours
 from napari_bpt_retrieval.engine.search.rois import Roi
 
-_NO_MEASUREMENT = re.compile("id|parent_id|site|time|distance_.*|.*_positive", re.DOTALL)
+_NO_MEASUREMENT = re.compile("parent_id|.*_positive", re.DOTALL)
 
 
 class _Judged(NamedTuple):
@@ -91,6 +92,11 @@ class ObjectTable:
             for label, own in parts.items()
         ]
 
+    def list_columns(self, class_name: str | None) -> list[str]:
+        """Return the measurements of all that is found, in one class or with None in any."""
+        rows = self._judged_found.rows
+        return _list_measurements([rows[h] for h in rows if class_name in (None, h.class_name)])
+
     def _identify(self, number: int, hit: Hit) -> Row:
         name, groups = self._name_image(hit.image, hit.scene)
         return {"id": number, **name, "class": hit.class_name, **groups}
@@ -157,10 +163,10 @@ class ObjectTable:
         return _Judged(rows, parents, left_out)
 
 
-def list_measurements(rows: Iterable[Row]) -> list[str]:
+def _list_measurements(rows: Sequence[Row]) -> list[str]:
     """Return the measurements that some row has a number for."""
-    numeric = dict.fromkeys(c for row in rows for c in row if isinstance(row[c], Real))
-    return [column for column in numeric if not _NO_MEASUREMENT.fullmatch(column)]
+    columns = (c for c in dict.fromkeys(chain(*rows)) if not _NO_MEASUREMENT.fullmatch(c))
+    return [c for c in columns if any(isinstance(row.get(c), Real) for row in rows)]
 
 
 def _concerns(criterion: Filter | Threshold, hit: Hit, row: Row) -> bool:
@@ -174,7 +180,7 @@ def _check_column(criterion: Filter | Threshold, rows: Mapping[Hit, Row]) -> Non
         fault = f"There is no measurement {column!r}"
         if any(row.get(column, "") is None for row in own):
             fault = f"No object has a value for {column!r}, as where files give no pixel size"
-        raise SettingsError(f"{fault}. Choose from {', '.join(list_measurements(own))}.")
+        raise SettingsError(f"{fault}. Choose from {', '.join(_list_measurements(own))}.")
 
 
 def _find_parents(hits: Sequence[Hit], classes: Mapping[str, str]) -> dict[Hit, Hit]:

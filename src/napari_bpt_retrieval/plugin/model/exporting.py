@@ -15,6 +15,7 @@ from napari_bpt_retrieval.plugin.model.state import Offer, State
 from napari_bpt_retrieval.plugin.model.words import quantify
 
 _CHOICES = "export.json"
+_RECORD = "export-record.json"  # in which an export says how many hits it has
 _PROGRESS_STEPS = 50  # each one redraws the dock
 
 
@@ -71,20 +72,14 @@ def begin_when_current(state: State) -> State:
             if progress.done % max(1, progress.total // _PROGRESS_STEPS) == 0:
                 ticket.post(lambda state: state.tell("export", text, Offer("Stop", _stop)))
 
-        chosen, stop = results.found(stop=ticket.stop), ticket.stop
+        chosen, stop, replaces = results, ticket.stop, folder in state.exported
+        if which == "accepted" and not results.accepted:
+            raise ExportError("There is nothing to export, because no hit is accepted.")
         if which == "all":
             top, per_image = state.ranking.top, 1 if state.best_per_image else None
             chosen = results.rerun(top=top, per_image=per_image, cutoff=None, stop=stop)
-        total = len(chosen.accepted if which == "accepted" else chosen)
-        if which == "found" and results.request.filters:
-            total = len(results.tables(stop=stop).hits)
-        elif which == "checked":
-            total = sum(hit.is_checked for hit in chosen)
-        if which == "accepted" and not total:
-            raise ExportError("There is nothing to export, because no hit is accepted.")
-        source, replaces = chosen if which == "all" else results, folder in state.exported
-        source.export(folder, state.export_formats, which, replaces, progress=report, stop=stop)
-        return total
+        chosen.export(folder, state.export_formats, which, replaces, progress=report, stop=stop)
+        return int(json.loads((folder / _RECORD).read_bytes())["hits"])
 
     def own(state: State) -> State:
         """Let this search replace what is in the folder."""

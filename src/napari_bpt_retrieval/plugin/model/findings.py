@@ -81,6 +81,13 @@ class Objects(NamedTuple):
     rows: Sequence[Sequence[Any]] = ()
     hits: Sequence[Hit] = ()
     values: Mapping[str, Mapping[str, Sequence[float]]] = {}
+    #: What `values` follows from, which no filter or threshold changes.
+    basis: object = None
+
+    def find_row(self, hit: Hit) -> int | None:
+        # Working out a key hashes a mask, so only the hits in that image are asked for theirs.
+        here = (row for row, each in enumerate(self.hits) if each.image == hit.image)
+        return next((row for row in here if self.hits[row].key == hit.key), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from napari_bpt_retrieval import Filter, Results, Tables, Threshold
 from napari_bpt_retrieval.errors import QueryError, TooManyHitsError
 from napari_bpt_retrieval.frontend import ImageKey, Roi
 from napari_bpt_retrieval.plugin.model.checking import MOST_PIXELS
-from napari_bpt_retrieval.plugin.model.findings import Counts, Estimates, Objects
+from napari_bpt_retrieval.plugin.model.findings import Counts, Estimates, Objects, Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step
 from napari_bpt_retrieval.plugin.model.words import with_interval
@@ -55,16 +55,16 @@ def plan_estimates(state: State) -> Job | None:
 
 
 def plan_tables(state: State) -> Job | None:
-    results, group, wants_objects = state.results, state.group, "objects" in state.watched
-    if results is None or state.step is not Step.RESULT:
+    outcome, group, wants_objects = state.outcome, state.group, "objects" in state.watched
+    if outcome is None or state.step is not Step.RESULT:
         return None
 
     def work(ticket: Ticket) -> dict[str, object]:
-        tables = results.tables(stop=ticket.stop)
-        objects = _objects(results, tables, ticket) if wants_objects else Objects()
-        return {"counts": _counts(results, tables, group), "objects": objects}
+        tables = outcome.results.tables(stop=ticket.stop)
+        objects = _objects(outcome, tables, state.objects, ticket) if wants_objects else Objects()
+        return {"counts": _counts(outcome.results, tables, group), "objects": objects}
 
-    key = state.outcome, group, wants_objects
+    key = outcome, group, wants_objects
     return Job(work, lambda state, tables: state.but(**tables), key, ("count", "estimates"))
 
 
@@ -128,7 +128,7 @@ def _counts(results: Results, tables: Tables, group: str) -> Counts:
         table = tables.counts_by(*keys)
     by_place: dict[tuple[Any, ...], dict[str, Any]] = {}
     images: dict[tuple[Any, ...], ImageKey | None] = {}
-    for line in _records(table):
+    for line in _fill_in_none(table).to_dict("records"):
         place, name = tuple(line[key] for key in keys), line["class"]
         plane = tuple(map(int, re.findall(r"\d+", line.get("plane") or "")))
         images[place] = (line["file"], plane) if "file" in line else None
@@ -147,31 +147,35 @@ def _counts(results: Results, tables: Tables, group: str) -> Counts:
     if group == "roi":
         return Counts(["region", *titles], rows, list(images.values()), groups)
     totals = [sum(n for own in by_place.values() if isinstance(n := own[c], int)) for c in names]
-    rows.insert(0, ["All images", *totals, *[None] * (len(titles) - len(names))])
+    title = "All images" if table["count"].notna().all() else "Rows with a count"
+    rows.insert(0, [title, *totals, *[None] * (len(titles) - len(names))])
     return Counts([group, *titles], rows, [None, *images.values()], groups)
 
 
-def _objects(results: Results, tables: Tables, ticket: Ticket) -> Objects:
+def _objects(outcome: Searched, tables: Tables, earlier: Objects, ticket: Ticket) -> Objects:
     table = every = tables.objects()
-    if results.request.filters:
-        every = results.rerun(filters=()).tables(stop=ticket.stop).objects()
     measured = [each for each in tables.columns() if each != "grade"]
     sizes = [each for each in measured if re.search("^(area|volume)_|_(area|volume)$", each)]
     measured = list(dict.fromkeys([*sizes, *measured]))
     calls = [each for each in table if each.endswith("_positive")]
     titles = ["id", "class", *calls, *measured, "file", "plane"]
     titles = [each for each in titles if each in table and each != "distance"]
+    rows = _fill_in_none(table[titles]).to_numpy().tolist()
+    basis = outcome.version, replace(outcome.spec, filters=(), thresholds=())
+    if basis == earlier.basis:  # as while a limit is dragged
+        return earlier._replace(titles=titles, rows=rows, hits=tables.hits)
+    if outcome.results.request.filters:
+        every = outcome.results.rerun(filters=()).tables(stop=ticket.stop).objects()
     values = {
         name: {c: own[c].dropna().astype(float).tolist() for c in measured if c != "distance"}
         for name, own in every.groupby("class")
     }
-    rows = [list(line.values()) for line in _records(table[titles])]
-    return Objects(titles, rows, tables.hits, values)
+    return Objects(titles, rows, tables.hits, values, basis)
 
 
-def _records(table: Any) -> Any:
-    """A DataFrame's rows as dicts, with None for a missing value."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+def _fill_in_none(table: Any) -> Any:
+    """Return a DataFrame with Python's own values, and None for a missing one."""
+    return table.astype(object).where(table.notna(), None)
 
 
 def _polygons(roi: Roi) -> list[NDArray[Any]]:

@@ -126,8 +126,7 @@ class ObjectsTab(QWidget):
         self.table.show_rows(objects.titles, objects.rows)
         if self._followed != (id(objects), selected):
             self._followed = id(objects), selected
-            same = (n for n, hit in enumerate(objects.hits) if selected and hit.key == selected.key)
-            self.table.show_current(next(same, None))
+            self.table.show_current(objects.find_row(selected) if selected else None)
         measured = {c: own for c, own in objects.values.get(state.new_class, {}).items() if own}
         if measured and self._column not in measured:
             self._column = next(iter(measured))
