@@ -51,7 +51,7 @@ def exemplar_of(mask, method="default"):
     """Describe a bright mask on dark ground as a query region."""
     method = builtin_recipe(method)
     scene = grow_scene(pixels_of(0.2 + 0.5 * mask), method.tree, 10)
-    scene = painted_scene(scene, mask.astype(np.int32), 1)
+    scene = painted_scene(scene.leaves, scene.smallest, mask.astype(np.int32), 1)
     table = RegionTable(JoinedArrays([method.describe(Forest(scene))]))
     return Exemplar(table, table.n_nodes - 1)
 

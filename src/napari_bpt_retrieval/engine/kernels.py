@@ -72,6 +72,7 @@ def _compile(
     function: Callable[Parameters, Result], *, allocates: bool
 ) -> Callable[Parameters, Result]:
     options: Any = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
+    options["forceinline"] = not allocates
     compiled: Any = numba.njit(**options)(function)
     if compiled is not function:  # NUMBA_DISABLE_JIT hands the function back
         with contextlib.suppress(RuntimeError):  # raised when nowhere is writable

@@ -49,6 +49,20 @@ class Place(NamedTuple):
     pixel_size: tuple[float, float] | None = None  # in µm
 
 
+def read_pixels(picture: Picture, space: Space, place: Place) -> Pixels:
+    """Return the feature channels of a picture at working resolution."""
+    return Pixels(
+        space.features(picture),
+        space.signed,
+        picture.valid,
+        place.window,
+        place.image_shape,
+        overlaps_below=overlaps_below(place.image_shape, place.smallest, place.level),
+        pixel_scale=space.pixel_scale(place.pixel_size),
+        n_empty=len(space.empty),
+    )
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The part of a method that decides what an index stores."""
@@ -69,27 +83,12 @@ class Recipe:
             network.load()
 
     def analyse(
-        self,
-        picture: Picture,
-        space: Space,
-        place: Place,
-        objects: Ints | None = None,
-        *,
-        with_networks: bool = True,
+        self, picture: Picture, space: Space, place: Place, objects: Ints | None = None
     ) -> Forest:
         """Grow the trees of a picture at working resolution. `objects` is a segmentation of it."""
-        pixels = Pixels(
-            space.features(picture),
-            space.signed,
-            picture.valid,
-            place.window,
-            place.image_shape,
-            overlaps_below=overlaps_below(place.image_shape, place.smallest, place.level),
-            pixel_scale=space.pixel_scale(place.pixel_size),
-            n_empty=len(space.empty),
-        )
+        pixels = read_pixels(picture, space, place)
         scene = grow_scene(pixels, self.tree, min(place.smallest, WORKING_SMALLEST), objects)
-        if self.networks and with_networks:
+        if self.networks:
             return self.networks.forest(scene, network_view(picture, space))
         return Forest(scene)
 

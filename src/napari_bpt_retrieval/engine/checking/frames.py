@@ -109,12 +109,10 @@ class Sampler:
         search, new = self._search, frozenset(images) - self._candidates.keys()
         by_tile = defaultdict(list)
         for fitted in search.classes.values() if new else ():
-            curve = fitted.unchecked.calibration
+            curve = (scorer := fitted.from_marks.scorer).calibration
             cutoff = curve._replace(counted_from=_LEAST_PROBABILITY).cutoff
             bounds = Bounds(cutoff, None, None, new, {}, search.method.overlap.exclusive)
-            ranked = search.method.retriever.rank(
-                search.catalogue, fitted.unchecked, bounds, None, stop
-            )
+            ranked = search.method.retriever.rank(search.catalogue, scorer, bounds, None, stop)
             for cost, tile, target in ranked:
                 by_tile[tile].append((target.nodes[target.reference], curve.probability(cost)))
         rows = {image: [np.zeros((0, 3))] for image in new}

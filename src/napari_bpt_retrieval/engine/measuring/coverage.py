@@ -151,7 +151,7 @@ class _Needs:
             self._channels -= set(piece.view.lacking)
         self._settings, self._index, self._stacks = settings, index, search.stacks
         self._has_microns = any(_IN_MICRONS.fullmatch(f.column) for f in list_filters(search, name))
-        self._pixel_scale = piece.view.scene.pixels.pixel_scale
+        self._pixel_scale = piece.view.pixels.pixel_scale
         regions = [each.labels > 0 for each in largest_pieces(piece.paint).values()]
         self._is_too_fine = cache(lambda size: any(is_too_fine(each, size) for each in regions))
 

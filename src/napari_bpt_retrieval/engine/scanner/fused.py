@@ -174,7 +174,7 @@ class FusedDistance:
 
         def work(name: str) -> int:
             term = self.l2_terms[name][0]
-            return len(term.centre) * (2 if term.discount else 1)
+            return len(term.centre) * (3 if term.discount else 1)
 
         # Cheap ones first, so that most strips pass their ceiling before the others are read.
         for name in sorted(self.l2_terms, key=work):
@@ -243,10 +243,11 @@ def _add_in_turn(
             count, own = 0, totals[turn]
             for item in range(first, end):
                 n_nodes = node_starts[item + 1] - node_starts[item] if room[item] >= 0 else 0
+                ceiling = np.nextafter(room[item], np.float32(np.inf))
                 for at in range(0, n_nodes, LANES):
                     store(sums, count * LANES, load(own, node_starts[item] + at))
                     strips[count], slots[count] = strip_starts[item] + at // LANES, count
-                    ceilings[count] = np.nextafter(room[item], np.float32(np.inf))
+                    ceilings[count] = ceiling
                     count += 1
                 sums[count * LANES - -n_nodes % LANES : count * LANES] = np.inf
             terms = parts[starts[turn, 0] : starts[turn + 1, 0]]

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -70,6 +70,11 @@ class RegionTable:
         self._working_shapes = getattr(columns, "working_shapes", working_shapes)
         self._checked: Arrays = {}
         self._addresses: dict[tuple[str, int], int] = {}
+
+    @classmethod
+    def of_arrays(cls, arrays: Arrays, working_shape: tuple[int, int]) -> Self:
+        """Make a table of one item."""
+        return cls(JoinedArrays([arrays]), np.array([working_shape]))
 
     @cached_property
     def node_starts(self) -> Longs:

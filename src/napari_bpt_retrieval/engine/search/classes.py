@@ -11,6 +11,7 @@ from napari_bpt_retrieval.engine.index.stacks import Stack
 from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.search.catalogue import ImageKey, IndexedTile
 from napari_bpt_retrieval.engine.search.hits import Hit
+from napari_bpt_retrieval.engine.search.learning.learner import Fit
 from napari_bpt_retrieval.engine.search.marks import Mark
 from napari_bpt_retrieval.engine.search.masking.segmenters import Masker
 from napari_bpt_retrieval.engine.search.placing import Placer
@@ -34,9 +35,8 @@ _Place = tuple[int, int]  # a tile's segment and item
 class FittedClass:
     """What scores and outlines the objects of one class, and makes hits of them."""
 
-    model: CostModel  # at the settings in force
+    from_marks: Fit  # before it learned from the checks; frames are drawn by this
     scorer: Scorer
-    unchecked: Scorer  # before it learned from the checks; frames are drawn by this
     masker: Masker
     volumes: VolumeSegmenter | None = None  # if its hits in z-stacks are volumes
     # A tile's hits are explained together, which takes little longer than for one of them.
@@ -44,6 +44,11 @@ class FittedClass:
     _explained: dict[tuple[_Place, Target], tuple[RegionMatch, ...]] = field(
         default_factory=dict, init=False, repr=False
     )
+
+    @property
+    def model(self) -> CostModel:
+        """Its cost at the settings in force."""
+        return self.from_marks.model
 
     @property
     def calibration(self) -> Calibration:
@@ -74,15 +79,16 @@ class FittedClass:
         self, marks: Sequence[Mark], placer: Placer, *, is_example: bool = False
     ) -> list[Hit]:
         """Return masks of the user's as hits, at the distances of the nodes that fit them best."""
-        by_tile, hits = defaultdict(list), {}
+        batches, hits = defaultdict(list), {}
         for mark in marks:
             tile, target = placer.target(mark, self.model.query)
             target = self.scorer.best_fit(tile.table, target, tile.working_image_shape)
-            by_tile[tile].append((mark, target))
-        for tile, own in by_tile.items():
-            targets = [target for _, target in own]
-            costs = self.scorer.costs(tile.table, targets, tile.working_image_shape)
-            for (mark, target), cost in zip(own, costs, strict=True):
+            # Only a layout's cost depends on its tile, and each batch takes milliseconds.
+            batches[tile if len(target.nodes) > 1 else tile.table].append((mark, tile, target))
+        for batch in batches.values():
+            _, tiles, targets = zip(*batch, strict=True)
+            costs = self.scorer.costs(tiles[0].table, targets, tiles[0].working_image_shape)
+            for (mark, tile, target), cost in zip(batch, costs, strict=True):
                 hits[mark] = self._hit_of_mark(mark, Candidate(cost, tile, target), is_example)
         return [hits[mark] for mark in marks]
 

@@ -38,6 +38,7 @@ class Search:
     stacks: Stacks  # those whose hits are volumes
     checks: Checks  # those whose images are here
     overlap: OverlapRule  # the method's, knowing which classes lie inside others
+    basis: object  # equal for searches whose examples, settings and marks teach the same
 
     @property
     def parents(self) -> Mapping[str, str]:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.ndimage import binary_fill_holes
 
+from napari_bpt_retrieval.engine.arrays import Labels
 from napari_bpt_retrieval.engine.errors import SettingsError
+from napari_bpt_retrieval.engine.mask import Mask
 from napari_bpt_retrieval.engine.scanner.layout import MISSING
 from napari_bpt_retrieval.engine.search.query.reader import Piece, Query
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import targets_in
@@ -60,23 +63,28 @@ def _holds(outer: CostModel, inner: Query) -> bool:
 
 
 def _lies_in(piece: Piece, outer: CostModel) -> bool:
-    from scipy.ndimage import binary_fill_holes
+    view, own = piece.view, Mask.around(piece.mask.view(np.uint8))
 
-    view, area = piece.view, piece.mask.sum()
-
-    def is_around(mask: np.ndarray) -> bool:
-        if not mask[piece.mask.any(axis=1)].any():
-            return False
-        whole = binary_fill_holes(mask)
-        return bool(2 * whole[piece.mask].sum() > area and whole.sum() >= _LEAST_RATIO * area)
+    def is_around(labels: Labels) -> bool:
+        outline = Mask.around(labels)
+        whole = Mask(outline.box, binary_fill_holes(outline.labels))
+        return 2 * whole.overlap(own) > own.area and whole.area >= _LEAST_RATIO * own.area
 
     painted = (each for region in outer.query.parts for each in region.pieces)
     beside = {each.paint for each in painted if each.view.content_key == view.content_key}
-    if any(is_around(view.grid.reduce(paint) > 0) for paint in beside):
+    if any(is_around(view.grid.reduce(paint)) for paint in beside):
         return True
     scorer, shape = outer.scorer(), np.divide(piece.image.shape, view.grid.step)
-    return any(
-        is_around(np.sum([view.node_mask(n) for n in target.nodes if n != MISSING], axis=0) > 0)
+    likely = (
+        [node for node in target.nodes if node != MISSING]
         for cost, _, target in targets_in(scorer, view.table, 0, shape, _MOST_OBJECTS)
         if cost <= scorer.calibration.midpoint
+    )
+    # What lies around the piece crosses both its rows and its columns, and few objects do.
+    bands = view.leaf_maps[:, own.box[0] : own.box[2]], view.leaf_maps[..., own.box[1] : own.box[3]]
+    crosses = np.array([view.table.node_totals(0, view.table.cover(0, band)) for band in bands])
+    return any(
+        is_around(np.sum([view.node_mask(node) for node in nodes], axis=0, dtype=np.uint8))
+        for nodes in likely
+        if crosses[:, nodes].any(axis=1).all()
     )

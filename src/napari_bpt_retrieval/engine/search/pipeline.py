@@ -69,8 +69,9 @@ def fit(
 ) -> Search:
     """Read the paint, and fit each class's scorer and segmenter to it and to the marks.
 
-    An `earlier` search of the same catalogue only saves time: it knows where its marks lie, and
-    its hits' masks. If `only` some images will be ranked, a network is not run on the others.
+    An `earlier` search of the same catalogue only saves time: it knows where its marks lie, what
+    they teach, and its hits' masks. If `only` some images will be ranked, a network is not run on
+    the others.
     """
     catalogue, network, stop = catalogue.plain, request.network, effort.stop
     check_stop(stop)
@@ -113,8 +114,14 @@ def fit(
         for name, query in queries.items()
     }
 
+    basis = request.classes, [[(m.mark, m.tile) for m in f.training] for f in feedback.values()]
+    if earlier and earlier.basis == basis:  # as after a check
+        fits = {name: each.from_marks for name, each in earlier.classes.items()}
+    else:
+        fits = method.learner.fit(feedback)
+
     classes, by_class = {}, dict[str, dict[str, Any]]()
-    for name, fitted in method.learner.fit(feedback).items():
+    for name, fitted in fits.items():
         check_stop(stop)
         model, scorer, memory = fitted
         by_class[name] = {_DISTANCES: model.scales, _LEARNER: memory, _UNUSED: unused[name]}
@@ -131,11 +138,13 @@ def fit(
             scorer, in_use = replace(scorer, whole=whole), network if trust else None
             volumes = VolumeSegmenter(model, scorer, masker, placer, reading, here, in_use)
             by_class[name][_VOLUMES] = reading.to_json()
-        classes[name] = FittedClass(model, scorer, fitted.scorer, masker, volumes)
+        classes[name] = FittedClass(fitted, scorer, masker, volumes)
 
     scales = {**first_folder(request, index), "recipe": method.digests(weights=False)}
     request = replace(request, marks=marks, checks=checks, scales={**scales, "classes": by_class})
-    return Search(catalogue, method, request, classes, examples, placer, stacks, here, overlap)
+    return Search(
+        catalogue, method, request, classes, examples, placer, stacks, here, overlap, basis
+    )
 
 
 def _settle_for_stacks(

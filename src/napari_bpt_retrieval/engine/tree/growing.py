@@ -60,15 +60,17 @@ def grow_scene(
     return Scene(leaves.renumber(new_number), tree, smallest, groups)
 
 
-def painted_scene(scene: Scene, regions: NDArray[np.integer], n_regions: int) -> Scene:
-    """Cut a scene's leaves along painted regions 1 to n, and make those its last n nodes."""
-    pieces = scene.leaves.partition.split(regions)
+def painted_scene(
+    leaves: Leaves, smallest: float, regions: NDArray[np.integer], n_regions: int
+) -> Scene:
+    """Cut leaves along painted regions 1 to n, and make those the last n nodes."""
+    pieces = leaves.partition.split(regions)
     owner = pieces.values(regions)
     parent = np.arange(pieces.count + n_regions, dtype=np.int32)
     parent[: pieces.count][owner > 0] = pieces.count + owner[owner > 0] - 1
     tree, new_number = PartitionTree(parent, pieces.count).in_leaf_order()
-    leaves = scene.leaves.cut_into(pieces.relabel(new_number))
-    return Scene(leaves, tree, scene.smallest, first_wanted=pieces.count)
+    cut = leaves.cut_into(pieces.relabel(new_number))
+    return Scene(cut, tree, smallest, first_wanted=pieces.count)
 
 
 def _appearance(leaves: Leaves, signed: tuple[bool, ...]) -> Doubles:

@@ -170,7 +170,7 @@ def _fit_correction(
         for name in features.keys() & {embeddings.INSIDE, embeddings.CONTRAST}
     }
     columns = replace(columns, axes=axes)
-    rows = columns.of(features, curve.log_odds(distances))
+    rows = _round_to_quantiles(columns.of(features, curve.log_odds(distances)), _TREES["max_bins"])
     # A target between 0 and 1 is a right row and a wrong one, each with its share of the weight.
     weights = np.concatenate([targets, 1 - targets])
     is_right, kept = np.arange(len(weights)) < len(targets), weights > 0
@@ -179,6 +179,17 @@ def _fit_correction(
     n_objects = sum(count for _, _, _, count in tables)
     trust = min(strength * _MOST_TRUST * n_objects / (n_objects + _HALF_TRUSTED), 1)
     return BoostedCorrection(trees, columns, curve, trust, float(farthest))
+
+
+def _round_to_quantiles(rows: Doubles, count: int) -> Doubles:
+    """Leave each column `count` values. Binning weighted rows would take most of the fit."""
+    levels = np.quantile(rows, (np.arange(count) + 0.5) / count, axis=0).T
+    return np.column_stack(
+        [
+            own[np.searchsorted((own[1:] + own[:-1]) / 2, column)]
+            for own, column in zip(levels, rows.T, strict=True)
+        ]
+    )
 
 
 def _label_nodes(

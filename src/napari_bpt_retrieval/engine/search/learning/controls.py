@@ -76,7 +76,7 @@ def _find_controls(feedback: ClassFeedback, scorer: Scorer) -> list[Controls]:
     found = sorted(found, key=lambda each: each.content_key)[:_MOST_TILES]
     for view in feedback.model.query.views:
         if all(each.content_key != view.content_key for each in found):
-            shape = np.divide(view.scene.pixels.image_shape, view.grid.step)
+            shape = np.divide(view.pixels.image_shape, view.grid.step)
             found.append(
                 Controls(view.content_key, None, *_sample_candidates(scorer, view.table, 0, shape))
             )

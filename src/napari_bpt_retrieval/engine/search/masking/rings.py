@@ -66,13 +66,13 @@ class RingFinder:
         It turns back at the rings' value if the ground around them lies still farther that way.
         """
         core, ring = (
-            np.mean([p.view.scene.pixels.channels[:, p.mask].mean(axis=1) for p in part.pieces], 0)
+            np.mean([p.view.pixels.channels[:, p.mask].mean(axis=1) for p in part.pieces], 0)
             for part in (self._core, self._ring)
         )
         direction, beyond = self._weights * (ring - core), []
         for piece in self._ring.pieces:
             gaps = ndimage.distance_transform_edt(piece.view.grid.reduce(piece.paint) == 0)
-            beyond += list(direction @ piece.view.scene.pixels.channels[:, (gaps > 1) & (gaps < 5)])
+            beyond += list(direction @ piece.view.pixels.channels[:, (gaps > 1) & (gaps < 5)])
         turn = float(direction @ ring)
         is_past = np.mean(np.subtract(beyond or [turn], turn)) > direction @ (ring - core) / 4
         return ring, direction, turn if is_past else np.inf

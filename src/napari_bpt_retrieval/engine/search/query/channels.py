@@ -64,7 +64,7 @@ def _across_outline(piece: Piece) -> Doubles:
     """Return each channel's level just inside and just outside, and the spread on those sides."""
     (box,) = ndimage.find_objects(piece.mask.view(np.uint8))
     box = tuple(slice(max(each.start - _BAND, 0), each.stop + _BAND) for each in box)
-    mask, channels = piece.mask[box], piece.view.scene.pixels.channels[:, box[0], box[1]]
+    mask, channels = piece.mask[box], piece.view.pixels.channels[:, box[0], box[1]]
     inner = mask & ~ndimage.binary_erosion(mask, iterations=_BAND)
     outer = ndimage.binary_dilation(mask, iterations=_BAND) & ~mask
     sides = [channels[:, side if side.any() else inner] for side in (inner, outer)]

@@ -18,14 +18,15 @@ from napari_bpt_retrieval.engine.images.display import network_view
 from napari_bpt_retrieval.engine.index import Index, IndexSettings
 from napari_bpt_retrieval.engine.index.tasks import content_key
 from napari_bpt_retrieval.engine.mask import Mask, intersection
-from napari_bpt_retrieval.engine.recipes import Place
-from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
+from napari_bpt_retrieval.engine.recipes import Place, read_pixels
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, require
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining.prompt import Prompt
 from napari_bpt_retrieval.engine.search.query import reading
 from napari_bpt_retrieval.engine.search.query.paint_files import query_labels, read_example
 from napari_bpt_retrieval.engine.search.query.pieces import label_values
 from napari_bpt_retrieval.engine.search.query.window import AnalysedWindow
+from napari_bpt_retrieval.engine.tree import Leaves, Partition
 
 _CONTEXT = 60  # working pixels around the paint that a tile must hold, to serve as its view
 _WIDEST_VIEW = 1100
@@ -160,15 +161,30 @@ class QueryImage:
         twins = index.items_showing(key, grid.window, grid.shape, self.shape) if index else []
         for segment, item in twins[:1]:
             self._pixel_size = self._pixel_size or segment.item(item).pixel_size
-            stored = RegionTable(JoinedArrays([segment.item_arrays(item)]), np.array([grid.shape]))
+            stored = segment.item_arrays(item)
         if index and self.recipe.networks:
             index.check_recipe(weights=stored is None)
         place = Place(grid.window, self.shape, self.smallest, pixel_size=self._pixel_size)
-        forest = self.recipe.analyse(picture, space, place, with_networks=stored is None)
-        origin, lacking = (self.source.path, self.plane), space.lacking_in(picture)
-        rgb = partial(network_view, picture, space)
+        if stored:  # then no tree need be grown
+            table = RegionTable.of_arrays(stored, grid.shape)
+            labels = table.leaf_maps(0, grid.shape)[0].astype(np.int32) - 1
+            require(labels.max() < (count := table.tree_starts(0)[1]))
+            leaves = Leaves(read_pixels(picture, space, place), Partition(labels, count))
+        else:
+            forest = self.recipe.analyse(picture, space, place)
+            table = RegionTable.of_arrays(self.recipe.describe(forest), grid.shape)
+            leaves = forest.scene.leaves
         return AnalysedWindow(
-            grid, forest, stored, self.recipe, key, origin, lacking, space.empty_features, rgb
+            grid,
+            leaves,
+            min(self.smallest, images.WORKING_SMALLEST),
+            table,
+            self.recipe,
+            content_key=key,
+            origin=(self.source.path, self.plane),
+            lacking=space.lacking_in(picture),
+            empty=space.empty_features,
+            network_view=partial(network_view, picture, space),
         )
 
 

@@ -274,7 +274,7 @@ class RoughPaintReader(Reader):
     def exemplar(self, piece: Piece) -> Exemplar:
         """Add the nodes that its own tree has for it, unless it outlines no real thing."""
         best, view = piece.overlaps.max(), piece.view
-        profile = EdgeProfile.of(Mask.around(piece.mask.view(np.uint8)), view.scene.pixels)
+        profile = EdgeProfile.of(Mask.around(piece.mask.view(np.uint8)), view.pixels)
         if best < _LEAST_OVERLAP or not profile.follows_edge:
             return piece.exemplar
         nodes = np.flatnonzero(piece.overlaps > 0.7 * best)
@@ -321,16 +321,16 @@ def _regions(
 def _describe(image: QueryImage, view: AnalysedWindow, paint: Mask) -> Iterator[Piece]:
     """Split paint into pieces, and describe each like a node."""
     labels = view.grid.reduce(paint)
-    if view.scene.pixels.valid is not None:
-        labels = labels * view.scene.pixels.valid
+    if view.pixels.valid is not None:
+        labels = labels * view.pixels.valid
     if lost := set(pieces.label_values(paint.labels)) - set(np.unique(labels[labels > 0]).tolist()):
         raise QueryError(
             f"Region {min(lost)} lies on transparent pixels, or is too thin to search. "
             "Paint it wider, on the picture."
         )
-    if view.scene.pixels.valid is not None:
+    if view.pixels.valid is not None:
         paint = view.grid.enlarge(labels)
-    regions, owners = pieces.split_into_regions(labels, view.scene.smallest)
+    regions, owners = pieces.split_into_regions(labels, view.smallest)
     if len(owners) > pieces.MOST_EXAMPLES * len(set(owners)):
         raise pieces.too_many_regions(len(owners))
     table = view.describe_regions(regions, len(owners))

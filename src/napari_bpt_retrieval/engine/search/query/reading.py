@@ -37,8 +37,8 @@ class PaintedPiece:
 
     @cached_property
     def prompt(self) -> Prompt:
-        scene, paint = self.view.scene, self.paint
-        if paint.area >= scene.smallest**2 / 2 and not is_dab(paint, scene.pixels):
+        view, paint = self.view, self.paint
+        if paint.area >= view.smallest**2 / 2 and not is_dab(paint, view.pixels):
             topology = Topology(has_holes=Topology.of([paint]).has_holes)
             return Prompt(paint=paint, taken=self.others, topology=topology)
         points = shapes.pixels_of(paint)
@@ -51,7 +51,7 @@ class PaintedPiece:
 
     @property
     def follows_edge(self) -> bool:
-        return EdgeProfile.of(self.paint, self.view.scene.pixels).follows_edge
+        return EdgeProfile.of(self.paint, self.view.pixels).follows_edge
 
     @property
     def is_careful(self) -> bool:
@@ -84,7 +84,7 @@ def read_paint(
     `read` gives the image's pixels at full size.
     """
     by_label, careful = _pieces_by_label(paint, view), set()
-    smallest = view.scene.smallest * float(view.grid.step.max())
+    smallest = view.smallest * float(view.grid.step.max())
     for value, piece in (largest := pieces.largest_pieces(paint)).items():
         if value not in by_label:
             careful.add(value)
@@ -114,7 +114,7 @@ def read_paint(
 
 def _pieces_by_label(paint: Mask, view: AnalysedWindow) -> dict[int, list[PaintedPiece]]:
     """Return each label's pieces, largest first, unless all of it is on transparent pixels."""
-    labels, valid = view.grid.reduce_stroke(paint), view.scene.pixels.valid
+    labels, valid = view.grid.reduce_stroke(paint), view.pixels.valid
     own = Mask.around(labels if valid is None else labels * valid)
     by_label: dict[int, list[PaintedPiece]] = {}
     if own.area:

@@ -25,7 +25,7 @@ def other_steps(paint: Mask, view: AnalysedWindow, index: Index) -> tuple[float,
     for side, coarsening in set().union(*(segment.resolutions for segment in index.segments)):
         finest = own
         if side and index.space.usual_pixel_side:
-            finest = side / index.space.usual_pixel_side / view.scene.pixels.pixel_scale
+            finest = side / index.space.usual_pixel_side / view.pixels.pixel_scale
         step_below = finest * max(1, coarsening / MOST_COARSENING)
         if coarsening == 1 or _WIDEST_RELATIVE * width / step_below > TILE_OVERLAP:
             steps.add(finest * coarsening)

@@ -19,16 +19,17 @@ from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.regions import Regions
-from napari_bpt_retrieval.engine.tree import Forest, Scene, painted_scene
+from napari_bpt_retrieval.engine.tree import Forest, Leaves, Pixels, painted_scene
 
 
 @dataclass(frozen=True, eq=False)
 class AnalysedWindow:
-    """A window's colour tree, and its nodes as the index has them or would have them."""
+    """A window's pixels, and its nodes as the index has them or would have them."""
 
     grid: Grid
-    forest: Forest
-    stored: RegionTable | None  # the same picture in the index; then `forest` has no networks' part
+    leaves: Leaves  # of its colour tree
+    smallest: float  # the smallest object to find, in working pixels
+    table: RegionTable
     recipe: Recipe
     content_key: int
     origin: tuple[Path | None, Plane]
@@ -37,15 +38,8 @@ class AnalysedWindow:
     network_view: Callable[[], Floats]
 
     @property
-    def scene(self) -> Scene:
-        return self.forest.scene
-
-    @cached_property
-    def table(self) -> RegionTable:
-        """Its nodes, described."""
-        return self.stored or RegionTable(
-            JoinedArrays([self.recipe.describe(self.forest)]), np.array([self.grid.shape])
-        )
+    def pixels(self) -> Pixels:
+        return self.leaves.pixels
 
     @cached_property
     def leaf_maps(self) -> NDArray[np.uint16]:
@@ -55,7 +49,7 @@ class AnalysedWindow:
     def outliner(self) -> Outliner:
         sam = self.recipe.mask_network
         prompter = Prompter(sam, self.network_view) if sam else None
-        return Outliner(self.scene.pixels, Regions(self.table, self.leaf_maps), prompter)
+        return Outliner(self.pixels, Regions(self.table, self.leaf_maps), prompter)
 
     @cached_property
     def any_node(self) -> Exemplar:
@@ -73,7 +67,7 @@ class AnalysedWindow:
 
     def describe_regions(self, regions: Ints, count: int) -> RegionTable:
         """Return a table whose last nodes are the painted regions 1 to `count`."""
-        scene, codes = painted_scene(self.scene, regions, count), None
+        scene, codes = painted_scene(self.leaves, self.smallest, regions, count), None
         if self.recipe.networks:
             leaves = scene.leaves.partition.values(self.leaf_maps[0]) - 1
             codes = embeddings.leaf_codes(self.table, 0)[leaves]
@@ -81,7 +75,7 @@ class AnalysedWindow:
 
     def indexed_copies(self, index: Index) -> list[tuple[str, Plane]]:
         """Return the indexed images that have its pixels; its own file comes first."""
-        shape = self.scene.pixels.image_shape
+        shape = self.pixels.image_shape
         items = index.items_showing(self.content_key, self.grid.window, self.grid.shape, shape)
         found = {(segment.record(item).path, segment.plane(item)) for segment, item in items}
         return sorted(
