@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import tifffile
 from PIL import Image
 from scipy import ndimage
 from skimage.draw import ellipse
@@ -11,6 +12,7 @@ from napari_bpt_retrieval.engine.search.query.pieces import connected_pieces
 
 ROWS, COLUMNS = 288, 512
 NUCLEI_PER_FIELD = 144
+_PITCH = 42  # pixels from one drawn nucleus to the next
 
 
 def picture(sources, seed):
@@ -38,13 +40,17 @@ def make_pictures(sources, folder, count):
     return files
 
 
-def make_fields(folder, count):
-    """Write drawn fields of nuclei, 512 x 512. Return them, and the labels of the first."""
+def make_fields(folder, count, in_a_row=12):
+    """Write drawn fields of nuclei, 512 x 512 for 12 in a row.
+
+    Return them, and the labels of the first.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     files, rng = [folder / f"{number:04}.png" for number in range(count)], np.random.default_rng(0)
     for file in reversed(files):
-        field, places = np.full((512, 512), 20.0), np.indices((12, 12)).reshape(2, -1).T
-        labels, places = np.zeros(field.shape, np.uint8), 25 + 42 * places
+        field = np.full(2 * [_PITCH * in_a_row + 8], 20.0)
+        places = 25 + _PITCH * np.indices((in_a_row, in_a_row)).reshape(2, -1).T
+        labels = np.zeros(field.shape, np.min_scalar_type(len(places)))
         for label, place in enumerate(
             rng.permutation(places + rng.uniform(-10, 10, places.shape)), 1
         ):
@@ -53,6 +59,29 @@ def make_fields(folder, count):
         noisy = ndimage.gaussian_filter(field, 1) + rng.normal(0, 5, field.shape)
         Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file, compress_level=1)
     return files, labels
+
+
+def make_stack(folder, n_slices):
+    """Write a drawn stack with 36 nuclei in every ten slices. Return it, and its labels."""
+    rng, shape = np.random.default_rng(0), (n_slices, 256, 256)
+    labels = np.zeros(shape, np.uint16)
+    places = np.indices((n_slices // 10, 6, 6)).reshape(3, -1).T * (10, _PITCH, _PITCH) + (
+        5,
+        23,
+        23,
+    )
+    for label, (z, *centre) in enumerate(places, 1):
+        centre, radius = centre + rng.uniform(-6, 6, 2), rng.uniform(10, 13)
+        for step in range(-3, 4):
+            radii = 2 * [radius * np.sqrt(1 - (step / 3.6) ** 2)]
+            labels[z + step][ellipse(*centre, *radii, shape[1:])] = label
+    levels = np.append(20, rng.uniform(110, 200, len(places)))
+    noisy = ndimage.gaussian_filter(levels[labels], (0, 1, 1)) + rng.normal(0, 5, shape)
+    folder.mkdir(parents=True, exist_ok=True)
+    options = {"imagej": True, "resolution": (1, 1)}
+    options["metadata"] = {"axes": "ZYX", "unit": "um", "spacing": 3}
+    tifffile.imwrite(folder / "stack.tif", noisy.clip(0, 255).astype(np.uint8), **options)
+    return folder / "stack.tif", labels
 
 
 def make_queries(sources, collection, n_regions, count):
