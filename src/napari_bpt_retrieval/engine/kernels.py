@@ -63,7 +63,8 @@ def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
 def inner_kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Compile a kernel that neither makes nor returns an array.
 
-    So it need not count references to its arrays, which can take longer than its work.
+    So it need not count references to its arrays, which can take longer than its work. It is
+    inlined, which keeps its vectors in registers.
     """
     return _compile(function, allocates=False)
 
@@ -71,9 +72,8 @@ def inner_kernel(function: Callable[Parameters, Result]) -> Callable[Parameters,
 def _compile(
     function: Callable[Parameters, Result], *, allocates: bool
 ) -> Callable[Parameters, Result]:
-    options: Any = {"nogil": True, "error_model": "numpy", "_nrt": allocates}
-    options["forceinline"] = not allocates
-    compiled: Any = numba.njit(**options)(function)
+    options: Any = {"_nrt": allocates, "forceinline": not allocates}
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if compiled is not function:  # NUMBA_DISABLE_JIT hands the function back
         with contextlib.suppress(RuntimeError):  # raised when nowhere is writable
             compiled._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]

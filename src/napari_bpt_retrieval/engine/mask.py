@@ -141,6 +141,10 @@ class Mask:
             labels[slices_within(shared, box)] = self.labels[slices_within(shared, self.box)]
         return labels
 
+    def relabel(self, label: int) -> "Mask":
+        """Return the same pixels, all with one `label`."""
+        return Mask(self.box, (self.labels > 0) * np.min_scalar_type(label).type(label))
+
     def overlap(self, other: "Mask") -> int:
         """Count the pixels that it and the `other` hold, whatever their labels."""
         if (shared := intersection(self.box, other.box)) is None:

@@ -183,11 +183,8 @@ class Estimator:
         depths = [len(hit.drawn.slices) for hit in found if hit.is_volume]
         section, stacks, columns = 1 / float(np.mean(depths or [1])), self._search.stacks, []
         for check in sampled:
-            image, draw, counts = (
-                check.frame.image,
-                check.frame.draw,
-                self._tallies[check, row.name],
-            )
+            image, draw = check.frame.image, check.frame.draw
+            counts = self._tallies[check, row.name]
             assert draw is not None
             # A frame outside a group of images is still a draw, which has shown nothing of it.
             counts = counts if image in searched else _FrameCounts(counts.gain, 0, 0, 0)

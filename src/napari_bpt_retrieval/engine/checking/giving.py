@@ -18,14 +18,14 @@ from napari_bpt_retrieval.engine.search.checks import Excerpt
 from napari_bpt_retrieval.engine.search.fitted_search import Search
 from napari_bpt_retrieval.engine.search.locating import image_named, is_here, planes_in
 
-Place = Frame | Check | str | os.PathLike[str] | ImageKey
+FrameLike = Frame | Check | str | os.PathLike[str] | ImageKey
 
 _CONTEXT = 6  # widths of the smallest object, which an excerpt has round its frame
 _LONGEST_EXCERPT = 1024  # pixels
 _MOST_KEPT_VALUES = 2**27  # of all excerpts, beyond which only drawn frames get one
 
 
-def resolve_frames(place: Place, catalogue: Catalogue) -> list[Frame]:
+def resolve_frames(place: FrameLike, catalogue: Catalogue) -> list[Frame]:
     """Return a frame as the collection names it, or else one for each plane of an image."""
     if isinstance(place, Check):
         place = place.frame

@@ -74,7 +74,7 @@ def other_objects(hit: Mask, found: Mask, box: Box) -> list[Mask]:
     rest = shapes.without_crumbs(hit, found)
     if len(seeds) < 2:
         return [rest] * len(seeds)
-    numbered = Mask.laid_over([shapes.relabel(seed, n) for n, seed in enumerate(seeds, 1)])
+    numbered = Mask.laid_over([seed.relabel(n) for n, seed in enumerate(seeds, 1)])
     sides = shapes.labelled_like(rest, numbered)
     return [shapes.common(rest, shapes.only(sides, n + 1)) for n in range(len(seeds))]
 

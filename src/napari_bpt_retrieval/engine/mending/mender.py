@@ -273,9 +273,7 @@ class Mender:
         # A part that lies wholly in the piece, as a nucleus does in its cell, stays.
         parts = [shapes.only(hit.mask, each) for each in known if each != label]
         piece = piece.without([part for part in parts if 2 * part.overlap(piece) > part.area])
-        changed = Mask.laid_over(
-            [hit.mask, shapes.relabel(piece, label)] if piece.area else [hit.mask]
-        )
+        changed = Mask.laid_over([hit.mask, piece.relabel(label)]) if piece.area else hit.mask
         return Mend((self._mark(changed, name),), (hit.key,), larger)
 
     def _class_named(self, name: str | None) -> str:
@@ -326,9 +324,9 @@ class Mender:
     def _in_parts(self, whole: Mask, name: str, label: int | None, view: "_OutlinedWindow") -> Mask:
         labels = self._search.classes[name].model.query.labels
         if label or len(labels) == 1 or not (small := view.reduce([whole])).area:
-            return shapes.relabel(whole, label or labels[0])
+            return whole.relabel(label or labels[0])
         alike = [
-            Mask.laid_over([shapes.relabel(view.reduce([shapes.only(m, n)]), n) for n in labels])
+            Mask.laid_over([view.reduce([shapes.only(m, n)]).relabel(n) for n in labels])
             for m in self._alike(name)
             if view.holds(m) and np.isin(labels, m.labels).all()
         ]

@@ -22,8 +22,8 @@ class Results(ReportableHits):
     Examples
     --------
     >>> asked = results.questions(4)
-    >>> taught = results.refine(accepted=asked[:1], rejected=asked[1:])
-    >>> len(taught.accepted)
+    >>> refined = results.refine(accepted=asked[:1], rejected=asked[1:])
+    >>> len(refined.accepted)
     1
-    >>> files = taught.export("hits", ["labels", "csv"])
+    >>> files = refined.export("hits", ["labels", "csv"])
     """

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from napari_bpt_retrieval.engine.checking.annotations import read_checks
 from napari_bpt_retrieval.engine.checking.estimating import Estimator
 from napari_bpt_retrieval.engine.checking.giving import (
-    Place,
+    FrameLike,
     add_checks,
     collect_found,
     collect_given,
@@ -53,7 +53,7 @@ class CheckableHits(RankedHits):
         here = [each for each in self.checks if is_here(each.frame, self._fitted.catalogue)]
         return self._sampler.draw(here, self.request.within, stop)
 
-    def check(self, frame: Place, labels: Any = None, *, regions: Any = None) -> Self:
+    def check(self, frame: FrameLike, labels: Any = None, *, regions: Any = None) -> Self:
         """Settle all that is in a frame. Nothing but another check, or `uncheck`, changes it.
 
         Parameters
@@ -96,7 +96,7 @@ class CheckableHits(RankedHits):
         new = list(read_checks(Path(folder).expanduser(), self._fitted))
         return self._with_checks(add_checks(self.checks, new, self._fitted.catalogue))
 
-    def uncheck(self, frame: Place) -> Self:
+    def uncheck(self, frame: FrameLike) -> Self:
         """Reopen a `frame`, one of `checks`, or a whole image."""
         if isinstance(frame, Check) and frame in self.checks:  # its image need not be here
             places = [frame.frame]

@@ -67,10 +67,8 @@ def _price_options(
             if region == own or cost < pattern.missing_costs[region]:
                 nodes[region, count], costs[region, count] = node, cost
                 count += 1
-        costs[region, count], counts[region] = (
-            pattern.missing_costs[region],
-            count + (region != own),
-        )
+        costs[region, count] = pattern.missing_costs[region]
+        counts[region] = count + (region != own)
         least[region] = costs[region, : counts[region]].min()
     return _RegionOptions(own, nodes, costs, counts, least)
 

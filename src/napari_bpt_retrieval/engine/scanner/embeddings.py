@@ -123,12 +123,8 @@ def _pool(vectors: Floats, areas: Doubles, spans: Longs, rings: Longs, pooled: F
             running[leaf + 1, n] = running[leaf, n] + areas[leaf] * vectors[leaf, n]
     share = np.float32(1 / rings.shape[1])
     for node in range(len(spans)):
-        start, stop, inside, contrast = (
-            spans[node, 0],
-            spans[node, 1],
-            pooled[0, node],
-            pooled[1, node],
-        )
+        start, stop = spans[node, 0], spans[node, 1]
+        inside, contrast = pooled[0, node], pooled[1, node]
         per_pixel = 1 / (running_area[stop] - running_area[start])
         for n in range(width):
             inside[n] = contrast[n] = (running[stop, n] - running[start, n]) * per_pixel

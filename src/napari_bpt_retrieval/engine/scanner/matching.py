@@ -144,11 +144,8 @@ def _match_one_region(
             order = cheap[np.argsort(own[cheap[:n_cheap]], kind="mergesort")]
             spans, cores = images.spans[first:end], images.cores[first:end]
             for node in take_disjoint(order, spans, cores, limits[image]):
-                totals[count], targets[count, _IMAGE], targets[count, _NODES] = (
-                    own[node],
-                    image,
-                    node,
-                )
+                totals[count] = own[node]
+                targets[count, _IMAGE], targets[count, _NODES] = image, node
                 count += own[node] < threshold
         image += 1
     return image, count

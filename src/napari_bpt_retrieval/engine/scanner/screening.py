@@ -112,10 +112,8 @@ def _bound_block(
         if spare <= 0:
             break
         down, across, radius = _offset(pattern, own, region)
-        rows, columns = (
-            load(block[ROW], 0) + scales * down,
-            load(block[COLUMN], 0) + scales * across,
-        )
+        rows = load(block[ROW], 0) + scales * down
+        columns = load(block[COLUMN], 0) + scales * across
         radii, sizes = scales * radius, scales * pattern.sizes[region]
         inverses = inverse_scales * (1 / pattern.sizes[region])
         smallest, inverse_of_largest = lowest(sizes), lowest(inverses)

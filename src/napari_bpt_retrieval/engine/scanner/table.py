@@ -275,3 +275,21 @@ def _spans_fit(spans: NDArray[np.uint16], node_starts: Longs, leaf_starts: Longs
         for node in range(node_starts[item], node_starts[item + 1]):
             sound &= (spans[node, 0] < spans[node, 1]) & (spans[node, 1] <= n_leaves)
     return sound
+
+
+def find_leaf_boxes(leaf_maps: NDArray[np.uint16], n_leaves: int) -> Longs:
+    """Return each leaf's top, left, bottom and right in `RegionTable.leaf_maps`."""
+    boxes = np.tile(np.array([*leaf_maps.shape[1:], 0, 0]), (n_leaves + 1, 1))
+    for leaf_map in leaf_maps:
+        _widen_boxes(leaf_map, boxes)
+    return boxes[1:]
+
+
+@kernel
+def _widen_boxes(leaf_map: NDArray[np.uint16], boxes: Longs) -> None:
+    for row in range(leaf_map.shape[0]):
+        for column in range(leaf_map.shape[1]):
+            leaf = min(leaf_map[row, column], len(boxes) - 1)
+            boxes[leaf, 0], boxes[leaf, 2] = min(boxes[leaf, 0], row), row + 1
+            boxes[leaf, 1] = min(boxes[leaf, 1], column)
+            boxes[leaf, 3] = max(boxes[leaf, 3], column + 1)

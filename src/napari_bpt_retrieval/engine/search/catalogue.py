@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.index.changes import list_indexed_files
 from napari_bpt_retrieval.engine.index.records import list_earlier_digests
 from napari_bpt_retrieval.engine.kernels import kernel
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, find_leaf_boxes
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.sample import NodeSample
 from napari_bpt_retrieval.engine.unet.applying import Effort, with_network
@@ -141,10 +141,7 @@ class IndexedTile:
     @cached_property
     def leaf_boxes(self) -> Longs:
         """Each leaf's top, left, bottom and right, in working pixels."""
-        boxes = np.tile(np.array([*self.record.working_shape, 0, 0]), (len(self.leaf_areas) + 1, 1))
-        for leaf_map in self.leaf_maps():
-            _widen_boxes(leaf_map, boxes)
-        return boxes[1:]
+        return find_leaf_boxes(self.leaf_maps(), len(self.leaf_areas))
 
     @cached_property
     def _tree_starts(self) -> list[int]:
@@ -187,15 +184,3 @@ def _pixels_of(
             for column in range(len(leaves)):
                 inside[row, column] |= first < leaves[column] <= end
     return inside, (top, left, bottom, right)
-
-
-@kernel
-def _widen_boxes(leaf_map: NDArray[np.uint16], boxes: Longs) -> None:
-    for row in range(leaf_map.shape[0]):
-        for column in range(leaf_map.shape[1]):
-            leaf = min(leaf_map[row, column], len(boxes) - 1)
-            boxes[leaf, 0], boxes[leaf, 2] = min(boxes[leaf, 0], row), row + 1
-            boxes[leaf, 1], boxes[leaf, 3] = (
-                min(boxes[leaf, 1], column),
-                max(boxes[leaf, 3], column + 1),
-            )

@@ -107,10 +107,8 @@ def _tie_to_image(mark: Mark, catalogue: Catalogue) -> Mark:
 
 def _in_its_set(mark: Mark, catalogue: Catalogue) -> Mark | None:
     """A mark made on what has since become one channel, slice or tile of an image."""
-    folder, whole = (
-        catalogue.index.folder,
-        catalogue.index.sets.get(catalogue.index.image_path(mark.path)),
-    )
+    index = catalogue.index
+    folder, whole = index.folder, index.sets.get(index.image_path(mark.path))
     if folder is None or whole is None:
         return None
     parts: list[Path | FileSet] = [folder / mark.path]

@@ -290,8 +290,7 @@ def example_marks(query: Query, catalogue: Catalogue) -> Iterator[Mark]:
         if len(query.parts) == 1:  # then each piece is a whole example
             if len(pieces) > 1:
                 masks = [view.grid.enlarge(piece.mask.view(np.uint8)) for piece in pieces]
-            label = np.min_scalar_type(regions[0].label).type(regions[0].label)
-            masks = [Mask(each.box, (each.labels > 0) * label) for each in masks or [paint]]
+            masks = [each.relabel(regions[0].label) for each in masks or [paint]]
         if settings.margin:
             grid, others = view.grid, view.grid.reduce(paint) > 0
             width = settings.margin / float(grid.step.mean())

@@ -43,11 +43,8 @@ class ClassicLearner(Learner):
 
     def _fit(self, feedback: ClassFeedback) -> Fit:
         # The papers' descriptors have no features that a mark could take to another folder.
-        model, placed, memory = (
-            feedback.model,
-            [each for each in feedback.training if each.tile],
-            {},
-        )
+        placed = [each for each in feedback.training if each.tile]
+        model, memory = feedback.model, {}
         learned = model.settings.unpinned()
         if accepted := [each for each in placed if each.is_own]:
             learned = _reweight(model.with_settings(learned), accepted)

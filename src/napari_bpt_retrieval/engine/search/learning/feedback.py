@@ -152,11 +152,8 @@ class ClassifierLearner(Learner):
             reweighted, scorer = self._train(model, evidence, reweights)
             scorer, memory = controls.limit_flood(scorer), controls.memory()
         # The suggested cut-off stays where it was without marks, so one set by hand still holds.
-        scorer, usual = (
-            self._with_threshold(scorer, len(asked)),
-            self._with_threshold(model.scorer(), 0),
-        )
-        cutoff = usual.calibration.cutoff
+        scorer = self._with_threshold(scorer, len(asked))
+        cutoff = self._with_threshold(model.scorer(), 0).calibration.cutoff
         factor = cutoff / max(scorer.calibration.cutoff, cutoff / _MOST_STRETCH)
         return Fit(reweighted, scorer.times(factor), memory)
 

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from napari_bpt_retrieval.engine.arrays import Doubles
 
-Sample = tuple[NDArray[np.floating], Doubles, Doubles]
+WeightedRows = tuple[NDArray[np.floating], Doubles, Doubles]
 """Leaves' features, then how much each counts as object and as background."""
 
 
-def fit_ridge(samples: Iterable[Sample], penalty: float) -> tuple[Doubles, float]:
+def fit_ridge(samples: Iterable[WeightedRows], penalty: float) -> tuple[Doubles, float]:
     """Return (direction, offset) that score the background 0 and the object 1, on average.
 
     Both sides count alike, however small the object. With no background, every score is 1/2.

@@ -17,7 +17,7 @@ from napari_bpt_retrieval.engine.search.outlining.fitting import GuidePatch, cut
 from napari_bpt_retrieval.engine.search.outlining.prompt import NOTHING, Outline, Prompt
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
 from napari_bpt_retrieval.engine.search.outlining.ranker import fitted_ranker
-from napari_bpt_retrieval.engine.search.outlining.regions import Regions
+from napari_bpt_retrieval.engine.search.outlining.regions import NodeProposer
 from napari_bpt_retrieval.engine.tree import Pixels
 
 _BOX_SLACK = 0.1  # of its size, by which an object may stick out of a box that is drawn in haste
@@ -67,7 +67,7 @@ class Outliner:
     """Answers every prompt on one analysed window, in its working pixels."""
 
     pixels: Pixels
-    regions: Regions
+    nodes: NodeProposer
     prompter: Prompter | None = None
 
     def options(self, prompt: Prompt) -> Options | None:
@@ -158,7 +158,7 @@ class Outliner:
         guides = guides_for(prompt, self.pixels.edges.shape)
         if prompt.part.area or not prompt.point:
             yield from (Outline(guide, "guide") for guide in guides)
-        yield from self.regions.proposals(prompt, guides)
+        yield from self.nodes.proposals(prompt, guides)
         if prompt.whole.area:
             yield Outline(prompt.whole, "whole")
         patch = None

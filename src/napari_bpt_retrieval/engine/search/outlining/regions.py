@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Longs
 from napari_bpt_retrieval.engine.descriptors.cues import CUE_STEP, cue_names
 from napari_bpt_retrieval.engine.images import slices_of
 from napari_bpt_retrieval.engine.mask import Mask
-from napari_bpt_retrieval.engine.scanner.table import RegionTable
+from napari_bpt_retrieval.engine.scanner.table import RegionTable, find_leaf_boxes
 from napari_bpt_retrieval.engine.search.outlining.prompt import Outline, Prompt
 
 _SIZE_STEP = 1.2  # each tree offers one node among those whose areas are within this ratio
@@ -23,7 +22,7 @@ _CUES = ("fragment score", "share of parent", "is a mask", "predicted IoU", "sta
 
 
 @dataclass(frozen=True, eq=False)
-class Regions:
+class NodeProposer:
     """The nodes of one analysed window's trees."""
 
     table: RegionTable
@@ -68,9 +67,4 @@ class Regions:
 
     @cached_property
     def _boxes(self) -> Longs:
-        boxes = np.zeros((len(self.table.leaf_areas(0)), 4), np.int64)
-        for leaf_map in self.leaf_maps:
-            for leaf, found in enumerate(ndimage.find_objects(leaf_map)):
-                if found:
-                    boxes[leaf] = found[0].start, found[1].start, found[0].stop, found[1].stop
-        return boxes
+        return find_leaf_boxes(self.leaf_maps, len(self.table.leaf_areas(0)))

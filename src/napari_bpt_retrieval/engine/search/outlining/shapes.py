@@ -49,10 +49,6 @@ def piece_at(mask: Mask, point: Point) -> Mask:
     return Mask.around((pieces == own).view(np.uint8), mask.corner)
 
 
-def relabel(mask: Mask, label: int) -> Mask:
-    return Mask(mask.box, (mask.labels > 0).astype(np.min_scalar_type(label)) * label)
-
-
 def labelled_like(mask: Mask, model: Mask) -> Mask:
     """Give each pixel of a mask the label of the nearest pixel of `model`."""
     box = around(mask.box, model.box)

@@ -19,10 +19,8 @@ _BAND = 3  # working pixels on either side of an outline
 _CLEAR_STEP, _OF_THE_CLEAREST = 2.0, 0.5
 _LEAST_STEP = 1.0  # under this no channel shows it, and it may be told by texture in any
 _SAMPLED_TILES = 48  # that hold objects, so blank wells have no say
-_DIMMEST, _PRESENT = (
-    0.1,
-    0.5,
-)  # of the example's brightness: absent under one, an object over the other
+# Of the example's brightness: a stain is absent under the first, and an object over the second.
+_DIMMEST, _PRESENT = 0.1, 0.5
 # A channel is a marker if it varies this much more among another channel's objects than that does.
 _MARKER_RATIO, _MARKER_EXCESS = 1.5, 0.1
 

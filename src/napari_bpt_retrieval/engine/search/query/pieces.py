@@ -39,9 +39,9 @@ def connected_pieces(mask: NDArray[np.bool_]) -> tuple[Ints, NDArray[np.intp]]:
     from scipy import ndimage
 
     pieces, count = ndimage.label(mask, np.ones((3, 3), bool))
-    return pieces, np.array([np.count_nonzero(mask)]) if count == 1 else np.bincount(pieces[mask])[
-        1:
-    ]
+    if count == 1:  # as it mostly is, and this is quicker
+        return pieces, np.array([np.count_nonzero(mask)])
+    return pieces, np.bincount(pieces[mask])[1:]
 
 
 def split_into_regions(labels: Labels, smallest: float) -> tuple[Ints, list[int]]:

@@ -183,10 +183,8 @@ class Reader:
             self.enclosure(first) if settings.enclosed and not settings.objects_only else None
         )
         # Any lobe of a core can lead to its whole, so each is an example.
-        regions, outer = (
-            _regions(first, others, settings.pieces_are_examples or bool(enclosure)),
-            None,
-        )
+        regions = _regions(first, others, settings.pieces_are_examples or bool(enclosure))
+        outer = None
         if len(regions) == 1 or enclosure:  # there is no layout, so no example need come first
             regions = [replace(r, pieces=tuple(sorted(r.pieces, key=_place_of))) for r in regions]
         if enclosure:

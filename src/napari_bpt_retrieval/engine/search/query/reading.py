@@ -102,7 +102,7 @@ def read_paint(
         raise pieces.too_many_regions(len(rough))
     guessed = [(value, masks) for value, each in rough if (masks := each.guesses())]
     for turn in range(max((len(masks) for _, masks in guessed), default=0)):
-        chosen = [shapes.relabel(masks[min(turn, len(masks) - 1)], v) for v, masks in guessed]
+        chosen = [masks[min(turn, len(masks) - 1)].relabel(v) for v, masks in guessed]
         # Small over large, so that a click on a nucleus and one on its cell give both parts.
         working = Mask.laid_over(sorted(chosen, key=lambda mask: -mask.area))
         kept = paint.labels * ~np.isin(paint.labels, working.labels)

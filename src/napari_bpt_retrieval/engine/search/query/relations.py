@@ -15,10 +15,7 @@ _SHARED_RIM = 0.4  # of a core's rim, where the outer part must lie
 _SEAM = 2  # pixels that a brush may leave between two parts
 # Paint must show a relation clearly, and a hit need only come near it. Parts that are neither
 # clearly touching nor clearly apart may do either.
-_INSIDE_FROM, _TOUCHING_FROM = (
-    0.75,
-    0.1,
-)  # of the shorter outline, which lies against the other part
+_INSIDE_FROM, _TOUCHING_FROM = 0.75, 0.1  # of the shorter outline, which lies against the other
 _CLEAR_GAP = 6, 0.5  # in pixels, and in radii of the smaller part
 _SHARED_OUTLINE = {"inside": (0.4, 1.0), "touching": (1e-6, 0.95), "apart": (0.0, 0.05)}
 

@@ -18,7 +18,7 @@ from napari_bpt_retrieval.engine.scanner.table import JoinedArrays, RegionTable
 from napari_bpt_retrieval.engine.search.grid import Grid
 from napari_bpt_retrieval.engine.search.outlining.outliner import Outliner
 from napari_bpt_retrieval.engine.search.outlining.prompting import Prompter
-from napari_bpt_retrieval.engine.search.outlining.regions import Regions
+from napari_bpt_retrieval.engine.search.outlining.regions import NodeProposer
 from napari_bpt_retrieval.engine.tree import Forest, Leaves, Pixels, painted_scene
 
 
@@ -49,7 +49,7 @@ class AnalysedWindow:
     def outliner(self) -> Outliner:
         sam = self.recipe.mask_network
         prompter = Prompter(sam, self.network_view) if sam else None
-        return Outliner(self.pixels, Regions(self.table, self.leaf_maps), prompter)
+        return Outliner(self.pixels, NodeProposer(self.table, self.leaf_maps), prompter)
 
     @cached_property
     def any_node(self) -> Exemplar:

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -51,14 +51,7 @@ class VolumePart:
     cells: Mask
 
     def section(self, z: int) -> Mask:
-        drawn = self.lattice.enlarge(self.cells.section(z))
-        return Mask(drawn.box, drawn.labels * self.value)
-
-    @property
-    def value(self) -> np.unsignedinteger[Any]:
-        """Its label, in the smallest type that holds it."""
-        value: np.unsignedinteger[Any] = np.min_scalar_type(self.label).type(self.label)
-        return value
+        return self.lattice.enlarge(self.cells.section(z)).relabel(self.label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +68,7 @@ class Volume:
     def draw(self) -> Mask:
         (first, *others) = self.parts
         if not others and first.lattice.step == 1:
-            return Mask(first.cells.box, first.cells.labels * first.value)
+            return first.cells.relabel(first.label)
         return Mask.stacked({z: self.section(z) for z in range(self.box[0], self.box[3])})
 
     @property

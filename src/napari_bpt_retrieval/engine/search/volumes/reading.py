@@ -185,12 +185,11 @@ def _sections(query: Query) -> Iterator[tuple[Piece, Mask]]:
         by_paint = {piece.paint: piece for region in regions for piece in region.pieces}
         yield from ((piece, paint) for paint, piece in by_paint.items())
         return
-    label = np.min_scalar_type(regions[0].label).type(regions[0].label)
     for piece in regions[0].pieces:
         own = piece.paint
         if sum(other.paint is own for other in regions[0].pieces) > 1:
             own = piece.view.grid.enlarge(piece.mask.view(np.uint8))
-        yield piece, Mask(own.box, (own.labels > 0) * label)
+        yield piece, own.relabel(regions[0].label)
 
 
 def _find_copies(
@@ -205,9 +204,8 @@ def _find_copies(
         if stack and index.is_current(catalogue.tiles_of(path, plane)[0].record):
             places.setdefault(grower_of(catalogue).voxels(stack, viewing), plane[stack.z_axis])
     if not places and (stack := Stack.around(image.source, image.plane)):
-        places[grower_of(catalogue).voxels_in(image.source, stack, viewing)] = image.plane[
-            stack.z_axis
-        ]
+        voxels = grower_of(catalogue).voxels_in(image.source, stack, viewing)
+        places[voxels] = image.plane[stack.z_axis]
 
     exact = painted.settings.exact_paint
     outlined = (

@@ -55,8 +55,7 @@ class _Outlined:
         sections = near[best]
         if sections[0].mask not in self._volumes:
             whole = Mask.stacked({each.z: each.mask for each in sections})
-            if label is not None:
-                whole = Mask(whole.box, (whole.labels > 0) * np.min_scalar_type(label).type(label))
+            whole = whole if label is None else whole.relabel(label)
             whole = with_margin(whole, self._margin, self._voxels)
             self._volumes[sections[0].mask] = wrap_volume(self._voxels, whole)
         return self._volumes[sections[0].mask]
@@ -107,9 +106,8 @@ class VolumeSegmenter:
 
     def usual_depth(self, stack: Stack) -> float | None:
         """Return the examples' depth in slices, as this stack would show it."""
-        if not (
-            examples := [e for e in self.reading.measures if not e.is_cut] or self.reading.measures
-        ):
+        examples = [e for e in self.reading.measures if not e.is_cut] or self.reading.measures
+        if not examples:
             return None
         voxels = self._voxels(stack)
         depth = np.exp(np.mean([each.log_depth for each in examples]))
@@ -129,11 +127,8 @@ class VolumeSegmenter:
 
     def _holding(self, stack: Stack, z: int, seed: Mask, is_segmented: bool) -> Volume | None:
         if (stack, is_segmented) not in self._outlined:
-            catalogue, voxels, name = (
-                self.model.catalogue,
-                self._voxels(stack),
-                self.model.query.name,
-            )
+            catalogue, name = self.model.catalogue, self.model.query.name
+            voxels = self._voxels(stack)
             if self.network and not is_segmented:
                 sections = predict_sections(catalogue, self.network, name, voxels, self.checks)
                 objects: Iterable[list[Section]] = link_sections(
