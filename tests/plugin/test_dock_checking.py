@@ -196,7 +196,7 @@ def test_random_frames_give_an_error_bar_and_at_last_an_exact_count(layer, works
     known = []
     while session.state.checking.sheet:
         press(workspace, "Y")
-        known.append(bool(words.with_interval(tabulation.estimate_of(session.state))))
+        known.append(bool(words.format_interval(tabulation.estimate_of(session.state))))
     assert known[:4] == [False, False, True, True] and len(session.state.corrections.marks) == 0
     assert len(session.state.accuracy) == len(known) - 2
     (row,) = session.state.estimates[1]

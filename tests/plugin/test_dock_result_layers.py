@@ -186,7 +186,7 @@ def test_automatic_copies_are_private_and_go_only_when_the_user_says_so(found, s
     session.do(review.judge, 1)
     settle(session)
     session.do(archive.offer_to_delete_autosaves)
-    assert set(archive.autosaves()) == {*old, session.state.autosave}
+    assert set(archive.list_autosaves()) == {*old, session.state.autosave}
     assert os.name == "nt" or not archive.autosave_folder().stat().st_mode & 0o077
     session.do(State.accept, "saved")
-    assert archive.autosaves() == [session.state.autosave]
+    assert archive.list_autosaves() == [session.state.autosave]

@@ -238,7 +238,7 @@ def test_the_count_the_table_the_export_and_the_saved_search_agree(searched, pho
     go_to(searched, Step.RESULT)
     _, *rows = searched.state.counts.rows
     shown = dict(rows)
-    assert not any(map(words.with_interval, searched.state.estimates[1]))
+    assert not any(map(words.format_interval, searched.state.estimates[1]))
     assert shown == {row["file"]: int(row["count"]) for row in counts}
     assert sum(shown.values()) == len(searched.state.count.found)
     searched.do(archive.save, tmp_path / "discs.bptsearch")

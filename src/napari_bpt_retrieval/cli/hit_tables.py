@@ -27,9 +27,9 @@ def show_hits(hits: Sequence[Hit], part_names: _PartNames) -> None:
         "file": [hit.image[0] for hit in hits],
         "scene": [hit.scene for hit in hits],
         "plane": [" ".join(map(str, hit.plane)) for hit in hits],
-        "slices": [_span(box, -3) if box[4:] else "" for box in boxes],
-        "rows": [_span(box, -2) for box in boxes],
-        "columns": [_span(box, -1) for box in boxes],
+        "slices": [_format_span(box, -3) if box[4:] else "" for box in boxes],
+        "rows": [_format_span(box, -2) for box in boxes],
+        "columns": [_format_span(box, -1) for box in boxes],
         "missing labels": [
             " ".join(str(r.label) for r in hit.regions if r.missing)
             if len(part_names[hit.class_name]) > 1
@@ -43,7 +43,7 @@ def show_hits(hits: Sequence[Hit], part_names: _PartNames) -> None:
     show_table(list(zip(*used, strict=True)) or [["No hits."]])
 
 
-def _span(box: Sequence[int], axis: int) -> str:
+def _format_span(box: Sequence[int], axis: int) -> str:
     return f"{box[len(box) // 2 + axis]}:{box[axis]}"
 
 
@@ -56,7 +56,7 @@ def show_frame(table: "pd.DataFrame", *, as_json: bool) -> None:
 
 
 def show_hits_as_json(hits: Sequence[Hit], part_names: _PartNames) -> None:
-    rows = [_as_json(n, hit, part_names[hit.class_name]) for n, hit in enumerate(hits, start=1)]
+    rows = [_describe_hit(n, hit, part_names[hit.class_name]) for n, hit in enumerate(hits, 1)]
     print(json.dumps(rows, indent=2))
 
 
@@ -73,7 +73,7 @@ def read_images(file: Path) -> frozenset[ImageKey]:
         ) from error
 
 
-def _as_json(number: int, hit: Hit, part_names: Mapping[int, str]) -> dict[str, Any]:
+def _describe_hit(number: int, hit: Hit, part_names: Mapping[int, str]) -> dict[str, Any]:
     return {
         "id": number,
         "path": os.fsencode(hit.path.as_posix()).decode(*_IN_ANY_LOCALE),

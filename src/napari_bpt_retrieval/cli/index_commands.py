@@ -95,7 +95,7 @@ def info(folder: Folder, index_dir: IndexDir = None, as_json: AsJson = False) ->
         "New files": f"{len(summary.unindexed):,}",
         "Skipped files": f"{len(summary.skipped):,}",
     }
-    show_table([(title, _as_text(value)) for title, value in (rows | sizes).items()])
+    show_table([(title, _format_value(value)) for title, value in (rows | sizes).items()])
     if summary.outdated:
         show(f"Out of date, because {summary.outdated}. The next index or search makes it again.")
     for title, reasons in {
@@ -131,7 +131,7 @@ def _tell_skipped(reasons: Mapping[str, str]) -> None:
         tell("  `bpt-retrieval info` lists them all.")
 
 
-def _as_text(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(str, value))
     if isinstance(value, bool):

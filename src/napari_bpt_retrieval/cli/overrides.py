@@ -16,7 +16,8 @@ _ROI_SUFFIXES = (".geojson", ".json", ".tif", ".tiff", ".png")
 
 def apply_options(request: Request, options: Mapping[str, Any]) -> Request:
     """Return the request with whatever the options give in place of its own."""
-    parents = {request.class_named(name): to for name, to in _pairs("--inside", options["inside"])}
+    inside = _parse_pairs("--inside", options["inside"])
+    parents = {request.class_named(name): parent for name, parent in inside}
     classes = tuple(
         replace(each, settings=_override(each.settings, options, parents.get(each.name)))
         for each in request.classes
@@ -34,25 +35,21 @@ def apply_options(request: Request, options: Mapping[str, Any]) -> Request:
 def _override(
     settings: SearchSettings, options: Mapping[str, Any], parent: str | None
 ) -> SearchSettings:
-    costs = dict(_numbers("--missing-cost", options["missing_cost"]))
+    costs = dict(_parse_numbers("--missing-cost", options["missing_cost"]))
     cost = costs.pop("", None)
+    kept_costs = settings.label_missing_costs if cost is None else {}
+    label_costs = {_parse_label("--missing-cost", label): own for label, own in costs.items()}
+    channel_weights = dict(_parse_numbers("--channel-weight", options["channel_weight"]))
+    named = _parse_pairs("--part-name", options["part_name"])
+    part_names = {_parse_label("--part-name", label): name for label, name in named}
+    required = [_parse_label("--required", label) for label in split_items(options["required"])]
     parsed = {
         "missing_cost": cost,
-        "label_missing_costs": {
-            **(settings.label_missing_costs if cost is None else {}),
-            **{_label("--missing-cost", label): own for label, own in costs.items()},
-        },
-        "channel_weights": {
-            **settings.channel_weights,
-            **dict(_numbers("--channel-weight", options["channel_weight"])),
-        },
-        "part_names": {
-            **settings.part_names,
-            **{_label("--part-name", k): v for k, v in _pairs("--part-name", options["part_name"])},
-        },
+        "label_missing_costs": {**kept_costs, **label_costs},
+        "channel_weights": {**settings.channel_weights, **channel_weights},
+        "part_names": {**settings.part_names, **part_names},
         "locked": frozenset(split_items(options["lock"])) or None,
-        "required": frozenset(_label("--required", n) for n in split_items(options["required"]))
-        or None,
+        "required": frozenset(required) or None,
         "inside": parent,
     }
     parsed |= _merge_weights(settings, options["weight"])
@@ -63,10 +60,10 @@ def _merge_weights(settings: SearchSettings, texts: Sequence[str] | None) -> dic
     """Return `weights` and `label_weights`, after [LABEL:]NAME=WEIGHT items."""
     weights = dict(settings.weights)
     label_weights = {label: dict(own) for label, own in settings.label_weights.items()}
-    for key, weight in sorted(_numbers("--weight", texts), key=lambda item: ":" in item[0]):
+    for key, weight in sorted(_parse_numbers("--weight", texts), key=lambda item: ":" in item[0]):
         label, _, name = key.rpartition(":")
         if label:
-            label_weights.setdefault(_label("--weight", label), {})[name] = weight
+            label_weights.setdefault(_parse_label("--weight", label), {})[name] = weight
             continue
         weights[name] = weight
         for own in label_weights.values():  # or a saved search's would silently win
@@ -77,13 +74,13 @@ def _merge_weights(settings: SearchSettings, texts: Sequence[str] | None) -> dic
 def _parse_filter(text: str, classes: Sequence[str]) -> Filter:
     name, column, limits = _split("--keep", text, classes)
     ends = limits.split("..", 1) if ".." in limits else (limits, limits)
-    low, high = (_number("--keep", text, end) if end else None for end in ends)
+    low, high = (_parse_number("--keep", text, end) if end else None for end in ends)
     return Filter(column, low, high, name)
 
 
 def _parse_threshold(text: str, classes: Sequence[str]) -> Threshold:
     name, column, value = _split("--positive", text, classes)
-    return Threshold(column, _number("--positive", text, value), class_name=name)
+    return Threshold(column, _parse_number("--positive", text, value), class_name=name)
 
 
 def _split(option: str, text: str, classes: Sequence[str]) -> tuple[str | None, str, str]:
@@ -95,7 +92,7 @@ def _split(option: str, text: str, classes: Sequence[str]) -> tuple[str | None, 
     return name, column, value
 
 
-def _pairs(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, str]]:
+def _parse_pairs(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, str]]:
     for item in split_items(texts):
         key, is_pair, value = item.partition("=")
         if not is_pair:
@@ -103,21 +100,21 @@ def _pairs(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, str]
         yield key, value
 
 
-def _numbers(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, float]]:
+def _parse_numbers(option: str, texts: Sequence[str] | None) -> Iterator[tuple[str, float]]:
     """Parse NAME=NUMBER items. A bare number has an empty name."""
     for item in split_items(texts):
         name, _, number = item.rpartition("=")
-        yield name, _number(option, item, number)
+        yield name, _parse_number(option, item, number)
 
 
-def _number(option: str, item: str, number: str) -> float:
+def _parse_number(option: str, item: str, number: str) -> float:
     try:
         return float(number)
     except ValueError:
         raise SettingsError(f"{option} {item} does not end in a number. See --help.") from None
 
 
-def _label(option: str, text: str) -> int:
+def _parse_label(option: str, text: str) -> int:
     if not text.isdecimal():
         raise SettingsError(f"{option} needs the number of a label, not {text!r}. See --help.")
     return int(text)

@@ -42,7 +42,7 @@ class Coin(NamedTuple):
 def make_coins(folder: str | os.PathLike[str]) -> Path:
     """Write the trays into `coins/` in `folder`, where they are missing, and return that."""
     root = Path(folder).absolute()
-    trays = ((root / "coins" / tray_name(n), partial(_tray, n)) for n in range(1, TRAYS + 1))
+    trays = ((root / "coins" / tray_name(n), partial(_draw_tray, n)) for n in range(1, TRAYS + 1))
     write_missing(root, [root / "coins"], trays)
     return root / "coins"
 
@@ -74,26 +74,26 @@ def coins_on(number: int) -> list[Coin]:
     return coins
 
 
-def _tray(number: int) -> Image.Image:
+def _draw_tray(number: int) -> Image.Image:
     rng = np.random.default_rng((number, 1))
     weave = photograph("grass.png").rotate(90 * number).crop((0, 0, *_SIZE))
     cloth = (0.4 * np.asarray(weave.filter(ImageFilter.GaussianBlur(0.8))) + 90) * _CLOTH
     tray = Image.fromarray(cloth.astype(np.uint8))
     for place, coin in enumerate(coins_on(number)):
-        side, faces = 2 * coin.radius + 1, _faces()
+        side, faces = 2 * coin.radius + 1, _cut_out_faces()
         face = faces[rng.integers(len(faces))].rotate(rng.uniform(0, 360), Image.Resampling.BICUBIC)
         values = np.asarray(face.resize((side, side), Image.Resampling.LANCZOS), float)
         is_tarnished = place >= len(METALS) and rng.random() < _TARNISHED
         light = rng.uniform(95, 115) if is_tarnished else rng.uniform(150, 180)
         tinted = values * light / values.mean() * METALS[coin.metal].tint
         corner = coin.column - coin.radius, coin.row - coin.radius
-        tray.paste(Image.fromarray(tinted.clip(0, 255).astype(np.uint8)), corner, _disc(side))
+        tray.paste(Image.fromarray(tinted.clip(0, 255).astype(np.uint8)), corner, _draw_disc(side))
     lamp = np.linspace(rng.uniform(0.85, 1.1), rng.uniform(0.85, 1.1), _SIZE[0])[:, None]
     return Image.fromarray((np.asarray(tray) * lamp).clip(0, 255).astype(np.uint8))
 
 
 @cache
-def _faces() -> list[Image.Image]:
+def _cut_out_faces() -> list[Image.Image]:
     """A square from each coin in the photograph, whose inscribed disc is all coin."""
     from scipy import ndimage
     from skimage import filters, measure, segmentation
@@ -111,7 +111,7 @@ def _faces() -> list[Image.Image]:
     return faces
 
 
-def _disc(side: int) -> Image.Image:
+def _draw_disc(side: int) -> Image.Image:
     large = Image.new("L", (4 * side, 4 * side))
     ImageDraw.Draw(large).ellipse((0, 0, 4 * side - 1, 4 * side - 1), fill=255)
     return large.reduce(4)

@@ -75,15 +75,15 @@ def make_demo(folder: str | os.PathLike[str]) -> Demo:
     """Write `photos/`, `query.png` and `query-labels.png` into `folder`, where they are missing."""
     root = Path(folder).absolute()
     demo = Demo(root / "photos", root / "query.png", root / "query-labels.png")
-    write_missing(root, [demo.folder, demo.image, demo.labels], _pictures(demo))
+    write_missing(root, [demo.folder, demo.image, demo.labels], _plan_pictures(demo))
     return demo
 
 
-def _pictures(demo: Demo) -> Iterator[tuple[Path, Callable[[], Image.Image]]]:
+def _plan_pictures(demo: Demo) -> Iterator[tuple[Path, Callable[[], Image.Image]]]:
     yield demo.image, partial(photograph, "astronaut.png")
-    yield demo.labels, _painted_query
+    yield demo.labels, _paint_query
     for number, shot in enumerate(_PORTRAITS, start=1):
-        yield demo.folder / f"astronaut-{number:02}.jpg", partial(_retaken, "astronaut.png", shot)
+        yield demo.folder / f"astronaut-{number:02}.jpg", partial(_retake, "astronaut.png", shot)
     for scene, (name, file) in enumerate(_OTHER_SCENES.items()):
         for number in range(1, _SHOTS_OF_OTHERS + 1):
             yield (
@@ -92,7 +92,7 @@ def _pictures(demo: Demo) -> Iterator[tuple[Path, Callable[[], Image.Image]]]:
             )
 
 
-def _painted_query() -> Image.Image:
+def _paint_query() -> Image.Image:
     labels = Image.new("L", (512, 512))
     draw = ImageDraw.Draw(labels)
     draw.polygon(_HAIR, fill=1)
@@ -109,10 +109,10 @@ def _take_shot(file: str, seed: tuple[int, int]) -> Image.Image:
     left, top = rng.integers(0, whole - size, endpoint=True).tolist()
     box = left, top, left + int(size[0]), top + int(size[1])
     zoom = rng.uniform(300, 480) / size.max()
-    return _retaken(file, _Shot(box, zoom, rng.uniform(-0.5, 0.4), rng.uniform(-0.06, 0.06)))
+    return _retake(file, _Shot(box, zoom, rng.uniform(-0.5, 0.4), rng.uniform(-0.06, 0.06)))
 
 
-def _retaken(file: str, shot: _Shot) -> Image.Image:
+def _retake(file: str, shot: _Shot) -> Image.Image:
     view = photograph(file).crop(shot.box)
     size = round(view.width * shot.zoom), round(view.height * shot.zoom)
     light = 2.0 ** (shot.stops + 2 * shot.warmth * np.array([1, 0, -1]))

@@ -17,7 +17,7 @@ LayerData = tuple[Any, dict[str, Any], str]
 
 def sample_query() -> list[LayerData]:
     """A painted query. The dock takes it up, with the folder of photos that goes with it."""
-    return demo_layers(make_demo(default_demo_folder()))
+    return make_demo_layers(make_demo(default_demo_folder()))
 
 
 def sample_coins() -> list[LayerData]:
@@ -26,15 +26,15 @@ def sample_coins() -> list[LayerData]:
     first = min(folder.glob("tray*.png"))
     source = open_source(first)
     pixels = source.read(source.planes[0].plane).values
-    return _query_layers(pixels, np.zeros(pixels.shape[:2]), first.stem, folder)
+    return _make_query_layers(pixels, np.zeros(pixels.shape[:2]), first.stem, folder)
 
 
-def demo_layers(demo: Demo) -> list[LayerData]:
+def make_demo_layers(demo: Demo) -> list[LayerData]:
     source, plane, labels = read_example(demo.image, demo.labels)
-    return _query_layers(source.read(plane).values, labels, "example", demo.folder)
+    return _make_query_layers(source.read(plane).values, labels, "example", demo.folder)
 
 
-def _query_layers(pixels: Any, labels: Any, name: str, folder: Path) -> list[LayerData]:
+def _make_query_layers(pixels: Any, labels: Any, name: str, folder: Path) -> list[LayerData]:
     paint = {"name": f"query on {name}", "metadata": tag("query", folder=str(folder))}
     image = pixels, {"name": name, "rgb": True}, "image"
     return [image, (labels.astype(np.uint8), paint | query_style(), "labels")]

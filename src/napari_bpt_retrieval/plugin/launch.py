@@ -4,7 +4,7 @@ import napari
 from napari.layers import Layer
 
 from napari_bpt_retrieval.demo import Demo
-from napari_bpt_retrieval.plugin.contributions import demo_layers
+from napari_bpt_retrieval.plugin.contributions import make_demo_layers
 from napari_bpt_retrieval.plugin.dock import SearchDock
 from napari_bpt_retrieval.plugin.model.review import go_to
 from napari_bpt_retrieval.plugin.model.state import Step
@@ -24,7 +24,7 @@ def open_dock(viewer: napari.Viewer) -> SearchDock:
 def open_demo(viewer: napari.Viewer, demo: Demo) -> SearchDock:
     """Show the demo's painted query, and search its folder."""
     dock = open_dock(viewer)
-    for data, options, kind in demo_layers(demo):
+    for data, options, kind in make_demo_layers(demo):
         viewer.add_layer(Layer.create(data, options, kind))
     dock.workspace.search()
     dock.session.do(go_to, Step.RANKING)

@@ -12,7 +12,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_bpt_retrieval.images import Picture, name_parts
-from napari_bpt_retrieval.plugin.layers.placement import free_spot, rectangle_of, world_matrix
+from napari_bpt_retrieval.plugin.layers.placement import find_free_spot, rectangle_of, world_matrix
 from napari_bpt_retrieval.plugin.layers.roles import detail, role_of, tag
 from napari_bpt_retrieval.plugin.model import library
 from napari_bpt_retrieval.plugin.model.canvas import LayerPixels, Position
@@ -58,7 +58,7 @@ class ImageLayers:
             below = layers.index(group[0]) <= layers.index(layer)
             same_place = np.allclose(group[0].extent.world[:, -2:], layer.extent.world[:, -2:])
             # Paint goes on what the user sees, even if a hidden image fits the layer better.
-            seen = _is_visible(group) and _overlap(group[0], layer)
+            seen = _is_visible(group) and _overlaps(group[0], layer)
             return layer in group, seen, same_place and below, same_place, below
 
         return max(reversed(groups), key=suitability, default=None)
@@ -68,7 +68,7 @@ class ImageLayers:
         arrays = [layer.data for layer in group]
         known = self._pixels.get(group)
         if known is None or any(new is not old for new, old in zip(arrays, known[0], strict=True)):
-            self._pixels[group] = known = arrays, _pixels_of(group)
+            self._pixels[group] = known = arrays, _gather_pixels(group)
         return known[1]
 
     def position(self, layer: Layer, world: Sequence[float] | None = None) -> Position:
@@ -81,7 +81,7 @@ class ImageLayers:
         """Add the engine's reading of an image, in its own values, clear of all other layers."""
         state = self._session.state
         picture = shown.picture if isinstance(shown, StackPicture) else shown
-        spot = free_spot(self._viewer, picture.shape)
+        spot = find_free_spot(self._viewer, picture.shape)
         details = {"source_folder": state.library.folder}
         if not isinstance(shown, StackPicture):
             # Without the overview, which holds an open source, the layer can be duplicated.
@@ -141,7 +141,7 @@ def _is_visible(group: Group) -> bool:
     return any(layer.visible for layer in group)
 
 
-def _overlap(one: Layer, other: Layer) -> bool:
+def _overlaps(one: Layer, other: Layer) -> bool:
     (start, end), (other_start, other_end) = rectangle_of([one]), rectangle_of([other])
     return bool((start < other_end).all() and (other_start < end).all())
 
@@ -162,7 +162,7 @@ def _is_channel_of(layer: Image, first: Image, layers_of: Counter[str | None]) -
     )
 
 
-def _pixels_of(group: Group) -> LayerPixels:
+def _gather_pixels(group: Group) -> LayerPixels:
     first, source = group[0], group[0].source
     picture = detail(first, "picture")
     if picture is not None and not all(
@@ -175,30 +175,30 @@ def _pixels_of(group: Group) -> LayerPixels:
     return LayerPixels(
         layers=[levels_of(layer) for layer in group],
         rgb=first.rgb or (is_split_rgb and first.dtype == np.uint8),
-        names=_channel_names([_title(layer) for layer in group]),
-        pixel_size=_pixel_size(first),
-        z_spacing=_z_spacing(first),
-        slider=_slider_axis(first),
+        names=_name_channels([_get_title(layer) for layer in group]),
+        pixel_size=_read_pixel_size(first),
+        z_spacing=_read_z_spacing(first),
+        slider=_read_slider_axis(first),
         file=Path(source.path).absolute() if is_plain and source.path and not group[1:] else None,
         picture=picture,
     )
 
 
-def _title(layer: Image) -> str:
+def _get_title(layer: Image) -> str:
     """A layer that is named after one channel's file, such as A01_w2, is that channel."""
     path = layer.source.path
     parts = name_parts(Path(path).name) if path and Path(path).name.startswith(layer.name) else None
     return (parts and parts.channel_name) or str(layer.name)
 
 
-def _pixel_size(layer: Image) -> tuple[float, float] | None:
+def _read_pixel_size(layer: Image) -> tuple[float, float] | None:
     sizes = [scale * unit for scale, unit in zip(layer.scale[-2:], layer.units[-2:], strict=True)]
     if not all(size.is_compatible_with("um") for size in sizes):
         return None
     return abs(float(sizes[0].m_as("um"))), abs(float(sizes[1].m_as("um")))
 
 
-def _slider_axis(layer: Image) -> str | None:
+def _read_slider_axis(layer: Image) -> str | None:
     """Whether the last slider is depth or time, if its name or its unit tells."""
     if layer.ndim < 3:
         return None
@@ -209,17 +209,17 @@ def _slider_axis(layer: Image) -> str | None:
     return "Z" if is_depth else None
 
 
-def _z_spacing(layer: Image) -> float | None:
+def _read_z_spacing(layer: Image) -> float | None:
     """In µm if the pixels have a size, and else in pixels. A scale of 1 all over says nothing."""
     if layer.ndim < 3:
         return None
     spacing = abs(layer.scale[-3]) * layer.units[-3]
-    if _pixel_size(layer):
+    if _read_pixel_size(layer):
         return float(spacing.m_as("um")) if spacing.is_compatible_with("um") else None
     return None if (layer.scale[-3:] == 1).all() else abs(float(layer.scale[-3] / layer.scale[-1]))
 
 
-def _channel_names(titles: list[str]) -> tuple[str, ...]:
+def _name_channels(titles: list[str]) -> tuple[str, ...]:
     """What is left of layers' names after the words that they all start with, the image's name."""
     words = [title.split() for title in titles]
     while all(words) and len({each[0] for each in words}) == 1:

@@ -67,11 +67,11 @@ class NewQueries:
         """Begin on the selected image; with none open, on the folder's first."""
         if self._preview_is_selected():
             self._read_shown(self._begin_on)
-        elif not self._images.groups() or self._is_left_over(self._selected_image()):
+        elif not self._images.groups() or self._is_left_over(self._find_selected_image()):
             self._wants_first_image = True
             if self._session.state.library.glance or not self._session.state.is_indexing:
                 self._open_first_image()
-        elif group := self._paintable_image():
+        elif group := self._find_paintable_image():
             self._session.do(archive.new_query)
             self._add_layer(group)
             placement.frame(self._viewer, group, only_if_out_of_view=True)
@@ -123,7 +123,7 @@ class NewQueries:
             self._add_layer(group, sketch=active.is_sketch)
 
     def whole_image(self) -> None:
-        if group := self._paintable_image():
+        if group := self._find_paintable_image():
             self._session.do(archive.new_query)
             self._add_layer(group, np.ones(self._images.pixels(group).shape[-2:], np.uint8))
             self._search_exactly()
@@ -145,7 +145,7 @@ class NewQueries:
             name="sketch canvas",
             contrast_limits=(0, 255),
             metadata=tag("image"),
-            **placement.free_spot(self._viewer, SKETCH_SHAPE),
+            **placement.find_free_spot(self._viewer, SKETCH_SHAPE),
         )
         self._add_layer((canvas,), sketch=True)
         placement.frame(self._viewer, [canvas])
@@ -156,7 +156,7 @@ class NewQueries:
             self.on_selected_image()
         elif self._preview_is_selected():
             self.add_example_on_hit()
-        elif group := self._paintable_image():
+        elif group := self._find_paintable_image():
             self._add_layer(group)
 
     def add_example_on_hit(self) -> None:
@@ -184,14 +184,14 @@ class NewQueries:
         layer = self._viewer.layers.selection.active
         return layer is not None and layer.visible and role_of(layer) == "preview"
 
-    def _paintable_image(self) -> Group | None:
+    def _find_paintable_image(self) -> Group | None:
         if not placement.shows_last_two_axes(self._viewer):
             problem = "A query lies on an image's last two axes. Show those, in 2D."
             self._session.do(State.warn, "query", problem)
             return None
-        return self._selected_image()
+        return self._find_selected_image()
 
-    def _selected_image(self) -> Group | None:
+    def _find_selected_image(self) -> Group | None:
         return self._images.under(self._viewer.layers.selection.active)
 
     def _is_left_over(self, group: Group | None) -> bool:

@@ -25,7 +25,7 @@ class PaintedLayer:
     def __init__(self, labels: Labels, image: Image, images: ImageLayers) -> None:
         self.labels, self.image, self._images = labels, image, images
         self._canvas: Canvas | None = None
-        self._slice = self._first_painted_slice()
+        self._slice = self._find_painted_slice()
 
     @property
     def is_ours(self) -> bool:
@@ -56,8 +56,8 @@ class PaintedLayer:
 
     def read(self, group: Group, before: Painting | None) -> Painting:
         """The painting as it stands; `before` itself if nothing has changed."""
-        paint = self._paint(self._images.pixels(group).shape[-2:])
-        volume = self._volume(self._images.pixels(group).shape[-3:])
+        paint = self._read_paint(self._images.pixels(group).shape[-2:])
+        volume = self._read_volume(self._images.pixels(group).shape[-3:])
         if volume is not None:  # whichever of its slices is on show, its widest one stands for it
             widest = volume.box[0] + int(np.count_nonzero(volume.labels, axis=(1, 2)).argmax())
             self._slice = (*self._slice[:-1], widest)
@@ -74,7 +74,7 @@ class PaintedLayer:
                 world = self.labels.data_to_world((*self._slice, 0, 0))
                 position = self._images.position(self.image, world)
             now = Painting(self.canvas(group, position), paint, values, colours, volume)
-        if before and same_paint and _but_for_paint(before) == _but_for_paint(now):
+        if before and same_paint and _identify_setting(before) == _identify_setting(now):
             return before
         return now
 
@@ -94,7 +94,7 @@ class PaintedLayer:
             with layer.block_history():
                 still = layer.data[where] == label
                 layer.data_setitem(tuple(a[still] for a in where), under[still], refresh=False)
-                where = np.nonzero(_sparing_parts(mask, layer.data))
+                where = np.nonzero(_spare_parts(mask, layer.data))
                 under = layer.data[where]
                 layer.data_setitem(where, label, refresh=False)
             layer.refresh()
@@ -107,7 +107,7 @@ class PaintedLayer:
         # It is transparent if the layer shows only its selected label.
         return (red, green, blue) if rgba[3] else label_colour(value)
 
-    def _volume(self, shape: tuple[int, ...]) -> Mask | None:
+    def _read_volume(self, shape: tuple[int, ...]) -> Mask | None:
         """The run of painted slices around the one that was read, if there are several."""
         if self.labels.ndim < 3 or self.labels.multiscale or self.labels.data.shape[-3:] != shape:
             return None
@@ -121,14 +121,14 @@ class PaintedLayer:
                 sections[z] = Mask.around(paint)
         return Mask.stacked(sections) if len(sections) > 1 else None
 
-    def _first_painted_slice(self) -> Position:
+    def _find_painted_slice(self) -> Position:
         data, position = levels_of(self.labels)[0], self._images.position(self.labels)
         if position and isinstance(data, np.ndarray) and not data[position].any():
             painted = np.argwhere(data.any(axis=(-2, -1)))
             return tuple(painted[0].tolist()) if len(painted) else position
         return position
 
-    def _paint(self, shape: tuple[int, ...]) -> Paint:
+    def _read_paint(self, shape: tuple[int, ...]) -> Paint:
         data, on_show = levels_of(self.labels)[0], self._images.position(self.labels)
         paint = np.array(data[on_show])
         if paint.any() or len(on_show) != len(self._slice):
@@ -144,12 +144,12 @@ class PaintedLayer:
         return moved
 
 
-def _but_for_paint(painting: Painting) -> object:
+def _identify_setting(painting: Painting) -> object:
     volume = painting.volume and (painting.volume.box, painting.volume.labels.tobytes())
     return painting.canvas, painting.colours, volume
 
 
-def _sparing_parts(mask: Picked, paint: Paint) -> Picked:
+def _spare_parts(mask: Picked, paint: Paint) -> Picked:
     """The mask less the regions that it would swallow, like a nucleus picked before its cell."""
     values, covered = np.unique(paint[mask], return_counts=True)
     for value, count in zip(values, covered, strict=True):

@@ -30,7 +30,7 @@ def plane_matrix(layer: Layer) -> Matrix:
     return world_matrix(layer)[-3:, -3:]
 
 
-def spanning(corner: Any, size: Any, shape: Sequence[int]) -> Matrix:
+def stretch_over(corner: Any, size: Any, shape: Sequence[int]) -> Matrix:
     """The matrix under which pixels of `shape` fill `size` from the outer `corner` on."""
     step = np.divide(size, shape)
     matrix = np.diag([*step, 1.0])
@@ -40,7 +40,7 @@ def spanning(corner: Any, size: Any, shape: Sequence[int]) -> Matrix:
 
 def window_matrix(window: Window, shape: Sequence[int]) -> Matrix:
     """From a resampled window's pixels to those of its image."""
-    return spanning(np.subtract(window[:2], 0.5), size_of(window), shape)
+    return stretch_over(np.subtract(window[:2], 0.5), size_of(window), shape)
 
 
 def as_arguments(matrix: Matrix) -> dict[str, Any]:
@@ -92,10 +92,10 @@ def beside(
     fitted = np.multiply(shape, np.min(room / shape))
     corner = anchor[0] + (size - fitted) / 2
     corner[along] = anchor[1, along] + gap * size.max()
-    return spanning(corner, fitted, shape)
+    return stretch_over(corner, fitted, shape)
 
 
-def free_spot(viewer: ViewerModel, shape: Sequence[int]) -> dict[str, Any]:
+def find_free_spot(viewer: ViewerModel, shape: Sequence[int]) -> dict[str, Any]:
     """Arguments that put a new image clear of the others, with room for a preview beside it."""
     others = (layer for layer in viewer.layers if role_of(layer) != "preview")
     solid = [layer for layer in others if np.isfinite(layer.extent.world).all()]

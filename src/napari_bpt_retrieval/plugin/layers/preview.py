@@ -13,7 +13,7 @@ from napari_bpt_retrieval.plugin.layers import placement
 from napari_bpt_retrieval.plugin.layers.images import ImageLayers
 from napari_bpt_retrieval.plugin.layers.placement import Matrix, plane_matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.query_layers import QueryLayers
-from napari_bpt_retrieval.plugin.layers.roles import raise_above_images, selection_kept, tag
+from napari_bpt_retrieval.plugin.layers.roles import keep_selection, raise_above_images, tag
 from napari_bpt_retrieval.plugin.model import review
 from napari_bpt_retrieval.plugin.model.findings import Preview, Sides
 from napari_bpt_retrieval.plugin.model.pictures import Channel, z_scale
@@ -58,11 +58,11 @@ class PreviewLayers:
 
     @property
     def regions(self) -> Labels | None:
-        return self._present().get(REGIONS)
+        return self._list_present().get(REGIONS)
 
     def follow_slider(self) -> None:
         """Show the outlines of the slice that napari's slider is at."""
-        layer = self._stack_layer()
+        layer = self._find_stack_layer()
         if layer and (z := self._images.position(layer)[-1]) != self._session.state.view.z:
             self._session.do(review.show_slice, z)
 
@@ -71,26 +71,26 @@ class PreviewLayers:
         if again or self._drawn != (state.preview, id(state.sides), state.is_turned):
             self._drawn = state.preview, id(state.sides), state.is_turned
             self._draw(state.preview)
-        layer, view = self._stack_layer(), self._session.state.view
+        layer, view = self._find_stack_layer(), self._session.state.view
         if layer and not view.shows_example and self._images.position(layer)[-1] != view.z:
             self._images.go_to_slice(layer, view.z)
 
-    def _present(self) -> dict[str, Layer]:
+    def _list_present(self) -> dict[str, Layer]:
         return {name: layer for name, layer in self._layers.items() if layer in self._viewer.layers}
 
-    def _stack_layer(self) -> Layer | None:
+    def _find_stack_layer(self) -> Layer | None:
         """The layer whose slider goes through the stack on show."""
         preview, state, painted = self._shown, self._session.state, self._query.active
         if preview is None or preview.stack is None or preview.stack != state.stack:
             return None
-        layer = next((each for name, each in self._present().items() if IMAGE in name), None)
+        layer = next((each for name, each in self._list_present().items() if IMAGE in name), None)
         layer = painted.image if painted and state.view.shows_example else layer
         return layer if layer and layer.ndim > 2 else None
 
     def _draw(self, preview: Preview | None) -> None:
         before, self._shown, self.matrix, state = self._shown, None, None, self._session.state
         if preview is None:
-            for layer in self._present().values():
+            for layer in self._list_present().values():
                 self._hide(layer, True)
             return
         anchor, dims = [self._query.active.image] if self._query.active else [], self._viewer.dims
@@ -120,7 +120,7 @@ class PreviewLayers:
                 self._hide(layer, True)
             if stack and layer.ndim > 2:
                 depth = matrix[0, 0] * z_scale(stack, state.current.settings.z_spacing)
-                own = _with_slices(own, anchor, depth if is_solid and not on_example else None)
+                own = _add_slice_axis(own, anchor, depth if is_solid and not on_example else None)
             # napari slices all layers anew when their extent changes, which only sliders need.
             with dims.events.blocker_all() if dims.ndim == 2 else nullcontext():
                 _update(layer, values, own, anchor)
@@ -180,30 +180,30 @@ class PreviewLayers:
     ) -> None:
         """Have a layer for each array, in their order, and no others."""
         layers = self._viewer.layers
-        for name, layer in self._present().items():
+        for name, layer in self._list_present().items():
             is_rgb = name in pictures and pictures[name].is_rgb
             is_alike = name in data and layer.data.ndim == data[name].ndim
             if not is_alike or (name in pictures and layer.rgb != is_rgb):
-                with selection_kept(self._viewer):
+                with keep_selection(self._viewer):
                     layers.remove(layer)
-        self._layers, place = self._present(), len(layers)
+        self._layers, place = self._list_present(), len(layers)
         self._limits = {layer: own for layer, own in self._limits.items() if layer in layers}
         self._hidden = {layer for layer in self._hidden if layer in layers}
         for number, name in reversed(list(enumerate(data))):
             if name not in self._layers:
-                self._layers[name] = layer = _new_layer(name, data[name], pictures, number)
-                layer.units = _units(layer, anchor)
+                self._layers[name] = layer = _make_layer(name, data[name], pictures, number)
+                layer.units = _choose_units(layer, anchor)
                 self._hidden |= set() if layer.visible else {layer}
                 # A layer's own keys come first, and napari has given it the digits.
                 for key, action in self._keys.items():
                     if name != REGIONS or key != "Z":  # which puts the brush down
                         layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
-                with selection_kept(self._viewer):
+                with keep_selection(self._viewer):
                     layers.insert(place, layer)
             place = layers.index(self._layers[name])
 
 
-def _new_layer(name: str, values: Any, pictures: Mapping[str, Channel], number: int) -> Layer:
+def _make_layer(name: str, values: Any, pictures: Mapping[str, Channel], number: int) -> Layer:
     common = {"name": name, "metadata": tag("preview")}
     if name == REGIONS:  # napari draws a Labels layer slowly, so it shows only where it is edited
         return Labels(values, opacity=_PAINT_OPACITY, visible=False, **common)
@@ -215,7 +215,7 @@ def _new_layer(name: str, values: Any, pictures: Mapping[str, Channel], number: 
     return Image(values, rgb=False, blending=blending, **style, **common)
 
 
-def _with_slices(plane: Matrix, anchor: list[Image], spacing: float | None) -> Matrix:
+def _add_slice_axis(plane: Matrix, anchor: list[Image], spacing: float | None) -> Matrix:
     """Without a `spacing`, slices lie where the example's do, so that one slider serves both."""
     matrix = np.eye(4)
     matrix[1:, 1:] = plane
@@ -225,7 +225,7 @@ def _with_slices(plane: Matrix, anchor: list[Image], spacing: float | None) -> M
     return matrix
 
 
-def _units(layer: Layer, anchor: list[Image]) -> Any:
+def _choose_units(layer: Layer, anchor: list[Image]) -> Any:
     return (anchor[0].units[:1] + anchor[0].units)[-layer.ndim :] if anchor else layer.units
 
 
@@ -237,5 +237,5 @@ def _update(layer: Layer, data: Any, matrix: Matrix, anchor: list[Image]) -> Non
         layer.data = data
     if not np.array_equal(layer.affine.affine_matrix, matrix):
         layer.affine = matrix
-    if layer.units != _units(layer, anchor):
-        layer.units = _units(layer, anchor)
+    if layer.units != _choose_units(layer, anchor):
+        layer.units = _choose_units(layer, anchor)

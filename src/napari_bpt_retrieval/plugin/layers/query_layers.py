@@ -22,10 +22,10 @@ from napari_bpt_retrieval.plugin.layers.painted import PaintedLayer, Picked
 from napari_bpt_retrieval.plugin.layers.placement import plane_matrix, window_matrix
 from napari_bpt_retrieval.plugin.layers.roles import (
     colormap,
+    keep_selection,
     query_style,
     raise_above_images,
     role_of,
-    selection_kept,
     tag,
 )
 from napari_bpt_retrieval.plugin.model import archive, examples, tuning
@@ -234,7 +234,7 @@ class Outlines:
             units=image.units[-2:],
             metadata=tag("outline"),
         )
-        with selection_kept(self._viewer):
+        with keep_selection(self._viewer):
             self._viewer.add_layer(layer)
         layer.editable = False
         return layer

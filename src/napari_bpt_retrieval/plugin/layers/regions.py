@@ -80,7 +80,7 @@ class RegionsLayer:
         names = [name if name and n < known else next(free) for n, name in enumerate(given)]
         self._name(layer, names)
         shapes = zip(names, layer.shape_type, layer.data, strict=True)
-        polygons = [(name, _corners(kind, np.array(points))) for name, kind, points in shapes]
+        polygons = [(name, _list_corners(kind, np.array(points))) for name, kind, points in shapes]
         self._session.do(tabulation.set_regions, self._image, polygons)
 
     @staticmethod
@@ -89,7 +89,7 @@ class RegionsLayer:
         layer.feature_defaults = {"name": ""}
 
 
-def _corners(kind: str, points: Any) -> Any:
+def _list_corners(kind: str, points: Any) -> Any:
     if kind != "ellipse":
         return points
     circle = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])

@@ -43,7 +43,7 @@ def query_style(colour: Colour = LABEL_COLOURS[0]) -> dict[str, Any]:
 
 
 @contextmanager
-def selection_kept(viewer: ViewerModel) -> Iterator[None]:
+def keep_selection(viewer: ViewerModel) -> Iterator[None]:
     """napari selects each layer that is added, which would take away the user's brush."""
     selected = list(viewer.layers.selection)
     yield
@@ -57,5 +57,5 @@ def raise_above_images(viewer: ViewerModel, layer: Layer) -> None:
     layers = viewer.layers
     above = list(layers)[layers.index(layer) + 1 :]
     if any(isinstance(each, Image) and role_of(each) != "preview" for each in above):
-        with selection_kept(viewer):
+        with keep_selection(viewer):
             layers.move(layers.index(layer), len(layers))

@@ -31,7 +31,7 @@ class SheetLayer:
     @property
     def layer(self) -> Labels | None:
         """The layer, while it shows the sheet in hand."""
-        return self._showing(self._session.state.checking.open_sheet)
+        return self._find_layer_of(self._session.state.checking.open_sheet)
 
     def set_brush(self, on: bool) -> None:
         if layer := self.layer:
@@ -39,22 +39,23 @@ class SheetLayer:
             layer.mode = "paint" if on and layer.mode != "paint" else "pan_zoom"
 
     def click(self, world: Any, kind: Click) -> None:
-        if points := self._points([world], clip=False):
+        if points := self._find_pixels([world], clip=False):
             self._session.do(mending.in_turn, _CLICKS[kind], points[0])
 
     def drag(self, worlds: Sequence[Any], has_ended: bool) -> None:
-        if self._session.state.checking.tool.drags and (points := self._points(worlds, clip=True)):
+        tool = self._session.state.checking.tool
+        if tool.drags and (points := self._find_pixels(worlds, clip=True)):
             action = mending.drag if has_ended else mending.follow_drag
             self._session.do(mending.in_turn, action, points)
 
     def paint(self, sheet: Sheet, where: Pixels, values: Any) -> None:
-        if layer := self._showing(sheet):
+        if layer := self._find_layer_of(sheet):
             # It is drawn together with its outlines, which saves a redraw of the canvas.
             layer.data_setitem(where, values, refresh=False)
             self._is_undrawn = True
 
     def undo(self, sheet: Sheet) -> None:
-        if layer := self._showing(sheet):
+        if layer := self._find_layer_of(sheet):
             layer.undo()
 
     def show(self) -> None:
@@ -80,11 +81,11 @@ class SheetLayer:
         if (aim := (own.sheet, chosen and chosen.key, label, name)) != self._aim:
             self._aim, layer.selected_label = aim, own.sheet.value_of(chosen, label, name)
 
-    def _showing(self, sheet: Sheet | None) -> Labels | None:
+    def _find_layer_of(self, sheet: Sheet | None) -> Labels | None:
         layer = self._preview.regions
         return layer if layer and sheet and layer.data is sheet.labels else None
 
-    def _points(self, worlds: Sequence[Any], *, clip: bool) -> list[Point]:
+    def _find_pixels(self, worlds: Sequence[Any], *, clip: bool) -> list[Point]:
         """The image's pixels under the mouse, unless one of napari's own tools has the mouse."""
         layer, sheet = self.layer, self._session.state.checking.sheet
         active = self._viewer.layers.selection.active

@@ -126,7 +126,7 @@ class Workspace:
             self.new.step_file(steps)
         elif state.step is Step.CHECK:
             self.session.do(checking.step_image, steps)
-        elif state.step is Step.RESULT and (image := review.image_beside(state, steps)):
+        elif state.step is Step.RESULT and (image := review.find_image_beside(state, steps)):
             self.session.do(review.move, None, image)
 
     def back_to_query(self) -> None:
@@ -198,26 +198,26 @@ class Workspace:
         elif isinstance(layer := self.viewer.layers.selection.active, Labels):
             layer.mode = "paint"
 
-    def _viewer_events(self) -> list[tuple[Any, Callable[[Event], None]]]:
+    def _viewer_events(self) -> list[tuple[Any, Callable[..., None]]]:
         layers, dims = self.viewer.layers, self.viewer.dims.events
         return [
             (layers.events.inserted, self._on_inserted),
             (layers.events.removing, self._on_removing),
             (layers.events.removed, self._on_change),
             (layers.events.moved, self._on_change),
-            (layers.selection.events.active, self._on_selection),
+            (layers.selection.events.active, self.query.follow_selection),
             *((dims[name], self._on_dims) for name in ("point", "ndisplay", "order")),
         ]
 
-    def _layer_events(self, layer: Layer) -> list[tuple[Any, Callable[[Event], None]]]:
+    def _layer_events(self, layer: Layer) -> list[tuple[Any, Callable[..., None]]]:
         if role_of(layer) in ("preview", "outline") or not isinstance(layer, Image | Labels):
             return []
         own = ("blending",) if isinstance(layer, Image) else _PAINT
-        events: list[tuple[Any, Callable[[Event], None]]] = [
+        events: list[tuple[Any, Callable[..., None]]] = [
             (layer.events[name], self._on_change) for name in ("data", "name", *_TRANSFORMS, *own)
         ]
         if isinstance(layer, Labels):
-            events.append((layer.events.selected_label, self._on_selection))
+            events.append((layer.events.selected_label, self.query.follow_selection))
         return events
 
     def _watch(self, layer: Layer) -> None:
@@ -245,9 +245,6 @@ class Workspace:
 
     def _follow_axes(self) -> None:
         self.session.do(State.but, is_turned=not shows_last_two_axes(self.viewer))
-
-    def _on_selection(self, _: Event) -> None:
-        self.query.follow_selection()
 
 
 class Bindings:

@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 from napari_bpt_retrieval.errors import ExportError
 from napari_bpt_retrieval.frontend import SEARCH_SUFFIX, ImageKey, save_search
 from napari_bpt_retrieval.plugin.model import checking
-from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState, loaded_examples
+from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, QueryState, load_examples
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.spec import Corrections, ObjectClass, Spec
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step, Work
@@ -32,12 +32,12 @@ def autosave_folder() -> Path:
     return data_folder() / "autosave"
 
 
-def autosaves() -> list[Path]:
+def list_autosaves() -> list[Path]:
     """The automatic copies, newest first."""
     return sorted(autosave_folder().glob(f"autosave *{SEARCH_SUFFIX}"), reverse=True)
 
 
-def place_in(path: Path) -> tuple[Step, ImageKey | None]:
+def read_place(path: Path) -> tuple[Step, ImageKey | None]:
     """The step and the whole image that the user was at, if this is an automatic copy."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         place = json.loads((autosave_folder() / path.name).with_suffix(_PLACE).read_bytes())
@@ -53,7 +53,7 @@ def save(state: State, path: Path, *, overwrite: bool = False) -> State:
     def tell(state: State, _: object) -> State:
         return state.tell("saved", f"Saved {path.name}.")
 
-    job = Job(_writer(state, path, overwrite), tell, topic="saved", must_finish=True)
+    job = Job(_make_writer(state, path, overwrite), tell, topic="saved", must_finish=True)
     return state.order("save", job)
 
 
@@ -62,13 +62,13 @@ def open_search(state: State, path: Path) -> State:
 
 
 def offer_last(state: State) -> State:
-    text, last = "Your last search was saved, with its corrections.", autosaves()[:1]
-    return state.tell("reopen", text, _reopening(last[0])) if last else state
+    text, last = "Your last search was saved, with its corrections.", list_autosaves()[:1]
+    return state.tell("reopen", text, _offer_reopening(last[0])) if last else state
 
 
 def offer_to_delete_autosaves(state: State) -> State:
     """Nothing else deletes a copy, since it may be all that there is of somebody's work."""
-    old = [path for path in autosaves() if path != state.autosave]
+    old = [path for path in list_autosaves() if path != state.autosave]
 
     def delete(state: State) -> State:
         try:
@@ -101,7 +101,7 @@ def plan_autosave(state: State) -> Job | None:
     def work(ticket: Ticket) -> None:
         try:
             _make_private(path.parent)
-            _writer(state, path, overwrite=True)(ticket)
+            _make_writer(state, path, overwrite=True)(ticket)
         except OSError as error:
             problem = f"Marks cannot be saved automatically ({error}). Use Save search."
             raise ExportError(problem) from error
@@ -129,7 +129,7 @@ def plan_place(state: State) -> Job | None:
 def end_search(state: State) -> State:
     """Let go of all but the classes and their paint. The automatic copy is the way back."""
     ended = name_autosave(checking.read(state))
-    corrections, last_copy = checking.with_edits(ended), plan_autosave(ended)
+    corrections, last_copy = checking.include_edits(ended), plan_autosave(ended)
     state = state.cancel(*(name for name in state.orders if name not in _OUTLAST_A_SEARCH))
     state = state.but(**vars(Work()), spec=Spec(state.spec.classes).unsearched())
     state = state.clear("search", "stale", "unproven", "unplaced", "left out", "export", "mend")
@@ -137,8 +137,8 @@ def end_search(state: State) -> State:
     if last_copy is None or ended.autosave is None:
         return state
     state = state.order("autosave", last_copy).clear("reopen")
-    text = f"The last search was saved with {_summary(corrections)}."
-    return state.tell("reopen", text, _reopening(ended.autosave)) if corrections else state
+    text = f"The last search was saved with {_summarise(corrections)}."
+    return state.tell("reopen", text, _offer_reopening(ended.autosave)) if corrections else state
 
 
 def new_query(state: State, classes: Sequence[ObjectClass] = ()) -> State:
@@ -171,21 +171,25 @@ def leave_images(state: State, *, offers: bool) -> State:
     def carry_over(state: State) -> State:
         classes = ended.spec.searched
         if [each.examples for each in classes] != list(map(state.query.examples_of, classes)):
-            state = load(state, loaded_examples(ended.spec.request(None, None)))
+            state = load(state, load_examples(ended.spec.request(None, None)))
         state = _carry_on(end_search(state), ended).with_spec(within=None)
         return state.but(is_search_wanted=True).clear("reopen")
 
     if not (offers and ended.spec.searched):
         return end_search(state)
-    corrections = checking.with_edits(ended)
-    with_corrections = f", with {_summary(corrections)}," if corrections else ""
+    corrections = checking.include_edits(ended)
+    with_corrections = f", with {_summarise(corrections)}," if corrections else ""
     text = f"The last search{with_corrections} can count this folder too."
     return end_search(state).tell("reopen", text, Offer("Use it", carry_over))
 
 
 def _carry_on(state: State, ended: State) -> State:
-    spec = replace(ended.spec, classes=state.spec.classes, corrections=checking.with_edits(ended))
+    spec = replace(_complete_spec(ended), classes=state.spec.classes)
     return state.but(spec=spec, measured=ended.measured)
+
+
+def _complete_spec(state: State) -> Spec:
+    return replace(state.spec, corrections=checking.include_edits(state))
 
 
 def _make_private(folder: Path) -> None:
@@ -195,18 +199,18 @@ def _make_private(folder: Path) -> None:
         folder.chmod(0o700)
 
 
-def _reopening(path: Path) -> Offer:
+def _offer_reopening(path: Path) -> Offer:
     return Offer("Reopen", partial(open_search, path=path))
 
 
-def _summary(corrections: Corrections) -> str:
+def _summarise(corrections: Corrections) -> str:
     counts = {"mark": len(corrections.marks), "check": len(corrections.checks)}
     return " and ".join(quantify(count, noun) for noun, count in counts.items() if count)
 
 
-def _writer(state: State, path: Path, overwrite: bool) -> Callable[[Ticket], None]:
+def _make_writer(state: State, path: Path, overwrite: bool) -> Callable[[Ticket], None]:
     def write(_: Ticket) -> None:
-        spec, library = replace(state.spec, corrections=checking.with_edits(state)), state.library
+        spec, library = _complete_spec(state), state.library
         request = spec.request(library.collection, state.measured)
         request = replace(request, per_image=1 if state.best_per_image else None)
         save_search(path, request, library.folder, library.settings, overwrite=overwrite)

@@ -73,11 +73,11 @@ class LayerPixels:
             if self.picture is not None:
                 view = LayerSource(open_source(self.picture))
             else:
-                view = self._file_view(axes) or self._array_view(axes, channels)
+                view = self._view_file(axes) or self._view_arrays(axes, channels)
             self._views[axes, channels] = view
         return self._views[axes, channels]
 
-    def _file_view(self, axes: str | None) -> LayerSource | None:
+    def _view_file(self, axes: str | None) -> LayerSource | None:
         data = self.layers[0][0]
         if self.file is None or not _still_holds(self.file, data):
             return None
@@ -89,13 +89,13 @@ class LayerPixels:
         fits = raster.shape() == self.shape[-2:]
         sliders = self.shape[:-2]
         if len(raster.axes) == data.ndim:
-            sliders = _without_channels(sliders, raster.axes)
+            sliders = _collapse_channels(sliders, raster.axes)
         inks = self.rgb and data.shape[-1] == 4 and not raster.alpha
         misshown = not fits or info.orientation != 1 or info.colour != self.rgb or inks
         fits &= math.prod(sliders) <= len(source.planes)
         return LayerSource(source, sliders, fits, misshown)
 
-    def _array_view(self, setting: str | None, channels: int) -> LayerSource:
+    def _view_arrays(self, setting: str | None, channels: int) -> LayerSource:
         sliders = self.shape[:-2]
         axes = ("T" * len(sliders) + (self.slider or "Z"))[1:] + "YX"
         if len(self.layers) > 1:
@@ -117,7 +117,7 @@ class LayerPixels:
             pixel_size=self.pixel_size,
             z_spacing=self.z_spacing,
         )
-        return LayerSource(source, _without_channels(sliders, axes))
+        return LayerSource(source, _collapse_channels(sliders, axes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +162,14 @@ class Canvas:
         analysis = None if collection is None else collection.analysis
         with self._lock:
             if self._opened is None or self._opened[0] != analysis:
-                view = self.pixels.view() if collection is None else self._view_for(collection)
+                view = self._view_as_indexed(collection)
                 image = query_image(view.source, view.plane_at(self.position), collection)
                 self._opened = analysis, Opened(image, view)
             return self._opened[1]
 
-    def _view_for(self, collection: Collection) -> LayerSource:
+    def _view_as_indexed(self, collection: Collection | None) -> LayerSource:
+        if collection is None:
+            return self.pixels.view()
         names_fit, channels = collection.channel_layout(self.pixels.names)
         # A layer's name may be only a title.
         pixels = self.pixels if names_fit else replace(self.pixels, names=())
@@ -191,7 +193,7 @@ class _Channels:
         return np.asarray(np.stack([np.asarray(each[key[1:]]) for each in self._arrays])[key[0]])
 
 
-def _without_channels(sliders: tuple[int, ...], axes: str) -> tuple[int, ...]:
+def _collapse_channels(sliders: tuple[int, ...], axes: str) -> tuple[int, ...]:
     return tuple(1 if axis in "CS" else length for length, axis in zip(sliders, axes, strict=False))
 
 

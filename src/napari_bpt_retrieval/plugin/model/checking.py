@@ -24,10 +24,10 @@ FEWEST_OBJECTS = 30
 _MARGIN = 1.5  # widths of the largest example around a frame, for objects that stick out
 
 
-def with_edits(state: State) -> Corrections:
+def include_edits(state: State) -> Corrections:
     """The user's corrections, with the edits that are not finished."""
     sheet, objects = state.checking.sheet, state.checking.objects
-    return sheet.applied_to(state.corrections, objects) if sheet else state.corrections
+    return sheet.apply_to(state.corrections, objects) if sheet else state.corrections
 
 
 def list_finished(state: State) -> dict[Place, list[Check]]:
@@ -57,8 +57,9 @@ def edit_image(state: State) -> State:
 def step_image(state: State, steps: int) -> State:
     """Turn from a frame to its whole image, and from an image to another."""
     sheet = state.checking.sheet
-    is_frame = sheet is not None and not sheet.is_whole
-    return open_place(state, state.view.image if is_frame else review.image_beside(state, steps))
+    if sheet and not sheet.is_whole:
+        return open_place(state, state.view.image)
+    return open_place(state, review.find_image_beside(state, steps))
 
 
 def finish(state: State) -> State:
@@ -88,7 +89,7 @@ def put_down(state: State) -> State:
     if state.checking.is_finished:
         return state
     state = read(state)
-    sheet, view, corrections = state.checking.sheet, state.view, with_edits(state)
+    sheet, view, corrections = state.checking.sheet, state.view, include_edits(state)
     state = _close_sheet(state).with_checking(queue=()).cancel("mend")
     if sheet is None:
         return state
@@ -146,7 +147,7 @@ def plan_sheet(state: State) -> Job | None:
 
     def take(state: State, opened: tuple[Place, Sheet] | None) -> State:
         if opened is None:
-            return _stuck(state)
+            return _give_up(state)
         place, sheet = opened
         selected = sheet.object_like(state.checking.selected)
         state = state.with_checking(place=place, sheet=sheet, objects=sheet.start)
@@ -155,9 +156,9 @@ def plan_sheet(state: State) -> Job | None:
         return state.with_view(z=selected.mask.middle) if selected and selected.is_volume else state
 
     def work(ticket: Ticket) -> tuple[Place, Sheet] | None:
-        return _open(outcome, _with_checks(outcome, checks, ticket), own.place, ticket)
+        return _open(outcome, _catch_up(outcome, checks, ticket), own.place, ticket)
 
-    return Job(work, take, (outcome, state.spec, own.place), ("search",), failed=_stuck)
+    return Job(work, take, (outcome, state.spec, own.place), ("search",), failed=_give_up)
 
 
 def plan_record(state: State) -> Job | None:
@@ -167,7 +168,7 @@ def plan_record(state: State) -> Job | None:
         return None
 
     def work(ticket: Ticket) -> tuple[Check, ...]:
-        results = _with_checks(outcome, checks, ticket)
+        results = _catch_up(outcome, checks, ticket)
         return results.check(sheet.place, sheet.by_class(own.objects, results.class_names)).checks
 
     def take(state: State, checks: tuple[Check, ...]) -> State:
@@ -184,12 +185,12 @@ def plan_record(state: State) -> Job | None:
         return _close_sheet(state.but(view=view, checking=following))
 
     def keep_edits(state: State, _: object) -> State:
-        return _stuck(put_down(state.with_checking(is_finished=False, place=sheet.place)))
+        return _give_up(put_down(state.with_checking(is_finished=False, place=sheet.place)))
 
     return Job(work, take, (sheet, checks), ("search",), failed=keep_edits)
 
 
-def lacking_for_training(state: State) -> int:
+def count_lacking_objects(state: State) -> int:
     """How many more objects have to be checked before training is offered."""
     return max(0, FEWEST_OBJECTS - sum(len(check.marks) for check in state.corrections.checks))
 
@@ -197,7 +198,7 @@ def lacking_for_training(state: State) -> int:
 def can_train(state: State) -> bool:
     """Whether there is enough to learn from that no network has seen."""
     results = state.results
-    if results is None or "train" in state.orders or lacking_for_training(state):
+    if results is None or "train" in state.orders or count_lacking_objects(state):
         return False
     has_news = state.spec.network is None or results.is_network_outdated
     return has_news and bool(results.method.learner.feedback_terms)
@@ -219,7 +220,7 @@ def train(state: State, steps: int = TRAINING_STEPS) -> State:
                 told = text
                 ticket.post(lambda state: state.but(training=text))
 
-        results = _with_checks(outcome, checks, ticket)
+        results = _catch_up(outcome, checks, ticket)
         return results.train(steps=steps, progress=report, stop=ticket.stop)
 
     def take(state: State, trained: Results) -> State:
@@ -240,11 +241,11 @@ def _close_sheet(state: State) -> State:
     return state.but(checking=Checking(own.place, part=own.part, tool=tool, queue=own.queue))
 
 
-def _stuck(state: State, _: object = None) -> State:
+def _give_up(state: State, _: object = None) -> State:
     return state.with_checking(is_stuck=True).but(preview=None)
 
 
-def _with_checks(outcome: Searched, checks: tuple[Check, ...], ticket: Ticket) -> Results:
+def _catch_up(outcome: Searched, checks: tuple[Check, ...], ticket: Ticket) -> Results:
     """The results, brought up to checks that the search has not caught up with."""
     results = outcome.results
     return results if results.checks == checks else results.rerun(checks=checks, stop=ticket.stop)

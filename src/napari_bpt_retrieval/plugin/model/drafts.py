@@ -160,7 +160,7 @@ class LoadedExample:
     reading: int | None  # None if the paint is the object itself
 
 
-def loaded_examples(request: Request) -> list[LoadedExample]:
+def load_examples(request: Request) -> list[LoadedExample]:
     """A request's examples, as they are to become layers."""
 
     def loaded(example: Example, into: ObjectClass, reading: int | None) -> LoadedExample:
@@ -188,22 +188,23 @@ def analyse(painting: Painting, collection: Collection | None) -> Analysis:
             return Analysis(None)
         pixels, settings = sketch(painting.paint, painting.colours)
         opened = Opened(query_image(pixels, (), collection))
-        return Analysis(opened, [_reading(opened, painting.paint, painting.paint)], settings)
+        reading = _describe_reading(opened, painting.paint, painting.paint)
+        return Analysis(opened, [reading], settings)
     opened = painting.canvas.open(collection)
     if not painting.labels:
         opened.image.view((0, 0, 1, 1))  # so that the first click is answered at once
         return Analysis(opened)
     opened.check_fit()
     paint = reorient(painting.paint, opened.orientation)
-    readings = [_reading(opened, labels, paint) for labels in opened.image.readings(paint)]
-    if volume := _volume_example(painting, opened, paint):
+    readings = [_describe_reading(opened, labels, paint) for labels in opened.image.readings(paint)]
+    if volume := _make_volume_example(painting, opened, paint):
         exact = [replace(each, example=volume) for each in readings if each.is_exact]
         others = [each for each in readings if not each.is_exact]
         readings = exact + others if volume.is_outlined(opened.image) else others + exact
     return Analysis(opened, readings)
 
 
-def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeExample | None:
+def _make_volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeExample | None:
     image, volume = opened.image, painting.volume
     stack = Stack.around(image.source, image.plane)
     if volume is None or stack is None or opened.orientation != 1:
@@ -214,7 +215,7 @@ def _volume_example(painting: Painting, opened: Opened, paint: Paint) -> VolumeE
     return VolumeExample(image, paint, exact=True, volume=volume, z=z) if is_along_z else None
 
 
-def _reading(opened: Opened, labels: Paint, paint: Paint) -> Meaning:
+def _describe_reading(opened: Opened, labels: Paint, paint: Paint) -> Meaning:
     painted = Mask.around(labels).labels
     values, counts = np.unique(painted[painted > 0], return_counts=True)
     is_exact = np.array_equal(labels, paint)

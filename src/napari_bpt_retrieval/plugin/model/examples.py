@@ -145,4 +145,4 @@ def _check_detail(state: State) -> State:
     if detail is None or state.library.collection is None:
         return state.clear("detail")
     text = "The query is small for this index, so matches may be missed."
-    return state.tell("detail", text, library.finer_offer(detail))
+    return state.tell("detail", text, library.offer_finer_index(detail))

@@ -19,7 +19,7 @@ _RECORD = "export-record.json"  # in which an export says how many hits it has
 _PROGRESS_STEPS = 50  # each one redraws the dock
 
 
-def remembered_formats() -> Sequence[str]:
+def recall_formats() -> Sequence[str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         chosen = json.loads((archive.data_folder() / _CHOICES).read_bytes())["formats"]
         return [name for name in EXPORT_FORMATS if name in chosen] or EXPORT_FORMATS

@@ -45,7 +45,7 @@ def turn_page(state: State) -> State:
     if state.step is not Step.QUESTIONS or state.row is not None:
         return state
     if not state.waiting:
-        state = state.with_view(page=_unsettled_hits(state, state.view.next_page), next_page=())
+        state = state.with_view(page=_drop_settled(state, state.view.next_page), next_page=())
     return review.select(state, next(iter(state.waiting), None))
 
 
@@ -60,7 +60,7 @@ def plan_questions(state: State) -> Job | None:
         return _prepare(hit for hit in asked if name in (None, hit.class_name))
 
     def take(state: State, hits: list[Hit]) -> State:
-        apart = _unsettled_hits(state, hits)
+        apart = _drop_settled(state, hits)
         for each in state.waiting:
             apart = [h for h in apart if h.image != each.image or not h.drawn.overlap(each.drawn)]
         return state.with_view(next_page=apart[:QUESTIONS])
@@ -138,7 +138,7 @@ def _keep_thumbnail(key: Hashable, pixels: Any, state: State) -> State:
     return state.but(thumbnails=dict([*kept, (key, pixels)]))
 
 
-def _unsettled_hits(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:
+def _drop_settled(state: State, hits: Iterable[Hit]) -> Sequence[Hit]:
     """The hits that are not skipped, and on whose objects there is no verdict."""
     rule = OverlapRule()
     return [

@@ -90,17 +90,18 @@ def build(state: State, *, rebuild: bool = False) -> State:
         reuse = not rebuild and glance is not None and glance.stored == settings
         # With no glance, the settings that the folder's index has are not known here.
         given = settings if glance or settings != IndexSettings() else None
-        return _order(state, partial(_index_folder, library.folder, given, rebuild, reuse), _built)
+        index = partial(_index_folder, library.folder, given, rebuild, reuse)
+        return _order(state, index, _take_index)
     if not library.layers:
         problem = "There is nothing to search. Choose a folder, or open images."
         return _note_interruption(state).warn("index", problem)
 
     def work(ticket: Ticket) -> Collection:
         sources = {name: own.view(settings.axes).source for name, own in library.layers.items()}
-        report = _progress_reporter(ticket)
+        report = _make_reporter(ticket)
         return Collection.from_arrays(sources, settings, progress=report, stop=ticket.stop)
 
-    return _order(state.with_library(indexed_layers=library.layers), work, _built)
+    return _order(state.with_library(indexed_layers=library.layers), work, _take_index)
 
 
 def stop(state: State) -> State:
@@ -124,7 +125,7 @@ def report(state: State, topic: str, error: errors.RetrievalError) -> State:
     offer, library = None, state.library
     if isinstance(error, errors.TooFineError):
         is_finer = error.smallest_object != library.settings.smallest_object
-        offer = finer_offer(error.smallest_object) if is_finer else None
+        offer = offer_finer_index(error.smallest_object) if is_finer else None
     elif isinstance(error, errors.DamagedIndexError):
         offer = _REBUILD
     elif isinstance(error, errors.StaleHitError | errors.OutdatedIndexError):
@@ -148,7 +149,7 @@ def offer_rebuild(state: State) -> State:
     return state.tell("index", "Discard the index, and index every image again?", _REBUILD)
 
 
-def finer_offer(smallest_object: int) -> Offer:
+def offer_finer_index(smallest_object: int) -> Offer:
     def refine(state: State) -> State:
         return configure(state, replace(state.library.settings, smallest_object=smallest_object))
 
@@ -189,7 +190,7 @@ def _begin_anew(state: State) -> State:
 def _index_folder(
     folder: Path, settings: IndexSettings | None, rebuild: bool, reuse: bool, ticket: Ticket
 ) -> Collection:
-    searchable, show = 0, _progress_reporter(ticket)
+    searchable, show = 0, _make_reporter(ticket)
 
     def publish() -> None:
         ticket.post(partial(_use, collection=Collection.open(folder, upgrade=False)))
@@ -209,7 +210,7 @@ def _index_folder(
     )
 
 
-def _progress_reporter(ticket: Ticket) -> Callable[[Progress], None]:
+def _make_reporter(ticket: Ticket) -> Callable[[Progress], None]:
     began = shown_at = time.monotonic()
     shown = 0
 
@@ -250,7 +251,7 @@ def _use(state: State, collection: Collection) -> State:
     )
 
 
-def _built(state: State, collection: Collection) -> State:
+def _take_index(state: State, collection: Collection) -> State:
     suggestion = state.library.glance and state.library.glance.suggestion
     told = [text for text in collection.notices if not (suggestion and text == suggestion.text)]
     if len(told) < len(collection.notices):  # here it comes with a button

@@ -10,7 +10,7 @@ from napari_bpt_retrieval import Mark, Mend, Mender
 from napari_bpt_retrieval.plugin.model import checking, review
 from napari_bpt_retrieval.plugin.model.scheduler import Job
 from napari_bpt_retrieval.plugin.model.sheet import Point
-from napari_bpt_retrieval.plugin.model.state import Operation, State, Step, Tool
+from napari_bpt_retrieval.plugin.model.state import Attempt, Operation, State, Step, Tool
 
 
 def in_turn(state: State, action: Callable[..., State], *args: Any) -> State:
@@ -63,7 +63,7 @@ def choose(state: State, tool: Tool) -> State:
 
 
 def click(state: State, point: Point) -> State:
-    own, there = state.checking, _object_at(state, point)
+    own, there = state.checking, _find_object(state, point)
     tool, selected, first, part = own.tool, own.selected, own.first_click, own.part
     state = state.clear("mend")
     if own.sheet is None:
@@ -88,24 +88,24 @@ def click(state: State, point: Point) -> State:
     if there:
         return state.with_checking(selected=there)
     if tool in (Tool.ADD, Tool.BOX):
-        return _mend(state, _adding(state, (point,)), (point,))
+        return _mend(state, _plan_adding(state, (point,)), (point,))
     return state.warn("mend", "There is no object there. Click inside an outline.")
 
 
 def click_off(state: State, point: Point) -> State:
     """Say that a point is no part of the object that lies there."""
-    if (there := _object_at(state, point)) is None:
+    if (there := _find_object(state, point)) is None:
         return state
-    last = state.checking.last
-    if last and last[3] and there.key == last[0].marks[0].key:
-        made, mender, _, points = last
-        points = (*points, point)
-        return _order(state, mender, _adding(state, points), points, made.larger, made.marks)
+    made, attempt = state.checking.last or (None, None)
+    if made and attempt and attempt.points and there.key == made.marks[0].key:
+        points = (*attempt.points, point)
+        again = Attempt(attempt.mender, _plan_adding(state, points), points)
+        return _order(state, again, made.larger, made.marks)
     return _mend(state, lambda mender, size: mender.remove_piece(there, point, larger=size))
 
 
 def remove_at(state: State, point: Point) -> State:
-    return _remove(state, _object_at(state, point))
+    return _remove(state, _find_object(state, point))
 
 
 def follow_drag(state: State, points: Sequence[Point]) -> State:
@@ -123,7 +123,7 @@ def drag(state: State, points: Sequence[Point]) -> State:
         return _mend(state, lambda mender, size: mender.add_in_box(*ends, name, larger=size))
     places = np.linspace(0, len(points) - 1, 16 * len(points))  # a quick drag has few points
     line = [np.interp(places, range(len(points)), axis) for axis in np.transpose(points)]
-    crossed = [_object_at(state, tuple(each)) for each in np.rint(line).astype(int).T.tolist()]
+    crossed = [_find_object(state, tuple(each)) for each in np.rint(line).astype(int).T.tolist()]
     if held := max(filter(None, set(crossed)), key=crossed.count, default=None):
         return _mend(state, lambda mender, _: mender.cut(held, points))
     return state.warn("mend", "That line crosses no object.")
@@ -131,11 +131,10 @@ def drag(state: State, points: Sequence[Point]) -> State:
 
 def resize(state: State, steps: int) -> State:
     """Make the last added object or piece larger or smaller, unless it has been changed since."""
-    last = state.checking.last
-    if last is None or all(each.key != last[0].marks[0].key for each in state.checking.objects):
-        return state
-    made, mender, operation, points = last
-    return _order(state, mender, operation, points, made.larger + steps, made.marks)
+    made, attempt = state.checking.last or (None, None)
+    if made and attempt and any(each.key == made.marks[0].key for each in state.checking.objects):
+        return _order(state, attempt, made.larger + steps, made.marks)
+    return state
 
 
 def plan_mender(state: State) -> Job | None:
@@ -146,7 +145,7 @@ def plan_mender(state: State) -> Job | None:
     return Job(lambda _: sheet.mender.prepare(middle), key=sheet, after=("preview",), topic=None)
 
 
-def _object_at(state: State, point: Point) -> Mark | None:
+def _find_object(state: State, point: Point) -> Mark | None:
     return state.checking.sheet.object_at(point) if state.checking.sheet else None
 
 
@@ -154,7 +153,7 @@ def _remove(state: State, mark: Mark | None) -> State:
     return checking.change(state, remove=[mark]) if mark else state
 
 
-def _adding(state: State, points: Sequence[Point]) -> Operation:
+def _plan_adding(state: State, points: Sequence[Point]) -> Operation:
     name, part, (on, *off) = state.new_class, state.checking.part, points
     return lambda mender, size: mender.add(on, name, label=part, off=off, larger=size)
 
@@ -163,21 +162,14 @@ def _mend(state: State, operation: Operation, points: tuple[Point, ...] = ()) ->
     if (sheet := state.checking.open_sheet) is None:
         return state
     mender = sheet.mender.among(state.checking.objects)
-    return _order(state.with_checking(last=None), mender, operation, points, 0, ())
+    return _order(state.with_checking(last=None), Attempt(mender, operation, points), 0, ())
 
 
-def _order(
-    state: State,
-    mender: Mender,
-    operation: Operation,
-    points: tuple[Point, ...],
-    size: int,
-    replaced: Sequence[Mark],
-) -> State:
+def _order(state: State, attempt: Attempt, size: int, replaced: Sequence[Mark]) -> State:
     def take(state: State, mend: Mend) -> State:
         withdrawn = [each for each in state.checking.objects if each.key in mend.withdrawn]
-        state = state.with_checking(last=(mend, mender, operation, points))
+        state = state.with_checking(last=(mend, attempt))
         return checking.change(state, mend.marks, [*replaced, *withdrawn])
 
-    job = Job(lambda _: operation(mender, size), take, topic="mend")
+    job = Job(lambda _: attempt.operation(attempt.mender, size), take, topic="mend")
     return state.clear("mend").order("mend", job)

@@ -78,10 +78,10 @@ def outline(
 
     The points of the mouse's `trace` and the frame's two corners are in fractions of the picture.
     """
-    lines, fills = _palettes(figures, _touching(labels))
+    lines, fills = _pack_inks(figures, _find_neighbours(labels))
     zoom = math.ceil(_SIDE / max(labels.shape))
     large = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    near_edge = _near_edge(large, round(_WIDTH * max(large.shape)))
+    near_edge = _find_edges(large, round(_WIDTH * max(large.shape)))
     packed = np.where(near_edge, lines.take(large), fills.take(large))
     rgba: NDArray[np.uint8] = packed.view(np.uint8).reshape(*large.shape, 4)
     if not (trace or frame):
@@ -102,7 +102,7 @@ def outline(
     return np.array(picture)
 
 
-def _near_edge(labels: NDArray[np.uint16], width: int) -> NDArray[np.bool_]:
+def _find_edges(labels: NDArray[np.uint16], width: int) -> NDArray[np.bool_]:
     near = np.zeros(labels.shape, bool)
     for values, marked in ((labels, near), (labels.T, near.T)):
         for shift in range(1, width + 1):
@@ -112,7 +112,7 @@ def _near_edge(labels: NDArray[np.uint16], width: int) -> NDArray[np.bool_]:
     return near
 
 
-def _touching(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
+def _find_neighbours(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
     """Return each value's neighbours, across a gap of a pixel too."""
     neighbours = defaultdict(set)
     for values in (labels, labels.T):
@@ -125,7 +125,7 @@ def _touching(labels: NDArray[np.uint16]) -> Mapping[int, set[int]]:
     return neighbours
 
 
-def _palettes(figures: Sequence[Figure], neighbours: Mapping[int, set[int]]) -> NDArray[np.uint32]:
+def _pack_inks(figures: Sequence[Figure], neighbours: Mapping[int, set[int]]) -> NDArray[np.uint32]:
     """Return each value's colour at its edge and inside, as packed RGBA. 0's edge is the rim."""
     lines, fills = [_RIM], [(0, 0, 0, 0)]
     for figure in figures:

@@ -47,7 +47,7 @@ def backdrop(
     read = lru_cache(_KEPT_SLICES)(lambda z: pixels(collection.image(*planes[z]), window, shape))
 
     first = read(len(planes) // 2)
-    values = lazy_stack(read, len(planes), first) if stack else first
+    values = stack_lazily(read, len(planes), first) if stack else first
     context = images.window_around(window, middle.shape, max(_CONTEXT, *size_of(window)))
     if info.colour and not np.array_equal(first[..., 0], first[..., 1]):
         return [Channel("", values, (0, 255), is_rgb=True)]
@@ -55,14 +55,14 @@ def backdrop(
         small = images.fitted_shape(size_of(context), _CONTEXT_SHOWN)
         first = pixels(middle, context, small)
     if info.colour:  # grey that is stored as colour, and may be far dimmer than the other images
-        return [Channel("", values, (0, min(_limits(first[..., 0])[1], 255)), is_rgb=True)]
+        return [Channel("", values, (0, min(_choose_limits(first[..., 0])[1], 255)), is_rgb=True)]
     return [
-        Channel(name * (len(info.channel_names) > 1), values[..., n], _limits(first[..., n]))
+        Channel(name * (len(info.channel_names) > 1), values[..., n], _choose_limits(first[..., n]))
         for n, name in enumerate(info.channel_names)
     ]
 
 
-def _limits(values: NDArray[Any]) -> tuple[float, float]:
+def _choose_limits(values: NDArray[Any]) -> tuple[float, float]:
     step = 1 + max(values.shape) // _CONTEXT_SHOWN
     sample = values[::step, ::step].astype(float)
     low, high = np.percentile(sample, _PERCENTILES).tolist()
@@ -88,7 +88,7 @@ class StackPicture(NamedTuple):
     def values(self) -> Any:
         """(slices, rows, columns, channels), upright and in the file's own units."""
         read, stack, like = self.source.read, self.stack, self.picture.values
-        return lazy_stack(lambda z: read(stack.plane_at(z)).values, stack.depth, like)
+        return stack_lazily(lambda z: read(stack.plane_at(z)).values, stack.depth, like)
 
 
 def z_scale(stack: Stack, z_spacing: float | None) -> float:
@@ -98,7 +98,7 @@ def z_scale(stack: Stack, z_spacing: float | None) -> float:
     return float(z_spacing / np.sqrt(np.prod(stack.pixel_size or 1)))
 
 
-def lazy_stack(read: Callable[[int], NDArray[Any]], depth: int, like: NDArray[Any]) -> Any:
+def stack_lazily(read: Callable[[int], NDArray[Any]], depth: int, like: NDArray[Any]) -> Any:
     """An array whose slices are read when they are needed. Each is shaped `like` this one."""
     import dask.array
 

@@ -50,12 +50,12 @@ def plan_preview(state: State) -> Job | None:
         if earlier and source and earlier.source == source:
             hits = earlier.hits
         else:
-            hits = _hits_in(state, outcome, image, ticket) if source else ()
-        window, shape = _view(collection, image, focus)
+            hits = _find_hits(state, outcome, image, ticket) if source else ()
+        window, shape = _choose_window(collection, image, focus)
         if sheet:
             window = sheet.flat_window
             shape = fitted_shape(size_of(window), LONGEST_WHOLE_SIDE)
-        figures = _figures(state, hits, is_whole)
+        figures = _make_figures(state, hits, is_whole)
         flat = [cut for each in figures if (cut := _cut(each, 0, view.z))]
         labels = rasterise(flat, window, shape)
         box = () if sheet is None or sheet.is_whole else np.reshape(sheet.frames[0].box, (2, 2))
@@ -71,7 +71,7 @@ def plan_preview(state: State) -> Job | None:
         preview = Preview(*picture, *drawn, view.shows_example, sheet, view.framing)
         if stack is None or is_turned or view.step is Step.EXAMPLE:
             return preview
-        return _with_sides(preview, stack, z_scale(stack, state.current.settings.z_spacing))
+        return _place_sides(preview, stack, z_scale(stack, state.current.settings.z_spacing))
 
     def show(state: State, preview: Preview) -> State:
         state, hit = state.but(preview=preview), state.view.selected
@@ -98,8 +98,9 @@ def plan_next_picture(state: State) -> Job | None:
     collection = state.outcome.collection
 
     def work(_: Ticket) -> None:
-        backdrop(collection, hit.image, hit.stack, *_view(collection, hit.image, hit.window))
-        _figures(state, state.count.by_image.get(hit.image, ()) if state.count else (), False)
+        window, shape = _choose_window(collection, hit.image, hit.window)
+        backdrop(collection, hit.image, hit.stack, window, shape)
+        _make_figures(state, state.count.by_image.get(hit.image, ()) if state.count else (), False)
 
     return Job(work, key=(hit, state.count), after=("preview",), topic=None)
 
@@ -116,14 +117,14 @@ def plan_sides(state: State) -> Job | None:
     def work(_: Ticket) -> Sides:
         middle = mask.centroid[-2:] if mask else np.add(window[:2], window[2:]) / 2
         point = tuple(np.clip(middle, window[:2], np.subtract(window[2:], 1)).astype(int).tolist())
-        cuts = _cuts_through(outcome.collection, stack, window, preview.side_slices, point)
-        under, beside = (_side_view(preview, cuts[axis], point, axis) for axis in (0, 1))
+        cuts = _cut_through(outcome.collection, stack, window, preview.side_slices, point)
+        under, beside = (_draw_side(preview, cuts[axis], point, axis) for axis in (0, 1))
         return Sides((stack, preview.side_windows), [under, beside.swapaxes(0, 1).copy()])
 
     return Job(work, lambda state, sides: state.but(sides=sides), preview, ("preview",), topic=None)
 
 
-def _hits_in(state: State, outcome: Searched, image: ImageKey, ticket: Ticket) -> Sequence[Hit]:
+def _find_hits(state: State, outcome: Searched, image: ImageKey, ticket: Ticket) -> Sequence[Hit]:
     """What an image holds, with the verdicts that the search has yet to learn."""
     if state.count and (state.is_counted or state.step is Step.QUESTIONS):
         return state.count.by_image.get(image, ())
@@ -132,7 +133,7 @@ def _hits_in(state: State, outcome: Searched, image: ImageKey, ticket: Ticket) -
     return [hit for hit in found.reviewed(marks) if hit.image == image]
 
 
-def _figures(state: State, hits: Sequence[Hit], is_whole: bool) -> list[Figure]:
+def _make_figures(state: State, hits: Sequence[Hit], is_whole: bool) -> list[Figure]:
     def figure(mask: Mask, class_name: str | None, grade: float, *looks: bool) -> Figure:
         palette, own = state.palette(class_name), state.spec.find_class(class_name).colour
         labels = sorted(set(np.unique(mask.labels).tolist()) - {0})
@@ -169,7 +170,7 @@ def _cut(figure: Figure, axis: int, place: int) -> Figure | None:
     return replace(figure, mask=Mask(flat, labels.take(place - box[axis], axis)))
 
 
-def _view(
+def _choose_window(
     collection: Collection, key: ImageKey, focus: Window | None
 ) -> tuple[Window, tuple[int, int]]:
     """The window to show, which is round `focus` or whole, and its size on show."""
@@ -184,7 +185,7 @@ def _view(
     return window, fitted_shape(size_of(window), LONGEST_SIDE)
 
 
-def _with_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
+def _place_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
     """Place the side views under and beside the window. Of a deep stack they show a part."""
     top, left, bottom, right = preview.window
     side = max(size_of(preview.window))
@@ -198,7 +199,7 @@ def _with_sides(preview: Preview, stack: Stack, spacing: float) -> Preview:
 
 
 @lru_cache(1)
-def _cuts_through(
+def _cut_through(
     collection: Collection, stack: Stack, window: Window, slices: range, point: tuple[int, ...]
 ) -> list[NDArray[np.uint8]]:
     """The row and the column through a point of a window, in each of some slices, as RGB."""
@@ -208,7 +209,7 @@ def _cuts_through(
     return list(map(np.stack, zip(*((p[y].copy(), p[:, x].copy()) for p in pictures), strict=True)))
 
 
-def _side_view(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int) -> Any:
+def _draw_side(preview: Preview, cut: NDArray[np.uint8], point: Point, axis: int) -> Any:
     """Outline a cut at `point` on one axis, with the slices going down, and mark the other cuts."""
     slices, (start, end) = preview.side_slices, preview.window[1 - axis :: 2]
     shape = fitted_shape((size_of(preview.side_windows[axis])[axis], end - start), LONGEST_SIDE)

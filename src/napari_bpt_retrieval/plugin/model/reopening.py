@@ -3,7 +3,7 @@
 from napari_bpt_retrieval import Request, SavedSearch, load_search
 from napari_bpt_retrieval.frontend import stored_settings
 from napari_bpt_retrieval.plugin.model import archive, library, review, searching
-from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, loaded_examples
+from napari_bpt_retrieval.plugin.model.drafts import LoadedExample, load_examples
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import Offer, State, Step
 
@@ -15,12 +15,12 @@ def plan_reading(state: State) -> Job | None:
     def work(_: Ticket) -> tuple[SavedSearch, list[LoadedExample], bool]:
         saved = load_search(path)
         is_indexed = bool(saved.folder and stored_settings(saved.folder))
-        return saved, loaded_examples(saved.request), is_indexed
+        return saved, load_examples(saved.request), is_indexed
 
     def take(state: State, read: tuple[SavedSearch, list[LoadedExample], bool]) -> State:
         saved, examples, is_indexed = read
         state = archive.load(state, examples)
-        state = state.but(to_open=None, reopening=(saved, *archive.place_in(path)))
+        state = state.but(to_open=None, reopening=(saved, *archive.read_place(path)))
 
         def search_there(state: State) -> State:
             return searching.search(library.choose(state, saved.folder, saved.index_settings))

@@ -87,7 +87,7 @@ def step_hit(state: State, rows: int) -> State:
     return select(state, state.rows[min(max(row, 0), len(state.rows) - 1)])
 
 
-def image_beside(state: State, steps: int) -> ImageKey | None:
+def find_image_beside(state: State, steps: int) -> ImageKey | None:
     """The searched image that lies this many after the one on show."""
     images, image = state.images, state.view.image
     here = images.index(image) if image in images else -steps

@@ -97,7 +97,7 @@ def plan_search(state: State) -> Job | None:
         request = replace(spec.request(collection, state.measured), top=1)
         if earlier is None or earlier.collection is not collection:
             results = collection.run(request, stop=ticket.stop)
-        elif differences := _differences(request, earlier.results.request):
+        elif differences := _find_differences(request, earlier.results.request):
             results = earlier.results.rerun(stop=ticket.stop, **differences)
         else:
             results = earlier.results
@@ -243,7 +243,7 @@ def _follow_files(state: State, outcome: Searched) -> tuple[State, Searched]:
     return moved, replace(outcome, spec=moved.spec) if outcome.spec == state.spec else outcome
 
 
-def _differences(request: Request, earlier: Request) -> dict[str, Any]:
+def _find_differences(request: Request, earlier: Request) -> dict[str, Any]:
     """The fields in which a request differs. The fewer they are, the more of a fit is reused."""
 
     def comparable(each: Request, name: str) -> object:

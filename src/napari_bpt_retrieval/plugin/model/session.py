@@ -70,7 +70,7 @@ class Session:
     changed = Signal()
 
     def __init__(self) -> None:
-        self.state = State(export_formats=exporting.remembered_formats())
+        self.state = State(export_formats=exporting.recall_formats())
         self.scheduler = Scheduler(self.do, self._conclude)
         self._announced, self._is_announcing = self.state, False
 

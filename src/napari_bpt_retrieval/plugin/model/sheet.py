@@ -68,7 +68,7 @@ class Sheet:
         self._parts: dict[int, tuple[_Owner, int]] = {}
         self._owners: dict[Mark, _Owner] = {}
         for mark in sorted(marks, key=lambda each: -each.mask.area):  # small ones show on top
-            where, values = self._drawn(mark)
+            where, values = self._assign_values(mark)
             self.labels[where] = values
         self._objects: tuple[Mark, ...] = ()
         self._checksum: int | None = None  # of the label image, when it was last read
@@ -115,17 +115,17 @@ class Sheet:
         """The value that paints one part of an object, or with None of a new one."""
         owner = self._owners[mark] if mark else _Owner(class_name)
         known = (value for value, part in self._parts.items() if part == (owner, label))
-        return next(known, None) or self._new_value(owner, label)
+        return next(known, None) or self._add_value(owner, label)
 
     def redraw(self, add: Iterable[Mark], remove: Iterable[Mark]) -> None:
         """Take some objects away and add others, in one stroke."""
         strokes = []
         for mark in remove:
-            where, _ = self._pixels(mark)
+            where, _ = self._locate(mark)
             own = [value for value, part in self._parts.items() if part[0] is self._owners[mark]]
             where = tuple(axis[np.isin(self.labels[where], own)] for axis in where)
             strokes.append((where, np.zeros(len(where[0]), np.uint16)))
-        strokes += map(self._drawn, add)
+        strokes += map(self._assign_values, add)
         places = np.concatenate([np.ravel_multi_index(w, self.labels.shape) for w, _ in strokes])
         values = np.concatenate([values for _, values in strokes])
         places, last = np.unique(places[::-1], return_index=True)
@@ -156,9 +156,9 @@ class Sheet:
         self._owners = {
             before.get((mark.key, mark.class_name), mark): owner
             for owner, parts in by_owner.items()
-            for mark in self._marks_of(owner, Mask.laid_over(parts))
+            for mark in self._make_marks(owner, Mask.laid_over(parts))
         }
-        if _identities(self._owners) != before.keys():
+        if _identify(self._owners) != before.keys():
             self._objects = tuple(self._owners)
         return self._objects
 
@@ -166,7 +166,7 @@ class Sheet:
     def by_class(objects: Sequence[Mark], names: Iterable[str]) -> dict[str, list[Mask]]:
         return {name: [m.mask for m in objects if m.class_name == name] for name in names}
 
-    def applied_to(self, corrections: Corrections, objects: Sequence[Mark]) -> Corrections:
+    def apply_to(self, corrections: Corrections, objects: Sequence[Mark]) -> Corrections:
         """Keep unfinished edits: in the checks that they fall in, and elsewhere as marks."""
         added, removed = self.edits(objects)
         if not (added or removed):
@@ -177,7 +177,7 @@ class Sheet:
             z, frame = frames.get((check.frame.image, check.frame.digest), (0, None))
             if frame and Check(frame, {}).covers(check):
                 is_checked |= check.box == frame.box
-                check = self._rewritten(check, z, objects)
+                check = self._rewrite(check, z, objects)
             checks.append(check)
         corrections = replace(corrections, checks=tuple(checks))
         if is_checked and not self.is_volume:
@@ -187,7 +187,7 @@ class Sheet:
         rejected = [replace(old, grade=-1.0, is_drawn=False) for old in gone]
         return corrections.change([*rejected, *added], [old.key for old in removed])
 
-    def _rewritten(self, check: Check, z: int, marks: Sequence[Mark]) -> Check:
+    def _rewrite(self, check: Check, z: int, marks: Sequence[Mark]) -> Check:
         objects = {}
         for name, masks in self.by_class(marks, check.objects).items():
             flat = (mask.section(z) if self.is_volume else mask for mask in masks)
@@ -196,31 +196,31 @@ class Sheet:
 
     def edits(self, objects: Sequence[Mark]) -> tuple[list[Mark], list[Mark]]:
         """The objects that are new, and those that are gone."""
-        before, now = _identities(self.start), _identities(objects)
+        before, now = _identify(self.start), _identify(objects)
         return (
             [mark for mark in objects if (mark.key, mark.class_name) not in before],
             [mark for mark in self.start if (mark.key, mark.class_name) not in now],
         )
 
-    def _pixels(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
+    def _locate(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
         """Where an object lies in the label image, and its parts' labels there."""
         places = np.argwhere(mark.crop) + np.subtract(mark.mask.corner, self._corner)
         inside = ((places >= 0) & (places < self.labels.shape)).all(axis=1)
         return tuple(places[inside].T), mark.crop[mark.crop > 0][inside]
 
-    def _drawn(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
-        (where, parts), owner = self._pixels(mark), _Owner(mark.class_name or "", mark)
+    def _assign_values(self, mark: Mark) -> tuple[Pixels, NDArray[Any]]:
+        (where, parts), owner = self._locate(mark), _Owner(mark.class_name or "", mark)
         values = np.zeros(len(parts), np.uint16)
         for label in np.unique(parts).tolist():
-            values[parts == label] = self._new_value(owner, label)
+            values[parts == label] = self._add_value(owner, label)
         return where, values
 
-    def _new_value(self, owner: _Owner, label: int) -> int:
+    def _add_value(self, owner: _Owner, label: int) -> int:
         value = next(each for each in count(len(self._parts) + 1) if each not in self._parts)
         self._parts[value] = owner, label
         return value
 
-    def _marks_of(self, owner: _Owner, shown: Mask) -> Iterator[Mark]:
+    def _make_marks(self, owner: _Owner, shown: Mask) -> Iterator[Mark]:
         """Yield the objects that an owner's paint stands for."""
         first = owner.shown = owner.shown or shown
         if owner.given and first.box == shown.box and np.array_equal(first.labels, shown.labels):
@@ -247,5 +247,5 @@ class Sheet:
         return Mask.laid_over([hidden, shown]) if hidden.area else shown
 
 
-def _identities(marks: Iterable[Mark]) -> set[object]:
+def _identify(marks: Iterable[Mark]) -> set[object]:
     return {(mark.key, mark.class_name) for mark in marks}

@@ -45,19 +45,19 @@ class ObjectClass:
         own, labels = self.settings, set(self.labels)
         own = replace(
             own,
-            label_weights=_only(own.label_weights, labels),
-            label_missing_costs=_only(own.label_missing_costs, labels),
-            part_names=_only(own.part_names, labels),
+            label_weights=_select(own.label_weights, labels),
+            label_missing_costs=_select(own.label_missing_costs, labels),
+            part_names=_select(own.part_names, labels),
             required=own.required & labels,
         )
         if collection is not None:
             known = {*(each.name for each in collection.method.descriptors), *FEEDBACK_TERMS}
             own = replace(
                 own,
-                weights=_only(own.weights, known),
-                label_weights={n: _only(each, known) for n, each in own.label_weights.items()},
+                weights=_select(own.weights, known),
+                label_weights={n: _select(each, known) for n, each in own.label_weights.items()},
                 locked=own.locked & known,
-                channel_weights=_only(own.channel_weights, collection.channels),
+                channel_weights=_select(own.channel_weights, collection.channels),
             )
         return ClassQuery(self.name, self.examples, own, self.colour)
 
@@ -147,17 +147,17 @@ class Spec:
     def following(self, request: Request) -> "Spec":
         """These classes, with all else that a saved search holds."""
         corrections = Corrections(checks=request.checks).change(request.marks)
-        rest = request.cutoff, request.within, request.network, request.filters
-        return Spec(self.classes, corrections, *rest, request.thresholds, request.rois)
+        shared = "cutoff", "within", "network", "filters", "thresholds", "rois"
+        return Spec(self.classes, corrections, **{name: getattr(request, name) for name in shared})
 
     def request(self, collection: Collection | None, measured: Request | None) -> Request:
         """The request for the engine, with what an earlier one has `measured` in the images."""
         names, earlier = [each.name for each in self.searched], measured.marks if measured else ()
         features = {mark.key: mark.features for mark in earlier}
         # A mark that stays is handed on as it is, since a copy would have to hash its mask again.
-        unchanged = {_verdict(mark): mark for mark in earlier}
+        unchanged = {_get_verdict(mark): mark for mark in earlier}
         marks = tuple(
-            unchanged.get(_verdict(mark))
+            unchanged.get(_get_verdict(mark))
             or replace(mark, features=features.get(mark.key, mark.features))
             for mark in self.corrections.marks.values()
             if mark.grade < 0 or mark.class_name in names
@@ -176,7 +176,7 @@ class Spec:
         )
 
 
-def _verdict(mark: Mark) -> object:
+def _get_verdict(mark: Mark) -> object:
     return mark.key, mark.grade, mark.class_name, mark.is_asked, mark.is_outline_wrong
 
 
@@ -184,5 +184,5 @@ def _rename(things: Iterable[T], old: str, new: str) -> tuple[T, ...]:
     return tuple(replace(e, class_name=new) if e.class_name == old else e for e in things)
 
 
-def _only(mapping: Mapping[Any, Any], keys: Container[Any]) -> dict[Any, Any]:
+def _select(mapping: Mapping[Any, Any], keys: Container[Any]) -> dict[Any, Any]:
     return {key: value for key, value in mapping.items() if key in keys}

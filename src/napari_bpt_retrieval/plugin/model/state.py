@@ -148,6 +148,15 @@ class View:
     awaits_more: bool = False
 
 
+class Attempt(NamedTuple):
+    """What makes a mend, so that it can be made again at another size."""
+
+    mender: Mender
+    operation: Operation
+    #: For an added object, the point on it and then those off it.
+    points: tuple[Point, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Checking:
     """The frame in hand under Check, and the tool that mends it."""
@@ -167,8 +176,8 @@ class Checking:
     #: The line that is being dragged, or the first of two clicks.
     trace: tuple[Point, ...] = ()
     first_click: Point | None = None
-    #: The last mend, what made it, and for an added object the point on it and those off it.
-    last: tuple[Mend, Mender, Operation, tuple[Point, ...]] | None = None
+    #: The last mend, and what made it.
+    last: tuple[Mend, Attempt] | None = None
     #: What the user has done while a mend or a check was being made.
     queue: tuple[Action, ...] = ()
 

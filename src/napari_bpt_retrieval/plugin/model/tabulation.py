@@ -19,7 +19,7 @@ from napari_bpt_retrieval.plugin.model.checking import MOST_PIXELS
 from napari_bpt_retrieval.plugin.model.findings import Counts, Estimates, Objects, Searched
 from napari_bpt_retrieval.plugin.model.scheduler import Job, Ticket
 from napari_bpt_retrieval.plugin.model.state import State, Step
-from napari_bpt_retrieval.plugin.model.words import with_interval
+from napari_bpt_retrieval.plugin.model.words import format_interval
 
 #: What a value of a measurement is: the least that is positive, or an end of what is kept.
 Limit = Literal["positive", "low", "high"]
@@ -48,7 +48,7 @@ def plan_estimates(state: State) -> Job | None:
 
     def take(state: State, rows: Estimates) -> State:
         accuracy = {old: own for old, own in state.accuracy.items() if old[0] <= stage[0]}
-        accuracy |= {stage: rows} if any(map(with_interval, rows)) else {}
+        accuracy |= {stage: rows} if any(map(format_interval, rows)) else {}
         return state.but(estimates=(outcome, rows), accuracy=accuracy)
 
     return Job(work, take, outcome, ("count", "sheet", "preview"))
@@ -60,9 +60,9 @@ def plan_tables(state: State) -> Job | None:
         return None
 
     def work(ticket: Ticket) -> dict[str, object]:
-        tables = outcome.results.tables(stop=ticket.stop)
-        objects = _objects(outcome, tables, state.objects, ticket) if wants_objects else Objects()
-        return {"counts": _counts(outcome.results, tables, group), "objects": objects}
+        tables, earlier = outcome.results.tables(stop=ticket.stop), state.objects
+        objects = _list_objects(outcome, tables, earlier, ticket) if wants_objects else Objects()
+        return {"counts": _tabulate_counts(outcome.results, tables, group), "objects": objects}
 
     key = outcome, group, wants_objects
     return Job(work, lambda state, tables: state.but(**tables), key, ("count", "estimates"))
@@ -70,11 +70,11 @@ def plan_tables(state: State) -> Job | None:
 
 def limit_of(state: State, column: str, limit: Limit) -> float | None:
     """A limit of the current class."""
-    return getattr(_criterion(state, column, limit), limit.replace("positive", "value"), None)
+    return getattr(_find_criterion(state, column, limit), limit.replace("positive", "value"), None)
 
 
 def set_limit(state: State, column: str, limit: Limit, value: float) -> State:
-    old, name = _criterion(state, column, limit), state.new_class
+    old, name = _find_criterion(state, column, limit), state.new_class
     if limit == "positive":
         others = [each for each in state.spec.thresholds if each is not old]
         new = replace(old or Threshold(column, value, class_name=name), value=value)
@@ -93,7 +93,7 @@ def regions_of(state: State, image: ImageKey) -> Shapes:
         return state.drawn.get(image, ())
     place = image, state.outcome.collection.image(*image).digest
     own = (roi for roi in state.spec.rois if (roi.image, roi.digest) == place)
-    return [(roi.name, corners) for roi in own for corners in _polygons(roi)]
+    return [(roi.name, corners) for roi in own for corners in _trace_polygons(roi)]
 
 
 def set_regions(state: State, image: ImageKey, shapes: Shapes) -> State:
@@ -110,13 +110,13 @@ def set_regions(state: State, image: ImageKey, shapes: Shapes) -> State:
     return state.but(drawn={**state.drawn, image: shapes}).order(f"regions {image}", job)
 
 
-def _criterion(state: State, column: str, limit: Limit) -> Any:
+def _find_criterion(state: State, column: str, limit: Limit) -> Any:
     own = state.spec.thresholds if limit == "positive" else state.spec.filters
     names = None, state.new_class
     return next((each for each in own if each.column == column and each.class_name in names), None)
 
 
-def _counts(results: Results, tables: Tables, group: str) -> Counts:
+def _tabulate_counts(results: Results, tables: Tables, group: str) -> Counts:
     """Turn a table with a row for each class into one with columns for each."""
     groups = ["file", *tables.groups, *["roi"] * bool(results.request.rois)]
     group = group if group in groups else "file"
@@ -135,7 +135,7 @@ def _counts(results: Results, tables: Tables, group: str) -> Counts:
         cells = by_place.setdefault(place, {})
         cells[name] = line.get("status", "incomplete") if line["count"] is None else line["count"]
         if line.get("estimate") is not None:
-            cells[f"{name}, truly there"] = with_interval(line)
+            cells[f"{name}, truly there"] = format_interval(line)
         extras = (key for key in line if key.endswith("_positive_share") or key.startswith("per_"))
         cells |= {f"{name}, {key}": line[key] for key in extras if line[key] is not None}
     names = results.class_names
@@ -152,7 +152,7 @@ def _counts(results: Results, tables: Tables, group: str) -> Counts:
     return Counts([group, *titles], rows, [None, *images.values()], groups)
 
 
-def _objects(outcome: Searched, tables: Tables, earlier: Objects, ticket: Ticket) -> Objects:
+def _list_objects(outcome: Searched, tables: Tables, earlier: Objects, ticket: Ticket) -> Objects:
     table = every = tables.objects()
     measured = [each for each in tables.columns() if each != "grade"]
     sizes = [each for each in measured if re.search("^(area|volume)_|_(area|volume)$", each)]
@@ -178,7 +178,7 @@ def _fill_in_none(table: Any) -> Any:
     return table.astype(object).where(table.notna(), None)
 
 
-def _polygons(roi: Roi) -> list[NDArray[Any]]:
+def _trace_polygons(roi: Roi) -> list[NDArray[Any]]:
     from skimage import measure
 
     tools: Any = measure

@@ -22,7 +22,7 @@ def weights(state: State, method: Method) -> dict[str, float]:
     """The selected region's sliders, from 0 to 1. A sum of 1 would make one move the others."""
     settings, label = in_force(state), state.query.label
     own = settings.starting_weights(method) | dict(settings.label_weights.get(label, {}))
-    total = _full_weight(state.current.settings, label, method)
+    total = _find_full_weight(state.current.settings, label, method)
     shown = {each.name: own[each.name] / total for each in method.descriptors}
     return shown | {name: settings.strength_of(name, label) / _STRONGEST for name in FEEDBACK_TERMS}
 
@@ -65,9 +65,9 @@ def set_weight(
     state: State, descriptor: str, value: float, labels: Iterable[int], method: Method
 ) -> State:
     settings = state.current.settings
-    by_label = dict(settings.label_weights)
+    by_label, is_taught = dict(settings.label_weights), descriptor in FEEDBACK_TERMS
     for label in labels:
-        full = _STRONGEST if descriptor in FEEDBACK_TERMS else _full_weight(settings, label, method)
+        full = _STRONGEST if is_taught else _find_full_weight(settings, label, method)
         by_label[label] = {**by_label.get(label, {}), descriptor: value * full}
     return edit(state, label_weights=by_label)
 
@@ -77,7 +77,7 @@ def reset(state: State) -> State:
     return state.with_class(state.current.name, settings=state.current.defaults)
 
 
-def _full_weight(settings: SearchSettings, label: int, method: Method) -> float:
+def _find_full_weight(settings: SearchSettings, label: int, method: Method) -> float:
     """The weight of a descriptor whose slider is at its end."""
     starting, own = settings.starting_weights(method), settings.label_weights.get(label, {})
     if own.keys() >= starting.keys() and max(own[name] for name in starting) <= 1:

@@ -12,14 +12,14 @@ def quantify(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A time, rounded as befits an estimate."""
     if seconds < 55:
         return f"{max(5, 5 * round(seconds / 5))} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.0f} h"
 
 
-def with_interval(row: Mapping[str, Any], name: str = "estimate") -> str:
+def format_interval(row: Mapping[str, Any], name: str = "estimate") -> str:
     """A value of `Results.estimate` with its 95% interval, such as "912 (850 to 980)", if known."""
     prefix, style = ("", ",.0f") if name == "estimate" else (f"{name}_", ".2f")
     value, low, high = (format(row[key], style) for key in (name, f"{prefix}low", f"{prefix}high"))

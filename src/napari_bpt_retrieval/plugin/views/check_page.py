@@ -6,7 +6,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import TOOL_KEYS, Workspace
 from napari_bpt_retrieval.plugin.model import checking, review, tabulation
 from napari_bpt_retrieval.plugin.model.sheet import Place
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.model.words import quantify, title_of, with_interval
+from napari_bpt_retrieval.plugin.model.words import format_interval, quantify, title_of
 from napari_bpt_retrieval.plugin.views import parts
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 from napari_bpt_retrieval.plugin.views.table import Table
@@ -51,11 +51,11 @@ class CheckPage(QWidget):
     def refresh(self, state: State) -> None:
         own, sheet = state.checking, state.checking.open_sheet
         finished = checking.list_finished(state)
-        self._places, place = list(finished), _finished_place(state)
+        self._places, place = list(finished), _find_finished_place(state)
         rows = [(title_of(p), sum(len(c.marks) for c in checks)) for p, checks in finished.items()]
         self.finished.show_rows(["finished", "objects"], rows)
         self.finished.show_current(self._places.index(place) if place else None)
-        self.guide.setText(_next_step(state))
+        self.guide.setText(_say_next_step(state))
         count = quantify(sum(map(sheet.holds, own.objects)), "object") if sheet else ""
         self.place.say(f"{count} in {title_of(sheet.place)}" if sheet else "")
         self.whole_image.setChecked(sheet.is_whole if sheet else isinstance(own.place, tuple))
@@ -69,34 +69,34 @@ class CheckPage(QWidget):
         parts.enable(sheet is not None, self.finish, self.brush, *self.tools.values())
         self.remove.setEnabled(own.selected is not None)
         self.uncheck.setEnabled(place is not None)
-        self.estimate.setText(_estimate(state))
+        self.estimate.setText(_describe_estimate(state))
         is_training = "train" in state.orders
         self.train.setText("Stop" if is_training else "Train")
         self.train.setEnabled(is_training or checking.can_train(state))
-        lacking = checking.lacking_for_training(state)
+        lacking = checking.count_lacking_objects(state)
         waiting = f"Train after {lacking} more objects" * (lacking > 0)
         self.training.say(state.training if is_training else waiting)
 
 
-def _finished_place(state: State) -> Place | None:
+def _find_finished_place(state: State) -> Place | None:
     """The sheet's entry in the list, if it has one."""
     sheet, finished = state.checking.sheet, checking.list_finished(state).items()
     return next((p for p, own in finished if sheet and own[0].frame == sheet.frames[0]), None)
 
 
 def _open_whole(state: State) -> State:
-    return checking.open_place(state, state.view.image or review.image_beside(state, 1))
+    return checking.open_place(state, state.view.image or review.find_image_beside(state, 1))
 
 
 def _uncheck(state: State) -> State:
-    return checking.withdraw(state, place) if (place := _finished_place(state)) else state
+    return checking.withdraw(state, place) if (place := _find_finished_place(state)) else state
 
 
 def _train(state: State) -> State:
     return state.cancel("train") if "train" in state.orders else checking.train(state)
 
 
-def _next_step(state: State) -> str:
+def _say_next_step(state: State) -> str:
     own, sheet = state.checking, state.checking.open_sheet
     if own.is_stuck:
         done = "Everything is checked. Go on to Result."
@@ -108,10 +108,10 @@ def _next_step(state: State) -> str:
     return "Give every object whose middle is in the yellow frame an outline, then press Y."
 
 
-def _estimate(state: State) -> str:
+def _describe_estimate(state: State) -> str:
     if (own := tabulation.estimate_of(state)) is None:
         return "Estimating…" * bool(state.pending & {"search", "estimates"})
-    if not with_interval(own):
+    if not format_interval(own):
         return f"An error bar needs {quantify(own['more_frames'] or 1, 'more random frame')}."
     more = f" {quantify(own['more_frames'], 'more frame')} would halve that range."
-    return f"Truly there: {with_interval(own)}." + more * bool(own["more_frames"])
+    return f"Truly there: {format_interval(own)}." + more * bool(own["more_frames"])

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.plugin.model import examples, library, review, tuning
 from napari_bpt_retrieval.plugin.model.glance import BEST, QUICK
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State, Step
-from napari_bpt_retrieval.plugin.model.words import duration, quantify
+from napari_bpt_retrieval.plugin.model.words import format_duration, quantify
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
 
@@ -58,7 +58,7 @@ class ExamplePage(QWidget):
         painted, is_first = self._workspace.query.active, self._workspace.new.awaits_name
         for part in (self.collection, self.offer, self.query):
             part.refresh(state)
-        self.guide.setText(self._next_step(state))
+        self.guide.setText(self._say_next_step(state))
         self.class_name.setPlaceholderText("Name this class" if is_first else "Name another")
         self.add_class.setText("Name" if is_first else "+ Class")
         self.image.say(f"Example image: {painted.image.name}" if painted else "")
@@ -72,7 +72,7 @@ class ExamplePage(QWidget):
         self.add_class.setFocus()  # so that the dock's keys work again
         self._workspace.new.add_class(name)
 
-    def _next_step(self, state: State) -> str:
+    def _say_next_step(self, state: State) -> str:
         painted, library, label = self._workspace.query.active, state.library, state.query.label
         if library.folder is None and not library.layers and painted is None:
             return "Choose the folder that holds your images, or open some images in napari."
@@ -208,9 +208,9 @@ class CollectionBar(QWidget):
         if progress and counts:
             self.progress.setMaximum(progress.total)
             self.progress.setValue(progress.done)
-            left = "" if own.seconds_left is None else f", {duration(own.seconds_left)} left"
+            left = "" if own.seconds_left is None else f", {format_duration(own.seconds_left)} left"
             self.progress.setFormat(f"{progress.message} %v / %m{left}")
-        self.status.say(_summary(state))
+        self.status.say(_describe_library(state))
         self.progress.setVisible(counts)
         self.status.setVisible(not counts)
         self.stop.setVisible(state.is_indexing)
@@ -250,8 +250,8 @@ class IndexOffer(QWidget):
         if not own.awaits_choice or glance is None:
             return
         missing, notes = glance.estimates[BEST].missing_packages, []
-        self.best.setText(f"Best masks: {_cost(glance.estimates[BEST])}")
-        self.quick.setText(f"Quick: {_cost(glance.estimates[QUICK])}")
+        self.best.setText(f"Best masks: {_describe_cost(glance.estimates[BEST])}")
+        self.quick.setText(f"Quick: {_describe_cost(glance.estimates[QUICK])}")
         self.best.setEnabled(not missing)
         self.best.setChecked(own.settings.method == BEST)
         self.quick.setChecked(own.settings.method == QUICK)
@@ -289,13 +289,14 @@ def install_networks(session: Session, owner: QObject) -> None:
         queue.install(InstallerTools.PYPI, missing)
 
 
-def _summary(state: State) -> str:
+def _describe_library(state: State) -> str:
     own, progress = state.library, state.library.progress
     estimate = own.glance.estimates.get(own.settings.method) if own.glance else None
     if "compile" in state.orders:
         return "Compiling, which takes a while on the first run…"
     if progress and progress.message == "Indexing" and not progress.done:
-        return "Indexing" + (f", about {duration(estimate.seconds)} in all…" if estimate else "…")
+        time = f", about {format_duration(estimate.seconds)} in all" if estimate else ""
+        return f"Indexing{time}…"
     has_headers = progress and progress.message == "Reading headers" and progress.done
     if has_headers and own.settings.method == BEST:
         verb = "Downloading" if estimate and estimate.download_bytes else "Loading"
@@ -311,6 +312,6 @@ def _summary(state: State) -> str:
     )
 
 
-def _cost(estimate: Estimate) -> str:
+def _describe_cost(estimate: Estimate) -> str:
     download = f", {estimate.download_bytes / 1e6:.0f} MB download"
-    return f"about {duration(estimate.seconds)}" + download * bool(estimate.download_bytes)
+    return f"about {format_duration(estimate.seconds)}" + download * bool(estimate.download_bytes)

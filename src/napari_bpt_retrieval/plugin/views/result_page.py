@@ -10,7 +10,7 @@ from napari_bpt_retrieval.plugin.layers.workspace import Workspace
 from napari_bpt_retrieval.plugin.model import exporting, review, tabulation
 from napari_bpt_retrieval.plugin.model.session import Session
 from napari_bpt_retrieval.plugin.model.state import State
-from napari_bpt_retrieval.plugin.model.words import quantify, with_interval
+from napari_bpt_retrieval.plugin.model.words import format_interval, quantify
 from napari_bpt_retrieval.plugin.views import dialogs, parts
 from napari_bpt_retrieval.plugin.views.charts import Histogram, Series
 from napari_bpt_retrieval.plugin.views.parts import Choice, Line, Paragraph, button, row, stack
@@ -72,10 +72,10 @@ class ResultPage(QWidget):
     def refresh(self, state: State) -> None:
         if self.tabs.currentWidget() is self.objects and "objects" not in state.watched:
             self.tabs.setCurrentIndex(0)  # another search has begun
-        self.summary.setText(_summary(state))
+        self.summary.setText(_describe_estimate(state))
         history = [
             [f"{checks}" + ", trained" * is_trained, each["class"], each["found"]]
-            + [with_interval(each, column) for column in ("estimate", *_SHARES)]
+            + [format_interval(each, column) for column in ("estimate", *_SHARES)]
             for (checks, is_trained), rows in sorted(state.accuracy.items(), reverse=True)
             for each in rows
         ]
@@ -173,14 +173,14 @@ def _show_image(state: State, place: int) -> State:
     return review.move(state, None, image) if image in state.images else state
 
 
-def _summary(state: State) -> str:
+def _describe_estimate(state: State) -> str:
     if (own := tabulation.estimate_of(state)) is None:
         return "Estimating the count's error…" * bool(state.pending & {"search", "estimates"})
-    if not with_interval(own):
+    if not format_interval(own):
         frames = quantify(own["more_frames"] or 1, "more random frame")
         return f"This count's error is not known. For an error bar, finish {frames} under Check."
-    precision, recall = (with_interval(own, each) or "unknown" for each in _SHARES)
+    precision, recall = (format_interval(own, each) or "unknown" for each in _SHARES)
     return (
-        f"{shorten(own['class'], 20)}: {with_interval(own)} are truly there. Of the "
+        f"{shorten(own['class'], 20)}: {format_interval(own)} are truly there. Of the "
         f"{own['found']:,} found, precision is {precision} and recall {recall}."
     )

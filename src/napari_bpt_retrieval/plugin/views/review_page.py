@@ -70,7 +70,7 @@ class ReviewPage(QWidget):
         self.accept_rest.setVisible(not is_ranked)
         for part in (self.grid, self.settings, self.why) if is_ranked else (self.grid,):
             part.refresh(state)
-        self.guide.setText(_next_step(state))
+        self.guide.setText(_say_next_step(state))
         self.questions.setChecked(not is_ranked)
         self.ranked.setChecked(is_ranked)
         names = {each.name: each.name for each in state.spec.searched}
@@ -97,7 +97,7 @@ class ReviewPage(QWidget):
         parts.popup(self.other, actions | {"Remove its mark": session.doing(review.judge, 0)})
 
 
-def _next_step(state: State) -> str:
+def _say_next_step(state: State) -> str:
     if state.step is Step.RANKING:
         return "The best hits come first. Dimmed ones are not counted. Judge any that is wrong."
     if not state.rows:
@@ -175,10 +175,10 @@ class HitGrid(QListWidget):
 def caption(hit: Hit) -> str:
     plane = f"[{', '.join(map(str, hit.plane))}]" if hit.plane else ""
     title = " ".join(filter(None, (hit.path.as_posix(), hit.scene, plane)))
-    return " · ".join([f"{hit.probability:.0%} likely", title, *_lacking(hit)])
+    return " · ".join([f"{hit.probability:.0%} likely", title, *_list_missing_parts(hit)])
 
 
-def _lacking(hit: Hit) -> list[str]:
+def _list_missing_parts(hit: Hit) -> list[str]:
     return [f"lacks {n}" for n in sorted({each.label for each in hit.regions if each.missing})]
 
 
@@ -220,8 +220,8 @@ class _HitPainter(QStyledItemDelegate):
         painter.setOpacity(1)
         if mark:
             _paint_verdict(painter, picture, mark)
-        words = [state.corrections.class_of(hit)] * (len(state.spec.classes) > 1) + _lacking(hit)
-        if words:
+        name = [state.corrections.class_of(hit)] * (len(state.spec.classes) > 1)
+        if words := name + _list_missing_parts(hit):
             foot = picture.adjusted(0, PICTURE - LINE, 0, 0)
             _paint_badge(painter, foot, QColor(0, 0, 0, 190), ", ".join(words))
         painter.restore()

@@ -69,7 +69,7 @@ class Form(QWidget):
                     widget.value = value
 
 
-def _slider(most: float = 1.0, **options: Any) -> FloatSlider:
+def _make_slider(most: float = 1.0, **options: Any) -> FloatSlider:
     widget = FloatSlider(min=0, max=most, step=0.01, **options)
     widget.native.layout().setContentsMargins(0, 0, 0, 0)
     for readout in widget.native.findChildren(QAbstractSpinBox):
@@ -77,7 +77,7 @@ def _slider(most: float = 1.0, **options: Any) -> FloatSlider:
     return widget
 
 
-def _number(**options: Any) -> FloatSpinBox:
+def _make_spin_box(**options: Any) -> FloatSpinBox:
     widget = FloatSpinBox(**options)
     widget.native.setKeyboardTracking(False)
     return widget
@@ -97,10 +97,10 @@ class WeightsForm(Form):
             self._add_weight(name, label, _TAUGHT_TIP)
         cost = self.tie(
             "missing_cost",
-            _slider(**describe("missing_cost")),
+            _make_slider(**describe("missing_cost")),
             lambda state: state.current.settings.missing_cost_for(state.query.label, method),
             lambda state, value: tuning.set_entries(
-                state, "label_missing_costs", self._labels(state), value
+                state, "label_missing_costs", self._get_labels(state), value
             ),
         )
         required = self.tie(
@@ -127,36 +127,37 @@ class WeightsForm(Form):
         )
         weight = self.tie(
             name,
-            _slider(tooltip=parts.tooltip(tip)),
+            _make_slider(tooltip=parts.tooltip(tip)),
             lambda state: tuning.weights(state, self._method)[name],
             lambda state, own: tuning.set_weight(
-                state, name, own, self._labels(state), self._method
+                state, name, own, self._get_labels(state), self._method
             ),
         )
         self.add_row(weight, use.native)
 
-    def _labels(self, state: State) -> Iterable[int]:
+    def _get_labels(self, state: State) -> Iterable[int]:
         return {state.query.label, *(state.current.labels if self.together.isChecked() else ())}
 
 
 class LayoutForm(Form):
     def __init__(self, session: Session, method: Method, has_stacks: bool) -> None:
         super().__init__(session)
-        self._add("structure_weight", _slider, lambda own: own.structure_weight_for(method))
-        self._add("relative_position_weight", _slider)
-        self._add("relation_weight", _slider)
-        self._add("rotations", partial(ComboBox, choices=self._rotations))
+        self._add("structure_weight", _make_slider, lambda own: own.structure_weight_for(method))
+        self._add("relative_position_weight", _make_slider)
+        self._add("relation_weight", _make_slider)
+        self._add("rotations", partial(ComboBox, choices=self._list_rotations))
         self._add("enclosed", CheckBox)
         self._add("mirrored", CheckBox)
         limited = CheckBox(**describe("size_range"))
         self.tie("size_range", limited, lambda state: bool(_sizes(state)), self._put_sizes)
-        self.add_wide(limited.native, self._size_box(0, "smallest"), self._size_box(1, "largest"))
-        margin = partial(_number, max=WIDEST_MARGIN, step=1)
+        ends = self._make_size_box(0, "smallest"), self._make_size_box(1, "largest")
+        self.add_wide(limited.native, *ends)
+        margin = partial(_make_spin_box, max=WIDEST_MARGIN, step=1)
         self._add("margin", margin, lambda own: own.margin or 0.0).native.setSuffix(" px")
         self._add("objects_only", CheckBox)
         if has_stacks:
             self._add("planes", CheckBox, edit=tuning.edit_all)
-            spacing = partial(_number, max=10_000, step=0.001)
+            spacing = partial(_make_spin_box, max=10_000, step=0.001)
             box = self._add("z_spacing", spacing, lambda own: own.z_spacing or 0.0, tuning.edit_all)
             box.native.setSpecialValueText("as the files say")
 
@@ -169,7 +170,7 @@ class LayoutForm(Form):
         is_segmented = state.library.settings.segmentations is not None
         self.widgets["objects_only"].enabled = is_segmented or state.current.settings.objects_only
 
-    def _rotations(self, _: object) -> list[int]:
+    def _list_rotations(self, _: object) -> list[int]:
         return sorted({*ROTATIONS, self.session.state.current.settings.rotations})
 
     def _add(self, name: str, make: Any, get: Any = None, edit: Any = tuning.edit) -> Any:
@@ -182,8 +183,8 @@ class LayoutForm(Form):
             self.add_row(widget)
         return widget
 
-    def _size_box(self, end: int, name: str) -> Any:
-        box = _number(min=0.01, max=100, step=0.1, tooltip=describe("size_range")["tooltip"])
+    def _make_size_box(self, end: int, name: str) -> Any:
+        box = _make_spin_box(min=0.01, max=100, step=0.1, tooltip=describe("size_range")["tooltip"])
         box.native.setSuffix(" ×")
         self.tie(name, box, lambda state: (_sizes(state) or _SIZE_RANGE)[end], self._put_sizes)
         return box.native
@@ -197,7 +198,7 @@ class ChannelsForm(Form):
     def __init__(self, session: Session, channels: Iterable[str]) -> None:
         super().__init__(session)
         for name in channels:
-            widget = _slider(2, label=name, tooltip=describe("channel_weights")["tooltip"])
+            widget = _make_slider(2, label=name, tooltip=describe("channel_weights")["tooltip"])
             get = partial(tuning.channel_weight, channel=name)
             self.add_row(self.tie(name, widget, get, partial(self._put, name)))
 
@@ -216,8 +217,9 @@ class CutoffForm(Form):
             "How many hits lie at each distance from the example. Those left of the line are "
             "counted; drag it to move the cut-off. Green ticks are accepted, red ones rejected.",
         )
-        box = _number(step=0.001, tooltip="Hits up to this distance are counted, unless rejected.")
-        self.cutoff = self.tie("cutoff", box, _cutoff_of, _set_cutoff).native
+        tip = "Hits up to this distance are counted, unless rejected."
+        box = _make_spin_box(step=0.001, tooltip=tip)
+        self.cutoff = self.tie("cutoff", box, _get_cutoff, _set_cutoff).native
         self.cutoff.editingFinished.connect(self.setFocus)  # so that the dock's keys work again
         self.automatic = parts.switch(
             "Automatic",
@@ -238,15 +240,15 @@ class CutoffForm(Form):
             super().refresh(state)
         self.automatic.setChecked(state.spec.cutoff is None)
         series = [
-            Series(state.spec.find_class(name).colour, values, (-math.inf, _cutoff_of(state, name)))
-            for name, values in state.distances.by_class.items()
+            Series(state.spec.find_class(name).colour, own, (-math.inf, _get_cutoff(state, name)))
+            for name, own in state.distances.by_class.items()
         ]
         end = _HEADROOM * max((max(*e.values, e.counts[1]) for e in series), default=0) or 1
         ticks = {ACCEPTED: state.distances.accepted, REJECTED: state.distances.rejected}
         self.histogram.show_values(series, (0, end), ("like the example", "unlike it"), ticks)
 
 
-def _cutoff_of(state: State, name: str | None = None) -> float:
+def _get_cutoff(state: State, name: str | None = None) -> float:
     suggested = state.outcome.results.suggested_cutoffs if state.outcome else {}
     own = max(suggested.get(name or state.new_class, 0.0), 0.0)
     return own if state.spec.cutoff is None else state.spec.cutoff

@@ -91,14 +91,14 @@ class IndexForm(search_forms.Form):
             self.tie(f"channel {position}", box, partial(self._is_chosen, position))
             self.add_row(box, QLabel("" if position else describe("channels")["label"]))
         method = ComboBox(choices=METHOD_NAMES, **describe("method"))
-        self.add_row(self.tie("method", method, partial(_text, "method")))
+        self.add_row(self.tie("method", method, partial(_format_setting, "method")))
         # It is the computer's setting and not the index's, so it takes effect at once.
         devices = [*dict.fromkeys([*DEVICE_NAMES, device_setting()])]
         device = ComboBox(choices=devices, label="Device", tooltip="Where the networks run.")
         device.changed.connect(set_device)
         self.add_row(self.tie("device", device, lambda _: device_setting()))
         for name in _TEXTS:
-            self.add_row(self.tie(name, LineEdit(**describe(name)), partial(_text, name)))
+            self.add_row(self.tie(name, LineEdit(**describe(name)), partial(_format_setting, name)))
             self.widgets[name].native.setPlaceholderText("automatic")
         digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,6}"))
         self.widgets["smallest_object"].native.setValidator(digits)
@@ -109,7 +109,7 @@ class IndexForm(search_forms.Form):
             mode=FileDialogMode.EXISTING_DIRECTORY, **describe("segmentations")
         )
         folder.choose_btn.text, folder.line_edit.min_width = "…", 60
-        self.tie("segmentations", folder.line_edit, partial(_text, "segmentations"))
+        self.tie("segmentations", folder.line_edit, partial(_format_setting, "segmentations"))
         self.add_row(folder)
         scaling = CheckBox(**describe("per_image_scaling"))
         self.tie(
@@ -149,5 +149,5 @@ class IndexForm(search_forms.Form):
             return state.warn("index", error)
 
 
-def _text(name: str, state: State) -> str:
+def _format_setting(name: str, state: State) -> str:
     return str(getattr(state.library.settings, name) or "")
