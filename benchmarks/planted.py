@@ -107,16 +107,18 @@ def main() -> None:
     args = data_parser(__doc__).parse_args()
     files = sorted(f for name in ("davis", "msrc") for f in (args.data / name).glob("images/*"))
     for decoys in ("any", "strict"):
-        rows = []
+        rows, counted = [], 0
         for seed in range(3):
             images, truth, query = plant_all(files, seed, decoys)
             collection = Collection.from_arrays(images, IndexSettings(method=args.method))
             results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))
             assert results.proven
             rows += outcomes(results, truth)
+            counted += len(results.rerun(per_image=None).found())
         whole, wins, right_parts = np.array(rows).T
         report(
             decoys=decoys,
+            counted_for_each_copy=counted / len(rows),
             outrank_every_decoy=wins.mean(),
             whole_copies_outrank=wins[whole].mean(),
             removed_part_reported=right_parts[~whole].mean(),

@@ -16,6 +16,12 @@ def test_the_query_finds_every_portrait_and_says_where_the_patch_is_missing(tmp_
     assert missing == {f"astronaut-{n:02}.jpg": [3] * (n > 9) for n in range(1, 12)}
 
 
+def test_a_layout_counts_the_portraits_and_no_chance_arrangement(tmp_path):
+    demo = make_demo(tmp_path)
+    found = Collection.build(demo.folder).search(demo.image, demo.labels).found()
+    assert sorted(hit.path.name for hit in found) == [f"astronaut-{n:02}.jpg" for n in range(1, 12)]
+
+
 @pytest.mark.parametrize("flags", [["--headless"], []])
 def test_without_a_window_it_prints_hits_and_writes_a_sheet(
     tmp_path_factory, monkeypatch, capsys, flags

@@ -161,7 +161,7 @@ class ClassifierLearner(Learner):
         self, model: CostModel, evidence: _Evidence, reweights: bool
     ) -> tuple[CostModel, Scorer]:
         """Let the weights carry what they can, and then fit the rest at those weights."""
-        prior, slope = self.prior, SLOPE
+        prior, slope = model.prior, SLOPE
         regions, terms = _features(model, evidence), _cross_validate_terms(model, evidence)
         if reweights:
             spreads = np.array([TERM_GAIN * (name != "missing") for _, name in terms])

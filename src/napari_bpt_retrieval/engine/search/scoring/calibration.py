@@ -40,6 +40,10 @@ class Calibration(NamedTuple):
         below_best = self.steepness * distances - gains
         return np.asarray(np.logaddexp(0, 2 * below_best) / 2 / self.steepness, np.float32)
 
+    def times(self, factor: float) -> "Calibration":
+        """Return the same curve for distances that are all multiplied."""
+        return self._replace(midpoint=self.midpoint * factor, steepness=self.steepness / factor)
+
     @property
     def cutoff(self) -> float:
         """The distance up to which a hit counts as the thing."""

@@ -167,6 +167,15 @@ class CostModel:
     def structure_weight(self) -> float:
         return self.settings.structure_weight_for(self.recipe) if len(self.regions) > 1 else 0.0
 
+    @property
+    def prior(self) -> Calibration:
+        """The curve before there are marks. It is fitted to the distances of lone regions.
+
+        A layout shrinks those by 1 - ω_struct. The usual ω is taken, so that the cut-off stays put.
+        """
+        shrinking = 1 - self.recipe.structure_weight if len(self.regions) > 1 else 1
+        return self.units.prior.times(shrinking)
+
     def scorer(self, marks: Sequence[Sequence[Exemplar]] = ()) -> Scorer:
         """Make the scorer. `marks` holds what moves each region's probes."""
         settings, regions = self.settings, self.regions
@@ -180,7 +189,7 @@ class CostModel:
         missing = tuple(settings.missing_cost_for(region.label, self.recipe) for region in regions)
         kind = SEARCHABLE | (LAYOUT_PART if len(regions) > 1 else 0)
         kind = SEGMENTED if settings.objects_only else kind
-        return Scorer(costs, self._layout(missing), missing, kind, self.units.prior)
+        return Scorer(costs, self._layout(missing), missing, kind, self.prior)
 
     def with_settings(self, settings: SearchSettings) -> "CostModel":
         return replace(self, query=replace(self.query, settings=settings), known_scales=self.scales)

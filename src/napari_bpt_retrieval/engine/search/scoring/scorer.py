@@ -226,7 +226,7 @@ class Scorer:
         def rescale(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(term._replace(factor=term.factor * factor) for term in terms)
 
-        places, curve = self.layout.regions.copy(), self.calibration
+        places = self.layout.regions.copy()
         places[:, COST] *= factor
         layout = replace(
             self.layout,
@@ -239,9 +239,8 @@ class Scorer:
             RegionCost(each.label, tuple(map(rescale, each.examples)), rescale(each.shared))
             for each in self.regions
         )
-        curve = curve._replace(midpoint=curve.midpoint * factor, steepness=curve.steepness / factor)
         missing = tuple(cost * factor for cost in self.missing_costs)
-        return Scorer(regions, layout, missing, self.kind, curve)
+        return Scorer(regions, layout, missing, self.kind, self.calibration.times(factor))
 
     def explain(
         self, table: RegionTable, targets: Sequence[Target], shape: Doubles
