@@ -78,7 +78,7 @@ def test_a_codec_that_does_not_load_marks_no_file_as_damaged(tmp_path, monkeypat
     ],
 )
 def test_the_command_suits_the_program_that_installed_the_plugin(monkeypatch, installer, command):
-    monkeypatch.setattr(libraries, "_installer", lambda: installer)
+    monkeypatch.setattr(libraries, "_read_installer", lambda: installer)
     monkeypatch.setattr(sys, "executable", "/env/python")
     monkeypatch.setattr(sys, "prefix", "/my env")
     assert install_command(["torch>=2.6"]) == command

@@ -57,7 +57,7 @@ class Case(NamedTuple):
         """Return the cues of the index's nodes, and their IoUs."""
         valid, leaf_maps = self.objects >= 0, self.table.leaf_maps(0, self.objects.shape)
         tree = trees.grow_tree(self.maps, self.output, valid, self.pixel_area)
-        cues, _ = rows.agreement(self.table, leaf_maps, tree, self.maps, 0)
+        cues, _ = rows.compare_nodes(self.table, leaf_maps, tree, self.maps, 0)
         areas = np.bincount(self.objects.ravel())[1:]
         ious, _ = best_overlaps(self.table, 0, leaf_maps, self.objects, areas)
         kept = self.table.kinds & schema.SEARCHABLE > 0

@@ -15,7 +15,7 @@ from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import list_files
 from napari_bpt_retrieval.engine.index.runner import count_threads
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
-from napari_bpt_retrieval.engine.networks import zoom_for
+from napari_bpt_retrieval.engine.networks import choose_zoom
 
 _SAMPLED_FILES = 8
 # Seconds for a million pixels on one core: for 512 x 512, about 0.1 s, and 3.3 s in float32.
@@ -133,7 +133,7 @@ class ImageFolder:
             smallest, pixels = settings.smallest_in(planes[0]), 0.0
             for tile in plan_tiles(planes[0].shape, smallest):
                 shape = tile.working_shape
-                zoom = zoom_for(shape, smallest * shape[0] / size_of(tile.window)[0])
+                zoom = choose_zoom(shape, smallest * shape[0] / size_of(tile.window)[0])
                 pixels += math.prod(shape) * (zoom**2 if settings.recipe().networks else 1)
             pixels = max(pixels, _LEAST_PIXELS)
             return pixels * len(planes) / (len(whole.files) if isinstance(whole, FileSet) else 1)

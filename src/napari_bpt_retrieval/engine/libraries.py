@@ -19,7 +19,7 @@ _CONDA_NAMES = {"torch": "pytorch", "huggingface-hub": "huggingface_hub"}
 
 def unmet_requirements(libraries: Iterable[str]) -> list[str]:
     """Return our requirement of each library that is absent, or of a version that we cannot use."""
-    return [_requirement(library) for library in libraries if _shortfall(library)]
+    return [_read_requirement(library) for library in libraries if _find_shortfall(library)]
 
 
 def is_from_conda() -> bool:
@@ -30,7 +30,7 @@ def is_from_conda() -> bool:
     >>> install_command(["torch"]).startswith("conda") == is_from_conda()
     True
     """
-    return _installer() == "conda"
+    return _read_installer() == "conda"
 
 
 def conda_requirements(requirements: Iterable[str]) -> list[str]:
@@ -47,7 +47,7 @@ def conda_requirements(requirements: Iterable[str]) -> list[str]:
     ['pytorch>=2.6']
     """
     parsed = map(Requirement, requirements)
-    return [_CONDA_NAMES.get(each.name, each.name.lower()) + _bounds(each) for each in parsed]
+    return [_CONDA_NAMES.get(each.name, each.name.lower()) + _spell_bounds(each) for each in parsed]
 
 
 def install_command(requirements: Sequence[str], *, afresh: bool = False) -> str:
@@ -73,7 +73,7 @@ def install_command(requirements: Sequence[str], *, afresh: bool = False) -> str
     )
     if is_from_conda():
         return f"conda install {words} --channel conda-forge --prefix {_quote(sys.prefix)}"
-    if _installer() == "uv":
+    if _read_installer() == "uv":
         return f"uv pip install {words} --python {_quote(sys.executable)}"
     return f"{_quote(sys.executable)} -m pip install {words}"
 
@@ -81,20 +81,20 @@ def install_command(requirements: Sequence[str], *, afresh: bool = False) -> str
 @contextlib.contextmanager
 def importing(purpose: str, libraries: Sequence[str]) -> Iterator[None]:
     """Guard the import of the `libraries` that `purpose` needs, with an error that has the cure."""
-    if shortfalls := list(filter(None, map(_shortfall, libraries))):
+    if shortfalls := list(filter(None, map(_find_shortfall, libraries))):
         command = install_command(unmet_requirements(libraries))
         raise MissingExtraError(f"{purpose} needs {' and '.join(shortfalls)}. Run: {command}")
     try:
         yield
     except Exception as error:  # one that was built for another system raises almost anything
-        raise broken(purpose, libraries, error) from error
+        raise explain_breakage(purpose, libraries, error) from error
 
 
-def broken(purpose: str, libraries: Sequence[str], error: Exception) -> MissingExtraError:
+def explain_breakage(purpose: str, libraries: Sequence[str], error: Exception) -> MissingExtraError:
     """Return the error for libraries that are installed, but do not load."""
     # A plain install brings a dependency that has gone.
     afresh = not isinstance(error, ModuleNotFoundError)
-    command = install_command([*map(_requirement, libraries)], afresh=afresh)
+    command = install_command([*map(_read_requirement, libraries)], afresh=afresh)
     return MissingExtraError(
         f"{purpose} needs {' and '.join(libraries)}, which cannot be loaded "
         f"({first_line(error)}). Run: {command}"
@@ -106,38 +106,39 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _shortfall(library: str) -> str | None:
+def _find_shortfall(library: str) -> str | None:
     module = library.replace("-", "_")
     if not (sys.modules.get(module) or find_spec(module)):
         return f"{library}, which is not installed"
-    wanted = _requirement(library)
-    found = _loaded_version(library) if module in sys.modules else _version(library)
+    wanted = _read_requirement(library)
+    found = _read_loaded_version(library) if module in sys.modules else _read_version(library)
     if found and not Requirement(wanted).specifier.contains(found, prereleases=True):
         return f"{wanted}, but {found} is installed"
     return None
 
 
-def _version(library: str) -> str | None:
+def _read_version(library: str) -> str | None:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return importlib.metadata.version(library)
     return None
 
 
 # Asked for every file that is opened. Once a library is imported, a new version has no effect.
-_loaded_version = functools.cache(_version)
+_read_loaded_version = functools.cache(_read_version)
 
 
 @functools.cache
-def _requirement(library: str) -> str:
+def _read_requirement(library: str) -> str:
     declared = map(Requirement, importlib.metadata.requires(_OURS) or ())
-    return library + next((_bounds(e) for e in declared if e.name.lower() == library.lower()), "")
+    own = (each for each in declared if each.name.lower() == library.lower())
+    return library + next(map(_spell_bounds, own), "")
 
 
-def _bounds(requirement: Requirement) -> str:
+def _spell_bounds(requirement: Requirement) -> str:
     return ",".join(sorted(map(str, requirement.specifier), reverse=True))  # the lower one first
 
 
-def _installer() -> str:
+def _read_installer() -> str:
     return (importlib.metadata.distribution(_OURS).read_text("INSTALLER") or "").strip()
 
 

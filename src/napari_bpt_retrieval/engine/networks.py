@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from napari_bpt_retrieval.engine.arrays import Doubles, Floats
 from napari_bpt_retrieval.engine.descriptors.cues import fragment_scores
@@ -30,8 +31,8 @@ class Networks:
 
     def forest(self, scene: Scene, rgb: Floats) -> Forest:
         """Run both networks on the `network_view` of a scene's picture."""
-        zoom = zoom_for(rgb.shape[:2], scene.smallest)
-        proposals = propose(self.masks, self.masks.embed(rgb, zoom), *_prompts(scene))
+        zoom = choose_zoom(rgb.shape[:2], scene.smallest)
+        proposals = propose(self.masks, self.masks.embed(rgb, zoom), *_find_middles(scene))
         proposals = [each for each in proposals if each.mask.area >= scene.smallest**2 / 3]
         proposals.sort(key=lambda each: -each.quality * each.stability * each.votes**_VOTE_POWER)
         masks = nest([each.mask for each in proposals], rgb.shape[:2], scene.pixels.valid)
@@ -45,13 +46,13 @@ class Networks:
         return Forest(scene, masks, scores.reshape(-1, 3), embeddings.encode(np.vstack(pooled)))
 
 
-def zoom_for(shape: tuple[int, ...], smallest: float) -> float:
+def choose_zoom(shape: tuple[int, ...], smallest: float) -> float:
     """Return how many times a picture is enlarged, if objects may be `smallest` pixels across."""
     wanted = max(_USUAL_SIDE / max(shape), WORKING_SMALLEST / smallest, 1)
     return float(min(wanted, _MOST_ZOOM, _MOST_INPUT / max(shape)))
 
 
-def _prompts(scene: Scene) -> tuple[Doubles, Doubles]:
+def _find_middles(scene: Scene) -> tuple[Doubles, Doubles]:
     """Return a point in each node, and the node's length; the most whole-looking come first."""
     nodes = np.flatnonzero(scene.area >= scene.smallest**2 / 3)
     nodes = nodes[np.argsort(fragment_scores(scene)[nodes], kind="stable")]
@@ -66,8 +67,6 @@ def _prompts(scene: Scene) -> tuple[Doubles, Doubles]:
 
 def _pool_by_leaf(patches: Floats, leaves: Partition) -> Floats:
     """Average a grid of features over each leaf's pixels."""
-    from scipy.sparse import csr_array
-
     (rows, columns, width), labels = patches.shape, leaves.labels
     row, column = (
         np.arange(n) * count // n for n, count in zip(labels.shape, (rows, columns), strict=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from napari_bpt_retrieval.engine.arrays import Bools, Doubles, Floats, Longs
 from napari_bpt_retrieval.engine.mask import Mask
@@ -29,7 +30,7 @@ class Proposal(NamedTuple):
     votes: int  # prompts that gave it
 
 
-class _Answer(NamedTuple):
+class _Prediction(NamedTuple):
     """One mask of one prompt, at the decoder's resolution."""
 
     coarse: Mask
@@ -43,21 +44,21 @@ def propose(sam: Sam, embedding: Embedding, points: Doubles, widths: Doubles) ->
 
     `points` are the middles of regions, likeliest object first, and `widths` their sizes.
     """
-    answers = [
-        answer
-        for side, prompts in _prompts(embedding, points, widths)
-        for answer in answers_to(sam, embedding, prompts[:, None], side)
-        if answer.quality >= _LEAST_QUALITY
+    predictions = [
+        prediction
+        for side, prompts in _place_prompts(embedding, points, widths)
+        for prediction in _decode_prompts(sam, embedding, prompts[:, None], side)
+        if prediction.quality >= _LEAST_QUALITY
     ]
-    answers.sort(key=lambda answer: -answer.quality)
+    predictions.sort(key=lambda prediction: -prediction.quality)
     proposals = [
-        Proposal(drawn(answer, embedding), answer.quality, _stability(answer), votes)
-        for answer, votes in _distinct(answers)
+        Proposal(_enlarge(best, embedding), best.quality, _measure_stability(best), votes)
+        for best, votes in _suppress_copies(predictions)
     ]
     return [proposal for proposal in proposals if proposal.mask.area]
 
 
-def _prompts(
+def _place_prompts(
     embedding: Embedding, points: Doubles, widths: Doubles
 ) -> Iterator[tuple[int, Doubles]]:
     """Yield each window's side with the points to decode in it."""
@@ -75,9 +76,9 @@ def _prompts(
         yield side, (np.indices(counts.tolist()).reshape(2, -1).T + 0.5) * embedding.shape / counts
 
 
-def answers_to(sam: Sam, embedding: Embedding, prompts: Doubles, side: int) -> Iterator[_Answer]:
-    from scipy import ndimage
-
+def _decode_prompts(
+    sam: Sam, embedding: Embedding, prompts: Doubles, side: int
+) -> Iterator[_Prediction]:
     decoded = sam.decode(embedding, prompts, np.ones(prompts.shape[:2], np.int64), side)
     size, whole = decoded.logits.shape[2:], embedding.tokens * LOGITS_PER_TOKEN
     corners = decoded.corners * LOGITS_PER_TOKEN
@@ -101,15 +102,15 @@ def answers_to(sam: Sam, embedding: Embedding, prompts: Doubles, side: int) -> I
                 coarse = Mask.around(chosen[pieces].view(np.uint8), corner)
                 touches = np.equal(coarse.box, np.concatenate([corner, corner + size]))
                 if coarse.area and not (touches & inner).any():
-                    yield _Answer(coarse, logits, corner, quality)
+                    yield _Prediction(coarse, logits, corner, quality)
 
 
-def _distinct(answers: list[_Answer]) -> Iterator[tuple[_Answer, int]]:
-    """Yield the best of each group of near copies, and the group's size."""
-    boxes = np.array([answer.coarse.box for answer in answers]).reshape(-1, 4)
-    areas = np.array([answer.coarse.area for answer in answers])
-    left = np.ones(len(answers), bool)
-    for place, answer in enumerate(answers):
+def _suppress_copies(predictions: list[_Prediction]) -> Iterator[tuple[_Prediction, int]]:
+    """Non-maximum suppression: yield the best of each group of near copies, and their count."""
+    boxes = np.array([prediction.coarse.box for prediction in predictions]).reshape(-1, 4)
+    areas = np.array([prediction.coarse.area for prediction in predictions])
+    left = np.ones(len(predictions), bool)
+    for place, prediction in enumerate(predictions):
         if not left[place]:
             continue
         meet = (boxes[:, :2] < boxes[place, 2:]) & (boxes[place, :2] < boxes[:, 2:])
@@ -117,31 +118,30 @@ def _distinct(answers: list[_Answer]) -> Iterator[tuple[_Answer, int]]:
         copies = [
             other
             for other in np.flatnonzero(left & alike & meet.all(axis=1))
-            if answer.coarse.iou(answers[other].coarse) >= _NEAR_COPY
+            if prediction.coarse.iou(predictions[other].coarse) >= _NEAR_COPY
         ]
         left[copies] = False
-        yield answer, len(copies)
+        yield prediction, len(copies)
 
 
-def _stability(answer: _Answer) -> float:
-    near = _near(answer)[1]
+def _measure_stability(prediction: _Prediction) -> float:
+    near = _crop_logits(prediction)[1]
     return np.count_nonzero(near > 1) / np.count_nonzero(near > -1)
 
 
-def _near(answer: _Answer) -> tuple[Longs, Floats]:
-    """Return the corner and the logits of the answer's box and a rim, without other pieces."""
-    start = np.maximum(np.subtract(answer.coarse.box[:2], 2), answer.corner)
-    stop = np.minimum(np.add(answer.coarse.box[2:], 2), answer.corner + answer.logits.shape)
-    logits = answer.logits[tuple(map(slice, start - answer.corner, stop - answer.corner))]
-    own: Bools = answer.coarse.within((*start, *stop)) > 0
+def _crop_logits(prediction: _Prediction) -> tuple[Longs, Floats]:
+    """Return the corner and the logits of the mask's box and a rim, without other pieces."""
+    coarse, logits, corner, _ = prediction
+    start = np.maximum(np.subtract(coarse.box[:2], 2), corner)
+    stop = np.minimum(np.add(coarse.box[2:], 2), corner + logits.shape)
+    logits = logits[tuple(map(slice, start - corner, stop - corner))]
+    own: Bools = coarse.within((*start, *stop)) > 0
     return start, np.where(own | (logits < 0), logits, np.float32(-2))
 
 
-def drawn(answer: _Answer, embedding: Embedding) -> Mask:
-    """Enlarge an answer to the image's pixels."""
-    from scipy import ndimage
-
-    start, logits = _near(answer)
+def _enlarge(prediction: _Prediction, embedding: Embedding) -> Mask:
+    """Enlarge a predicted mask to the image's pixels."""
+    start, logits = _crop_logits(prediction)
     step = embedding.token_size / LOGITS_PER_TOKEN
     first = np.ceil(start * step - 1e-6).astype(int)
     end = np.maximum(np.floor((start + logits.shape) * step + 1e-6).astype(int), first + 1)

@@ -162,7 +162,7 @@ def name_reader(path: str | os.PathLike[str]) -> str:
     return kind.reader if isinstance(kind := _find_format(path), Format) else ""
 
 
-def reader(name: str) -> ModuleType:
+def import_reader(name: str) -> ModuleType:
     """Import a module of `readers`, with an error that has the cure if its library fails."""
     kind = next(kind for kind in (*_READ, _BIOIO) if kind.reader == name)
     with importing(kind.name, kind.library.split()):
@@ -187,7 +187,7 @@ def open_rasters(image: Path | FileSet, setting: str | None) -> list[Raster]:
         return open_file(Path(image).expanduser().absolute(), setting)
 
 
-def channel_layout(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
+def describe_channel(rasters: Sequence[Raster]) -> tuple[Any, ...] | None:
     """What the files of one image must have in common; None unless it is grey or plain RGB."""
     one = rasters[0]
     is_plain = one.colour or (len(one.names) == 1 and not one.alpha)
@@ -205,10 +205,10 @@ def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Ras
         raise ImageError(f"its name does not end in one of {', '.join(SUFFIXES)}")
     if isinstance(kind, str):
         if "bioio" in kind and importlib.metadata.entry_points(group="bioio.readers"):
-            reader(_BIOIO.reader).suffixes()  # which names the cause, if that is a broken library
+            import_reader(_BIOIO.reader).suffixes()  # which names the cause, if it is broken
         plugin = f"save it as OME-TIFF, or run: {install_command(['bioio', kind])}"
         raise MissingExtraError(f"its format is not read; {kind if ' ' in kind else plugin}")
-    rasters = reader(kind.reader).read_rasters(path, setting, raw)
+    rasters = import_reader(kind.reader).read_rasters(path, setting, raw)
     rasters = [replace(raster, file_name=path.name) for raster in rasters]
     rasters = rasters if raw else stitch(rasters)
     # The images of a file keep their numbers, unless it has only one.
@@ -220,7 +220,7 @@ def open_file(path: Path, setting: str | None, *, raw: bool = False) -> list[Ras
 def list_zarr_images(folder: Path) -> list[str]:
     """The images in a Zarr that is searched as a folder: a plate's fields, or else itself."""
     with contextlib.suppress(Exception):  # reading it as an image will report why
-        return reader(_ZARR.reader).list_plate_fields(folder) or ["."]
+        return import_reader(_ZARR.reader).list_plate_fields(folder) or ["."]
     return ["."]
 
 
@@ -251,7 +251,7 @@ def _ask_plugins() -> frozenset[str]:
     # bioio takes seconds to import, so first see whether it has any plugin.
     if importlib.metadata.entry_points(group="bioio.readers"):
         with contextlib.suppress(Exception):  # a broken plugin must not cost the other formats
-            return frozenset(reader(_BIOIO.reader).suffixes())
+            return frozenset(import_reader(_BIOIO.reader).suffixes())
     return frozenset()
 
 
@@ -272,12 +272,12 @@ def _join_files(files: FileSet, setting: str | None) -> Raster:
     """The image that files joined by name make. Only a few of them are opened now."""
     paths, count = files.paths, len(files.channels) or 1
     present = sorted({*range(files.slices)} - {*files.gaps})
-    layout = channel_layout(open_rasters(paths[0], setting))
+    layout = describe_channel(open_rasters(paths[0], setting))
 
     @functools.lru_cache(maxsize=count)  # a member may keep all its decoded pixels
     def member(number: int) -> Raster:
         rasters = open_rasters(paths[number], setting)
-        if layout is None or channel_layout(rasters) != layout:
+        if layout is None or describe_channel(rasters) != layout:
             raise ImageError(f"{paths[number].name} is not a grey image of the others' size")
         return rasters[0]
 

@@ -16,7 +16,12 @@ import numpy as np
 
 from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError, check_stop
 from napari_bpt_retrieval.engine.images import naming
-from napari_bpt_retrieval.engine.images.files import FileSet, channel_layout, name_reader, reader
+from napari_bpt_retrieval.engine.images.files import (
+    FileSet,
+    describe_channel,
+    import_reader,
+    name_reader,
+)
 from napari_bpt_retrieval.engine.images.geometry import fitted_shape
 from napari_bpt_retrieval.engine.images.mosaic import MERGED, OPEN_TILES, find_mosaics, has_extent
 from napari_bpt_retrieval.engine.images.naming import mask_numbers, name_parts, split_numbers
@@ -87,39 +92,39 @@ class Grouper:
         images, partnered = list[list[Run]](), set[str]()
         for runs in _split_fields(paths, self.grouping, single_slices):
             if _first(runs[0]).is_doubtful and runs[1:] and not self._state_their_channels(runs):
-                images += [image for run in runs for image in self._images([run])]
+                images += [image for run in runs for image in self._split_field([run])]
                 continue
-            images += (own := self._images(runs))
+            images += (own := self._split_field(runs))
             channels = {_first(run).channel for image in own for run in image}
             partnered |= channels if len(channels) > 1 else set()
         sets = []
         for runs in images:
             joined = _make_set(runs, is_named=_first(runs[0]).channel in partnered)
             is_known = len(joined.files) > 1 or self.unchanged.get(joined.files[0]) == joined
-            if joined.is_by_name and (is_known or self._layout(runs[0])):
+            if joined.is_by_name and (is_known or self._read_layout(runs[0])):
                 sets.append(joined)
         return sets
 
-    def _images(self, runs: list[Run]) -> list[list[Run]]:
+    def _split_field(self, runs: list[Run]) -> list[list[Run]]:
         """The images of a field. Channels of the same slices and shape make one."""
         whole = _make_set(runs, is_named=len(runs) > 1)
         if len(whole.files) == 1 or self.unchanged.get(whole.files[0]) == whole:
             return [runs]
-        alike, layouts = defaultdict(list), list(map(self._layout, runs))
+        alike, layouts = defaultdict(list), list(map(self._read_layout, runs))
         for run, layout in zip(runs, layouts, strict=True):
             if layout is not None:  # a damaged file fails the image of its partners
                 shape = layout or next((each for each in layouts if each), ())
                 alike[shape, *(parts.z for parts in run.values())].append(run)
         return list(alike.values())
 
-    def _layout(self, run: Run) -> tuple[Any, ...] | None:
+    def _read_layout(self, run: Run) -> tuple[Any, ...] | None:
         """What the files have in common, if each is one channel. It is empty if none is sound."""
         layouts, kind = set(), (mask_numbers(next(iter(run))), _first(run).channel)
-        for number, source in enumerate(self._sources(() if kind in self._refused else run)):
+        for number, source in enumerate(self._open_each(() if kind in self._refused else run)):
             if number == 0 and source.planes[0].colour and not _has_one_hue(source):
                 self._refused.add(kind)
                 break
-            layouts.add(channel_layout(source.rasters))
+            layouts.add(describe_channel(source.rasters))
         if kind in self._refused or None in layouts or len(layouts) > 1:
             return None
         layout = layouts.pop() if layouts else ()
@@ -130,12 +135,12 @@ class Grouper:
         """Whether each run's metadata names another channel."""
         kind = mask_numbers(next(iter(runs[0]))), ""
         firsts = [] if kind in self._refused else [next(iter(run)) for run in runs]
-        names = {source.planes[0].channel_names for source in self._sources(firsts)}
+        names = {source.planes[0].channel_names for source in self._open_each(firsts)}
         if len(names) < len(runs):
             self._refused.add(kind)
         return len(names) == len(runs)
 
-    def _sources(self, paths: Iterable[str]) -> Iterator[Source]:
+    def _open_each(self, paths: Iterable[str]) -> Iterator[Source]:
         return filter(None, (self.open(FileSet((path,))) for path in paths))
 
     def _join_by_metadata(self, paths: list[str]) -> Iterator[FileSet]:
@@ -167,7 +172,7 @@ class Grouper:
                 continue
             check_stop(self.stop)
             with contextlib.suppress(MissingExtraError):  # indexing will report it
-                yield from reader("dicom").find_series_stacks(self.folder, before)
+                yield from import_reader("dicom").find_series_stacks(self.folder, before)
 
     def _read_file_set(self, path: str) -> FileSet | None:
         """The file and those that its metadata names; None if it has no metadata that could."""
@@ -175,7 +180,7 @@ class Grouper:
         if path.lower().endswith(".oif"):
             return FileSet((path,), sidecars=(f"{path}.files",))
         with contextlib.suppress(ImageError), explain_errors(path):  # indexing will report it
-            if (stated := reader("tiff").read_file_set(self.folder / path)) is None:
+            if (stated := import_reader("tiff").read_file_set(self.folder / path)) is None:
                 return None
             beside = functools.partial(posixpath.join, posixpath.dirname(path))
             files = tuple(map(beside, stated.files))

@@ -64,7 +64,7 @@ class LabelFile:
         if info.is_flat_channel and len(self.shape) > 2:  # the objects are those of its stack
             return np.zeros(shape or size_of(window or (0, 0, *info.shape)), np.int32)
         with self._lock, explain_errors(self._name):
-            raster, plane = self._matching(info.plane)
+            raster, plane = self._find_plane(info.plane)
             turn = raster.orientation
             if turn == 1 or geometry.turned_shape(raster.shape(), turn) != info.shape:
                 turn = find_orientation(raster.shape(), info)
@@ -74,7 +74,7 @@ class LabelFile:
             shape = geometry.turned_shape(shape, turn) if shape else size_of(stored)
             labels = _pack_colours(read_nearest(raster, plane, stored, shape), raster)
             if as_pieces and not self._is_export and labels.any():
-                labels = self._objects(labels, raster, plane, stored)
+                labels = self._to_pieces(labels, raster, plane, stored)
             if not are_labels(labels):
                 raise ImageError("its values are not labels, which are whole numbers from 0")
         return np.ascontiguousarray(geometry.reorient(labels, turn), np.int32)
@@ -104,18 +104,18 @@ class LabelFile:
             for plane in np.ndindex(*raster.plane_counts):
                 with self._lock, explain_errors(self._name):
                     block = raster.block(plane, (0, 0, *raster.shape()))
-                    if _has_one_hue(block, raster) and _has_soft_edges(_shades(block, raster)):
-                        labels = binarize(_shades(block, raster))
+                    if _has_one_hue(block, raster) and _has_soft_edges(_to_shades(block, raster)):
+                        labels = binarize(_to_shades(block, raster))
                     else:
                         labels = self._refuse_lossy(_pack_colours(block, raster))
                 yield geometry.reorient(labels, raster.orientation)
 
-    def _objects(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
+    def _to_pieces(self, labels: Any, raster: Raster, plane: Plane, window: Window) -> NDArray[Any]:
         if (white := self._find_white(raster, plane)) is None:
             return self._refuse_lossy(labels)
         # Before it is reduced, or the thin lines between objects would close.
         finest = fitted_shape(size_of(window), max(_LONGEST_MASK_SIDE, *labels.shape))
-        is_white = _shades(read_nearest(raster, plane, window, finest), raster) > white / 2
+        is_white = _to_shades(read_nearest(raster, plane, window, finest), raster) > white / 2
         return label_pieces(is_white)[np.ix_(*map(nearest_indices, finest, labels.shape))]
 
     def _refuse_lossy(self, labels: NDArray[Any]) -> NDArray[Any]:
@@ -126,7 +126,7 @@ class LabelFile:
             )
         return labels
 
-    def _matching(self, plane: Plane) -> tuple[Raster, Plane]:
+    def _find_plane(self, plane: Plane) -> tuple[Raster, Plane]:
         raster = self._rasters[0]
         if len(self._rasters) > 1 and plane and plane[0] < len(self._rasters):
             raster, plane = self._rasters[plane[0]], plane[1:]
@@ -242,7 +242,8 @@ def _has_soft_edges(values: NDArray[Any]) -> bool:
 def _find_white(raster: Raster, plane: Plane) -> float | None:
     """The value of the objects, if the plane tells them from background but not from each other."""
     shape = fitted_shape(raster.shape(), _LONGEST_MASK_SIDE)
-    shades = _shades(block := read_nearest(raster, plane, (0, 0, *raster.shape()), shape), raster)
+    block = read_nearest(raster, plane, (0, 0, *raster.shape()), shape)
+    shades = _to_shades(block, raster)
     is_mask = ((shades == 0) | (shades == shades.max())).all() or _has_soft_edges(shades)
     return float(shades.max()) if is_mask and _has_one_hue(block, raster) else None
 
@@ -258,7 +259,7 @@ def _as_stack(raster: Raster) -> Raster:
 def _pack_colours(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     """One number a pixel: its value, or its colour's. Transparent pixels are background."""
     if not raster.colour:
-        return _shades(block, raster)
+        return _to_shades(block, raster)
     block = _hide_clear(block, raster)
     red, green, blue = np.moveaxis(block.astype(np.int32), 2, 0)
     packed = _FIRST_COLOUR + (red << 16 | green << 8 | blue)
@@ -269,12 +270,12 @@ def _hide_clear(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     return np.where(block[..., -1:] > 0, block[..., :-1], 0) if raster.alpha else block
 
 
-def _shades(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
+def _to_shades(block: NDArray[Any], raster: Raster) -> NDArray[Any]:
     return np.asarray(_hide_clear(block, raster).max(axis=2))
 
 
 def _has_one_hue(block: NDArray[Any], raster: Raster) -> bool:
-    shades = _shades(block, raster)
+    shades = _to_shades(block, raster)
     if not raster.colour or not (painted := shades > shades.max() / 2).any():
         return True
     hues = _hide_clear(block, raster)[painted] / shades[painted, None]

@@ -16,7 +16,7 @@ from napari_bpt_retrieval.engine.errors import ImageError, MissingExtraError
 from napari_bpt_retrieval.engine.images import picture
 from napari_bpt_retrieval.engine.images.geometry import Shape, Window, size_of, slices_of
 from napari_bpt_retrieval.engine.images.picture import Plane, full_scale
-from napari_bpt_retrieval.engine.libraries import broken
+from napari_bpt_retrieval.engine.libraries import explain_breakage
 
 MAX_PLANE_PIXELS = 2_500_000_000
 """The largest plane, in a format that can be read a window at a time."""
@@ -308,7 +308,7 @@ def explain_errors(name: str) -> Iterator[None]:
         if isinstance(error, ImportError) or "'imagecodecs" in str(error):
             # Codecs are loaded on demand, and tifffile reports a lost one as a ValueError.
             library = (getattr(error, "name", None) or "imagecodecs").partition(".")[0]
-            cause = broken("its compression", [library], error)
+            cause = explain_breakage("its compression", [library], error)
             raise UnreadableError(name, cause) from cause
         detail = " ".join(str(error).split()) or type(error).__name__
         raise UnreadableError(name, f"it is damaged, cut off or not an image ({detail})") from error

@@ -79,7 +79,7 @@ class Space:
         )
         levels: dict[tuple[str, str], list[Levels]] = {}
         for each in samples:
-            for key, own in space._own_levels(each).items():
+            for key, own in space._map_levels(each).items():
                 levels.setdefault((each.dtype, key), []).append(own)
         ranges: dict[str, dict[str, tuple[IntensityRange, ...]]] = {}
         for (dtype, key), images in levels.items():
@@ -117,7 +117,7 @@ class Space:
     def features(self, picture: Picture) -> NDArray[np.float32]:
         """The picture's features, as (len(names), rows, columns)."""
         picture = self.as_read(picture)
-        own = self._from_rgb(picture) if picture.colour else self._scaled_channels(picture)
+        own = self._from_rgb(picture) if picture.colour else self._scale_channels(picture)
         places = range(3 if self.colour else 1) if picture.colour else self._unsigned
         if len(places) == len(self.names):
             return own[: len(places)]
@@ -137,28 +137,30 @@ class Space:
     def rescale(self, picture: Picture) -> NDArray[np.float32]:
         """Red, green and blue, or the indexed channels, of `as_read(picture)`, in 0..1."""
         if picture.colour:
-            limits = self._range_for(picture, _RGB)
+            limits = self._pick_range(picture, _RGB)
             return limits._replace(ceiling=limits.high).rescale(picture.values)
-        channels = self._scaled_channels(picture)
+        channels = self._scale_channels(picture)
         return np.moveaxis(np.minimum(channels, 1, out=channels), 0, 2)
 
     def lacking(self, channel_names: Sequence[str]) -> list[str]:
         """The indexed channels that an image with these, not read as colour, does not have."""
-        sources = self._sources(channel_names)
+        sources = self._find_sources(channel_names)
         return [self.layout[place] for place in sources if sources[place] is None]
 
     def lacking_in(self, picture: Picture) -> tuple[int, ...]:
         """The places in `names` of the channels that a picture does not have."""
         if (picture := self.as_read(picture)).colour:
             return tuple(self._unsigned[1:])
-        sources = self._sources(picture.channel_names).values()
+        sources = self._find_sources(picture.channel_names).values()
         return tuple(i for i, source in zip(self._unsigned, sources, strict=True) if source is None)
 
     def weights_in(self, info: PlaneInfo, weights: Sequence[float]) -> list[float]:
         """Weights of the features in `names`, for an image's own channels; 0 if not indexed."""
         if info.colour and (self.colour or len(self.layout) == 1):
             return [1.0] * len(info.channel_names)  # each feature mixes red, green and blue
-        places = dict(zip(self._sources(info.channel_names).values(), self._unsigned, strict=True))
+        places = dict(
+            zip(self._find_sources(info.channel_names).values(), self._unsigned, strict=True)
+        )
         return [weights[places[c]] if c in places else 0.0 for c in range(len(info.channel_names))]
 
     def for_query(self, picture: Picture) -> Self:
@@ -169,7 +171,7 @@ class Space:
         known = dict(self.ranges.get(dtype, {}))
         if picture.colour and dtype == "uint8":
             return self
-        own_levels = self._own_levels(replace(intensity.sample(picture), colour=picture.colour))
+        own_levels = self._map_levels(replace(intensity.sample(picture), colour=picture.colour))
         for key, own in own_levels.items():
             if key in known and not (usual := range_at(known[key], own.background)).holds(own):
                 known[key] = (_fit_colour([own], dtype) if key == _RGB else usual.adapt_to(own),)
@@ -183,7 +185,7 @@ class Space:
 
         Each range keeps its own low end, since a camera's offset is no property of a sample.
         """
-        sources = self._sources(other.layout)
+        sources = self._find_sources(other.layout)
         keys = {_RGB: _RGB} | {str(place): str(source) for place, source in sources.items()}
         ranges = {dtype: dict(known) for dtype, known in self.ranges.items()}
         side = self.usual_pixel_side and (other.usual_pixel_side or self.usual_pixel_side)
@@ -231,7 +233,7 @@ class Space:
             return f"it is the first with the channel {unknown[0]}"
         if sample.pixel_size and self.usual_pixel_side is None:
             return "it is the first that states its pixel size"
-        own_levels = self._own_levels(sample)
+        own_levels = self._map_levels(sample)
         for place in self.empty:
             if str(place) in own_levels and not own_levels[str(place)].is_noise:
                 return f"it is the first with more than noise in the channel {self.layout[place]}"
@@ -266,7 +268,7 @@ class Space:
     def _unsigned(self) -> list[int]:
         return [place for place, signed in enumerate(self.signed) if not signed]
 
-    def _sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
+    def _find_sources(self, channel_names: Sequence[str]) -> dict[int, int | None]:
         """For each indexed place in `layout`, which of an image's channels fills it, if any."""
         sources = _match_channels(channel_names, self.layout, self._places)
         return dict(zip(self._places, sources, strict=True))
@@ -277,23 +279,23 @@ class Space:
         plain = picture.values.dtype == np.uint8 and not self.per_image
         return to_lab(picture.values if plain else self.rescale(picture))
 
-    def _scaled_channels(self, picture: Picture) -> NDArray[np.float32]:
+    def _scale_channels(self, picture: Picture) -> NDArray[np.float32]:
         scaled = np.zeros((len(self._places), *picture.shape), np.float32)
-        for i, (place, source) in enumerate(self._sources(picture.channel_names).items()):
+        for i, (place, source) in enumerate(self._find_sources(picture.channel_names).items()):
             if source is not None and place not in self.empty:
-                limits = self._range_for(picture, str(place), source)
+                limits = self._pick_range(picture, str(place), source)
                 scaled[i] = limits.rescale(picture.values[..., source])
         return scaled
 
-    def _own_levels(self, sample: Sample) -> dict[str, Levels]:
+    def _map_levels(self, sample: Sample) -> dict[str, Levels]:
         if not sample.levels:
             return {}
         if sample.colour and self.chosen is None:
             return {_RGB: _pool_levels(sample.levels)}
-        sources = self._sources(sample.channel_names).items()
+        sources = self._find_sources(sample.channel_names).items()
         return {str(place): sample.levels[own] for place, own in sources if own is not None}
 
-    def _range_for(self, picture: Picture, key: str, source: int | None = None) -> IntensityRange:
+    def _pick_range(self, picture: Picture, key: str, source: int | None = None) -> IntensityRange:
         """The range of the picture's channel `source`, or without one, of its colour."""
         dtype = intensity.value_type(picture)
         known = self.ranges.get(dtype, {}).get(key, ())
@@ -391,7 +393,8 @@ def _match_channels(
     if by_name or (tuple(names) == COLOUR_NAMES and own.keys() <= _index_names(layout).keys()):
         return [own.get(layout[place].casefold()) for place in chosen]
     numbers = _parse_places(names)
-    if len(names) == len(chosen) < len(layout) and tuple(names) in _bare(len(names)):
+    is_bare = tuple(names) in (name_channels(len(names)), COLOUR_NAMES)
+    if is_bare and len(names) == len(chosen) < len(layout):
         return list(range(len(chosen)))  # it holds just the chosen ones
     return [numbers.index(place) if place in numbers else None for place in chosen]
 
@@ -404,11 +407,8 @@ def find_unknown_channels(names: Sequence[str], layout: Sequence[str]) -> list[s
 
 def _is_named(names: Sequence[str]) -> bool:
     """Whether the names are the file's own. Any bare array of three channels looks like colour."""
-    return tuple(names) not in _bare(len(names)) and not all(map(_NUMBERED.fullmatch, names))
-
-
-def _bare(count: int) -> tuple[tuple[str, ...], ...]:
-    return name_channels(count), COLOUR_NAMES
+    is_bare = tuple(names) in (name_channels(1), COLOUR_NAMES)
+    return not is_bare and not all(map(_NUMBERED.fullmatch, names))
 
 
 def _parse_places(names: Sequence[str]) -> list[int]:

@@ -80,7 +80,7 @@ class Indexer:
         """Index the `unfinished` files, leaving out the item numbers given for each."""
         try:
             self._survey(unfinished)
-            work = {path: self._numbers(path, done) for path, done in unfinished.items()}
+            work = {path: self._list_items(path, done) for path, done in unfinished.items()}
             if any(work.values()):
                 self._index(work)
                 if self.writer.recipe.networks:
@@ -102,18 +102,18 @@ class Indexer:
             return
         had_index = writer.space is not None
         if not had_index:
-            self._restart(self._first_samples())
+            self._restart(self._take_first_samples())
         misfit = self._describe(work, check_fit=True)
         if misfit is None:
             return
         if had_index:
             self.announce(f"Rebuilding the whole index for {misfit}.")
         self._survey(self.images)
-        everything = {path: self._numbers(path) for path in self.images}
+        everything = {path: self._list_items(path) for path in self.images}
         self._restart(self._sample(everything))
         self._describe(everything, check_fit=False)
 
-    def _numbers(self, path: str, done: Collection[int] = ()) -> Collection[int]:
+    def _list_items(self, path: str, done: Collection[int] = ()) -> Collection[int]:
         numbers = range(0 if path in self.writer.skipped else len(self._pixel_formats[path]))
         return set(numbers).difference(done) if done else numbers  # a range takes less memory
 
@@ -149,7 +149,7 @@ class Indexer:
             )
             self.writer.restart(space)
 
-    def _first_samples(self) -> list[Sample]:
+    def _take_first_samples(self) -> list[Sample]:
         samples: list[Sample] = []
         while not samples and (chosen := self._choose_evenly(FIRST_SAMPLES_PER_FORMAT)):
             samples = self._sample(chosen)
@@ -174,7 +174,7 @@ class Indexer:
 
     def _sample(self, work: Work) -> list[Sample]:
         task, batches = partial(tasks.run_batch, tasks.take_samples), self._batch(work)
-        found = self._run(task, batches, _count(work), "Measuring intensity ranges")
+        found = self._run(task, batches, _count_items(work), "Measuring intensity ranges")
         return [sample for _, samples in found for sample in samples]
 
     def _describe(self, work: Work, *, check_fit: bool) -> str | None:
@@ -183,7 +183,7 @@ class Indexer:
             return None
         task = partial(tasks.describe_batch, self.writer.recipe, self.writer.space, check_fit)
         batches = self._batch(work, with_records=True)
-        with closing(self._run(task, batches, _count(work), "Indexing")) as results:
+        with closing(self._run(task, batches, _count_items(work), "Indexing")) as results:
             for path, rows in results:
                 if isinstance(rows, str):
                     return f"{path}: {rows}"
@@ -248,5 +248,5 @@ class Indexer:
             self.progress(Progress(done, total, message, self.writer.committed))
 
 
-def _count(work: Work) -> int:
+def _count_items(work: Work) -> int:
     return sum(map(len, work.values()))

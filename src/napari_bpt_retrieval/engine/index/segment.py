@@ -200,10 +200,10 @@ class Segment:
 
 def write_segment(sink: BinaryIO, rows: Sequence[Row]) -> None:
     ordered = sorted(rows, key=lambda row: (row.item.path, row.item.number))
-    write_columns(sink, [{**_item_arrays(row.item), **row.arrays} for row in ordered])
+    write_columns(sink, [{**_pack_item(row.item), **row.arrays} for row in ordered])
 
 
-def _item_arrays(item: Item) -> dict[str, NDArray[Any]]:
+def _pack_item(item: Item) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {
         "file": np.frombuffer(json.dumps(item.record.to_json()).encode(), np.uint8),
         "path_key": np.array([path_key(item.path)], np.uint32),

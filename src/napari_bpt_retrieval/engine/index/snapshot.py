@@ -132,15 +132,15 @@ class Index(Manifest):
         stamp = None
         with suppress(OSError):  # opening it says what is wrong
             stamp = self._take_stamp(self.stored_image(path)) if self.folder else None
-        return self._opened(path, stamp)
+        return self._open_version(path, stamp)
 
     @cached_property
-    def _opened(self) -> Callable[[str, Stamp | None], Source]:
+    def _open_version(self) -> Callable[[str, Stamp | None], Source]:
         @lru_cache(_KEPT_SOURCES)
-        def opened(path: str, _: Stamp | None) -> Source:
+        def open_version(path: str, _: Stamp | None) -> Source:
             return images.open_source(self.stored_image(path), self.settings.axes)
 
-        return opened
+        return open_version
 
     def stored_image(self, path: str) -> Any:
         """The file, the set of files or the array that is indexed as `path`."""

@@ -100,11 +100,9 @@ class SharedImage:
 
 
 # An executor's worker gets one batch after another of the same stack or slide.
-_keep_last = lru_cache(maxsize=1)(SharedImage)
-
-
+@lru_cache(maxsize=1)
 def _share_in_worker(*fields: Any) -> SharedImage:
-    return _keep_last(*fields)
+    return SharedImage(*fields)
 
 
 class ImageJob(NamedTuple):

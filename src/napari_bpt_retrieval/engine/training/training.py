@@ -52,12 +52,11 @@ def train(
         )
     with importing("Training", ["huggingface-hub", "torch"]):
         from napari_bpt_retrieval.engine.training import descent
-        from napari_bpt_retrieval.engine.training.crops import Crops
 
-    scans = list(patches.open_checks(_halve_fullest(checks), catalogue))
-    folds = _deal_folds([scan.check for scan in scans])
-    classes = _list_shown_classes(search, [scan.check for scan in scans])
-    if not any(scan.check.marks for scan in scans):
+    sources = list(patches.open_checks(_halve_fullest(checks), catalogue))
+    folds = _deal_folds([source.check for source in sources])
+    classes = _list_shown_classes(search, [source.check for source in sources])
+    if not any(source.check.marks for source in sources):
         logger.warning(
             "No network is trained, since the checked frames hold no object. Check more."
         )
@@ -68,17 +67,17 @@ def train(
             "own, and check frames with their `regions`."
         )
     space = catalogue.index.space
-    outputs, radius = patches.measure(scans, classes)
-    inputs = patches.choose_inputs(scans, space.names, radius)
-    cut = patches.cut_patches(scans, inputs, dict(zip(classes, outputs, strict=True)), catalogue)
+    outputs, radius = patches.measure_objects(sources, classes)
+    inputs = patches.choose_inputs(sources, space.names, radius)
+    cut = patches.cut_patches(sources, inputs, dict(zip(classes, outputs, strict=True)), space)
     name = str(absolute(encoder)) if encoder else ResNet.default_name
-    start = UNet(patches.with_levels(inputs, cut), outputs, {})
+    start = UNet(patches.fit_levels(inputs, cut), outputs, {})
     start = descent.load_pretrained(start, space.signed, ResNet(name), seed)
     on_step, fold_steps = _make_step_counter(effort, int(steps)), round(_FOLD_SHARE * steps)
 
     def descend(unet: UNet, own: Sequence[Check], count: int, device: Device) -> UNet:
         shown = [patch for patch in cut if patch.check in own]
-        crops = Crops(shown, unet.inputs, space.signed, seed + len(own))
+        crops = descent.Crops(shown, unet.inputs, space.signed, seed + len(own))
         return descent.descend(unet, crops, count, on_step, device) if shown else unet
 
     halves = [on_device(partial(descend, start, fold, fold_steps)) for fold in folds]
@@ -96,9 +95,8 @@ def _list_shown_classes(search: Search, checks: Sequence[Check]) -> dict[str, tu
         labels = tuple(region.label for region in fitted.model.query.parts)
         shown = [own for check in checks if (own := check.objects.get(name))]
         # A check does not say which piece of a label is which.
-        if len(set(labels)) == len(labels) and any(
-            len(labels) == 1 or shows_parts(o) for o in shown
-        ):
+        are_distinct = len(set(labels)) == len(labels)
+        if are_distinct and any(len(labels) == 1 or shows_parts(own) for own in shown):
             classes[name] = labels
     return classes
 

@@ -1,5 +1,7 @@
 """Running a network over an index. That gives an index too, with further trees in each item."""
 
+import contextlib
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -13,26 +15,25 @@ import numpy as np
 
 from napari_bpt_retrieval.engine import schema
 from napari_bpt_retrieval.engine.arrays import Arrays
-from napari_bpt_retrieval.engine.images import (
-    Shape,
-    Source,
-    Space,
-    open_source,
-    plan_tiles,
-    size_of,
-)
-from napari_bpt_retrieval.engine.images.geometry import TILE_OVERLAP
+from napari_bpt_retrieval.engine.errors import DamagedIndexError
+from napari_bpt_retrieval.engine.fitted import FITTED
+from napari_bpt_retrieval.engine.images import Shape, Source, Space, open_source, plan_tiles
+from napari_bpt_retrieval.engine.images.geometry import TILE_OVERLAP, size_of
 from napari_bpt_retrieval.engine.index import Index, Item, Progress, Segment
+from napari_bpt_retrieval.engine.index.columns import Columns
+from napari_bpt_retrieval.engine.index.location import make_derived_dir
 from napari_bpt_retrieval.engine.index.records import Row
 from napari_bpt_retrieval.engine.index.runner import open_runner
-from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS
+from napari_bpt_retrieval.engine.index.segment import MOST_BYTES, MOST_ITEMS, SegmentEntry
 from napari_bpt_retrieval.engine.index.stacks import ImageKey
+from napari_bpt_retrieval.engine.index.store import DirectoryStore, MemoryStore
 from napari_bpt_retrieval.engine.recipes import Recipe
 from napari_bpt_retrieval.engine.tree import Pixels
 from napari_bpt_retrieval.engine.unet.network import UNet
-from napari_bpt_retrieval.engine.unet.row_store import RowStore, key_of
-from napari_bpt_retrieval.engine.unet.rows import with_least_odds, with_trees
+from napari_bpt_retrieval.engine.unet.rows import add_least_odds, add_trees
 from napari_bpt_retrieval.engine.unet.stacking import pack_maps
+
+ItemKey = tuple[str, str, str, int]
 
 _BATCH = 4  # items
 _SENT_BATCH = 16  # for another process, which is sent the weights with each
@@ -62,18 +63,18 @@ def with_network(
     """Return the index with a network's trees in some planes, or in all. Finished work is kept."""
     unet.inputs.places_in(index.space)
     places = {
-        key_of(item): (segment, number)
+        _identify(item): (segment, number)
         for segment in index.segments
         for number in segment.live_indices()
         for item in [segment.item(number)]
         if images is None or (item.path, item.plane) in images
     }
-    store = RowStore(index, unet)
+    store = _RowStore(index, unet)
     done = store.take(places.keys(), is_all=images is None)
     wanted = [place for key, place in places.items() if key not in done]
     waiting: list[Row] = []
     try:
-        for count, row in enumerate(_rows(index, unet, wanted, effort), 1):
+        for count, row in enumerate(_make_rows(index, unet, wanted, effort), 1):
             waiting.append(row)
             if len(waiting) == MOST_ITEMS or sum(each.nbytes for each in waiting) > MOST_BYTES:
                 done |= store.add(waiting)
@@ -90,7 +91,7 @@ def with_network(
 
 
 @lru_cache
-def _level_for(length: float, shape: Shape, smallest: float) -> int:
+def _choose_level(length: float, shape: Shape, smallest: float) -> int:
     """Return the finest level of tiles that has each object of some length whole in one tile."""
     for tile in plan_tiles(shape, smallest):
         if length * tile.working_shape[0] / size_of(tile.window)[0] <= TILE_OVERLAP:
@@ -98,7 +99,7 @@ def _level_for(length: float, shape: Shape, smallest: float) -> int:
     return tile.level
 
 
-def _rows(
+def _make_rows(
     index: Index, unet: UNet, places: Sequence[tuple[Segment, int]], effort: Effort
 ) -> Iterator[Row]:
     """Yield the new rows, but for files that have changed, in which no search finds anything."""
@@ -128,8 +129,8 @@ class _Task:
         rows, length = [], max(each.length for each in self.unet.outputs)
         for image, item, arrays in jobs:
             scale = self.space.pixel_scale(item.pixel_size)
-            if item.level != _level_for(length / scale, item.image_shape, item.smallest):
-                rows.append(Row(item, with_least_odds(arrays, self.unet.outputs) | _NO_MAPS))
+            if item.level != _choose_level(length / scale, item.image_shape, item.smallest):
+                rows.append(Row(item, add_least_odds(arrays, self.unet.outputs) | _NO_MAPS))
                 continue
             if item.path not in sources:
                 sources = {item.path: open_source(image, self.axes)}
@@ -151,6 +152,47 @@ class _Task:
         maps = self.unet.predict(
             features[:, self.unet.inputs.places_in(space)], pixels.pixel_area**0.5
         )
-        arrays = with_trees(arrays, pixels, maps, self.unet.outputs, self.recipe)
+        arrays = add_trees(arrays, pixels, maps, self.unet.outputs, self.recipe)
         is_slice = source.info(item.plane).z_axis is not None
         return arrays | ({schema.NETWORK_MAPS: pack_maps(maps)} if is_slice else _NO_MAPS)
+
+
+def _identify(item: Item) -> ItemKey:
+    return item.path, item.record.image.digest, item.record.segmentation.digest, item.number
+
+
+class _RowStore:
+    """One network's rows for one index: beside it and safe to delete, or for arrays in memory."""
+
+    def __init__(self, index: Index, unet: UNet) -> None:
+        self.segments: list[Segment] = []
+        self._folder = None
+        if index.folder is not None and index.index_dir is not None:
+            basis = unet.digest, FITTED["network"], index.digests, index.settings.to_json()
+            text = json.dumps([*basis, index.space.to_json()], sort_keys=True)
+            self._folder = make_derived_dir(index.folder, index.index_dir, "network", text)
+        self._store = DirectoryStore(self._folder, None) if self._folder else MemoryStore()
+
+    def take(self, wanted: Container[ItemKey], *, is_all: bool) -> set[ItemKey]:
+        """Open the rows that are wanted, and return their keys. With `is_all`, drop the others."""
+        found = set[ItemKey]()
+        for file in sorted(self._folder.glob("*.arrow")) if self._folder else ():
+            # A file that is cut off was left by a crash, or is still being written.
+            with contextlib.suppress(DamagedIndexError, OSError):
+                columns = Columns.open(file)
+                entry = SegmentEntry(file.name, len(columns), columns.buffer.size)
+                segment = Segment(columns, entry)
+                segment.verify(items_only=True)
+                own = {_identify(segment.item(n)): n for n in range(len(segment))}
+                own = {key: n for key, n in own.items() if key in wanted and key not in found}
+                if own:
+                    self.segments.append(segment.without({*range(len(segment))} - {*own.values()}))
+                    found |= own.keys()
+                elif is_all:
+                    file.unlink()
+        return found
+
+    def add(self, rows: Sequence[Row]) -> set[ItemKey]:
+        """Keep further rows, and return their keys."""
+        self.segments += [self._store.add(rows)] if rows else []
+        return {_identify(row.item) for row in rows}

@@ -31,7 +31,7 @@ class _Residual(nn.Module):
         return functional.relu(residual + self.downsample(features), inplace=True)
 
 
-def _layer(inputs: int, outputs: int, side: int) -> nn.Module:
+def _make_layer(inputs: int, outputs: int, side: int) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -47,9 +47,9 @@ class Layers(nn.Module):
         self.layer2 = nn.Sequential(_Residual(64, 128), _Residual(128, 128))
         self.layer3 = nn.Sequential(_Residual(128, 256))
         skips = (256, _WIDE), (128, _WIDE), (64, _WIDE), (64, _NARROW)
-        self.skips = nn.ModuleList(_layer(*widths, 1) for widths in skips)
+        self.skips = nn.ModuleList(_make_layer(*widths, 1) for widths in skips)
         decoder = (_WIDE, _WIDE), (_WIDE, _NARROW), (_NARROW, _NARROW)
-        self.decoder = nn.ModuleList(_layer(*widths, 3) for widths in decoder)
+        self.decoder = nn.ModuleList(_make_layer(*widths, 3) for widths in decoder)
         self.head = nn.Conv2d(_NARROW, outputs, 1)
 
     def start_from(self, pretrained: Mapping[str, Tensor], to_rgb: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -144,23 +144,15 @@ class UNet:
         zoom, shape = min(self.inputs.zoom * pixel_side, MOST_ZOOM), features.shape[2:]
         image = self.inputs.standardize(torch.from_numpy(features))
         logits = torch.empty(sum(each.n_maps for each in self.outputs), *shape)
+        bands = [_split_into_bands(side, zoom) for side in shape]
         with torch.inference_mode():
-            for rows, columns in itertools.product(
-                *(_split_into_bands(side, zoom) for side in shape)
-            ):
+            for rows, columns in itertools.product(*bands):
                 seen = image[:, rows.seen, columns.seen]
                 scaled = resize(seen, tuple(max(round(n * zoom), 1) for n in seen.shape[1:]))
                 found = _load_layers(self, device).logits(scaled.to(device.name, device.dtype))
                 found = resize(found.cpu(), tuple(seen.shape[1:]))
                 logits[:, rows.own, columns.own] = found[:, rows.kept, columns.kept]
-        return [
-            Maps(
-                own[0].sigmoid().numpy(),
-                own[1].sigmoid().numpy(),
-                _likeliest(own[2:].numpy(), shape),
-            )
-            for own in torch.split(logits, [each.n_maps for each in self.outputs])
-        ]
+        return [*map(_to_maps, torch.split(logits, [each.n_maps for each in self.outputs]))]
 
 
 class _Band(NamedTuple):
@@ -179,8 +171,10 @@ def _split_into_bands(length: int, zoom: float) -> list[_Band]:
     return bands
 
 
-def _likeliest(logits: Floats, shape: Sequence[int]) -> NDArray[np.intp]:
-    return np.asarray(logits.argmax(axis=0)) if len(logits) else np.zeros(shape, np.intp)
+def _to_maps(logits: Any) -> Maps:
+    foreground, depth = logits[:2].sigmoid().numpy()
+    parts = logits[2:].numpy().argmax(axis=0) if len(logits) > 2 else np.zeros(depth.shape, np.intp)
+    return Maps(foreground, depth, parts)
 
 
 @lru_cache(maxsize=3)

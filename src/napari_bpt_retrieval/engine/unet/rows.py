@@ -35,17 +35,17 @@ class _Described(NamedTuple):
         return len(self.leaves[schema.LEAF_EXTENT])
 
 
-def with_least_odds(arrays: Arrays, outputs: Sequence[Output]) -> Arrays:
+def add_least_odds(arrays: Arrays, outputs: Sequence[Output]) -> Arrays:
     """Return an item in which the network finds nothing, without running it."""
     shape = len(arrays[schema.NODE_KIND]), sum(len(each.labels) for each in outputs)
     return arrays | {schema.NODE_ODDS: np.full(shape, LEAST_ODDS, np.float16)}
 
 
-def with_trees(
+def add_trees(
     arrays: Arrays, pixels: Pixels, maps: Sequence[Maps], outputs: Sequence[Output], recipe: Recipe
 ) -> Arrays:
     """Return an item's arrays with a further tree for each of a network's outputs."""
-    table = RegionTable(JoinedArrays([with_least_odds(arrays, outputs)]))
+    table = RegionTable(JoinedArrays([add_least_odds(arrays, outputs)]))
     stored = _unpack(table, (pixels.channels.shape[1], pixels.channels.shape[2]))
     colour = Partition(stored.leaf_maps[0].astype(np.int32) - 1, table.tree_starts(0)[1])
     trees, column = [stored], 0
@@ -54,7 +54,7 @@ def with_trees(
         odds = np.full((len(tree.tree), stored.nodes[schema.NODE_ODDS].shape[1]), LEAST_ODDS)
         likest = np.zeros(tree.cells.count, np.int64)
         for part in range(len(output.labels)):
-            cues, likest_nodes = agreement(table, stored.leaf_maps, tree, own, part)
+            cues, likest_nodes = compare_nodes(table, stored.leaf_maps, tree, own, part)
             stored.nodes[schema.NODE_ODDS][:, column] = weigh_cues(cues, "agreement")
             odds[tree.parts == part, column] = tree.odds[tree.parts == part]
             likest, column = np.maximum(likest, likest_nodes), column + 1
@@ -66,7 +66,7 @@ def with_trees(
     return arrays | _pack(trees, table.of_item(schema.TREE_LEAVES, 0))
 
 
-def agreement(
+def compare_nodes(
     table: RegionTable, leaf_maps: NDArray[np.uint16], tree: NetworkTree, maps: Maps, part: int
 ) -> tuple[Cues, Longs]:
     """Compare the index's nodes with one part of the network's objects.
@@ -127,7 +127,7 @@ def _describe_tree(
     is_offered = (tree.odds > LEAST_ODDS) & ~cut_by_seam(scene)[own]
     nodes[schema.NODE_KIND] = schema.TRAINED * is_offered
     nodes[schema.NODE_SPAN] = tree.tree.spans + first_leaf
-    nodes[schema.NODE_CORE] = _cores(scene.tree.spans[own], in_colour, pieces.area)
+    nodes[schema.NODE_CORE] = _find_cores(scene.tree.spans[own], in_colour, pieces.area)
     extents = np.column_stack([scene.area, scene.cut_outline])[own][: tree.cells.count]
     leaves: Arrays = {schema.LEAF_EXTENT: extents}
     if embeddings.CODES in stored.leaves:
@@ -140,7 +140,7 @@ def _describe_tree(
     return _Described(nodes, leaves, leaf_map[None].astype(np.uint16))
 
 
-def _cores(spans: Ints, colour_leaves: Ints, areas: Doubles) -> Longs:
+def _find_cores(spans: Ints, colour_leaves: Ints, areas: Doubles) -> Longs:
     """Return the colour leaves between which the middle of each node's pixels lies."""
     cores = np.empty((len(spans), 2), np.int64)
     for node, (start, stop) in enumerate(spans.tolist()):

@@ -58,7 +58,7 @@ def find_sections(
         sides = [(labels[:-1], depth[:-1], labels[1:], depth[1:])]
         sides += [(labels[:, :-1], depth[:, :-1], labels[:, 1:], depth[:, 1:])]
         sides += [(*before, labels, depth)] if before else []
-        passes += itertools.starmap(_passes, sides)
+        passes += itertools.starmap(_find_passes, sides)
         packed.append(zlib.compress(labels.tobytes(), 1))
         before, n_basins = (labels, depth), n_basins + basins.count
 
@@ -84,7 +84,7 @@ def _smooth_along_z(
     return np.asarray(np.average([maps_at(at)[:2] for at in near.tolist()], 0, weights))
 
 
-def _passes(
+def _find_passes(
     labels: Ints, depth: Floats, other_labels: Ints, other_depth: Floats
 ) -> tuple[Longs, Doubles]:
     """Return the pairs of basins that meet between neighbouring pixels, and each one's height."""

@@ -49,7 +49,7 @@ def watershed(depth: Floats, inside: Bools) -> Watershed:
 
 
 @kernel
-def _root(sets: Ints, member: int) -> int:
+def _find_root(sets: Ints, member: int) -> int:
     while sets[member] != member:
         sets[member] = sets[sets[member]]
         member = sets[member]
@@ -75,7 +75,7 @@ def _flood(depth: Floats, pixels: Longs, width: int, labels: Ints) -> tuple[Floa
         own = labels[pixel] = labels[highest]
         for other in neighbours:
             if labels[other] >= 0 and labels[other] != own:
-                one, two = _root(sets, own), _root(sets, labels[other])
+                one, two = _find_root(sets, own), _find_root(sets, labels[other])
                 if one != two:
                     sets[max(one, two)] = min(one, two)
                     passes[n_passes, 0], passes[n_passes, 1] = own, labels[other]
@@ -89,12 +89,12 @@ def join_basins(peaks: Doubles, pairs: Longs, heights: Doubles, least_dynamic: f
     """Return each basin's object, given the passes between basins from the highest down."""
     sets = np.arange(len(peaks), dtype=np.int32)
     for number, height in enumerate(heights):
-        one, two = _root(sets, pairs[number, 0]), _root(sets, pairs[number, 1])
+        one, two = _find_root(sets, pairs[number, 0]), _find_root(sets, pairs[number, 1])
         higher, lower = (one, two) if peaks[one] >= peaks[two] else (two, one)
         if peaks[lower] - height < least_dynamic:
             sets[lower] = higher
     for basin in range(len(sets)):
-        sets[basin] = _root(sets, basin)
+        sets[basin] = _find_root(sets, basin)
     return sets
 
 
@@ -104,6 +104,6 @@ def _join_pairs(n_leaves: int, pairs: Ints) -> Ints:
     parent = np.arange(n_leaves + len(pairs), dtype=np.int32)
     sets = parent.copy()
     for number in range(len(pairs)):
-        one, two = _root(sets, pairs[number, 0]), _root(sets, pairs[number, 1])
+        one, two = _find_root(sets, pairs[number, 0]), _find_root(sets, pairs[number, 1])
         parent[one] = parent[two] = sets[one] = sets[two] = n_leaves + number
     return parent

@@ -80,7 +80,7 @@ class _Film:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._start()
-        self.times = self._frame_times()
+        self.times = self._read_times()
         # An AVI file numbers its frames as they are stored, not as they are shown.
         reordered = self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
         self._seekable = None not in self.times and not reordered
@@ -118,7 +118,7 @@ class _Film:
         self._frames = self._container.decode(self._stream)
         self._next = 0
 
-    def _frame_times(self) -> list[Any]:
+    def _read_times(self) -> list[Any]:
         """From the packets, undecoded: a header's count is often absent, or wrong after a trim."""
         times = []
         for packet in self._container.demux(self._stream):
