@@ -72,17 +72,17 @@ def on_device(work: Callable[[Device], Result]) -> Result:
 
     All use of a tensor on a GPU must lie inside `work`.
     """
-    name = _chosen()
+    name = _choose_device()
     if name != "cpu" and name not in _failures:
         try:
             with _apple_gpu if name == "mps" else contextlib.nullcontext():
-                return work(Device(name, _number_type(name)))
+                return work(Device(name, _choose_dtype(name)))
         except RuntimeError as error:  # PyTorch's for lack of memory, a driver or a kernel
             cause = first_line(error).partition(". ")[0]
             told = f"The GPU ({name}) cannot be used ({cause}), so the processor takes over."
             if _failures.setdefault(name, told) is told:
                 logger.warning("%s", told)
-    return work(Device("cpu", _number_type("cpu")))
+    return work(Device("cpu", _choose_dtype("cpu")))
 
 
 def _check_name(name: str) -> str:
@@ -95,7 +95,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _chosen() -> str:
+def _choose_device() -> str:
     with importing("A network", ["torch"]):
         import torch
     name = _check_name(device_setting())
@@ -109,7 +109,7 @@ def _chosen() -> str:
     return name
 
 
-def _number_type(name: str) -> Any:
+def _choose_dtype(name: str) -> Any:
     """Without instructions of its own, bfloat16 is slower than float32."""
     import torch
 
@@ -120,10 +120,15 @@ def _number_type(name: str) -> Any:
     return torch.bfloat16 if halved else torch.float32
 
 
-@functools.cache
 def _processor_has_bfloat16() -> bool:
+    return processor_has("avx512bf16")
+
+
+@functools.cache
+def processor_has(feature: str) -> bool:
+    """Whether the processor has some instructions, by LLVM's name for them."""
     from llvmlite.binding import get_host_cpu_features
 
     with contextlib.suppress(RuntimeError):  # LLVM cannot list every processor's features
-        return bool(get_host_cpu_features().get("avx512bf16"))
+        return bool(get_host_cpu_features().get(feature))
     return False

@@ -38,7 +38,7 @@ class Network:
 
     def digest(self) -> str:
         """Return a digest of the weights, which are downloaded if need be."""
-        return _digest(self._files())
+        return _digest_files(self._list_files())
 
     def is_at_hand(self) -> bool:
         """Whether it can be loaded without a download."""
@@ -66,12 +66,12 @@ class Network:
         """Read the model from its folder."""
         raise NotImplementedError
 
-    def _files(self) -> tuple[tuple[Path, int, int], ...]:
+    def _list_files(self) -> tuple[tuple[Path, int, int], ...]:
         """Return the model's files, each with its size and date."""
-        folder = Path(self.name) if Path(self.name).is_dir() else _hub_folder(self)
+        folder = Path(self.name) if Path(self.name).is_dir() else _fetch(self)
         files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
         if len(files) < 2:
-            raise incomplete(self, folder, "its config.json or its safetensors are not there")
+            raise explain_damage(self, folder, "its config.json or its safetensors are not there")
         return tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
@@ -86,12 +86,12 @@ def as_input(model: Any, rgb: Floats, shape: tuple[int, int]) -> Any:
 
 
 @cache
-def _hub_folder(network: Network) -> Path:
+def _fetch(network: Network) -> Path:
     """Return a downloaded copy without asking the hub, and download one only if there is none."""
     folder = _find_download(network, offline=True) or _find_download(network, offline=False)
     if folder is None:
         raise MissingExtraError(
-            f"The model {network.name} has no safetensors; {_give_a_folder(network)}."
+            f"The model {network.name} has no safetensors; {_advise_a_folder(network)}."
         )
     return folder
 
@@ -113,7 +113,7 @@ def _find_download(network: Network, *, offline: bool) -> Path | None:
                 raise MissingExtraError(
                     f"Cannot download the model {network.name} "
                     f"({type(error).__name__}: {first_line(error).partition('. ')[0]}). Check the "
-                    f"connection and any proxy, or {_give_a_folder(network)}."
+                    f"connection and any proxy, or {_advise_a_folder(network)}."
                 ) from error
         else:
             if (folder / "config.json").exists() and any(folder.glob("*.safetensors")):
@@ -122,7 +122,7 @@ def _find_download(network: Network, *, offline: bool) -> Path | None:
 
 
 @cache
-def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+def _digest_files(files: tuple[tuple[Path, int, int], ...]) -> str:
     digest = hashlib.sha256()
     for path, _, _ in files:
         with path.open("rb") as file:
@@ -133,11 +133,14 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
 @lru_cache(maxsize=4)
 def _load(network: Network, digest: str, device: Device) -> Any:
     with importing(_PURPOSE, NETWORK_LIBRARIES):
+        import torch
         import transformers
+
+        from napari_bpt_retrieval.engine.models.quantized import can_quantize, quantize
 
         # It imports its models, and their own dependencies, only when they are named.
         _ = transformers.Dinov2Model, transformers.Sam2Model
-    folder = network._files()[0][0].parent
+    folder = network._list_files()[0][0].parent
     logging: Any = transformers.logging  # its notes on a model's settings are not for users
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -145,24 +148,27 @@ def _load(network: Network, digest: str, device: Device) -> Any:
         kind = transformers.AutoConfig.from_pretrained(folder).model_type
         model = network.build(folder) if kind.startswith(network.model_type) else None
     except Exception as error:  # safetensors has an error of its own for a cut-off file
-        raise incomplete(network, folder, first_line(error)) from error
+        raise explain_damage(network, folder, first_line(error)) from error
     if model is None:
         raise MissingExtraError(
             f"{network.name} is not a {network.family} model. "
             f"Name one, such as {network.default_name}."
         )
-    return model.to(device.name, device.dtype).eval()
+    model = model.to(device.name, device.dtype).eval()
+    if device == Device("cpu", torch.float32) and can_quantize():
+        quantize(model)
+    return model
 
 
-def incomplete(network: Network, folder: Path, cause: str) -> MissingExtraError:
+def explain_damage(network: Network, folder: Path, cause: str) -> MissingExtraError:
     cure = "Copy it again"
     if not Path(network.name).is_dir():  # a snapshot only links to the files, two folders up
         cure = f"Delete {folder.parents[1]} to download it again"
     return MissingExtraError(
         f"The model {network.name} is damaged or cut off ({cause}). "
-        f"{cure}, or {_give_a_folder(network)}."
+        f"{cure}, or {_advise_a_folder(network)}."
     )
 
 
-def _give_a_folder(network: Network) -> str:
+def _advise_a_folder(network: Network) -> str:
     return f"give the {network.setting} setting a folder that holds a {network.family} model"

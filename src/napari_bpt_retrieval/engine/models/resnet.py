@@ -4,7 +4,7 @@ from typing import Any
 
 from napari_bpt_retrieval.engine.errors import MissingExtraError
 from napari_bpt_retrieval.engine.libraries import first_line
-from napari_bpt_retrieval.engine.models.network import Network, incomplete
+from napari_bpt_retrieval.engine.models.network import Network, explain_damage
 
 
 class ResNet(Network):
@@ -20,11 +20,11 @@ class ResNet(Network):
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        file = next(path for path, _, _ in self._files() if path.suffix != ".json")
+        file = next(path for path, _, _ in self._list_files() if path.suffix != ".json")
         try:
             tensors = load_file(file)
         except SafetensorError as error:
-            raise incomplete(self, file.parent, first_line(error)) from error
+            raise explain_damage(self, file.parent, first_line(error)) from error
         if "layer3.0.conv2.weight" not in tensors or "layer1.0.conv3.weight" in tensors:
             raise MissingExtraError(
                 f"{self.name} is not a {self.family} model. Name one, such as {self.default_name}."

@@ -64,7 +64,7 @@ class Sam(Network):
             max(round(side * zoom / _INPUT_MULTIPLE), 2) * _INPUT_MULTIPLE for side in rgb.shape[:2]
         )
 
-        def encoded(model: Any) -> tuple[Any, ...]:
+        def encode(model: Any) -> tuple[Any, ...]:
             image = as_input(model, rgb, (rows, columns))
             fine, middle, coarse = model.vision_encoder(image).fpn_hidden_states
             decoder = model.mask_decoder
@@ -73,7 +73,7 @@ class Sam(Network):
             maps = decoder.conv_s0(fine), decoder.conv_s1(middle), coarse
             return tuple(each[0].permute(1, 2, 0).contiguous() for each in maps)
 
-        return Embedding(self.run(encoded), (rgb.shape[0], rgb.shape[1]))
+        return Embedding(self.run(encode), (rgb.shape[0], rgb.shape[1]))
 
     def decode(self, embedding: Embedding, points: Doubles, inside: Longs, side: int) -> Decoded:
         """Outline the object of each prompt, in a window of at most `side` tokens a side.
@@ -101,14 +101,14 @@ def _decode(
     rows, columns = size.tolist()
     span = model.prompt_encoder.image_embedding_size[0]  # tokens, as it was trained
 
-    def encoded(places: Doubles) -> Any:
+    def encode(places: Doubles) -> Any:
         """Fourier features of places in a window, which lies mid-way in the model's square."""
         fractions = 0.5 + (places - size / 2)[..., ::-1] / span
         waves = model.shared_image_embedding.positional_embedding.float()
         phases = 2 * np.pi * torch.tensor(2 * fractions - 1).to(waves) @ waves
         return torch.cat([phases.sin(), phases.cos()], dim=-1).to(model.dtype)
 
-    def windows(level: int) -> Any:
+    def crop(level: int) -> Any:
         step, cells = LOGITS_PER_TOKEN >> level, embedding.maps[level]
         crops = [
             cells[top : top + step * rows, left : left + step * columns]
@@ -120,7 +120,7 @@ def _decode(
     # These are the steps of the decoder's own `forward`. That copies its maps to channels first,
     # and then takes twice as long.
     prompter, decoder, count = model.prompt_encoder, model.mask_decoder, len(places)
-    points = encoded(places - corners[:, None])
+    points = encode(places - corners[:, None])
     points += prompter.point_embed(torch.tensor(inside, device=model.device))
     outputs = [decoder.obj_score_token, decoder.iou_token, decoder.mask_tokens]
     asked = [each.weight.expand(count, -1, -1) for each in outputs]
@@ -128,13 +128,13 @@ def _decode(
     middles = np.moveaxis(np.indices((rows, columns)), 0, 2) + 0.5
     tokens, cells = decoder.transformer(
         point_embeddings=torch.cat(asked, dim=1)[:, None],
-        image_embeddings=windows(2),
-        image_positional_embeddings=encoded(middles)[None].permute(0, 3, 1, 2),
+        image_embeddings=crop(2),
+        image_positional_embeddings=encode(middles)[None].permute(0, 3, 1, 2),
         attention_similarity=None,
     )
     cells = cells.reshape(count, rows, columns, -1).permute(0, 3, 1, 2)
-    cells = decoder.upscale_layer_norm(decoder.upscale_conv1(cells).add_(windows(1)))
-    cells = decoder.activation(decoder.upscale_conv2(decoder.activation(cells)).add_(windows(0)))
+    cells = decoder.upscale_layer_norm(decoder.upscale_conv1(cells).add_(crop(1)))
+    cells = decoder.activation(decoder.upscale_conv2(decoder.activation(cells)).add_(crop(0)))
     # The first of the mask tokens is for a prompt that leaves no doubt.
     heads = decoder.output_hypernetworks_mlps
     weights = torch.stack([heads[n](tokens[:, 0, 2 + n]) for n in range(1, len(heads))], dim=1)
