@@ -19,6 +19,7 @@ from index_helpers import (
     save,
 )
 
+from napari_bpt_retrieval import ImageFolder
 from napari_bpt_retrieval.engine.images.files import EXPORT_MARK
 from napari_bpt_retrieval.engine.index import build_index, open_index
 
@@ -114,6 +115,17 @@ def test_links_are_followed_once_and_loops_end(tmp_path):
     index = build_index(folder)
     assert paths(index) == ["more/b.png", "z/a.png"]
     assert "broken.png" in index.skipped
+
+
+@posix_only
+@pytest.mark.parametrize("spelling", ["photos", "~/photos"])
+def test_a_folder_lists_what_a_build_would_however_it_is_named(spelling, tmp_path, monkeypatch):
+    save(tmp_path / "photos" / "a.png", discs(0))
+    save(tmp_path / "neighbour.png", discs(1))
+    (tmp_path / "photos" / "up").symlink_to("..")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert ImageFolder(spelling).files == paths(build_index(spelling)) == ["a.png"]
 
 
 @posix_only

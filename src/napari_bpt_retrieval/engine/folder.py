@@ -13,6 +13,7 @@ from napari_bpt_retrieval.engine.images import FileSet, Source, open_source, pla
 from napari_bpt_retrieval.engine.images.grouping import Suggestion, suggest_grouping, with_siblings
 from napari_bpt_retrieval.engine.index import IndexSettings
 from napari_bpt_retrieval.engine.index.listing import list_files
+from napari_bpt_retrieval.engine.index.location import absolute
 from napari_bpt_retrieval.engine.index.runner import count_threads
 from napari_bpt_retrieval.engine.libraries import NETWORK_LIBRARIES, unmet_requirements
 from napari_bpt_retrieval.engine.networks import choose_zoom
@@ -84,10 +85,10 @@ class ImageFolder:
         settings: IndexSettings | None = None,
         stop: threading.Event | None = None,
     ) -> None:
-        if not (path := Path(path)).is_dir():
+        if not (root := absolute(path)).is_dir():
             raise NoIndexError(f"{path} is not a folder. Choose the folder that holds the images.")
-        self.path, self.settings = path, settings or IndexSettings()
-        self._listing = list_files(path, self.settings, stop)
+        self.path, self.settings = root, settings or IndexSettings()
+        self._listing = list_files(root, self.settings, stop)
         self.files = sorted(self._listing.images)
 
     def open(self, file: str) -> Source:
