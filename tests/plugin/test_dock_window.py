@@ -20,7 +20,7 @@ from plugin.coin_counter import CoinCounter, coin_under
 from plugin.scenes import DISC_COUNT, QUERY_DISC, count_discs, errors, is_disc
 from plugin.user import HAS_XDOTOOL, SCREEN
 from qtpy.QtCore import QPoint, QRect, Qt
-from qtpy.QtGui import QColor
+from qtpy.QtGui import QColor, QHelpEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import (
     QAbstractButton,
@@ -34,6 +34,7 @@ from qtpy.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
+    QToolTip,
     QWidget,
 )
 
@@ -224,6 +225,10 @@ def test_browse_accept_reject_refine_export(user, photos, tmp_path):
         gallery.thumbnail_key(user.session.state, user.session.state.rows[0])
     ].any()
     user.select(page.grid, 2)
+    point = page.grid.visualRect(page.grid.currentIndex()).center()
+    QApplication.sendEvent(page.grid.viewport(), QHelpEvent(QHelpEvent.Type.ToolTip, point, point))
+    assert page.caption.text() in QToolTip.text()
+    QToolTip.hideText()
     accepted = user.session.state.rows[2]
     assert np.array_equal(viewer.layers["hit regions"].data, accepted.mask())
     total = sum(value for parts in page.why.terms.values() for _, value in parts)

@@ -6,7 +6,7 @@ from typing import Any
 
 from qtpy.QtCore import QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QImage, QKeyEvent, QPainter, QPen, QResizeEvent
-from qtpy.QtWidgets import QListWidget, QScrollBar, QStyle, QStyledItemDelegate, QWidget
+from qtpy.QtWidgets import QListWidget, QScrollBar, QStyle, QStyledItemDelegate, QToolTip, QWidget
 
 from napari_bpt_retrieval import Hit, Mark
 from napari_bpt_retrieval.plugin.layers.workspace import Workspace
@@ -135,13 +135,12 @@ class HitGrid(QListWidget):
         while self.count() > len(hits):
             self.takeItem(len(hits))
         rows = {row for row, hit in enumerate(hits) if hit.key in keys}
-        if hits is not self._shown or rows != {index.row() for index in self.selectedIndexes()}:
+        if hits is not self._shown or rows != self._get_selected_rows():
             if state.row is not None and state.row != self.currentRow():
                 self.setCurrentRow(state.row)
-            for place, hit in enumerate(hits):
+            for place in rows ^ self._get_selected_rows():
                 if item := self.item(place):
                     item.setSelected(place in rows)
-                    item.setToolTip(parts.tooltip(caption(hit)))
         self._is_redrawing, self._shown = False, hits
         if viewport := self.viewport():
             viewport.update()
@@ -158,6 +157,9 @@ class HitGrid(QListWidget):
             event.ignore()  # the dock's keys, not a search in the list
         else:
             super().keyPressEvent(event)
+
+    def _get_selected_rows(self) -> set[int]:
+        return {index.row() for index in self.selectedIndexes()}
 
     def _on_selected(self) -> None:
         rows, hits = [index.row() for index in self.selectedIndexes()], self._session.state.rows
@@ -199,6 +201,13 @@ class _HitPainter(QStyledItemDelegate):
 
     def sizeHint(self, option: Any, index: QModelIndex) -> QSize:
         return CELL
+
+    def helpEvent(self, event: Any, view: Any, option: Any, index: QModelIndex) -> bool:
+        """Make a tooltip only when it is asked for, since the grid may have thousands of hits."""
+        hits = self._session.state.rows
+        text = parts.tooltip(caption(hits[index.row()])) if 0 <= index.row() < len(hits) else ""
+        QToolTip.showText(event.globalPos(), text, view)
+        return True
 
     def paint(self, painter: Any, option: Any, index: QModelIndex) -> None:
         state, picture = self._session.state, option.rect.adjusted(MARGIN, MARGIN, -MARGIN, -MARGIN)
