@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from napari_bpt_retrieval.engine.images.label_files import LabelFile, TileLabels
 from napari_bpt_retrieval.engine.index.records import FileRecord, Item, Listed, Row
 from napari_bpt_retrieval.engine.index.settings import IndexSettings
 from napari_bpt_retrieval.engine.recipes import Place, Recipe
+from napari_bpt_retrieval.engine.tree.lazy import lazy
 
 PixelFormat = tuple[bool, str, tuple[str, ...]]  # colour, dtype and channel names
 
@@ -37,7 +38,7 @@ _TAKEN_AS_UPRIGHT = (
     "the stored pixels, as napari, ImageJ and Cellpose show them, give them the same EXIF tag"
 )
 _LARGE_TILE = 12_000_000  # values; several threads with such tiles would pass 1 GB
-_HASHED_BANDS = 16  # so that a picture is never copied whole
+_HASHED_VALUES = 1 << 19  # at a time, so that a large picture is never copied whole
 
 logger = logging.getLogger(__name__)
 _one_at_a_time = threading.Lock()
@@ -58,25 +59,25 @@ class SharedImage:
         record = {"record": self.record} if "record" in vars(self) else None
         return _share_in_worker, (self.folder, self.path, self.given, self.settings), record
 
-    @cached_property
+    @lazy
     def record(self) -> FileRecord:
         if self.folder is None:
             return FileRecord(self.path)
         return Listed.take_record(self.given, self.folder, self.path, self.stop)
 
-    @cached_property
+    @lazy
     def source(self) -> Source:
         image = self.given.locate(self.folder, self.path) if self.folder else self.given
         if self.folder and is_export(image):
             raise ImageError("This is an export of search results, not an image to search.")
         return images.open_source(image, self.settings.axes)
 
-    @cached_property
+    @lazy
     def labels(self) -> LabelFile | TileLabels | None:
         files = self.folder and self.given.segmentation
         return open_labels(files) if files else None
 
-    @cached_property
+    @lazy
     def tiles(self) -> list[tuple[PlaneInfo, Tile]]:
         """The plane and the tile of each of its items."""
         plan = cache(images.plan_tiles)
@@ -148,8 +149,8 @@ def run_batch(task: Callable[..., Any], jobs: Sequence[ImageJob]) -> list[Any]:
 
 def content_key(picture: Picture, space: Space) -> int:
     """A hash of what is searched in a picture, whatever its file, value type or other channels."""
-    digest = hashlib.sha256()
-    for band in np.array_split(space.rescale(space.as_read(picture)), _HASHED_BANDS):
+    digest, values = hashlib.sha256(), space.rescale(space.as_read(picture))
+    for band in np.array_split(values, values.size // _HASHED_VALUES + 1):
         digest.update((band * np.float32(65535) + np.float32(0.5)).astype("<u2", order="C").data)
     return int.from_bytes(digest.digest()[:8], "little")
 
@@ -161,7 +162,7 @@ def _describe(
     # The digest comes first, so that a file that changes meanwhile is found stale.
     record, rows = image.record, []
     for number, info, tile, picture in image.read(numbers):
-        if check_fit and (misfit := space.misfit(images.sample(picture, info.pixel_size))):
+        if check_fit and (misfit := _find_misfit(picture, info, space)):
             return misfit
         _check_channels(picture, image.source, space)
         item = Item(
@@ -185,6 +186,13 @@ def _describe(
         place = Place(tile.window, info.shape, item.smallest, tile.level, info.pixel_size)
         rows.append(Row(item, recipe.describe(recipe.analyse(picture, space, place, objects))))
     return rows
+
+
+def _find_misfit(picture: Picture, info: PlaneInfo, space: Space) -> str | None:
+    if space.colour and picture.colour and picture.dtype == "uint8":
+        # Its range is fixed, so its levels need no measuring, which would hold the GIL for long.
+        return space.misfit(Sample(True, picture.dtype, picture.channel_names, (), info.pixel_size))
+    return space.misfit(images.sample(picture, info.pixel_size))
 
 
 def _check_channels(picture: Picture, source: Source, space: Space) -> None:
