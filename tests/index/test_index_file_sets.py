@@ -247,6 +247,16 @@ def test_ambiguous_names_are_kept_apart_with_the_pattern_that_joins_them(tmp_pat
     assert len(listed(tmp_path, grouping=pattern).images) == 1
 
 
+def test_a_new_file_beside_a_stack_leaves_its_slices_unopened(tmp_path, monkeypatch):
+    fill(tmp_path, [f"a_z{z}.tif" for z in range(4)], channel(0))
+    Collection.build(tmp_path)
+    fill(tmp_path, ["b.tif"], channel(0))
+    opened, open_file = set(), opening.open_file
+    monkeypatch.setattr(opening, "open_file", lambda *a: opened.add(a[0].name) or open_file(*a))
+    assert len(Collection.build(tmp_path)) == 5
+    assert opened == {"b.tif"}
+
+
 @pytest.mark.parametrize("names", ["a_z1 a_z2", "A01_w1 A01_w2", "a_d1 b_d2", "img_1 img_2"])
 def test_no_pattern_is_suggested_where_it_would_join_nothing_more(tmp_path, names):
     fill(tmp_path, [f"{name}.tif" for name in names.split()])

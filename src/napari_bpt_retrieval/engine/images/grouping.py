@@ -7,7 +7,7 @@ import posixpath
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -228,13 +228,19 @@ def with_siblings(path: Path, grouping: str | None, axes: str | None) -> Path | 
     return path
 
 
-def suggest_grouping(folder: Path, paths: Iterable[str], axes: str | None) -> Suggestion | None:
-    """Return a pattern that joins files which the conventions keep apart, if names hint at one."""
+def suggest_grouping(
+    folder: Path, paths: Iterable[str], axes: str | None, new: Container[str] | None = None
+) -> Suggestion | None:
+    """Return a pattern that joins files which the conventions keep apart, if names hint at one.
+
+    If some paths are given as `new`, the headers of other fields are not read.
+    """
     fields = defaultdict(list)
     for path in sorted(paths):
         if (parts := name_parts(path)) and (parts.is_doubtful or not parts.channel):
             fields[parts.field].append(path)
-    for files in itertools.islice((own for own in fields.values() if own[1:]), _TRIED_FIELDS):
+    tried = (own for own in fields.values() if new is None or any(path in new for path in own))
+    for files in itertools.islice((own for own in tried if own[1:]), _TRIED_FIELDS):
         pattern = naming.guess_pattern(posixpath.basename(files[0]))
         now = Grouper(folder, None, axes).group(files)
         for joined in Grouper(folder, pattern, axes).group(files) if pattern else ():

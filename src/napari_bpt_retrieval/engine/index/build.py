@@ -94,8 +94,8 @@ def build_index(
         for notice in changes.listing.explain_groups(unfinished):
             indexer.announce(notice)
         may_join = unfinished and settings.grouping is None
-        if may_join and (suggestion := suggest_grouping(root, files.images, settings.axes)):
-            indexer.announce(suggestion.text)
+        if may_join and (hint := suggest_grouping(root, files.images, settings.axes, unfinished)):
+            indexer.announce(hint.text)
         indexer.run(unfinished)
         return _take_snapshot(indexer, place)
 
