@@ -43,3 +43,18 @@ def test_values_go_with_their_function():
     del make
     gc.collect()
     assert kept() is None
+
+
+def test_a_pass_over_many_large_values_leaves_the_small_ones():
+    cache, calls = Cache(10 * MEGABYTE), []
+    small, large = cache.memoize(lambda number: calls.append(number)), counted(cache, [])
+    for number in [*range(30), *range(30)]:
+        small(number), large(number)
+    assert calls == [*range(30)]
+
+
+def test_small_values_too_are_bounded():
+    cache = Cache(10 * MEGABYTE)
+    make = cache.memoize(lambda number: np.zeros(1000, np.uint8))
+    alive = [weakref.ref(make(number)) for number in range(20_000)]
+    assert 0 < sum(each() is not None for each in alive) <= 10 * MEGABYTE / 1000

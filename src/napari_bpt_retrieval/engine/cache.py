@@ -12,6 +12,7 @@ Value = TypeVar("Value")
 
 CAPACITY = 256 * 2**20  # bytes
 _OVERHEAD = 1000  # bytes: about what Python's own objects take for an entry
+_SMALL, _SMALL_SHARE = 1 / 4096, 1 / 4  # of the capacity: a small value, and all of those
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -19,17 +20,34 @@ class _Entry:
     value: Any
     key: Hashable
     siblings: dict[Any, "_Entry"]  # all the entries of its function, by key
+    queue: "_Queue"
+
+
+class _Queue:
+    """The bytes of some entries, the least recently used first."""
+
+    def __init__(self) -> None:
+        self.sizes, self.total = OrderedDict[weakref.ref[_Entry], int](), 0
+
+    def drop_oldest(self) -> None:
+        reference, freed = self.sizes.popitem(last=False)
+        self.total -= freed
+        if oldest := reference():
+            oldest.siblings.pop(oldest.key, None)
 
 
 class Cache:
     """Bounds the bytes that many functions keep together. The least recently used value goes first.
 
+    Small values have a share of their own. A pass over many images would otherwise push them all
+    out with its leaf maps, though they cost far more to make again for their size.
+
     A function owns its values, so they also go when nothing refers to it any more.
     """
 
     def __init__(self, capacity: int = CAPACITY) -> None:
-        self._free, self._lock = capacity, threading.Lock()
-        self._sizes = OrderedDict[weakref.ref[_Entry], int]()
+        self._capacity, self._lock = capacity, threading.Lock()
+        self._small, self._large = _Queue(), _Queue()
 
     def memoize(
         self,
@@ -43,21 +61,26 @@ class Cache:
             if entry := entries.get(arguments):
                 value: Value = entry.value
                 with self._lock:
-                    if (reference := weakref.ref(entry)) in self._sizes:
-                        self._sizes.move_to_end(reference)
+                    if (reference := weakref.ref(entry)) in entry.queue.sizes:
+                        entry.queue.sizes.move_to_end(reference)
             else:
                 value = function(*arguments)
-                self._add(_Entry(value, arguments, entries), size(value) + _OVERHEAD)
+                self._add(value, arguments, entries, size(value) + _OVERHEAD)
             return value
 
         return recall
 
-    def _add(self, entry: _Entry, size: int) -> None:
+    def _add(self, value: Any, key: Hashable, siblings: dict[Any, _Entry], size: int) -> None:
+        small, large = self._small, self._large
+        queue = small if size < _SMALL * self._capacity else large
         with self._lock:
-            entry.siblings[entry.key], self._sizes[weakref.ref(entry)] = entry, size
-            self._free -= size
-            while self._free < 0 and len(self._sizes) > 1:
-                reference, freed = self._sizes.popitem(last=False)
-                self._free += freed
-                if oldest := reference():
-                    oldest.siblings.pop(oldest.key, None)
+            siblings[key] = entry = _Entry(value, key, siblings, queue)
+            queue.sizes[weakref.ref(entry)] = size
+            queue.total += size
+            while small.total + large.total > self._capacity:
+                if small.total <= _SMALL_SHARE * self._capacity and len(large.sizes) > 1:
+                    large.drop_oldest()
+                elif small.total > _SMALL_SHARE * self._capacity:
+                    small.drop_oldest()
+                else:  # the newest value stays, however large it is
+                    break
