@@ -2,7 +2,7 @@
 
 python benchmarks/planted.py DATA [--method M] [--cache DIR]
 
-Each of three seeded objects is planted in 40 images, turned by any angle and scaled 0.5 to 2
+Each of nine seeded objects is planted in 40 images, turned by any angle and scaled 0.5 to 2
 times; a quarter of the copies lack one part. 20 images are left alone. The only setting is
 rotations=24.
 
@@ -21,6 +21,7 @@ from skimage.transform import resize
 
 from napari_bpt_retrieval import Collection, IndexSettings, SearchSettings
 
+N_OBJECTS = 9
 COPIES, DECOYS, PLAIN, SIDE = 40, 20, 20, 400
 
 
@@ -108,7 +109,7 @@ def main() -> None:
     files = sorted(f for name in ("davis", "msrc") for f in (args.data / name).glob("images/*"))
     for decoys in ("any", "strict"):
         rows, counted = [], 0
-        for seed in range(3):
+        for seed in range(N_OBJECTS):
             images, truth, query = plant_all(files, seed, decoys)
             collection = Collection.from_arrays(images, IndexSettings(method=args.method))
             results = collection.search(*query, len(images), 1, SearchSettings(rotations=24))

@@ -37,7 +37,7 @@ from watershed import otsu_watershed
 
 from napari_bpt_retrieval import Collection, SearchSettings, warm_up
 from napari_bpt_retrieval.engine.index import runner
-from napari_bpt_retrieval.engine.models import Sam, devices
+from napari_bpt_retrieval.engine.models import Sam, devices, network
 
 N_TIMED, N_CLASSIC, N_LEARNED, N_FIELDS, N_TRAINED = 200, 250, 64, 210, 1000
 RATIOS = {}
@@ -143,7 +143,11 @@ def time_search(collection, queries):
     ]:
         cases = queries[count][: 2 if "one" in key or count == 8 else None]  # these take long
         what = f"search, {count} regions {settings or ''}"
-        RATIOS[key] = timed(what, searcher(collection, **settings), cases) / peer
+        one_thread = timed(what, searcher(collection, **settings), cases)
+        RATIOS[key] = one_thread / peer
+        with mock.patch.object(runner, "MOST_THREADS", 2):
+            two_threads = timed("  on two threads", searcher(collection, **settings), cases)
+        RATIOS[key.replace("vs_faiss", "two_thread_speedup")] = one_thread / two_threads
     marked = [(each := search(query), verdicts(each, 30)) for query in queries[1]]
     refine = timed(
         "30 marks, and the next questions", lambda m: m[0].refine(marks=m[1]).questions(10), marked
@@ -209,15 +213,13 @@ def time_sam():
 def time_trained_job(work, peer):
     """Index, train on one checked field, and find. The network is used whatever it has earned."""
     fields, labels = make_fields(work / "job", N_TRAINED)
-    with mock.patch.object(runner, "MOST_THREADS", 1):
-        start = time.perf_counter()
-        collection = Collection.build(work / "job", rebuild=True)
-        results = collection.search(fields[0], labels == labels.max(), top=1)
-        results = results.check(fields[0], labels).train()
-        network = results.network
-        trusted = {name: own._replace(trust=0.7) for name, own in network.classes.items()}
-        hits = results.rerun(network=replace(network, classes=trusted)).found()
-        count, own = sum(hit.crop().any() for hit in hits), time.perf_counter() - start
+    start = time.perf_counter()
+    collection = Collection.build(work / "job", rebuild=True)
+    results = collection.search(fields[0], labels == labels.max(), top=1)
+    results = results.check(fields[0], labels).train()
+    trusted = {name: own._replace(trust=0.7) for name, own in results.network.classes.items()}
+    hits = results.rerun(network=replace(results.network, classes=trusted)).found()
+    count, own = sum(hit.crop().any() for hit in hits), time.perf_counter() - start
     print(
         f"{'indexing, training and finding, for each field':<48}{1000 * own / N_TRAINED:>10.1f} ms"
     )
@@ -226,6 +228,8 @@ def time_trained_job(work, peer):
 
 
 def time_learned_indexing(files, work, peer):
+    from napari_bpt_retrieval.engine.models import quantized  # it imports PyTorch
+
     folder = work / "square"
     folder.mkdir(exist_ok=True)
     for top, bottom in zip(files[:4], files[4:], strict=False):
@@ -237,8 +241,14 @@ def time_learned_indexing(files, work, peer):
     own = timed("learned, indexing four images of 512 x 512", build, [0]) / 4
     RATIOS["learned_kb_per_image"] = Collection.open(folder).info().size_bytes / 4000
     RATIOS["learned_index_vs_sam"] = own / peer
-    with mock.patch.object(devices, "_processor_has_bfloat16", bool):  # as on most laptops
-        RATIOS["learned_float32_index_vs_sam"] = timed("  in float32", build, [0]) / 4 / peer
+    # As on laptops with VNNI but no bfloat16, and on those with neither.
+    for kind, can_quantize in {"8_bit": quantized.can_quantize, "float32": bool}.items():
+        network._load.cache_clear()
+        with (
+            mock.patch.object(devices, "_processor_has_bfloat16", bool),
+            mock.patch.object(quantized, "can_quantize", can_quantize),
+        ):
+            RATIOS[f"learned_{kind}_index_vs_sam"] = timed(f"  in {kind}", build, [0]) / 4 / peer
 
 
 def time_learned_search(files, queries, work):
@@ -280,6 +290,7 @@ def main() -> None:
         queries = {n: make_queries(sources, collection, n, 20 if n == 1 else 8) for n in (1, 3, 8)}
         print(f"{len(collection)} images{'median':>47}{'95%':>13}")
         time_indexing(files, work)
+        runner.MOST_THREADS = 1
         whole = time_search(collection, queries)
         RATIOS["memory_after_search_mb"] = private_memory_mb()
         tenth = Collection.build(linked(files[: len(files) // 10], work / "tenth"))

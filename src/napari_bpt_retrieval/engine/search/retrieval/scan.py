@@ -5,13 +5,15 @@ what it has seen. The second round searches again wherever that guess proves too
 """
 
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Executor, Future, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 
 from napari_bpt_retrieval.engine.arrays import Doubles
 from napari_bpt_retrieval.engine.errors import check_stop
+from napari_bpt_retrieval.engine.index.runner import count_threads
 from napari_bpt_retrieval.engine.scanner.table import RegionTable
 from napari_bpt_retrieval.engine.search.retrieval.segment_scan import (
     Found,
@@ -21,7 +23,10 @@ from napari_bpt_retrieval.engine.search.retrieval.segment_scan import (
 )
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
-_WIDEST_WAVE = 256
+_WIDEST_WAVE = 256  # segments, for an executor of unknown size
+_WAVE_BY_THREAD = 5  # so that threads seldom wait for a wave's last segment
+
+_Job = tuple[Scope, int, int, float]  # a segment and its number, the targets wanted, a threshold
 
 
 def scan(
@@ -33,7 +38,31 @@ def scan(
     executor: Executor | None = None,
     stop: threading.Event | None = None,
 ) -> Scan:
-    """Find the `wanted` cheapest targets that cost no more than `threshold`."""
+    """Find the `wanted` cheapest targets that cost no more than `threshold`.
+
+    Without an `executor`, a layout is matched on several threads.
+    """
+    # The kernels of one region are over so soon that threads would only wait for each other.
+    threads = count_threads() if len(scorer.regions) > 1 else 1
+    with ThreadPoolExecutor(threads, thread_name_prefix="bpt-scan") as pool:
+
+        def run(jobs: Sequence[_Job]) -> list[Scan]:
+            if executor:
+                return _results([executor.submit(scan_segment, scorer, *job) for job in jobs], stop)
+            here = [partial(scan_segment, scorer, *job, tables[job[1]], stop) for job in jobs]
+            return _results([*map(pool.submit, here)], stop) if here[1:] else [here[0]()]
+
+        widest = _WIDEST_WAVE if executor else 1 + _WAVE_BY_THREAD * (threads - 1)
+        return _scan_in_waves(run, widest, scopes, wanted, threshold)
+
+
+def _scan_in_waves(
+    run: Callable[[Sequence[_Job]], list[Scan]],
+    widest: int,
+    scopes: Sequence[Scope],
+    wanted: int,
+    threshold: float,
+) -> Scan:
     sizes = [int(np.count_nonzero(scope.limits)) for scope in scopes]
     reaches = dict.fromkeys(np.flatnonzero(sizes).tolist(), -np.inf)
     found: dict[int, list[Found]] = {}  # by segment, with some that have since become too dear
@@ -47,12 +76,8 @@ def scan(
             seen += sum(sizes[number] for number in wave)
             likely = _likely_count(wanted, seen / sum(sizes))
             guess, asked = _nth_cost(costs, likely, threshold), min(likely + 2, wanted)
-            jobs = [(scorer, scopes[number], number, asked, guess) for number in wave]
-            if executor is None:
-                scans = [scan_segment(*job, tables[job[2]], stop) for job in jobs]
-            else:  # orders grow, so that most workers start from a low threshold
-                scans = _results([executor.submit(scan_segment, *job) for job in jobs], stop)
-                width = min(4 * width, _WIDEST_WAVE)
+            scans = run([(scopes[number], number, asked, guess) for number in wave])
+            width = min(4 * width, widest)  # waves grow, so that most start from a low threshold
             for number, part in zip(wave, scans, strict=True):
                 kept = (owners != number) & (costs <= threshold)
                 costs = np.append(costs[kept], [each.cost for each in part.found])
