@@ -24,7 +24,7 @@ from napari_bpt_retrieval.engine.search.retrieval.segment_scan import (
 from napari_bpt_retrieval.engine.search.scoring.scorer import Scorer
 
 _WIDEST_WAVE = 256  # segments, for an executor of unknown size
-_WAVE_BY_THREAD = 5  # so that threads seldom wait for a wave's last segment
+_WAVE_BY_THREAD = 3  # so that threads seldom wait for a wave's last segment
 
 _Job = tuple[Scope, int, int, float]  # a segment and its number, the targets wanted, a threshold
 
@@ -73,8 +73,8 @@ def _scan_in_waves(
         numbers.sort(key=lambda number: -sizes[number])  # sets the threshold soonest
         while numbers:
             wave, numbers = numbers[:width], numbers[width:]
+            likely = _likely_count(wanted, (seen + sizes[wave[0]]) / sum(sizes))
             seen += sum(sizes[number] for number in wave)
-            likely = _likely_count(wanted, seen / sum(sizes))
             guess, asked = _nth_cost(costs, likely, threshold), min(likely + 2, wanted)
             scans = run([(scopes[number], number, asked, guess) for number in wave])
             width = min(4 * width, widest)  # waves grow, so that most start from a low threshold
