@@ -6,6 +6,7 @@ The images are drawn nuclei. Each line gives the processor's seconds at the two 
 should take much more than ten times as long for ten times the work.
 """
 
+import gc
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,7 @@ SIZES = {
 def time_job(job: Job, work: Path) -> dict[str, float]:
     """Go through one job as a user would, and return the seconds of each call."""
     times = {}
+    gc.collect()  # or some call is charged for clearing up the job before
 
     def timed(what, call, *arguments):
         start = time.process_time()

@@ -165,9 +165,14 @@ def _neighbours(pool: Sequence[AnyCandidate], place: int) -> list[int]:
     """Return a candidate's place, and those of the better ones that may touch it."""
     own = pool[place]
     places = [n for n, each in enumerate(pool[: place + 1]) if each.image == own.image]
-    if len(own.target.nodes) > 1 or any(pool[n].tile != own.tile for n in places):
+    if len(own.target.nodes) > 1:
         return places
+    # In the image's own pixels, since they may lie in different tiles.
+    tiles = [pool[n].tile for n in places]
+    grids = {tile: (*tile.grid.step, *tile.grid.window[:2]) for tile in set(tiles)}
+    steps, corners = np.hsplit(np.array([grids[tile] for tile in tiles]), 2)
     near = _places([pool[n] for n in places])
+    near = np.column_stack([near[:, :2] * steps + corners, near[:, 2] * steps.max(axis=1)])
     reaches = np.hypot(*(near[:, :2] - near[-1, :2]).T) <= _REACH * (near[:, 2] + near[-1, 2])
     return list(itertools.compress(places, reaches))
 
